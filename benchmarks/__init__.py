@@ -1,0 +1,1 @@
+"""Time chirho_mediation beside its peers: ``python -m benchmarks [NAME ...]``."""

@@ -1,0 +1,77 @@
+"""What is timed. A new case is a function that writes its table and an entry in `CASES`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from benchmarks.measure import Peer, RMediation, export_from_r
+
+
+@dataclass(frozen=True)
+class Case:
+    """One analysis, as `cm.mediate` options and, if there is one, as a peer states it."""
+
+    write_table: Callable[[Path], None]
+    options: Mapping[str, Any]
+    peer: Peer | None = None
+    target_speedup: float | None = None
+    target_gigabytes: float | None = None
+
+
+def write_jobs(path: Path) -> None:
+    """JOBS II, as R's mediation package ships it."""
+    export_from_r("jobs", path)
+
+
+def write_logit(path: Path, rows: int = 10_000) -> None:
+    """A confounded binary treatment, a gaussian mediator, a logit outcome and five covariates."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 5))
+    a = rng.binomial(1, expit(x @ [0.3, -0.2, 0.1, 0.0, 0.2]))
+    m = 0.5 * a + x @ [0.2, 0.1, -0.3, 0.2, 0.0] + rng.normal(size=rows)
+    y = rng.binomial(1, expit(-0.5 + 0.4 * a + 0.6 * m + x @ [0.3, -0.2, 0.0, 0.1, 0.2]))
+    table = pd.DataFrame(x, columns=["x1", "x2", "x3", "x4", "x5"])
+    table.assign(a=a, m=m, y=y).to_csv(path, index=False)
+
+
+CASES = {
+    "jobs": Case(
+        write_jobs,
+        options={
+            "treatment": "treat",
+            "mediators": ["job_seek"],
+            "outcome": "depress2",
+            "covariates": ["econ_hard", "sex", "age"],
+            "interaction": False,
+        },
+        peer=RMediation(
+            treatment="treat",
+            mediator_formula="job_seek ~ treat + econ_hard + sex + age",
+            outcome_formula="depress2 ~ treat + job_seek + econ_hard + sex + age",
+        ),
+        target_speedup=15,
+    ),
+    "logit-10k": Case(
+        write_logit,
+        options={
+            "treatment": "a",
+            "mediators": ["m"],
+            "outcome": "y",
+            "covariates": ["x1", "x2", "x3", "x4", "x5"],
+            "interaction": False,
+        },
+        peer=RMediation(
+            treatment="a",
+            mediator_formula="m ~ a + x1 + x2 + x3 + x4 + x5",
+            outcome_formula="y ~ a + m + x1 + x2 + x3 + x4 + x5",
+            outcome_family="binomial",
+        ),
+        target_speedup=30,
+        target_gigabytes=1,
+    ),
+}

@@ -1,0 +1,42 @@
+"""Our side of a benchmark: ``python -m benchmarks.ours TABLE OPTIONS_AS_JSON``."""
+
+import json
+import platform
+import statistics
+import sys
+import time
+from importlib.metadata import version
+
+import pandas as pd
+import torch
+
+import chirho_mediation as cm
+
+REPEATS = 5
+PACKAGES = ("chirho-mediation", "chirho", "pyro-ppl", "pytorch-lightning", "torch")
+
+
+def main(path: str, options_as_json: str) -> None:
+    table, options = pd.read_csv(path), json.loads(options_as_json)
+    cm.mediate(table, **options)  # Discarded: the first call pays for lazy imports.
+    seconds = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        result = cm.mediate(table, **options)
+        seconds.append(time.perf_counter() - start)
+
+    packages = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+    device = result.to_dict()["inference"]["device"]
+    measured = {
+        "seconds": statistics.median(seconds),
+        "indirect": float(result.effects.loc["tnie", "mean"]),
+        "versions": (
+            f"Python {platform.python_version()}, {packages} "
+            f"(device: {device}, torch threads: {torch.get_num_threads()})"
+        ),
+    }
+    print(json.dumps(measured))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
