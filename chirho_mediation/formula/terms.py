@@ -1,0 +1,54 @@
+"""What a formula says, as nested tuples that are plain JSON.
+
+An expression is `("column", name)`, `("number", value)`, or an operator or function followed by
+its arguments: `log(x + 1)` is `("log", ("+", ("column", "x"), ("number", 1.0)))`. A term is the
+product of its factors, and each factor is an expression. The empty term is the intercept.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+Expression = tuple[Any, ...]
+Term = tuple[Expression, ...]
+
+ELEMENTWISE = ("log", "log2", "log10", "log1p", "sqrt", "exp", "abs")
+COMPARISONS = (">", ">=", "<", "<=", "==", "!=")
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    terms: tuple[Term, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of(*(factor for term in self.terms for factor in term))
+
+
+def columns_of(*expressions: Expression) -> tuple[str, ...]:
+    """List the columns that expressions read, in order of appearance."""
+    names: list[str] = []
+    for head, *arguments in expressions:
+        if head == "column":
+            names += arguments
+        elif head != "number":
+            names += columns_of(*arguments)
+    return tuple(dict.fromkeys(names))
+
+
+def quote(name: str) -> str:
+    """Write a column's name as a formula needs it."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else "`" + name.replace("`", "``") + "`"
+
+
+def spell(expression: Expression) -> str:
+    """Write an expression for a message or a table."""
+    head, *arguments = expression
+    if head == "column":
+        return quote(arguments[0])
+    if head == "number":
+        return f"{arguments[0]:g}"
+    if head.isidentifier():
+        return f"{head}({', '.join(spell(argument) for argument in arguments)})"
+    return head.join(spell(a) if a[0].isidentifier() else f"({spell(a)})" for a in arguments)

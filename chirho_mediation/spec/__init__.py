@@ -1,0 +1,1 @@
+"""The options, validated once, and the equations that they ask for."""

@@ -1,0 +1,114 @@
+"""The options. Each has one name as a Python keyword, a YAML key and a command-line flag."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from chirho_mediation.errors import OptionError, suggestion
+
+
+def _plain(value: Any) -> Any:
+    """Turn NumPy and pandas values, which users often have at hand, into Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("a set has no order; give a list")
+    value = _plain(value)
+    return () if value is None else [value] if isinstance(value, str | int | float | Mapping) else value
+
+
+def _name(value: Any) -> Any:
+    return str(value) if type(_plain(value)) is int else value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Value = Annotated[bool | int | float | str, BeforeValidator(_plain)]
+
+
+class Checked(BaseModel):
+    """A frozen set of options whose faults come out as one `OptionError`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(dict(given))
+        except ValidationError as error:
+            # A misspelt option also leaves a required one missing; the spelling is the cause.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise OptionError(cls._explain(fault)) from None
+
+    @classmethod
+    def _explain(cls, fault: Mapping[str, Any]) -> str:
+        path = [str(part) for part in fault["loc"]]
+        where = ".".join(path)
+        if fault["type"] == "extra_forbidden":
+            owner = cls if len(path) == 1 else _nested(cls.model_fields[path[0]].annotation)[0]
+            return f"there is no option {where!r}; {suggestion(path[-1], owner.model_fields, 'options')}"
+        if fault["type"] == "missing":
+            return f"the option {where!r} is required"
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        return f"the option {where!r} cannot be {fault['input']!r:.80}: {reason}" if path else reason
+
+
+def _nested(annotation: Any) -> list[type[Checked]]:
+    if isinstance(annotation, type) and issubclass(annotation, Checked):
+        return [annotation]
+    return [found for argument in get_args(annotation) for found in _nested(argument)]
+
+
+class EquationOptions(Checked):
+    """One variable's equation. What is left out takes its default."""
+
+    formula: str | None = None
+    family: str | None = None
+    link: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _formula_alone(cls, given: Any) -> Any:
+        return {"formula": str(given)} if isinstance(given, str | int) else given
+
+
+class Question(Checked):
+    """The options that a fit can answer without being refitted."""
+
+    control: Value | None = Field(None, description="the treatment value to compare against")
+    treated: Value | None = Field(None, description="the treatment value whose effect is wanted")
+    outcome_level: Value | None = Field(None, description="the outcome level whose probability is reported")
+    average_over: Literal["population", "sample"] = Field(
+        "population", description="population (the covariates' distribution is uncertain too) or sample"
+    )
+    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
+
+
+class Options(Question):
+    """Everything that `mediate` takes besides the data."""
+
+    treatment: Name = Field(description="the treatment's column")
+    mediators: Names = Field(min_length=1, description="a mediator's column; repeat for several")
+    outcome: Name = Field(description="the outcome's column")
+    covariates: Names = Field((), description="a column to adjust for; repeat for several")
+    equations: dict[Name, EquationOptions] = Field(
+        {}, description="{column: formula} or {column: {formula, family, link}}"
+    )
+    interaction: bool = Field(True, description="put treatment x mediator in the default outcome equation")
+    missing: Literal["drop"] = Field("drop", description="drop: use complete rows")
+    inference: Literal["auto", "svi", "mcmc"] = Field(
+        "auto", description="svi, mcmc, or auto (SVI, then MCMC if SVI fails its check)"
+    )
+    draws: int = Field(1000, ge=20, le=100_000, description="the number of posterior draws")
+    seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
+    device: Annotated[str, BeforeValidator(str)] = Field("auto", description="auto, cpu, cuda or cuda:N")

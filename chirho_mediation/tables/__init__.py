@@ -1,0 +1,1 @@
+"""Reading a file and typing the model's columns."""

@@ -1,0 +1,139 @@
+"""A typed column, and the table of the columns that a model uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.notes import Note
+
+Value = bool | int | float | str
+TRUTH = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+
+
+def number_label(value: float) -> str:
+    """Write a number as a person would type it: 3, not 3.0."""
+    return f"{value:.15g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One variable.
+
+    `values` is float64 with NaN for a gap. A text column holds positions in `levels`. A boolean
+    column holds 0 and 1, acts as those numbers in a formula, and keeps its two words in `levels`.
+    """
+
+    name: str
+    kind: Literal["number", "boolean", "text"]
+    values: np.ndarray
+    levels: tuple[str, ...] = ()
+    ordered: bool = False  # the source stated the order of `levels`
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        return np.isnan(self.values)
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """The observed values, sorted."""
+        return np.unique(self.values[~self.gaps])
+
+    @property
+    def is_indicator(self) -> bool:
+        """Whether it is 0/1, false/true or no/yes, so that its direction needs no asking."""
+        return self.kind != "text" and np.array_equal(self.distinct, [0, 1])
+
+    def label(self, value: float) -> str:
+        return self.levels[int(value)] if self.levels else number_label(value)
+
+    def describe_values(self) -> str:
+        if self.kind == "number" and len(self.distinct) > 12:
+            return f"values from {self.distinct[0]:g} to {self.distinct[-1]:g}"
+        return "the values " + listing(self.label(value) for value in self.distinct)
+
+    def encode(self, value: Value, option: str) -> float:
+        """Return what stands in `values` for a value that the user typed in `option`."""
+        text = " ".join(str(value).split())
+        if text in self.levels:
+            return float(self.levels.index(text))
+        number = _as_number(text)
+        if self.kind == "text":
+            alike = [
+                position
+                for position, level in enumerate(self.levels)
+                if level.casefold() == text.casefold() or (number is not None and _as_number(level) == number)
+            ]
+            if len(alike) == 1:
+                return float(alike[0])
+        elif number is not None and (self.kind == "number" or number in (0, 1)):
+            return number
+        raise OptionError(
+            f"{option}={value!r} is not a value of {self.name!r}, which has {self.describe_values()}"
+        )
+
+    def take(self, rows: np.ndarray) -> "Column":
+        """Keep some rows, and forget the levels that none of them has."""
+        part = replace(self, values=self.values[rows])
+        if self.kind != "text" or len(part.distinct) == len(self.levels):
+            return part
+        return part.with_levels(part.distinct)
+
+    def with_levels(self, order: np.ndarray) -> "Column":
+        """Return a text column whose levels are the given values, in that order."""
+        by_size = np.argsort(order)
+        codes = np.full(len(self.values), np.nan)
+        codes[~self.gaps] = by_size[np.searchsorted(order[by_size], self.values[~self.gaps])]
+        return replace(self, kind="text", values=codes, levels=tuple(self.label(value) for value in order))
+
+
+def _as_number(text: str) -> float | None:
+    try:
+        number = float(TRUTH.get(text.casefold(), text))
+    except ValueError:
+        return None
+    return number if np.isfinite(number) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length, by name. `places` gives each row's number in its source."""
+
+    columns: Mapping[str, Column]
+    places: np.ndarray
+    place_word: str = "row"
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of the names
+    notes: tuple[Note, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[self.resolve(name)]
+
+    def resolve(self, name: str) -> str:
+        return self.aliases.get(name, name)
+
+    def place(self, row: int) -> str:
+        """Say where a user finds a row: 'line 12'."""
+        return f"{self.place_word} {self.places[row]}"
+
+    def observed(self, names: tuple[str, ...] | list[str]) -> np.ndarray:
+        """Mark the rows with no gap in any of these columns."""
+        seen = np.ones(len(self), dtype=bool)
+        for name in names:
+            seen &= ~self[name].gaps
+        return seen
+
+    def take(self, keep: np.ndarray) -> "Table":
+        """Keep the rows that a boolean mask marks."""
+        if keep.all():
+            return self
+        columns = {name: column.take(keep) for name, column in self.columns.items()}
+        return replace(self, columns=columns, places=self.places[keep])
+
+    def with_column(self, column: Column) -> "Table":
+        return replace(self, columns={**self.columns, column.name: column})
