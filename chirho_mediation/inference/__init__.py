@@ -1,0 +1,1 @@
+"""From a model and its likelihood to checked posterior draws."""

@@ -1,0 +1,54 @@
+"""Running Pyro without disturbing, or being disturbed by, the rest of the process."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import pyro
+import torch
+from threadpoolctl import ThreadpoolController
+
+from chirho_mediation.errors import OptionError
+
+_PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Hide our sites from the caller's handlers, and our work from the caller's autograd modes."""
+    with (
+        _PYRO_LOCK,
+        pyro.poutine.block(),
+        pyro.validation_enabled(False),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        _numpy_threads().limit(limits=1),
+    ):
+        yield
+
+
+@cache
+def _numpy_threads() -> ThreadpoolController:
+    """NumPy's and SciPy's idle BLAS threads spin, and take the cores from torch's: a fit doubles in time."""
+    pools = ThreadpoolController().select(user_api="blas")
+    return pools.select(
+        filepath=[pool["filepath"] for pool in pools.info() if "torch" not in Path(pool["filepath"]).parts]
+    )
+
+
+def choose_device(wanted: str) -> torch.device:
+    if wanted == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", wanted):
+        raise OptionError(f"device cannot be {wanted!r}; use auto, cpu, cuda or cuda:N")
+    device = torch.device(wanted)
+    found = torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= found:
+        raise OptionError(
+            f"device={wanted!r} is not available: this build of torch sees {found} CUDA devices. "
+            "Use device='cpu', or install a CUDA build of torch on a machine with a GPU"
+        )
+    return device

@@ -1,0 +1,132 @@
+"""Variational inference: Lightning drives L-BFGS on Pyro's ELBO, from the Laplace approximation."""
+
+import logging
+import os
+import signal
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import sqrt
+from typing import Any
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytorch_lightning as lightning
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch import Tensor
+from tqdm import tqdm
+
+from chirho_mediation.inference.mode import Normal
+from chirho_mediation.model.block import Block
+from chirho_mediation.progress import progress_bar
+
+
+class Guide(torch.nn.Module):
+    """A full-rank normal in the space that the Laplace approximation whitens.
+
+    Its particles are fixed, antithetic, and rescaled to have exactly unit covariance. The ELBO is
+    then a deterministic function, exact for a normal posterior, which L-BFGS climbs in a few steps.
+    It is a plain module, so nothing enters Pyro's global parameter store.
+    """
+
+    def __init__(self, block: Block, laplace: Normal, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.block, self.laplace = block, laplace
+        size = laplace.mean.shape[-1]
+        half = rng.standard_normal((max(32, 2 * size), size))
+        half = np.linalg.qr(half).Q * sqrt(len(half))
+        self.particles = laplace.mean.new_tensor(np.vstack([half, -half]))
+        self.shift = torch.nn.Parameter(torch.zeros_like(laplace.mean))
+        self.stretch = torch.nn.Parameter(laplace.mean.new_zeros(*laplace.mean.shape, size))
+        self.elbo = pyro.infer.Trace_ELBO(len(self.particles), max_plate_nesting=0, vectorize_particles=True)
+
+    def normal(self) -> tuple[Normal, Tensor]:
+        """Return the distribution, and its entropy up to a constant."""
+        log_diagonal = self.stretch.diagonal(dim1=-2, dim2=-1) * sqrt(0.5)  # evens out the curvature
+        scale = self.stretch.tril(-1) + log_diagonal.exp().diag_embed()
+        mean = self.laplace(self.shift[..., None, :])[..., 0, :]
+        return Normal(mean, self.laplace.scale @ scale), log_diagonal.sum(-1, keepdim=True)
+
+    def forward(self) -> None:
+        normal, entropy = self.normal()
+        parts = self.block.by_site(normal(self.particles))
+        for site, theta in parts.items():
+            log_density = (-entropy / len(parts)).expand(theta.shape[:-1])
+            pyro.sample(site, dist.Delta(theta, log_density, event_dim=1))
+
+    def loss(self) -> Tensor:
+        return self.elbo.differentiable_loss(self.block, self)
+
+
+class _NotFinite(Exception):
+    pass
+
+
+class _Training(lightning.LightningModule):
+    def __init__(self, guides: Sequence[Guide], bar: tqdm) -> None:
+        super().__init__()
+        self.guides = tuple(guides)  # not submodules, which Lightning would move back to the CPU
+        self.bar = bar
+
+    def training_step(self, *_: Any) -> Tensor:
+        self.bar.update()
+        loss = torch.stack([guide.loss() for guide in self.guides]).sum()
+        if not loss.isfinite():
+            raise _NotFinite  # Lightning would finish as if all were well
+        return loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        parameters = [parameter for guide in self.guides for parameter in guide.parameters()]
+        return torch.optim.LBFGS(
+            parameters, max_iter=30, tolerance_grad=0.01, tolerance_change=1e-5, line_search_fn="strong_wolfe"
+        )
+
+
+def fit_guides(blocks: Sequence[Block], laplaces: Sequence[Normal], rng: np.random.Generator) -> list[Normal]:
+    """Return each block's variational posterior, or its starting point if the ELBO has no finite value."""
+    guides = [Guide(block, laplace, rng) for block, laplace in zip(blocks, laplaces, strict=True)]
+    device = laplaces[0].mean.device
+    # Under SLURM, Lightning would resume from any checkpoint in its root folder: name one that is empty.
+    with _leaving_no_trace(), tempfile.TemporaryDirectory() as root, progress_bar("Fitting") as bar:
+        trainer = lightning.Trainer(
+            accelerator="cuda" if device.type == "cuda" else "cpu",
+            devices=[device.index or 0] if device.type == "cuda" else 1,
+            max_steps=1,
+            barebones=True,
+            default_root_dir=root,
+            plugins=[LightningEnvironment()],
+        )
+        try:
+            with torch.enable_grad():
+                trainer.fit(_Training(guides, bar), train_dataloaders=[0])
+        except _NotFinite:
+            return list(laplaces)
+        except SystemExit:
+            if trainer.interrupted:  # Lightning's answer to Ctrl-C would end a notebook's kernel
+                raise KeyboardInterrupt from None
+            raise
+    with torch.no_grad():
+        return [guide.normal()[0] for guide in guides]
+
+
+@contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """Silence Lightning, and put back the process-wide settings that a Trainer overwrites."""
+    names = ("pytorch_lightning", "lightning_fabric", "pytorch_lightning.utilities.rank_zero")
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    environment = dict(os.environ)
+    interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+        os.environ.update({key: environment[key] for key in environment.keys() - os.environ.keys()})
+        if signal.getsignal(signal.SIGINT) is not interrupt:
+            signal.signal(signal.SIGINT, interrupt)

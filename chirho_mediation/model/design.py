@@ -1,0 +1,156 @@
+"""A formula's columns: as a matrix for fitting, and as a linear predictor across worlds."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations, product
+from math import prod
+from operator import mul
+
+import torch
+from torch import Tensor
+
+from chirho_mediation.errors import FormulaError
+from chirho_mediation.formula.terms import Expression, Term
+from chirho_mediation.model.expressions import Values
+from chirho_mediation.model.factors import Factor, build_factor
+from chirho_mediation.tables.column import Table
+
+MAX_COLUMNS = 1_000
+
+Coded = tuple[int, bool]  # a factor's position, and whether it is in its reduced form
+Piece = tuple[int, bool, int]  # one column of a coded factor
+Product = tuple[Piece, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    factors: tuple[Factor, ...]
+    terms: tuple[tuple[Coded, ...], ...]
+
+    @cached_property
+    def products(self) -> tuple[Product, ...]:
+        """Each column of the design, as the pieces that multiply to it."""
+        return tuple(
+            pieces
+            for term in self.terms
+            for pieces in product(
+                *([(f, reduced, j) for j in range(self.factors[f].width(reduced))] for f, reduced in term)
+            )
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.products)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.columns))
+
+    def matrix(self, values: Values) -> Tensor:
+        """Map variables [..., rows] to the design matrix [..., rows, width]."""
+        shape = torch.broadcast_shapes(*(value.shape for value in values.values()))
+        coder = _Coder(self, values)
+        return torch.stack([coder(pieces).expand(shape) for pieces in self.products], -2).mT
+
+    def predictor(
+        self, values: Values, coefficients: Tensor, moving: Collection[str], treatment: str
+    ) -> Tensor:
+        """Return the linear predictors [..., rows, predictors] without forming the matrix.
+
+        `coefficients` is [..., 1, predictors, width]. The `moving` variables
+        and the treatment differ between worlds and draws; the rest are the same in all. Each product
+        of moving pieces gets one slope, built from the small tensors, so that the large ones are
+        touched once.
+        """
+        coder = _Coder(self, values)
+        parts = []
+        for by_moving, by_treatment in self._grouped(frozenset(moving), treatment).items():
+            slopes = []
+            for of_treatment, members in by_treatment.items():
+                slope = coefficients[..., [position for position, _ in members]]
+                if any(fixed for _, fixed in members):
+                    fixed = torch.broadcast_tensors(*(coder(pieces) for _, pieces in members))
+                    slope = torch.einsum("...ep,...pn->...en", slope.squeeze(-3), torch.stack(fixed, -2)).mT
+                else:
+                    slope = slope.sum(-1)
+                slopes.append((slope, coder(of_treatment)[..., None] if of_treatment else None))
+            parts.append((_sum_of_products(slopes), coder(by_moving)[..., None] if by_moving else None))
+        return _sum_of_products(parts)
+
+    def _grouped(
+        self, moving: frozenset[str], treatment: str
+    ) -> dict[Product, dict[Product, list[tuple[int, Product]]]]:
+        """Split each column into its moving, treatment and fixed pieces, and group it by the first two."""
+        if (moving, treatment) not in self._groupings:
+            kinds = [
+                0 if moving & set(f.columns) else 1 if treatment in f.columns else 2 for f in self.factors
+            ]
+            groups = self._groupings[moving, treatment] = {}
+            for position, pieces in enumerate(self.products):
+                a, b, c = (tuple(piece for piece in pieces if kinds[piece[0]] == kind) for kind in range(3))
+                groups.setdefault(a, {}).setdefault(b, []).append((position, c))
+        return self._groupings[moving, treatment]
+
+    @cached_property
+    def _groupings(self) -> dict[object, dict[Product, dict[Product, list[tuple[int, Product]]]]]:
+        return {}
+
+
+class _Coder:
+    """Multiplies pieces, coding each factor at most once."""
+
+    def __init__(self, design: Design, values: Values) -> None:
+        self.design, self.values = design, values
+        self.coded: dict[Coded, tuple[Tensor, ...]] = {}
+
+    def __call__(self, pieces: Product) -> Tensor:
+        if not pieces:
+            return next(iter(self.values.values())).new_ones(1)
+        for factor, reduced, _ in pieces:
+            if (factor, reduced) not in self.coded:
+                self.coded[factor, reduced] = self.design.factors[factor].code(self.values, reduced)
+        return reduce(mul, (self.coded[factor, reduced][j] for factor, reduced, j in pieces))
+
+
+def _sum_of_products(pairs: list[tuple[Tensor, Tensor | None]]) -> Tensor:
+    """Add up a * b, or a alone, smallest first, so that sums broadcast as late as they can."""
+
+    def size(pair: tuple[Tensor, Tensor | None]) -> int:
+        shapes = [part.shape[::-1] for part in pair if part is not None]
+        return prod(max(s[i] for s in shapes if i < len(s)) for i in range(max(map(len, shapes))))
+
+    (a, b), *rest = sorted(pairs, key=size)
+    total = a if b is None else a * b
+    for a, b in rest:
+        total = total + a if b is None else total.addcmul(a, b)
+    return total
+
+
+def build_design(terms: Iterable[Term], table: Table, response: str) -> Design:
+    terms = list(terms)
+    written = list(dict.fromkeys(factor for term in terms for factor in term))
+    factors = tuple(build_factor(factor, table) for factor in written)
+    present = {frozenset(term) for term in terms}
+    coded = []
+    for term in terms:
+        reduced = _reducible(term, present)
+        coded.append(tuple((written.index(factor), factor in reduced) for factor in term))
+    width = sum(prod(factors[f].width(reduced) for f, reduced in term) for term in coded)
+    if width > MAX_COLUMNS:
+        raise FormulaError(
+            f"the equation for {response!r} has {width:,} design columns, past the limit of "
+            f"{MAX_COLUMNS:,}; drop interactions or group levels"
+        )
+    return Design(factors, tuple(coded))
+
+
+def _reducible(term: Term, present: set[frozenset[Expression]]) -> Term:
+    """Choose factors to centre. Centring adds the terms that lack them, so those must be present."""
+    chosen: Term = ()
+    for factor in term:
+        trial = (*chosen, factor)
+        subsets = (subset for size in range(1, len(trial) + 1) for subset in combinations(trial, size))
+        if all(frozenset(term).difference(subset) in present for subset in subsets):
+            chosen = trial
+    return chosen

@@ -1,0 +1,50 @@
+"""A formula's expressions on tensors."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, Expression
+
+Values = Mapping[str, Tensor]
+
+_OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    "+": torch.add,
+    "-": torch.sub,
+    "*": torch.mul,
+    "/": torch.div,
+    "^": torch.pow,
+    **dict(zip(COMPARISONS, (torch.gt, torch.ge, torch.lt, torch.le, torch.eq, torch.ne), strict=True)),
+    **{name: getattr(torch, name) for name in ELEMENTWISE},
+}
+
+
+def evaluate(expression: Expression, values: Values) -> Tensor:
+    """Compute a frozen expression from raw variables. The result has their broadcast shape."""
+    head, *arguments = expression
+    if head == "column":
+        return values[arguments[0]]
+    like = next(iter(values.values()))
+    if head == "number":
+        return like.new_full((), arguments[0])
+    if head == "^" and arguments[1][0] == "number":  # a scalar exponent has a much faster kernel
+        return evaluate(arguments[0], values) ** arguments[1][1]
+    return _OPERATIONS[head](*(evaluate(argument, values) for argument in arguments)).to(like.dtype)
+
+
+def freeze(expression: Expression, values: Values) -> Expression:
+    """Replace `center` and `scale` by arithmetic with the data's mean and sd.
+
+    Recomputing them inside a counterfactual world would cancel the very shift that is asked about.
+    """
+    head, *arguments = expression
+    if head in ("column", "number"):
+        return expression
+    arguments = [freeze(argument, values) for argument in arguments]
+    if head not in ("center", "scale"):
+        return (head, *arguments)
+    observed = evaluate(arguments[0], values)
+    observed = observed[observed.isfinite()]
+    centred = ("-", arguments[0], ("number", observed.mean().item()))
+    return centred if head == "center" else ("/", centred, ("number", observed.std().item()))

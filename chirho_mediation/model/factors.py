@@ -1,0 +1,99 @@
+"""One factor of a term, coded as numeric columns."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chirho_mediation.errors import DataError, FormulaError
+from chirho_mediation.families.contrasts import sum_to_zero
+from chirho_mediation.formula.terms import Expression, columns_of, spell
+from chirho_mediation.model.expressions import Values, evaluate, freeze
+from chirho_mediation.tables.column import Table
+
+MAX_LEVELS = 1_000
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A frozen expression with its coding.
+
+    A factor has two forms. The reduced one (a centred number, or sum-to-zero contrasts) is for
+    terms whose lower-order terms are in the formula; the full one (the number, or an indicator for
+    each level) is for the others. Either way the formula spans what it says.
+    """
+
+    label: str
+    expression: Expression
+    levels: tuple[float, ...] = ()
+    centre: float = 0.0
+    scale: float = 1.0
+    discrete: bool = False  # it has levels, or is a number with two values
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return columns_of(self.expression)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its columns are linear in one raw variable."""
+        return len(self.levels) <= 2 and _is_linear(self.expression)
+
+    def width(self, reduced: bool) -> int:
+        return len(self.levels) - reduced if self.levels else 1
+
+    def code(self, values: Values, reduced: bool) -> tuple[Tensor, ...]:
+        """Return `width` tensors, each of the shape of the variables that it reads."""
+        x = evaluate(self.expression, values)
+        if not self.levels:
+            return ((x - self.centre if reduced else x) / self.scale,)
+        coding = sum_to_zero(len(self.levels)) if reduced else np.eye(len(self.levels))
+        if len(self.levels) == 2:  # as a line through both, so that a probability may stand in for the level
+            second = (x - self.levels[0]) / (self.levels[1] - self.levels[0])
+            return tuple(second * (high - low) + low for low, high in coding.T.tolist())
+        position = torch.searchsorted(x.new_tensor(self.levels), x.contiguous())
+        return tuple(x.new_tensor(column)[position] for column in coding.T)
+
+
+def _is_linear(expression: Expression) -> bool:
+    head, *arguments = expression
+    if head in ("+", "-", "*", "/") and arguments[1][0] == "number":
+        return _is_linear(arguments[0])
+    return head == "column"
+
+
+def build_factor(written: Expression, table: Table) -> Factor:
+    label, names = spell(written), columns_of(written)
+    text = [name for name in names if table[name].kind == "text"]
+    if written[0] == "C" or (text and written[0] == "column"):
+        column = table[names[0]]
+        if len(column.distinct) > MAX_LEVELS:
+            raise DataError(
+                f"{label} has {len(column.distinct):,} levels, past the limit of {MAX_LEVELS:,}; "
+                "group them, or leave the column out"
+            )
+        return Factor(label, ("column", column.name), tuple(column.distinct.tolist()), discrete=True)
+    if text:
+        raise FormulaError(
+            f"{label} needs numbers, but {text[0]!r} has {table[text[0]].describe_values()}; "
+            "use the column without a transform"
+        )
+    values = {name: torch.from_numpy(table[name].values) for name in names}
+    expression = freeze(written, values)
+    rows = np.flatnonzero(table.observed(names))
+    x = evaluate(expression, values).numpy()[rows]
+    if not np.isfinite(x).all():
+        row = rows[np.argmin(np.isfinite(x))]
+        where = ", ".join(f"{name} is {table[name].values[row]:g}" for name in names)
+        raise FormulaError(
+            f"{label} has no finite value on {table.place(row)}, where {where}; "
+            "change the transform, for instance from log(x) to log(x + 1)"
+        )
+    low, high = float(x.min()), float(x.max())
+    if low == high:
+        return Factor(label, expression, centre=low, scale=abs(low) or 1.0)
+    if ((x == low) | (x == high)).all():  # coded as two levels would be, so 0/1 and text share a prior
+        return Factor(label, expression, (), (low + high) / 2, (high - low) / sqrt(2), discrete=True)
+    return Factor(label, expression, centre=float(x.mean()), scale=float(x.std()))

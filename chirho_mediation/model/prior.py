@@ -1,0 +1,57 @@
+"""The default prior: weak, and the same whatever the units, labels or reference levels.
+
+It is normal. Its precision has three parts:
+
+- A g-prior, which gives every standardised direction of the design the family's spread. Correlated
+  predictors and polynomials are therefore not shrunk more than others.
+- For families that can separate, a ridge on the contrasts between levels, because under a g-prior
+  alone a rare level could take any value.
+- A quarter of that spread on directions that the data cannot see, such as redundant covariates or
+  an empty cell. Any wider, and a cell that almost nobody would be in blurs every effect.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import block_diag, solve_triangular
+
+from chirho_mediation.families.base import Defaults
+from chirho_mediation.model.design import Design
+
+RANK_TOLERANCE = 1e-8
+BLIND_SPREAD = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A normal distribution over an equation's parameters: coefficients by predictor, then extras."""
+
+    mean: np.ndarray  # [size]
+    scale: np.ndarray  # [size, size], lower triangular
+    blind: np.ndarray  # [directions, size]: moves of one prior sd that change no observed row
+
+
+def default_prior(
+    design: Design, root: np.ndarray, constant: np.ndarray, defaults: Defaults, ridge: bool
+) -> Prior:
+    """`root` is R with R'R = X'X / rows. `constant` holds the coefficients that come nearest to 1."""
+    _, singular, directions = np.linalg.svd(root)
+    blind = directions[np.count_nonzero(singular > RANK_TOLERANCE * singular[0]) :]
+    levels = [bool(p) and all(design.factors[f].discrete for f, _, _ in p) for p in design.products]
+    on_levels = np.eye(design.width)[np.array(levels) & ridge]
+    scale = lower_scale(np.vstack([root, blind / BLIND_SPREAD, on_levels]) / defaults.spread)
+    predictors, extras = len(defaults.centre), len(defaults.extra_centre)
+    return Prior(
+        mean=np.concatenate([np.outer(defaults.centre, constant).ravel(), defaults.extra_centre]),
+        scale=block_diag(*[scale] * predictors, *defaults.extra_spread),
+        blind=np.pad(
+            np.kron(np.eye(predictors), blind * BLIND_SPREAD * defaults.spread), ((0, 0), (0, extras))
+        ),
+    )
+
+
+def lower_scale(precision_root: np.ndarray) -> np.ndarray:
+    """Return the Cholesky factor of (A'A)^-1 without forming A'A, which would square its condition."""
+    inverse = np.flip(np.linalg.qr(precision_root[:, ::-1], mode="r"))
+    inverse = inverse * np.sign(np.diag(inverse))[:, None]
+    return solve_triangular(inverse, np.eye(len(inverse)), lower=True)
