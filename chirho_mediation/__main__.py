@@ -1,0 +1,5 @@
+import sys
+
+from chirho_mediation.cli.main import main
+
+sys.exit(main())

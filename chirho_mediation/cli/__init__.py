@@ -1,0 +1,1 @@
+"""The `chirho-mediation` command."""

@@ -1,0 +1,67 @@
+"""The commands. Nothing heavy is imported until one of them needs it."""
+
+import io
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import chirho_mediation as cm
+from chirho_mediation.cli.examples import DEFAULT, example_config, example_configs
+from chirho_mediation.cli.flags import Parser, add_flags, given_options
+from chirho_mediation.errors import MediationError, listing
+from chirho_mediation.spec.config import read_config
+from chirho_mediation.spec.options import Options
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack the script of a column's name
+    try:
+        arguments = _parser().parse_args(argv)
+        arguments.command(arguments)
+    except MediationError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="chirho-mediation", description=cm.__doc__)
+    parser.add_argument("--version", action="version", version=cm.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Any, purpose: str) -> Parser:
+        added = commands.add_parser(name, help=purpose, description=purpose)
+        added.set_defaults(command=function)
+        added.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
+        return added
+
+    run = command("run", _run, "fit a table and split the treatment's effect")
+    run.add_argument("file", type=Path, help="a table, or a YAML config whose options the flags override")
+    example = command("example", _example, "run an example that ships with the package")
+    example.add_argument("name", nargs="?", default=DEFAULT, help=f"one of {listing(example_configs())}")
+    for analysis in (run, example):
+        add_flags(analysis, Options)
+    return parser
+
+
+def _run(arguments: Namespace) -> None:
+    path = arguments.file
+    data, options = read_config(path) if path.suffix.lower() in (".yaml", ".yml") else (path, {})
+    options |= given_options(arguments, Options)
+    Options.checked(options)  # before the seconds that torch takes to load
+    _show(cm.mediate(data, **options), arguments)
+
+
+def _example(arguments: Namespace) -> None:
+    _run(Namespace(file=example_config(arguments.name), **vars(arguments)))
+
+
+def _show(result: Any, arguments: Namespace) -> None:
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if arguments.json else result)

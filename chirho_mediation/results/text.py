@@ -1,0 +1,101 @@
+"""The printed summary."""
+
+from collections.abc import Sequence
+from math import floor, log10
+from textwrap import fill
+
+from chirho_mediation.errors import listing
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.wording import assumptions, check_sentence, contrast_sentence
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.summary import Effect
+
+WIDTH = 100
+
+
+def summary(fit: Fit, answer: Answer) -> str:
+    roles, question = fit.roles, answer.question
+    treatment = fit.table[roles.treatment]
+    people = (
+        "the population that the rows come from" if question.average_over == "population" else "these rows"
+    )
+    scales = listing(readout.description for readout in answer.readouts)
+    parts = [
+        paragraph(contrast_sentence(fit, answer))
+        + "\n"
+        + paragraph(f"Effects are differences in {scales}, averaged over {people}."),
+        _effects(answer),
+        paragraph(
+            f"Y(a, M(b)) is {roles.outcome} with {roles.treatment} set to a, and {listing(roles.mediators)} as "
+            f"under b. 0 stands for {roles.treatment} = {treatment.label(answer.arms.control)}, and 1 for "
+            f"{roles.treatment} = {treatment.label(answer.arms.treated)}. te = pnde + tnie = tnde + pnie."
+        ),
+        f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read\n" + _columns(fit),
+        "Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit)),
+        paragraph(check_sentence(fit)),
+        bullets("Assumed", assumptions(fit)),
+        bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _effects(answer: Answer) -> str:
+    rows = [["", "", "estimate", f"{answer.question.level * 100:g}% interval", "definition"]]
+    for effect in answer.effects.values():
+        figures = ["", "not meaningful"] if effect.caveat else list(estimate_and_interval(effect))
+        rows.append([effect.key, effect.title, *figures, effect.definition])
+    return grid(rows, right=(2, 3))
+
+
+def estimate_and_interval(effect: Effect) -> tuple[str, str]:
+    """Round to the precision that the interval's width justifies."""
+    estimate = effect.median if effect.mean is None else effect.mean
+    if estimate is None or effect.lower is None or effect.upper is None:
+        return "", ""
+    width = effect.upper - effect.lower
+    decimals = max(0, 2 - floor(log10(width / 2))) if width > 1e-9 * abs(estimate) else None
+    style = ".4g" if decimals is None or decimals > 8 else f"z,.{decimals}f"
+    return f"{estimate:{style}}", f"{effect.lower:{style}} to {effect.upper:{style}}"
+
+
+def _columns(fit: Fit) -> str:
+    rows = []
+    for name, column in fit.table.columns.items():
+        values = column.describe_values().removeprefix("the values ").removeprefix("values from ")
+        shown = values if len(values) <= 60 else f"{len(column.distinct)} values: {values[:45]}..."
+        rows.append([name, column.kind, f"{fit.gaps[name]:,} missing", shown])
+    return grid(rows, right=(2,))
+
+
+def _equations(fit: Fit) -> list[str]:
+    lines = []
+    for form in fit.model.forms.values():
+        link = f", {form.family.link}" if form.family.link != "identity" else ""
+        lines.append(f"{form.column} ~ {form.formula}  ({form.family.name}{link})")
+    return lines
+
+
+def grid(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  "
+        + "  ".join(
+            c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )
+
+
+def paragraph(text: str, first: str = "", rest: str = "") -> str:
+    return fill(
+        text,
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=rest,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def bullets(title: str, items: Sequence[str]) -> str:
+    return "\n".join([title, *(paragraph(item, "  - ", "    ") for item in items)]) if items else ""

@@ -1,0 +1,1 @@
+"""Nested counterfactuals from a model and draws, and effects as contrasts of worlds."""

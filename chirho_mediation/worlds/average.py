@@ -1,0 +1,231 @@
+"""Averaging worlds over people, for every draw, with a measured error.
+
+Evaluating every row under every draw with enough noise would cost rows x draws x samples. Instead:
+
+    mean(draw) = fine(centre) + coarse(draw) - coarse(centre)
+
+`fine` takes every row and ample noise, once, at the posterior mean. `coarse` takes a few hundred
+points with the same noise for all draws, and has only a small, smooth difference to get right. A few
+draws are also evaluated on every row. They show which rows matter, so that rare patterns and heavy
+tails are sampled in proportion, and they measure the coarse error, which is refined until it is small
+beside the posterior sd of every effect.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from chirho_mediation.errors import FitError
+from chirho_mediation.model.chunks import slices
+from chirho_mediation.progress import progress_bar
+from chirho_mediation.worlds.population import Population
+from chirho_mediation.worlds.sweep import Draws, Evaluator, power_of_two, sweep
+
+ALL_ROWS = 512  # patterns: up to here, every draw sees every row
+PROBES = 6
+REPLICATES = 4
+COARSE_TOLERANCE = 0.025  # of the posterior sd
+FINE_TOLERANCE = 0.015
+MAX_COARSE_POINTS = 2**15
+MAX_FINE_POINTS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    means: np.ndarray  # [draws, cells]
+    error: np.ndarray  # [contrasts]: the simulation error of each
+    others: np.ndarray  # [others, contrasts]: each at the `others` parameters, less its value at the centre
+
+
+@dataclass(frozen=True, eq=False)
+class _Points:
+    rows: np.ndarray
+    weights: np.ndarray
+    samples: int
+    seed: int
+
+
+def average(
+    evaluate: Evaluator,
+    theta: Draws,
+    population: Population,
+    contrasts: np.ndarray,
+    moves: Draws,
+    rng: np.random.Generator,
+    all_rows: int = ALL_ROWS,
+) -> Averages:
+    """`contrasts` is [contrasts, cells]. `moves` are steps from the centre whose effect is also wanted."""
+    return _Averager(evaluate, theta, population, contrasts, rng).run(moves, all_rows)
+
+
+class _Averager:
+    def __init__(
+        self,
+        evaluate: Evaluator,
+        theta: Draws,
+        population: Population,
+        contrasts: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self.evaluate, self.theta, self.population, self.contrasts = evaluate, theta, population, contrasts
+        self.rng, self.bootstrap = rng.spawn(2)
+        self.draws = len(next(iter(theta.values())))
+        self.centre = {site: values.mean(0, keepdim=True) for site, values in theta.items()}
+        self.order = np.arange(len(population))
+
+    def run(self, moves: Draws, all_rows: int) -> Averages:
+        if not self.evaluate.noises and len(self.population) <= all_rows:
+            coarse, error = self._everyone(1), np.zeros(len(self.contrasts))
+            fine = self._by_row(self.centre, coarse)[:, 0]
+        else:
+            coarse, coarse_error, sd = self._choose_coarse(all_rows)
+            fine, fine_error = self._refine(sd)
+            error = np.hypot(coarse_error, fine_error)
+        moved = {site: torch.cat([centre, centre + moves[site]]) for site, centre in self.centre.items()}
+        others = (
+            self._differences(moved, coarse) if len(next(iter(moves.values()))) else np.zeros((0, len(error)))
+        )
+        return Averages(self._all_draws(coarse, fine), error, others)
+
+    def _choose_coarse(self, all_rows: int) -> tuple[_Points, np.ndarray, np.ndarray]:
+        """Return the points, their error, and each contrast's posterior sd."""
+        truth, influence = self._probe()
+        pilot = self._with_centre(48)
+        size = 512
+        while True:
+            patterns = len(self.population)
+            rows = size // (2 if self.evaluate.noises else 1)
+            points = (
+                self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
+            )
+            differences = self._differences(pilot, points)
+            sd = differences.std(0)
+            error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
+            excess = self._excess(error, sd, COARSE_TOLERANCE)
+            exact = len(points.rows) == patterns and not self.evaluate.noises
+            if excess <= 1 or exact or size >= MAX_COARSE_POINTS:
+                return points, error, sd
+            size = min(size * (2 if excess < 2 else 4), MAX_COARSE_POINTS)
+
+    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a few draws' differences from the centre over all rows, and how much each row moves."""
+        points = self._everyone(2**15)
+        truth = np.zeros((PROBES, len(self.contrasts)))
+        moved = np.empty((len(self.contrasts), len(self.population)))
+        self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
+        for rows in slices(len(self.population), 2**16):
+            part = _Points(points.rows[rows], points.weights[rows], points.samples, points.seed + rows.start)
+            values = self._by_row(self._with_centre(PROBES), part)
+            self.probed[:, rows] = values[:, 0]
+            differences = np.tensordot(self.contrasts, values[:, 1:] - values[:, :1], 1)
+            truth += (differences @ part.weights).T
+            moved[:, rows] = np.sqrt(np.einsum("cpr,cpr->cr", differences, differences))
+        self.order = np.argsort(self.probed[0])  # neighbours are alike, which stratifies what follows
+        self.rounding = 1e-13 * np.abs(self.probed).max() + 1e-300
+        moved /= (moved @ self.population.share + self.rounding)[:, None]
+        return truth, moved.max(0) + 0.25
+
+    def _sample(self, size: int, influence: np.ndarray) -> _Points:
+        """Take a systematic sample of rows, each with a chance in proportion to how much it matters."""
+        share = self.population.share[self.order]
+        chance = share * influence[self.order]
+        chance *= size / chance.sum()
+        taken = np.searchsorted(np.cumsum(chance), np.arange(size) + self.rng.random())
+        taken = np.unique(taken.clip(max=len(chance) - 1))
+        weights = share[taken] / chance[taken].clip(max=1)
+        return _Points(
+            self.order[taken], weights / weights.sum(), 2 if self.evaluate.noises else 1, self._seed()
+        )
+
+    def _refine(self, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return every row's value at the centre, [cells, patterns], and the error of their average."""
+        if not self.evaluate.noises:
+            return self.probed, np.zeros(len(sd))
+        size = max(2**13, 2 * len(self.population))
+        while True:
+            fine, totals = np.zeros_like(self.probed), []
+            for _ in range(REPLICATES):
+                points = self._everyone(size)
+                values = self._by_row(self.centre, points)[:, 0]
+                fine += values / REPLICATES
+                totals.append(self.contrasts @ (values @ points.weights))
+            error = np.std(totals, axis=0, ddof=1) / np.sqrt(REPLICATES)
+            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= max(
+                MAX_FINE_POINTS, 8 * len(self.order)
+            ):
+                return fine[:, np.argsort(self.order)], error
+            size *= 4
+
+    def _all_draws(self, coarse: _Points, fine: np.ndarray) -> np.ndarray:
+        population = self.population
+        at_centre = self._by_row(self.centre, coarse)[:, 0]
+        everyone = len(coarse.rows) == len(population)
+        means = np.empty((self.draws, len(fine)))
+        if population.members is not None:
+            mass = population.members.sum(axis=1)
+            totals = population.members @ fine.T
+            members = population.members[:, coarse.rows] if everyone else None
+        with progress_bar("Counterfactual worlds", self.draws) as bar:
+            for some in slices(self.draws, 256):
+                level, weights = fine @ population.share, coarse.weights[None]
+                if population.members is not None:
+                    pull = self.bootstrap.standard_exponential((some.stop - some.start, len(mass)))
+                    pull /= np.einsum("du,u->d", pull, mass)[:, None]
+                    level = np.einsum("du,uc->dc", pull, totals)
+                    weights = weights if members is None else pull @ members
+                theta = {site: values[some] for site, values in self.theta.items()}
+                means[some] = level + self._weighted(theta, coarse, weights) - weights @ at_centre.T
+                bar.update(some.stop - some.start)
+        return means
+
+    def _everyone(self, points: int) -> _Points:
+        samples = max(2, power_of_two(points / len(self.order))) if self.evaluate.noises else 1
+        return _Points(self.order, self.population.share[self.order], samples, self._seed())
+
+    def _by_row(self, theta: Draws, points: _Points) -> np.ndarray:
+        """Return [cells, draws, rows]."""
+        like = next(iter(theta.values()))
+        table = like.new_empty(self.contrasts.shape[1], len(like), len(points.rows))
+        for draws, rows, values in self._sweep(theta, points):
+            table[:, draws, rows] = values
+        return _finite(table)
+
+    def _weighted(self, theta: Draws, points: _Points, weights: np.ndarray) -> np.ndarray:
+        """Return [draws, cells], for weights [1 or draws, rows]."""
+        like = next(iter(theta.values()))
+        by_draw = like.new_tensor(weights).expand(len(like), -1)
+        total = like.new_zeros(self.contrasts.shape[1], len(like))
+        for draws, rows, values in self._sweep(theta, points):
+            total[:, draws] += (values * by_draw[draws, rows]).sum(-1)
+        return _finite(total).T
+
+    def _differences(self, theta: Draws, points: _Points) -> np.ndarray:
+        """Return each contrast's change from the first of `theta` to the others, [draws - 1, contrasts]."""
+        means = self._weighted(theta, points, points.weights[None])
+        return (means[1:] - means[0]) @ self.contrasts.T
+
+    def _sweep(self, theta: Draws, points: _Points) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+        return sweep(self.evaluate, theta, self.population, points.rows, points.samples, points.seed)
+
+    def _with_centre(self, count: int) -> Draws:
+        return {site: torch.cat([self.centre[site], values[:count]]) for site, values in self.theta.items()}
+
+    def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
+        """How many times too large the worst error is. Rounding is no error."""
+        return float(np.max(error / (tolerance * sd + self.rounding), initial=0.0))
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**62))
+
+
+def _finite(values: torch.Tensor) -> np.ndarray:
+    array = values.cpu().numpy()
+    if not np.isfinite(array).all():
+        raise FitError(
+            "the outcome has no finite mean in a counterfactual world. Most often a formula takes log, sqrt "
+            "or a power of a variable outside its domain: a gaussian mediator can be negative there, though "
+            "it never is in the data. Give the mediator a positive family, or use its logarithm as the mediator"
+        )
+    return array

@@ -1,0 +1,55 @@
+"""Evaluating worlds over rows and draws in pieces that fit in cache, with quasi-random noise."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from scipy.stats import qmc
+from torch import Tensor
+
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.expressions import Values
+from chirho_mediation.worlds.population import Population
+
+Draws = Mapping[str, Tensor]
+
+
+class Evaluator(Protocol):
+    """What `Worlds` offers, whichever kind of model is behind it."""
+
+    noises: int
+    width: int
+
+    def __call__(self, theta: Draws, given: Values, noise: Tensor) -> Tensor: ...
+
+
+def sweep(
+    evaluate: Evaluator, theta: Draws, population: Population, rows: np.ndarray, samples: int, seed: int
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Yield (some draws, some of `rows`, values [cells, draws, rows]).
+
+    A row's noise is a run of a scrambled Sobol sequence and its mirror image, so errors cancel both
+    within a row and between neighbouring rows. It depends on the seed, and not on the draws.
+    """
+    like = next(iter(theta.values()))
+    draws = like.shape[-2]
+    budget = max(2 * chunk_size(like.device) // (evaluate.width * samples), 1)
+    step = 2 ** int(np.log2(max(budget // min(draws, 16), 1)))
+    step = min(step, power_of_two(len(rows)))
+    sobol = qmc.Sobol(evaluate.noises, rng=seed) if evaluate.noises else None
+    for some_rows in slices(len(rows), step):
+        given, count = population.rows(rows[some_rows]), some_rows.stop - some_rows.start
+        noise = like.new_zeros(1, count, 0)
+        if sobol:
+            uniform = sobol.random(step * samples // 2).reshape(step, samples // 2, -1)[:count]
+            half = like.new_tensor(ndtri(uniform + 2.0**-31).transpose(2, 1, 0).copy())
+            noise = torch.cat([half, -half], dim=1).permute(1, 2, 0)
+        for some_draws in slices(draws, budget // count):
+            part = {site: values[..., some_draws, :] for site, values in theta.items()}
+            yield some_draws, some_rows, evaluate(part, given, noise)
+
+
+def power_of_two(at_least: float) -> int:
+    return 2 ** max(int(np.ceil(np.log2(at_least))), 0)
