@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks.cases import CASES, Case
 from benchmarks.measure import BenchmarkError, Measurement, measure_ours
+from benchmarks.timing import markdown
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,6 @@ def cells(comparison: Comparison) -> dict[str, str]:
         "Our indirect effect": f"{ours.indirect:.4f}",
         "Peer's indirect effect": f"{peer.indirect:.4f}" if peer else "",
     }
-
-
-def markdown(rows: list[dict[str, str]]) -> str:
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(list(row.values()) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def hardware() -> str:

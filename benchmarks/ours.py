@@ -2,33 +2,27 @@
 
 import json
 import platform
-import statistics
 import sys
-import time
 from importlib.metadata import version
 
 import pandas as pd
 import torch
 
 import chirho_mediation as cm
+from benchmarks.timing import median_seconds
 
-REPEATS = 5
 PACKAGES = ("chirho-mediation", "chirho", "pyro-ppl", "pytorch-lightning", "torch")
 
 
 def main(path: str, options_as_json: str) -> None:
     table, options = pd.read_csv(path), json.loads(options_as_json)
-    cm.mediate(table, **options)  # Discarded: the first call pays for lazy imports.
-    seconds = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        result = cm.mediate(table, **options)
-        seconds.append(time.perf_counter() - start)
+    result = cm.mediate(table, **options)
+    seconds = median_seconds(lambda: cm.mediate(table, **options))
 
     packages = ", ".join(f"{package} {version(package)}" for package in PACKAGES)
     device = result.to_dict()["inference"]["device"]
     measured = {
-        "seconds": statistics.median(seconds),
+        "seconds": seconds,
         "indirect": float(result.effects.loc["tnie", "mean"]),
         "versions": (
             f"Python {platform.python_version()}, {packages} "

@@ -3,17 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from chirho_mediation.errors import DataError, FitError, FormulaError, MediationError, OptionError
+from chirho_mediation.errors import (
+    DataError,
+    FitError,
+    FormulaError,
+    MediationError,
+    OptionError,
+    StorageError,
+)
+from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
     from chirho_mediation.analysis import mediate
-    from chirho_mediation.results.result import Result
+    from chirho_mediation.results.result import Result, load
 
-__version__ = "0.1.0"
-__all__ = ["DataError", "FitError", "FormulaError", "MediationError", "OptionError", "Result", "mediate"]
+__all__ = [
+    "DataError",
+    "FitError",
+    "FormulaError",
+    "MediationError",
+    "OptionError",
+    "Result",
+    "StorageError",
+    "__version__",
+    "load",
+    "mediate",
+]
 
 # These pull in torch, which takes seconds, so they load on first use.
-_HOMES = {"mediate": "analysis", "Result": "results.result"}
+_HOMES = {"mediate": "analysis", "Result": "results.result", "load": "results.result"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,14 +6,14 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.inference.posterior import sample_posterior
 from chirho_mediation.model.build import build_model
-from chirho_mediation.notes import Note
 from chirho_mediation.results.result import Result
 from chirho_mediation.spec.contrast import choose_arms
-from chirho_mediation.spec.equations import plan_equations
+from chirho_mediation.spec.equations import omitted_covariates, plan_equations
 from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.overlap import check_arms_have_rows, check_identifiers, check_overlap
 from chirho_mediation.spec.roles import assign_roles, named_columns
-from chirho_mediation.spec.rows import code_levels, drop_incomplete
-from chirho_mediation.tables.read import Source, read_table
+from chirho_mediation.spec.rows import code_levels, drop_incomplete, read_columns
+from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import answer
 from chirho_mediation.worlds.readouts import choose_readouts
 
@@ -48,15 +48,16 @@ def mediate(data: Source, **options: Any) -> Result:
 
 def fit_model(data: Source, options: Options) -> Fit:
     device = choose_device(options.device)
-    read = read_table(data, named_columns(options))
+    read = read_columns(data, named_columns(options), options)
     roles = assign_roles(options, read.resolve)
+    check_identifiers(read, roles, options)
+    check_arms_have_rows(
+        read, roles.treatment, choose_arms(read[roles.treatment], options), list(read.columns)
+    )
     table, notes = drop_incomplete(code_levels(read, options))
-    choose_arms(table[roles.treatment], options)  # a question that cannot be asked fails before the fit
+    check_overlap(table, roles, choose_arms(table[roles.treatment], options))
     equations = plan_equations(options, roles, table)
-    for name in roles.covariates:
-        if not any(name in equation.formula.columns for equation in equations):
-            message = f"The covariate {name} is in none of the formulas, so nothing is adjusted for it."
-            notes.append(Note("covariate_unused", message))
+    notes += omitted_covariates(options, equations, table)
     with isolated():
         model, blocks = build_model(equations, roles.treatment, table, device)
         choose_readouts(model.forms[roles.outcome], table[roles.outcome], options)

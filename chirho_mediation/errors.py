@@ -24,6 +24,10 @@ class FitError(MediationError):
     """No posterior that passes its check could be found."""
 
 
+class StorageError(MediationError):
+    """A result cannot be written, or a saved one cannot be opened."""
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """Join items with commas, and count those past `most`."""
     texts = [str(item) for item in items]

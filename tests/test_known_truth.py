@@ -139,3 +139,20 @@ def test_an_effect_that_needs_an_empty_cell_is_marked():
     meaningful = mediate(data).effects["meaningful"]
     assert meaningful[["te", "pnde", "tnie"]].all()
     assert not meaningful[["pnie", "tnde"]].any()
+
+
+def test_a_long_tailed_confounder_is_fully_adjusted_for():
+    rng = np.random.default_rng(0)
+    z = np.exp(3 * rng.normal(size=1000))
+    x = rng.binomial(1, z / (1 + z))
+    data = pd.DataFrame({"x": x, "z": z, "m": x + rng.normal(size=1000), "y": rng.binomial(1, expit(z - 2))})
+    total = mediate(data, covariates=["z"]).effects.loc["te"]
+    assert abs(total["mean"]) < 2 * total["sd"] < 0.08
+
+
+def test_arms_coded_as_numbers_are_not_forced_onto_a_line():
+    rng = np.random.default_rng(0)
+    x = rng.integers(1, 4, 1500)
+    m = 2.0 * (x == 2) + rng.normal(size=1500)
+    data = pd.DataFrame({"x": x, "m": m, "y": m + rng.normal(size=1500)})
+    assert_recovers(mediate(data, control=1, treated=2), {"tnie": 2, "pnde": 0})

@@ -1,6 +1,7 @@
 """Command-line flags, made from the options so that the two cannot drift apart."""
 
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
+from functools import partial
 from typing import Any, NoReturn, get_args, get_origin
 
 from chirho_mediation.errors import OptionError, suggestion
@@ -49,8 +50,8 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
         if get_origin(field.annotation) is tuple:
             settings["action"] = "append"
         if _holds_mapping(field.annotation):
-            settings |= {"type": lambda text, flag=flags[-1]: parse_yaml(text, flag), "metavar": "YAML"}
-        if field.annotation is bool:
+            settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
+        if field.annotation in (bool, bool | None):
             settings |= {"nargs": "?", "const": True, "metavar": "true|false"}
         default = (
             f" (default: {str(field.default).lower()})"
@@ -64,6 +65,10 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
 
 def given_options(arguments: Namespace, options: type[Checked]) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in options.model_fields}
+
+
+def _mapping_or_text(text: str, flag: str) -> Any:
+    return parse_yaml(text, flag) if ":" in text or text.startswith("{") else text
 
 
 def _holds_mapping(annotation: Any) -> bool:

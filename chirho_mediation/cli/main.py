@@ -47,6 +47,7 @@ def _parser() -> Parser:
     example = command("example", _example, "run an example that ships with the package")
     example.add_argument("name", nargs="?", default=DEFAULT, help=f"one of {listing(example_configs())}")
     for analysis in (run, example):
+        analysis.add_argument("--out", type=Path, metavar="FOLDER", help="write the fit and its tables there")
         add_flags(analysis, Options)
     return parser
 
@@ -56,7 +57,14 @@ def _run(arguments: Namespace) -> None:
     data, options = read_config(path) if path.suffix.lower() in (".yaml", ".yml") else (path, {})
     options |= given_options(arguments, Options)
     Options.checked(options)  # before the seconds that torch takes to load
-    _show(cm.mediate(data, **options), arguments)
+    if arguments.out:
+        from chirho_mediation.results.files import RESULT_FILES, check_folder
+
+        check_folder(arguments.out, RESULT_FILES)
+    result = cm.mediate(data, **options)
+    _show(result, arguments)
+    if arguments.out:
+        result.write(arguments.out)
 
 
 def _example(arguments: Namespace) -> None:

@@ -31,6 +31,7 @@ class Family(ABC):
     name: ClassVar[str]
     links: ClassVar[tuple[str, ...]]  # the default first
     has_levels: ClassVar[bool] = False
+    counts: ClassVar[bool] = False  # its values are whole numbers
     accepts: ClassVar[str] = "numbers"  # the support, for messages
 
     @property

@@ -19,6 +19,7 @@ class Posterior:
     draws: Mapping[str, Tensor]  # by sample site, each [draws, size]
     effective: float  # how many independent draws they are worth
     checks: tuple[dict[str, Any], ...]  # one for each block
+    fitted_on: str = "cpu"
 
     def __len__(self) -> int:
         return len(next(iter(self.draws.values())))
@@ -48,4 +49,4 @@ def sample_posterior(blocks: Sequence[Block], inference: str, draws: int, seed: 
         by_site |= block.by_site(sampled.theta)
         checks.append({"columns": list(block.columns), **sampled.check})
         effective = min(effective, sampled.effective)
-    return Posterior(by_site, effective, tuple(checks))
+    return Posterior(by_site, effective, tuple(checks), str(guides[0].mean.device))

@@ -6,15 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.errors import DataError, FormulaError, listing
+from chirho_mediation.errors import DataError, listing
 from chirho_mediation.families import family_for
 from chirho_mediation.families.base import Family
 from chirho_mediation.model.block import Block
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.design import build_design
+from chirho_mediation.model.domains import check_domains
 from chirho_mediation.model.likelihood import GaussianLikelihood, Likelihood, RowLikelihood
 from chirho_mediation.model.mechanism import Form, Mechanism
-from chirho_mediation.model.prior import RANK_TOLERANCE, default_prior
+from chirho_mediation.model.prior import RANK_TOLERANCE, default_prior, outlier_weights
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.equations import Equation
 from chirho_mediation.tables.column import Table
@@ -28,13 +29,7 @@ def build_model(
     equations: Sequence[Equation], treatment: str, table: Table, device: torch.device
 ) -> tuple[StructuralModel, list[Block]]:
     forms = {equation.column: _form(equation, table) for equation in equations}
-    for factor in (factor for form in forms.values() for factor in form.design.factors if factor.levels):
-        parent = forms.get(factor.columns[0])
-        if parent and not parent.family.has_levels:
-            raise FormulaError(
-                f"{factor.label} treats {parent.column!r} as levels, but its own family, {parent.family.name}, "
-                "gives it values between and beyond them; give it a family with levels, or drop C()"
-            )
+    check_domains(forms, table)
     blocks = [_block(form, table, device) for form in forms.values()]
     return StructuralModel(treatment, [block.mechanisms[0] for block in blocks]).to(device), blocks
 
@@ -50,7 +45,7 @@ def _form(equation: Equation, table: Table) -> Form:
     _check_support(family, equation.column, table)
     design = build_design(equation.formula.terms, table, column.name)
     support = tuple(column.distinct.tolist()) if family.has_levels else ()
-    form = Form(column.name, equation.formula.text, family, design, support)
+    form = Form(column.name, equation.formula.text, family.name, family.link, design, support)
     if form.size > MAX_PARAMETERS:
         raise DataError(
             f"the equation for {column.name!r} has {form.size:,} parameters, past the limit of "
@@ -93,7 +88,9 @@ def _block(form: Form, table: Table, device: torch.device) -> Block:
 
     defaults = form.family.defaults(observed)
     separable = form.family.link != "identity"
-    prior = default_prior(form.design, root[:, :width] / np.sqrt(rows), constant, defaults, separable)
+    bulk = outlier_weights(form.design, values) if separable else None
+    prior_root = root if bulk is None else _root(matrix, y, counts * bulk)
+    prior = default_prior(form.design, prior_root[:, :width] / np.sqrt(rows), constant, defaults, separable)
     likelihood: Likelihood
     if form.family.name == "gaussian":
         likelihood = GaussianLikelihood(torch.tensor(np.delete(root, width, axis=1), device=device), rows)

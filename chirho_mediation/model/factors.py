@@ -96,4 +96,10 @@ def build_factor(written: Expression, table: Table) -> Factor:
         return Factor(label, expression, centre=low, scale=abs(low) or 1.0)
     if ((x == low) | (x == high)).all():  # coded as two levels would be, so 0/1 and text share a prior
         return Factor(label, expression, (), (low + high) / 2, (high - low) / sqrt(2), discrete=True)
-    return Factor(label, expression, centre=float(x.mean()), scale=float(x.std()))
+    some = x[:: len(x) // 20_000 + 1]
+    centre = float(np.median(some))
+    away = np.abs(some[some != centre] - centre)
+    scale = (
+        1.5 * float(np.median(away)) if len(away) else float(x.std())
+    )  # an sd that outliers do not inflate
+    return Factor(label, expression, centre=centre, scale=scale)

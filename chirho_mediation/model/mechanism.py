@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
+from chirho_mediation.families import family_for
 from chirho_mediation.families.base import Family
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.expressions import Values
@@ -23,9 +25,14 @@ class Form:
 
     column: str
     formula: str
-    family: Family
+    family_name: str
+    link: str
     design: Design
     support: tuple[float, ...] = ()  # with levels: the value that stands for each
+
+    @cached_property
+    def family(self) -> Family:
+        return family_for(self.column, self.family_name, self.link, len(self.support))
 
     @property
     def parents(self) -> tuple[str, ...]:
@@ -96,7 +103,7 @@ class Mechanism(PyroModule):
 
     def __init__(self, form: Form, prior: Prior) -> None:
         super().__init__()
-        self.form = form
+        self.form, self.prior = form, prior
         # Buffers follow .to(device); a distribution built once would stay behind.
         self.register_buffer("prior_mean", torch.tensor(prior.mean))
         self.register_buffer("prior_scale", torch.tensor(prior.scale))

@@ -14,11 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
+from torch import Tensor
 
 from chirho_mediation.families.base import Defaults
 from chirho_mediation.model.design import Design
+from chirho_mediation.model.expressions import Values
 
 RANK_TOLERANCE = 1e-8
+FAR = 6.0  # robust standard deviations
 BLIND_SPREAD = 0.25
 
 
@@ -48,6 +51,20 @@ def default_prior(
             np.kron(np.eye(predictors), blind * BLIND_SPREAD * defaults.spread), ((0, 0), (0, extras))
         ),
     )
+
+
+def outlier_weights(design: Design, values: Values) -> Tensor | None:
+    """Weigh down rows that lie far out, or return None if none does.
+
+    Outside a linear model such rows say little about a slope, but they would inflate its column's sd,
+    and the prior would then shrink a strong confounder towards nothing.
+    """
+    weights = None
+    for factor in design.factors:
+        if not factor.discrete and (distance := factor.code(values, True)[0].abs()).max() > FAR:
+            down = (FAR / distance.clamp(min=FAR)).square()
+            weights = down if weights is None else weights * down
+    return weights
 
 
 def lower_scale(precision_root: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
 """What `mediate` returns."""
 
-from copy import deepcopy
+import json
 from dataclasses import asdict, dataclass
 from html import escape
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,6 +12,8 @@ import pandas as pd
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.results.files import RESULT_FILES, spreadsheet_csv, write_folder
+from chirho_mediation.results.storage import load_fit, packed, save_fit
 from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
 from chirho_mediation.spec.options import Options, Question
@@ -47,8 +51,26 @@ class Result:
         """Ask another question of the same fit. Options that are not given keep their values."""
         for name in options.keys() & Options.model_fields.keys() - Question.model_fields.keys():
             raise OptionError(f"{name!r} changes the fit, so query cannot take it; call mediate again")
-        asked = self._answer.question.model_dump(include=set(Question.model_fields))
+        asked = self._answer.question.model_dump()
         return Result(self._fit, answer(self._fit, Question.checked(asked | options)))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to one file, or to `fit.safetensors` if `path` is a folder. `load` opens it.
+
+        The file holds the rows of the model's columns, so it is as confidential as the data.
+        """
+        save_fit(self._fit, self._answer, Path(path).expanduser())
+
+    def write(self, folder: str | PathLike[str]) -> None:
+        """Write the saved fit, the summary, the JSON, and the effects and their draws as CSV."""
+        contents = (
+            packed(self._fit, self._answer),
+            f"{self}\n".encode(),
+            json.dumps(self.to_dict(), indent=2, allow_nan=False).encode(),
+            spreadsheet_csv(self.effects.reset_index()),
+            spreadsheet_csv(self.draws),
+        )
+        write_folder(Path(folder).expanduser(), dict(zip(RESULT_FILES, contents, strict=True)))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as strict JSON values. A figure that does not exist is None."""
@@ -80,11 +102,12 @@ class Result:
             "effects": self._figures(),
             "inference": {
                 "method": fit.posterior.method,
-                "device": str(fit.device),
+                "device": fit.posterior.fitted_on,
                 "draws": len(fit.posterior),
                 "seed": fit.options.seed,
-                "checks": deepcopy(list(fit.posterior.checks)),
+                "checks": [{**check, "columns": list(check["columns"])} for check in fit.posterior.checks],
             },
+            "versions": dict(fit.versions),
             "assumptions": assumptions(fit),
             "notes": [asdict(note) for note in self.notes],
         }
@@ -103,3 +126,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(repr(self))}</pre>'
+
+
+def load(path: str | PathLike[str]) -> Result:
+    """Open what `Result.save` or `--out` wrote. It needs no other file, and answers queries on the CPU."""
+    return Result(*load_fit(Path(path).expanduser()))

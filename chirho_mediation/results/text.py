@@ -63,7 +63,8 @@ def _columns(fit: Fit) -> str:
     for name, column in fit.table.columns.items():
         values = column.describe_values().removeprefix("the values ").removeprefix("values from ")
         shown = values if len(values) <= 60 else f"{len(column.distinct)} values: {values[:45]}..."
-        rows.append([name, column.kind, f"{fit.gaps[name]:,} missing", shown])
+        spelt = f"{name} ({column.title})" if column.title not in ("", name) else name
+        rows.append([spelt, column.kind, f"{fit.gaps[name]:,} missing", shown])
     return grid(rows, right=(2,))
 
 

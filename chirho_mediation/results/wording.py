@@ -27,7 +27,8 @@ def check_sentence(fit: Fit) -> str:
             f"MCMC for {listing(name for check in by_mcmc for name in check['columns'])} passed its check "
             f"(R-hat {max(c['r_hat'] for c in by_mcmc):.3f}, ESS {min(c['ess'] for c in by_mcmc):,.0f})"
         )
-    return f"Fit: {'; '.join(found)}. {len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.device}."
+    run = f"{len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.posterior.fitted_on}"
+    return f"Fit: {'; '.join(found)}. {run}."
 
 
 def assumptions(fit: Fit) -> list[str]:

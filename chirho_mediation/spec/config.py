@@ -4,21 +4,50 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from chirho_mediation.errors import OptionError
 
+MAX_BYTES = 2**20
+MAX_DEPTH = 20
+MAX_VALUES = 200_000
+
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
+    if len(text) > MAX_BYTES:
+        raise OptionError(f"{origin} is larger than the limit of {MAX_BYTES:,} bytes")
     try:
+        _check_extent(text, origin)
         return YAML(typ="safe", pure=True).load(text)
-    except YAMLError as error:
+    except (YAMLError, ValueError, TypeError) as error:
         raise OptionError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _check_extent(text: str | bytes, origin: str) -> None:
+    """Count the values that aliases would expand to, without building them."""
+    values = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, AliasEvent):
+            values += MAX_VALUES if event.anchor in dict(opened) else sizes.get(event.anchor, 1)
+        elif isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        values += 1
+        if len(opened) > MAX_DEPTH:
+            raise OptionError(f"{origin} nests deeper than the limit of {MAX_DEPTH}")
+        if values > MAX_VALUES:
+            raise OptionError(f"{origin} expands, with its aliases, past the limit of {MAX_VALUES:,} values")
 
 
 def read_config(path: Path) -> tuple[Path, dict[str, Any]]:
     """Return the table that a config names, found from the config's folder, and its options."""
     try:
-        options = parse_yaml(path.read_bytes(), str(path))
+        with path.open("rb") as stream:
+            options = parse_yaml(stream.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
     if not isinstance(options, dict) or not isinstance(options.get("data"), str):

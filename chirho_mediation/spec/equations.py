@@ -6,9 +6,13 @@ from graphlib import CycleError, TopologicalSorter
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula, quote
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.options import EquationOptions, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
 from chirho_mediation.tables.column import Column, Table
+
+MAX_ARMS = 6
 
 
 @dataclass(frozen=True)
@@ -29,12 +33,12 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             f"equations can be given for {listing(roles.modelled)}"
         )
     formulas = written_formulas(options, table.resolve)
-    if "interaction" in options.model_fields_set and roles.outcome in formulas:
+    if options.interaction is not None and roles.outcome in formulas:
         _check_interaction(formulas[roles.outcome], roles, options.interaction)
-    equations = {}
+    equations, treatment = {}, _treatment_term(table[roles.treatment], options)
     for name in roles.modelled:
         wanted = given.get(name, EquationOptions())
-        formula = formulas.get(name) or parse_formula(_default_formula(name, roles, options), name)
+        formula = formulas.get(name) or parse_formula(_default_formula(name, treatment, roles, options), name)
         equations[name] = Equation(name, formula, wanted.family or default_family(table[name]), wanted.link)
     return tuple(equations[name] for name in _causal_order(equations, roles))
 
@@ -45,11 +49,32 @@ def default_family(column: Column) -> str:
     return "categorical" if column.kind == "text" else "gaussian"
 
 
-def _default_formula(name: str, roles: Roles, options: Options) -> str:
-    treatment = quote(roles.treatment)
+def omitted_covariates(options: Options, equations: tuple[Equation, ...], table: Table) -> list[Note]:
+    notes = []
+    for equation in equations:
+        if absent := [
+            name for name in options.covariates if table.resolve(name) not in equation.formula.columns
+        ]:
+            message = f"The formula for {equation.column} as written does not adjust for {listing(absent)}."
+            notes.append(Note("covariate_unused", message))
+    return notes
+
+
+def _treatment_term(column: Column, options: Options) -> str:
+    """A few whole numbers may be the names of arms. As levels they are right either way; as a line, only as doses."""
+    arms, values = choose_arms(column, options), column.distinct
+    few = column.kind == "number" and 2 < len(values) <= MAX_ARMS and not (values % 1).any()
+    return (
+        f"C({quote(column.name)})"
+        if few and {arms.control, arms.treated} <= set(values)
+        else quote(column.name)
+    )
+
+
+def _default_formula(name: str, treatment: str, roles: Roles, options: Options) -> str:
     earlier = [quote(other) for other in roles.modelled[: roles.modelled.index(name)]]
     covariates = [quote(covariate) for covariate in roles.covariates]
-    if name != roles.outcome or not options.interaction:
+    if name != roles.outcome or options.interaction is False:
         return " + ".join([treatment, *earlier, *covariates])
     mediators = earlier[0] if len(earlier) == 1 else f"({' + '.join(earlier)})"
     return " + ".join([f"{treatment} * {mediators}", *covariates])

@@ -34,6 +34,7 @@ def _name(value: Any) -> Any:
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Value = Annotated[bool | int | float | str, BeforeValidator(_plain)]
+Values = Annotated[tuple[Value, ...], BeforeValidator(_listed)]
 
 
 class Checked(BaseModel):
@@ -93,8 +94,27 @@ class Question(Checked):
     )
     level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
 
+    def question(self) -> "Question":
+        """Return these options alone, without those that a subclass adds."""
+        return Question.model_construct(**{name: getattr(self, name) for name in Question.model_fields})
 
-class Options(Question):
+
+class ReadingOptions(Checked):
+    """How to read a table, where it leaves any doubt."""
+
+    missing_values: Annotated[tuple[Value | dict[Name, Values], ...], BeforeValidator(_listed)] = Field(
+        (), description="a code for a gap, such as -99, or {column: codes}; repeat for several"
+    )
+    types: dict[Name, Literal["number", "text"]] = Field({}, description="{column: number or text}")
+    letter_case: Literal["keep", "merge"] | None = Field(
+        None, description="keep or merge levels that differ only in case"
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="the decimal mark, a point or a comma")
+    sheet: str | int | None = Field(None, description="a workbook's sheet, by name or counting from 1")
+    encoding: str | None = Field(None, description="the file's encoding, such as cp1250")
+
+
+class Options(Question, ReadingOptions):
     """Everything that `mediate` takes besides the data."""
 
     treatment: Name = Field(description="the treatment's column")
@@ -104,7 +124,9 @@ class Options(Question):
     equations: dict[Name, EquationOptions] = Field(
         {}, description="{column: formula} or {column: {formula, family, link}}"
     )
-    interaction: bool = Field(True, description="put treatment x mediator in the default outcome equation")
+    interaction: bool | None = Field(
+        None, description="false leaves treatment x mediator out of the default outcome equation"
+    )
     missing: Literal["drop"] = Field("drop", description="drop: use complete rows")
     inference: Literal["auto", "svi", "mcmc"] = Field(
         "auto", description="svi, mcmc, or auto (SVI, then MCMC if SVI fails its check)"

@@ -1,9 +1,26 @@
 """Which rows are fitted, and how their columns are coded."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.options import Options, ReadingOptions
 from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.raw import Reading
+from chirho_mediation.tables.read import Source, read_table
+
+
+def read_columns(data: Source, names: list[str], options: ReadingOptions) -> Table:
+    codes: dict[str | None, tuple[object, ...]] = {}
+    for entry in options.missing_values:
+        by_column: Mapping[Any, tuple[object, ...]] = entry if isinstance(entry, dict) else {None: (entry,)}
+        for name, more in by_column.items():
+            codes[name] = (*codes.get(name, ()), *more)
+    reading = Reading(
+        options.sheet, options.encoding, options.decimal, options.letter_case, codes, options.types
+    )
+    return read_table(data, names, reading)
 
 
 def drop_incomplete(table: Table) -> tuple[Table, list[Note]]:

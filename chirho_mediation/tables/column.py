@@ -1,14 +1,17 @@
 """A typed column, and the table of the columns that a model uses."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.notes import Note
+from chirho_mediation.tables.names import tidy
 
 Value = bool | int | float | str
 TRUTH = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
@@ -32,6 +35,7 @@ class Column:
     values: np.ndarray
     levels: tuple[str, ...] = ()
     ordered: bool = False  # the source stated the order of `levels`
+    title: str = ""  # the name as the source spells it
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -57,7 +61,7 @@ class Column:
 
     def encode(self, value: Value, option: str) -> float:
         """Return what stands in `values` for a value that the user typed in `option`."""
-        text = " ".join(str(value).split())
+        text = tidy(str(value))
         if text in self.levels:
             return float(self.levels.index(text))
         number = _as_number(text)
@@ -134,6 +138,14 @@ class Table:
             return self
         columns = {name: column.take(keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, places=self.places[keep])
+
+    def digest(self) -> str:
+        """A hash of the typed columns, which is the same however the file was saved."""
+        digest = sha256()
+        for name, column in self.columns.items():
+            digest.update(json.dumps([name, column.kind, column.levels]).encode())
+            digest.update(np.where(column.gaps, np.nan, column.values).tobytes())
+        return digest.hexdigest()
 
     def with_column(self, column: Column) -> "Table":
         return replace(self, columns={**self.columns, column.name: column})

@@ -93,7 +93,7 @@ def answer(fit: Fit, question: Question, all_rows: int = ALL_ROWS) -> Answer:
                 fit.posterior.effective,
             )
         effects |= {effect.key: effect for effect in found.values()}
-    return Answer(question, arms, tuple(readouts), effects, (*notes, *_caveats(effects, rough)))
+    return Answer(question.question(), arms, tuple(readouts), effects, (*notes, *_caveats(effects, rough)))
 
 
 def _tagged(key: str, tag: str) -> str:

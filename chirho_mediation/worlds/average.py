@@ -57,6 +57,7 @@ def average(
     all_rows: int = ALL_ROWS,
 ) -> Averages:
     """`contrasts` is [contrasts, cells]. `moves` are steps from the centre whose effect is also wanted."""
+    all_rows = all_rows * 8 // max(evaluate.nodes, 8)
     return _Averager(evaluate, theta, population, contrasts, rng).run(moves, all_rows)
 
 
@@ -93,7 +94,7 @@ class _Averager:
         """Return the points, their error, and each contrast's posterior sd."""
         truth, influence = self._probe()
         pilot = self._with_centre(48)
-        size = 512
+        size = 512 if self.evaluate.nodes <= 8 else 128
         while True:
             patterns = len(self.population)
             rows = size // (2 if self.evaluate.noises else 1)
@@ -111,7 +112,7 @@ class _Averager:
 
     def _probe(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
-        points = self._everyone(2**15)
+        points = self._everyone(max(2**15 // self.evaluate.nodes, 2**12))
         truth = np.zeros((PROBES, len(self.contrasts)))
         moved = np.empty((len(self.contrasts), len(self.population)))
         self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
@@ -143,7 +144,7 @@ class _Averager:
         """Return every row's value at the centre, [cells, patterns], and the error of their average."""
         if not self.evaluate.noises:
             return self.probed, np.zeros(len(sd))
-        size = max(2**13, 2 * len(self.population))
+        size = max(2**13 // self.evaluate.nodes, 2 * len(self.population))
         while True:
             fine, totals = np.zeros_like(self.probed), []
             for _ in range(REPLICATES):

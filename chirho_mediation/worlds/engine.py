@@ -4,8 +4,8 @@ Each equation reads its own copy of the treatment, and ChiRho splits every copy 
 axis. A world is then a row of a small table, and k mediators need a handful of worlds where one
 `do` for each would need 3 x 2^k.
 
-Tensors here are [worlds, ..., draws, nodes, samples, rows]: nodes are the combinations of levels
-that are summed over, and samples are the noise values of each row.
+Tensors here are [worlds, ..., draws, *levels, samples, rows]: an axis for each mediator whose levels are
+summed over, and one for the noise values of each row.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,11 +38,13 @@ class Worlds:
     ) -> None:
         self.model, self.outcome, self.worlds, self.readouts = model, outcome, worlds, readouts
         self.plan = plan_integration(model.forms, outcome)
-        self.noises = self.plan.noises
+        self.noises, self.nodes = self.plan.noises, self.plan.nodes
         widest = max(form.family.predictors for form in model.forms.values())
         self.width = len(worlds) * self.plan.nodes * widest  # numbers held for one draw, sample and row
         self.like = model.mechanisms[0].prior_mean
-        self.counterfactual = MultiWorldCounterfactual(first_available_dim=-5 - batch_dims)
+        self.counterfactual = MultiWorldCounterfactual(
+            first_available_dim=-4 - len(self.plan.summed) - batch_dims
+        )
         with self.counterfactual:
             seen = {name: tuple(dict(world.sees)[name] for world in worlds) for name in model.forms}
             split = {values: self._split(values) for values in set(seen.values())}
@@ -59,8 +61,9 @@ class Worlds:
         `theta` holds [..., draws, size] for each site, `given` holds [..., rows] for the treatment and
         each covariate, and `noise` is [samples, rows, noises].
         """
-        parameters = {site: draws[..., None, None, None, :] for site, draws in theta.items()}
-        given = {name: x[..., None, None, None, :] if x.dim() > 1 else x for name, x in given.items()}
+        inner = (None,) * (len(self.plan.summed) + 2)
+        parameters = {site: draws[..., *inner, :] for site, draws in theta.items()}
+        given = {name: x[..., *inner, :] if x.dim() > 1 else x for name, x in given.items()}
         integrator = _Integrator(self.plan, parameters, list(self.model.forms), self.outcome, noise)
         with self.counterfactual, integrator:
             self.model(given, self.sees)
@@ -70,9 +73,8 @@ class Worlds:
             value = readout(integrator.outcome)
             if integrator.weight is not None:
                 value = value * integrator.weight
-            value = (
-                value.sum((-3, -2)) / value.shape[-2] if value.shape[-3:-1] != (1, 1) else value[..., 0, 0, :]
-            )
+            samples, value = value.shape[-2], value.flatten(-len(inner), -2)
+            value = value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]
             cells.append(value.expand(shape))
         return torch.cat(cells) if len(cells) > 1 else cells[0]
 
@@ -111,7 +113,8 @@ class _Integrator(pyro.poutine.messenger.Messenger):
             return form.value(form.family.value(eta, extra, conditional.noise))
         if name not in self.plan.summed:
             return conditional.mean
-        level = eta.new_tensor(self.plan.summed[name])[:, None, None]
+        level = torch.arange(form.family.levels, dtype=eta.dtype, device=eta.device)
+        level = level.view(-1, *[1] * (self.plan.summed.index(name) + 2))
         chance = form.family.log_prob(eta, extra, level).exp()
         self.weight = chance if self.weight is None else self.weight * chance
         return form.value(level)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from math import prod
 
 from chirho_mediation.model.mechanism import Form
 
-MAX_NODES = 64  # combinations of levels; further discrete mediators are sampled
+MAX_NODES = 256  # combinations of levels
 
 
 @dataclass(frozen=True)
 class Plan:
     """Mediators in neither `summed` nor `sampled` are replaced by their means."""
 
-    summed: Mapping[str, tuple[int, ...]]  # the level that each node gives it
+    summed: tuple[str, ...]  # each gets an axis for its levels
     sampled: Mapping[str, slice]  # its share of the noise dimensions
     nodes: int
     noises: int
@@ -21,20 +21,15 @@ class Plan:
 
 def plan_integration(forms: Mapping[str, Form], outcome: str) -> Plan:
     by_mean = _enter_linearly(forms, outcome)
-    summed: list[str] = []
-    sampled: dict[str, slice] = {}
-    nodes, noises = 1, 0
-    for name, form in forms.items():
-        if name == outcome or name in by_mean:
-            continue
-        if form.family.has_levels and (not summed or nodes * form.family.levels <= MAX_NODES):
-            summed.append(name)
-            nodes *= form.family.levels
-        else:
-            sampled[name] = slice(noises, noises + form.family.noises)
-            noises += form.family.noises
-    grid = zip(*product(*(range(forms[name].family.levels) for name in summed)), strict=True)
-    return Plan(dict(zip(summed, grid, strict=True)), sampled, nodes, noises)
+    others = [name for name in forms if name != outcome and name not in by_mean]
+    summed = tuple(name for name in others if forms[name].family.has_levels)
+    if len(summed) > 1 and prod(forms[name].family.levels for name in summed) > MAX_NODES:
+        summed = ()  # once any level is sampled, so many samples are needed that summing the rest does not pay
+    sampled, noises = {}, 0
+    for name in (name for name in others if name not in summed):
+        sampled[name] = slice(noises, noises + forms[name].family.noises)
+        noises += forms[name].family.noises
+    return Plan(summed, sampled, prod(forms[name].family.levels for name in summed), noises)
 
 
 def _enter_linearly(forms: Mapping[str, Form], outcome: str) -> set[str]:

@@ -20,6 +20,7 @@ class Evaluator(Protocol):
     """What `Worlds` offers, whichever kind of model is behind it."""
 
     noises: int
+    nodes: int
     width: int
 
     def __call__(self, theta: Draws, given: Values, noise: Tensor) -> Tensor: ...

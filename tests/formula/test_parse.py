@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chirho_mediation.errors import FormulaError
 from chirho_mediation.formula.parse import parse_formula
@@ -54,3 +56,28 @@ def test_terms_expand_as_in_r(text, expected):
 def test_anything_else_is_refused(text, message):
     with pytest.raises(FormulaError, match=message):
         parse_formula(text, "y")
+
+
+EXPRESSIONS = st.recursive(
+    st.tuples(st.just("column"), st.text(min_size=1, max_size=6)),
+    lambda inner: (
+        st.tuples(st.sampled_from(["log", "exp"]), inner) | st.tuples(st.sampled_from("+-*/^>"), inner, inner)
+    ),
+    max_leaves=8,
+)
+
+
+@given(EXPRESSIONS)
+def test_an_expression_over_any_names_reads_back(expression):
+    assert parse_formula(f"0 + I({spell(expression)})", "y").terms == ((expression,),)
+
+
+@given(
+    st.lists(st.sampled_from([*"ab01+-*:^()`~|, .", "log(", "I(", "C(", "poly("]), max_size=12).map("".join)
+)
+def test_any_text_parses_or_is_refused(text):
+    try:
+        formula = parse_formula(text, "y")
+    except FormulaError:
+        return
+    assert all(name.replace("`", "``") in text for name in formula.columns)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyro
@@ -68,3 +69,11 @@ def test_ctrl_c_stays_a_keyboard_interrupt(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         mediate(linear(50))
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_threads_that_fit_at_once_each_get_their_own_answer():
+    studies = [linear(200, seed=seed, a=seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(mediate, studies))
+    for study, result in zip(studies, together, strict=True):
+        np.testing.assert_allclose(result.draws, mediate(study).draws, rtol=1e-6)

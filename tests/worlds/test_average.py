@@ -39,8 +39,9 @@ def test_each_draw_matches_the_probit_closed_form(rows):
     equations = {"m": "x + z", "y": {"formula": "x + m + z", "link": "probit"}}
     fit = fitted(study(rng.normal(size=rows), rng), equations=equations, draws=100, average_over="sample")
     z, m, y = fit.table["z"].values, *(draws.numpy()[:, :, None] for draws in fit.posterior.draws.values())
-    z, arm = (z - z.mean()) / z.std(), np.array([-1, 1]) * np.sqrt(0.5)
-    centre, scale = fit.table["m"].values.mean(), fit.table["m"].values.std()
+    _, of_m, of_z = fit.model.forms["y"].design.factors
+    z, arm = (z - of_z.centre) / of_z.scale, np.array([-1, 1]) * np.sqrt(0.5)
+    centre, scale = of_m.centre, of_m.scale
 
     def mean(a, b):
         mediator = (m[:, 0] + m[:, 1] * arm[b] + m[:, 2] * z - centre) / scale

@@ -1,0 +1,28 @@
+"""How much input is read. The limits lie well above real use, and keep a bad file from exhausting memory."""
+
+from chirho_mediation.errors import DataError
+
+MAX_ROWS = 20_000_000
+MAX_BYTES = 4 * 2**30
+MAX_SHEET_CELLS = 50_000_000
+_ALWAYS_UNPACKED = 2**28
+_MAX_PACKING_RATIO = 100
+
+
+def unpacked_limit(packed: int) -> int:
+    return min(MAX_BYTES, max(_ALWAYS_UNPACKED, _MAX_PACKING_RATIO * packed))
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise DataError(
+            f"the file holds more than the limit of {limit / 2**20:,.0f} MB once unpacked; "
+            "save the model's columns alone, as plain CSV or Parquet"
+        )
+
+
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise DataError(
+            f"the table has more than the limit of {MAX_ROWS:,} rows; analyse a random sample of them"
+        )

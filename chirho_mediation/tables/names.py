@@ -1,0 +1,42 @@
+"""Matching the names that a user typed to a table's header."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from chirho_mediation.errors import DataError, listing, suggestion
+
+
+def tidy(text: str) -> str:
+    """Remove the differences that nobody can see."""
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text)).split())
+
+
+def loose(name: str) -> str:
+    """Also ignore case, accents, and whether words are parted by spaces, dots, hyphens or underscores."""
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", tidy(name).casefold()))
+    return re.sub(r"(?<=\w)[\s._-]+(?=\w)", " ", plain)
+
+
+def locate(header: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """Return each name's position. The closest spelling wins, so `m` and `M` can be two columns."""
+    spellings = (tidy, lambda name: tidy(name).casefold(), loose)
+    indexes: list[dict[str, list[int]]] = [{} for _ in spellings]
+    for spell, index in zip(spellings, indexes, strict=True):
+        for position, title in enumerate(header):
+            index.setdefault(spell(title), []).append(position)
+    positions = {}
+    for name in names:
+        found = next(
+            filter(None, (i.get(spell(name)) for spell, i in zip(spellings, indexes, strict=True))), None
+        )
+        if found is None:
+            known = [tidy(title) for title in header if tidy(title)]
+            raise DataError(f"there is no column {name!r}; {suggestion(name, known, 'columns')}")
+        if len(found) > 1:
+            twins = listing(f"{position + 1} ({header[position]!r})" for position in found)
+            raise DataError(
+                f"{name!r} is a duplicate name, which could mean columns {twins}; rename all but one"
+            )
+        positions[name] = found[0]
+    return positions

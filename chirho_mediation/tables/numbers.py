@@ -1,0 +1,68 @@
+"""Numbers as people write them: decimal commas, grouped thousands, percent and currency signs."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MIGHT_BE_GROUPED = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+_UNIT = r"%|(?:US|CA|AU|NZ|HK|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF"
+_PARTS = (
+    rf"^(?P<open>\(?)(?P<sign>[+-]?) ?(?P<before>{_UNIT}|) ?(?P<inner_sign>[+-]?)"
+    rf"(?P<digits>[0-9.,](?:[0-9.,'’ ]*[0-9.,])?(?:[eE][+-]?[0-9]+)?) ?(?P<after>{_UNIT}|)(?P<close>\)?)$"
+)
+
+
+def _grammar(decimal: str) -> str:
+    groupers = [re.escape(mark) for mark in ",. '’" if mark != decimal]
+    grouped = [f"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in groupers]
+    if decimal == ".":
+        grouped.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # lakhs and crores
+    point = re.escape(decimal)
+    plain = f"(?:[0-9]+(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return f"^(?:{plain}|(?:{'|'.join(grouped)})(?:{point}[0-9]*)?)$"
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """Each text as a number under either decimal mark, NaN where it is none, and the unit that it carries."""
+
+    by_mark: dict[str, np.ndarray]
+    units: pa.Array
+
+    @property
+    def is_number(self) -> np.ndarray:
+        return ~(np.isnan(self.by_mark["."]) & np.isnan(self.by_mark[","]))
+
+    def needs(self, mark: str) -> np.ndarray:
+        """Mark the texts that are numbers only under this decimal mark."""
+        return ~np.isnan(self.by_mark[mark]) & np.isnan(self.by_mark["," if mark == "." else "."])
+
+    @property
+    def ambiguous(self) -> np.ndarray:
+        """Mark the texts, such as 1,234, that are different numbers under the two marks."""
+        return (self.by_mark["."] < self.by_mark[","]) | (self.by_mark["."] > self.by_mark[","])
+
+
+def read_numbers(texts: pa.Array) -> Readings:
+    spaced = pc.replace_substring_regex(texts, r"[\s\p{Z}]+", " ")
+    parts = pc.extract_regex(pc.replace_substring_regex(pc.utf8_trim(spaced, " "), "[−–]", "-"), _PARTS)
+
+    def part(name: str) -> pa.Array:
+        return pc.fill_null(pc.struct_field(parts, name), "")
+
+    def has(name: str, mark: str) -> np.ndarray:
+        return np.asarray(pc.equal(part(name), mark))
+
+    signs = [~has("sign", ""), ~has("inner_sign", ""), has("open", "(")]
+    sound = (has("open", "(") == has("close", ")")) & (np.sum(signs, axis=0) <= 1)
+    sound &= has("before", "") | has("after", "")
+    sign = np.where(has("sign", "-") | has("inner_sign", "-") | has("open", "("), -1.0, 1.0)
+    by_mark = {}
+    for mark in ".,":
+        fits = pc.and_(pc.match_substring_regex(part("digits"), _grammar(mark)), pa.array(sound, pa.bool_()))
+        bare = pc.replace_substring_regex(pc.if_else(fits, part("digits"), None), f"[^0-9eE+{mark}-]", "")
+        by_mark[mark] = sign * np.asarray(pc.cast(pc.replace_substring(bare, ",", "."), pa.float64()))
+    return Readings(by_mark, pc.if_else(pc.equal(part("before"), ""), part("after"), part("before")))
