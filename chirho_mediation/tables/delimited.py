@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 from pyarrow import csv as arrow_csv
 
 from chirho_mediation.errors import DataError
@@ -65,12 +65,8 @@ def _unpack(path: Path) -> bytes:
 def _decode(raw: bytes, encoding: str | None) -> str:
     if encoding:
         return raw.decode(encoding)
-    text = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise DataError(
-            "the file is not text in UTF-8, UTF-16 or Windows-1252; name its encoding with encoding="
-        )
-    return str(text)
+    # A byte order mark, else UTF-8 if the bytes are valid in it. Statistical detectors garble short UTF-8 files.
+    return UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def _find_header(text: str, names: Sequence[str]) -> _Layout:

@@ -9,7 +9,7 @@ from chirho_mediation.errors import DataError, listing, suggestion
 
 def tidy(text: str) -> str:
     """Remove the differences that nobody can see."""
-    return " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", text)).split())
+    return " ".join(unicodedata.normalize("NFC", re.sub("[\x00\u200b\ufeff]", "", text)).split())
 
 
 def loose(name: str) -> str:

@@ -83,6 +83,7 @@ FORMS = {
     "spaced thousands": lambda f: restyled(f, "cost", lambda x: f"{x:,}".replace(",", "\u202f")),
     "accounting": lambda f: restyled(f, "blood pressure", lambda x: f"(${-x})" if x < 0 else f"${x}"),
     "percent and minus": lambda f: restyled(f, "blood pressure", lambda x: f"{x}%".replace("-", "−")),
+    "one minus sign": lambda f: text(f).replace("-", "−", 1),
     "words for 0/1": lambda f: text(f.assign(arm=np.where(f.arm, ["Yes", "TRUE"] * 20, ["no ", "0"] * 20))),
     "letter case": lambda f: text(f.assign(town=f.town.where(f.index % 3 > 0, f.town.str.upper() + " "))),
     "unused mess": lambda f: text(
