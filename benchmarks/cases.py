@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks.measure import Peer, RMediation, export_from_r
+from benchmarks.measure import HERE, Ourselves, Peer, RMediation, export_from_r
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,31 @@ def write_logit(path: Path, rows: int = 10_000) -> None:
     table = pd.DataFrame(x, columns=["x1", "x2", "x3", "x4", "x5"])
     table.assign(a=a, m=m, y=y).to_csv(path, index=False)
 
+
+def write_family(path: Path) -> None:
+    """As many rows of the simulated study as ChiRho's tutorial has, with a like share of gaps."""
+    pd.read_csv(HERE.parent / "data" / "family_intervention.csv").head(553).to_csv(path, index=False)
+
+
+def write_mediators(path: Path) -> None:
+    """Twenty correlated gaussian mediators and a gaussian outcome, on 2,000 rows."""
+    rng = np.random.default_rng(0)
+    x, a = rng.normal(size=2000), rng.binomial(1, 0.5, 2000)
+    m = (0.3 * a + 0.3 * x + 0.5 * rng.normal(size=2000))[:, None] + rng.normal(size=(2000, 20))
+    y = 0.5 * a + x + 0.1 * m.sum(1) + rng.normal(size=2000)
+    pd.DataFrame(m).add_prefix("m").assign(x=x, a=a, y=y).to_csv(path, index=False)
+
+
+FAMILY = {
+    "treatment": "intervention",
+    "mediators": ["deviant_peers", "substance_use"],
+    "outcome": "disorder",
+    "covariates": ["gender", "conflict"],
+}
+SCHOOLS = {
+    "attachment": "catholic + gender + income + pared + (1 | SCH_ID)",
+    "fight": "catholic * attachment + gender + income + pared + (1 | SCH_ID)",
+}
 
 CASES = {
     "jobs": Case(
@@ -73,5 +98,40 @@ CASES = {
         ),
         target_speedup=30,
         target_gigabytes=1,
+    ),
+    "gaps": Case(
+        write_family,
+        FAMILY,
+        Ourselves("ours, complete rows", FAMILY | {"missing": "drop"}),
+        target_speedup=0.1,
+    ),
+    "schools": Case(
+        lambda path: export_from_r("student", path),
+        options={
+            "treatment": "catholic",
+            "mediators": ["attachment"],
+            "outcome": "fight",
+            "equations": SCHOOLS,
+        },
+        peer=RMediation(
+            "catholic",
+            *(f"{y} ~ {x}" for y, x in SCHOOLS.items()),
+            "binomial",
+            "binomial",
+            "lme4 and R mediation",
+        ),
+        target_speedup=1,
+    ),
+    "20-mediators": Case(
+        write_mediators,
+        options={
+            "treatment": "a",
+            "mediators": [f"m{n}" for n in range(20)],
+            "outcome": "y",
+            "covariates": ["x"],
+        },
+        peer=RMediation("a", "m0 ~ a + x", "y ~ a * m0 + x", name="R mediation, one mediator"),
+        target_speedup=1,
+        target_gigabytes=2,
     ),
 }

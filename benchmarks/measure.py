@@ -55,6 +55,17 @@ class RMediation:
         return measure(r_command("time", str(table), str(draws), self.treatment, *mediator, *outcome))
 
 
+@dataclass(frozen=True)
+class Ourselves:
+    """Another analysis of ours, as the yardstick."""
+
+    name: str
+    options: Mapping[str, Any]
+
+    def measure(self, table: Path, draws: int) -> Measurement:
+        return measure_ours(table, draws, self.options)
+
+
 def measure_ours(table: Path, draws: int, options: Mapping[str, Any]) -> Measurement:
     """Measure `cm.mediate`."""
     return measure(
@@ -73,7 +84,7 @@ def r_command(*arguments: str) -> list[str]:
     if rscript is None:
         raise BenchmarkError(
             f"cannot find {wanted!r}. Install R and its mediation package with\n"
-            "    micromamba create -p DIR -c conda-forge r-mediation\n"
+            "    micromamba create -p DIR -c conda-forge r-mediation r-lme4 r-lavaan\n"
             "then put DIR/bin on PATH, or set RSCRIPT=DIR/bin/Rscript."
         )
     return [os.path.abspath(rscript), "--vanilla", str(HERE / "mediation.R"), *arguments]

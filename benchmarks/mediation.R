@@ -17,6 +17,7 @@ export_table <- function(name, path) {
 }
 
 fit <- function(formula, family, table) {
+  if ("|" %in% all.names(formula)) return(lme4::glmer(formula, family = family, data = table))
   if (family == "gaussian") lm(formula, data = table) else glm(formula, family = family, data = table)
 }
 

@@ -14,7 +14,7 @@ from chirho_mediation.errors import (
 from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
-    from chirho_mediation.analysis import mediate
+    from chirho_mediation.analysis import decompose, mediate
     from chirho_mediation.results.result import Result, load
 
 __all__ = [
@@ -26,12 +26,18 @@ __all__ = [
     "Result",
     "StorageError",
     "__version__",
+    "decompose",
     "load",
     "mediate",
 ]
 
 # These pull in torch, which takes seconds, so they load on first use.
-_HOMES = {"mediate": "analysis", "Result": "results.result", "load": "results.result"}
+_HOMES = {
+    "mediate": "analysis",
+    "decompose": "analysis",
+    "Result": "results.result",
+    "load": "results.result",
+}
 
 
 def __getattr__(name: str) -> Any:

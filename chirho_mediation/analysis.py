@@ -2,23 +2,18 @@
 
 from typing import Any
 
-from chirho_mediation.inference.fit import Fit
-from chirho_mediation.inference.isolation import choose_device, isolated
-from chirho_mediation.inference.posterior import sample_posterior
-from chirho_mediation.model.build import build_model
+from chirho_mediation.fitting import fit_model
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.user.program import Program
+from chirho_mediation.results.decomposition import Decomposition
 from chirho_mediation.results.result import Result
-from chirho_mediation.spec.contrast import choose_arms
-from chirho_mediation.spec.equations import omitted_covariates, plan_equations
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.overlap import check_arms_have_rows, check_identifiers, check_overlap
-from chirho_mediation.spec.roles import assign_roles, named_columns
-from chirho_mediation.spec.rows import code_levels, drop_incomplete, read_columns
+from chirho_mediation.spec.options import KnownOptions, Options
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import answer
-from chirho_mediation.worlds.readouts import choose_readouts
+from chirho_mediation.worlds.known import known_effects
 
 
-def mediate(data: Source, **options: Any) -> Result:
+def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     """Fit a structural model, and split a treatment's effect into direct and indirect parts.
 
     With Y(a, M(b)) the outcome under treatment a and the mediators as they would be under b, the
@@ -29,6 +24,8 @@ def mediate(data: Source, **options: Any) -> Result:
     ----------
     data
         The path of a table, or a DataFrame.
+    model
+        A `PyroModule` whose sample sites are named after columns, in place of `equations`.
     **options
         `treatment`, `mediators` and `outcome` are required. docs/options.md lists them all.
 
@@ -42,25 +39,23 @@ def mediate(data: Source, **options: Any) -> Result:
         When the data or the options cannot give a right answer. The message names the fix.
     """
     checked = Options.checked(options)
-    fit = fit_model(data, checked)
+    fit = fit_model(data, checked, model)
     return Result(fit, answer(fit, checked))
 
 
-def fit_model(data: Source, options: Options) -> Fit:
-    device = choose_device(options.device)
-    read = read_columns(data, named_columns(options), options)
-    roles = assign_roles(options, read.resolve)
-    check_identifiers(read, roles, options)
-    check_arms_have_rows(
-        read, roles.treatment, choose_arms(read[roles.treatment], options), list(read.columns)
-    )
-    table, notes = drop_incomplete(code_levels(read, options))
-    check_overlap(table, roles, choose_arms(table[roles.treatment], options))
-    equations = plan_equations(options, roles, table)
-    notes += omitted_covariates(options, equations, table)
+def decompose(model: Any, **options: Any) -> Decomposition:
+    """Split a treatment's effect in a Pyro model whose parameters are known. No data are needed.
+
+    The effects are those of `mediate`, averaged over the people that the model generates.
+
+    Parameters
+    ----------
+    model
+        A `PyroModule` or a function, with no arguments. Sites made by `pyro.deterministic` count too.
+    **options
+        `treatment`, `mediators` and `outcome` name sites. Optional: `control` (0), `treated` (1), `controlled`,
+        `outcome_level`, `post_treatment` with the `covariates` that the mediators are drawn given, and `seed`.
+    """
+    checked = KnownOptions.checked(options)
     with isolated():
-        model, blocks = build_model(equations, roles.treatment, table, device)
-        choose_readouts(model.forms[roles.outcome], table[roles.outcome], options)
-        posterior = sample_posterior(blocks, options.inference, options.draws, options.seed)
-    gaps = {name: int(column.gaps.sum()) for name, column in read.columns.items()}
-    return Fit(options, roles, table, len(read), gaps, model, posterior, (*read.notes, *notes))
+        return Decomposition(checked, known_effects(Program(model), checked))

@@ -20,6 +20,12 @@ class DataError(MediationError):
     """The table cannot be read, or cannot answer the question."""
 
 
+class ColumnError(DataError):
+    """The table lacks a column."""
+
+    name = ""
+
+
 class FitError(MediationError):
     """No posterior that passes its check could be found."""
 

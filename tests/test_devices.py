@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch._lazy.ts_backend
 
-from chirho_mediation import analysis
+from chirho_mediation import fitting
 from tests.studies import assert_agree, mediate, mixed
 
 OPTIONS = {"mediators": ["m", "k"], "covariates": ["z", "g"], "draws": 200}
@@ -18,7 +18,7 @@ def lazy():
 
 def test_every_tensor_stays_on_the_device(monkeypatch, lazy):
     expected = mediate(mixed(150), **OPTIONS, device="cpu")
-    monkeypatch.setattr(analysis, "choose_device", lambda *_: lazy)
+    monkeypatch.setattr(fitting, "choose_device", lambda *_: lazy)
     result = mediate(mixed(150), **OPTIONS)
     assert result.to_dict()["inference"]["device"].startswith("lazy")
     assert_agree(expected, result)

@@ -1,5 +1,6 @@
 """Command-line flags, made from the options so that the two cannot drift apart."""
 
+import re
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from functools import partial
 from typing import Any, NoReturn, get_args, get_origin
@@ -51,6 +52,10 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
             settings["action"] = "append"
         if _holds_mapping(field.annotation):
             settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
+        if name == "treated":
+            settings["type"] = lambda text: (
+                parse_yaml(text, "--treated") if re.fullmatch(r"\[.*,.*\]", text) else text
+            )
         if field.annotation in (bool, bool | None):
             settings |= {"nargs": "?", "const": True, "metavar": "true|false"}
         default = (

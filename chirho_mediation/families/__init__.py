@@ -4,12 +4,24 @@ from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.families.base import Family
 from chirho_mediation.families.bernoulli import Bernoulli
 from chirho_mediation.families.categorical import Categorical
+from chirho_mediation.families.gamma import Gamma
 from chirho_mediation.families.gaussian import Gaussian
+from chirho_mediation.families.lognormal import LogNormal
+from chirho_mediation.families.negative_binomial import NegativeBinomial
+from chirho_mediation.families.ordinal import Ordinal
+from chirho_mediation.families.poisson import Poisson
+from chirho_mediation.families.weibull import Weibull
 
 FAMILIES: dict[str, type[Family]] = {
     "gaussian": Gaussian,
     "bernoulli": Bernoulli,
     "categorical": Categorical,
+    "ordinal": Ordinal,
+    "poisson": Poisson,
+    "negative_binomial": NegativeBinomial,
+    "lognormal": LogNormal,
+    "gamma": Gamma,
+    "weibull": Weibull,
 }
 
 

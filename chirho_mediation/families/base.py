@@ -13,6 +13,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from chirho_mediation.families.normal import truncated_normal
+
 
 class Defaults(NamedTuple):
     """Where a weak prior sits, given the observed response."""
@@ -39,8 +41,9 @@ class Family(ABC):
         return 1
 
     @property
-    def extras(self) -> int:
-        return 0
+    def extra_names(self) -> tuple[str, ...]:
+        """What the extras are the logarithms of."""
+        return ()
 
     @property
     def noises(self) -> int:
@@ -49,6 +52,10 @@ class Family(ABC):
     def supports(self, y: np.ndarray) -> np.ndarray:
         """Mark the values that the family can produce."""
         return np.ones(y.shape, dtype=bool)
+
+    def linearised(self, y: Tensor) -> Tensor:
+        """Return the response on a scale on which an exact fit would be linear."""
+        return y
 
     @abstractmethod
     def defaults(self, y: np.ndarray) -> Defaults: ...
@@ -59,16 +66,20 @@ class Family(ABC):
 
     @abstractmethod
     def value(self, eta: Tensor, extra: Tensor, noise: Tensor) -> Tensor:
-        """Return the value that this noise produces, [..., rows]."""
+        """Return the value that this noise produces, [..., rows]. An ordered family's rises with its noise."""
+
+    def noise_range(self, eta: Tensor, extra: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the greatest noise that produce `y`. For a continuous family they are equal."""
+        raise TypeError(f"the {self.name} family has no order")
+
+    def noise(self, eta: Tensor, extra: Tensor, y: Tensor, fresh: Tensor) -> Tensor:
+        """Draw noise that produces `y`. `fresh` is standard normal, and settles what `y` leaves open."""
+        return truncated_normal(*self.noise_range(eta, extra, y), fresh[..., 0])[..., None]
 
     def mean(self, eta: Tensor, extra: Tensor) -> Tensor:
-        """Return the expectation, [..., rows]. Families with levels have `probabilities` instead."""
+        """Return the expectation, [..., rows]. Families with levels have `probability` instead."""
         raise TypeError(f"the {self.name} family has levels, and no mean")
-
-    def probabilities(self, eta: Tensor, extra: Tensor) -> Tensor:
-        """Return each level's probability, [..., rows, levels]."""
-        raise TypeError(f"the {self.name} family has no levels")
 
     def probability(self, eta: Tensor, extra: Tensor, level: int) -> Tensor:
         """Return one level's probability, [..., rows]."""
-        return self.probabilities(eta, extra)[..., level]
+        return self.log_prob(eta, extra, eta.new_full((1,), level)).exp()

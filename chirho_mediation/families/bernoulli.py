@@ -1,11 +1,11 @@
 """A variable with two levels: the second occurs when the linear predictor plus latent noise is positive."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from chirho_mediation.families.base import Defaults, Family
 from chirho_mediation.families.links import LATENTS
+from chirho_mediation.families.normal import ENDLESS
 
 
 class Bernoulli(Family):
@@ -28,8 +28,9 @@ class Bernoulli(Family):
     def value(self, eta: Tensor, extra: Tensor, noise: Tensor) -> Tensor:
         return (eta[..., 0] > -LATENTS[self.link].from_normal(noise[..., 0])).to(eta.dtype)
 
-    def probabilities(self, eta: Tensor, extra: Tensor) -> Tensor:
-        return torch.stack([self.probability(eta, extra, level) for level in (0, 1)]).movedim(0, -1)
+    def noise_range(self, eta: Tensor, extra: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        threshold = LATENTS[self.link].to_normal(-eta[..., 0])
+        return threshold.where(y == 1, -ENDLESS), threshold.where(y == 0, ENDLESS)
 
     def probability(self, eta: Tensor, extra: Tensor, level: int) -> Tensor:
         return LATENTS[self.link].cdf(eta[..., 0] if level else -eta[..., 0])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from chirho_mediation.families.base import Defaults, Family
 from chirho_mediation.families.contrasts import sum_to_zero
+from chirho_mediation.families.normal import normal_score
 
 
 class Categorical(Family):
@@ -38,8 +39,13 @@ class Categorical(Family):
         gumbel = -(-torch.special.log_ndtr(noise)).log()
         return (self._utilities(eta) + gumbel).argmax(-1).to(eta.dtype)
 
-    def probabilities(self, eta: Tensor, extra: Tensor) -> Tensor:
-        return self._utilities(eta).mT.softmax(-2).mT
+    def noise(self, eta: Tensor, extra: Tensor, y: Tensor, fresh: Tensor) -> Tensor:
+        """Each level arrives after an exponential wait, and the first wins. The others wait on from there."""
+        chances = self._utilities(eta).softmax(-1)
+        waits = -torch.special.log_ndtr(fresh)
+        won = y[..., None] == torch.arange(self.levels, device=y.device)
+        waits = chances * (waits * won).sum(-1, keepdim=True) + waits * ~won
+        return normal_score((-waits).exp(), -(-waits).expm1())
 
     def _utilities(self, eta: Tensor) -> Tensor:
         # Rows stay innermost in memory: reductions over a short last axis are slow.

@@ -1,13 +1,12 @@
 """A normal variable around its linear predictor. The extra parameter is the log of its sd."""
 
-from math import log, pi
+from math import log
 
 import numpy as np
 from torch import Tensor
 
 from chirho_mediation.families.base import Defaults, Family
-
-HALF_LOG_TAU = 0.5 * log(2 * pi)
+from chirho_mediation.families.normal import HALF_LOG_TAU
 
 
 class Gaussian(Family):
@@ -15,8 +14,8 @@ class Gaussian(Family):
     links = ("identity",)
 
     @property
-    def extras(self) -> int:
-        return 1
+    def extra_names(self) -> tuple[str, ...]:
+        return ("sd",)
 
     def defaults(self, y: np.ndarray) -> Defaults:
         return Defaults(np.array([y.mean()]), 5 * y.std(), (log(y.std()),), (5.0,))
@@ -27,6 +26,10 @@ class Gaussian(Family):
 
     def value(self, eta: Tensor, extra: Tensor, noise: Tensor) -> Tensor:
         return eta[..., 0].addcmul(extra[..., 0].exp(), noise[..., 0])
+
+    def noise_range(self, eta: Tensor, extra: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        z = (self.linearised(y) - eta[..., 0]) * (-extra[..., 0]).exp()
+        return z, z
 
     def mean(self, eta: Tensor, extra: Tensor) -> Tensor:
         return eta[..., 0]

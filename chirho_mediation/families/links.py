@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import sqrt
 
 import numpy as np
 import torch
@@ -10,10 +9,7 @@ from scipy import special
 from torch import Tensor
 from torch.nn.functional import softplus
 
-
-def normal_cdf(x: Tensor) -> Tensor:
-    """Accurate in the lower tail, where `torch.special.ndtr` rounds to 0."""
-    return torch.erfc(x * -sqrt(0.5)) * 0.5
+from chirho_mediation.families.normal import normal_cdf, normal_score
 
 
 @dataclass(frozen=True)
@@ -21,8 +17,15 @@ class Latent:
     cdf: Callable[[Tensor], Tensor]
     log_cdf: Callable[[Tensor], Tensor]
     from_normal: Callable[[Tensor], Tensor]  # the quantile at a standard normal's probability
+    to_normal: Callable[[Tensor], Tensor]
     quantile: Callable[[np.ndarray], np.ndarray]
     prior_spread: float
+
+    def log_between(self, low: Tensor, high: Tensor) -> Tensor:
+        """The log-probability of an interval, taken on the side of 0 where it does not round away."""
+        flip = low + high > 0
+        inner, outer = self.log_cdf((-low).where(flip, high)), self.log_cdf((-high).where(flip, low))
+        return inner + (-(outer - inner).clamp(max=-1e-300).expm1()).log()
 
 
 LATENTS = {
@@ -30,6 +33,7 @@ LATENTS = {
         cdf=torch.sigmoid,
         log_cdf=lambda x: softplus(x, beta=-1.0, threshold=40.0),
         from_normal=lambda z: torch.special.log_ndtr(z) - torch.special.log_ndtr(-z),
+        to_normal=lambda x: normal_score(x.sigmoid(), (-x).sigmoid()),
         quantile=special.logit,
         prior_spread=2.5,
     ),
@@ -37,6 +41,7 @@ LATENTS = {
         cdf=normal_cdf,
         log_cdf=torch.special.log_ndtr,
         from_normal=lambda z: z,
+        to_normal=lambda x: x,
         quantile=special.ndtri,
         prior_spread=1.5,
     ),

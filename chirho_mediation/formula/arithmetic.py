@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from chirho_mediation.errors import listing
-from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, Expression
+from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 from chirho_mediation.formula.tokens import MAX_DEPTH, Tokens
 
 _FUNCTIONS = (*ELEMENTWISE, "center", "scale", "I")
 _OTHER_NAMES = {"centre": "center", "standardize": "scale", "ln": "log"}
 _OTHER_NAMES |= {f"np.{name}": name for name in ELEMENTWISE}
-WHOLE_FACTORS = ("C", "factor", "poly")
+WHOLE_FACTORS = ("C", "factor", "poly", "offset", *SPLINES)
 
 
 class Arithmetic:

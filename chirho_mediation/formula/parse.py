@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from chirho_mediation.formula.arithmetic import WHOLE_FACTORS, Arithmetic
-from chirho_mediation.formula.terms import Formula, Term, columns_of, spell
+from chirho_mediation.formula.terms import SPLINES, Expression, Formula, Term, columns_of, spell
 from chirho_mediation.formula.tokens import Tokens
 
 MAX_TERMS = 2_000
@@ -19,27 +19,33 @@ def parse_formula(text: str, response: str, resolve: Callable[[str], str] = str)
         if resolve(named) != response:
             tokens.refuse(f"it is the equation for {response!r}, but {named!r} stands left of the ~")
     written = text.partition("~")[2] if tokens.accept("~") else text
-    terms = _Terms(tokens, resolve).sum([()])
+    reader = _Terms(tokens, resolve)
+    terms = reader.sum([()], outermost=True)
     if tokens.peek().kind != "end":
         tokens.unexpected("an operator")
     if not terms:
         tokens.refuse("it has no terms; write 1 for an intercept alone")
-    return Formula(written.strip(), tuple(sorted(terms, key=len)))
+    return Formula(
+        written.strip(), tuple(sorted(terms, key=len)), reader.offset, reader.cluster, reader.by_cluster
+    )
 
 
 class _Terms:
     def __init__(self, tokens: Tokens, resolve: Callable[[str], str]) -> None:
         self.tokens = tokens
         self.arithmetic = Arithmetic(tokens, resolve)
+        self.offset: Expression | None = None
+        self.cluster: str | None = None
+        self.by_cluster: tuple[Term, ...] = ()
 
-    def sum(self, start: list[Term]) -> list[Term]:
+    def sum(self, start: list[Term], outermost: bool = False) -> list[Term]:
         terms = {frozenset(term): term for term in start}
         sign = self.tokens.accept("+", "-") or "+"
         while sign:
             if self.tokens.peek() == ("number", "0") and sign == "+":
                 self.tokens.next()
                 terms.pop(frozenset(), None)
-            else:
+            elif not (outermost and sign == "+" and (self._offset() or self._cluster_terms())):
                 for term in self._product():
                     if sign == "+":
                         terms.setdefault(frozenset(term), term)
@@ -51,6 +57,30 @@ class _Terms:
             self._limit(len(terms))
             sign = self.tokens.accept("+", "-") or ""
         return list(terms.values())
+
+    def _offset(self) -> bool:
+        if self.tokens.peek() != ("name", "offset") or not self.tokens.sees("(", ahead=1):
+            return False
+        self.tokens.next()
+        added = self.arithmetic.operand()
+        if not columns_of(added):
+            self.tokens.refuse("offset() names no column")
+        self.offset = ("+", self.offset, added) if self.offset else added
+        return True
+
+    def _cluster_terms(self) -> bool:
+        if not self.tokens.opens_bracket_with("|"):
+            return False
+        self.tokens.next()
+        terms = self.sum([()])
+        self.tokens.expect("|")
+        if self.cluster or not terms or not self.tokens.sees(")", ahead=1):
+            self.tokens.refuse(
+                "a formula takes one term such as (1 | school) or (1 + m | school), with one column after the bar"
+            )
+        self.cluster, self.by_cluster = self.arithmetic.column()[1], tuple(sorted(terms, key=len))
+        self.tokens.next()
+        return True
 
     def _product(self) -> list[Term]:
         terms = self._interaction()
@@ -98,7 +128,20 @@ class _Terms:
 
     def _whole_factor(self, function: str) -> list[Term]:
         self.tokens.expect("(")
-        if function == "poly":
+        if function == "offset":
+            self.tokens.refuse("offset() must be added as a term of its own")
+        if function in SPLINES:
+            base, freedom = self.arithmetic.expression(), 4
+            if self.tokens.accept(","):
+                if self.tokens.peek() == ("name", "df") and self.tokens.next():
+                    self.tokens.expect("=")
+                freedom = self._degree()
+            if function == "bs" and freedom < 3:
+                self.tokens.refuse("bs() needs df=3 or more")
+            factors: list[Expression] = [
+                (function, base, ("number", freedom), ("number", n + 1)) for n in range(freedom)
+            ]
+        elif function == "poly":
             base = self.arithmetic.expression()
             self.tokens.expect(",")
             powers = [("^", ("scale", base), ("number", float(n))) for n in range(2, self._degree() + 1)]
@@ -106,6 +149,8 @@ class _Terms:
         else:
             factors = [("C", self.arithmetic.column())]
         self.tokens.expect(")")
+        if not columns_of(*factors):
+            self.tokens.refuse(f"{function}() names no column")
         return [(factor,) for factor in factors]
 
     def _degree(self) -> int:

@@ -13,6 +13,7 @@ Expression = tuple[Any, ...]
 Term = tuple[Expression, ...]
 
 ELEMENTWISE = ("log", "log2", "log10", "log1p", "sqrt", "exp", "abs")
+SPLINES = ("ns", "bs")  # (kind, variable, degrees of freedom, which column)
 COMPARISONS = (">", ">=", "<", "<=", "==", "!=")
 
 
@@ -20,10 +21,18 @@ COMPARISONS = (">", ">=", "<", "<=", "==", "!=")
 class Formula:
     text: str
     terms: tuple[Term, ...]
+    offset: Expression | None = None
+    cluster: str | None = None
+    by_cluster: tuple[Term, ...] = ()  # the terms left of the bar in (1 + m | cluster)
+
+    @property
+    def factors(self) -> list[Expression]:
+        factors = [factor for term in (*self.terms, *self.by_cluster) for factor in term]
+        return [*factors, self.offset] if self.offset else factors
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return columns_of(*(factor for term in self.terms for factor in term))
+        return columns_of(*self.factors)
 
 
 def columns_of(*expressions: Expression) -> tuple[str, ...]:
@@ -49,6 +58,8 @@ def spell(expression: Expression) -> str:
         return quote(arguments[0])
     if head == "number":
         return f"{arguments[0]:g}"
+    if head in SPLINES:
+        return f"{head}({spell(arguments[0])}, {spell(arguments[1])})[{spell(arguments[2])}]"
     if head.isidentifier():
         return f"{head}({', '.join(spell(argument) for argument in arguments)})"
     return head.join(spell(a) if a[0].isidentifier() else f"({spell(a)})" for a in arguments)

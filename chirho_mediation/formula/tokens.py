@@ -50,6 +50,16 @@ class Tokens:
         token = self.peek(ahead)
         return token.kind == "operator" and token.text in operators
 
+    def opens_bracket_with(self, operator: str) -> bool:
+        """Whether the next token opens a bracket that holds this operator."""
+        depth = ahead = 0
+        while self.peek(ahead).kind != "end":
+            depth += self.sees("(", ahead=ahead) - self.sees(")", ahead=ahead)
+            if depth <= 0 or self.sees(operator, ahead=ahead):
+                return depth == 1
+            ahead += 1
+        return False
+
     def accept(self, *operators: str) -> str | None:
         """Consume the next token if it is one of these operators."""
         return self.next().text if self.sees(*operators) else None

@@ -6,6 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from platform import python_version
 
+import numpy as np
 import torch
 
 from chirho_mediation.inference.posterior import Posterior
@@ -13,6 +14,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.version import __version__
 
@@ -37,8 +39,26 @@ class Fit:
     model: StructuralModel
     posterior: Posterior
     notes: tuple[Note, ...]
+    sampling: Sampling = field(default_factory=Sampling)
+    imputed: Mapping[str, np.ndarray] = field(default_factory=dict)  # by column, [imputations, gaps]
+    cluster_effects: Mapping[str, np.ndarray] = field(
+        default_factory=dict
+    )  # standardised: [mean and sd, clusters, effects]
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
     @property
     def device(self) -> torch.device:
         return next(iter(self.posterior.draws.values())).device
+
+    @property
+    def imputations(self) -> int:
+        return len(next(iter(self.imputed.values()), [None]))
+
+    def filled(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return a column's values in some rows, with its gaps filled, [imputations, rows]."""
+        column = self.table[name]
+        values = np.tile(column.values[rows], (self.imputations, 1))
+        if name in self.imputed:
+            holes = column.gaps[rows]
+            values[:, holes] = self.imputed[name][:, (np.cumsum(column.gaps) - 1)[rows[holes]]]
+        return values

@@ -9,7 +9,7 @@ from torch import Tensor
 from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.importance import Sampled
 from chirho_mediation.inference.mode import Normal
-from chirho_mediation.model.block import Block
+from chirho_mediation.likelihood.block import Block
 from chirho_mediation.progress import progress_bar
 
 CHAINS = 16
@@ -21,6 +21,7 @@ TARGET_ACCEPTANCE = 0.85
 MAX_R_HAT = 1.01
 MIN_EFFECTIVE = 400
 MAX_DIVERGENT = 0.01
+HOPELESS = 0.8  # R-hat - 1 falls as 1 / rounds; past this product it will not get there
 
 
 class _Chains:
@@ -88,14 +89,14 @@ def run_hmc(block: Block, frame: Normal, draws: int, rng: np.random.Generator) -
             if stage < len(WARM_UP):
                 chains.rewhiten(visited)
             bar.update(iterations)
-        for _ in range(MAX_ROUNDS):
+        for rounds in range(1, MAX_ROUNDS + 1):
             for _ in range(max(ROUND, ceil(draws / CHAINS))):
                 errors.append(chains.advance())
                 kept.append(chains.z)
                 bar.update()
             z = torch.stack(kept, dim=1)
             r_hat, effective = _diagnose(z.cpu().numpy())
-            if r_hat <= MAX_R_HAT and effective >= wanted:
+            if (r_hat <= MAX_R_HAT and effective >= wanted) or (r_hat - 1) * rounds > HOPELESS:
                 break
     divergent = (torch.stack(errors) > 1000).double().mean().item()
     if not (r_hat <= MAX_R_HAT and effective >= MIN_EFFECTIVE and divergent <= MAX_DIVERGENT):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.mode import Normal
-from chirho_mediation.model.block import Block
+from chirho_mediation.likelihood.block import Block
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.progress import progress_bar
 
@@ -18,6 +18,7 @@ MAX_WEIGHT = 0.01
 COSTLY = 5_000  # densities a particle: past this, first see whether the guide needs correcting at all
 PILOT = 200
 NEARLY_EXACT = 0.95
+REFIT_BELOW = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,8 @@ class Sampled:
 
 def resample(block: Block, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled:
     size = guide.mean.shape[-1]
-    if block.likelihood.cost > COSTLY:
+    costly = block.likelihood.cost > COSTLY
+    if costly:
         z = _antithetic(rng.standard_normal((PILOT // 2, size)))
         efficiency = _efficiency(_weights(_log_posterior(block, guide, z) + 0.5 * (z**2).sum(1)))
         if efficiency >= NEARLY_EXACT:
@@ -40,19 +42,18 @@ def resample(block: Block, guide: Normal, draws: int, rng: np.random.Generator) 
             theta = guide(guide.mean.new_tensor(rng.permutation(z)))
             return Sampled(theta, draws, True, {"method": "svi", "efficiency": efficiency})
 
-    # Tails a little heavier than the guide's. Ten degrees of freedom waste draws in many dimensions.
-    freedom, pairs = max(10, 2 * size), max(draws, 500)
-    z, log_weights = np.empty((0, size)), np.empty(0)
-    for _ in range(3):
-        more = rng.standard_normal((pairs, size)) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
-        more = _antithetic(more)
-        log_proposal = -0.5 * (freedom + size) * np.log1p((more**2).sum(1) / freedom)
-        z = np.vstack([z, more])
-        log_weights = np.append(log_weights, _log_posterior(block, guide, more) - log_proposal)
-        weights = _weights(log_weights)
-        efficiency = _efficiency(weights)
-        if efficiency * len(z) >= 1.4 * draws or efficiency < MIN_EFFICIENCY:
+    z, log_weights = _propose(block, guide, max(draws, 1000) * (1 if costly else 2), rng)
+    if _efficiency(weights := _weights(log_weights)) < REFIT_BELOW:
+        guide = _refit(guide, z, weights)
+        z, log_weights = _propose(block, guide, len(z), rng)
+    for _ in range(2):
+        efficiency = _efficiency(_weights(log_weights))
+        if efficiency < MIN_EFFICIENCY or efficiency * len(z) >= draws * (0.5 if costly else 1.4):
             break
+        more, more_weights = _propose(block, guide, len(z), rng)
+        z, log_weights = np.vstack([z, more]), np.append(log_weights, more_weights)
+    weights = _weights(log_weights)
+    efficiency = _efficiency(weights)
 
     check: dict[str, float | str] = {
         "method": "svi",
@@ -70,6 +71,29 @@ def resample(block: Block, guide: Normal, draws: int, rng: np.random.Generator) 
     kept = z[chosen] + (weights @ z - z[chosen].mean(0))  # resampling adds noise to the mean; take it out
     effective = min(draws**2 / (np.bincount(chosen) ** 2).sum(), efficiency * len(z))
     return Sampled(guide(guide.mean.new_tensor(kept)), float(effective), passed, check)
+
+
+def _propose(
+    block: Block, guide: Normal, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return whitened draws from a Student-t around the guide, and their log importance weights."""
+    size = guide.mean.shape[-1]
+    freedom, pairs = max(10, 2 * size), ceil(count / 2)  # ten alone would waste draws in many dimensions
+    z = _antithetic(
+        rng.standard_normal((pairs, size)) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
+    )
+    return z, _log_posterior(block, guide, z) + 0.5 * (freedom + size) * np.log1p((z**2).sum(1) / freedom)
+
+
+def _refit(guide: Normal, z: np.ndarray, weights: np.ndarray) -> Normal:
+    """Move towards the weighted draws' moments. Variational fits are too narrow along a skewed direction."""
+    effective, size = 1 / (weights**2).sum(), z.shape[1]
+    trust, mean = effective / (effective + 2 * size), weights @ z
+    values, vectors = np.linalg.eigh((weights * (z - mean).T) @ (z - mean))
+    noise = (1 + np.sqrt(size / effective)) ** 2  # how large an eigenvalue gets by chance
+    root = vectors * np.sqrt(np.where(values > noise, 1.2 * values, 1.0))
+    shift = guide.mean.new_tensor(trust * mean[None])
+    return Normal(guide(shift)[0], guide.scale @ guide.mean.new_tensor(root @ vectors.T))
 
 
 def _antithetic(z: np.ndarray) -> np.ndarray:

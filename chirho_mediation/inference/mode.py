@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
-from chirho_mediation.model.block import Block
+from chirho_mediation.likelihood.block import Block
 
-MAX_STEPS = 100
+MAX_STEPS = 200
+MAX_ADAPTATIONS = 12
+SETTLED = 0.5  # posterior standard deviations
 NUDGE = 1e-5  # in posterior standard deviations
 CLOSE_ENOUGH = 0.05  # the length of a Newton step, likewise; SVI takes it from there
 
@@ -25,12 +27,27 @@ class Normal(NamedTuple):
 
 
 def find_mode(block: Block, start: Normal | None = None) -> Normal:
+    """Where the likelihood has integration nodes, place them and climb in turn, until both settle."""
+    if start is None and block.simpler:
+        modes = [find_mode(part) for part in block.simpler]
+        start = Normal(
+            torch.cat([mode.mean for mode in modes]), torch.block_diag(*(mode.scale for mode in modes))
+        )
+    guess = start or Normal(block.start, block.scale)
+    for _ in range(MAX_ADAPTATIONS):
+        adaptive = block.likelihood.adapt(block.by_site(guess.mean[..., None, :]))
+        before, guess = guess.mean, _climb(block, guess)
+        if not adaptive or torch.linalg.solve(guess.scale, guess.mean - before).abs().max() < SETTLED:
+            break
+    return guess
+
+
+def _climb(block: Block, guess: Normal) -> Normal:
     """Each step works in the space that the last one whitened, so units and collinearity do not matter.
 
     The curvature comes from gradients at nearby points, taken in one batched call. That needs no
     second derivatives, so any likelihood will do.
     """
-    guess = start or Normal(block.start, block.prior_scale)
     size = guess.mean.shape[-1]
     eye = torch.eye(size, dtype=guess.mean.dtype, device=guess.mean.device)
     nearby = torch.cat([torch.zeros_like(eye[:1]), NUDGE * eye])
@@ -58,7 +75,7 @@ def find_mode(block: Block, start: Normal | None = None) -> Normal:
 
 def _line_search(block: Block, guess: Normal, step: Tensor, density: Tensor) -> Tensor:
     best = guess.mean
-    for fractions in ([1.5, 1.0, 0.5], [0.25**power for power in range(1, 10)]):
+    for fractions in ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)]):
         candidates = guess(step * step.new_tensor(fractions)[:, None])
         highest, which = block.log_density(candidates).nan_to_num(-torch.inf).max(-1)
         chosen = candidates.take_along_dim(which[..., None, None], dim=-2)[..., 0, :]

@@ -1,17 +1,21 @@
 """The fitting pipeline: mode, SVI, check, and MCMC where the check fails."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
+from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.hmc import run_hmc
-from chirho_mediation.inference.importance import resample
-from chirho_mediation.inference.mode import find_mode
-from chirho_mediation.model.block import Block
+from chirho_mediation.inference.importance import Sampled, resample
+from chirho_mediation.inference.mode import Normal, find_mode
+from chirho_mediation.likelihood.block import Block
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.sampling import Sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,27 +30,49 @@ class Posterior:
 
     @property
     def method(self) -> str:
-        return "mcmc" if any(check["method"] == "mcmc" for check in self.checks) else "svi"
+        used = {check["method"] for check in self.checks}
+        return next((method for method in ("approximate", "mcmc") if method in used), "svi")
 
 
-def sample_posterior(blocks: Sequence[Block], inference: str, draws: int, seed: int) -> Posterior:
+def sample_posterior(
+    blocks: Sequence[Block], options: Options, sampling: Sampling, starts: Sequence[Normal] | None = None
+) -> Posterior:
     from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
 
-    for_guides, *for_blocks = np.random.default_rng([seed, 0]).spawn(len(blocks) + 1)
-    guides = fit_guides(blocks, [find_mode(block) for block in blocks], for_guides)
+    for_guides, *for_blocks = np.random.default_rng([options.seed, 0]).spawn(len(blocks) + 1)
+    unchecked = options.inference == "approximate"
+    starts = starts or [
+        Normal(block.start, block.scale) if unchecked else find_mode(block) for block in blocks
+    ]
+    guides = fit_guides(blocks, starts, for_guides, mean_field=unchecked)
     by_site: dict[str, Tensor] = {}
-    checks, effective = [], float(draws)
+    checks, effective = [], float(options.draws)
     for block, guide, rng in zip(blocks, guides, for_blocks, strict=True):
-        sampled = None if inference == "mcmc" else resample(block, guide, draws, rng)
-        if sampled and not sampled.passed and inference == "svi":
-            raise FitError(
-                f"SVI failed its check for {listing(block.columns)} (importance sampling kept "
-                f"{sampled.check['efficiency']:.0%} of its draws), so its intervals would be wrong; "
-                "use inference='auto' or 'mcmc'"
-            )
-        if not (sampled and sampled.passed):
-            sampled = run_hmc(block, guide, draws, rng)
+        sampled = _sample_block(block, guide, options, sampling, rng)
         by_site |= block.by_site(sampled.theta)
         checks.append({"columns": list(block.columns), **sampled.check})
         effective = min(effective, sampled.effective)
     return Posterior(by_site, effective, tuple(checks), str(guides[0].mean.device))
+
+
+def _sample_block(
+    block: Block, guide: Normal, options: Options, sampling: Sampling, rng: np.random.Generator
+) -> Sampled:
+    draws = options.draws
+    if options.inference == "approximate":
+        theta = guide(guide.mean.new_tensor(rng.standard_normal((draws, len(guide.mean)))))
+        return Sampled(theta, draws, True, {"method": "approximate"})
+    sampled = None if options.inference == "mcmc" else resample(block, guide, draws, rng)
+    if sampled and not sampled.passed and options.inference == "svi":
+        raise FitError(
+            f"SVI failed its check for {listing(block.columns)} (importance sampling kept "
+            f"{sampled.check['efficiency']:.0%} of its draws), so its intervals would be wrong; "
+            "use inference='auto' or 'mcmc'"
+        )
+    if not (sampled and sampled.passed):
+        sampled = run_hmc(block, guide, draws, rng)
+    if sampling.weights is None:
+        return sampled
+    bootstrap = Bootstrap(sampling, len(sampling.weights), options.seed)
+    centred = Normal(sampled.theta.mean(0), guide.scale)
+    return replace(sampled, theta=design_based(block, centred, sampling, bootstrap, draws, rng))

@@ -19,8 +19,9 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch import Tensor
 from tqdm import tqdm
 
+from chirho_mediation.errors import FitError
 from chirho_mediation.inference.mode import Normal
-from chirho_mediation.model.block import Block
+from chirho_mediation.likelihood.block import Block
 from chirho_mediation.progress import progress_bar
 
 
@@ -41,7 +42,6 @@ class Guide(torch.nn.Module):
         self.particles = laplace.mean.new_tensor(np.vstack([half, -half]))
         self.shift = torch.nn.Parameter(torch.zeros_like(laplace.mean))
         self.stretch = torch.nn.Parameter(laplace.mean.new_zeros(*laplace.mean.shape, size))
-        self.elbo = pyro.infer.Trace_ELBO(len(self.particles), max_plate_nesting=0, vectorize_particles=True)
 
     def normal(self) -> tuple[Normal, Tensor]:
         """Return the distribution, and its entropy up to a constant."""
@@ -58,7 +58,23 @@ class Guide(torch.nn.Module):
             pyro.sample(site, dist.Delta(theta, log_density, event_dim=1))
 
     def loss(self) -> Tensor:
-        return self.elbo.differentiable_loss(self.block, self)
+        elbo = pyro.infer.Trace_ELBO(len(self.particles), max_plate_nesting=0, vectorize_particles=True)
+        return elbo.differentiable_loss(self.block, self)
+
+
+class MeanFieldGuide(Guide):
+    """Independent normals, for a module with too many parameters for a covariance. Its intervals are rough."""
+
+    def __init__(self, block: Block, start: Normal, rng: np.random.Generator) -> None:
+        torch.nn.Module.__init__(self)
+        self.block = block
+        half = rng.standard_normal((16, len(start.mean)))
+        self.particles = start.mean.new_tensor(np.vstack([half, -half]) / np.sqrt((half**2).mean(0)))
+        self.mean = torch.nn.Parameter(start.mean.clone())
+        self.log_sd = torch.nn.Parameter(torch.full_like(start.mean, -5.0))
+
+    def normal(self) -> tuple[Normal, Tensor]:
+        return Normal(self.mean, self.log_sd.exp().diag_embed()), self.log_sd.sum(-1, keepdim=True)
 
 
 class _NotFinite(Exception):
@@ -66,10 +82,10 @@ class _NotFinite(Exception):
 
 
 class _Training(lightning.LightningModule):
-    def __init__(self, guides: Sequence[Guide], bar: tqdm) -> None:
+    def __init__(self, guides: Sequence[Guide], steps: int, bar: tqdm) -> None:
         super().__init__()
         self.guides = tuple(guides)  # not submodules, which Lightning would move back to the CPU
-        self.bar = bar
+        self.steps, self.bar = steps, bar
 
     def training_step(self, *_: Any) -> Tensor:
         self.bar.update()
@@ -81,13 +97,20 @@ class _Training(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         parameters = [parameter for guide in self.guides for parameter in guide.parameters()]
         return torch.optim.LBFGS(
-            parameters, max_iter=30, tolerance_grad=0.01, tolerance_change=1e-5, line_search_fn="strong_wolfe"
+            parameters,
+            max_iter=self.steps,
+            tolerance_grad=0.01,
+            tolerance_change=1e-5,
+            line_search_fn="strong_wolfe",
         )
 
 
-def fit_guides(blocks: Sequence[Block], laplaces: Sequence[Normal], rng: np.random.Generator) -> list[Normal]:
+def fit_guides(
+    blocks: Sequence[Block], laplaces: Sequence[Normal], rng: np.random.Generator, mean_field: bool = False
+) -> list[Normal]:
     """Return each block's variational posterior, or its starting point if the ELBO has no finite value."""
-    guides = [Guide(block, laplace, rng) for block, laplace in zip(blocks, laplaces, strict=True)]
+    kind, steps = (MeanFieldGuide, 500) if mean_field else (Guide, 30)
+    guides = [kind(block, laplace, rng) for block, laplace in zip(blocks, laplaces, strict=True)]
     device = laplaces[0].mean.device
     # Under SLURM, Lightning would resume from any checkpoint in its root folder: name one that is empty.
     with _leaving_no_trace(), tempfile.TemporaryDirectory() as root, progress_bar("Fitting") as bar:
@@ -101,8 +124,10 @@ def fit_guides(blocks: Sequence[Block], laplaces: Sequence[Normal], rng: np.rand
         )
         try:
             with torch.enable_grad():
-                trainer.fit(_Training(guides, bar), train_dataloaders=[0])
+                trainer.fit(_Training(guides, steps, bar), train_dataloaders=[0])
         except _NotFinite:
+            if mean_field:
+                raise FitError("the module's likelihood is not finite; standardise its inputs") from None
             return list(laplaces)
         except SystemExit:
             if trainer.interrupted:  # Lightning's answer to Ctrl-C would end a notebook's kernel

@@ -1,6 +1,6 @@
-"""From equations and a table to the structural model and the blocks that fit it."""
+"""From an equation and a table to its mechanism, with what fitting it will start from."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,43 +9,60 @@ from torch import Tensor
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.families import family_for
 from chirho_mediation.families.base import Family
-from chirho_mediation.model.block import Block
+from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.design import build_design
-from chirho_mediation.model.domains import check_domains
-from chirho_mediation.model.likelihood import GaussianLikelihood, Likelihood, RowLikelihood
-from chirho_mediation.model.mechanism import Form, Mechanism
+from chirho_mediation.model.factors import build_factor
+from chirho_mediation.model.form import Form
+from chirho_mediation.model.mechanism import Mechanism, Observations
 from chirho_mediation.model.prior import RANK_TOLERANCE, default_prior, outlier_weights
-from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.model.regression import Regression, RegressionObservations, observe
+from chirho_mediation.model.rows import Rows, rows_of
+from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.spec.equations import Equation
+from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
-from chirho_mediation.tables.patterns import equal_rows
 
 MAX_PARAMETERS = 2_000
 EXACT = 1e-5  # residual sd over the response's sd: below this, only rounding is left
+JITTER = 0.03  # likewise, the least noise that a redundant column is given, to model its gaps
 
 
-def build_model(
-    equations: Sequence[Equation], treatment: str, table: Table, device: torch.device
-) -> tuple[StructuralModel, list[Block]]:
-    forms = {equation.column: _form(equation, table) for equation in equations}
-    check_domains(forms, table)
-    blocks = [_block(form, table, device) for form in forms.values()]
-    return StructuralModel(treatment, [block.mechanisms[0] for block in blocks]).to(device), blocks
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A mechanism with the rows in which all of its variables were observed."""
+
+    mechanism: Mechanism
+    rows: Rows
+    observations: Observations
+    start: Tensor  # [size]: where the search for the mode begins
+    scale: Tensor  # [size, size]: the size of its first steps
+    root: Tensor | None = None  # for a gaussian: the triangular factor of [X y], its sufficient statistics
+    for_gaps: bool = False  # it only serves to model missing values
 
 
-def _form(equation: Equation, table: Table) -> Form:
-    column = table[equation.column]
+def build_form(equation: Equation, table: Table) -> Form:
+    column, formula = table[equation.column], equation.formula
     if len(column.distinct) < 2:
         raise DataError(
             f"{column.name!r} has {column.describe_values()} only, in the rows used; "
-            "a mediator or an outcome must vary"
+            + ("leave it out" if equation.for_gaps else "a mediator or an outcome must vary")
         )
     family = family_for(column.name, equation.family, equation.link, len(column.distinct))
     _check_support(family, equation.column, table)
-    design = build_design(equation.formula.terms, table, column.name)
-    support = tuple(column.distinct.tolist()) if family.has_levels else ()
-    form = Form(column.name, equation.formula.text, family.name, family.link, design, support)
+    form = Form(
+        column.name,
+        formula.text,
+        family.name,
+        family.link,
+        build_design(formula.terms, table, column.name),
+        support=tuple(column.distinct.tolist()) if family.has_levels else (),
+        offset=build_factor(("+", formula.offset, ("number", 0.0)), table).expression
+        if formula.offset
+        else None,
+        event=equation.event,
+        by_cluster=build_design(formula.by_cluster, table, column.name) if formula.cluster else None,
+    )
     if form.size > MAX_PARAMETERS:
         raise DataError(
             f"the equation for {column.name!r} has {form.size:,} parameters, past the limit of "
@@ -70,35 +87,74 @@ def _check_support(family: Family, name: str, table: Table) -> None:
         )
 
 
-def _block(form: Form, table: Table, device: torch.device) -> Block:
-    names = (form.column, *form.parents)
-    example, pattern = equal_rows((table[name].values for name in names), len(table))
-    values = {name: torch.from_numpy(table[name].values[example]) for name in names}
-    matrix, y = form.design.matrix(values), form.position(values[form.column])
-    counts = torch.from_numpy(np.bincount(pattern).astype(float))
+def prepare(
+    form: Form, equation: Equation, table: Table, sampling: Sampling, device: torch.device
+) -> Prepared:
+    names = (*form.responses, *form.parents)
+    rows = rows_of(table, names, np.flatnonzero(table.observed(names)), sampling)
+    if not len(rows):
+        raise DataError(
+            f"no row has all of {listing(names)}, so nothing shows how they relate; leave out those with most gaps"
+        )
+    values = rows.values(table, names, torch.device("cpu"))
+    data, counts, width = observe(form, values), torch.from_numpy(rows.counts), form.design.width
+    linear = form.family.linearised(data.y) - (0 if data.offset is None or form.counts else data.offset)
+    spread = float(linear.numpy()[rows.pattern].std())
+    root, constant, least_squares, residual_sd, rank = _least_squares(data.matrix, linear, counts)
+    is_gaussian = isinstance(form.family, Gaussian)
+    if equation.for_gaps and is_gaussian and residual_sd < JITTER * spread:
+        residual_sd = JITTER * spread
+        noise = residual_sd * torch.from_numpy(np.random.default_rng(0).standard_normal(len(rows)))
+        data = replace(
+            data, y=form.family.value((linear + noise)[:, None], noise.new_zeros(1, 1), noise.new_zeros(1, 1))
+        )
+        root, *_ = _least_squares(data.matrix, linear + noise, counts)
+    elif not equation.for_gaps and residual_sd <= EXACT * spread:
+        _refuse_exact(form, least_squares / (spread or 1), len(rows.members), rank)
 
-    width, rows = form.design.width, len(table)
+    defaults = form.family.defaults(_observed_response(form, table))
+    if data.offset is not None:
+        typical = data.offset.exp().mean().log() if form.link == "log" else data.offset.mean()
+        defaults = defaults._replace(centre=defaults.centre - typical.item())
+    bulk = None if is_gaussian else outlier_weights(form.design, values)
+    prior_root = root if bulk is None else _root(data.matrix, linear, counts * bulk)
+    prior = default_prior(form, prior_root[:, :width] / np.sqrt(rows.counts.sum()), constant, defaults)
+    start = prior.mean.copy()
+    if is_gaussian:
+        start[: width + 1] = [*least_squares, np.log(residual_sd)]
+    prior = with_stated(prior, equation.priors, form, table)
+    sufficient = form.family_name == "gaussian" and not form.by_cluster
+    return Prepared(
+        Regression(form, prior).to(device),
+        rows,
+        _moved(data, device),
+        torch.tensor(start, device=device),
+        torch.tensor(prior.scale, device=device),
+        torch.tensor(np.delete(root, width, axis=1), device=device) if sufficient else None,
+        equation.for_gaps,
+    )
+
+
+def _observed_response(form: Form, table: Table) -> np.ndarray:
+    seen = table.observed(form.responses)
+    return form.response(
+        {name: torch.from_numpy(table[name].values[seen]) for name in form.responses}
+    ).numpy()
+
+
+def _moved(data: RegressionObservations, device: torch.device) -> RegressionObservations:
+    offset, varying = (None if part is None else part.to(device) for part in (data.offset, data.varying))
+    return RegressionObservations(data.form, data.matrix.to(device), data.y.to(device), offset, varying)
+
+
+def _least_squares(
+    matrix: Tensor, y: Tensor, counts: Tensor
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
+    """Return the root of [X 1 y], the coefficients nearest to 1 and to y, the residual sd and the rank."""
     root = _root(matrix, y, counts)
-    solved = np.linalg.lstsq(root[:, :width], root[:, width:], rcond=RANK_TOLERANCE)
-    constant, least_squares = solved[0].T
-    observed = y.numpy()[pattern]
-    residual_sd = np.linalg.norm(root[:, :width] @ least_squares - root[:, -1]) / np.sqrt(rows)
-    if residual_sd < EXACT * observed.std():
-        _refuse_exact(form, least_squares / observed.std(), rows, int(solved[2]))
-
-    defaults = form.family.defaults(observed)
-    separable = form.family.link != "identity"
-    bulk = outlier_weights(form.design, values) if separable else None
-    prior_root = root if bulk is None else _root(matrix, y, counts * bulk)
-    prior = default_prior(form.design, prior_root[:, :width] / np.sqrt(rows), constant, defaults, separable)
-    likelihood: Likelihood
-    if form.family.name == "gaussian":
-        likelihood = GaussianLikelihood(torch.tensor(np.delete(root, width, axis=1), device=device), rows)
-        start = np.append(least_squares, np.log(residual_sd))
-    else:
-        likelihood = RowLikelihood(form, matrix.to(device), y.to(device), counts.to(device))
-        start = prior.mean
-    return Block([Mechanism(form, prior)], likelihood, torch.tensor(start, device=device))
+    solution, _, rank, _ = np.linalg.lstsq(root[:, :-2], root[:, -2:], rcond=RANK_TOLERANCE)
+    residual = np.linalg.norm(root[:, :-2] @ solution[:, 1] - root[:, -1]) / np.sqrt(counts.sum().item())
+    return root, solution[:, 0], solution[:, 1], float(residual), int(rank)
 
 
 def _root(matrix: Tensor, y: Tensor, counts: Tensor) -> np.ndarray:
@@ -113,12 +169,14 @@ def _root(matrix: Tensor, y: Tensor, counts: Tensor) -> np.ndarray:
 def _refuse_exact(form: Form, coefficients: np.ndarray, rows: int, rank: int) -> None:
     if rows <= rank:
         raise DataError(
-            f"the equation for {form.column!r} has {form.design.width} coefficients and only {rows} rows; "
-            "use fewer terms or more rows"
+            f"the equation for {form.column!r} has {form.design.width} coefficients and only {rows} rows that are "
+            "complete; use fewer terms or more rows"
         )
     design = form.design
     used = [pieces for pieces, c in zip(design.products, coefficients, strict=True) if abs(c) > 1e-3]
     names = dict.fromkeys(name for pieces in used for f, _, _ in pieces for name in design.factors[f].columns)
+    if not names:
+        raise DataError(f"{form.column!r} does not vary in the rows where its predictors were observed")
     raise DataError(
         f"{form.column!r} is an exact function of {listing(names)}, so it has no variation of its own to "
         "explain. Leave out any column that was computed from it, or that it was computed from"

@@ -1,12 +1,12 @@
 """Sums over rows, taken a piece at a time so that memory does not grow with rows x particles."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-Part = Callable[[Tensor, slice], Tensor]
+Part = Callable[[Mapping[str, Tensor], slice], Tensor]
 
 
 def chunk_size(device: torch.device) -> int:
@@ -19,20 +19,21 @@ def slices(total: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, total)) for start in range(0, total, step))
 
 
-def summed(part: Part, theta: Tensor, rows: int, width: int = 1) -> Tensor:
-    """Add up `part(theta, some rows)`, which is [..., particles], for theta [..., particles, size].
+def summed(part: Part, thetas: Mapping[str, Tensor], rows: int, width: int = 1) -> Tensor:
+    """Add up `part(thetas, some rows)`, which is [..., particles], for thetas [..., particles, size].
 
     `width` is how many numbers a row needs for one particle.
     """
-    budget = max(chunk_size(theta.device) // (width * theta.shape[:-2].numel()), 1)
-    if theta.shape[-2] * rows <= budget:
-        return part(theta, slice(0, rows))
+    like = next(iter(thetas.values()))
+    budget = max(chunk_size(like.device) // (width * like.shape[:-2].numel()), 1)
+    if like.shape[-2] * rows <= budget:
+        return part(thetas, slice(0, rows))
     totals = []
-    for some in slices(theta.shape[-2], budget // min(rows, 2048)):
-        particles = theta[..., some, :]
-        pieces = list(slices(rows, budget // particles.shape[-2]))
-        if particles.requires_grad and torch.is_grad_enabled():
-            totals.append(_SumWithGradient.apply(particles, part, pieces))
+    for some in slices(like.shape[-2], max(budget // min(rows, 2048), min(budget, 8))):
+        particles = {site: theta[..., some, :] for site, theta in thetas.items()}
+        pieces = list(slices(rows, budget // (some.stop - some.start)))
+        if like.requires_grad and torch.is_grad_enabled():
+            totals.append(_SumWithGradient.apply(part, pieces, list(particles), *particles.values()))
         else:
             totals.append(sum(part(particles, piece) for piece in pieces))
     return torch.cat(totals, dim=-1)
@@ -42,17 +43,17 @@ class _SumWithGradient(torch.autograd.Function):
     """Differentiates each piece while it is in cache, and keeps only the gradient."""
 
     @staticmethod
-    def forward(context: Any, theta: Tensor, part: Part, pieces: list[slice]) -> Tensor:
-        leaf = theta.detach().requires_grad_()
-        total, gradient = theta.new_zeros(theta.shape[:-1]), torch.zeros_like(theta)
+    def forward(context: Any, part: Part, pieces: list[slice], sites: list[str], *thetas: Tensor) -> Tensor:
+        leaves = [theta.detach().requires_grad_() for theta in thetas]
+        total, gradients = thetas[0].new_zeros(thetas[0].shape[:-1]), list(map(torch.zeros_like, thetas))
         for piece in pieces:
             with torch.enable_grad():
-                value = part(leaf, piece)
-                (slope,) = torch.autograd.grad(value.sum(), leaf)
-            total, gradient = total + value, gradient + slope
-        context.save_for_backward(gradient)
+                value = part(dict(zip(sites, leaves, strict=True)), piece)
+                slopes = torch.autograd.grad(value.sum(), leaves, materialize_grads=True)
+            total, gradients = total + value, list(map(torch.add, gradients, slopes))
+        context.save_for_backward(*gradients)
         return total
 
     @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return upstream[..., None] * context.saved_tensors[0], None, None
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *(upstream[..., None] * gradient for gradient in context.saved_tensors)

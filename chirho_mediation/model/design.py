@@ -50,8 +50,11 @@ class Design:
     def matrix(self, values: Values) -> Tensor:
         """Map variables [..., rows] to the design matrix [..., rows, width]."""
         shape = torch.broadcast_shapes(*(value.shape for value in values.values()))
-        coder = _Coder(self, values)
-        return torch.stack([coder(pieces).expand(shape) for pieces in self.products], -2).mT
+        return torch.stack([column.expand(shape) for column in self.pieces(values)], -2).mT
+
+    def pieces(self, values: Values) -> list[Tensor]:
+        """Return the matrix's columns, each no larger than the variables that it reads."""
+        return list(map(_Coder(self, values), self.products))
 
     def predictor(
         self, values: Values, coefficients: Tensor, moving: Collection[str], treatment: str

@@ -8,7 +8,7 @@ from chirho_mediation.errors import FormulaError
 from chirho_mediation.formula.terms import COMPARISONS, Expression, columns_of
 from chirho_mediation.model.expressions import evaluate
 from chirho_mediation.model.factors import Factor
-from chirho_mediation.model.mechanism import Form
+from chirho_mediation.model.form import Form
 from chirho_mediation.tables.column import Table
 
 TIED = 0.02  # the share of rows on a threshold past which it matters which side they count on

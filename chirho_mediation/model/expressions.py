@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, Expression
+from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
+from chirho_mediation.model.splines import evaluate_spline, spline_column
 
 Values = Mapping[str, Tensor]
 
@@ -25,6 +26,8 @@ def evaluate(expression: Expression, values: Values) -> Tensor:
     head, *arguments = expression
     if head == "column":
         return values[arguments[0]]
+    if head == "spline":
+        return evaluate_spline(evaluate(arguments[0], values), arguments[1][1], arguments[2][1])
     like = next(iter(values.values()))
     if head == "number":
         return like.new_full((), arguments[0])
@@ -34,7 +37,7 @@ def evaluate(expression: Expression, values: Values) -> Tensor:
 
 
 def freeze(expression: Expression, values: Values) -> Expression:
-    """Replace `center` and `scale` by arithmetic with the data's mean and sd.
+    """Replace `center` and `scale` by arithmetic with the data's mean and sd, and fix a spline's knots.
 
     Recomputing them inside a counterfactual world would cancel the very shift that is asked about.
     """
@@ -42,9 +45,12 @@ def freeze(expression: Expression, values: Values) -> Expression:
     if head in ("column", "number"):
         return expression
     arguments = [freeze(argument, values) for argument in arguments]
-    if head not in ("center", "scale"):
+    if head not in ("center", "scale", *SPLINES):
         return (head, *arguments)
     observed = evaluate(arguments[0], values)
     observed = observed[observed.isfinite()]
+    if head in SPLINES:
+        curve = spline_column(head, observed.numpy(), arguments[1][1], arguments[2][1])
+        return ("spline", arguments[0], *(("number", part) for part in curve))
     centred = ("-", arguments[0], ("number", observed.mean().item()))
     return centred if head == "center" else ("/", centred, ("number", observed.std().item()))

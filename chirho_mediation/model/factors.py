@@ -83,6 +83,8 @@ def build_factor(written: Expression, table: Table) -> Factor:
     values = {name: torch.from_numpy(table[name].values) for name in names}
     expression = freeze(written, values)
     rows = np.flatnonzero(table.observed(names))
+    if not len(rows):
+        raise DataError(f"{label} has no value in any row, because its columns are never observed together")
     x = evaluate(expression, values).numpy()[rows]
     if not np.isfinite(x).all():
         row = rows[np.argmin(np.isfinite(x))]
@@ -96,6 +98,8 @@ def build_factor(written: Expression, table: Table) -> Factor:
         return Factor(label, expression, centre=low, scale=abs(low) or 1.0)
     if ((x == low) | (x == high)).all():  # coded as two levels would be, so 0/1 and text share a prior
         return Factor(label, expression, (), (low + high) / 2, (high - low) / sqrt(2), discrete=True)
+    if expression[0] == "spline":
+        return Factor(label, expression, centre=float(x.mean()), scale=float(x.std()))
     some = x[:: len(x) // 20_000 + 1]
     centre = float(np.median(some))
     away = np.abs(some[some != centre] - centre)

@@ -17,8 +17,10 @@ from scipy.linalg import block_diag, solve_triangular
 from torch import Tensor
 
 from chirho_mediation.families.base import Defaults
+from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.expressions import Values
+from chirho_mediation.model.form import Form
 
 RANK_TOLERANCE = 1e-8
 FAR = 6.0  # robust standard deviations
@@ -34,22 +36,24 @@ class Prior:
     blind: np.ndarray  # [directions, size]: moves of one prior sd that change no observed row
 
 
-def default_prior(
-    design: Design, root: np.ndarray, constant: np.ndarray, defaults: Defaults, ridge: bool
-) -> Prior:
+def default_prior(form: Form, root: np.ndarray, constant: np.ndarray, defaults: Defaults) -> Prior:
     """`root` is R with R'R = X'X / rows. `constant` holds the coefficients that come nearest to 1."""
+    design, is_gaussian = form.design, isinstance(form.family, Gaussian)
     _, singular, directions = np.linalg.svd(root)
     blind = directions[np.count_nonzero(singular > RANK_TOLERANCE * singular[0]) :]
     levels = [bool(p) and all(design.factors[f].discrete for f, _, _ in p) for p in design.products]
-    on_levels = np.eye(design.width)[np.array(levels) & ridge]
+    on_levels = np.eye(design.width)[np.array(levels) & (not is_gaussian)]
     scale = lower_scale(np.vstack([root, blind / BLIND_SPREAD, on_levels]) / defaults.spread)
-    predictors, extras = len(defaults.centre), len(defaults.extra_centre)
+    blind = np.kron(np.eye(form.predictors), blind * BLIND_SPREAD * defaults.spread)
+
+    sds, correlations = form.cluster_effects, form.cluster_effects * (form.cluster_effects - 1) // 2
+    typical_sd = defaults.spread * (0.06 if is_gaussian else 0.16)  # 0.3 sds of the response, or 0.4 logits
+    centres = [*defaults.extra_centre, *[np.log(typical_sd)] * sds, *[0.0] * correlations]
+    spreads = [*defaults.extra_spread, *[1.2] * sds, *[0.7] * correlations]
     return Prior(
-        mean=np.concatenate([np.outer(defaults.centre, constant).ravel(), defaults.extra_centre]),
-        scale=block_diag(*[scale] * predictors, *defaults.extra_spread),
-        blind=np.pad(
-            np.kron(np.eye(predictors), blind * BLIND_SPREAD * defaults.spread), ((0, 0), (0, extras))
-        ),
+        mean=np.append(np.outer(defaults.centre, constant), centres),
+        scale=block_diag(*[scale] * form.predictors, *spreads),
+        blind=np.pad(blind, ((0, 0), (0, len(centres)))),
     )
 
 

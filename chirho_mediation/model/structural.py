@@ -9,18 +9,23 @@ from pyro.nn import PyroModule
 from torch import Tensor
 
 from chirho_mediation.model.expressions import Values
-from chirho_mediation.model.mechanism import Form, Mechanism
+from chirho_mediation.model.mechanism import Mechanism, Signature
 
 
 def noise_site(column: str) -> str:
     return f"{column}.noise"
 
 
+def cluster_site(column: str) -> str:
+    return f"{column}.cluster"
+
+
 class StructuralModel(PyroModule):
     """The mediators and the outcome, given the treatment and the covariates.
 
     Its sample sites are the treatment and each modelled column, under their own names; each
-    column's noise, `"<column>.noise"`; and each equation's parameters, `"<column>.theta"`. So
+    column's noise, `"<column>.noise"`, and any cluster effects', `"<column>.cluster"`;
+    and each equation's parameters, `"<column>.theta"`. So
     `pyro.condition` and ChiRho's `do` apply to it as to any Pyro program.
     """
 
@@ -30,7 +35,7 @@ class StructuralModel(PyroModule):
         self.mechanisms = PyroModule[torch.nn.ModuleList](mechanisms)
 
     @property
-    def forms(self) -> dict[str, Form]:
+    def forms(self) -> dict[str, Signature]:
         """Each modelled column's equation, in causal order."""
         return {mechanism.form.column: mechanism.form for mechanism in self.mechanisms}
 
@@ -51,17 +56,27 @@ class StructuralModel(PyroModule):
         """
         running = [m for m in self.mechanisms if only is None or m.form.column in only]
         # Sampled inside the plate, each would become one parameter for each row.
-        thetas = [mechanism.sample_theta() for mechanism in running]
+        thetas = {site: owner.sample_theta() for site, owner in {m.site: m for m in running}.items()}
         values, moving = dict(given), self.forms.keys()
         actual = values[self.treatment]
         with pyro.plate("rows", actual.shape[-1], dim=-1):
             values[self.treatment] = pyro.deterministic(self.treatment, actual, event_dim=0)
-            for mechanism, theta in zip(running, thetas, strict=True):
-                column = mechanism.form.column
-                standard = dist.Normal(
-                    theta.new_zeros(mechanism.form.family.noises), 1.0, validate_args=False
+            for mechanism in running:
+                form, theta = mechanism.form, thetas[mechanism.site]
+                noise = _standard_normal(noise_site(form.column), form.noises, theta)
+                cluster = (
+                    _standard_normal(cluster_site(form.column), form.cluster_effects, theta)
+                    if form.cluster_effects
+                    else None
                 )
-                noise = pyro.sample(noise_site(column), standard.to_event(1))
-                parents = values | {self.treatment: (sees or {}).get(column, values[self.treatment])}
-                values[column] = pyro.sample(column, mechanism(theta, parents, noise, moving, self.treatment))
+                parents = values | {self.treatment: (sees or {}).get(form.column, values[self.treatment])}
+                values[form.column] = pyro.sample(
+                    form.column, mechanism(theta, parents, noise, moving, self.treatment, cluster)
+                )
         return values
+
+
+def _standard_normal(site: str, size: int, like: Tensor) -> Tensor:
+    return pyro.sample(
+        site, dist.Normal(like.new_zeros(size), like.new_ones(size), validate_args=False).to_event(1)
+    )

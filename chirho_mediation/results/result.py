@@ -1,51 +1,66 @@
 """What `mediate` returns."""
 
 import json
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import asdict, dataclass
-from html import escape
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
+from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.files import RESULT_FILES, spreadsheet_csv, write_folder
 from chirho_mediation.results.storage import load_fit, packed, save_fit
 from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.worlds.answer import Answer, answer
-
-FIGURES = ("mean", "median", "sd", "lower", "upper", "mcse")
+from chirho_mediation.worlds.baron_kenny import baron_kenny
+from chirho_mediation.worlds.individual import individual_effects
+from chirho_mediation.worlds.summary import Effect
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Estimates):
     """Posterior effects, with the fit that they came from. Immutable; print it for a summary."""
 
     _fit: Fit
     _answer: Answer
 
     @property
-    def effects(self) -> pd.DataFrame:
-        """A row for each effect: mean, median, sd, lower, upper, mcse, and whether it is `meaningful`."""
-        frame = pd.DataFrame.from_dict(self._figures(), orient="index").rename_axis("effect")
-        return frame.astype(dict.fromkeys(FIGURES, float))
-
-    @property
-    def draws(self) -> pd.DataFrame:
-        """A row for each posterior draw, and a column for each effect."""
-        return pd.DataFrame({key: effect.draws for key, effect in self._answer.effects.items()}).rename_axis(
-            "draw"
-        )
+    def _effects(self) -> Mapping[str, Effect]:
+        return self._answer.effects
 
     @property
     def notes(self) -> tuple[Note, ...]:
         """What a reader should know about the data and the fit."""
         return (*self._fit.notes, *self._answer.notes)
+
+    @property
+    def model(self) -> StructuralModel:
+        """A copy of the structural model, a `PyroModule` that ChiRho's handlers apply to."""
+        return deepcopy(self._fit.model)
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        """Posterior draws for the parameter sites of `model`, each [draws, 1, size], ready for `pyro.condition`."""
+        return {site: draws[:, None].clone() for site, draws in self._fit.posterior.draws.items()}
+
+    @property
+    def data(self) -> dict[str, Tensor]:
+        """The treatment and covariates as `model` takes them, each [rows], with gaps filled by one imputation."""
+        fit, rows = self._fit, np.arange(len(self._fit.table))
+        names = (fit.roles.treatment, *fit.roles.covariates)
+        return {name: torch.tensor(fit.filled(name, rows)[0], device=fit.device) for name in names}
 
     def query(self, **options: Any) -> "Result":
         """Ask another question of the same fit. Options that are not given keep their values."""
@@ -53,6 +68,33 @@ class Result:
             raise OptionError(f"{name!r} changes the fit, so query cannot take it; call mediate again")
         asked = self._answer.question.model_dump()
         return Result(self._fit, answer(self._fit, Question.checked(asked | options)))
+
+    def dose_response(self) -> pd.DataFrame:
+        """The effects with a column for the treated value. With only one, `treated="all"` is asked first."""
+        result = (
+            self
+            if len(self._answer.contrasts) > 1
+            else self.query(treated="all", control=self.to_dict()["treatment"]["control"])
+        )
+        column, effects, parts = self._fit.table[self._fit.roles.treatment], result.effects.reset_index(), []
+        for arms in result._answer.contrasts:
+            tag = f"[{column.name}={column.label(arms.treated)}]" * (len(result._answer.contrasts) > 1)
+            part = effects[effects["effect"].str.contains(tag, regex=False)]
+            part = part.assign(effect=part["effect"].str.replace(tag, "", n=1))
+            parts.append(part.assign(treated=column.label(arms.treated) if column.levels else arms.treated))
+        return pd.concat(parts, ignore_index=True)[["treated", *effects.columns]]
+
+    def individual_effects(self, kind: str = "expected") -> pd.DataFrame:
+        """Effects for each row, with intervals, and its outcome under each arm.
+
+        `expected` is the mean effect among people with the row's covariates. `counterfactual` is the row's own: its
+        noise is recovered from all that was observed of it, so under the treatment that it got, it has its outcome.
+        """
+        return individual_effects(self._fit, self._answer, kind)
+
+    def baron_kenny(self) -> pd.DataFrame:
+        """The classic product and difference of coefficients beside the causal effects, and whether they agree."""
+        return baron_kenny(self._fit, self._answer.question)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, or to `fit.safetensors` if `path` is a folder. `load` opens it.
@@ -74,13 +116,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as strict JSON values. A figure that does not exist is None."""
-        fit, question, arms = self._fit, self._answer.question, self._answer.arms
+        fit, question, arms = self._fit, self._answer.question, self._answer.contrasts
         label = fit.table[fit.roles.treatment].label
         return {
             "treatment": {
                 "column": fit.roles.treatment,
-                "control": label(arms.control),
-                "treated": label(arms.treated),
+                "control": label(arms[0].control),
+                "treated": label(arms[0].treated)
+                if len(arms) == 1
+                else [label(each.treated) for each in arms],
             },
             "mediators": list(fit.roles.mediators),
             "outcome": {
@@ -94,10 +138,14 @@ class Result:
                 for name, column in fit.table.columns.items()
             },
             "equations": {
-                name: {"formula": form.formula, "family": form.family.name, "link": form.family.link}
+                name: {"formula": form.formula, "family": form.family_name, "link": form.link}
                 for name, form in fit.model.forms.items()
             },
             "average_over": question.average_over,
+            "post_treatment": list(fit.roles.post_treatment),
+            "scale": question.scale,
+            "at": [dict(values) for values in question.at],
+            "among": [entry if isinstance(entry, str) else dict(entry) for entry in question.among],
             "level": question.level,
             "effects": self._figures(),
             "inference": {
@@ -112,22 +160,13 @@ class Result:
             "notes": [asdict(note) for note in self.notes],
         }
 
-    def _figures(self) -> dict[str, dict[str, Any]]:
-        return {
-            key: {
-                **{figure: getattr(effect, figure) for figure in FIGURES},
-                "meaningful": effect.caveat is None,
-            }
-            for key, effect in self._answer.effects.items()
-        }
-
     def __repr__(self) -> str:
         return summary(self._fit, self._answer)
 
-    def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(repr(self))}</pre>'
 
+def load(path: str | PathLike[str], model: Any = None) -> Result:
+    """Open what `Result.save` or `--out` wrote. It needs no other file, and answers queries on the CPU.
 
-def load(path: str | PathLike[str]) -> Result:
-    """Open what `Result.save` or `--out` wrote. It needs no other file, and answers queries on the CPU."""
-    return Result(*load_fit(Path(path).expanduser()))
+    A fit of your own module holds none of its code: pass an instance of the same module as `model`.
+    """
+    return Result(*load_fit(Path(path).expanduser(), model))

@@ -1,12 +1,17 @@
 """The printed summary."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import floor, log10
 from textwrap import fill
 
-from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.results.wording import assumptions, check_sentence, contrast_sentence
+from chirho_mediation.results.wording import (
+    assumptions,
+    check_sentence,
+    contrast_sentence,
+    notation_sentence,
+    scale_sentence,
+)
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.summary import Effect
 
@@ -14,22 +19,10 @@ WIDTH = 100
 
 
 def summary(fit: Fit, answer: Answer) -> str:
-    roles, question = fit.roles, answer.question
-    treatment = fit.table[roles.treatment]
-    people = (
-        "the population that the rows come from" if question.average_over == "population" else "these rows"
-    )
-    scales = listing(readout.description for readout in answer.readouts)
     parts = [
-        paragraph(contrast_sentence(fit, answer))
-        + "\n"
-        + paragraph(f"Effects are differences in {scales}, averaged over {people}."),
-        _effects(answer),
-        paragraph(
-            f"Y(a, M(b)) is {roles.outcome} with {roles.treatment} set to a, and {listing(roles.mediators)} as "
-            f"under b. 0 stands for {roles.treatment} = {treatment.label(answer.arms.control)}, and 1 for "
-            f"{roles.treatment} = {treatment.label(answer.arms.treated)}. te = pnde + tnie = tnde + pnie."
-        ),
+        paragraph(contrast_sentence(fit, answer)) + "\n" + paragraph(scale_sentence(answer)),
+        effects_grid(answer.effects.values(), answer.question.level),
+        paragraph(notation_sentence(fit, answer)),
         f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read\n" + _columns(fit),
         "Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit)),
         paragraph(check_sentence(fit)),
@@ -39,9 +32,9 @@ def summary(fit: Fit, answer: Answer) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def _effects(answer: Answer) -> str:
-    rows = [["", "", "estimate", f"{answer.question.level * 100:g}% interval", "definition"]]
-    for effect in answer.effects.values():
+def effects_grid(effects: Iterable[Effect], level: float) -> str:
+    rows = [["", "", "estimate", f"{level * 100:g}% interval", "definition"]]
+    for effect in effects:
         figures = ["", "not meaningful"] if effect.caveat else list(estimate_and_interval(effect))
         rows.append([effect.key, effect.title, *figures, effect.definition])
     return grid(rows, right=(2, 3))
@@ -71,8 +64,8 @@ def _columns(fit: Fit) -> str:
 def _equations(fit: Fit) -> list[str]:
     lines = []
     for form in fit.model.forms.values():
-        link = f", {form.family.link}" if form.family.link != "identity" else ""
-        lines.append(f"{form.column} ~ {form.formula}  ({form.family.name}{link})")
+        link = f", {form.link}" if form.link != "identity" else ""
+        lines.append(f"{form.column} ~ {form.formula}  ({form.family_name}{link})")
     return lines
 
 

@@ -2,14 +2,46 @@
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.spec.contrast import label_of
 from chirho_mediation.worlds.answer import Answer
 
 
 def contrast_sentence(fit: Fit, answer: Answer) -> str:
-    roles, label = fit.roles, fit.table[fit.roles.treatment].label
+    roles, (control, treated) = fit.roles, arm_labels(fit, answer)
+    return f"Effect of {treated} against {control} on {roles.outcome}, through {listing(roles.mediators)}."
+
+
+def arm_labels(fit: Fit, answer: Answer) -> tuple[str, str]:
+    name, label = fit.roles.treatment, fit.table[fit.roles.treatment].label
     return (
-        f"Effect of {roles.treatment} = {label(answer.arms.treated)} against {roles.treatment} = "
-        f"{label(answer.arms.control)} on {roles.outcome}, through {listing(roles.mediators)}."
+        f"{name} = {label(answer.contrasts[0].control)}",
+        f"{name} = {listing(label(a.treated) for a in answer.contrasts)}",
+    )
+
+
+def scale_sentence(answer: Answer) -> str:
+    question = answer.question
+    people = (
+        "the population that the rows come from" if question.average_over == "population" else "these rows"
+    )
+    if len(question.among) == 1:
+        among = question.among[0]
+        people += f", among {f'the {among}' if isinstance(among, str) else f'those with {label_of(among)}'}"
+    if len(question.at) == 1:
+        people += f", with {label_of(question.at[0])} set for all"
+    kind = {"difference": "differences in", "ratio": "ratios of", "odds_ratio": "odds ratios of"}[
+        question.scale
+    ]
+    return f"Effects are {kind} {listing(readout.description for readout in answer.readouts)}, averaged over {people}."
+
+
+def notation_sentence(fit: Fit, answer: Answer) -> str:
+    roles, (control, treated) = fit.roles, arm_labels(fit, answer)
+    letter, how = ("G", "drawn from their distribution") if roles.post_treatment else ("M", "as")
+    sign = "+" if answer.question.scale == "difference" else "x"
+    return (
+        f"Y(a, {letter}(b)) is {roles.outcome} with {roles.treatment} set to a, and {listing(roles.mediators)} {how} "
+        f"under b. 0 stands for {control}, and 1 for {treated}. te = pnde {sign} tnie = tnde {sign} pnie."
     )
 
 
@@ -18,6 +50,8 @@ def check_sentence(fit: Fit) -> str:
     by_svi = [check for check in checks if check["method"] == "svi"]
     by_mcmc = [check for check in checks if check["method"] == "mcmc"]
     found = []
+    if fit.posterior.method == "approximate":
+        found.append("approximate and NOT CHECKED, so the intervals may be too narrow")
     if by_svi:
         found.append(
             f"SVI passed its check (importance efficiency {min(c['efficiency'] for c in by_svi):.0%})"
@@ -27,6 +61,10 @@ def check_sentence(fit: Fit) -> str:
             f"MCMC for {listing(name for check in by_mcmc for name in check['columns'])} passed its check "
             f"(R-hat {max(c['r_hat'] for c in by_mcmc):.3f}, ESS {min(c['ess'] for c in by_mcmc):,.0f})"
         )
+    if fit.sampling.weights is not None:
+        found.append(
+            f"intervals are design-based, from a bootstrap of {'clusters' if fit.roles.cluster else 'rows'}"
+        )
     run = f"{len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.posterior.fitted_on}"
     return f"Fit: {'; '.join(found)}. {run}."
 
@@ -35,9 +73,29 @@ def assumptions(fit: Fit) -> list[str]:
     roles = fit.roles
     mediators = listing(roles.mediators)
     given = f"Given {listing(roles.covariates)}" if roles.covariates else "With no covariates"
-    return [
+    but = f" but {listing(roles.post_treatment)}" if roles.post_treatment else ""
+    assumed = [
         f"{given}, nothing confounds the effects of {roles.treatment} on {mediators} and {roles.outcome}.",
         f"Nothing unmeasured confounds the effect of {mediators} on {roles.outcome}, and {roles.treatment} "
-        "affects none of its confounders. Randomising the treatment does not secure this.",
+        f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
         "The equations have the right form, and one row's treatment does not affect another row.",
     ]
+    if fit.imputed:
+        assumed.append(
+            "Values are missing at random: given the rest of its row, a gap does not depend on the value."
+        )
+    if roles.event:
+        assumed.append("Given the outcome's predictors, censoring is independent of the time to the event.")
+    if any(form.cluster_effects for form in fit.model.forms.values()):
+        assumed.append(
+            f"The effects of {roles.cluster} are normal, and independent between equations and of the predictors."
+        )
+    if roles.weights:
+        assumed.append(
+            f"{roles.weights} is in proportion to the inverse of each row's chance of being sampled."
+        )
+    if fit.options.prevalence:
+        assumed.append(
+            f"Cases and controls represent a population with a prevalence of {fit.options.prevalence:g}."
+        )
+    return assumed

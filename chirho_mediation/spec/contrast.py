@@ -1,11 +1,17 @@
 """What is compared: two treatment values, and for a discrete outcome, which level. Sort order never decides."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import floor, log10
+
+import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.options import Question
-from chirho_mediation.tables.column import Column
+from chirho_mediation.tables.column import Column, Value, number_label
+
+MAX_DOSES = 12
 
 
 @dataclass(frozen=True)
@@ -14,14 +20,43 @@ class Arms:
     treated: float
 
 
+def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
+    """`treated` may be a list, or "all": every other level, or doses across the observed range."""
+    treated: Sequence[Value | None] = (
+        question.treated if isinstance(question.treated, tuple) else [question.treated]
+    )
+    if question.treated == "all" and "all" not in treatment.levels:
+        if question.control is None and not treatment.is_indicator:
+            raise OptionError(
+                f"treated='all' needs control=; treatment {treatment.name!r} has {treatment.describe_values()}"
+            )
+        values = treatment.distinct
+        if treatment.kind == "number" and len(values) > MAX_DOSES:
+            low, high = np.nanquantile(treatment.values, [0.05, 0.95])
+            values = np.unique(np.linspace(low, high, 9).round(2 - floor(log10(high - low or 1))))
+        control = treatment.encode(0 if question.control is None else question.control, "control")
+        treated = [treatment.label(value) for value in values if value != control]
+    return list(dict.fromkeys(_arms(treatment, question.control, value) for value in treated or [None]))
+
+
 def choose_arms(treatment: Column, question: Question) -> Arms:
+    """The first contrast."""
+    return choose_contrasts(treatment, question)[0]
+
+
+def label_of(values: Mapping[str, Value]) -> str:
+    """Write values as they stand in a key: `m1=7,m2=6`."""
+    return ",".join(f"{name}={number_label(x) if isinstance(x, float) else x}" for name, x in values.items())
+
+
+def _arms(treatment: Column, named_control: Value | None, named_treated: Value | None) -> Arms:
     values = treatment.distinct
     has = f"treatment {treatment.name!r} has {treatment.describe_values()}"
     if len(values) < 2:
         raise DataError(f"{has} only; an effect needs rows at two values of the treatment")
     control, treated = (
         None if value is None else treatment.encode(value, option)
-        for option, value in (("control", question.control), ("treated", question.treated))
+        for option, value in (("control", named_control), ("treated", named_treated))
     )
     if len(values) == 2:
         for option, value in (("control", control), ("treated", treated)):

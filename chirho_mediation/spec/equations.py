@@ -1,18 +1,21 @@
 """The equations that the options ask for, with every default filled in, in causal order."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula, quote
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.contrast import choose_arms
-from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
 from chirho_mediation.tables.column import Column, Table
 
 MAX_ARMS = 6
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
@@ -21,26 +24,63 @@ class Equation:
     formula: Formula
     family: str
     link: str | None = None
+    event: str | None = None
+    priors: Mapping[str, NormalPrior] = field(default_factory=dict)
+    for_gaps: bool = False  # it only serves to model missing values
 
 
 def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equation, ...]:
-    given = {table.resolve(name): equation for name, equation in options.equations.items()}
-    if len(given) < len(options.equations):
-        raise OptionError(f"equations names one column twice, among {listing(options.equations)}")
-    if strays := [name for name in given if name not in roles.modelled]:
-        raise OptionError(
-            f"equations has an entry for {strays[0]!r}, which is not a mediator or the outcome; "
-            f"equations can be given for {listing(roles.modelled)}"
-        )
+    given = _by_column(options.equations, "equations", roles, table)
+    priors = _by_column(options.priors, "priors", roles, table)
     formulas = written_formulas(options, table.resolve)
     if options.interaction is not None and roles.outcome in formulas:
         _check_interaction(formulas[roles.outcome], roles, options.interaction)
     equations, treatment = {}, _treatment_term(table[roles.treatment], options)
     for name in roles.modelled:
         wanted = given.get(name, EquationOptions())
-        formula = formulas.get(name) or parse_formula(_default_formula(name, treatment, roles, options), name)
-        equations[name] = Equation(name, formula, wanted.family or default_family(table[name]), wanted.link)
+        family = wanted.family or ("weibull" if wanted.event else default_family(table[name]))
+        if wanted.event and (family != "weibull" or name != roles.outcome):
+            raise OptionError(
+                f"event marks censored times, so it needs a weibull outcome, which {name!r} is not"
+            )
+        exposure = wanted.exposure and table.resolve(wanted.exposure)
+        text = (
+            formulas[name].text
+            if name in formulas
+            else _default_formula(name, treatment, exposure, roles, options)
+        )
+        if exposure:
+            text += f" + offset(log({quote(exposure)}))"
+        if options.cluster and not options.is_weighted and not (name in formulas and formulas[name].cluster):
+            text += f" + (1 | {quote(options.cluster)})"
+        formula = parse_formula(text, name, table.resolve)
+        if formula.cluster and options.is_weighted:
+            raise OptionError(
+                f"(... | {formula.cluster}) cannot go with weights or prevalence. Use cluster={formula.cluster!r}, "
+                "which resamples the clusters"
+            )
+        if (exposure and family not in ("poisson", "negative_binomial")) or (
+            formula.offset and family == "categorical"
+        ):
+            raise OptionError(
+                f"the {family} family of {name!r} takes no {'exposure' if exposure else 'offset'}"
+            )
+        equations[name] = Equation(
+            name, formula, family, wanted.link, wanted.event and roles.event, priors.get(name, {})
+        )
     return tuple(equations[name] for name in _causal_order(equations, roles))
+
+
+def _by_column(entries: Mapping[str, _Entry], option: str, roles: Roles, table: Table) -> dict[str, _Entry]:
+    resolved = {table.resolve(name): entry for name, entry in entries.items()}
+    if len(resolved) < len(entries):
+        raise OptionError(f"{option} names one column twice, among {listing(entries)}")
+    if strays := [name for name in resolved if name not in roles.modelled]:
+        raise OptionError(
+            f"{option} has an entry for {strays[0]!r}, which is not a mediator or the outcome; "
+            f"{option} can be given for {listing(roles.modelled)}"
+        )
+    return resolved
 
 
 def default_family(column: Column) -> str:
@@ -62,22 +102,20 @@ def omitted_covariates(options: Options, equations: tuple[Equation, ...], table:
 
 def _treatment_term(column: Column, options: Options) -> str:
     """A few whole numbers may be the names of arms. As levels they are right either way; as a line, only as doses."""
-    arms, values = choose_arms(column, options), column.distinct
+    named = {value for arms in choose_contrasts(column, options) for value in (arms.control, arms.treated)}
+    values = column.distinct
     few = column.kind == "number" and 2 < len(values) <= MAX_ARMS and not (values % 1).any()
-    return (
-        f"C({quote(column.name)})"
-        if few and {arms.control, arms.treated} <= set(values)
-        else quote(column.name)
-    )
+    return f"C({quote(column.name)})" if few and named <= set(values) else quote(column.name)
 
 
-def _default_formula(name: str, treatment: str, roles: Roles, options: Options) -> str:
+def _default_formula(name: str, treatment: str, exposure: str | None, roles: Roles, options: Options) -> str:
     earlier = [quote(other) for other in roles.modelled[: roles.modelled.index(name)]]
-    covariates = [quote(covariate) for covariate in roles.covariates]
+    covariates = [quote(covariate) for covariate in roles.covariates if covariate != exposure]
     if name != roles.outcome or options.interaction is False:
         return " + ".join([treatment, *earlier, *covariates])
-    mediators = earlier[0] if len(earlier) == 1 else f"({' + '.join(earlier)})"
-    return " + ".join([f"{treatment} * {mediators}", *covariates])
+    confounders, mediators = earlier[: len(roles.post_treatment)], earlier[len(roles.post_treatment) :]
+    crossed = mediators[0] if len(mediators) == 1 else f"({' + '.join(mediators)})"
+    return " + ".join([f"{treatment} * {crossed}", *confounders, *covariates])
 
 
 def _check_interaction(formula: Formula, roles: Roles, wanted: bool) -> None:
@@ -98,6 +136,10 @@ def _causal_order(equations: dict[str, Equation], roles: Roles) -> list[str]:
         if name in parents[name] or roles.outcome in parents[name]:
             culprit = "itself" if name in parents[name] else f"the outcome {roles.outcome!r}"
             raise OptionError(f"the formula for {name!r} names {culprit}; list only its causes")
+        if name in roles.post_treatment and (mediators := [m for m in parents[name] if m in roles.mediators]):
+            raise OptionError(
+                f"post_treatment {name!r} depends on the mediator {mediators[0]!r}, so list it as a mediator"
+            )
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:

@@ -12,22 +12,41 @@ from chirho_mediation.tables.column import Column, Table
 
 _MANY = 20
 _NAMED_LIKE_AN_ID = re.compile(
-    r"(?i:(?:^|[\W_])id(?:$|[\W_])|^[a-z]?id$|subj|participant|record|seqn)|[a-z]I[dD]$"
+    r"(?i:(?:^|[\W_])id(?:$|[\W_])|^(?:[a-z]|pat)?id$|^(?:subj|subject|participant|record|seqn|mrn)[\W_]?(?:id|no|number)?$)"
+    r"|[a-z]I[dD]$"
 )
 
 
 def check_identifiers(table: Table, roles: Roles, options: Options) -> None:
     declared = {table.resolve(name) for name in options.types}
-    for column in (table[name] for name in roles.columns if name not in declared):
+    for column in (table[name] for name in (*roles.columns, *roles.auxiliary) if name not in declared):
         if column.kind == "text":
             suspect = len(column.levels) > max(_MANY, 0.5 * np.count_nonzero(~column.gaps))
         else:
             suspect = column.name in roles.covariates and _numbers_the_rows(column)
+        if (
+            column.name in roles.covariates
+            and column.kind == "number"
+            and _are_dates(column.values[~column.gaps][:1000])
+        ):
+            raise DataError(
+                f"{column.name!r} holds dates, such as {np.nanmin(column.values):.0f}. Turn them into a year or a "
+                f"count of days or, if they are quantities, set types={{{column.name!r}: 'number'}}"
+            )
         if suspect:
             raise DataError(
                 f"{column.name!r} looks like an identifier: it has {len(column.distinct):,} distinct values in "
                 f"{len(table):,} rows. Leave it out or, to keep it, set types={{{column.name!r}: {column.kind!r}}}"
             )
+
+
+def _are_dates(x: np.ndarray) -> bool:
+    """Whether they all read as yyyymmdd."""
+    return bool(
+        (
+            (x > 1.9e7) & (x < 2.1e7) & np.isin(x // 100 % 100, range(1, 13)) & np.isin(x % 100, range(1, 32))
+        ).all()
+    )
 
 
 def _numbers_the_rows(column: Column) -> bool:

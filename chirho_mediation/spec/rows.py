@@ -1,17 +1,22 @@
 """Which rows are fitted, and how their columns are coded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from chirho_mediation.errors import DataError, listing
+import numpy as np
+
+from chirho_mediation.errors import ColumnError, DataError, OptionError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.options import Options, ReadingOptions
-from chirho_mediation.tables.column import Table
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.column import Column, Table, Value
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source, read_table
 
 
-def read_columns(data: Source, names: list[str], options: ReadingOptions) -> Table:
+def read_columns(data: Source, names: list[str], options: ReadingOptions, sites: Sequence[str] = ()) -> Table:
+    """`sites` are those of the names that come from a user's module."""
     codes: dict[str | None, tuple[object, ...]] = {}
     for entry in options.missing_values:
         by_column: Mapping[Any, tuple[object, ...]] = entry if isinstance(entry, dict) else {None: (entry,)}
@@ -20,27 +25,119 @@ def read_columns(data: Source, names: list[str], options: ReadingOptions) -> Tab
     reading = Reading(
         options.sheet, options.encoding, options.decimal, options.letter_case, codes, options.types
     )
-    return read_table(data, names, reading)
+    try:
+        return read_table(data, names, reading)
+    except ColumnError as error:
+        if error.name not in sites:
+            raise
+        raise DataError(
+            f"the model's site {error.name!r} matches no column: {error}. If it is a parameter, make it a PyroSample"
+        ) from None
 
 
-def drop_incomplete(table: Table) -> tuple[Table, list[Note]]:
-    """Keep one set of rows for all equations."""
-    complete = table.observed(list(table.columns))
-    if complete.all():
-        return table, []
-    counts = listing(f"{name} {c.gaps.sum():,}" for name, c in table.columns.items() if c.gaps.any())
-    if not complete.any():
-        raise DataError(f"no row is complete (missing: {counts}); leave out the columns with most gaps")
-    message = (
-        f"{(~complete).sum():,} of {len(table):,} rows were dropped as incomplete (missing: {counts}). "
-        "The effects describe the complete rows, and are biased if those differ from the rest."
+def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:
+    """Keep one set of rows for all equations. What describes the sampling cannot be modelled, so it must be there."""
+    design = [name for name in (roles.cluster, roles.weights) if name]
+    design += [roles.outcome] if options.prevalence is not None else []
+    required = list(table.columns) if options.missing == "drop" else design
+    keep, notes = table.observed(required), []
+    if not keep.any():
+        raise DataError(
+            f"no row is complete (missing: {_counts(table, required)}); leave out the columns with most gaps"
+        )
+    if not keep.all():
+        message = (
+            f"{(~keep).sum():,} of {len(table):,} rows were dropped as incomplete "
+            f"(missing: {_counts(table, required)}). The effects describe the other rows, "
+            "and are biased if those differ from the rest."
+        )
+        notes.append(Note("rows_dropped", message))
+    if roles.weights and (weightless := keep & _weightless(table, roles.weights)).any():
+        notes.append(Note("rows_dropped", f"{weightless.sum():,} rows with a weight of 0 were left out."))
+        keep &= ~weightless
+    table = _join_censoring(table.take(keep), roles)
+    if incomplete := np.count_nonzero(~table.observed(roles.columns)):
+        message = (
+            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, roles.columns)}). "
+            "All rows are used: the gaps are modelled jointly with the equations."
+        )
+        notes.append(Note("gaps_modelled", message))
+    elif roles.auxiliary:
+        notes.append(
+            Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")
+        )
+    return table, notes
+
+
+def _counts(table: Table, names: list[str] | tuple[str, ...]) -> str:
+    return listing(
+        f"{name} {table[name].gaps.sum():,}" for name in dict.fromkeys(names) if table[name].gaps.any()
     )
-    return table.take(complete), [Note("rows_dropped", message)]
+
+
+def _weightless(table: Table, name: str) -> np.ndarray:
+    column = table[name]
+    if column.kind == "text" or column.distinct[-1] <= 0:
+        raise DataError(f"weights must be positive numbers, but {name!r} has {column.describe_values()}")
+    if column.distinct[0] < 0:
+        row = int(np.argmax(column.values < 0))
+        raise DataError(
+            f"weights cannot be negative, but {name!r} is {column.values[row]:g} on {table.place(row)}"
+        )
+    return column.values == 0
+
+
+def _join_censoring(table: Table, roles: Roles) -> Table:
+    """A time and its event are one observation. Without it, the auxiliary columns, which read it, are unusable."""
+    if not roles.event:
+        return table
+    event = table[roles.event]
+    if event.kind == "text" or not set(event.distinct) <= {0, 1} or 1 not in event.distinct:
+        raise DataError(
+            f"the event column {event.name!r} has {event.describe_values()}; it must be 1 (or yes, or true) where the "
+            "event was seen and 0 where the time is censored, with at least one event"
+        )
+    lost = ~table.observed([roles.outcome, roles.event])
+    for name in (roles.outcome, roles.event, *roles.auxiliary):
+        table = table.with_column(replace(table[name], values=np.where(lost, np.nan, table[name].values)))
+    return table
 
 
 def code_levels(table: Table, options: Options) -> Table:
-    """Numbers declared `categorical` are names of levels, in every equation that reads them."""
+    """Put levels in their stated order. Numbers declared `categorical` are names, in every equation."""
     for name, equation in options.equations.items():
-        if equation.family == "categorical" and table[name].kind == "number":
-            table = table.with_column(table[name].with_levels(table[name].distinct))
+        column = table[name]
+        if equation.levels:
+            if equation.family not in ("ordinal", "categorical"):
+                raise OptionError(f"levels orders the values of {name!r}, so it needs family: ordinal")
+            column = _in_order(column, equation.levels, table)
+        elif equation.family == "categorical" and column.kind == "number":
+            column = column.with_levels(column.distinct)
+        elif equation.family == "ordinal" and column.kind == "text" and not column.ordered:
+            raise OptionError(
+                f"{name!r} is ordinal, with {column.describe_values()}; state their order in its equation, "
+                "as levels: [lowest, ..., highest]"
+            )
+        table = table.with_column(column)
     return table
+
+
+def _in_order(column: Column, levels: tuple[Value, ...], table: Table) -> Column:
+    order = []
+    for level in levels:
+        try:
+            order.append(column.encode(level, "levels"))
+        except OptionError:
+            continue  # a point of the scale that nobody chose
+    if len(set(order)) < len(order):
+        raise OptionError(f"the levels of {column.name!r} name one value twice: {listing(levels)}")
+    if (unlisted := ~np.isin(column.values, order) & ~column.gaps).any():
+        row = int(np.argmax(unlisted))
+        raise DataError(
+            f"{column.name!r} is {column.label(column.values[row])!r} on {table.place(row)}, which is not among its "
+            f"levels, {listing(levels)}; add it there, or to missing_values"
+        )
+    order = [value for value in order if value in column.distinct]
+    if column.kind != "text" and order == sorted(order):
+        return column
+    return replace(column.with_levels(np.array(order)), ordered=True)

@@ -45,21 +45,32 @@ class _Scan:
     """One column, with its decimal mark still open. `marks` are those that it proves."""
 
     def __init__(
-        self, name: str, raw: RawColumn, table: RawTable, codes: tuple[object, ...], as_words: bool
+        self,
+        name: str,
+        raw: RawColumn,
+        table: RawTable,
+        codes: tuple[object, ...],
+        as_words: bool,
+        keep_case: bool,
     ) -> None:
         self.name, self.raw, self.table = name, raw, table
         self.marks = {"."} if raw.proves_point else set()
-        typed = [tidy(str(code)) for code in codes]
+        fold = str if keep_case else str.lower
+        typed = [fold(tidy(str(code))) for code in codes]
         numbers = read_numbers(pa.array(typed, pa.string())).by_mark["."]
-        self.missing_numbers = [*numbers, *(v for v, label in raw.labels.items() if tidy(label) in typed)]
+        self.missing_numbers = [
+            *numbers,
+            *(v for v, label in raw.labels.items() if fold(tidy(label)) in typed),
+        ]
         self.plain = raw.cells if isinstance(raw.cells, np.ndarray) else None
         if self.plain is not None:
             return
         cells: pa.Array = raw.cells
         coded = pa.types.is_dictionary(cells.type)
         text = pc.utf8_trim_whitespace(cells.dictionary if coded else cells)
-        gaps = pa.array([*GAPS, *(code.lower() for code in typed)], text.type)
-        text = pc.if_else(pc.is_in(pc.utf8_lower(text), gaps), None, text)
+        lower = pc.utf8_lower(text)
+        is_code = pc.is_in(text if keep_case else lower, pa.array(typed, text.type))
+        text = pc.if_else(pc.or_(pc.is_in(lower, pa.array(GAPS, text.type)), is_code), None, text)
         if not as_words and not coded and self._read_plainly(text):
             return
         encoded = text.dictionary_encode()
@@ -94,7 +105,11 @@ class _Scan:
                 )
             numbers = self.plain
             if self.missing_numbers:
-                numbers = np.where(np.isin(numbers, self.missing_numbers), np.nan, numbers)
+                numbers = np.where(
+                    np.isin(numbers, [*self.missing_numbers, *np.array(self.missing_numbers, np.float32)]),
+                    np.nan,
+                    numbers,
+                )
             return Cells(numbers, np.full(len(numbers), -1, dtype=np.int8), (), self.raw)
         values = self.readings.by_mark["." if self.as_words else self._mark(declared, elsewhere)]
         is_gap = np.isin(values, self.missing_numbers)
@@ -112,6 +127,15 @@ class _Scan:
             usual = declared or max(counts, key=lambda mark: counts[mark])
             odd = self.readings.needs("," if usual == "." else ".")
             self._refuse(self._first(odd), f"the column's decimal mark is {usual!r}")
+        if self.marks == {","} and "." in elsewhere and not declared and self.table.point_is_decimal:
+            lists = self.readings.needs(",") & np.asarray(
+                pc.match_substring_regex(self.texts, "^[0-9],[0-9]$")
+            )
+            if (lists == self.readings.needs(",")).all():  # the answers to a 'tick all that apply'
+                self._refuse(
+                    self._first(lists),
+                    "other columns have a decimal point, so it may be a list (types can make it text)",
+                )
         if proven := declared or next(iter(self.marks), None):
             return proven
         unsure = self.readings.ambiguous
@@ -160,6 +184,6 @@ def sort_cells(table: RawTable, positions: Mapping[str, int], reading: Reading) 
         raw = table.columns[position]
         codes = (*reading.missing_values.get(None, ()), *reading.missing_values.get(name, ()))
         as_words = reading.types.get(name, "text" if raw.categories else None) == "text"
-        scans[name] = _Scan(name, raw, table, codes, as_words)
+        scans[name] = _Scan(name, raw, table, codes, as_words, reading.letter_case == "keep")
     proven = set().union(*(scan.marks for scan in scans.values()))
     return {name: scan.settle(reading.decimal, proven) for name, scan in scans.items()}

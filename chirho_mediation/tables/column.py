@@ -36,6 +36,7 @@ class Column:
     levels: tuple[str, ...] = ()
     ordered: bool = False  # the source stated the order of `levels`
     title: str = ""  # the name as the source spells it
+    codes: Mapping[str, float] = field(default_factory=dict)  # the source's number for each labelled level
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -65,7 +66,10 @@ class Column:
         if text in self.levels:
             return float(self.levels.index(text))
         number = _as_number(text)
-        if self.kind == "text":
+        if self.codes and text.casefold() not in TRUTH and number is not None:
+            text = next((level for level, code in self.codes.items() if code == number), text)
+            number = None
+        if self.kind == "text" or (self.codes and number is None):
             alike = [
                 position
                 for position, level in enumerate(self.levels)

@@ -40,6 +40,10 @@ def read_delimited(path: Path, names: Sequence[str], reading: Reading) -> RawTab
     text = _decode(_unpack(path), reading.encoding)
     if not text or text.isspace():
         raise DataError(f"{path} is empty")
+    if text[:1000].count("\0") > 20:
+        raise DataError(
+            f"{path} is not a text table; give it its format's suffix, or name its encoding with encoding="
+        )
     layout = _find_header(text, names)
     locate(layout.header, names)  # a misspelt name is the cause, whatever else looks wrong
     first = [row for _, row in islice(_records(text, layout), HEAD_ROWS) if width_of(row) > 1]
@@ -92,16 +96,27 @@ def _find_header(text: str, names: Sequence[str]) -> _Layout:
 
 def _records(text: str, layout: _Layout) -> Iterator[tuple[int, list[str]]]:
     lines = (line[0] for line in _LINE.finditer(text, layout.offset))
-    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     line = layout.lines + 1
     try:
         for row in reader:
+            if layout.lines + reader.line_num > line and _swallows_rows(row, layout):
+                raise csv.Error("a quoted value runs on over what look like whole rows")
             yield line, row
             line = layout.lines + reader.line_num + 1
     except csv.Error as error:
         raise DataError(
             f"line {line} cannot be read ({error}); look there for a quote that is not closed"
         ) from None
+
+
+def _swallows_rows(row: list[str], layout: _Layout) -> bool:
+    later = layout.separator.join(row).splitlines()[1:]
+    full = [line.count(layout.separator) == len(layout.header) - 1 for line in later]
+    return (
+        sum(full) > len(full) / 2
+        and sum(cell.count(layout.separator) for cell in row) >= len(layout.header) - 1
+    )
 
 
 def _has_row_names(rows: list[list[str]], layout: _Layout, text: str) -> bool:

@@ -39,6 +39,8 @@ def _raw(cells: pd.Series, labels: Mapping[float, str]) -> RawColumn:
         return RawColumn(
             numbers, {float(code): label for code, label in labels.items() if not isinstance(code, str)}
         )
+    if labels:
+        cells = cells.replace(labels)
     if isinstance(cells.dtype, pd.StringDtype) or types.is_datetime64_any_dtype(cells):
         text = pa.array(cells.astype("string").fillna(""), pa.large_string())
         return RawColumn(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text)
@@ -56,7 +58,7 @@ def read_parquet(path: Path, names: Sequence[str], reading: Reading) -> RawTable
         check_rows(file.metadata.num_rows)
         header = file.schema_arrow.names
         wanted = dict.fromkeys(header[position] for position in locate(header, names).values())
-        return read_frame(file.read(list(wanted)).to_pandas(), names)
+        return read_frame(file.read(list(wanted)).to_pandas(ignore_metadata=True), names)
 
 
 def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTable:

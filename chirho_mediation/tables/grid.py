@@ -46,8 +46,8 @@ def gather_rows(
         filled = width_of(row)
         if not filled:
             continue
-        if len(row) == 1 and is_footnote(row[0]):
-            lone, row = lone or (place, 1), [*row, *[""] * fields]
+        if len(row) < max(named, 2) and is_footnote(row[0]):
+            lone, row = lone or (place, len(row)), [row[0], *[""] * fields]
         elif lone or len(row) < named or filled > fields or (named < filled and len(row) != fields):
             place, count = lone or (place, len(row))
             raise DataError(

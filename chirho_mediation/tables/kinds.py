@@ -17,6 +17,7 @@ FEW = 12  # distinct numbers that could be the names of levels
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?:[ T].*)?|\d{{1,2}}[- ]?{_MONTH}[- ,]*\d{{2,4}}.*"
+    rf"|(?:19|20)\d\d-[01]\d|{_MONTH}-\d{{2,4}}|\d{{1,2}}-{_MONTH}"
     rf"|{_MONTH} \d{{1,2}},? \d{{4}}.*|\d{{1,2}}:\d\d(?::\d\d)?(?: ?[ap]m)?",
     re.IGNORECASE,
 )
@@ -24,7 +25,27 @@ _BAND = re.compile(
     r"[<>≤≥]=? ?\d+|\d+ ?(?:\+|[-–] ?\d+|to \d+|(?:or|and) \w+)|(?:over|under|\w+ than) \d+", re.I
 )
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D+)")
-_USUAL_CODES = (-9999, -999, -99, -88, -77, -9, 99, 999, 9999, 99999)
+_USUAL_CODES = (
+    -9999,
+    -999,
+    -99,
+    -98,
+    -97,
+    -88,
+    -77,
+    -9,
+    -8,
+    -7,
+    97,
+    98,
+    99,
+    997,
+    998,
+    999,
+    9998,
+    9999,
+    99999,
+)
 
 
 def type_column(
@@ -47,7 +68,9 @@ def type_column(
     distinct = np.unique(numbers[~np.isnan(numbers)])
     words = [cells.vocabulary[word] for word in np.flatnonzero(np.bincount(cells.words[has_word]))]
     if declared != "text":
-        if declared == "number" or not _are_levels(words, distinct):
+        if declared == "number" or not _are_levels(
+            words, distinct, has_word.sum() / (has_word | ~np.isnan(numbers)).sum()
+        ):
             row = int(np.argmax(has_word))
             word = cells.vocabulary[cells.words[row]]
             raise DataError(
@@ -63,13 +86,14 @@ def type_column(
     return replace(column, ordered=cells.source.ordered), notes
 
 
-def _are_levels(words: list[str], numbers: np.ndarray) -> bool:
+def _are_levels(words: list[str], numbers: np.ndarray, share_of_words: float) -> bool:
     """Whether words and numbers together read as levels, as 1, 2 and '3+' do, and 0, 1 and 'unknown' do not."""
     if len(numbers) == 0 or (set(numbers) <= {0, 1} and all(word.casefold() in TRUTH for word in words)):
         return True
     whole = len(numbers) <= FEW and bool((numbers == numbers.round()).all())
+    are_bands = len(numbers) <= 6 and all(map(_BAND.fullmatch, words))
     return whole and (
-        all(map(_BAND.fullmatch, words)) or len({word.casefold() for word in words}) > len(numbers)
+        are_bands or (len({word.casefold() for word in words}) > len(numbers) and share_of_words > 1 / 3)
     )
 
 
@@ -106,13 +130,14 @@ def _labelled(column: Column, cells: Cells, letter_case: str | None) -> tuple[Co
     vocabulary = [labels[code] for code in column.distinct]
     words = np.where(column.gaps, -1, np.searchsorted(column.distinct, column.values))
     text, notes = text_column(column.name, words, vocabulary, tuple(vocabulary), letter_case or "keep")
+    codes = {label: code for code, label in labels.items()}
     is_indicator = column.is_indicator and len(text.levels) == 2
-    return replace(text, kind="boolean" if is_indicator else text.kind, ordered=True), notes
+    return replace(text, kind="boolean" if is_indicator else text.kind, ordered=True, codes=codes), notes
 
 
 def _suspect_codes(column: Column) -> list[Note]:
     for code in {np.nanmin(column.values), np.nanmax(column.values)}.intersection(_USUAL_CODES):
-        rest = column.distinct[column.distinct != code]
+        rest = column.distinct[~np.isin(column.distinct, _USUAL_CODES)]
         if len(rest) > 1 and (np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]):
             message = (
                 f"{column.name} is {code:g} in {np.count_nonzero(column.values == code):,} rows, far from its other "

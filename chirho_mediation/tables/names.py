@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from chirho_mediation.errors import DataError, listing, suggestion
+from chirho_mediation.errors import ColumnError, DataError, listing, suggestion
 
 
 def tidy(text: str) -> str:
@@ -32,7 +32,9 @@ def locate(header: Sequence[str], names: Sequence[str]) -> dict[str, int]:
         )
         if found is None:
             known = [tidy(title) for title in header if tidy(title)]
-            raise DataError(f"there is no column {name!r}; {suggestion(name, known, 'columns')}")
+            error = ColumnError(f"there is no column {name!r}; {suggestion(name, known, 'columns')}")
+            error.name = name
+            raise error
         if len(found) > 1:
             twins = listing(f"{position + 1} ({header[position]!r})" for position in found)
             raise DataError(

@@ -1,113 +1,156 @@
 """From a fit and a question to effects."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
-from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.contrast import Arms, choose_arms, extrapolation
+from chirho_mediation.spec.contrast import Arms, extrapolation
 from chirho_mediation.spec.options import Question
+from chirho_mediation.worlds import estimands as catalogue
 from chirho_mediation.worlds.average import ALL_ROWS, average
-from chirho_mediation.worlds.engine import Worlds
-from chirho_mediation.worlds.estimands import natural_effects
-from chirho_mediation.worlds.population import population_of
+from chirho_mediation.worlds.evaluator import AnyWorlds
+from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.readouts import Readout, choose_readouts
-from chirho_mediation.worlds.summary import Effect, proportion, summarise
+from chirho_mediation.worlds.scales import check_scale, on_scale, worded
+from chirho_mediation.worlds.settings import People, Settings
+from chirho_mediation.worlds.summary import Effect, compare, proportions, summarise
+from chirho_mediation.worlds.world import Estimand
 
 MAX_ERROR = 0.05  # of the posterior sd
 MAX_BLIND = 0.5
-_PROPORTIONS = (
-    ("proportion_mediated", "proportion owed to mediation", "tnie", "pnde"),
-    ("proportion_explained", "proportion explained by mediation", "pnie", "tnde"),
-)
+BLIND = "it depends on a combination of values that no row has"
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
     question: Question
-    arms: Arms
+    contrasts: tuple[Arms, ...]
     readouts: tuple[Readout, ...]
     effects: dict[str, Effect]
     notes: tuple[Note, ...]
 
 
 def answer(fit: Fit, question: Question, all_rows: int = ALL_ROWS) -> Answer:
-    roles, table = fit.roles, fit.table
-    arms = choose_arms(table[roles.treatment], question)
-    notes = [
-        note for value in (arms.control, arms.treated) for note in _check_value(fit, roles.treatment, value)
-    ]
-    readouts = choose_readouts(fit.model.forms[roles.outcome], table[roles.outcome], question)
-    estimands = natural_effects(roles, arms)
-    worlds = list(dict.fromkeys(world for estimand in estimands for world in estimand.signs))
-    signs = np.array(
-        [[estimand.signs.get(world, 0) for world in worlds] for estimand in estimands], dtype=float
-    )
-    contrasts = np.kron(np.eye(len(readouts)), signs)
-
-    for_units, for_moves, for_average = np.random.default_rng([fit.options.seed, 1]).spawn(3)
-    uncertain = question.average_over == "population"
-    population = population_of(table, roles.treatment, roles.covariates, uncertain, for_units, fit.device)
-    with isolated():
-        evaluate = Worlds(fit.model, roles.outcome, worlds, readouts)
-        moves = _blind_moves(fit.model, for_moves)
-        averages = average(evaluate, fit.posterior.draws, population, contrasts, moves, for_average, all_rows)
-
-    draws = contrasts @ averages.means.T
-    rounding = 1e-13 * np.abs(averages.means).max()
-    draws[np.abs(draws).max(1) <= rounding] = 0.0  # an effect that the equations rule out
-    blind = np.sqrt((averages.others**2).sum(0) / max(len(averages.others), 1))
-    effects: dict[str, Effect] = {}
-    rough = []
-    position = 0
-    for readout in readouts:
-        found = {}
-        for estimand in estimands:
-            effect = summarise(
-                _tagged(estimand.key, readout.tag),
-                estimand.title,
-                estimand.definition,
-                draws[position],
-                question.level,
-                fit.posterior.effective,
-                averages.error[position] if draws[position].any() else 0.0,
-            )
-            if blind[position] > MAX_BLIND * draws[position].std() + rounding:
-                effect = replace(effect, caveat="it depends on a combination of values that no row has")
-            if averages.error[position] > MAX_ERROR * draws[position].std() + rounding:
-                rough.append(effect.key)
-            found[estimand.key] = effect
-            position += 1
-        for key, title, indirect, direct in _PROPORTIONS:
-            found[key] = proportion(
-                _tagged(key, readout.tag),
-                title,
-                found[indirect],
-                found[direct],
-                question.level,
-                fit.posterior.effective,
-            )
-        effects |= {effect.key: effect for effect in found.values()}
-    return Answer(question.question(), arms, tuple(readouts), effects, (*notes, *_caveats(effects, rough)))
-
-
-def _tagged(key: str, tag: str) -> str:
-    return f"{key}[{tag}]" if tag else key
-
-
-def _check_value(fit: Fit, name: str, value: float) -> list[Note]:
-    """Refuse a value that the equations cannot take, and mark one beyond the data."""
-    factors = (factor for form in fit.model.forms.values() for factor in form.design.factors)
-    if any(factor.levels and factor.columns == (name,) and value not in factor.levels for factor in factors):
-        raise OptionError(
-            f"{name} = {value:g} is not one of its levels: it has {fit.table[name].describe_values()}"
+    roles, settings = fit.roles, Settings(fit, question)
+    form, outcome = fit.model.forms[roles.outcome], fit.table[roles.outcome]
+    readouts = check_scale(question.scale, form, choose_readouts(form, outcome, question))
+    effects: list[Effect] = []
+    for arms in settings.contrasts:
+        dose = (
+            f"{roles.treatment}={fit.table[roles.treatment].label(arms.treated)}"
+            if len(settings.contrasts) > 1
+            else ""
         )
-    return extrapolation(fit.table[name], value)
+        groups = [
+            list(_Asked(fit, question, settings, arms, readouts).effects(p, all_rows))
+            for p in settings.people
+        ]
+        labels = [people.label if len(groups) > 1 else "" for people in settings.people]
+        for label, group in zip(labels, groups, strict=True):
+            effects += [effect.tagged(dose).tagged(label) for effect in group]
+        for label, group in zip(labels[1:], groups[1:], strict=True):
+            for later, first in zip(group, groups[0], strict=True):
+                if later.mean is not None:
+                    gap = compare(later, first, question.level, fit.posterior.effective)
+                    effects.append(gap.tagged(dose).tagged(f"{label} vs {labels[0]}"))
+    notes = [
+        *settings.notes,
+        *(extrapolation(outcome, question.horizon) if question.horizon else []),
+        *_caveats(effects),
+    ]
+    if roles.post_treatment:
+        message = (
+            f"Natural effects are left out: {roles.treatment} affects {listing(roles.post_treatment)}, which confounds "
+            "the mediators and the outcome, so no data can identify them. The interventional effects stand in."
+        )
+        notes.insert(0, Note("natural_not_identified", message))
+    by_key = {effect.key: effect for effect in effects}
+    return Answer(question.question(), tuple(settings.contrasts), tuple(readouts), by_key, tuple(notes))
+
+
+class _Asked:
+    """The estimands of one contrast."""
+
+    def __init__(
+        self, fit: Fit, question: Question, settings: Settings, arms: Arms, readouts: list[Readout]
+    ) -> None:
+        self.fit, self.question, self.readouts, roles = fit, question, readouts, fit.roles
+        self.split = split = catalogue.split_effects(roles, arms)
+        self.estimands: list[Estimand] = [
+            *[catalogue.total_effect(roles, arms)] * bool(roles.post_treatment),
+            *split.values(),
+        ]
+        if question.via or (question.via is None and len(roles.mediators) > 1):
+            self.estimands += catalogue.via_effects(
+                roles, arms, split["tnie"], fit.model.forms[roles.outcome].parents
+            )
+        if question.ordered:
+            self.estimands += catalogue.path_effects(roles, arms)
+        self.estimands += catalogue.controlled_effects(
+            roles, arms, settings.controlled, split, question.scale != "difference"
+        )
+        self.estimands += catalogue.written_effects(settings.worlds)
+
+    def effects(self, people: People, all_rows: int) -> Iterator[Effect]:
+        fit, question, draws = self.fit, self.question, self.fit.posterior.draws
+        for_moves, for_average = np.random.default_rng([fit.options.seed, 1]).spawn(2)
+        population = Population(fit, question.average_over == "population", people.at, people.among)
+        with isolated():
+            wanted = [world for estimand in self.estimands for world in estimand.signs]
+            evaluate = AnyWorlds(fit.model, fit.roles.outcome, wanted, self.readouts, draws, population)
+            signs = np.array(
+                [[estimand.signs.get(world, 0) for world in evaluate.worlds] for estimand in self.estimands]
+            )
+            contrasts = np.kron(signs, np.eye(len(self.readouts)))
+            averages = average(
+                evaluate,
+                draws,
+                population,
+                contrasts,
+                _blind_moves(fit.model, for_moves),
+                for_average,
+                all_rows,
+            )
+        # Each contrast's simulation error and dependence on unseen cells, beside its posterior sd.
+        sd = (averages.means @ contrasts.T).std(0) + 1e-11 * np.abs(averages.means).max() + 1e-300
+        error = (averages.error / sd).reshape(len(signs), -1)
+        blind = (np.sqrt((averages.others**2).sum(0) / max(len(averages.others), 1)) / sd).reshape(
+            len(signs), -1
+        )
+        baseline = next(world for world, sign in self.split["te"].signs.items() if sign < 0)
+        for number, readout in enumerate(self.readouts):
+            means = dict(zip(evaluate.worlds, averages.means[:, number :: len(self.readouts)].T, strict=True))
+            found = []
+            differences: dict[str, Effect] = {}
+            for position, estimand in enumerate(self.estimands):
+                for scale in dict.fromkeys(["difference", question.scale]):
+                    values = on_scale(estimand, means, baseline, scale)
+                    effect = summarise(
+                        worded(estimand, scale),
+                        values,
+                        question.level,
+                        fit.posterior.effective,
+                        error[position, number],
+                    )
+                    is_ratio = scale != "difference" and estimand.kind == "effect"
+                    effect = replace(
+                        effect,
+                        is_ratio=is_ratio,
+                        caveat=BLIND if blind[position, number] > MAX_BLIND else None,
+                    )
+                    differences.setdefault(estimand.key, effect)
+                found.append(effect)
+            split = {key: differences[estimand.key] for key, estimand in self.split.items()}
+            after = self.estimands.index(self.split["pnie"]) + 1
+            found[after:after] = proportions(split, question.level, fit.posterior.effective)
+            yield from (effect.tagged(readout.tag) for effect in found)
 
 
 def _blind_moves(model: StructuralModel, rng: np.random.Generator) -> dict[str, Tensor]:
@@ -119,19 +162,19 @@ def _blind_moves(model: StructuralModel, rng: np.random.Generator) -> dict[str, 
     }
 
 
-def _caveats(effects: dict[str, Effect], rough: list[str]) -> list[Note]:
+def _caveats(effects: list[Effect]) -> list[Note]:
     notes = []
     by_caveat: dict[tuple[bool, str], list[str]] = {}
-    for effect in effects.values():
+    for effect in effects:
         if effect.caveat:
             by_caveat.setdefault((effect.mean is None, effect.caveat), []).append(effect.key)
     for (is_proportion, caveat), keys in by_caveat.items():
         code = "proportion_not_meaningful" if is_proportion else "not_determined"
         notes.append(Note(code, f"{listing(keys)}: not meaningful, because {caveat}."))
-    if rough:
+    if rough := [effect.key for effect in effects if effect.simulation_error > MAX_ERROR]:
         message = (
             f"The simulation error of {listing(rough)} is over {MAX_ERROR:.0%} of the posterior sd, as happens with "
-            "step functions and very heavy tails. It is included in mcse."
+            "step functions, very heavy tails and effects near 0. It is included in mcse."
         )
         notes.append(Note("simulation_error", message))
     return notes

@@ -71,7 +71,7 @@ class _Averager:
         rng: np.random.Generator,
     ) -> None:
         self.evaluate, self.theta, self.population, self.contrasts = evaluate, theta, population, contrasts
-        self.rng, self.bootstrap = rng.spawn(2)
+        self.rng = rng
         self.draws = len(next(iter(theta.values())))
         self.centre = {site: values.mean(0, keepdim=True) for site, values in theta.items()}
         self.order = np.arange(len(population))
@@ -84,6 +84,7 @@ class _Averager:
             coarse, coarse_error, sd = self._choose_coarse(all_rows)
             fine, fine_error = self._refine(sd)
             error = np.hypot(coarse_error, fine_error)
+        error = np.hypot(error, self.population.imputation_error(self.contrasts @ fine))
         moved = {site: torch.cat([centre, centre + moves[site]]) for site, centre in self.centre.items()}
         others = (
             self._differences(moved, coarse) if len(next(iter(moves.values()))) else np.zeros((0, len(error)))
@@ -160,22 +161,12 @@ class _Averager:
             size *= 4
 
     def _all_draws(self, coarse: _Points, fine: np.ndarray) -> np.ndarray:
-        population = self.population
         at_centre = self._by_row(self.centre, coarse)[:, 0]
-        everyone = len(coarse.rows) == len(population)
+        order = coarse.rows if len(coarse.rows) == len(self.population) else None
         means = np.empty((self.draws, len(fine)))
-        if population.members is not None:
-            mass = population.members.sum(axis=1)
-            totals = population.members @ fine.T
-            members = population.members[:, coarse.rows] if everyone else None
         with progress_bar("Counterfactual worlds", self.draws) as bar:
-            for some in slices(self.draws, 256):
-                level, weights = fine @ population.share, coarse.weights[None]
-                if population.members is not None:
-                    pull = self.bootstrap.standard_exponential((some.stop - some.start, len(mass)))
-                    pull /= np.einsum("du,u->d", pull, mass)[:, None]
-                    level = np.einsum("du,uc->dc", pull, totals)
-                    weights = weights if members is None else pull @ members
+            for some, level, shares in self.population.resampled(fine, self.draws, order):
+                weights = coarse.weights[None] if shares is None else shares
                 theta = {site: values[some] for site, values in self.theta.items()}
                 means[some] = level + self._weighted(theta, coarse, weights) - weights @ at_centre.T
                 bar.update(some.stop - some.start)

@@ -1,11 +1,16 @@
 """The effects, each as a contrast of worlds."""
 
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.worlds.world import Estimand, World, difference
+from chirho_mediation.worlds.world import Estimand, World, difference, signed
+
+INTERVENTIONAL = "interventional_"
 
 # key, title, then each of the two worlds as (the outcome's arm, the mediators' arm)
-_NATURAL = (
+_SPLIT = (
     ("te", "total effect", (1, 1), (0, 0)),
     ("pnde", "natural direct effect (NDE)", (1, 0), (0, 0)),
     ("tnie", "natural indirect effect (NIE)", (1, 1), (1, 0)),
@@ -14,17 +19,129 @@ _NATURAL = (
 )
 
 
-def natural_effects(roles: Roles, arms: Arms) -> list[Estimand]:
-    value = (arms.control, arms.treated)
+def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
+    """The natural effects or, where a post-treatment confounder rules them out, the interventional ones.
+
+    The result is keyed by the natural effects' names.
+    """
+    value, drawn = (arms.control, arms.treated), bool(roles.post_treatment)
+
+    def world(outer: int, inner: int) -> World:
+        if drawn:
+            return replace(
+                World.under(value[outer], roles.modelled), drawn=((roles.mediators, value[inner]),)
+            )
+        return World.under(value[outer], roles.modelled, dict.fromkeys(roles.mediators, value[inner]))
+
+    return {
+        key: difference(
+            INTERVENTIONAL + key if drawn else key,
+            "interventional " + title.removeprefix("natural ").partition(" (")[0] if drawn else title,
+            " - ".join(f"Y({outer}, {'G' if drawn else 'M'}({inner}))" for outer, inner in pair),
+            *(world(*arms) for arms in pair),
+        )
+        for key, title, *pair in _SPLIT
+    }
+
+
+def total_effect(roles: Roles, arms: Arms) -> Estimand:
+    treated, control = (World.under(arm, roles.modelled) for arm in (arms.treated, arms.control))
+    return difference("te", "total effect", "Y(1) - Y(0)", treated, control)
+
+
+def controlled_effects(
+    roles: Roles,
+    arms: Arms,
+    settings: Mapping[str, Mapping[str, float]],
+    split: Mapping[str, Estimand],
+    as_ratio: bool,
+) -> list[Estimand]:
+    """A controlled direct effect for each labelled setting and, if one sets every mediator, the four-way split."""
+    prefix = INTERVENTIONAL if roles.post_treatment else ""
+    found: list[Estimand] = []
+    excess: list[Estimand] = []
+    for label, values in settings.items():
+        pair = (
+            replace(World.under(arm, roles.modelled), fixed=tuple(values.items()))
+            for arm in (arms.treated, arms.control)
+        )
+        found.append(
+            direct := difference(f"cde[{label}]", "controlled direct effect", "Y(1, m) - Y(0, m)", *pair)
+        )
+        if values.keys() == set(roles.mediators):
+            reference = difference(
+                f"{prefix}int_ref[{label}]", "interaction only", "pnde - cde", split["pnde"], direct
+            )
+            found.append(replace(reference, kind="excess"))
+            excess.append(direct)
+    if not excess:
+        return found
+    both = difference(
+        f"{prefix}int_med", "interaction and mediation", "tnie - pnie", split["tnie"], split["pnie"]
+    )
+    found.append(replace(both, kind="excess"))
+    if as_ratio:  # ratios multiply, so the other parts need an additive form too
+        for part in (*excess, split["pnie"], split["te"]):
+            found.append(
+                replace(part, key=f"excess_{part.key}", title=f"{part.title}, as an excess", kind="excess")
+            )
+    return found
+
+
+def via_effects(roles: Roles, arms: Arms, indirect: Estimand, read: Collection[str]) -> list[Estimand]:
+    """The effect through each mediator's own distribution. `read` are those that the outcome's equation reads."""
+
+    def world(at_control: str | None) -> World:
+        drawn = tuple(
+            ((m,), arms.control if m == at_control else arms.treated) for m in roles.mediators if m in read
+        )
+        return replace(World.under(arms.treated, roles.modelled), drawn=drawn)
+
+    parts = [
+        difference(
+            f"via[{name}]",
+            f"effect through {name}",
+            "its distribution moves from 0 to 1",
+            world(None),
+            world(name),
+        )
+        for name in roles.mediators
+    ]
+    rest = signed((1, indirect), *((-1, part) for part in parts))
+    return [
+        *parts,
+        Estimand("via_remainder", "through their dependence", f"{indirect.key} - the sum of via", rest),
+    ]
+
+
+def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
+    """From Y(1, M(0)), the mediators' equations switch to the treated value, the last first."""
+    worlds = [
+        World.under(arms.treated, roles.modelled, dict.fromkeys(roles.mediators[:count], arms.control))
+        for count in range(len(roles.mediators) + 1)
+    ]
     return [
         difference(
-            key,
-            title,
-            " - ".join(f"Y({outer}, M({inner}))" for outer, inner in pair),
-            *(
-                World.nested(roles.outcome, value[outer], roles.mediators, value[inner])
-                for outer, inner in pair
-            ),
+            f"path[{name}]", "path-specific effect", f"paths that start with {name}", *worlds[i : i + 2]
         )
-        for key, title, *pair in _NATURAL
+        for i, name in enumerate(roles.mediators)
+    ]
+
+
+def written_effects(worlds: Mapping[str, World]) -> list[Estimand]:
+    """The outcome's mean in each world that the user wrote, and each later one against the first."""
+    labels = list(worlds)
+    means = [
+        Estimand(f"mean[{label}]", "mean in a stated world", "", {worlds[label]: 1}, "mean")
+        for label in labels
+    ]
+    return means + [
+        difference(
+            f"effect[{label}]",
+            "effect of a stated world",
+            f"{label} - {labels[0]}",
+            worlds[label],
+            worlds[labels[0]],
+        )
+        for label in labels[1:]
     ]

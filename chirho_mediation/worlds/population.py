@@ -1,31 +1,69 @@
 """The people that effects average over, and the uncertainty about who they are."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from chirho_mediation.tables.column import Table
+from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.chunks import slices
 from chirho_mediation.tables.patterns import equal_rows
 
-MAX_UNITS = 2048
 
-
-@dataclass(frozen=True, eq=False)
 class Population:
-    """Distinct covariate rows with their shares.
+    """Distinct covariate rows, the patterns, with their shares.
 
-    `members` says how much of each pattern each unit of the Bayesian bootstrap holds. A unit is a row
-    or, in a large table, a random group of rows, whose total varies as its rows' would. It is None
-    when the average is over the sample itself.
+    Two things make the shares uncertain. A row with a gap in its covariates has one pattern in each imputation,
+    and the draws take the imputations in turn. And for a population, the draws bootstrap the sampling units.
     """
 
-    given: dict[str, Tensor]  # each [patterns]
-    share: np.ndarray  # [patterns], summing to 1
-    members: sparse.csr_array | None  # [units, patterns]
+    def __init__(
+        self,
+        fit: Fit,
+        uncertain: bool,
+        at: Mapping[str, float] | None = None,
+        among: Mapping[str, float] | None = None,
+    ) -> None:
+        """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
+        at, among = at or {}, among or {}
+        free = [name for name in fit.roles.covariates if name not in at]
+        complete = fit.table.observed([*free, *among])
+        whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
+        copies = fit.imputations if len(holed) else 1
+        row = np.concatenate([whole, *[holed] * copies])
+        copy = np.repeat(
+            np.arange(-1, copies), [len(whole), *[len(holed)] * copies]
+        )  # -1: in every imputation
+        values = {name: fit.table[name].values for name in (*free, *among)}
+        if len(holed):
+            values = {name: np.append(x[whole], fit.filled(name, holed)) for name, x in values.items()}
+        if among:
+            inside = np.all([values[name] == value for name, value in among.items()], axis=0)
+            row, copy, values = row[inside], copy[inside], {name: x[inside] for name, x in values.items()}
+        example, pattern = equal_rows((values[name] for name in free), len(row))
+        given = {name: values[name][example] for name in free}
+        given |= {
+            name: np.full(len(example), value) for name, value in {fit.roles.treatment: 0.0, **at}.items()
+        }
+        self.given = {name: torch.as_tensor(x, device=fit.device) for name, x in given.items()}
+
+        weight = fit.sampling.weights_of(row)
+        share = np.bincount(pattern, np.where(copy < 0, weight, weight / copies))
+        self.share = share / share.sum()
+        self.bootstrap = (
+            Bootstrap(fit.sampling, len(fit.table), fit.options.seed) if uncertain and len(self) > 1 else None
+        )
+        self._members: list[
+            sparse.csr_array
+        ] = []  # [units, patterns]: the complete rows, then each imputation
+        if self.bootstrap or len(holed):
+            unit = self.bootstrap.unit[row] if self.bootstrap else np.zeros_like(row)
+            shape = (len(self.bootstrap.mass) if self.bootstrap else 1, len(self))
+            for part in np.split(np.arange(len(row)), np.searchsorted(copy, np.arange(copies))):
+                self._members.append(sparse.csr_array((weight[part], (unit[part], pattern[part])), shape))
 
     def __len__(self) -> int:
         return len(self.share)
@@ -34,22 +72,38 @@ class Population:
         index = torch.as_tensor(which, device=next(iter(self.given.values())).device)
         return {name: values[index] for name, values in self.given.items()}
 
+    def resampled(
+        self, values: np.ndarray, draws: int, order: np.ndarray | None
+    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray | None]]:
+        """Yield some draws, their means [draws, cells] of `values` [cells, patterns], and their shares.
 
-def population_of(
-    table: Table,
-    treatment: str,
-    covariates: Sequence[str],
-    uncertain: bool,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> Population:
-    rows = len(table)
-    example, pattern = equal_rows((table[name].values for name in covariates), rows)
-    given = {
-        name: torch.tensor(table[name].values[example], device=device) for name in (treatment, *covariates)
-    }
-    members = None
-    if uncertain and len(example) > 1:
-        unit = rng.permutation(rows) % MAX_UNITS
-        members = sparse.csr_array((np.ones(rows), (unit, pattern)))
-    return Population(given, np.bincount(pattern) / rows, members)
+        The shares, [draws, patterns], are in the given order. They are None if that is None or they are fixed.
+        """
+        if not self._members:
+            yield from ((some, values @ self.share, None) for some in slices(draws, 256))
+            return
+        always, *imputed = totals = self._totals(values)
+        members = [] if order is None else [part[:, order] for part in self._members]
+        fixed = ((some, np.ones((some.stop - some.start, 1))) for some in slices(draws, 256))
+        for some, pull in self.bootstrap.pulls(draws) if self.bootstrap else fixed:
+            sums, shares = pull @ always, pull @ members[0] if members else None
+            for number in (number for number in range(1, len(totals)) if self._members[number].nnz):
+                turn = slice((number - 1 - some.start) % len(imputed), None, len(imputed))
+                sums[turn] += pull[turn] @ totals[number]
+                if shares is not None:
+                    shares[turn] += pull[turn] @ members[number]
+            mass = sums[:, -1:]
+            yield some, sums[:, :-1] / mass, None if shares is None else shares / mass
+
+    def imputation_error(self, values: np.ndarray) -> np.ndarray:
+        """Return the error, from having few imputations, in the mean of each row of `values` [rows, patterns]."""
+        if len(self._members) <= 2:
+            return np.zeros(len(values))
+        always, *imputed = (totals.sum(0) for totals in self._totals(values))
+        sums = always + np.array(imputed)
+        return (sums[:, :-1] / sums[:, -1:]).std(0, ddof=1) / np.sqrt(len(imputed))
+
+    def _totals(self, values: np.ndarray) -> list[np.ndarray]:
+        """Sum the values, and in a last column the weights, by unit."""
+        stacked = np.column_stack([values.T, np.ones(len(self))])
+        return [members @ stacked for members in self._members]

@@ -1,10 +1,12 @@
-"""The number that is reported of the outcome: its mean, or the probability of a level."""
+"""The number that is reported of the outcome: its mean, a level's probability, or survival to a time."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from chirho_mediation.model.mechanism import Conditional, Form
+from chirho_mediation.errors import OptionError
+from chirho_mediation.families.weibull import Weibull
+from chirho_mediation.model.mechanism import Conditional, Signature
 from chirho_mediation.spec.contrast import choose_levels
 from chirho_mediation.spec.options import Question
 from chirho_mediation.tables.column import Column
@@ -15,23 +17,48 @@ class Readout:
     description: str  # completes "effects on ..."
     tag: str = ""  # sets its effects' keys apart, when there are several readouts
     level: int | None = None
+    horizon: float | None = None
+
+    @property
+    def is_probability(self) -> bool:
+        return self.level is not None or (self.horizon is not None and not self.tag)
 
     def __call__(self, outcome: Conditional) -> Tensor:
-        if self.level is None:
-            return outcome.mean
-        return outcome.form.family.probability(outcome.eta, outcome.extra, self.level)
+        if self.horizon is not None:
+            measure = Weibull.survival if self.is_probability else Weibull.restricted_mean
+            return measure(outcome.family, outcome.eta, outcome.extra, self.horizon)
+        return outcome.mean if self.level is None else outcome.probability(self.level)
+
+    def of_value(self, outcome: Tensor, form: Signature) -> Tensor:
+        """The same for one value of the outcome, where `__call__` gives its expectation."""
+        if self.horizon is not None:
+            return (outcome > self.horizon).double()
+        return outcome if self.level is None else (outcome == form.support[self.level]).double()
 
 
-def choose_readouts(form: Form, outcome: Column, question: Question) -> list[Readout]:
-    levels = choose_levels(outcome, form.family.has_levels, question)
+def choose_readouts(form: Signature, outcome: Column, question: Question) -> list[Readout]:
+    name, horizon = outcome.name, question.horizon
+    levels = choose_levels(outcome, bool(form.support), question)
+    if horizon is None and len(form.responses) > 1:
+        raise OptionError(
+            f"{name!r} is censored, so effects are on surviving to a time; name it with horizon="
+        )
+    if horizon is not None:
+        if form.family_name != "weibull":
+            raise OptionError(
+                f"horizon needs an outcome with family: weibull, but {name!r} is {form.family_name}"
+            )
+        return [
+            Readout(f"the probability of surviving to {name} = {horizon:g}", horizon=horizon),
+            Readout(f"the mean time survived up to {horizon:g} (rmst)", "rmst", horizon=horizon),
+        ]
     if levels is None:
-        return [Readout(f"the mean of {outcome.name}, in its own units")]
-    labels = [outcome.label(form.support[level]) for level in levels]
+        return [Readout(f"the mean of {name}, in its own units")]
     return [
         Readout(
-            f"the probability that {outcome.name} = {label}",
-            f"{outcome.name}={label}" if len(levels) > 1 else "",
-            level,
+            f"the probability that {name} = {outcome.label(value)}",
+            f"{name}={outcome.label(value)}" if len(levels) > 1 else "",
+            form.support.index(value),
         )
-        for level, label in zip(levels, labels, strict=True)
+        for value in outcome.distinct[list(levels)]
     ]

@@ -1,10 +1,12 @@
 """An effect's draws, and the figures that sum them up."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chirho_mediation.errors import listing
+from chirho_mediation.worlds.world import Estimand
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,18 +24,71 @@ class Effect:
     upper: float | None
     mcse: float | None
     caveat: str | None = None  # why the figures should not be interpreted
+    is_ratio: bool = False
+    simulation_error: float = 0.0  # as a share of the sd
+
+    def tagged(self, tag: str) -> "Effect":
+        return replace(self, key=f"{self.key}[{tag}]") if tag else self
 
 
 def summarise(
-    key: str, title: str, definition: str, draws: np.ndarray, level: float, effective: float, error: float
+    named: Estimand | Effect, draws: np.ndarray, level: float, effective: float, error: float
 ) -> Effect:
+    """`error` is the simulation error as a share of the posterior sd."""
     lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2]).tolist()
     sd = float(draws.std(ddof=1))
-    mcse = float(np.hypot(sd / np.sqrt(effective), error))
-    return Effect(key, title, definition, draws, float(draws.mean()), median, sd, lower, upper, mcse)
+    error = float(error) if sd else 0.0
+    mcse = float(sd * np.sqrt(1 / effective + error**2))
+    return Effect(
+        named.key,
+        named.title,
+        named.definition,
+        draws,
+        float(draws.mean()),
+        median,
+        sd,
+        lower,
+        upper,
+        mcse,
+        simulation_error=error,
+    )
 
 
-def proportion(
+def compare(later: Effect, first: Effect, level: float, effective: float) -> Effect:
+    """The difference, or the ratio of ratios, of one effect between two groups of people."""
+    draws = later.draws / first.draws if later.is_ratio else later.draws - first.draws
+    rounding = np.abs(draws - later.is_ratio).max() <= 1e-10 * np.abs(first.draws).max()
+    draws = np.full_like(draws, later.is_ratio) if rounding else draws
+    error = np.hypot(*(effect.simulation_error * effect.draws.std() for effect in (later, first))) / (
+        draws.std() or 1
+    )
+    effect = summarise(later, draws, level, effective, error)
+    definition = f"its {'ratio' if later.is_ratio else 'difference'} between the two"
+    return replace(
+        effect, definition=definition, is_ratio=later.is_ratio, caveat=later.caveat or first.caveat
+    )
+
+
+def proportions(split: Mapping[str, Effect], level: float, effective: float) -> list[Effect]:
+    """`split` holds differences, under the natural effects' names."""
+    prefix = split["te"].key.removesuffix("te")
+    return [
+        _proportion(
+            f"{prefix}proportion_{key}",
+            f"proportion {title} mediation",
+            split[part],
+            split[rest],
+            level,
+            effective,
+        )
+        for key, title, part, rest in (
+            ("mediated", "owed to", "tnie", "pnde"),
+            ("explained", "explained by", "pnie", "tnde"),
+        )
+    ]
+
+
+def _proportion(
     key: str, title: str, indirect: Effect, direct: Effect, level: float, effective: float
 ) -> Effect:
     """A ratio of effects has no mean or sd: its tails are too heavy. Its `mcse` is that of its median."""

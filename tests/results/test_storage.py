@@ -12,7 +12,7 @@ import chirho_mediation as cm
 from chirho_mediation.cli.main import main
 from chirho_mediation.results import archive
 from chirho_mediation.results.files import spreadsheet_csv
-from tests.studies import assert_agree, linear, mediate, mixed
+from tests.studies import NATURAL, assert_agree, linear, mediate, mixed
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -40,7 +40,7 @@ def test_fits_saved_by_earlier_releases_open_whole(path):
     for key, figures in expected.items():
         assert loaded.to_dict()["effects"][key].items() >= figures.items()
     assert "total effect" in str(loaded)
-    assert_agree(loaded, loaded.query(), [key for key in expected if "proportion" not in key])
+    assert_agree(loaded, loaded.query(), [key for key in expected if key.partition("[")[0] in NATURAL])
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,11 @@ FORMS = {
     "footnote": lambda f: text(f) + "\nSource: the trial office\n",
     "footnote with separators": lambda f: text(f) + "Source: the trial office,,,\n",
     "totals": lambda f: with_totals(f, "Total"),
+    "totals and statistics": lambda f: with_totals(f, "Total N=40") + "SD,0.5,20.1,,9\nN,40,38,40,40\n",
+    "footnote with a comma": lambda f: text(f) + "Source: the trial office, 2020\n",
+    "qualtrics": lambda f: text(f).replace(
+        "\n", "\nArm?,BP?,Town?,Cost?\n" + ",".join(['"{""ImportId"":1}"'] * 4) + "\n", 1
+    ),
     "totals first": lambda f: with_totals(f, "All sites", first=True),
     "unlabelled totals": lambda f: with_totals(f, ""),
     "unlabelled means": lambda f: with_totals(f, "", "mean"),
@@ -107,7 +112,7 @@ def test_text_forms(frame, tmp_path, form):
     table = assert_reads_as(frame, tmp_path / "é [1].csv")
     found = {note.code for note in table.notes}
     assert ("summary_rows" in found) == any(
-        word in form for word in ("footnote", "totals", "means", "medians")
+        word in form for word in ("footnote", "totals", "means", "medians", "qualtrics")
     )
     assert ("levels_merged" in found) == (form in ("letter case", "words for 0/1"))
 
@@ -119,6 +124,20 @@ def test_subtotals_are_left_out(frame, tmp_path):
         parts += [part, pd.DataFrame([{**part.sum(numeric_only=True), "town": "Subtotal"}])]
     (tmp_path / "t.csv").write_text(text(pd.concat(parts)))
     assert_reads_as(frame, tmp_path / "t.csv")
+
+
+def test_a_person_called_max_is_a_person(frame):
+    people = pd.concat([pd.Series(["Ann"] * 39 + ["Max"], name="who"), frame], axis=1)
+    assert len(read_table(people, ["arm", "cost"])) == 40
+
+
+def test_options_may_name_a_label_s_code(tmp_path):
+    labels = {"arm": {0: "Yes", 1: "No"}}
+    pyreadstat.write_sav(
+        pd.DataFrame({"arm": [0, 1, 1]}), str(tmp_path / "t.sav"), variable_value_labels=labels
+    )
+    arm = read_table(tmp_path / "t.sav", ["arm"])["arm"]
+    assert [arm.label(arm.encode(value, "treated")) for value in (0, 1, "yes")] == ["Yes", "No", "Yes"]
 
 
 def test_a_level_called_total_is_a_level(frame):

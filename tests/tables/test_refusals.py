@@ -33,6 +33,8 @@ def read(tmp_path, content, **reading):
         ("a,b,c\n1,2,5,3\n2,5,5,7\n", "line 2 has 4 fields"),
         ("a,b,c\n1,2,3\nsee the appendix\n6,7,8\n", "line 3 has 1 fields"),
         ('a,b,c\n1,2,"oops\n3,4,x\n5,6,y\n', "line 2 .*quote"),
+        ('a,b,c\n1,2,"tall\n3,4,x\n5,6,6 ft 2"\n7,8,y\n', "line 2 .*quote"),
+        ('a,b\n1.5,"1,2"\n2.5,3\n', "may be a list"),
         ("a,b,b\n1,2,3\n", "duplicate name.*columns 2 .*, 3"),
         ("a,b\n1,\n0,NA\n", "'b' has no values"),
         ('a,b\n1,"1,250"\n0,900\n', "'1,250' on line 2.*decimal="),

@@ -7,7 +7,6 @@ from chirho.indexed.ops import IndexSet, gather
 from chirho.interventional.handlers import do
 
 from chirho_mediation.worlds.engine import Worlds
-from chirho_mediation.worlds.integration import plan_integration
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.world import World
 from tests.fitting import built, fitted
@@ -34,7 +33,7 @@ def nested_by_plain_do(model, theta, given, noise):
 
 
 def one_axis(model, batch_dims=0):
-    worlds = [World.nested("y", a, list(model.forms)[:-1], b) for a, b in PAIRS]
+    worlds = [World.under(b, model.forms, {"y": a}) for a, b in PAIRS]
     return Worlds(model, "y", worlds, [Readout("")], batch_dims=batch_dims)
 
 
@@ -88,4 +87,4 @@ def test_only_linear_mediators_are_replaced_by_their_means(formula, sampled):
     model, *_ = built(
         data.assign(m2=data.m * data.z, y=data.z), mediators=["m", "m2"], equations={"y": formula}
     )
-    assert list(plan_integration(model.forms, "y").sampled) == sampled
+    assert [name for _, name in one_axis(model).plan.sampled] == sampled

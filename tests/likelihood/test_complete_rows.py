@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from chirho_mediation.model import chunks
-from chirho_mediation.model.likelihood import RowLikelihood
+from chirho_mediation.model.regression import RegressionObservations
 from tests.fitting import built
 from tests.studies import mixed
 
@@ -20,7 +20,7 @@ def test_fused_vectorised_likelihood_equals_looped_observed_sites(monkeypatch, c
     model, blocks, values = built(mixed(120), mediators=["k", "m"], covariates=covariates)
     for block in blocks:
         theta = particles(block, 3).requires_grad_()
-        fused = block.likelihood(theta)
+        fused = block.likelihood(block.by_site(theta))
         plain = []
         for one in theta:
             observed = pyro.condition(model, data=block.by_site(one) | {n: values[n] for n in model.forms})
@@ -34,10 +34,12 @@ def test_fused_vectorised_likelihood_equals_looped_observed_sites(monkeypatch, c
 
 def test_leading_axes_are_separate_analyses():
     blocks = [built(mixed(80, seed))[1][1] for seed in range(3)]
-    singles = [block.likelihood for block in blocks]
-    stacked = (
-        torch.stack([getattr(single, part) for single in singles]) for part in ("matrix", "y", "counts")
-    )
+    singles = [block.complete[0].terms[0].observations for block in blocks]
+    stacked = (torch.stack([getattr(single, part) for single in singles]) for part in ("matrix", "y"))
     theta = torch.stack([particles(block, 5) for block in blocks])
-    expected = torch.stack([single(one) for single, one in zip(singles, theta, strict=True)])
-    torch.testing.assert_close(RowLikelihood(singles[0].form, *stacked)(theta), expected)
+    expected = torch.stack(
+        [single.log_prob(one, slice(None)) for single, one in zip(singles, theta, strict=True)]
+    )
+    torch.testing.assert_close(
+        RegressionObservations(singles[0].form, *stacked).log_prob(theta, slice(None)), expected
+    )

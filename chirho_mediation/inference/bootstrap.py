@@ -1,0 +1,42 @@
+"""The Bayesian bootstrap: a random weight for each sampling unit, in each draw."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from chirho_mediation.model.chunks import slices
+from chirho_mediation.spec.sampling import Sampling
+
+MAX_UNITS = 2048
+
+
+class Bootstrap:
+    """A unit is a cluster or a row or, in a large table, a random group of them, whose total varies as theirs would.
+
+    The weights depend on the seed alone, so that the fit and every later question resample together.
+    """
+
+    def __init__(self, sampling: Sampling, rows: int, seed: int) -> None:
+        self.seed, rng = seed, np.random.default_rng([seed, 2])
+        if sampling.clusters is None:
+            self.unit = rng.permutation(rows) % MAX_UNITS
+        else:
+            self.unit = (rng.permutation(sampling.cluster_count) % MAX_UNITS)[sampling.clusters]
+        self.stratum = np.zeros(self.unit.max() + 1, dtype=int)
+        if sampling.cases is not None and sampling.clusters is None:  # their numbers were fixed by design
+            self.unit, self.stratum = (
+                self.unit + sampling.cases * len(self.stratum),
+                np.repeat([0, 1], len(self.stratum)),
+            )
+        self.mass = np.bincount(self.unit, sampling.weights, len(self.stratum)).astype(float)
+
+    def pulls(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield some draws with their multipliers [draws, units], which keep each stratum's total weight."""
+        rng = np.random.default_rng([self.seed, 3])
+        for some in slices(draws, 256):
+            pull = rng.standard_exponential((some.stop - some.start, len(self.mass)))
+            for part, mass in zip(
+                *(np.split(x, self.stratum[-1] + 1, -1) for x in (pull, self.mass)), strict=True
+            ):
+                part *= mass.sum() / (part @ mass)[:, None]
+            yield some, pull

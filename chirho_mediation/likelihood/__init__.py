@@ -1,0 +1,1 @@
+"""The likelihood of a table under a model, with gaps and cluster effects integrated out."""

@@ -1,0 +1,153 @@
+"""Ways to fill the gaps of rows that lack the same variables.
+
+Levels are enumerated. Other gaps are drawn from their own equations, with quasi-random noise, and
+weighed by the rest of the row: this needs no normality, and copes with any family and any transform.
+More are drawn for rows whose weights are uneven. A few completions of each row are then kept.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import log, prod
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+from chirho_mediation.likelihood.base import Thetas
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.mechanism import Mechanism
+
+MAX_COMBINATIONS = 64
+MAX_SAMPLES = 2**14
+WIDER = 1.4  # the noise's sd in the proposal, so that rows far out are still covered
+
+
+@dataclass(frozen=True, eq=False)
+class Completed:
+    """Some rows of a group, with the completions that are kept, each [rows, completions]."""
+
+    rows: np.ndarray
+    values: dict[str, Tensor]
+    log_weights: Tensor
+    gradient: dict[str, Tensor]  # of their weighted log-likelihood, from all the completions drawn
+    effective: Tensor  # [rows]: the effective number of those
+
+
+class Completer:
+    def __init__(self, involved: Sequence[Mechanism], latent: Sequence[str], kept: int, seed: int) -> None:
+        """`involved` are the equations that read or give a `latent` variable, in causal order."""
+        self.involved, self.seed = involved, seed
+        forms = {mechanism.form.column: mechanism.form for mechanism in involved}
+        self.summed: dict[str, tuple[float, ...]] = {}
+        for name in sorted(latent, key=lambda name: len(forms[name].support)):
+            if 0 < len(forms[name].support) * prod(map(len, self.summed.values())) <= MAX_COMBINATIONS:
+                self.summed[name] = forms[name].support
+        self.latent, self.noises = (
+            latent,
+            sum(forms[name].noises for name in latent if name not in self.summed),
+        )
+        self.combinations = list(product(*self.summed.values()))
+        simple = self.noises == 1 and not self.summed
+        self.kept = kept * (1 if simple else 2) if self.noises else len(self.combinations)
+        self.enough = 16 if self.noises == 1 else 48
+
+    def enumerated(self, like: Tensor, rows: int) -> Completed:
+        """With nothing to draw, the completions are exact, whatever the parameters."""
+        values = {name: grid.T.expand(rows, -1) for name, grid in self._grid(like, 1).items()}
+        return Completed(
+            np.arange(rows), values, like.new_zeros(rows, self.kept), {}, like.new_full((rows,), torch.inf)
+        )
+
+    def drawn(
+        self, thetas: Thetas, known: Mapping[str, Tensor], counts: Tensor, cluster: Mapping[str, Tensor]
+    ) -> Iterator[Completed]:
+        """`known` holds [rows] for the other variables, and `cluster` their standardised cluster effects."""
+        shifts = counts.new_tensor(np.random.default_rng(self.seed).random((len(counts), self.noises + 1)))
+        pending, samples = np.arange(len(counts)), 64 if self.noises == 1 else 256
+        while len(pending):
+            points = qmc.Sobol(self.noises, scramble=False).random(samples)
+            points = counts.new_tensor(points[np.argsort(points[:, 0])])
+            last, unsettled = samples >= MAX_SAMPLES, []
+            for some in slices(
+                len(pending), 2 * chunk_size(counts.device) // (samples * len(self.combinations))
+            ):
+                rows = torch.as_tensor(pending[some], device=counts.device)
+                given = {name: x[rows] for name, x in known.items()}
+                effects = {name: x[rows] for name, x in cluster.items()}
+                values, base = self._propose(thetas, given, effects, (points[:, None] + shifts[rows, 1:]) % 1)
+                log_weights = (base + self._density(thetas, given | values, effects)).nan_to_num(
+                    -1e300, -1e300, -1e300
+                )
+                effective = 1 / log_weights.softmax(0).square().sum(0)
+                done = (effective >= self.enough) & (log_weights.amax(0) > -1e299) | last
+                unsettled.append(pending[some][~done.cpu().numpy()])
+                if done.any():
+                    best, usable = log_weights.argmax(0, keepdim=True), log_weights > -1e299
+                    values = {name: x.where(usable, x.gather(0, best))[:, done] for name, x in values.items()}
+                    base = base.where(usable, -1e300)[:, done]
+                    given, effects = (
+                        {name: x[done] for name, x in part.items()} for part in (given, effects)
+                    )
+                    gradient = self._gradient(thetas, given | values, effects, base, counts[rows][done])
+                    kept = self._thin(values, base, log_weights[:, done], shifts[rows, 0][done])
+                    yield Completed(pending[some][done.cpu().numpy()], *kept, gradient, effective[done])
+            pending, samples = np.concatenate(unsettled), 4 * samples
+
+    def _grid(self, like: Tensor, samples: int) -> dict[str, Tensor]:
+        grid = like.new_tensor(self.combinations).repeat_interleave(samples, 0)
+        return {name: grid[:, position, None] for position, name in enumerate(self.summed)}
+
+    def _propose(
+        self, thetas: Thetas, given: dict[str, Tensor], effects: dict[str, Tensor], uniform: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the latent values and their log importance weights, each [completions, rows]."""
+        noise = (WIDER * torch.special.ndtri(uniform.clamp(min=1e-12))).repeat(len(self.combinations), 1, 1)
+        base = -0.5 * (1 - WIDER**-2) * noise.square().sum(-1) + self.noises * log(WIDER) - log(len(uniform))
+        values, used = self._grid(uniform, len(uniform)), 0
+        for mechanism in self.involved:
+            name = mechanism.form.column
+            if name in self.latent and name not in self.summed:
+                own = noise[..., used : (used := used + mechanism.form.noises)]
+                conditional = mechanism(
+                    thetas[mechanism.site], given | values, own, self.latent, cluster=effects.get(name)
+                )
+                values[name] = conditional.value(own)
+                base = base - conditional.log_prob(values[name])
+        return {name: x.expand(base.shape) for name, x in values.items()}, base
+
+    def _density(self, thetas: Thetas, values: dict[str, Tensor], effects: dict[str, Tensor]) -> Tensor:
+        none = next(iter(values.values())).new_zeros(1, 1)
+        first, *others = (
+            m(thetas[m.site], values, none, self.latent, cluster=effects.get(m.form.column)).log_prob_of(
+                values
+            )
+            for m in self.involved
+        )
+        return sum(others, first)
+
+    def _gradient(
+        self,
+        thetas: Thetas,
+        values: dict[str, Tensor],
+        effects: dict[str, Tensor],
+        base: Tensor,
+        counts: Tensor,
+    ) -> dict[str, Tensor]:
+        with torch.enable_grad():
+            leaves = {m.site: thetas[m.site].clone().requires_grad_() for m in self.involved}
+            total = (base + self._density(leaves, values, effects)).logsumexp(0) @ counts
+            return dict(zip(leaves, torch.autograd.grad(total, list(leaves.values())), strict=True))
+
+    def _thin(
+        self, values: dict[str, Tensor], base: Tensor, log_weights: Tensor, offset: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Sample systematically by the weights' square roots, which keeps the tails that other parameters need."""
+        log_chance = (0.5 * log_weights).log_softmax(0).T
+        marks = (torch.arange(self.kept, device=base.device) + offset[:, None]) / self.kept
+        chosen = torch.searchsorted(log_chance.exp().cumsum(1).contiguous(), marks).clamp(max=len(base) - 1)
+        # Each row is scaled to its likelihood under all the completions.
+        level = log_weights.logsumexp(0) - (log_weights.T - log_chance).gather(1, chosen).logsumexp(1)
+        kept = {name: x.T.gather(1, chosen) for name, x in values.items()}
+        return kept, (base.T - log_chance).gather(1, chosen) + level[:, None]

@@ -1,0 +1,120 @@
+"""The mechanism of a formula and a family."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from chirho_mediation.model.expressions import Values, evaluate
+from chirho_mediation.model.form import Form
+from chirho_mediation.model.mechanism import Conditional, Mechanism
+from chirho_mediation.model.prior import Prior
+
+
+class RegressionConditional(Conditional):
+    def __init__(self, form: Form, eta: Tensor, extra: Tensor, noise: Tensor) -> None:
+        self.form, self.family, self.eta, self.extra = form, form.family, eta, extra
+        super().__init__(eta.shape[:-1], noise)
+
+    def value(self, noise: Tensor) -> Tensor:
+        return self.form.value(self.family.value(self.eta, self.extra, noise))
+
+    def recover_noise(self, observed: Values, fresh: Tensor) -> Tensor:
+        return self.family.noise(self.eta, self.extra, self.form.response(observed), fresh)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.family.log_prob(self.eta, self.extra, self.form.position(value))
+
+    def log_prob_of(self, observed: Values) -> Tensor:
+        return self.family.log_prob(self.eta, self.extra, self.form.response(observed))
+
+    def probability(self, level: int) -> Tensor:
+        return self.family.probability(self.eta, self.extra, level)
+
+    @property
+    def mean(self) -> Tensor:
+        if not self.form.support:
+            return self.family.mean(self.eta, self.extra)
+        first, *others = (
+            value * self.probability(level) for level, value in enumerate(self.form.support) if value
+        )
+        return sum(others, first)
+
+
+@dataclass(frozen=True, eq=False)
+class RegressionObservations:
+    """The data may have leading axes, which are separate analyses."""
+
+    form: Form
+    matrix: Tensor  # [..., rows, width]
+    y: Tensor  # [..., rows]
+    offset: Tensor | None = None
+    varying: Tensor | None = None  # [rows, width] of the terms that vary between clusters
+
+    def parameters(self, theta: Tensor, rows: slice, effects: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the family's `eta` and `extra`."""
+        coefficients, extra = self.form.split(theta)
+        eta = torch.einsum("...kep,...np->...ken", coefficients, self.matrix[..., rows, :]).mT
+        if self.offset is not None:
+            eta = eta + self.offset[..., None, rows, None]
+        if effects is not None and self.varying is not None:
+            columns = [self.varying[rows, position] for position in range(self.varying.shape[-1])]
+            eta = eta + self.form.cluster_shift(columns, effects)
+        return eta, extra[..., None, :]
+
+    def log_prob(self, theta: Tensor, rows: slice, effects: Tensor | None = None) -> Tensor:
+        return self.form.family.log_prob(*self.parameters(theta, rows, effects), self.y[..., None, rows])
+
+
+def observe(form: Form, values: Values) -> RegressionObservations:
+    return RegressionObservations(
+        form,
+        form.design.matrix(values),
+        form.response(values),
+        evaluate(form.offset, values) if form.offset else None,
+        form.by_cluster.matrix(values) if form.by_cluster else None,
+    )
+
+
+class Regression(Mechanism):
+    form: Form
+
+    def __init__(self, form: Form, prior: Prior) -> None:
+        super().__init__()
+        self.form, self.prior, self.site = form, prior, f"{form.column}.theta"
+        # Buffers follow .to(device); a distribution built once would stay behind.
+        self.register_buffer("prior_mean", torch.tensor(prior.mean))
+        self.register_buffer("prior_scale", torch.tensor(prior.scale))
+        self.register_buffer("blind", torch.tensor(prior.blind))
+
+    def sample_theta(self) -> Tensor:
+        prior = dist.MultivariateNormal(self.prior_mean, scale_tril=self.prior_scale, validate_args=False)
+        return pyro.sample(self.site, prior)
+
+    def cluster_scale(self, theta: Tensor) -> Tensor:
+        return self.form.cluster_scale(theta)
+
+    def observe(self, values: Values) -> RegressionObservations:
+        return observe(self.form, values)
+
+    def forward(
+        self,
+        theta: Tensor,
+        values: Values,
+        noise: Tensor,
+        moving: Collection[str] = (),
+        treatment: str = "",
+        cluster: Tensor | None = None,
+    ) -> RegressionConditional:
+        form, theta = self.form, torch.atleast_2d(theta)
+        coefficients, extra = form.split(theta)
+        eta = form.design.predictor(values, coefficients, moving, treatment)
+        if form.offset:
+            eta = eta + evaluate(form.offset, values)[..., None]
+        if form.by_cluster and cluster is not None:
+            effects = (form.cluster_scale(theta) * cluster[..., None, :]).sum(-1)
+            eta = eta + form.cluster_shift(form.by_cluster.pieces(values), effects)
+        return RegressionConditional(form, eta, extra, noise)

@@ -1,0 +1,1 @@
+"""A Pyro module that the user wrote, as mechanisms."""

@@ -1,0 +1,142 @@
+"""Running a user's Pyro program with chosen parameters and values, on a private copy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from copy import deepcopy
+from typing import Any
+
+import pyro
+import torch
+from pyro.nn import PyroModule
+from torch import Tensor
+
+from chirho_mediation.errors import MediationError, OptionError, listing
+
+Site = dict[str, Any]
+
+
+class _Reached(Exception):
+    """Ends a run at the site that was wanted."""
+
+
+class _Visitor(pyro.poutine.messenger.Messenger):
+    def __init__(self, visit: Callable[[Site], None]) -> None:
+        super().__init__()
+        self.visit = visit
+
+    def _pyro_sample(self, site: Site) -> None:
+        if not pyro.poutine.util.site_is_subsample(site):
+            self.visit(site)
+
+
+class Program:
+    """`variables` are its sample sites, in order, apart from those of `PyroSample` attributes, its `priors`."""
+
+    def __init__(self, model: Any) -> None:
+        if not callable(model) or isinstance(model, type):
+            raise OptionError(f"model must be an instance of a PyroModule, not {model!r:.60}")
+        self.is_module = isinstance(model, torch.nn.Module)
+        self.model = deepcopy(model).double().eval() if self.is_module else model
+        self.parameters: dict[str, Tensor] = dict(self.model.named_parameters()) if self.is_module else {}
+        self.modules = (
+            [m for m in self.model.modules() if isinstance(m, PyroModule)] if self.is_module else []
+        )
+        for (
+            module
+        ) in self.modules:  # Pyro adds this only to modules that were made with local parameters switched on
+            module._pyro_context.param_state = {"params": {}, "constraints": {}}
+        with self.running(), torch.random.fork_rng(devices=[]), pyro.get_param_store().scope():
+            torch.manual_seed(0)
+            self.priors = self._sites(self._touch_priors)
+            self.sites = {
+                name: site for name, site in self._sites(self.model).items() if name not in self.priors
+            }
+            self.stored = [
+                *pyro.get_param_store().keys(),
+                *(n for m in self.modules for n in m._pyro_context.param_state["params"]),
+            ]
+        if observed := [
+            name for name, site in self.sites.items() if site["is_observed"] and not is_deterministic(site)
+        ]:
+            raise OptionError(
+                f"the model observes {listing(observed)} itself; drop obs=, since the data are supplied for it"
+            )
+        self.variables = tuple(name for name, site in self.sites.items() if not is_deterministic(site))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Compute in float64, keep parameters out of Pyro's global store, and report the program's own errors."""
+        default = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float64)
+        try:
+            with pyro.settings.context(module_local_params=True):
+                yield
+        except (MediationError, _Reached):
+            raise
+        except Exception as error:
+            raise OptionError(
+                f"the model failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}. It must take no "
+                "arguments, describe one row, and work when every site holds a vector of rows"
+            ) from error
+        finally:
+            torch.set_default_dtype(default)
+
+    def at_site(
+        self,
+        name: str,
+        parameters: Mapping[str, Tensor],
+        values: Mapping[str, Tensor],
+        ask: Callable[[Any], Any],
+    ) -> Any:
+        """Run up to a site, with the sites before it set to `values`, and return `ask(its distribution)`."""
+        answers = []
+
+        def visit(site: Site) -> None:
+            if site["name"] == name:
+                answers.append(ask(site["fn"]))
+                raise _Reached
+            if site["name"] in values:
+                site["value"] = values[site["name"]]
+
+        with suppress(_Reached), pyro.poutine.block():
+            self.visit(visit, parameters)
+        return answers[0]
+
+    def log_prior(self, values: Mapping[str, Tensor]) -> list[Tensor]:
+        """Score the `PyroSample` attributes at these values."""
+        densities = []
+
+        def visit(site: Site) -> None:
+            site["value"] = values[site["name"]]
+            densities.append(site["fn"].log_prob(site["value"]).sum())
+
+        with pyro.poutine.block(), _Visitor(visit):
+            self._touch_priors()
+        return densities
+
+    def visit(self, visit: Callable[[Site], None], parameters: Mapping[str, Tensor] | None = None) -> None:
+        """Run the program, showing `visit` each sample site."""
+        with _Visitor(visit):
+            if self.is_module:
+                torch.func.functional_call(self.model, dict(parameters or {}))
+            else:
+                self.model()
+
+    def _touch_priors(self) -> None:
+        with self.modules[0]._pyro_context if self.modules else nullcontext():
+            for module in self.modules:
+                for name in module._pyro_samples:
+                    getattr(module, name)
+
+    def _sites(self, run: Callable[[], object]) -> dict[str, Site]:
+        with pyro.poutine.block():
+            nodes = pyro.poutine.trace(run).get_trace().nodes
+        return {
+            n: s
+            for n, s in nodes.items()
+            if s["type"] == "sample" and not pyro.poutine.util.site_is_subsample(s)
+        }
+
+
+def is_deterministic(site: Site) -> bool:
+    return bool(site["infer"].get("_deterministic"))

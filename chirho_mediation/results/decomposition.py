@@ -1,0 +1,44 @@
+"""What `decompose` returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from chirho_mediation.errors import listing
+from chirho_mediation.results.estimates import Estimates
+from chirho_mediation.results.text import grid, paragraph
+from chirho_mediation.spec.options import KnownOptions
+from chirho_mediation.worlds.summary import Effect
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decomposition(Estimates):
+    """The effects of a model with known parameters. There is no posterior: `sd` is 0, and `mcse` is the only error."""
+
+    _options: KnownOptions
+    _known: Mapping[str, Effect]
+
+    @property
+    def _effects(self) -> Mapping[str, Effect]:
+        return self._known
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "effects": self._figures(),
+            "inference": {"method": "simulation", "device": "cpu"},
+            "notes": [],
+        }
+
+    def __repr__(self) -> str:
+        asked = self._options
+        rows = [["", "", "value", "mcse", "definition"]]
+        for effect in self._known.values():
+            figures = (
+                ["", "not meaningful"] if effect.caveat else [f"{effect.median:z.4g}", f"{effect.mcse:.1g}"]
+            )
+            rows.append([effect.key, effect.title, *figures, effect.definition])
+        heading = (
+            f"Effect of {asked.treatment} = {asked.treated:g} against {asked.treatment} = {asked.control:g} on "
+            f"{asked.outcome}, through {listing(asked.mediators)}, in a model with known parameters."
+        )
+        return f"{paragraph(heading)}\n\n{grid(rows, right=(2, 3))}"

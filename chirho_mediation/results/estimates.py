@@ -1,0 +1,41 @@
+"""What every result that holds effects offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from chirho_mediation.worlds.summary import Effect
+
+FIGURES = ("mean", "median", "sd", "lower", "upper", "mcse")
+
+
+class Estimates(ABC):
+    @property
+    @abstractmethod
+    def _effects(self) -> Mapping[str, Effect]: ...
+
+    @property
+    def effects(self) -> pd.DataFrame:
+        """A row for each effect: mean, median, sd, lower, upper, mcse, and whether it is `meaningful`."""
+        frame = pd.DataFrame.from_dict(self._figures(), orient="index").rename_axis("effect")
+        return frame.astype(dict.fromkeys(FIGURES, float))
+
+    @property
+    def draws(self) -> pd.DataFrame:
+        """A row for each posterior draw, and a column for each effect."""
+        return pd.DataFrame({key: effect.draws for key, effect in self._effects.items()}).rename_axis("draw")
+
+    def _figures(self) -> dict[str, dict[str, Any]]:
+        return {
+            key: {
+                **{figure: getattr(effect, figure) for figure in FIGURES},
+                "meaningful": effect.caveat is None,
+            }
+            for key, effect in self._effects.items()
+        }
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(repr(self))}</pre>'

@@ -1,0 +1,92 @@
+"""Baron and Kenny's product and difference of coefficients, beside the causal effects."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.spec.options import Question
+from chirho_mediation.worlds.answer import answer
+
+MAX_GAP = 0.5  # posterior standard deviations
+
+
+def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
+    roles = fit.roles
+    is_binary = len(fit.model.forms[roles.outcome].support) == 2
+    kept = {
+        name: getattr(question, name)
+        for name in ("control", "treated", "outcome_level", "horizon", "average_over")
+    }
+    causal = answer(
+        fit, Question.checked(kept | {"scale": "odds_ratio" if is_binary else "difference", "via": False})
+    )
+    if len(causal.contrasts) > 1 or (not is_binary and causal.readouts[0].is_probability):
+        raise OptionError(
+            "Baron and Kenny's regressions take one treated value, and a binary or uncensored numeric outcome"
+        )
+    arms, complete = causal.contrasts[0], fit.table.observed(roles.columns)
+    weights = fit.sampling.weights_of(np.flatnonzero(complete))
+
+    def coded(*names: str) -> np.ndarray:
+        columns = [np.empty((len(weights), 0))]
+        for column in map(fit.table.__getitem__, names):
+            x = column.values[complete, None]
+            columns.append(
+                x == column.distinct[1:] if column.kind == "text" else (x - x.mean()) / (x.std() or 1)
+            )
+        return np.hstack(columns)
+
+    treatment = fit.table[roles.treatment]
+    x = treatment.values[complete, None]
+    if len(treatment.distinct) <= 6 and {arms.control, arms.treated} <= set(treatment.distinct):
+        x = x == [
+            arms.treated,
+            *(value for value in treatment.distinct if value not in (arms.control, arms.treated)),
+        ]
+    else:
+        x = (x - arms.control) / (arms.treated - arms.control)
+    base = np.hstack([x, np.ones((len(x), 1)), coded(*roles.covariates)])
+    mediators, y = coded(*roles.mediators), fit.table[roles.outcome].values[complete]
+    if is_binary:
+        y = (y == fit.model.forms[roles.outcome].support[causal.readouts[0].level or 0]).astype(float)
+    regress = _logistic if is_binary else _linear
+    total, full = regress(base, y, weights)[0], regress(np.hstack([base, mediators]), y, weights)
+    product = _linear(base, mediators, weights)[0] @ full[base.shape[1] :]
+
+    prefix, rows = "interventional_" if roles.post_treatment else "", {}
+    for label, classic, key in (
+        ("total", total, "te"),
+        ("direct", full[0], f"{prefix}pnde"),
+        ("indirect, product", product, f"{prefix}tnie"),
+        ("indirect, difference", total - full[0], f"{prefix}tnie"),
+    ):
+        draws = np.log(causal.effects[key].draws) if is_binary else causal.effects[key].draws
+        agrees = abs(classic - draws.mean()) <= MAX_GAP * draws.std()
+        rows[label] = {
+            "baron_kenny": classic,
+            "effect": key,
+            "causal": draws.mean(),
+            "sd": draws.std(),
+            "agrees": agrees,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(
+        "log odds ratio" if is_binary else "difference"
+    )
+
+
+def _linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    root = np.sqrt(weights)
+    return np.linalg.lstsq(x * root[:, None], (y.T * root).T)[0]
+
+
+def _logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    coefficients = np.zeros(x.shape[1])
+    for _ in range(25):
+        chance = expit(x @ coefficients).clip(1e-10, 1 - 1e-10)
+        step = _linear(x, (y - chance) / (chance * (1 - chance)), weights * chance * (1 - chance))
+        coefficients += step
+        if np.abs(step).max() < 1e-8:
+            break
+    return coefficients

@@ -1,0 +1,140 @@
+"""Effects for each row: expected given its covariates, or counterfactual given all that was observed of it."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from scipy.special import ndtri
+from scipy.stats import qmc
+from torch import Tensor
+
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.structural import cluster_site, noise_site
+from chirho_mediation.progress import progress_bar
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.engine import WorldTable
+from chirho_mediation.worlds.estimands import split_effects, total_effect
+from chirho_mediation.worlds.evaluator import AnyWorlds
+from chirho_mediation.worlds.population import Population
+from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.sweep import Draws
+from chirho_mediation.worlds.world import World
+
+MAX_DRAWS = 512
+SAMPLES = 64
+
+Evaluate = Callable[[Draws, dict[str, Tensor], np.ndarray], Tensor]  # to [worlds, draws, rows]
+
+
+def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
+    if kind not in ("expected", "counterfactual"):
+        raise OptionError(f"kind cannot be {kind!r}; use 'expected' or 'counterfactual'")
+    question, roles = answer.question, fit.roles
+    if (
+        len(answer.contrasts) > 1
+        or question.at
+        or question.among
+        or question.subgroups
+        or question.scale != "difference"
+    ):
+        raise OptionError(
+            "effects for each person take one treated value, scale='difference', and no at, among or subgroups"
+        )
+    if len(answer.readouts) > 1 and answer.readouts[0].tag:
+        raise OptionError(
+            "effects for each person need one level of the outcome; name it with query(outcome_level=...)"
+        )
+    arms = answer.contrasts[0]
+    signs = {
+        f"y_{arm}": {World.under(getattr(arms, arm), roles.modelled): 1} for arm in ("control", "treated")
+    }
+    estimands = [total_effect(roles, arms)]
+    if (
+        kind == "expected" or not roles.post_treatment
+    ):  # a draw from a distribution is nobody's own counterfactual
+        estimands += split_effects(roles, arms).values()
+    signs |= {estimand.key: dict(estimand.signs) for estimand in estimands}
+    worlds = list(dict.fromkeys(world for part in signs.values() for world in part))
+    rng, tail = np.random.default_rng([fit.options.seed, 6]), (1 - question.level) / 2
+    figures = []
+    with isolated(), progress_bar("Effects for each person", len(fit.table)) as bar:
+        worlds, evaluate, width = (_expected if kind == "expected" else _counterfactual)(
+            fit, worlds, answer.readouts[0], rng
+        )
+        contrasts = np.array([[part.get(world, 0) for world in worlds] for part in signs.values()])
+        for values in _by_rows(fit, evaluate, width):
+            draws = np.tensordot(contrasts, values, 1)
+            figures.append(np.stack([draws.mean(1), *np.quantile(draws, [tail, 1 - tail], axis=1)], 1))
+            bar.update(values.shape[-1])
+    columns = [f"{key}{suffix}" for key in signs for suffix in ("", "_lower", "_upper")]
+    table = np.concatenate(figures, -1).reshape(len(columns), -1).T
+    return pd.DataFrame(table, pd.Index(fit.table.places, name=fit.table.place_word), columns)
+
+
+def _by_rows(fit: Fit, evaluate: Evaluate, width: int) -> Iterator[np.ndarray]:
+    count, like = min(len(fit.posterior), MAX_DRAWS), next(iter(fit.posterior.draws.values()))
+    for some in slices(len(fit.table), 8 * chunk_size(fit.device) // (width * count // fit.imputations + 1)):
+        rows, parts = np.arange(some.start, some.stop), []
+        filled = {name: fit.filled(name, rows) for name in fit.table.columns}
+        for number in range(fit.imputations):
+            theta = {
+                site: draws[number : count : fit.imputations] for site, draws in fit.posterior.draws.items()
+            }
+            parts.append(
+                evaluate(theta, {name: like.new_tensor(x[number]) for name, x in filled.items()}, rows)
+            )
+        yield torch.cat(parts, 1).cpu().numpy()
+
+
+def _expected(
+    fit: Fit, worlds: list[World], readout: Readout, rng: np.random.Generator
+) -> tuple[list[World], Evaluate, int]:
+    roles, like = fit.roles, next(iter(fit.posterior.draws.values()))
+    engine = AnyWorlds(
+        fit.model, roles.outcome, worlds, [readout], fit.posterior.draws, Population(fit, False)
+    )
+    noise = like.new_zeros(1, 1, 0)
+    if engine.noises:  # the same for every row, so that rows with equal covariates get equal effects
+        half = ndtri(qmc.Sobol(engine.noises, rng=rng).random(SAMPLES // 2) + 2.0**-31)
+        noise = like.new_tensor(np.vstack([half, -half]) / np.sqrt((half**2).mean(0)))[:, None]
+
+    def evaluate(theta: Draws, values: dict[str, Tensor], rows: np.ndarray) -> Tensor:
+        given = {name: values[name] for name in (roles.treatment, *roles.covariates)}
+        return engine(theta, given, noise.expand(-1, len(rows), -1))
+
+    return engine.worlds, evaluate, engine.width * len(noise)
+
+
+def _counterfactual(
+    fit: Fit, worlds: list[World], readout: Readout, rng: np.random.Generator
+) -> tuple[list[World], Evaluate, int]:
+    roles, like = fit.roles, next(iter(fit.posterior.draws.values()))
+    table = WorldTable(worlds, like, -3)
+
+    def evaluate(theta: Draws, observed: dict[str, Tensor], rows: np.ndarray) -> Tensor:
+        known = {site: draws[:, None] for site, draws in theta.items()}
+        shape = (len(next(iter(theta.values()))), len(rows))
+        for mechanism in fit.model.mechanisms:  # recover the noise
+            form, cluster = mechanism.form, None
+            if form.cluster_effects:
+                mean, sd = fit.cluster_effects[form.column][:, fit.sampling.clusters_of(rows)]
+                known[cluster_site(form.column)] = cluster = like.new_tensor(
+                    rng.normal(mean, sd, (*shape, mean.shape[-1]))
+                )
+            fresh = like.new_tensor(rng.standard_normal((*shape, form.noises)))
+            conditional = mechanism(known[mechanism.site], observed, fresh, cluster=cluster)
+            known[noise_site(form.column)] = conditional.recover_noise(observed, fresh)
+        with table.counterfactual, pyro.condition(data=known):  # act, and predict
+            values = fit.model(
+                {name: observed[name] for name in (roles.treatment, *roles.covariates)}, table.sees
+            )
+        return readout.of_value(values[roles.outcome], fit.model.forms[roles.outcome]).expand(
+            len(worlds), *shape
+        )
+
+    return worlds, evaluate, len(worlds) * max(form.noises for form in fit.model.forms.values())

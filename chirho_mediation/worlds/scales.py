@@ -1,0 +1,63 @@
+"""Differences, ratios and odds ratios of the worlds' means."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.errors import FitError, OptionError
+from chirho_mediation.model.form import Form
+from chirho_mediation.model.mechanism import Signature
+from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.world import Estimand, World
+
+
+def check_scale(scale: str, form: Signature, readouts: list[Readout]) -> list[Readout]:
+    """Return the readouts on which the scale means something."""
+    if scale == "odds_ratio":
+        if not readouts[0].is_probability:
+            raise OptionError(
+                f"scale='odds_ratio' needs a probability, but effects are on {readouts[0].description}"
+            )
+        return [readout for readout in readouts if readout.is_probability]
+    positive = (
+        form.link == "log"
+        if isinstance(form, Form)
+        else form.family_name not in ("Normal", "StudentT", "Laplace")
+    )
+    if scale == "ratio" and not (readouts[0].is_probability or positive):
+        raise OptionError(
+            f"scale='ratio' needs a true zero, and the {form.family_name} family of {form.column!r} has "
+            "none; use scale='difference', or a family such as gamma, lognormal or poisson"
+        )
+    return readouts
+
+
+def on_scale(
+    estimand: Estimand, means: Mapping[World, np.ndarray], baseline: World, scale: str
+) -> np.ndarray:
+    """Return an estimand's draws from the draws of each world's mean."""
+    zero = np.zeros_like(means[baseline])
+    total = sum((sign * means[world] for world, sign in estimand.signs.items()), zero)
+    if np.abs(total).max() <= 1e-13 * np.abs(means[baseline]).max():  # the equations rule it out
+        return zero + (scale != "difference" and estimand.kind == "effect")
+    if scale == "difference" or estimand.kind == "mean":
+        return total
+    used = {world: means[world] for world in (*estimand.signs, baseline)}
+    if any(mean.min() <= 0 or (scale == "odds_ratio" and mean.max() >= 1) for mean in used.values()):
+        raise FitError(
+            f"the outcome is too near 0 or 1 in some world for scale={scale!r}; use scale='difference'"
+        )
+    used = {world: mean / (1 - mean) if scale == "odds_ratio" else mean for world, mean in used.items()}
+    if estimand.kind == "excess":
+        return sum((sign * used[world] for world, sign in estimand.signs.items()), zero) / used[baseline]
+    return np.exp(sum((sign * np.log(used[world]) for world, sign in estimand.signs.items()), zero))
+
+
+def worded(estimand: Estimand, scale: str) -> Estimand:
+    """Reword a definition for the scale."""
+    if scale == "difference" or estimand.kind == "mean":
+        return estimand
+    if estimand.kind == "excess":
+        return replace(estimand, definition=f"({estimand.definition}, as differences) / Y(0)")
+    return replace(estimand, definition=estimand.definition.replace(" - ", " / ").replace("sum", "product"))

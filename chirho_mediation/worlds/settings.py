@@ -1,0 +1,188 @@
+"""The values that a question names, checked against the fit: for whom, at what, and in which worlds."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from chirho_mediation.errors import DataError, OptionError, listing, suggestion
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.form import Form
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.contrast import Arms, choose_contrasts, extrapolation, label_of
+from chirho_mediation.spec.options import Question
+from chirho_mediation.tables.column import Value
+from chirho_mediation.tables.names import loose
+from chirho_mediation.worlds.world import World
+
+MAX_SUBGROUPS = 20
+
+
+@dataclass(frozen=True)
+class People:
+    """Covariates set in every row, and the subgroup kept. `label` is empty for everyone as they are."""
+
+    label: str = ""
+    at: Mapping[str, float] = field(default_factory=dict)
+    among: Mapping[str, float] = field(default_factory=dict)
+
+
+class Settings:
+    def __init__(self, fit: Fit, question: Question) -> None:
+        self.fit, self.notes = fit, list[Note]()
+        roles, treatment = fit.roles, fit.table[fit.roles.treatment]
+        self.contrasts: list[Arms] = choose_contrasts(treatment, question)
+        for value in dict.fromkeys(
+            value for arms in self.contrasts for value in (arms.control, arms.treated)
+        ):
+            self._check(roles.treatment, value, "treated")
+        self.controlled = {
+            label_of(values): self._encode(values, roles.mediators, "controlled", "mediators")
+            for values in question.controlled
+        }
+        self.worlds = {
+            label: self._world(world.treatment, world.sees, world.fixed)
+            for label, world in question.worlds.items()
+        }
+        self.people = self._people(question)
+        if question.ordered:
+            self._check_order()
+        self.notes = list(dict.fromkeys(self.notes))
+
+    def _people(self, question: Question) -> list[People]:
+        roles, table = self.fit.roles, self.fit.table
+        before = (*roles.covariates, roles.treatment)
+        groups = [self._arm(entry) if isinstance(entry, str) else entry for entry in question.among]
+        if question.subgroups:
+            column = table[
+                self._name(question.subgroups, before, "subgroups", "covariates and the treatment")
+            ]
+            if len(column.distinct) > MAX_SUBGROUPS or len(groups) > 1:
+                raise OptionError(
+                    f"subgroups takes a column with at most {MAX_SUBGROUPS} values, and at most one entry of among; "
+                    f"{column.name!r} has {column.describe_values()}. Compare values of a number with a list in at"
+                )
+            groups = [{**(groups or [{}])[0], column.name: column.label(value)} for value in column.distinct]
+        if len(groups) > 1 and len(question.at) > 1:
+            raise OptionError("compare either values of at or subgroups in one query, not both")
+        people = []
+        for at in question.at or [{}]:
+            for among in groups or [{}]:
+                label = label_of({**among, **at})
+                people.append(
+                    People(
+                        label,
+                        self._encode(at, roles.covariates, "at", "covariates"),
+                        self._subgroup(among, before),
+                    )
+                )
+        if len({person.label for person in people}) < len(people):
+            raise OptionError("at or among lists the same entry twice")
+        self._check_moderation(people)
+        return people
+
+    def _arm(self, entry: str) -> dict[str, Value]:
+        column = self.fit.table[self.fit.roles.treatment]
+        if len(self.contrasts) > 1:
+            raise OptionError(
+                f"among={entry!r} is unclear with several treated values; write {{{column.name}: value}}"
+            )
+        return {column.name: column.label(getattr(self.contrasts[0], entry))}
+
+    def _subgroup(self, among: Mapping[str, Value], allowed: Collection[str]) -> dict[str, float]:
+        values = self._encode(among, allowed, "among", "covariates and the treatment")
+        if not np.all([self.fit.table[name].values == value for name, value in values.items()], axis=0).any():
+            raise DataError(
+                f"no row has {label_of(among)}; among keeps rows with exactly these values, and at sets them"
+            )
+        return values
+
+    def _world(self, treatment: Value, sees: Mapping[str, Value], fixed: Mapping[str, Value]) -> World:
+        roles = self.fit.roles
+
+        def arm(value: Value) -> float:
+            return self._encode({roles.treatment: value}, [roles.treatment], "worlds", "treatment")[
+                roles.treatment
+            ]
+
+        but = {
+            self._name(name, roles.modelled, "sees", "variables with equations"): arm(x)
+            for name, x in sees.items()
+        }
+        held = self._encode(fixed, roles.modelled[:-1], "fixed", "mediators")
+        return replace(World.under(arm(treatment), roles.modelled, but), fixed=tuple(held.items()))
+
+    def _encode(
+        self, values: Mapping[str, Value], allowed: Collection[str], option: str, plural: str
+    ) -> dict[str, float]:
+        encoded = {}
+        for spelling, value in values.items():
+            name = self._name(spelling, allowed, option, plural)
+            encoded[name] = self.fit.table[name].encode(value, f"{option}: {name}")
+            self._check(name, encoded[name], option)
+        return encoded
+
+    def _name(self, spelling: str, allowed: Collection[str], option: str, plural: str) -> str:
+        name = self.fit.table.resolve(spelling)
+        alike = [name] if name in allowed else [known for known in allowed if loose(known) == loose(name)]
+        if len(alike) != 1:
+            hint = suggestion(name, allowed, plural) if allowed else "it has none"
+            raise OptionError(f"{option} names {spelling!r}, which is not among the fit's {plural}; {hint}")
+        return alike[0]
+
+    def _check(self, name: str, value: float, option: str) -> None:
+        """Refuse a value that the variable or the equations cannot take, and mark one beyond the data."""
+        column, forms = self.fit.table[name], self.fit.model.forms
+        own = forms.get(name)
+        factors = [
+            factor for form in forms.values() if isinstance(form, Form) for factor in form.design.factors
+        ]
+        has_levels = (own and own.support) or any(
+            factor.levels and factor.columns == (name,) for factor in factors
+        )
+        if has_levels and value not in column.distinct:
+            raise OptionError(
+                f"{option} cannot set {name!r} to {column.label(value)}: it has {column.describe_values()}"
+            )
+        if isinstance(own, Form) and not own.support and not own.family.supports(np.array([value]))[0]:
+            raise OptionError(
+                f"{option} cannot set {name!r} to {value:g}: its family takes {own.family.accepts}"
+            )
+        self.notes += extrapolation(column, value)
+
+    def _check_order(self) -> None:
+        roles = self.fit.roles
+        if roles.post_treatment:
+            raise OptionError(
+                "ordered cannot go with post_treatment, which rules out path-specific effects; make them mediators"
+            )
+        for position, name in enumerate(roles.mediators):
+            if later := set(self.fit.model.forms[name].parents) & set(roles.mediators[position:]):
+                raise OptionError(
+                    f"ordered says that {name!r} comes before {listing(sorted(later))}, but its equation reads them"
+                )
+
+    def _check_moderation(self, people: list[People]) -> None:
+        forms = [form for form in self.fit.model.forms.values() if isinstance(form, Form)]
+        terms = [
+            {n for f, _ in term for n in form.design.factors[f].columns}
+            for form in forms
+            for term in form.design.terms
+        ]
+        moving = {self.fit.roles.treatment, *self.fit.roles.mediators}
+        compared = {
+            n
+            for p in people
+            for n, x in {**p.at, **p.among}.items()
+            if x != {**people[0].at, **people[0].among}.get(n)
+        }
+        if forms and (
+            plain := sorted(
+                n for n in compared - moving if not any(n in term and term & moving for term in terms)
+            )
+        ):
+            message = (
+                f"No formula has {listing(plain)} in a product with the treatment or a mediator, so the model "
+                "all but rules out moderation by it. Add such terms before reading anything into the differences."
+            )
+            self.notes.append(Note("no_moderation_terms", message))

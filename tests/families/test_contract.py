@@ -1,0 +1,136 @@
+"""What every family must do. A new family adds one entry to `CASES`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+from scipy.special import expit, softmax
+
+import chirho_mediation as cm
+from chirho_mediation.families import FAMILIES, family_for
+from chirho_mediation.families.contrasts import sum_to_zero
+from tests.studies import assert_recovers, mediate
+
+
+class Levels:
+    def __init__(self, chances):
+        self.chances = chances
+
+    def logpmf(self, y):
+        return np.log(self.chances[np.arange(len(y)), y.astype(int)])
+
+    def rvs(self, random_state):
+        return (random_state.random((len(self.chances), 1)) > self.chances.cumsum(1)).sum(1)
+
+    def mean(self):
+        return self.chances @ np.arange(self.chances.shape[1])
+
+
+def cumulative(cdf):
+    return lambda eta: Levels(np.diff(cdf(np.array([-np.inf, -1, 0, 1, np.inf]) - eta[:, None])))
+
+
+# (family, link): its levels, its extras, and scipy's distribution for a linear predictor
+CASES = {
+    ("gaussian", "identity"): (0, [np.log(0.7)], lambda eta: stats.norm(eta, 0.7)),
+    ("bernoulli", "logit"): (2, [], lambda eta: stats.bernoulli(expit(eta))),
+    ("bernoulli", "probit"): (2, [], lambda eta: stats.bernoulli(stats.norm.cdf(eta))),
+    ("categorical", "logit"): (3, [], lambda eta: Levels(softmax(np.outer(eta, sum_to_zero(3).sum(1)), 1))),
+    ("ordinal", "logit"): (4, [0, 0], cumulative(expit)),
+    ("ordinal", "probit"): (4, [0, 0], cumulative(stats.norm.cdf)),
+    ("poisson", "log"): (0, [], lambda eta: stats.poisson(np.exp(eta))),
+    ("negative_binomial", "log"): (0, [np.log(0.5)], lambda eta: stats.nbinom(2, 2 / (2 + np.exp(eta)))),
+    ("lognormal", "log"): (0, [np.log(0.5)], lambda eta: stats.lognorm(0.5, scale=np.exp(eta))),
+    ("gamma", "log"): (0, [np.log(2)], lambda eta: stats.gamma(2, scale=np.exp(eta) / 2)),
+    ("weibull", "log"): (0, [np.log(1.5)], lambda eta: stats.weibull_min(1.5, scale=np.exp(eta))),
+}
+each_case = pytest.mark.parametrize("case", CASES, ids="-".join)
+
+
+def drawn(case, eta):
+    levels, extra, peer = CASES[case]
+    family = family_for("v", *case, levels)
+    y = peer(eta).rvs(random_state=np.random.default_rng(1)).astype(float)
+    as_tensors = torch.tensor(eta)[:, None].expand(-1, family.predictors), torch.tensor([extra]).double()
+    return family, peer(eta), *as_tensors, torch.tensor(y)
+
+
+def test_every_family_and_link_has_a_case():
+    assert set(CASES) == {(name, link) for name, kind in FAMILIES.items() for link in kind.links}
+
+
+@each_case
+def test_density_and_mean_match_scipy(case):
+    family, peer, eta, extra, y = drawn(case, np.linspace(-3, 4, 200))
+    expected = (peer.logpmf if family.has_levels or family.counts else peer.logpdf)(y.numpy())
+    np.testing.assert_allclose(family.log_prob(eta, extra, y), expected, atol=1e-6)
+    by_level = (level * family.probability(eta, extra, level) for level in range(family.levels))
+    np.testing.assert_allclose(
+        sum(by_level) if family.has_levels else family.mean(eta, extra), peer.mean(), rtol=1e-6
+    )
+
+
+@each_case
+def test_noise_to_value_and_back(case):
+    rng = np.random.default_rng(0)
+    family, _, eta, extra, y = drawn(case, rng.uniform(-2, 6 if case[1] == "log" else 2, 5000))
+    noise = family.noise(eta, extra, y, torch.tensor(rng.normal(size=(5000, family.noises))))
+    torch.testing.assert_close(family.value(eta, extra, noise), y)
+    assert stats.kstest(noise.flatten(), "norm").pvalue > 0.001
+
+
+@pytest.mark.parametrize("shape", [0.05, 0.5, 3, 500])
+def test_gamma_quantiles_in_the_tails(shape):
+    z, log_shape = torch.linspace(-5, 5, 41).double()[:, None], torch.tensor([[np.log(shape)]])
+    ours = family_for("v", "gamma", None, 0).value(log_shape, log_shape, z)
+    np.testing.assert_allclose(ours, stats.gamma.ppf(stats.norm.cdf(z[:, 0]), shape), rtol=1e-4)
+
+
+def simulate(case, eta, rng):
+    return CASES[case][2](eta).rvs(random_state=rng).astype(float)
+
+
+@each_case
+def test_recovers_effects_as_mediator(case):
+    def world(outer, inner, z, rng):
+        m = simulate(case, 0.8 * inner + 0.3 * z, rng)
+        return m, expit(-1 + 0.5 * outer + (1.5 * (m == 2) if case[0] == "categorical" else 0.6 * m))
+
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(0, 2, 4000), rng.normal(size=4000)
+    m, chance = world(x, x, z, rng)
+    data = pd.DataFrame({"x": x, "z": z, "m": m, "y": rng.binomial(1, chance)})
+    many = rng.normal(size=300_000)
+    means = [world(a, b, many, np.random.default_rng(2))[1].mean() for a, b in [(0, 0), (1, 0), (1, 1)]]
+    result = mediate(
+        data, covariates=["z"], equations={"m": dict(zip(("family", "link"), case, strict=True))}, draws=300
+    )
+    assert_recovers(result, {"pnde": means[1] - means[0], "tnie": means[2] - means[1]})
+
+
+@each_case
+def test_recovers_effects_as_outcome(case):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 4000)
+    m = 0.8 * x + rng.normal(size=4000)
+    data = pd.DataFrame({"x": x, "m": m, "y": simulate(case, 0.4 * x + 0.5 * m, rng)})
+    top = CASES[case][0] - 1 if CASES[case][0] > 2 else None
+    noise, means = stats.norm.ppf((np.arange(4000) + 0.5) / 4000), []
+    for a, b in [(0, 0), (1, 0), (1, 1)]:
+        peer = CASES[case][2](0.4 * a + 0.5 * (0.8 * b + noise))
+        means.append((peer.mean() if top is None else peer.chances[:, top]).mean())
+    equations = {"y": dict(zip(("family", "link"), case, strict=True))}
+    result = mediate(data, equations=equations, outcome_level=top, draws=300)
+    assert_recovers(result, {"pnde": means[1] - means[0], "tnie": means[2] - means[1]})
+
+
+@pytest.mark.parametrize(
+    ("family", "value"),
+    [("poisson", 1.5), ("negative_binomial", -1), ("gamma", 0), ("lognormal", -2), ("weibull", 0)],
+)
+def test_a_value_outside_the_support_names_its_row_and_column(family, value):
+    data = pd.DataFrame({"x": [0, 1] * 10, "m": np.arange(20.0) % 7 + 1, "y": np.sin(np.arange(20))})
+    data.loc[11, "m"] = value
+    with pytest.raises(cm.DataError, match=f"'m' is {value} on row 12"):
+        mediate(data, equations={"m": {"family": family}})

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+import torch
+from scipy import stats
+from scipy.special import expit, logsumexp
+
+import chirho_mediation as cm
+from chirho_mediation.inference.mode import find_mode
+from tests.fitting import built
+from tests.studies import assert_recovers, mediate
+
+
+def schools(count=60, size=15, between=True, slope_sd=0.0, seed=0):
+    rng = np.random.default_rng(seed)
+    school = np.repeat(np.arange(count), size)
+    x = school % 2 if between else rng.integers(0, 2, len(school))
+    u = rng.normal(size=(3, count))[:, school]
+    m = x + 0.6 * u[0] + rng.normal(size=len(x))
+    y = 0.8 * x + (1 + slope_sd * u[1]) * m + 0.7 * u[2] + rng.normal(size=len(x))
+    return pd.DataFrame({"x": x, "m": m, "y": y, "school": [f"s{number}" for number in school]})
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("between", "varying"), [(True, "1"), (False, "1 + m")])
+def test_matches_statsmodels_mixed_model(between, varying):
+    data = schools(between=between, slope_sd=0.4 * (varying != "1"))
+    a = smf.mixedlm("m ~ x", data, groups="school").fit()
+    b = smf.mixedlm("y ~ x + m", data, groups="school", re_formula=varying).fit()
+    effects = mediate(data, equations={"m": "x + (1 | school)", "y": f"x + m + ({varying} | school)"}).effects
+    sobel = np.hypot(a.params.x * b.bse.m, b.params.m * a.bse.x)
+    for key, value, error in (("pnde", b.params.x, b.bse.x), ("tnie", a.params.x * b.params.m, sobel)):
+        assert effects.loc[key, "mean"] == pytest.approx(value, abs=0.15 * error)
+        assert effects.loc[key, "sd"] == pytest.approx(error, rel=0.1)
+
+
+def binary(count, size, sd):
+    data, rng = schools(count, size, between=False), np.random.default_rng(1)
+    return data.assign(
+        y=rng.binomial(1, expit(data.x + 0.8 * data.m - 1 + sd * rng.normal(size=count).repeat(size)))
+    )
+
+
+def test_quadrature_matches_a_fine_grid_for_pairs_with_large_effects():
+    data = binary(300, 2, 2.5)
+    model, (_, block), values = built(data, cluster="school", interaction=False)
+    theta = find_mode(block)(torch.tensor(np.random.default_rng(0).normal(size=(6, 4))))
+    grid, expected = np.linspace(-7, 7, 401), []
+    for one in theta.numpy():
+        eta = (model.forms["y"].design.matrix(values).numpy() @ one[:3])[:, None] + np.exp(one[3]) * grid
+        by_pair = stats.bernoulli.logpmf(data.y.to_numpy()[:, None], expit(eta)).reshape(300, 2, -1).sum(1)
+        expected.append(logsumexp(by_pair + stats.norm.logpdf(grid), 1).sum())
+    np.testing.assert_allclose(np.diff(block.likelihood(block.by_site(theta))), np.diff(expected), atol=0.1)
+
+
+def test_effects_integrate_over_the_clusters():
+    rng = np.random.default_rng(2)
+    m, u = np.hypot(1, 0.6) * rng.normal(size=10**6), 1.5 * rng.normal(size=10**6)
+    means = [expit(a + 0.8 * (b + m) - 1 + u).mean() for a, b in [(0, 0), (1, 0), (1, 1)]]
+    result = mediate(binary(200, 15, 1.5), cluster="school", draws=400)
+    assert_recovers(result, {"pnde": means[1] - means[0], "tnie": means[2] - means[1]})
+
+
+def test_clusters_with_gaps():
+    data = schools(60, 12)
+    full = mediate(data, cluster="school", draws=400).effects
+    data["m"] = data.m.where(np.random.default_rng(1).random(len(data)) > 0.7 * expit(data.y - 1.5))
+    holed = mediate(data, cluster="school", draws=400).effects
+    for key in ("te", "pnde", "tnie"):
+        assert holed.loc[key, "mean"] == pytest.approx(full.loc[key, "mean"], abs=0.5 * full.loc[key, "sd"])
+        assert holed.loc[key, "sd"] == pytest.approx(full.loc[key, "sd"], rel=0.2)
+
+
+def test_population_uncertainty_resamples_clusters():
+    data = schools(50, 20, between=False)
+    data["z"] = np.random.default_rng(3).normal(size=50).repeat(20)
+    result = mediate(
+        data.assign(y=data.y + 3 * data.x * data.z), equations={"y": "x * z + m"}, cluster="school"
+    )
+    added = (
+        result.effects.loc["pnde", "sd"] ** 2
+        - result.query(average_over="sample").effects.loc["pnde", "sd"] ** 2
+    )
+    assert added == pytest.approx(9 * data.z.var() / 50, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"equations": {"y": "x + m + (1 | school) + (1 | w)"}}, "takes one term such as"),
+        ({"equations": {"y": "x + m + (1 | w)"}, "cluster": "school"}, "one clustering"),
+        ({"equations": {"y": "x + m + (1 | school)"}, "weights": "w"}, "cannot go with weights"),
+        ({"cluster": "w"}, "at least 3 clusters"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(cm.MediationError, match=message):
+        mediate(schools(10, 5).assign(w=1.0), **options)

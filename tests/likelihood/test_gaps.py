@@ -1,0 +1,126 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import optimize, stats
+from scipy.special import expit
+
+import chirho_mediation as cm
+from data.scripts.family_intervention import true_effects
+from tests.studies import assert_agree, assert_recovers, codes, linear, mediate, mixed
+
+
+def hide(values, chance, rng):
+    return values.where(rng.random(len(values)) >= chance)
+
+
+def test_the_default_recovers_the_truth_where_dropping_does_not():
+    rng = np.random.default_rng(0)
+    z, g = rng.normal(size=4000), rng.choice(["a", "b", "c"], 4000)
+    x = rng.binomial(1, expit(0.5 * z))
+    m = x + 0.5 * z + (g == "b") + rng.normal(size=4000)
+    y = 0.5 * x + m + 0.5 * z - (g == "c") + rng.normal(size=4000)
+    data = pd.DataFrame({"x": x, "m": m, "y": y, "z": z, "g": g})
+    data = data.assign(
+        m=hide(data.m, expit(2 * (y - 2.2)), rng),
+        z=hide(data.z, 0.1, rng),
+        g=hide(data.g, 0.1 + 0.1 * x, rng),
+    )
+    assert 0.27 < data.m.isna().mean() < 0.35
+    result = mediate(data, covariates=["z", "g"])
+    assert_recovers(result, {"te": 1.5, "pnde": 0.5, "tnie": 1})
+    assert result.to_dict()["rows"]["used"] == 4000
+    assert "missing at random" in str(result)
+    dropped = mediate(data, covariates=["z", "g"], missing="drop").effects.loc["te"]
+    assert dropped["mean"] < 1.5 - 4 * dropped["sd"]
+
+
+@pytest.mark.parametrize("slope", [0.5, 6.0])
+def test_matches_full_information_maximum_likelihood(slope):
+    data, rng = linear(1500, a=1, b=slope, direct=1), np.random.default_rng(1)
+    data["m"] = hide(data.m, expit(stats.zscore(data.y) - 0.3), rng)
+    x, m, y, seen = data.x.values, data.m.fillna(0).values, data.y.values, data.m.notna().values
+
+    def loss(p):
+        mean, sd_m, sd_y = p[0] + p[1] * x, np.exp(p[5]), np.exp(p[6])
+        whole = stats.norm.logpdf(m, mean, sd_m) + stats.norm.logpdf(y, p[2] + p[3] * x + p[4] * m, sd_y)
+        part = stats.norm.logpdf(y, p[2] + p[3] * x + p[4] * mean, np.hypot(sd_y, p[4] * sd_m))
+        return -np.where(seen, whole, part).sum()
+
+    from statsmodels.tools.numdiff import approx_hess
+
+    best = optimize.minimize(loss, [0, 1, 0, 1, slope, 0, 0]).x
+    covariance = np.linalg.inv(approx_hess(best, loss, 1e-4))
+    effects = mediate(data, equations={"m": "x", "y": "x + m"}, draws=4000).effects
+    for key, value, gradient in (
+        ("pnde", best[3], np.eye(7)[3]),
+        ("tnie", best[1] * best[4], [0, best[4], 0, 0, best[1], 0, 0]),
+    ):
+        error = np.sqrt(gradient @ covariance @ gradient)
+        assert effects.loc[key, "mean"] == pytest.approx(value, abs=0.07 * error)
+        assert effects.loc[key, "sd"] == pytest.approx(error, rel=0.05)
+
+
+def test_gaps_under_a_square_and_a_product():
+    data, rng = linear(3000, a=1, b=0, direct=0), np.random.default_rng(1)
+    data["z"] = rng.lognormal(0, 0.5, 3000)
+    data["y"] += data.m**2 + 2 * data.x * np.log(data.z) + data.x * data.z
+    data = data.assign(m=hide(data.m, expit(data.y - 4), rng), z=hide(data.z, 0.4 * expit(data.y - 3), rng))
+    result = mediate(data, equations={"m": "x", "y": "x * (z + log(z)) + m + m^2"})
+    assert_recovers(result, {"tnie": 1, "pnde": np.exp(0.125)})
+
+
+def test_gaps_in_the_treatment_and_in_counts():
+    rng = np.random.default_rng(0)
+    x = rng.binomial(1, 0.5, 3000)
+    m = rng.poisson(2 + 2 * x)
+    data = pd.DataFrame({"x": x, "m": m, "y": x + 0.5 * m + rng.normal(size=3000)})
+    data = data.assign(
+        x=hide(data.x, 0.5 * expit(data.y - 2), rng), m=hide(data.m, 0.5 * expit(2 - data.y), rng)
+    )
+    assert_recovers(mediate(data, equations={"m": {"family": "poisson"}}), {"pnde": 1, "tnie": 1})
+
+
+def test_an_auxiliary_column_removes_the_bias_that_it_explains():
+    data, rng = linear(4000, a=1, b=1, direct=1), np.random.default_rng(1)
+    data["proxy"] = data.y + rng.normal(size=4000)
+    data["y"] = hide(data.y, data.x * expit(2 * (data.proxy - 2)), rng)
+    assert_recovers(mediate(data, auxiliary=["proxy"]), {"te": 2, "pnde": 1})
+    without = mediate(data).effects.loc["te"]
+    assert without["mean"] < 2 - 4 * without["sd"]
+    with pytest.raises(cm.OptionError, match="cannot go with missing='drop'"):
+        mediate(data, auxiliary=["proxy"], missing="drop")
+
+
+def test_effects_average_over_rows_that_lack_the_outcome():
+    data, rng = linear(3000, a=1, b=1, direct=0), np.random.default_rng(1)
+    data["z"] = rng.binomial(1, 0.5, 3000)
+    data["y"] = hide(data.y + 4 * data.x * data.z, 0.7 * data.z, rng)
+    assert_recovers(mediate(data, equations={"y": "x * z + m"}), {"pnde": 2})
+
+
+def test_the_shipped_study_with_two_binary_mediators():
+    roles = {
+        "treatment": "intervention",
+        "mediators": ["deviant_peers", "substance_use"],
+        "outcome": "disorder",
+    }
+    result = cm.mediate("data/family_intervention.csv", **roles, covariates=["gender", "conflict"])
+    assert_recovers(result, {key: true_effects()[key] for key in ("te", "pnde", "tnie")})
+    assert "gaps_modelled" in codes(result)
+
+
+def test_redundant_covariates_with_gaps_and_rescaling():
+    data, rng = mixed(400), np.random.default_rng(1)
+    data = data.assign(z=hide(data.z, 0.2, rng), m=hide(data.m, 0.2, rng))
+    expected = mediate(data, covariates=["z"])
+    assert_agree(expected, mediate(data.assign(z=1e6 * data.z + 1e8, m=-1e-3 * data.m), covariates=["z"]))
+    assert_agree(expected, mediate(data.assign(twice=2 * data.z), covariates=["z", "twice"]))
+
+
+def test_a_saved_fit_with_gaps_answers_the_same(tmp_path):
+    data = mixed(300)
+    result = mediate(data.assign(z=hide(data.z, 0.2, np.random.default_rng(1))), covariates=["z"])
+    result.save(tmp_path / "fit")
+    assert cm.load(tmp_path / "fit").query(among="treated").draws.equals(result.query(among="treated").draws)
+    assert not torch.isnan(result.data["z"]).any()

@@ -1,0 +1,176 @@
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from chirho.interventional.handlers import do
+from pyro.nn import PyroModule, PyroParam, PyroSample
+
+import chirho_mediation as cm
+from tests.studies import NATURAL, assert_recovers, linear, mediate
+
+ROLES = {"treatment": "intervention", "mediators": ["deviant_peers", "substance_use"], "outcome": "disorder"}
+STUDY = "data/family_intervention.csv"
+
+
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        yield
+
+
+def joined(*columns):
+    return torch.stack(torch.broadcast_tensors(*columns), dim=-1)
+
+
+class Family(PyroModule):
+    """Linear layers and a site for each column, with no direct arrow."""
+
+    def __init__(self):
+        super().__init__()
+        self.arm, self.peers, self.use, self.ill = (torch.nn.Linear(size, 1) for size in (2, 3, 3, 4))
+
+    def forward(self):
+        gender = pyro.sample("gender", dist.Bernoulli(0.5))
+        conflict = pyro.sample("conflict", dist.LogNormal(0.0, 1.0))
+        arm = pyro.sample("intervention", dist.Bernoulli(logits=self.arm(joined(gender, conflict))[..., 0]))
+        peers = pyro.sample(
+            "deviant_peers", dist.Bernoulli(logits=self.peers(joined(gender, conflict, arm))[..., 0])
+        )
+        use = pyro.sample(
+            "substance_use", dist.Bernoulli(logits=self.use(joined(gender, conflict, arm))[..., 0])
+        )
+        pyro.sample("disorder", dist.Bernoulli(logits=self.ill(joined(gender, conflict, peers, use))[..., 0]))
+
+
+@pytest.mark.parametrize("missing", ["drop", "model"])
+def test_a_module_agrees_with_the_same_formulas(missing):
+    equations = dict.fromkeys(ROLES["mediators"], "intervention + gender + conflict")
+    equations["disorder"] = "deviant_peers + substance_use + gender + conflict"
+    expected = cm.mediate(STUDY, **ROLES, equations=equations, missing=missing).effects
+    module = Family()
+    before = [parameter.clone() for parameter in module.parameters()]
+    effects = cm.mediate(STUDY, **ROLES, model=module, missing=missing).effects
+    for key in ("te", "via[deviant_peers]", "via[substance_use]"):
+        assert effects.loc[key, "mean"] == pytest.approx(
+            expected.loc[key, "mean"], abs=0.15 * expected.loc[key, "sd"]
+        )
+        assert effects.loc[key, "sd"] == pytest.approx(expected.loc[key, "sd"], rel=0.1)
+    assert effects.loc["pnde", "sd"] == 0
+    assert all(map(torch.equal, before, module.parameters()))
+    assert not pyro.get_param_store().keys()
+
+
+class Line(PyroModule):
+    def __init__(self, noise=dist.Normal, names="xmy", reads=1.0):
+        super().__init__()
+        self.a, self.b = (
+            torch.nn.Parameter(torch.zeros(2)),
+            PyroSample(dist.Normal(0.0, 1e7).expand([3]).to_event(1)),
+        )
+        self.sd = PyroParam(torch.ones(2), constraint=dist.constraints.positive)
+        self.noise, self.names, self.reads = noise, names, reads
+
+    def forward(self):
+        x = self.reads * pyro.sample(self.names[0], dist.Bernoulli(0.5))
+        m = pyro.sample(self.names[1], self.noise(self.a[0] + self.a[1] * x, self.sd[0]))
+        pyro.sample(self.names[2], dist.Normal(self.b[0] + self.b[1] * x + self.b[2] * m, self.sd[1]))
+
+
+@pytest.mark.parametrize("units", [1, 1e4])
+def test_plain_sampled_and_constrained_parameters_in_any_units(units):
+    data = linear(300).assign(m=lambda d: units * d.m + 5 * units, y=lambda d: units * d.y)
+    expected = mediate(data, equations={"m": "x", "y": "x + m"}).effects.loc[NATURAL]
+    effects = mediate(data, model=Line()).effects.loc[NATURAL]
+    np.testing.assert_allclose((effects["mean"] - expected["mean"]) / expected["sd"], 0, atol=0.1)
+    np.testing.assert_allclose(effects["sd"], expected["sd"], rtol=0.1)
+
+
+def test_gaps_in_a_heavy_tailed_mediator():
+    data = linear(500, a=1, b=1, direct=1)
+    data.loc[::5, "m"] = np.nan
+    model = Line(lambda loc, scale: dist.StudentT(torch.tensor(30.0), loc, scale))
+    assert_recovers(mediate(data, model=model, draws=200), {"pnde": 1, "tnie": 1})
+
+
+def test_a_module_that_cannot_be_vectorised():
+    def branching(loc, scale):
+        return dist.Normal(loc, scale if scale.item() > 0 else -scale)
+
+    assert_recovers(mediate(linear(200), model=Line(branching), draws=100), {"pnde": 7, "tnie": 6})
+
+
+class Network(PyroModule):
+    def __init__(self):
+        super().__init__()
+        self.a, self.log_sd = torch.nn.Linear(1, 1), torch.nn.Parameter(torch.zeros(2))
+        self.net = torch.nn.Sequential(torch.nn.Linear(2, 40), torch.nn.Tanh(), torch.nn.Linear(40, 1))
+
+    def forward(self):
+        x = pyro.sample("x", dist.Bernoulli(0.5))
+        m = pyro.sample("m", dist.Normal(self.a(x[..., None])[..., 0], self.log_sd[0].exp()))
+        pyro.sample("y", dist.Normal(self.net(joined(x, m))[..., 0], self.log_sd[1].exp()))
+
+
+def test_a_network_runs_only_when_approximation_is_accepted():
+    data = linear(400, a=1, b=0, direct=0)
+    data["y"] = 0.5 * data.y + data.m**2
+    with pytest.raises(cm.OptionError, match="inference='approximate'"):
+        mediate(data, model=Network())
+    result = mediate(data, model=Network(), inference="approximate", draws=100)
+    assert result.effects.loc["tnie", "mean"] == pytest.approx(1, abs=0.5)
+    assert "NOT CHECKED" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        (lambda: Line(names=["x", "mm", "y"]), {}, "site 'mm' matches no column"),
+        (lambda: Line(reads=0.0), {}, "no path to the outcome"),
+        (Line, {"covariates": ["z"]}, "no sample site 'z'"),
+        (
+            lambda: Line(names=["x", "z", "y"]),
+            {"mediators": ["y"], "outcome": "z"},
+            "comes after the outcome",
+        ),
+        (lambda: Line(dist.LogNormal), {}, "cannot produce -.* on row"),
+        (Line, {"equations": {"m": "x"}}, "equations cannot go with model"),
+        (
+            lambda: Line(lambda loc, _: dist.Normal(loc, pyro.param("s", torch.ones(())))),
+            {},
+            "keeps s in pyro.param",
+        ),
+        (lambda: Line, {}, "must be an instance"),
+        (lambda: torch.nn.Linear(1, 1), {}, "must take no arguments"),
+    ],
+)
+def test_refusals(model, options, message):
+    with pytest.raises(cm.MediationError, match=message):
+        mediate(linear(60).assign(z=lambda d: np.sin(d.m)), model=model(), **options)
+
+
+def test_a_saved_module_fit_opens_only_with_the_same_module(tmp_path):
+    result = mediate(linear(100), model=Line(), draws=100)
+    result.save(tmp_path / "fit")
+    question = {"controlled": [{"m": 1}]}
+    pd.testing.assert_frame_equal(
+        cm.load(tmp_path / "fit", model=Line()).query(**question).draws, result.query(**question).draws
+    )
+    for other, message in (
+        (None, "pass an instance"),
+        (Line(reads=2.0), "not the module"),
+        (Network(), "not the module"),
+    ):
+        with pytest.raises(cm.StorageError, match=message):
+            cm.load(tmp_path / "fit", model=other)
+
+
+def test_our_model_works_under_chirho_s_handlers():
+    result = mediate(linear(500))
+    with pyro.plate("draws", 1000, dim=-2), pyro.condition(data=result.parameters):
+        means = [
+            do(result.model, {"x": torch.tensor(arm).double()})(result.data)["y"].mean() for arm in (0, 1)
+        ]
+    assert means[1] - means[0] == pytest.approx(result.effects.loc["te", "mean"], abs=0.03)
