@@ -7,7 +7,9 @@ from chirho_mediation.errors import (
     DataError,
     FitError,
     FormulaError,
+    GraphError,
     MediationError,
+    NotIdentified,
     OptionError,
     StorageError,
 )
@@ -15,28 +17,42 @@ from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
     from chirho_mediation.analysis import decompose, mediate
+    from chirho_mediation.attribution import attribute
+    from chirho_mediation.checks.independence import check_graph
+    from chirho_mediation.graph.identification import identify
     from chirho_mediation.results.result import Result, load
+    from chirho_mediation.total.effect import effect
 
 __all__ = [
     "DataError",
     "FitError",
     "FormulaError",
+    "GraphError",
     "MediationError",
+    "NotIdentified",
     "OptionError",
     "Result",
     "StorageError",
     "__version__",
+    "attribute",
+    "check_graph",
     "decompose",
+    "effect",
+    "identify",
     "load",
     "mediate",
 ]
 
-# These pull in torch, which takes seconds, so they load on first use.
+# Most of these pull in torch, which takes seconds, so they load on first use.
 _HOMES = {
-    "mediate": "analysis",
-    "decompose": "analysis",
     "Result": "results.result",
+    "attribute": "attribution",
+    "check_graph": "checks.independence",
+    "decompose": "analysis",
+    "effect": "total.effect",
+    "identify": "graph.identification",
     "load": "results.result",
+    "mediate": "analysis",
 }
 
 

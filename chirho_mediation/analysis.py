@@ -1,12 +1,16 @@
 """An analysis from end to end: read, fit, and answer."""
 
+from dataclasses import replace
 from typing import Any
 
+from chirho_mediation.checks.independence import graph_notes
+from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.results.decomposition import Decomposition
 from chirho_mediation.results.result import Result
+from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import KnownOptions, Options
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import answer
@@ -39,8 +43,11 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
         When the data or the options cannot give a right answer. The message names the fix.
     """
     checked = Options.checked(options)
-    fit = fit_model(data, checked, model)
-    return Result(fit, answer(fit, checked))
+    checked, plan = follow_graph(checked) if checked.graph else (checked, None)
+    fit = fit_model(data, checked, model, plan)
+    found = answer(fit, checked)
+    notes = [*(graph_notes(data, checked) if plan else ()), *overlap_notes(fit, found.contrasts[0])]
+    return Result(replace(fit, notes=(*fit.notes, *notes)), found)
 
 
 def decompose(model: Any, **options: Any) -> Decomposition:

@@ -16,6 +16,14 @@ class FormulaError(OptionError):
     """A formula cannot be read or evaluated."""
 
 
+class GraphError(OptionError):
+    """A graph cannot be read, or conflicts with the other options."""
+
+
+class NotIdentified(MediationError):
+    """Under the stated assumptions, the effect cannot be estimated."""
+
+
 class DataError(MediationError):
     """The table cannot be read, or cannot answer the question."""
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from chirho_mediation.errors import FitError, OptionError
+from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.imputation import impute
 from chirho_mediation.inference.isolation import choose_device, isolated
@@ -47,7 +48,10 @@ class Study:
     notes: tuple[Note, ...]
 
 
-def fit_model(data: Source, options: Options, module: object = None) -> Fit:
+def fit_model(
+    data: Source, options: Options, module: object = None, plan: RegressionPlan | None = None
+) -> Fit:
+    """`plan` is what a graph says of the equations."""
     with isolated():
         program = None if module is None else Program(module)
         if program:
@@ -57,15 +61,21 @@ def fit_model(data: Source, options: Options, module: object = None) -> Fit:
                 "inference='approximate' is for a module too large to check; use 'auto' with equations"
             )
         sites = program.variables if program else ()
-        study = study_of(
-            read_columns(data, [*named_columns(options), *sites], options, sites), options, sites
-        )
+        read = read_columns(data, [*named_columns(options), *sites], options, sites)
+        study = study_of(read, options, sites, plan)
         device = choose_device("cpu" if program and options.device == "auto" else options.device)
         return fit_study(study, *prepare_equations(study, device, program))
 
 
-def study_of(read: Table, options: Options, also_read: Sequence[str] = ()) -> Study:
+def study_of(
+    read: Table, options: Options, also_read: Sequence[str] = (), plan: RegressionPlan | None = None
+) -> Study:
     roles = assign_roles(options, read.resolve, also_read)
+    if plan:
+        predictors = {
+            read.resolve(name): tuple(map(read.resolve, names)) for name, names in plan.predictors.items()
+        }
+        roles = replace(roles, predictors=predictors, mediators_confounded=plan.mediators_confounded)
     check_identifiers(read, roles, options)
     check_arms_have_rows(
         read, roles.treatment, choose_arms(read[roles.treatment], options), list(roles.columns)
@@ -95,7 +105,10 @@ def prepare_equations(
     if program:
         structural, notes = prepare_module(program, roles, table, study.sampling, options, device)
     else:
-        structural, notes = prepared(equations), omitted_covariates(options, equations, table)
+        structural, notes = (
+            prepared(equations),
+            [] if roles.predictors else omitted_covariates(options, equations, table),
+        )
     # A question that cannot be asked should fail before the fit.
     choose_readouts(structural[-1].mechanism.form, table[roles.outcome], options)
     before, after = gap_equations(equations, roles, table)

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any, NoReturn, get_args, get_origin
 
 from chirho_mediation.errors import OptionError, suggestion
+from chirho_mediation.spec.checked import Checked
 from chirho_mediation.spec.config import parse_yaml
-from chirho_mediation.spec.options import Checked
 
 _SHORT = {"treatment": "-t", "mediators": "-m", "outcome": "-y", "covariates": "-c"}
 
@@ -52,7 +52,7 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
             settings["action"] = "append"
         if _holds_mapping(field.annotation):
             settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
-        if name == "treated":
+        if name == "treated" and get_origin(field.annotation) is not tuple:
             settings["type"] = lambda text: (
                 parse_yaml(text, "--treated") if re.fullmatch(r"\[.*,.*\]", text) else text
             )
@@ -77,4 +77,5 @@ def _mapping_or_text(text: str, flag: str) -> Any:
 
 
 def _holds_mapping(annotation: Any) -> bool:
-    return get_origin(annotation) is dict or any(map(_holds_mapping, get_args(annotation)))
+    is_model = isinstance(annotation, type) and issubclass(annotation, Checked)
+    return is_model or get_origin(annotation) is dict or any(map(_holds_mapping, get_args(annotation)))

@@ -12,8 +12,9 @@ import chirho_mediation as cm
 from chirho_mediation.cli.examples import DEFAULT, example_config, example_configs
 from chirho_mediation.cli.flags import Parser, add_flags, given_options
 from chirho_mediation.errors import MediationError, listing
+from chirho_mediation.spec.checked import Checked
 from chirho_mediation.spec.config import read_config
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.options import AttributionOptions, EffectOptions, Options
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,14 +50,45 @@ def _parser() -> Parser:
     for analysis in (run, example):
         analysis.add_argument("--out", type=Path, metavar="FOLDER", help="write the fit and its tables there")
         add_flags(analysis, Options)
+    identify = command("identify", _identify, "say which effects a causal graph identifies")
+    identify.add_argument("graph", help="dagitty text, or a file of it")
+    identify.add_argument(
+        "-t", "--treatment", action="append", help="repeat for a joint effect (default: [exposure])"
+    )
+    identify.add_argument("-y", "--outcome", help="(default: [outcome])")
+    identify.add_argument("-m", "--mediators", action="append", help="repeat for several")
+    effect = command("effect", _effect, "estimate the total effect and the effect on the treated")
+    effect.add_argument("file", type=Path, help="a table, or a YAML config")
+    add_flags(effect, EffectOptions)
+    add_flags(command("attribute", _attribute, "bound the probabilities of causation"), AttributionOptions)
     return parser
 
 
-def _run(arguments: Namespace) -> None:
+def _data_and_options(arguments: Namespace, kind: type[Checked]) -> tuple[Path, dict[str, Any]]:
     path = arguments.file
     data, options = read_config(path) if path.suffix.lower() in (".yaml", ".yml") else (path, {})
-    options |= given_options(arguments, Options)
-    Options.checked(options)  # before the seconds that torch takes to load
+    options |= given_options(arguments, kind)
+    kind.checked(options)  # before the seconds that torch takes to load
+    return data, options
+
+
+def _identify(arguments: Namespace) -> None:
+    _show(
+        cm.identify(arguments.graph, arguments.treatment, arguments.outcome, arguments.mediators), arguments
+    )
+
+
+def _effect(arguments: Namespace) -> None:
+    data, options = _data_and_options(arguments, EffectOptions)
+    _show(cm.effect(data, **options), arguments)
+
+
+def _attribute(arguments: Namespace) -> None:
+    _show(cm.attribute(**given_options(arguments, AttributionOptions)), arguments)
+
+
+def _run(arguments: Namespace) -> None:
+    data, options = _data_and_options(arguments, Options)
     if arguments.out:
         from chirho_mediation.results.files import RESULT_FILES, check_folder
 

@@ -32,7 +32,8 @@ class Categorical(Family):
 
     def log_prob(self, eta: Tensor, extra: Tensor, y: Tensor) -> Tensor:
         utilities = self._utilities(eta)
-        position = y.long().view(*(1,) * (utilities.dim() - 1 - y.dim()), *y.shape, 1)
+        position, axes = y.long()[..., None], max(utilities.dim(), y.dim() + 1)
+        utilities, position = (x[(None,) * (axes - x.dim())] for x in (utilities, position))
         return utilities.take_along_dim(position, -1)[..., 0] - utilities.logsumexp(-1)
 
     def value(self, eta: Tensor, extra: Tensor, noise: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from chirho_mediation.formula.arithmetic import WHOLE_FACTORS, Arithmetic
-from chirho_mediation.formula.terms import SPLINES, Expression, Formula, Term, columns_of, spell
+from chirho_mediation.formula.terms import COMPARISONS, SPLINES, Expression, Formula, Term, columns_of, spell
 from chirho_mediation.formula.tokens import Tokens
 
 MAX_TERMS = 2_000
@@ -28,6 +28,15 @@ def parse_formula(text: str, response: str, resolve: Callable[[str], str] = str)
     return Formula(
         written.strip(), tuple(sorted(terms, key=len)), reader.offset, reader.cluster, reader.by_cluster
     )
+
+
+def parse_condition(text: str, resolve: Callable[[str], str] = str) -> Expression:
+    """Read a comparison such as `age > 50`."""
+    tokens = Tokens(text)
+    condition = Arithmetic(tokens, resolve).expression()
+    if tokens.peek().kind != "end" or condition[0] not in COMPARISONS or not columns_of(condition):
+        tokens.refuse("it must be one comparison of columns, such as age > 50")
+    return condition
 
 
 class _Terms:

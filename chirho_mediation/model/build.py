@@ -91,6 +91,8 @@ def prepare(
     form: Form, equation: Equation, table: Table, sampling: Sampling, device: torch.device
 ) -> Prepared:
     names = (*form.responses, *form.parents)
+    if equation.once_a_cluster and sampling.clusters is not None:
+        sampling = replace(sampling, weights=1 / np.bincount(sampling.clusters)[sampling.clusters])
     rows = rows_of(table, names, np.flatnonzero(table.observed(names)), sampling)
     if not len(rows):
         raise DataError(

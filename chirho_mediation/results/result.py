@@ -13,6 +13,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from chirho_mediation.checks.baron_kenny import baron_kenny
+from chirho_mediation.checks.overlap import propensity
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.structural import StructuralModel
@@ -24,7 +26,6 @@ from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.worlds.answer import Answer, answer
-from chirho_mediation.worlds.baron_kenny import baron_kenny
 from chirho_mediation.worlds.individual import individual_effects
 from chirho_mediation.worlds.summary import Effect
 
@@ -91,6 +92,10 @@ class Result(Estimates):
         noise is recovered from all that was observed of it, so under the treatment that it got, it has its outcome.
         """
         return individual_effects(self._fit, self._answer, kind)
+
+    def overlap(self) -> pd.DataFrame:
+        """Each row's arm and propensity score, and whether its effect is an extrapolation."""
+        return propensity(self._fit, self._answer.contrasts[0])
 
     def baron_kenny(self) -> pd.DataFrame:
         """The classic product and difference of coefficients beside the causal effects, and whether they agree."""

@@ -20,16 +20,24 @@ WIDTH = 100
 
 def summary(fit: Fit, answer: Answer) -> str:
     parts = [
-        paragraph(contrast_sentence(fit, answer)) + "\n" + paragraph(scale_sentence(answer)),
+        paragraph(contrast_sentence(fit, answer))
+        + "\n"
+        + paragraph(scale_sentence(answer.question, answer.readouts)),
         effects_grid(answer.effects.values(), answer.question.level),
         paragraph(notation_sentence(fit, answer)),
-        f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read\n" + _columns(fit),
-        "Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit)),
-        paragraph(check_sentence(fit)),
+        *fit_sections(fit),
         bullets("Assumed", assumptions(fit)),
         bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def fit_sections(fit: Fit) -> list[str]:
+    return [
+        f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read\n" + _columns(fit),
+        "Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit)),
+        paragraph(check_sentence(fit)),
+    ]
 
 
 def effects_grid(effects: Iterable[Effect], level: float) -> str:

@@ -1,9 +1,13 @@
 """Sentences about an analysis, shared by every form of output."""
 
+from collections.abc import Sequence
+
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.contrast import label_of
+from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.readouts import Readout
 
 
 def contrast_sentence(fit: Fit, answer: Answer) -> str:
@@ -19,8 +23,7 @@ def arm_labels(fit: Fit, answer: Answer) -> tuple[str, str]:
     )
 
 
-def scale_sentence(answer: Answer) -> str:
-    question = answer.question
+def scale_sentence(question: Question, readouts: Sequence[Readout]) -> str:
     people = (
         "the population that the rows come from" if question.average_over == "population" else "these rows"
     )
@@ -32,7 +35,9 @@ def scale_sentence(answer: Answer) -> str:
     kind = {"difference": "differences in", "ratio": "ratios of", "odds_ratio": "odds ratios of"}[
         question.scale
     ]
-    return f"Effects are {kind} {listing(readout.description for readout in answer.readouts)}, averaged over {people}."
+    return (
+        f"Effects are {kind} {listing(readout.description for readout in readouts)}, averaged over {people}."
+    )
 
 
 def notation_sentence(fit: Fit, answer: Answer) -> str:
@@ -74,12 +79,18 @@ def assumptions(fit: Fit) -> list[str]:
     mediators = listing(roles.mediators)
     given = f"Given {listing(roles.covariates)}" if roles.covariates else "With no covariates"
     but = f" but {listing(roles.post_treatment)}" if roles.post_treatment else ""
-    assumed = [
+    return [
+        *["The graph is right."] * bool(fit.options.graph),
         f"{given}, nothing confounds the effects of {roles.treatment} on {mediators} and {roles.outcome}.",
         f"Nothing unmeasured confounds the effect of {mediators} on {roles.outcome}, and {roles.treatment} "
         f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
-        "The equations have the right form, and one row's treatment does not affect another row.",
+        *data_assumptions(fit),
     ]
+
+
+def data_assumptions(fit: Fit) -> list[str]:
+    roles = fit.roles
+    assumed = ["The equations have the right form, and one row's treatment does not affect another row."]
     if fit.imputed:
         assumed.append(
             "Values are missing at random: given the rest of its row, a gap does not depend on the value."

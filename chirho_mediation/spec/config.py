@@ -7,6 +7,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from chirho_mediation.errors import OptionError
+from chirho_mediation.graph.dagitty import is_path
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
@@ -52,4 +53,6 @@ def read_config(path: Path) -> tuple[Path, dict[str, Any]]:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
     if not isinstance(options, dict) or not isinstance(options.get("data"), str):
         raise OptionError(f"the config {path} must name its table, in a line such as 'data: study.csv'")
+    if is_path(options.get("graph")):
+        options["graph"] = path.parent / Path(options["graph"]).expanduser()
     return path.parent / Path(options.pop("data")).expanduser(), {str(k): v for k, v in options.items()}

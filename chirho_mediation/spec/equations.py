@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
-from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.errors import GraphError, OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula, quote
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import choose_contrasts
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
+from chirho_mediation.spec.rows import is_cluster_level
 from chirho_mediation.tables.column import Column, Table
 
 MAX_ARMS = 6
+ROWS_A_TERM = 30
 _Entry = TypeVar("_Entry")
 
 
@@ -26,6 +28,7 @@ class Equation:
     link: str | None = None
     event: str | None = None
     priors: Mapping[str, NormalPrior] = field(default_factory=dict)
+    once_a_cluster: bool = False  # its response is a property of the cluster
     for_gaps: bool = False  # it only serves to model missing values
 
 
@@ -47,13 +50,28 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         text = (
             formulas[name].text
             if name in formulas
-            else _default_formula(name, treatment, exposure, roles, options)
+            else _default_formula(name, treatment, exposure, roles, options, table)
         )
         if exposure:
             text += f" + offset(log({quote(exposure)}))"
-        if options.cluster and not options.is_weighted and not (name in formulas and formulas[name].cluster):
+        once = bool(
+            roles.cluster and not options.is_weighted and is_cluster_level(table, name, roles.cluster)
+        )
+        if (
+            options.cluster
+            and not once
+            and not options.is_weighted
+            and not (name in formulas and formulas[name].cluster)
+        ):
             text += f" + (1 | {quote(options.cluster)})"
         formula = parse_formula(text, name, table.resolve)
+        if once and (formula.cluster or not table.observed(formula.columns).all()):
+            raise OptionError(
+                f"{name!r} is the same throughout each {roles.cluster}, so its equation can have no cluster effects "
+                "and no predictors with gaps; leave those out of its formula"
+            )
+        if name in roles.predictors:
+            _check_against_graph(name, formula, roles)
         if formula.cluster and options.is_weighted:
             raise OptionError(
                 f"(... | {formula.cluster}) cannot go with weights or prevalence. Use cluster={formula.cluster!r}, "
@@ -66,7 +84,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
                 f"the {family} family of {name!r} takes no {'exposure' if exposure else 'offset'}"
             )
         equations[name] = Equation(
-            name, formula, family, wanted.link, wanted.event and roles.event, priors.get(name, {})
+            name, formula, family, wanted.link, wanted.event and roles.event, priors.get(name, {}), once
         )
     return tuple(equations[name] for name in _causal_order(equations, roles))
 
@@ -108,14 +126,39 @@ def _treatment_term(column: Column, options: Options) -> str:
     return f"C({quote(column.name)})" if few and named <= set(values) else quote(column.name)
 
 
-def _default_formula(name: str, treatment: str, exposure: str | None, roles: Roles, options: Options) -> str:
-    earlier = [quote(other) for other in roles.modelled[: roles.modelled.index(name)]]
-    covariates = [quote(covariate) for covariate in roles.covariates if covariate != exposure]
-    if name != roles.outcome or options.interaction is False:
-        return " + ".join([treatment, *earlier, *covariates])
-    confounders, mediators = earlier[: len(roles.post_treatment)], earlier[len(roles.post_treatment) :]
-    crossed = mediators[0] if len(mediators) == 1 else f"({' + '.join(mediators)})"
-    return " + ".join([f"{treatment} * {crossed}", *confounders, *covariates])
+def _default_formula(
+    name: str, treatment: str, exposure: str | None, roles: Roles, options: Options, table: Table
+) -> str:
+    usual = (roles.treatment, *roles.modelled[: roles.modelled.index(name)], *roles.covariates)
+    read = [
+        other
+        for other in usual
+        if other in roles.predictors.get(name, usual) and other not in (exposure, roles.treatment)
+    ]
+    if roles.treatment not in roles.predictors.get(name, usual):
+        return " + ".join(map(quote, read)) or "1"
+    crossed = [other for other in read if other in roles.mediators]
+    if (
+        not roles.mediators
+    ):  # a total effect: let it vary with the covariates, where there are rows enough to tell
+        columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
+        crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) else []
+    if name != roles.outcome or options.interaction is False or not crossed:
+        return " + ".join([treatment, *map(quote, read)])
+    factor = quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})"
+    return " + ".join([f"{treatment} * {factor}", *(quote(other) for other in read if other not in crossed)])
+
+
+def _check_against_graph(name: str, formula: Formula, roles: Roles) -> None:
+    wanted = roles.predictors[name]
+    lacks = [other for other in wanted if other not in formula.columns]
+    adds = [other for other in formula.columns if other not in wanted and other not in roles.covariates]
+    if lacks or adds:
+        fault = f"it lacks {listing(lacks)}" if lacks else f"it reads {listing(adds)}"
+        raise GraphError(
+            f"the formula for {name!r} conflicts with the graph: {fault}. By the graph it reads "
+            f"{listing(wanted) or 'nothing'}"
+        )
 
 
 def _check_interaction(formula: Formula, roles: Roles, wanted: bool) -> None:

@@ -1,79 +1,33 @@
 """The options. Each has one name as a Python keyword, a YAML key and a command-line flag."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     model_validator,
 )
 
-from chirho_mediation.errors import OptionError, suggestion
+from chirho_mediation.spec.checked import (
+    Checked,
+    Name,
+    Names,
+    Setting,
+    Settings,
+    Value,
+    Values,
+    listed,
+    plain,
+)
 
 
-def _plain(value: Any) -> Any:
-    """Turn NumPy and pandas values, which users often have at hand, into Python's own."""
-    return value.tolist() if hasattr(value, "tolist") else value
+def _graph(source: Any) -> str | None:
+    if source is None:
+        return None
+    from chirho_mediation.graph.dagitty import graph_text  # networkx is slow to load, and seldom needed
 
-
-def _listed(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        raise ValueError("a set has no order; give a list")
-    value = _plain(value)
-    return () if value is None else [value] if isinstance(value, str | int | float | Mapping) else value
-
-
-def _name(value: Any) -> Any:
-    return str(value) if type(_plain(value)) is int else value
-
-
-Name = Annotated[str, BeforeValidator(_name)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
-Value = Annotated[bool | int | float | str, BeforeValidator(_plain)]
-Values = Annotated[tuple[Value, ...], BeforeValidator(_listed)]
-Setting = Annotated[dict[Name, Value], Field(min_length=1)]
-Settings = Annotated[tuple[Setting, ...], BeforeValidator(_listed)]
-
-
-class Checked(BaseModel):
-    """A frozen set of options whose faults come out as one `OptionError`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
-
-    @classmethod
-    def checked(cls, given: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(dict(given))
-        except ValidationError as error:
-            # A misspelt option also leaves a required one missing; the spelling is the cause.
-            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-            raise OptionError(cls._explain(fault)) from None
-
-    @classmethod
-    def _explain(cls, fault: Mapping[str, Any]) -> str:
-        # Pydantic also names the branches of a union that it tried.
-        path = [
-            str(part) for part in fault["loc"] if not re.search(r"\[.*\]$|^(bool|int|float|str)$", str(part))
-        ]
-        where = ".".join(path)
-        if fault["type"] == "extra_forbidden":
-            owner = cls if len(path) == 1 else _nested(cls.model_fields[path[0]].annotation)[0]
-            return f"there is no option {where!r}; {suggestion(path[-1], owner.model_fields, 'options')}"
-        if fault["type"] == "missing":
-            return f"the option {where!r} is required"
-        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        return f"the option {where!r} cannot be {fault['input']!r:.80}: {reason}" if path else reason
-
-
-def _nested(annotation: Any) -> list[type[Checked]]:
-    if isinstance(annotation, type) and issubclass(annotation, Checked):
-        return [annotation]
-    return [found for argument in get_args(annotation) for found in _nested(argument)]
+    return graph_text(source)
 
 
 class EquationOptions(Checked):
@@ -108,27 +62,36 @@ class WorldOptions(Checked):
     """A nested counterfactual: the treatment's value, the equations that see another, and the variables held fixed."""
 
     treatment: Value
-    sees: dict[Name, Value] = {}
-    fixed: dict[Name, Value] = {}
+    sees: dict[Name, Value] = Field({})
+    fixed: dict[Name, Value] = Field({})
 
 
-class Question(Checked):
-    """The options that a fit can answer without being refitted."""
+class Summary(Checked):
+    """What is reported of the outcome, and how."""
 
-    control: Value | None = Field(None, description="the treatment value to compare against")
-    treated: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(_plain)] = Field(
-        None, description="the treatment value whose effect is wanted; a list, or all, for several"
-    )
     outcome_level: Value | None = Field(None, description="the outcome level whose probability is reported")
     average_over: Literal["population", "sample"] = Field(
         "population", description="population (the covariates' distribution is uncertain too) or sample"
     )
     horizon: float | None = Field(None, gt=0, description="for a time to an event: the time to survive to")
+    scale: Literal["difference", "ratio", "odds_ratio"] = Field(
+        "difference", description="difference, ratio or odds_ratio"
+    )
+    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
+
+
+class Question(Summary):
+    """The options that a fit can answer without being refitted."""
+
+    control: Value | None = Field(None, description="the treatment value to compare against")
+    treated: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(plain)] = Field(
+        None, description="the treatment value whose effect is wanted; a list, or all, for several"
+    )
     controlled: Settings = Field(
         (), description="{mediator: value} for a controlled direct effect; repeat for several"
     )
     at: Settings = Field((), description="{covariate: value} to set in every row; repeat to compare")
-    among: Annotated[tuple[Literal["treated", "control"] | Setting, ...], BeforeValidator(_listed)] = Field(
+    among: Annotated[tuple[Literal["treated", "control"] | Setting, ...], BeforeValidator(listed)] = Field(
         (), description="treated, control, or {covariate: value}: the rows to average over; repeat to compare"
     )
     subgroups: Name | None = Field(None, description="a covariate for each of whose values effects are given")
@@ -138,13 +101,9 @@ class Question(Checked):
     ordered: bool | None = Field(
         None, description="the mediators are in causal order: give path-specific effects"
     )
-    scale: Literal["difference", "ratio", "odds_ratio"] = Field(
-        "difference", description="difference, ratio or odds_ratio"
-    )
     worlds: dict[Name, WorldOptions] = Field(
         {}, description="{label: {treatment, sees, fixed}}: your own counterfactuals"
     )
-    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
 
     def question(self) -> "Question":
         """Return these options alone, without those that a subclass adds."""
@@ -154,7 +113,7 @@ class Question(Checked):
 class ReadingOptions(Checked):
     """How to read a table, where it leaves any doubt."""
 
-    missing_values: Annotated[tuple[Value | dict[Name, Values], ...], BeforeValidator(_listed)] = Field(
+    missing_values: Annotated[tuple[Value | dict[Name, Values], ...], BeforeValidator(listed)] = Field(
         (), description="a code for a gap, such as -99, or {column: codes}; repeat for several"
     )
     types: dict[Name, Literal["number", "text"]] = Field({}, description="{column: number or text}")
@@ -166,14 +125,14 @@ class ReadingOptions(Checked):
     encoding: str | None = Field(None, description="the file's encoding, such as cp1250")
 
 
-class Options(Question, ReadingOptions):
-    """Everything that `mediate` takes besides the data."""
+class FitOptions(ReadingOptions):
+    """What `mediate` and `effect` share about the model and its fit."""
 
-    treatment: Name = Field(description="the treatment's column")
-    mediators: Names = Field(min_length=1, description="a mediator's column; repeat for several")
     outcome: Name = Field(description="the outcome's column")
     covariates: Names = Field((), description="a column to adjust for; repeat for several")
-    post_treatment: Names = Field((), description="a mediator-outcome confounder that the treatment affects")
+    graph: Annotated[str | None, BeforeValidator(_graph)] = Field(
+        None, description="dagitty text, or a file of it"
+    )
     equations: dict[Name, EquationOptions] = Field(
         {}, description="{column: formula} or {column: {formula, family, link}}"
     )
@@ -215,6 +174,79 @@ class Options(Question, ReadingOptions):
         return self
 
 
+class Options(Question, FitOptions):
+    """Everything that `mediate` takes besides the data."""
+
+    treatment: Name = Field(description="the treatment's column")
+    mediators: Names = Field(min_length=1, description="a mediator's column; repeat for several")
+    post_treatment: Names = Field((), description="a mediator-outcome confounder that the treatment affects")
+
+
+class EffectOptions(Summary, FitOptions):
+    """Everything that `effect` takes besides the data."""
+
+    treatment: Names = Field(min_length=1, description="the treatment's column; repeat for a plan over time")
+    control: Values = Field((), description="the value to compare against; one, or one for each treatment")
+    treated: Values = Field(
+        (), description="the value whose effect is wanted; one, or one for each treatment"
+    )
+    policy: str | Setting | None = Field(
+        None, description="whom to treat: a comparison such as 'age > 50', or {column: value}"
+    )
+
+    @model_validator(mode="after")
+    def _one_value_each(self) -> Self:
+        if {len(self.control), len(self.treated)} - {0, 1, len(self.treatment)}:
+            raise ValueError("control and treated take one value, or one for each treatment")
+        if self.policy is not None and len(self.treatment) > 1:
+            raise ValueError("policy cannot go with several treatments")
+        return self
+
+    def as_options(self, treatment: str) -> Options:
+        """The options of a fit with one of the treatments, and as yet no mediators."""
+        shared = {name: getattr(self, name) for name in (*Summary.model_fields, *FitOptions.model_fields)}
+        position = self.treatment.index(treatment)
+        for name, values in (("control", self.control), ("treated", self.treated)):
+            shared[name] = values[position % len(values)] if values else None
+        return Options.model_construct(treatment=treatment, mediators=(), **shared)
+
+
+class Counts(Checked):
+    """The events and the size of each arm."""
+
+    treated: Annotated[tuple[int, int], BeforeValidator(plain)]
+    control: Annotated[tuple[int, int], BeforeValidator(plain)]
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if not all(0 <= events <= size > 0 for events, size in (self.treated, self.control)):
+            raise ValueError("each arm is [events, n], with n above 0 and events from 0 to n")
+        return self
+
+
+class AttributionOptions(Checked):
+    """What `attribute` takes."""
+
+    observational: Counts | None = Field(
+        None, description="{treated: [events, n], control: [events, n]} among people who chose"
+    )
+    experimental: Counts | None = Field(None, description="the same from a randomised trial")
+    monotonic: bool = Field(False, description="the treatment prevents the outcome in nobody")
+    exogenous: bool = Field(False, description="nothing confounds the observational study")
+    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
+    seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
+
+    @model_validator(mode="after")
+    def _studies(self) -> Self:
+        if not (self.observational or self.experimental):
+            raise ValueError("give observational or experimental counts, or both")
+        if self.exogenous and self.experimental:
+            raise ValueError(
+                "exogenous lets an observational study stand for an experiment, so it cannot go with one"
+            )
+        return self
+
+
 class KnownOptions(Checked):
     """What `decompose` takes besides the model."""
 
@@ -224,7 +256,7 @@ class KnownOptions(Checked):
     control: float = 0.0
     treated: float = 1.0
     outcome_level: float | None = None
-    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(_listed)] = ()
+    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(listed)] = ()
     post_treatment: Names = ()
     covariates: Names = ()
     seed: int = Field(0, ge=0)

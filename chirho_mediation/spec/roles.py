@@ -1,12 +1,12 @@
 """Which column plays which part."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.options import FitOptions, Options
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Roles:
     cluster: str | None = None
     weights: str | None = None
     post_treatment: tuple[str, ...] = ()
+    predictors: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each equation, if a graph says
+    mediators_confounded: bool = False  # with one another, if a graph says
 
     @property
     def modelled(self) -> tuple[str, ...]:
@@ -32,7 +34,7 @@ class Roles:
         return (self.treatment, *self.modelled, *self.covariates)
 
 
-def written_formulas(options: Options, resolve: Callable[[str], str] = str) -> dict[str, Formula]:
+def written_formulas(options: FitOptions, resolve: Callable[[str], str] = str) -> dict[str, Formula]:
     return {
         resolve(name): parse_formula(equation.formula, resolve(name), resolve)
         for name, equation in options.equations.items()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from chirho_mediation.errors import ColumnError, DataError, OptionError, listing
 from chirho_mediation.notes import Note
@@ -40,7 +41,25 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
     design = [name for name in (roles.cluster, roles.weights) if name]
     design += [roles.outcome] if options.prevalence is not None else []
     required = list(table.columns) if options.missing == "drop" else design
-    keep, notes = table.observed(required), []
+    notes = []
+    if roles.cluster and options.missing == "model":
+        shared = [
+            name
+            for name in roles.columns
+            if table[name].gaps.any() and is_cluster_level(table, name, roles.cluster)
+        ]
+        for name in shared:  # filled row by row, it would come to vary within clusters
+            by_cluster = pd.Series(table[name].values).groupby(table[roles.cluster].values)
+            table = table.with_column(
+                replace(table[name], values=by_cluster.transform("first").to_numpy(copy=True))
+            )
+            message = (
+                f"{name} is the same throughout each {roles.cluster}, so its gaps were filled from the "
+                "other rows there."
+            )
+            notes.append(Note("filled_from_cluster", message))
+        required += shared
+    keep = table.observed(required)
     if not keep.any():
         raise DataError(
             f"no row is complete (missing: {_counts(table, required)}); leave out the columns with most gaps"
@@ -67,6 +86,13 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
             Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")
         )
     return table, notes
+
+
+def is_cluster_level(table: Table, name: str, cluster: str) -> bool:
+    """Whether a column never varies within a cluster, with repeats enough for that to be no accident."""
+    seen = table.observed([name, cluster])
+    by_cluster = pd.Series(table[name].values[seen]).groupby(table[cluster].values[seen])
+    return bool(seen.sum() - by_cluster.ngroups >= 10 and (by_cluster.min() == by_cluster.max()).all())
 
 
 def _counts(table: Table, names: list[str] | tuple[str, ...]) -> str:

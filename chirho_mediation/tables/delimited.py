@@ -37,7 +37,7 @@ class _Layout(NamedTuple):
 
 
 def read_delimited(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
-    text = _decode(_unpack(path), reading.encoding)
+    text = decode(_unpack(path), reading.encoding)
     if not text or text.isspace():
         raise DataError(f"{path} is empty")
     if text[:1000].count("\0") > 20:
@@ -66,7 +66,7 @@ def _unpack(path: Path) -> bytes:
     return raw
 
 
-def _decode(raw: bytes, encoding: str | None) -> str:
+def decode(raw: bytes, encoding: str | None) -> str:
     if encoding:
         return raw.decode(encoding)
     # A byte order mark, else UTF-8 if the bytes are valid in it. Statistical detectors garble short UTF-8 files.

@@ -23,7 +23,7 @@ from chirho_mediation.model.structural import StructuralModel, cluster_site, noi
 from chirho_mediation.worlds.copies import Node, unroll
 from chirho_mediation.worlds.integration import Plan, plan_integration
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.world import World
+from chirho_mediation.worlds.world import OBSERVED, POLICY, POLICY_COLUMN, World
 
 
 def split_worlds(values: Sequence[Tensor]) -> Tensor:
@@ -49,6 +49,15 @@ class WorldTable:
             }
         self.sees = {name: split[row] for name, row in seen.items()}
         self.fixed = {name: split[row] for name, row in held.items()}  # NaN where a world leaves it alone
+        self.by_row = {name for name, row in seen.items() if OBSERVED in row or POLICY in row}
+
+    def seen_by(self, given: Values, treatment: str) -> dict[str, Tensor]:
+        """Return `sees` for some rows."""
+        own, policy = given[treatment], given.get(POLICY_COLUMN, given[treatment])
+        return {
+            n: x.where(x != OBSERVED, own).where(x != POLICY, policy) if n in self.by_row else x
+            for n, x in self.sees.items()
+        }
 
 
 class Worlds:
@@ -139,7 +148,9 @@ class Worlds:
     ) -> "_Integrator":
         integrator = _Integrator(self.plan, nodes, table.fixed, parameters, self.model, self.outcome, noise)
         with table.counterfactual, integrator:
-            integrator.values = self.model(given, table.sees, only=integrator.nodes)
+            integrator.values = self.model(
+                given, table.seen_by(given, self.model.treatment), only=integrator.nodes
+            )
         return integrator
 
 

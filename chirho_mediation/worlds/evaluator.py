@@ -61,9 +61,8 @@ def _count_ceilings(
     arms = {arm for world in worlds for _, arm in (*world.sees, *world.drawn)}
     table = WorldTable([*worlds, *(World.under(arm, model.forms) for arm in arms)], like, -3)
     with table.counterfactual, pyro.condition(data=known):
-        values = model(
-            population.rows(rng.choice(len(population), 2048, p=population.share)), table.sees, mediators
-        )
+        given = population.rows(rng.choice(len(population), 2048, p=population.share))
+        values = model(given, table.seen_by(given, model.treatment), mediators)
     return {
         name: int(values[name].nan_to_num(1e9).max().clamp(max=1e9)) + 3
         for name, form in mediators.items()

@@ -26,10 +26,15 @@ class Population:
         uncertain: bool,
         at: Mapping[str, float] | None = None,
         among: Mapping[str, float] | None = None,
+        with_treatment: bool = False,
     ) -> None:
         """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
         at, among = at or {}, among or {}
-        free = [name for name in fit.roles.covariates if name not in at]
+        free = [
+            name
+            for name in (*fit.roles.covariates, *[fit.roles.treatment] * with_treatment)
+            if name not in at
+        ]
         complete = fit.table.observed([*free, *among])
         whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
         copies = fit.imputations if len(holed) else 1
@@ -44,10 +49,10 @@ class Population:
             inside = np.all([values[name] == value for name, value in among.items()], axis=0)
             row, copy, values = row[inside], copy[inside], {name: x[inside] for name, x in values.items()}
         example, pattern = equal_rows((values[name] for name in free), len(row))
-        given = {name: values[name][example] for name in free}
-        given |= {
+        given = {
             name: np.full(len(example), value) for name, value in {fit.roles.treatment: 0.0, **at}.items()
         }
+        given |= {name: values[name][example] for name in free}
         self.given = {name: torch.as_tensor(x, device=fit.device) for name, x in given.items()}
 
         weight = fit.sampling.weights_of(row)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from chirho_mediation.errors import DataError, OptionError, listing, suggestion
+from chirho_mediation.errors import DataError, NotIdentified, OptionError, listing, suggestion
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.form import Form
 from chirho_mediation.notes import Note
@@ -45,6 +45,16 @@ class Settings:
             for label, world in question.worlds.items()
         }
         self.people = self._people(question)
+        apart = (
+            question.ordered
+            or question.worlds
+            or any(len(x) < len(roles.mediators) for x in self.controlled.values())
+        )
+        if apart and roles.mediators_confounded:
+            raise NotIdentified(
+                "in the graph, the mediators share a cause that is not adjusted for, so effects that set them apart "
+                "(ordered, worlds, or controlled for only some of them) are not identified"
+            )
         if question.ordered:
             self._check_order()
         self.notes = list(dict.fromkeys(self.notes))

@@ -6,6 +6,10 @@ from typing import Literal
 
 Group = tuple[str, ...]
 
+# In place of a value, an equation may see each row's own treatment, or the one that a policy gives it.
+OBSERVED, POLICY = float("inf"), float("-inf")
+POLICY_COLUMN = "<policy>"
+
 
 @dataclass(frozen=True)
 class World:

@@ -97,3 +97,17 @@ def test_population_uncertainty_resamples_clusters():
 def test_refusals(options, message):
     with pytest.raises(cm.MediationError, match=message):
         mediate(schools(10, 5).assign(w=1.0), **options)
+
+
+def test_gaps_in_a_cluster_level_column_are_filled_from_the_cluster():
+    data = schools(30, 10)
+    holed = mediate(data.assign(x=data.x.where(data.index % 4 > 0)), cluster="school", draws=100)
+    assert holed.draws.equals(mediate(data, cluster="school", draws=100).draws)
+
+
+def test_a_cluster_level_mediator_counts_once_a_cluster():
+    data = schools(40, 10)
+    data["m"] = data.groupby("school").m.transform("mean")
+    peer = smf.ols("m ~ x", data.groupby("school").first()).fit()
+    result = mediate(data.assign(y=data.m + 0.05 * np.sin(data.index)), cluster="school", interaction=False)
+    assert result.effects.loc["tnie", "sd"] == pytest.approx(peer.bse.x, rel=0.1)

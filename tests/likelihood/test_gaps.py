@@ -22,7 +22,7 @@ def test_the_default_recovers_the_truth_where_dropping_does_not():
     y = 0.5 * x + m + 0.5 * z - (g == "c") + rng.normal(size=4000)
     data = pd.DataFrame({"x": x, "m": m, "y": y, "z": z, "g": g})
     data = data.assign(
-        m=hide(data.m, expit(2 * (y - 2.2)), rng),
+        m=hide(data.m, expit(2 * (y - 2.0)), rng),
         z=hide(data.z, 0.1, rng),
         g=hide(data.g, 0.1 + 0.1 * x, rng),
     )
@@ -124,3 +124,12 @@ def test_a_saved_fit_with_gaps_answers_the_same(tmp_path):
     result.save(tmp_path / "fit")
     assert cm.load(tmp_path / "fit").query(among="treated").draws.equals(result.query(among="treated").draws)
     assert not torch.isnan(result.data["z"]).any()
+
+
+def test_rows_that_lack_several_kinds_of_value_at_once():
+    data, rng = mixed(500), np.random.default_rng(1)
+    options = {"mediators": ["m", "k"], "covariates": ["z", "g"], "via": False, "draws": 200}
+    full = mediate(data, **options).effects.loc["tnie"]
+    lost = rng.random(500) < 0.1
+    holed = mediate(data.assign(**{name: data[name].mask(lost) for name in ("m", "k", "z", "g")}), **options)
+    assert holed.effects.loc["tnie", "mean"] == pytest.approx(full["mean"], abs=0.8 * full["sd"])

@@ -88,6 +88,21 @@ def test_plain_sampled_and_constrained_parameters_in_any_units(units):
     np.testing.assert_allclose(effects["sd"], expected["sd"], rtol=0.1)
 
 
+def test_a_bayesian_layer_in_single_precision():
+    class Layered(PyroModule):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = torch.nn.Linear(1, 1), PyroModule[torch.nn.Linear](2, 1)
+            self.last.weight = PyroSample(dist.Normal(0.0, 10.0).expand([1, 2]).to_event(2))
+
+        def forward(self):
+            x = pyro.sample("x", dist.Bernoulli(0.5)).float()
+            m = pyro.sample("m", dist.Normal(self.first(x[..., None])[..., 0], 1.0))
+            pyro.sample("y", dist.Normal(self.last(joined(x, m))[..., 0], 1.0))
+
+    assert_recovers(mediate(linear(200), model=Layered(), draws=100), {"pnde": 7, "tnie": 6})
+
+
 def test_gaps_in_a_heavy_tailed_mediator():
     data = linear(500, a=1, b=1, direct=1)
     data.loc[::5, "m"] = np.nan
@@ -142,6 +157,7 @@ def test_a_network_runs_only_when_approximation_is_accepted():
             {},
             "keeps s in pyro.param",
         ),
+        (lambda: Line(lambda loc, sd: dist.Normal(loc - loc.mean(), sd)), {}, "depends on other rows"),
         (lambda: Line, {}, "must be an instance"),
         (lambda: torch.nn.Linear(1, 1), {}, "must take no arguments"),
     ],

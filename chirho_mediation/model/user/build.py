@@ -26,7 +26,7 @@ WEAK = 5.0  # prior sd, in units that the columns' sizes set
 
 
 def check_options(options: Options, program: Program) -> None:
-    for name in ("equations", "priors", "interaction"):
+    for name in ("equations", "priors", "interaction", "graph"):
         if getattr(options, name) not in (None, {}):
             raise OptionError(f"{name} cannot go with model, which states the equations and priors itself")
     if options.cluster and not options.is_weighted:
@@ -52,11 +52,14 @@ def prepare_module(
     values = {
         name: torch.from_numpy(table[name].values[complete[:: len(complete) // 500 + 1]]) for name in site_of
     }
+    for name, site in site_of.items():
+        if (
+            name in roles.modelled or support_of(unwrapped(program.sites[site]["fn"]))[2:]
+        ):  # the latter may index
+            _check_support(name, program.sites[site]["fn"], table)
     forms, inputs = _trace_structure(program, site_of, values)
     _check_paths(forms, roles)
     forms = {name: form for name, form in forms.items() if name in roles.modelled}
-    for form in forms.values():
-        _check_support(form, program, table)
 
     layout = _layout(program, {name: inputs[name] for name in forms}, forms, table, options)
     shared = Parameters(program, layout)
@@ -108,7 +111,7 @@ def _trace_structure(
         )  # fmt: skip
         mechanism, own = (
             SiteMechanism(form, everything),
-            program.sites[site]["value"].double().expand(len(values[name])),
+            program.sites[site]["value"].double().nan_to_num().expand(len(values[name])),
         )
 
         def score(
@@ -116,6 +119,13 @@ def _trace_structure(
         ) -> Tensor:
             return m(theta, given, theta.new_zeros(1, 1)).log_prob(own).nan_to_num()
 
+        some = np.argsort(values[next(reversed(forms), name)].numpy())[: len(own) // 2 + 1]
+        apart = score(trials[0], {other: x[some] for other, x in values.items()}, own=own[some])
+        if not torch.allclose(apart, score(trials[0], values)[..., some]):
+            raise OptionError(
+                f"in the model, {site!r} depends on other rows, through something like x.mean() or x.std(), which "
+                "would cancel the very changes that are asked about; centre and scale with fixed numbers"
+            )
         parents = tuple(
             other
             for other in forms
@@ -172,16 +182,16 @@ def _check_paths(forms: dict[str, SiteForm], roles: Roles) -> None:
         )
 
 
-def _check_support(form: SiteForm, program: Program, table: Table) -> None:
-    column, support = table[form.column], program.sites[form.site]["fn"].support
-    if isinstance(support, dist.constraints.interval) and form.family_name == "Uniform":
+def _check_support(name: str, distribution: dist.Distribution, table: Table) -> None:
+    column, support, kind = table[name], distribution.support, type(unwrapped(distribution)).__name__
+    if kind == "Uniform":
         return  # its ends depend on the parameters
     outside = ~support.check(torch.from_numpy(column.values)).numpy() & ~column.gaps
     if outside.any():
         row = int(np.argmax(outside))
         raise DataError(
-            f"the model's {form.family_name} site cannot produce {column.label(column.values[row])}, which "
-            f"{form.column!r} is on {table.place(row)}; recode the column or change the distribution"
+            f"the model's {kind} site cannot produce {column.label(column.values[row])}, which "
+            f"{name!r} is on {table.place(row)}; recode the column (levels count from 0) or change the distribution"
         )
 
 

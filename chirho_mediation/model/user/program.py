@@ -9,6 +9,7 @@ import pyro
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from chirho_mediation.errors import MediationError, OptionError, listing
 
@@ -27,6 +28,22 @@ class _Visitor(pyro.poutine.messenger.Messenger):
     def _pyro_sample(self, site: Site) -> None:
         if not pyro.poutine.util.site_is_subsample(site):
             self.visit(site)
+
+
+class _InDouble(TorchFunctionMode):
+    """Widens the float32 tensors that a module makes or holds outside its parameters and buffers."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in (
+            torch.nn.functional.linear,
+            torch.matmul,
+            Tensor.matmul,
+            Tensor.__matmul__,
+            torch.mv,
+            torch.mm,
+        ):
+            args = [x.double() if isinstance(x, Tensor) else x for x in args]
+        return (Tensor.double if function is Tensor.float else function)(*args, **(kwargs or {}))
 
 
 class Program:
@@ -69,7 +86,7 @@ class Program:
         default = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
-            with pyro.settings.context(module_local_params=True):
+            with pyro.settings.context(module_local_params=True), _InDouble():
                 yield
         except (MediationError, _Reached):
             raise

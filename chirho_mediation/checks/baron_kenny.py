@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
+from chirho_mediation.checks.regressions import coded, linear, logistic, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.options import Question
@@ -29,15 +29,6 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     arms, complete = causal.contrasts[0], fit.table.observed(roles.columns)
     weights = fit.sampling.weights_of(np.flatnonzero(complete))
 
-    def coded(*names: str) -> np.ndarray:
-        columns = [np.empty((len(weights), 0))]
-        for column in map(fit.table.__getitem__, names):
-            x = column.values[complete, None]
-            columns.append(
-                x == column.distinct[1:] if column.kind == "text" else (x - x.mean()) / (x.std() or 1)
-            )
-        return np.hstack(columns)
-
     treatment = fit.table[roles.treatment]
     x = treatment.values[complete, None]
     if len(treatment.distinct) <= 6 and {arms.control, arms.treated} <= set(treatment.distinct):
@@ -47,13 +38,13 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
         ]
     else:
         x = (x - arms.control) / (arms.treated - arms.control)
-    base = np.hstack([x, np.ones((len(x), 1)), coded(*roles.covariates)])
-    mediators, y = coded(*roles.mediators), fit.table[roles.outcome].values[complete]
+    base = np.hstack([x, with_constant(coded(fit.table, roles.covariates, complete))])
+    mediators, y = coded(fit.table, roles.mediators, complete), fit.table[roles.outcome].values[complete]
     if is_binary:
         y = (y == fit.model.forms[roles.outcome].support[causal.readouts[0].level or 0]).astype(float)
-    regress = _logistic if is_binary else _linear
+    regress = logistic if is_binary else linear
     total, full = regress(base, y, weights)[0], regress(np.hstack([base, mediators]), y, weights)
-    product = _linear(base, mediators, weights)[0] @ full[base.shape[1] :]
+    product = linear(base, mediators, weights)[0] @ full[base.shape[1] :]
 
     prefix, rows = "interventional_" if roles.post_treatment else "", {}
     for label, classic, key in (
@@ -74,19 +65,3 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(
         "log odds ratio" if is_binary else "difference"
     )
-
-
-def _linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    root = np.sqrt(weights)
-    return np.linalg.lstsq(x * root[:, None], (y.T * root).T)[0]
-
-
-def _logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    coefficients = np.zeros(x.shape[1])
-    for _ in range(25):
-        chance = expit(x @ coefficients).clip(1e-10, 1 - 1e-10)
-        step = _linear(x, (y - chance) / (chance * (1 - chance)), weights * chance * (1 - chance))
-        coefficients += step
-        if np.abs(step).max() < 1e-8:
-            break
-    return coefficients

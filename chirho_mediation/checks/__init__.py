@@ -1,0 +1,1 @@
+"""Checks of assumptions against the data."""

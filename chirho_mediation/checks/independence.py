@@ -1,0 +1,101 @@
+"""Testing the independencies that a graph implies."""
+
+from itertools import combinations, islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2
+
+from chirho_mediation.checks.regressions import coded, linear, some_rows, with_constant
+from chirho_mediation.errors import ColumnError, DataError, listing
+from chirho_mediation.graph.dag import Graph
+from chirho_mediation.graph.dagitty import read_graph
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.options import FitOptions, ReadingOptions
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.patterns import equal_rows
+from chirho_mediation.tables.read import Source
+
+MAX_PAIRS = 300
+MAX_ROWS = 20_000
+FALSE_ALARMS = 0.01  # for all the tests together
+
+
+def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:
+    """Test each independence that the graph implies between two columns of the data.
+
+    Returns a row for each: the two variables, those `given`, the `p_value`, and whether it `fails` after Holm's
+    correction at 1%. The options are those for reading the table.
+    """
+    return _tested(data, read_graph(graph), ReadingOptions.checked(options), None)
+
+
+def graph_notes(data: Source, options: FitOptions) -> list[Note]:
+    try:
+        tests = _tested(data, read_graph(options.graph), options, options.cluster)
+    except DataError as error:  # in a column that the model does not use
+        return [Note("graph_untested", f"The graph's independencies were not tested: {error}.")]
+    claims = (
+        f"{t.first} and {t.second}" + (f" given {t.given}" if t.given else "")
+        for t in tests[tests.fails].itertuples()
+    )
+    message = (
+        f"The graph says that these are independent, but in the data they are not: {listing(claims)}. It "
+        "may lack an arrow."
+    )
+    return [Note("graph_contradicted", message)] if tests.fails.any() else []
+
+
+def _tested(data: Source, graph: Graph, options: ReadingOptions, cluster: str | None) -> pd.DataFrame:
+    names, table = list(graph.order), None
+    while table is None:
+        try:
+            table = read_columns(data, [*names, *([cluster] if cluster else [])], options)
+        except ColumnError as error:
+            if error.name not in names or len(names) == 1:
+                raise
+            names.remove(error.name)
+    rows = []
+    apart = (pair for pair in combinations(names, 2) if pair[0] not in graph.parents[pair[1]])
+    for first, second in islice(apart, MAX_PAIRS):
+        given = graph.separator([first], [second], set(names) - {first, second})
+        if given is not None:
+            rows.append((first, second, ", ".join(given), _p_value(table, first, second, given, cluster)))
+    tests = pd.DataFrame(rows, columns=["first", "second", "given", "p_value"]).sort_values(
+        "p_value", ignore_index=True
+    )
+    return tests.assign(
+        fails=(tests.p_value * (len(tests) - tests.index) < FALSE_ALARMS).cummin().astype(bool)
+    )
+
+
+def _p_value(table: Table, first: str, second: str, given: list[str], cluster: str | None) -> float:
+    """Regress both on the rest, and test whether their residuals' products average 0."""
+    rows = some_rows(table.observed([first, second, *given, *([cluster] if cluster else [])]), MAX_ROWS)
+    if len(rows) < 20:
+        return np.nan
+    example, cell = equal_rows((table[name].values[rows] for name in given), len(rows))
+    base = coded(table, given, rows)
+    if len(example) <= min(len(rows) / 10, 100):
+        base = (cell[:, None] == np.arange(len(example))).astype(float)
+    elif base.shape[1] ** 2 <= min(len(rows) / 10, 200):
+        ranks = np.tanh(base)
+        base = np.hstack([base, ranks, base**3, (base[:, :, None] * base[:, None]).reshape(len(rows), -1)])
+    base = with_constant(base)
+    a, b = (
+        x[:, :10] - base @ linear(base, x[:, :10], np.ones(len(rows)))
+        for x in (coded(table, [n], rows) for n in (first, second))
+    )
+    products = pd.DataFrame((a[:, :, None] * b[:, None]).reshape(len(rows), -1))
+    return p_of_zero_mean(
+        (products.groupby(table[cluster].values[rows]).sum() if cluster else products).to_numpy()
+    )
+
+
+def p_of_zero_mean(terms: np.ndarray) -> float:
+    """A score test that the columns of [independent units, any] average 0, with their own spread as the yardstick."""
+    total = terms.sum(0)
+    inverse = np.linalg.pinv(terms.T @ terms + 1e-20 * np.eye(len(total)), 1e-10, hermitian=True)
+    return float(chi2.sf(total @ inverse @ total, max(np.linalg.matrix_rank(inverse), 1)))

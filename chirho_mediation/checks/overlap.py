@@ -1,0 +1,61 @@
+"""Whether each arm has rows like the other's."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from chirho_mediation.checks.regressions import coded, logistic, some_rows, with_constant
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.contrast import Arms
+
+LOPSIDED = 50  # odds of treatment this many times from the overall odds leave hardly anyone to compare with
+MAX_SHARE = 0.05
+
+
+def propensity(fit: Fit, arms: Arms, most: int | None = None) -> pd.DataFrame:
+    """Each complete row's chance of being treated, from a logistic regression on the covariates."""
+    table, treatment = fit.table, fit.table[fit.roles.treatment]
+    if not _has_arms(fit, arms):
+        raise OptionError(
+            f"a propensity score needs two arms, but {treatment.name!r} has {treatment.describe_values()}"
+        )
+    rows = some_rows(
+        np.isin(treatment.values, [arms.control, arms.treated]) & table.observed(fit.roles.covariates),
+        most or len(table),
+    )
+    treated, x = (
+        treatment.values[rows] == arms.treated,
+        with_constant(coded(table, fit.roles.covariates, rows)),
+    )
+    log_odds = x @ logistic(x, treated.astype(float), fit.sampling.weights_of(rows))
+    low = max(log_odds[arm].min(initial=np.inf) for arm in (treated, ~treated))
+    high = min(log_odds[arm].max(initial=-np.inf) for arm in (treated, ~treated))
+    lopsided = np.abs(log_odds - logit(treated.mean())) > np.log(LOPSIDED)
+    return pd.DataFrame(
+        {
+            "arm": np.where(treated, treatment.label(arms.treated), treatment.label(arms.control)),
+            "propensity": expit(log_odds),
+            "extrapolated": lopsided | (log_odds < low - 1) | (log_odds > high + 1),
+        },
+        index=pd.Index(table.places[rows], name=table.place_word),
+    )
+
+
+def overlap_notes(fit: Fit, arms: Arms) -> list[Note]:
+    if not fit.roles.covariates or not _has_arms(fit, arms):
+        return []
+    share = propensity(fit, arms, 2000)["extrapolated"].mean()
+    message = (
+        f"About {share:.0%} of rows have covariates that hardly occur in the other arm. For them the effects are an "
+        "extrapolation from the form of the equations; see overlap()."
+    )
+    return [Note("poor_overlap", message)] if share > MAX_SHARE else []
+
+
+def _has_arms(fit: Fit, arms: Arms) -> bool:
+    column = fit.table[fit.roles.treatment]
+    return len(column.distinct) <= max(20, len(column.levels)) and {arms.control, arms.treated} <= set(
+        column.distinct
+    )

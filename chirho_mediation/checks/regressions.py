@@ -1,0 +1,43 @@
+"""Plain regressions on complete rows, for checks and comparisons that need no posterior."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.special import expit
+
+from chirho_mediation.tables.column import Table
+
+
+def coded(table: Table, names: Iterable[str], rows: np.ndarray) -> np.ndarray:
+    """Return standardised numbers, and an indicator for each level but the first, [rows, columns]."""
+    columns = [np.empty((len(table.places[rows]), 0))]
+    for column in map(table.__getitem__, names):
+        x = column.values[rows, None]
+        columns.append(x == column.distinct[1:] if column.kind == "text" else (x - x.mean()) / (x.std() or 1))
+    return np.hstack(columns)
+
+
+def with_constant(x: np.ndarray) -> np.ndarray:
+    return np.hstack([x, np.ones((len(x), 1))])
+
+
+def linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    weighted = x.T * weights
+    return np.linalg.lstsq(weighted @ x, weighted @ y, rcond=1e-12)[0]
+
+
+def logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    coefficients = np.zeros(x.shape[1])
+    for _ in range(25):
+        chance = expit(x @ coefficients).clip(1e-10, 1 - 1e-10)
+        step = linear(x, (y - chance) / (chance * (1 - chance)), weights * chance * (1 - chance))
+        coefficients += step
+        if np.abs(step).max() < 1e-4:
+            break
+    return coefficients
+
+
+def some_rows(marked: np.ndarray, most: int) -> np.ndarray:
+    """Return the marked rows, or a fixed random sample of them."""
+    rows = np.flatnonzero(marked)
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -1,0 +1,1 @@
+"""Causal graphs: what they identify, and how. No data and no torch."""

@@ -1,0 +1,138 @@
+"""Adjustment sets, the front door and instruments, and what each variable may be used for."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from chirho_mediation.errors import listing
+from chirho_mediation.graph.dag import SELECTION, Graph
+
+
+class Adjustment:
+    """The adjustment criterion of Shpitser, VanderWeele and Robins, for the effect of some treatments on an outcome."""
+
+    def __init__(self, graph: Graph, treatments: Sequence[str], outcome: str) -> None:
+        self.graph, self.treatments, self.outcome = graph, treatments, outcome
+        held = graph.cut(into=treatments)
+        self.on_path = (
+            held.descendants(treatments) & graph.cut(out_of=treatments).ancestors([outcome])
+        ) - set(treatments)
+        self.forbidden = held.descendants(self.on_path) | set(treatments)
+        self.back_doors = graph.cut(
+            edges=[edge for edge in graph.dag.out_edges(treatments) if edge[1] in self.on_path]
+        )
+        self.allowed = [name for name in graph.order if name not in self.forbidden and name != outcome]
+        self.later = graph.descendants(treatments)
+
+    def holds(self, covariates: Collection[str]) -> bool:
+        if not self.back_doors.separated(self.treatments, [self.outcome], covariates) or self.forbidden & set(
+            covariates
+        ):
+            return False
+        if SELECTION not in self.later:
+            return True
+        # Selection follows the treatment: it must distort neither the outcome's regression nor the covariates.
+        regression = self.graph.separated(
+            [self.outcome], [SELECTION], [*self.treatments, *covariates], selected=False
+        )
+        return regression and self.graph.separated(covariates, [SELECTION], selected=False)
+
+    def smallest(self, including: Iterable[str] = (), without: Collection[str] = ()) -> list[str] | None:
+        including = set(including)
+        if not including <= set(self.allowed):
+            return None
+        among = [name for name in self.allowed if name not in without]
+        for candidates in ([name for name in among if name not in self.later], among):
+            found = self.back_doors.separator(self.treatments, [self.outcome], candidates, including)
+            if found is not None and self.holds(found):
+                return found
+        return None
+
+    def most_precise(self, including: Iterable[str] = ()) -> list[str] | None:
+        """The smallest set, with the outcome's other baseline causes where they keep it valid."""
+        smallest = self.smallest(including)
+        if smallest is None:
+            return None
+        causes = {
+            p for name in self.on_path & set(self.graph.order) for p in self.graph.parents[name]
+        } - self.later
+        return self.smallest({*including, *causes}) or smallest
+
+    def advice(self, name: str) -> tuple[str, str]:
+        """Say whether a variable must, may or must not be adjusted for, and why."""
+        if name in self.on_path:
+            return "must not", "it lies on the path from the treatment to the outcome"
+        if name in self.forbidden:
+            return (
+                "must not",
+                "it follows the treatment, as an effect of the outcome or of a variable on the path",
+            )
+        if self.smallest() is None:
+            return "does not help", "no set of measured variables closes every back door"
+        with_it = self.smallest([name])
+        if with_it is None:
+            return (
+                "must not",
+                f"it {'follows the treatment and ' * (name in self.later)}opens a collider that nothing can close",
+            )
+        if self.smallest(without=[name]) is None:
+            return "must", "no other measured variables close its back door"
+        if name in (usual := self.smallest() or []):
+            return "may", "it closes a back door that other variables could close too"
+        if not self.holds([*usual, name]):
+            return (
+                "may",
+                f"it opens a collider, so only together with {listing(v for v in with_it if v != name)}",
+            )
+        return "may", "it neither opens a path nor is needed to close one"
+
+
+class FrontDoor(NamedTuple):
+    mediators: list[str]
+    covariates: list[str]
+
+
+def front_door(
+    graph: Graph, treatment: str, outcome: str, including: Collection[str] = ()
+) -> FrontDoor | None:
+    """Find variables that carry the whole effect and are confounded with neither end, given baseline covariates."""
+    later = graph.descendants([treatment])
+    between = graph.sorted((later & graph.ancestors([outcome])) - {treatment, outcome})
+    baseline = graph.sorted(graph.ancestors([treatment, outcome, *including]) - later)
+    if SELECTION in later or not between:
+        return None
+    no_effects = graph.cut(out_of=[treatment])
+
+    def holds(mediators: list[str], covariates: Collection[str]) -> bool:
+        cut = graph.cut(out_of=mediators)
+        return (
+            outcome not in cut.descendants([treatment])
+            and no_effects.separated([treatment], mediators, covariates)
+            and cut.separated(mediators, [outcome], [treatment, *covariates])
+        )
+
+    first = [name for name in between if treatment in graph.parents[name]]
+    for mediators in (
+        first,
+        [name for name in between if name in graph.parents[outcome]],
+        between,
+        *([m] for m in between),
+    ):
+        if mediators and holds(mediators, named := [name for name in baseline if name in including]):
+            return FrontDoor(mediators, named)
+        if mediators and holds(mediators, covariates := baseline):
+            for name in (name for name in baseline if name not in including):
+                fewer = [other for other in covariates if other != name]
+                covariates = fewer if holds(mediators, fewer) else covariates
+            return FrontDoor(mediators, covariates)
+    return None
+
+
+def instruments(graph: Graph, treatment: str, outcome: str) -> dict[str, list[str]]:
+    """Return each instrument with the covariates that it needs."""
+    no_effects, later = graph.cut(out_of=[treatment]), graph.descendants([treatment, outcome])
+    earlier, found = [name for name in graph.order if name not in later], {}
+    for name in earlier:
+        given = no_effects.separator([name], [outcome], set(earlier) - {name})
+        if given is not None and not graph.separated([name], [treatment], given):
+            found[name] = given
+    return found

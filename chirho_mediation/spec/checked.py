@@ -1,0 +1,75 @@
+"""Validating options, and explaining what is wrong with them."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+from chirho_mediation.errors import OptionError, suggestion
+
+
+def plain(value: Any) -> Any:
+    """Turn NumPy and pandas values, which users often have at hand, into Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def listed(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("a set has no order; give a list")
+    value = plain(value)
+    return () if value is None else [value] if isinstance(value, str | int | float | Mapping) else value
+
+
+def _name(value: Any) -> Any:
+    return str(value) if type(plain(value)) is int else value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
+Value = Annotated[bool | int | float | str, BeforeValidator(plain)]
+Values = Annotated[tuple[Value, ...], BeforeValidator(listed)]
+Setting = Annotated[dict[Name, Value], Field(min_length=1)]
+Settings = Annotated[tuple[Setting, ...], BeforeValidator(listed)]
+
+
+class Checked(BaseModel):
+    """A frozen set of options whose faults come out as one `OptionError`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(dict(given))
+        except ValidationError as error:
+            # A misspelt option also leaves a required one missing; the spelling is the cause.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise OptionError(cls._explain(fault)) from None
+
+    @classmethod
+    def _explain(cls, fault: Mapping[str, Any]) -> str:
+        # Pydantic also names the branches of a union that it tried.
+        path = [
+            str(part) for part in fault["loc"] if not re.search(r"\[.*\]$|^(bool|int|float|str)$", str(part))
+        ]
+        where = ".".join(path)
+        if fault["type"] == "extra_forbidden":
+            owner = cls if len(path) == 1 else _nested(cls.model_fields[path[0]].annotation)[0]
+            return f"there is no option {where!r}; {suggestion(path[-1], owner.model_fields, 'options')}"
+        if fault["type"] == "missing":
+            return f"the option {where!r} is required"
+        reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        return f"the option {where!r} cannot be {fault['input']!r:.80}: {reason}" if path else reason
+
+
+def _nested(annotation: Any) -> list[type[Checked]]:
+    if isinstance(annotation, type) and issubclass(annotation, Checked):
+        return [annotation]
+    return [found for argument in get_args(annotation) for found in _nested(argument)]

@@ -1,0 +1,1 @@
+"""Total effects: by adjustment, the front door, the g-formula or the general formula."""

@@ -1,0 +1,113 @@
+"""Total effects by the general identifying formula, for discrete variables."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.errors import DataError, OptionError, listing
+from chirho_mediation.graph.expressions import variables_of
+from chirho_mediation.graph.identification import describe
+from chirho_mediation.graph.verdicts import Verdict
+from chirho_mediation.results.total_effect import TotalEffect
+from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.options import EffectOptions, ReadingOptions
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.rows import choose_rows, read_columns
+from chirho_mediation.tables.read import Source
+from chirho_mediation.worlds.answer import caveat_notes
+from chirho_mediation.worlds.by_formula import means_by_formula
+from chirho_mediation.worlds.estimate import BLIND, MAX_BLIND
+from chirho_mediation.worlds.summary import summarise
+from chirho_mediation.worlds.world import Estimand
+
+_HONOURED = {
+    "treatment",
+    "outcome",
+    "graph",
+    "control",
+    "treated",
+    "outcome_level",
+    "level",
+    "missing",
+    "draws",
+    "seed",
+}
+
+
+def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEffect:
+    assert verdict.formula is not None
+    defaults = {name: field.default for name, field in EffectOptions.model_fields.items()} | {
+        "device": "cpu" if asked.device == "cpu" else "auto"
+    }
+    if other := [
+        n
+        for n in defaults
+        if n not in (*_HONOURED, *ReadingOptions.model_fields) and getattr(asked, n) != defaults[n]
+    ]:
+        raise OptionError(
+            f"{listing(other)} cannot go with this graph, whose effect needs the general formula"
+        )
+    names = list(dict.fromkeys([*asked.treatment, asked.outcome, *sorted(variables_of(verdict.formula))]))
+    read, first = read_columns(data, names, asked), asked.treatment[0]
+    if asked.missing == "model" and not read.observed(names).all():
+        raise OptionError("the general formula cannot model gaps; use missing='drop' for the complete rows")
+    table, notes = choose_rows(read, Roles(first, (), asked.outcome, ()), asked.as_options(first))
+    outcome, arms = (
+        table[asked.outcome],
+        {name: choose_arms(table[name], asked.as_options(name)) for name in asked.treatment},
+    )
+    has_levels = outcome.kind == "text" or len(outcome.distinct) == 2 or asked.outcome_level is not None
+    levels = choose_levels(outcome, has_levels, asked.as_options(first))
+    if levels and len(levels) > 1:
+        raise OptionError(
+            f"name one level of {outcome.name!r} with outcome_level=; it has {outcome.describe_values()}"
+        )
+    scores = np.eye(len(outcome.distinct))[levels[0]] if levels else outcome.distinct
+
+    def position(name: str, arm: str) -> int:
+        if getattr(arms[name], arm) not in table[name].distinct:
+            raise OptionError(f"{arm} never occurs: {name!r} has {table[name].describe_values()}")
+        return int(np.searchsorted(table[name].distinct, getattr(arms[name], arm)))
+
+    symbols = dict(
+        zip(["x"] if len(arms) == 1 else (f"x{n + 1}" for n in range(len(arms))), arms, strict=True)
+    )
+    settings = [
+        {symbol: position(name, arm) for symbol, name in symbols.items()} for arm in ("control", "treated")
+    ]
+    try:
+        (control, treated, seen, share, others), blind = means_by_formula(
+            verdict.formula, table, outcome.name, scores, settings, (first, position(first, "treated")), asked.draws,
+            np.random.default_rng(asked.seed),
+        )  # fmt: skip
+    except DataError as error:
+        raise DataError(f"{error}.\n{describe('te', verdict)}") from None
+    draws = {("te", "total effect", "Y(1) - Y(0)"): treated - control}
+    if (
+        len(arms) == 1 and len(table[first].distinct) == 2
+    ):  # the untreated show their own Y(0); the rest is the treated's
+        draws["ett", "effect on the treated", "Y(1) - Y(0), given treatment 1"] = (
+            seen - (control - (1 - share) * others) / share
+        )
+    found = [
+        summarise(Estimand(*name, {}), values, asked.level, asked.draws, 0.0)
+        for name, values in draws.items()
+    ]
+    if blind[:2].max() > MAX_BLIND * found[0].draws.std():
+        found = [replace(effect, caveat=BLIND) for effect in found]
+    sides = [
+        listing(f"{name} = {table[name].label(getattr(arms[name], arm))}" for name in arms)
+        for arm in ("treated", "control")
+    ]
+    on = (
+        f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}"
+        if levels
+        else f"the mean of {outcome.name}"
+    )
+    heading, all_notes = (
+        f"Effect of {sides[0]} against {sides[1]} on {on}.",
+        (*read.notes, *notes, *caveat_notes(found)),
+    )
+    return TotalEffect(
+        heading, {e.key: e for e in found}, asked.level, verdict, (len(read), len(table)), all_notes
+    )

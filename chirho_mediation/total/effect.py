@@ -1,0 +1,90 @@
+"""`effect`: choosing how the graph lets a total effect be estimated."""
+
+from dataclasses import replace
+from typing import Any
+
+from chirho_mediation.checks.independence import graph_notes
+from chirho_mediation.errors import GraphError, NotIdentified, OptionError
+from chirho_mediation.formula.parse import parse_condition
+from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.graph.adjustment import front_door
+from chirho_mediation.graph.identification import describe
+from chirho_mediation.graph.regressions import RegressionPlan, sequential_plan
+from chirho_mediation.graph.verdicts import Verdict, Verdicts
+from chirho_mediation.results.total_effect import TotalEffect
+from chirho_mediation.spec.from_graph import conflict, graph_for
+from chirho_mediation.spec.options import EffectOptions
+from chirho_mediation.tables.read import Source
+from chirho_mediation.total.by_formula import by_formula
+from chirho_mediation.total.by_regression import by_regression
+
+
+def effect(data: Source, **options: Any) -> TotalEffect:
+    """Estimate the total effect, the mean of Y(1) - Y(0), and that mean among the treated.
+
+    Parameters
+    ----------
+    data
+        The path of a table, or a DataFrame.
+    **options
+        `treatment`, which may be a list for a plan over time, and `outcome`; then a `graph`, or the `covariates`
+        to adjust for. docs/graphs.md lists the rest.
+
+    Raises
+    ------
+    MediationError
+        Among other causes, when the graph does not identify the effect.
+    """
+    asked = EffectOptions.checked(options)
+    policy = list(
+        columns_of(parse_condition(asked.policy)) if isinstance(asked.policy, str) else asked.policy or ()
+    )
+    if asked.graph is None:
+        if len(asked.treatment) > 1:
+            raise OptionError("a plan of several treatments needs a graph, to tell what comes between them")
+        plan = RegressionPlan(list(dict.fromkeys([*asked.covariates, *policy])), [], [], {})
+        return by_regression(data, asked, plan, Verdict(True, "no graph was given", strategy="adjustment"))
+
+    named = [
+        *(("the treatment", name) for name in asked.treatment),
+        *(("part of the policy", name) for name in policy),
+    ]
+    graph, in_formulas = graph_for(asked, named)
+    verdicts = Verdicts(graph, asked.treatment, asked.outcome)
+    verdict, later = verdicts.explained("te"), graph.descendants(asked.treatment)
+    if not verdict.identified:
+        raise NotIdentified(f"the graph does not identify the total effect.\n{describe('te', verdict)}")
+    if later.intersection(policy):
+        raise GraphError(
+            "the policy reads a variable that follows the treatment; it can use only what is known before"
+        )
+    plan_found = _plan(verdicts, asked, [*policy, *(name for name in in_formulas if name not in later)])
+    if plan_found and len(asked.treatment) > 1:
+        verdict = replace(verdict, strategy="sequential back door")
+    result = (
+        by_regression(data, asked, plan_found, verdict) if plan_found else by_formula(data, asked, verdict)
+    )
+    return replace(result, notes=(*result.notes, *graph_notes(data, asked)))
+
+
+def _plan(verdicts: Verdicts, asked: EffectOptions, also: list[str]) -> RegressionPlan | None:
+    graph, x, y, adjustment = verdicts.graph, verdicts.treatment, verdicts.outcome, verdicts.adjustment
+    named = list(dict.fromkeys([*asked.covariates, *also]))
+    if len(asked.treatment) > 1:
+        plan = sequential_plan(graph, asked.treatment, y)
+    elif (usual := adjustment.most_precise()) is not None:
+        covariates = named if asked.covariates else adjustment.most_precise(also)
+        if covariates is None or not adjustment.holds(covariates):
+            raise conflict(verdicts, named, usual)
+        return RegressionPlan(covariates, [], [], {y: graph.needed(y, [*covariates, x])})
+    elif door := front_door(graph, x, y, named):
+        modelled = [*door.mediators, y]
+        predictors = {
+            name: graph.needed(name, [*door.covariates, x, *modelled[:i]]) for i, name in enumerate(modelled)
+        }
+        plan = RegressionPlan(door.covariates, [], door.mediators, predictors)
+    else:
+        plan = None
+    if named and not (plan and set(named) <= set(plan.covariates)):
+        raise conflict(verdicts, named, plan.covariates if plan else ())
+    return plan

@@ -1,0 +1,81 @@
+"""From estimands to their posterior summaries."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.spec.options import Question
+from chirho_mediation.worlds.average import ALL_ROWS, average
+from chirho_mediation.worlds.evaluator import AnyWorlds
+from chirho_mediation.worlds.population import Population
+from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.scales import on_scale, worded
+from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.world import Estimand, World
+
+MAX_BLIND = 0.5  # of the posterior sd
+BLIND = "it depends on a combination of values that no row has"
+
+
+def estimate(
+    fit: Fit,
+    question: Question,
+    estimands: Sequence[Estimand],
+    readouts: Sequence[Readout],
+    population: Population,
+    baseline: World,
+    all_rows: int = ALL_ROWS,
+) -> Iterator[tuple[Readout, list[Effect], list[Effect]]]:
+    """Yield each readout with its effects, on the question's scale and as differences."""
+    draws = fit.posterior.draws
+    for_moves, for_average = np.random.default_rng([fit.options.seed, 1]).spawn(2)
+    with isolated():
+        wanted = [world for estimand in estimands for world in estimand.signs]
+        evaluate = AnyWorlds(fit.model, fit.roles.outcome, wanted, readouts, draws, population)
+        signs = np.array(
+            [[estimand.signs.get(world, 0) for world in evaluate.worlds] for estimand in estimands]
+        )
+        contrasts = np.kron(signs, np.eye(len(readouts)))
+        averages = average(
+            evaluate, draws, population, contrasts, _blind_moves(fit.model, for_moves), for_average, all_rows
+        )
+    # Each contrast's simulation error and dependence on unseen cells, beside its posterior sd.
+    sd = (averages.means @ contrasts.T).std(0) + 1e-11 * np.abs(averages.means).max() + 1e-300
+    error = (averages.error / sd).reshape(len(signs), -1)
+    blind = (np.sqrt((averages.others**2).sum(0) / max(len(averages.others), 1)) / sd).reshape(len(signs), -1)
+    for number, readout in enumerate(readouts):
+        means = dict(zip(evaluate.worlds, averages.means[:, number :: len(readouts)].T, strict=True))
+        by_scale: dict[str, list[Effect]] = {"difference": [], question.scale: []}
+        for scale, found in by_scale.items():
+            for position, estimand in enumerate(estimands):
+                values = on_scale(estimand, means, baseline, scale)
+                effect = summarise(
+                    worded(estimand, scale),
+                    values,
+                    question.level,
+                    fit.posterior.effective,
+                    error[position, number],
+                )
+                is_ratio = scale != "difference" and estimand.kind == "effect"
+                found.append(
+                    replace(
+                        effect,
+                        is_ratio=is_ratio,
+                        caveat=BLIND if blind[position, number] > MAX_BLIND else None,
+                    )
+                )
+        yield readout, by_scale[question.scale], by_scale["difference"]
+
+
+def _blind_moves(model: StructuralModel, rng: np.random.Generator) -> dict[str, Tensor]:
+    """Return random steps that no observed row would notice. An effect that does is the prior's alone."""
+    count = 8 * any(len(mechanism.blind) for mechanism in model.mechanisms)
+    return {
+        m.site: m.blind.new_tensor(rng.standard_normal((count, len(m.blind)))) @ m.blind
+        for m in model.mechanisms
+    }
