@@ -12,6 +12,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.imputation import impute
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.inference.posterior import sample_posterior
+from chirho_mediation.inference.residuals import with_observed_noise
 from chirho_mediation.likelihood.assemble import assemble
 from chirho_mediation.likelihood.joint import Joint
 from chirho_mediation.model.build import Prepared, build_form, prepare
@@ -46,6 +47,7 @@ class Study:
     rows_read: int
     gaps: dict[str, int]
     notes: tuple[Note, ...]
+    source: Table | None = None
 
 
 def fit_model(
@@ -84,7 +86,14 @@ def study_of(
     check_overlap(table, roles, choose_arms(table[roles.treatment], options))
     gaps = {name: int(column.gaps.sum()) for name, column in read.columns.items()}
     return Study(
-        options, roles, table, plan_sampling(table, roles, options), len(read), gaps, (*read.notes, *notes)
+        options,
+        roles,
+        table,
+        plan_sampling(table, roles, options),
+        len(read),
+        gaps,
+        (*read.notes, *notes),
+        read if len(table) < len(read) else None,
     )
 
 
@@ -133,7 +142,7 @@ def fit_study(study: Study, equations: Sequence[Prepared], notes: Sequence[Note]
             *notes,
             Note("gap_equations", f"To model the gaps, these got equations too: {', '.join(for_gaps)}."),
         ]
-    return Fit(
+    fit = Fit(
         options,
         study.roles,
         table,
@@ -145,7 +154,9 @@ def fit_study(study: Study, equations: Sequence[Prepared], notes: Sequence[Note]
         sampling,
         imputed,
         {name: x for joint in joints if joint.clustered for name, x in joint.clustered.summary().items()},
+        source=study.source,
     )
+    return with_observed_noise(fit, {e.mechanism.form.column for e in equations if e.observed_noise})
 
 
 def _check_gaps(joints: Sequence[Joint], rows: int) -> None:

@@ -61,7 +61,7 @@ def test_data_are_refused_with_the_cause(change, message):
 def test_a_world_outside_a_transform_s_domain_is_refused():
     data = mixed(200)
     with pytest.raises(cm.FitError, match="outside its domain"):
-        mediate(data.assign(m=np.exp(data.m)), equations={"y": "x + log(m)"})
+        mediate(data.assign(m=np.exp(data.m)), equations={"m": "x", "y": "x + log(m)"})
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")

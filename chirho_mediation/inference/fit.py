@@ -1,6 +1,6 @@
 """All that a question needs: the model, its posterior, and the rows to average over."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -44,6 +44,7 @@ class Fit:
     cluster_effects: Mapping[str, np.ndarray] = field(
         default_factory=dict
     )  # standardised: [mean and sd, clusters, effects]
+    source: Table | None = None  # the rows read, if some were not used
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
     @property
@@ -62,3 +63,18 @@ class Fit:
             holes = column.gaps[rows]
             values[:, holes] = self.imputed[name][:, (np.cumsum(column.gaps) - 1)[rows[holes]]]
         return values
+
+    def values(self, names: Iterable[str], rows: np.ndarray) -> dict[str, torch.Tensor]:
+        """Return columns as tensors, [rows], with their gaps filled by the first imputation."""
+        arrays = {
+            n: self.filled(n, rows)[0] if n in self.imputed else self.table[n].values[rows] for n in names
+        }
+        return {name: torch.as_tensor(x, device=self.device) for name, x in arrays.items()}
+
+    def cluster_modes(self, name: str, rows: np.ndarray) -> torch.Tensor | None:
+        """Return the best guess at an equation's standardised cluster effects for some rows, if it has any."""
+        if name not in self.cluster_effects:
+            return None
+        return torch.as_tensor(
+            self.cluster_effects[name][0, self.sampling.clusters_of(rows)], device=self.device
+        )

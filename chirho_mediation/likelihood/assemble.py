@@ -78,5 +78,5 @@ def _complete_rows(sharing: list[Prepared]) -> Block:
     pieces = [Piece([Term(equation.mechanism, equation.observations)], equation.rows) for equation in sharing]
     likelihood: Likelihood = pieces[0] if len(pieces) == 1 else Joint(pieces, (), None, None)
     if first.root is not None:
-        likelihood = GaussianLikelihood(first.mechanism.site, first.root, first.rows.counts.sum())
+        likelihood = GaussianLikelihood(first.mechanism.site, first.root)
     return Block([equation.mechanism for equation in sharing], likelihood, first.start, first.scale, pieces)

@@ -8,15 +8,17 @@ from chirho_mediation.likelihood.base import Likelihood, Thetas
 
 
 class GaussianLikelihood(Likelihood):
-    """`root` is the triangular factor of [X y]."""
+    """`roots` holds each arm's triangular factor of [X 1 y], [..., arms, width + 2, width + 2]."""
 
-    def __init__(self, site: str, root: Tensor, rows: float) -> None:
-        self.site, self.root, self.rows, self.cost = site, root, rows, root.shape[-1]
+    def __init__(self, site: str, roots: Tensor) -> None:
+        self.site, self.cost, self.arms = site, roots.shape[-1], roots.shape[-3]
+        self.rows = roots[..., -2].square().sum(-1)[..., None, :]
+        self.x, self.y = roots[..., :-2].flatten(-3, -2).mT, roots[..., -1].flatten(-2)[..., None, :]
 
     def __call__(self, thetas: Thetas) -> Tensor:
-        coefficients, log_sd = thetas[self.site][..., :-1], thetas[self.site][..., -1]
-        residuals = coefficients @ self.root[..., :-1].mT - self.root[..., None, :, -1]
-        return -0.5 * residuals.square().sum(-1) * (-2 * log_sd).exp() - self.rows * (log_sd + HALF_LOG_TAU)
+        coefficients, log_sd = thetas[self.site][..., : -self.arms], thetas[self.site][..., -self.arms :]
+        squares = (coefficients @ self.x - self.y).square().unflatten(-1, (self.arms, -1)).sum(-1)
+        return -(0.5 * squares * (-2 * log_sd).exp() + self.rows * (log_sd + HALF_LOG_TAU)).sum(-1)
 
 
 class Quadratic(Likelihood):

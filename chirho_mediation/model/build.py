@@ -37,8 +37,9 @@ class Prepared:
     observations: Observations
     start: Tensor  # [size]: where the search for the mode begins
     scale: Tensor  # [size, size]: the size of its first steps
-    root: Tensor | None = None  # for a gaussian: the triangular factor of [X y], its sufficient statistics
+    root: Tensor | None = None  # for a gaussian, its sufficient statistics: see `roots_by_arm`
     for_gaps: bool = False  # it only serves to model missing values
+    observed_noise: bool = False
 
 
 def build_form(equation: Equation, table: Table) -> Form:
@@ -62,6 +63,8 @@ def build_form(equation: Equation, table: Table) -> Form:
         else None,
         event=equation.event,
         by_cluster=build_design(formula.by_cluster, table, column.name) if formula.cluster else None,
+        treatment=equation.variance_by,
+        arms=tuple(table[equation.variance_by].distinct.tolist()) if equation.variance_by else (),
     )
     if form.size > MAX_PARAMETERS:
         raise DataError(
@@ -110,7 +113,8 @@ def prepare(
         data = replace(
             data, y=form.family.value((linear + noise)[:, None], noise.new_zeros(1, 1), noise.new_zeros(1, 1))
         )
-        root, *_ = _least_squares(data.matrix, linear + noise, counts)
+        linear = linear + noise
+        root, *_ = _least_squares(data.matrix, linear, counts)
     elif not equation.for_gaps and residual_sd <= EXACT * spread:
         _refuse_exact(form, least_squares / (spread or 1), len(rows.members), rank)
 
@@ -123,7 +127,11 @@ def prepare(
     prior = default_prior(form, prior_root[:, :width] / np.sqrt(rows.counts.sum()), constant, defaults)
     start = prior.mean.copy()
     if is_gaussian:
-        start[: width + 1] = [*least_squares, np.log(residual_sd)]
+        start[: width + form.extras] = [*least_squares, *[np.log(residual_sd)] * form.extras]
+    if equation.prior_scale != 1:
+        prior = replace(
+            prior, scale=prior.scale * equation.prior_scale, blind=prior.blind * equation.prior_scale
+        )
     prior = with_stated(prior, equation.priors, form, table)
     sufficient = form.family_name == "gaussian" and not form.by_cluster
     return Prepared(
@@ -132,8 +140,9 @@ def prepare(
         _moved(data, device),
         torch.tensor(start, device=device),
         torch.tensor(prior.scale, device=device),
-        torch.tensor(np.delete(root, width, axis=1), device=device) if sufficient else None,
+        roots_by_arm(data.matrix, linear, counts, data.arm, root).to(device) if sufficient else None,
         equation.for_gaps,
+        equation.observed_noise,
     )
 
 
@@ -145,8 +154,8 @@ def _observed_response(form: Form, table: Table) -> np.ndarray:
 
 
 def _moved(data: RegressionObservations, device: torch.device) -> RegressionObservations:
-    offset, varying = (None if part is None else part.to(device) for part in (data.offset, data.varying))
-    return RegressionObservations(data.form, data.matrix.to(device), data.y.to(device), offset, varying)
+    optional = (None if part is None else part.to(device) for part in (data.offset, data.varying, data.arm))
+    return RegressionObservations(data.form, data.matrix.to(device), data.y.to(device), *optional)
 
 
 def _least_squares(
@@ -159,10 +168,28 @@ def _least_squares(
     return root, solution[:, 0], solution[:, 1], float(residual), int(rank)
 
 
+def roots_by_arm(
+    matrix: Tensor, y: Tensor, counts: Tensor, arm: Tensor | None, pooled: np.ndarray | None = None
+) -> Tensor:
+    """Return each arm's triangular factor of [X 1 y], [arms, width + 2, width + 2].
+
+    Its column of ones tells its rows.
+    """
+    arms = [slice(None)] if arm is None else [arm == number for number in range(int(arm.max()) + 1)]
+    roots = (
+        [pooled]
+        if arm is None and pooled is not None
+        else [_root(matrix[rows], y[rows], counts[rows]) for rows in arms]
+    )
+    return torch.from_numpy(
+        np.stack([np.pad(root, ((0, root.shape[1] - len(root)), (0, 0))) for root in roots])
+    )
+
+
 def _root(matrix: Tensor, y: Tensor, counts: Tensor) -> np.ndarray:
     """Return the triangular factor of [X 1 y], with each row counted `counts` times."""
     roots = []
-    for rows in slices(len(y), max(8192, 8 * matrix.shape[1])):
+    for rows in slices(max(len(y), 1), max(8192, 8 * matrix.shape[1])):
         part = torch.column_stack([matrix[rows], torch.ones_like(y[rows]), y[rows]])
         roots.append(torch.linalg.qr(part * counts[rows, None].sqrt(), mode="r").R)
     return torch.linalg.qr(torch.cat(roots), mode="r").R.numpy()

@@ -30,7 +30,7 @@ def own_scale(form: Form, table: Table) -> tuple[list[str], np.ndarray]:
         coding, label = sum_to_zero(len(form.support)), table[form.column].label
         names = [f"{label(level)}/{name}" for level in form.support[1:] for name in names]
         matrix = np.kron(coding[1:] - coding[0], matrix)
-    return names, np.pad(matrix, ((0, 0), (0, form.size - form.coefficients)))
+    return names, np.pad(matrix, ((0, 0), (0, form.fitted_size - form.coefficients)))
 
 
 def same_term(first: str, second: str) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from chirho_mediation.families import family_for
 from chirho_mediation.families.base import Family
+from chirho_mediation.families.quantiles import KNOTS
 from chirho_mediation.formula.terms import Expression, columns_of
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.expressions import Values
@@ -27,6 +28,9 @@ class Form:
     offset: Expression | None = None
     event: str | None = None  # the column that is 0 where the response is censored
     by_cluster: Design | None = None  # the terms whose coefficients vary between clusters
+    treatment: str | None = None
+    arms: tuple[float, ...] = ()  # the treatment's values, if each has its own residual sd
+    observed_noise: bool = False  # its noise follows tables of residuals, which end the parameters
 
     @cached_property
     def family(self) -> Family:
@@ -36,7 +40,14 @@ class Form:
     def parents(self) -> tuple[str, ...]:
         varying = self.by_cluster.columns if self.by_cluster else ()
         return tuple(
-            dict.fromkeys((*self.design.columns, *varying, *columns_of(self.offset or ("number", 0))))
+            dict.fromkeys(
+                (
+                    *self.design.columns,
+                    *varying,
+                    *([self.treatment] if self.treatment else []),
+                    *columns_of(self.offset or ("number", 0)),
+                )
+            )
         )
 
     @property
@@ -65,15 +76,31 @@ class Form:
 
     @property
     def extra_names(self) -> tuple[str, ...]:
-        return self.family.extra_names
+        return tuple(f"sd{number + 1}" for number in range(len(self.arms))) or self.family.extra_names
 
     @property
     def extras(self) -> int:
         return len(self.extra_names)
 
     @property
-    def size(self) -> int:
+    def fitted_size(self) -> int:
         return self.coefficients + self.extras + self.cluster_effects * (self.cluster_effects + 1) // 2
+
+    @property
+    def size(self) -> int:
+        return self.fitted_size + self.observed_noise * KNOTS * (len(self.arms) or 1)
+
+    def arm(self, values: Values) -> Tensor:
+        """Return the position in `arms` of each row's treatment, or 0 if there are none."""
+        x = values[self.treatment] if self.treatment else next(iter(values.values())).new_zeros(1)
+        return (x[..., None] >= x.new_tensor(self.arms[1:])).sum(-1)
+
+    def by_arm(self, extra: Tensor, arm: Tensor) -> Tensor:
+        """Pick each row's own from extras [..., 1, arms]."""
+        own = extra[..., :1]
+        for number in range(1, len(self.arms)):
+            own = extra[..., number : number + 1].where(arm[..., None] == number, own)
+        return own if self.arms else extra
 
     def is_linear_in(self, names: set[str]) -> bool:
         """Whether its mean is linear in these variables, jointly."""
@@ -93,7 +120,7 @@ class Form:
 
     def cluster_scale(self, theta: Tensor) -> Tensor:
         """Return the Cholesky factor of the cluster effects' covariance, [..., effects, effects]."""
-        count, free = self.cluster_effects, theta[..., self.coefficients + self.extras :]
+        count, free = self.cluster_effects, theta[..., self.coefficients + self.extras : self.fitted_size]
         eye = torch.eye(count, dtype=theta.dtype, device=theta.device)
         row, column = torch.tril_indices(count, count, -1).tolist()
         root = eye + (eye[row].T * free[..., None, count:]) @ eye[column]

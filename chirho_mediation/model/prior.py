@@ -11,6 +11,7 @@ It is normal. Its precision has three parts:
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag, solve_triangular
@@ -23,6 +24,7 @@ from chirho_mediation.model.expressions import Values
 from chirho_mediation.model.form import Form
 
 RANK_TOLERANCE = 1e-8
+ARM_SPREAD = 0.7
 FAR = 6.0  # robust standard deviations
 BLIND_SPREAD = 0.25
 
@@ -48,8 +50,15 @@ def default_prior(form: Form, root: np.ndarray, constant: np.ndarray, defaults: 
 
     sds, correlations = form.cluster_effects, form.cluster_effects * (form.cluster_effects - 1) // 2
     typical_sd = defaults.spread * (0.06 if is_gaussian else 0.16)  # 0.3 sds of the response, or 0.4 logits
-    centres = [*defaults.extra_centre, *[np.log(typical_sd)] * sds, *[0.0] * correlations]
-    spreads = [*defaults.extra_spread, *[1.2] * sds, *[0.7] * correlations]
+    centres = [
+        *defaults.extra_centre * (len(form.arms) or 1),
+        *[np.log(typical_sd)] * sds,
+        *[0.0] * correlations,
+    ]
+    spreads: list[Any] = list(defaults.extra_spread)
+    if form.arms:  # the arms' log sds share a vague level, and differ a little
+        spreads = [np.linalg.cholesky(spreads[0] ** 2 + ARM_SPREAD**2 * np.eye(len(form.arms)))]
+    spreads = [*spreads, *[1.2] * sds, *[0.7] * correlations]
     return Prior(
         mean=np.append(np.outer(defaults.centre, constant), centres),
         scale=block_diag(*[scale] * form.predictors, *spreads),

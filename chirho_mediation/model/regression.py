@@ -2,12 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import cast
 
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
+from chirho_mediation.families.quantiles import interpolate
+from chirho_mediation.families.weibull import Weibull
 from chirho_mediation.model.expressions import Values, evaluate
 from chirho_mediation.model.form import Form
 from chirho_mediation.model.mechanism import Conditional, Mechanism
@@ -15,11 +18,22 @@ from chirho_mediation.model.prior import Prior
 
 
 class RegressionConditional(Conditional):
-    def __init__(self, form: Form, eta: Tensor, extra: Tensor, noise: Tensor) -> None:
+    def __init__(
+        self,
+        form: Form,
+        eta: Tensor,
+        extra: Tensor,
+        noise: Tensor,
+        residuals: tuple[Tensor, Tensor] | None = None,
+    ) -> None:
+        """`residuals` are tables of the noise, and the one that each row takes."""
+        self.residuals = residuals
         self.form, self.family, self.eta, self.extra = form, form.family, eta, extra
         super().__init__(eta.shape[:-1], noise)
 
     def value(self, noise: Tensor) -> Tensor:
+        if self.residuals:
+            return self.eta[..., 0] + interpolate(*self.residuals, noise[..., 0])
         return self.form.value(self.family.value(self.eta, self.extra, noise))
 
     def recover_noise(self, observed: Values, fresh: Tensor) -> Tensor:
@@ -33,6 +47,12 @@ class RegressionConditional(Conditional):
 
     def probability(self, level: int) -> Tensor:
         return self.family.probability(self.eta, self.extra, level)
+
+    def survival(self, horizon: float) -> Tensor:
+        return cast(Weibull, self.family).survival(self.eta, self.extra, horizon)
+
+    def restricted_mean(self, horizon: float) -> Tensor:
+        return cast(Weibull, self.family).restricted_mean(self.eta, self.extra, horizon)
 
     @property
     def mean(self) -> Tensor:
@@ -53,6 +73,7 @@ class RegressionObservations:
     y: Tensor  # [..., rows]
     offset: Tensor | None = None
     varying: Tensor | None = None  # [rows, width] of the terms that vary between clusters
+    arm: Tensor | None = None  # [..., rows]
 
     def parameters(self, theta: Tensor, rows: slice, effects: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the family's `eta` and `extra`."""
@@ -63,7 +84,8 @@ class RegressionObservations:
         if effects is not None and self.varying is not None:
             columns = [self.varying[rows, position] for position in range(self.varying.shape[-1])]
             eta = eta + self.form.cluster_shift(columns, effects)
-        return eta, extra[..., None, :]
+        extra = extra[..., None, :]
+        return eta, extra if self.arm is None else self.form.by_arm(extra, self.arm[..., None, rows])
 
     def log_prob(self, theta: Tensor, rows: slice, effects: Tensor | None = None) -> Tensor:
         return self.form.family.log_prob(*self.parameters(theta, rows, effects), self.y[..., None, rows])
@@ -76,6 +98,7 @@ def observe(form: Form, values: Values) -> RegressionObservations:
         form.response(values),
         evaluate(form.offset, values) if form.offset else None,
         form.by_cluster.matrix(values) if form.by_cluster else None,
+        form.arm(values) if form.arms else None,
     )
 
 
@@ -117,4 +140,6 @@ class Regression(Mechanism):
         if form.by_cluster and cluster is not None:
             effects = (form.cluster_scale(theta) * cluster[..., None, :]).sum(-1)
             eta = eta + form.cluster_shift(form.by_cluster.pieces(values), effects)
-        return RegressionConditional(form, eta, extra, noise)
+        arm = form.arm(values) if form.arms or form.observed_noise else theta
+        residuals = (theta[..., form.fitted_size :], arm) if form.observed_noise else None
+        return RegressionConditional(form, eta, form.by_arm(extra, arm), noise, residuals)

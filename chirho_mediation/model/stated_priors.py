@@ -22,6 +22,10 @@ def with_stated(default: Prior, stated: Mapping[str, NormalPrior], form: Form, t
     names += form.extra_names
     matrix = np.vstack([matrix, np.eye(form.size)[form.coefficients : form.coefficients + form.extras]])
     chosen, means, sds = [], [], []
+    if form.arms and "sd" in stated:  # it speaks of every arm's
+        stated = {name: prior for name, prior in stated.items() if name != "sd"} | dict.fromkeys(
+            form.extra_names, stated["sd"]
+        )
     for name, prior in stated.items():
         found = [i for i, known in enumerate(names) if same_term(_bare(known), _bare(name))]
         if not found:

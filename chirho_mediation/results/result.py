@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from chirho_mediation.checks.baron_kenny import baron_kenny
@@ -59,9 +58,8 @@ class Result(Estimates):
     @property
     def data(self) -> dict[str, Tensor]:
         """The treatment and covariates as `model` takes them, each [rows], with gaps filled by one imputation."""
-        fit, rows = self._fit, np.arange(len(self._fit.table))
-        names = (fit.roles.treatment, *fit.roles.covariates)
-        return {name: torch.tensor(fit.filled(name, rows)[0], device=fit.device) for name in names}
+        roles = self._fit.roles
+        return self._fit.values((roles.treatment, *roles.covariates), np.arange(len(self._fit.table)))
 
     def query(self, **options: Any) -> "Result":
         """Ask another question of the same fit. Options that are not given keep their values."""

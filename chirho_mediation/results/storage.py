@@ -51,6 +51,7 @@ class Saved:
     sampling: Sampling = field(default_factory=Sampling)
     imputed: dict[str, np.ndarray] = field(default_factory=dict)
     cluster_effects: dict[str, np.ndarray] = field(default_factory=dict)
+    source: Table | None = None
     module: SavedModule | None = None
 
 
@@ -77,6 +78,7 @@ def packed(fit: Fit, answer: Answer) -> bytes:
         sampling=fit.sampling,
         imputed=dict(fit.imputed),
         cluster_effects=dict(fit.cluster_effects),
+        source=fit.source,
         module=describe_module(fit.model, fit.posterior.draws, fit.table),
     )
     return pack(saved)
@@ -128,6 +130,7 @@ def load_fit(path: Path, module: object = None) -> tuple[Fit, Answer]:
         saved.sampling,
         saved.imputed,
         saved.cluster_effects,
+        saved.source,
         saved.versions,
     )
     return fit, saved.answer

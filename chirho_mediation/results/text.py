@@ -5,6 +5,7 @@ from math import floor, log10
 from textwrap import fill
 
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.form import Form
 from chirho_mediation.results.wording import (
     assumptions,
     check_sentence,
@@ -73,6 +74,11 @@ def _equations(fit: Fit) -> list[str]:
     lines = []
     for form in fit.model.forms.values():
         link = f", {form.link}" if form.link != "identity" else ""
+        if isinstance(form, Form):
+            link += (
+                ", a variance for each arm" * bool(form.arms)
+                + ", observed residuals as noise" * form.observed_noise
+            )
         lines.append(f"{form.column} ~ {form.formula}  ({form.family_name}{link})")
     return lines
 

@@ -1,9 +1,11 @@
 """The equations that the options ask for, with every default filled in, in causal order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
+
+import numpy as np
 
 from chirho_mediation.errors import GraphError, OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
@@ -16,6 +18,7 @@ from chirho_mediation.spec.rows import is_cluster_level
 from chirho_mediation.tables.column import Column, Table
 
 MAX_ARMS = 6
+MIN_ARM_ROWS = 10
 ROWS_A_TERM = 30
 _Entry = TypeVar("_Entry")
 
@@ -29,6 +32,9 @@ class Equation:
     event: str | None = None
     priors: Mapping[str, NormalPrior] = field(default_factory=dict)
     once_a_cluster: bool = False  # its response is a property of the cluster
+    variance_by: str | None = None  # the treatment, if each arm has its own residual sd
+    observed_noise: bool = False
+    prior_scale: float = 1.0
     for_gaps: bool = False  # it only serves to model missing values
 
 
@@ -86,7 +92,52 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         equations[name] = Equation(
             name, formula, family, wanted.link, wanted.event and roles.event, priors.get(name, {}), once
         )
+        equations[name] = replace(
+            _with_noise(equations[name], wanted, roles, table), prior_scale=options.prior_scale
+        )
     return tuple(equations[name] for name in _causal_order(equations, roles))
+
+
+def _with_noise(equation: Equation, wanted: EquationOptions, roles: Roles, table: Table) -> Equation:
+    """A default gaussian equation gets a variance for each arm and, as a mediator, its observed residuals as noise."""
+    name, treatment = equation.column, table[roles.treatment]
+    if equation.family != "gaussian" or (name == roles.outcome and wanted.noise == "observed"):
+        if wanted.variance or wanted.noise:
+            raise OptionError(
+                f"variance is for gaussian equations and noise for gaussian mediators; {name!r} is neither"
+            )
+        return equation
+    by_default = wanted.formula is None and wanted.family is None
+    by_arm = wanted.variance == "by_arm" or (
+        by_default and not wanted.variance and treatment.name in equation.formula.columns
+    )
+    if by_arm and not _arms_can_differ(equation, treatment, table):
+        if wanted.variance:
+            raise OptionError(
+                f"variance='by_arm' needs a treatment with at most {MAX_ARMS} levels, in each "
+                f"of which {name!r} varies over at least {MIN_ARM_ROWS} rows"
+            )
+        by_arm = False
+    observed = name != roles.outcome and (wanted.noise == "observed" or (by_default and not wanted.noise))
+    return replace(equation, variance_by=treatment.name if by_arm else None, observed_noise=observed)
+
+
+def _arms_can_differ(equation: Equation, treatment: Column, table: Table) -> bool:
+    values = treatment.distinct
+    if len(values) > MAX_ARMS or (
+        len(values) > 2
+        and treatment.kind == "number"
+        and ("C", ("column", treatment.name)) not in equation.formula.factors
+    ):
+        return False
+    seen = table.observed([equation.column, treatment.name, *equation.formula.columns])
+    y, width = (
+        table[equation.column].values,
+        sum(max(len(table[n].levels) - 1, 1) for n in equation.formula.columns),
+    )
+    by_arm = (y[seen & (treatment.values == value)] for value in values)
+    # With no more rows than coefficients, an arm could be fitted exactly, and its sd would collapse.
+    return all(len(part) >= max(MIN_ARM_ROWS, 2 * width + 4) and np.ptp(part) > 0 for part in by_arm)
 
 
 def _by_column(entries: Mapping[str, _Entry], option: str, roles: Roles, table: Table) -> dict[str, _Entry]:

@@ -39,6 +39,8 @@ class EquationOptions(Checked):
     levels: Values = ()  # lowest first
     event: Name | None = None
     exposure: Name | None = None
+    variance: Literal["by_arm", "constant"] | None = None
+    noise: Literal["observed", "normal"] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -142,6 +144,7 @@ class FitOptions(ReadingOptions):
     priors: dict[Name, dict[Name, NormalPrior]] = Field(
         {}, description="{column: {coefficient: [mean, sd]}}, on the columns' own scale"
     )
+    prior_scale: float = Field(1.0, gt=0, le=100, description="a factor on the sds of the default priors")
     missing: Literal["model", "drop"] = Field(
         "model", description="model the gaps and use every row, or drop incomplete rows"
     )

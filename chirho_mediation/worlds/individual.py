@@ -13,6 +13,7 @@ from torch import Tensor
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.residuals import with_normal_noise
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.structural import cluster_site, noise_site
 from chirho_mediation.progress import progress_bar
@@ -50,6 +51,7 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
             "effects for each person need one level of the outcome; name it with query(outcome_level=...)"
         )
     arms = answer.contrasts[0]
+    fit = fit if kind == "expected" else with_normal_noise(fit)  # a person keeps their standardised residual
     signs = {
         f"y_{arm}": {World.under(getattr(arms, arm), roles.modelled): 1} for arm in ("control", "treated")
     }

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from chirho_mediation.errors import OptionError
-from chirho_mediation.families.weibull import Weibull
 from chirho_mediation.model.mechanism import Conditional, Signature
 from chirho_mediation.spec.contrast import choose_levels
 from chirho_mediation.spec.options import Question
@@ -25,8 +24,7 @@ class Readout:
 
     def __call__(self, outcome: Conditional) -> Tensor:
         if self.horizon is not None:
-            measure = Weibull.survival if self.is_probability else Weibull.restricted_mean
-            return measure(outcome.family, outcome.eta, outcome.extra, self.horizon)
+            return (outcome.survival if self.is_probability else outcome.restricted_mean)(self.horizon)
         return outcome.mean if self.level is None else outcome.probability(self.level)
 
     def of_value(self, outcome: Tensor, form: Signature) -> Tensor:

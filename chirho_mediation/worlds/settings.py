@@ -147,8 +147,11 @@ class Settings:
         factors = [
             factor for form in forms.values() if isinstance(form, Form) for factor in form.design.factors
         ]
-        has_levels = (own and own.support) or any(
-            factor.levels and factor.columns == (name,) for factor in factors
+        by_arm = any(isinstance(form, Form) and form.treatment == name for form in forms.values())
+        has_levels = (
+            by_arm
+            or (own and own.support)
+            or any(factor.levels and factor.columns == (name,) for factor in factors)
         )
         if has_levels and value not in column.distinct:
             raise OptionError(

@@ -79,7 +79,9 @@ def test_a_spline_of_the_mediator_recovers_a_curved_effect():
 
 def coefficients(fit, column):
     names, matrix = own_scale(fit.model.forms[column], fit.table)
-    return pd.DataFrame(fit.posterior.draws[f"{column}.theta"].numpy() @ matrix.T, columns=names)
+    return pd.DataFrame(
+        fit.posterior.draws[f"{column}.theta"].numpy()[:, : matrix.shape[1]] @ matrix.T, columns=names
+    )
 
 
 def test_coefficients_on_the_own_scale_match_least_squares():

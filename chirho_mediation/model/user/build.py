@@ -26,8 +26,8 @@ WEAK = 5.0  # prior sd, in units that the columns' sizes set
 
 
 def check_options(options: Options, program: Program) -> None:
-    for name in ("equations", "priors", "interaction", "graph"):
-        if getattr(options, name) not in (None, {}):
+    for name in ("equations", "priors", "interaction", "graph", "prior_scale"):
+        if getattr(options, name) not in (None, {}, 1.0) or (name == "interaction" and options.interaction):
             raise OptionError(f"{name} cannot go with model, which states the equations and priors itself")
     if options.cluster and not options.is_weighted:
         raise OptionError("cluster cannot go with model: cluster effects need equations")
