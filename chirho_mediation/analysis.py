@@ -5,15 +5,16 @@ from typing import Any
 
 from chirho_mediation.checks.independence import graph_notes
 from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.checks.residuals import residual_notes
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.results.decomposition import Decomposition
 from chirho_mediation.results.result import Result
+from chirho_mediation.sensitivity.ask import ask
 from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import KnownOptions, Options
 from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import answer
 from chirho_mediation.worlds.known import known_effects
 
 
@@ -45,8 +46,12 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     checked = Options.checked(options)
     checked, plan = follow_graph(checked) if checked.graph else (checked, None)
     fit = fit_model(data, checked, model, plan)
-    found = answer(fit, checked)
-    notes = [*(graph_notes(data, checked) if plan else ()), *overlap_notes(fit, found.contrasts[0])]
+    found = ask(fit, checked)
+    notes = [
+        *(graph_notes(data, checked) if plan else ()),
+        *overlap_notes(fit, found.contrasts[0]),
+        *residual_notes(fit),
+    ]
     return Result(replace(fit, notes=(*fit.notes, *notes)), found)
 
 

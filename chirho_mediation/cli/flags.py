@@ -73,7 +73,7 @@ def given_options(arguments: Namespace, options: type[Checked]) -> dict[str, Any
 
 
 def _mapping_or_text(text: str, flag: str) -> Any:
-    return parse_yaml(text, flag) if ":" in text or text.startswith("{") else text
+    return parse_yaml(text, flag) if ":" in text or text.startswith(("{", "[")) else text
 
 
 def _holds_mapping(annotation: Any) -> bool:

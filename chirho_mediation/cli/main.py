@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -44,12 +45,19 @@ def _parser() -> Parser:
         return added
 
     run = command("run", _run, "fit a table and split the treatment's effect")
-    run.add_argument("file", type=Path, help="a table, or a YAML config whose options the flags override")
+    run.add_argument(
+        "file", type=Path, help="a table, a YAML config or a saved fit; flags override its options"
+    )
     example = command("example", _example, "run an example that ships with the package")
     example.add_argument("name", nargs="?", default=DEFAULT, help=f"one of {listing(example_configs())}")
     for analysis in (run, example):
         analysis.add_argument("--out", type=Path, metavar="FOLDER", help="write the fit and its tables there")
         add_flags(analysis, Options)
+    check = command("check", _check, "check the equations of a fit against the data")
+    check.add_argument(
+        "file", type=Path, help="a table, a YAML config, a saved fit or a folder that --out wrote"
+    )
+    add_flags(check, Options)
     identify = command("identify", _identify, "say which effects a causal graph identifies")
     identify.add_argument("graph", help="dagitty text, or a file of it")
     identify.add_argument(
@@ -72,6 +80,20 @@ def _data_and_options(arguments: Namespace, kind: type[Checked]) -> tuple[Path, 
     return data, options
 
 
+def _fitted(arguments: Namespace) -> Any:
+    """Open a saved fit, or fit a table or a config."""
+    path = arguments.file
+    if os.path.isdir(path) or path.suffix == ".safetensors":
+        asked = given_options(arguments, Options)
+        return cm.load(path).query(**asked) if asked else cm.load(path)
+    data, options = _data_and_options(arguments, Options)
+    return cm.mediate(data, **options)
+
+
+def _check(arguments: Namespace) -> None:
+    _show(_fitted(arguments).check(), arguments)
+
+
 def _identify(arguments: Namespace) -> None:
     _show(
         cm.identify(arguments.graph, arguments.treatment, arguments.outcome, arguments.mediators), arguments
@@ -88,12 +110,11 @@ def _attribute(arguments: Namespace) -> None:
 
 
 def _run(arguments: Namespace) -> None:
-    data, options = _data_and_options(arguments, Options)
     if arguments.out:
         from chirho_mediation.results.files import RESULT_FILES, check_folder
 
         check_folder(arguments.out, RESULT_FILES)
-    result = cm.mediate(data, **options)
+    result = _fitted(arguments)
     _show(result, arguments)
     if arguments.out:
         result.write(arguments.out)

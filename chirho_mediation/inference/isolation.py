@@ -19,6 +19,7 @@ _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 @contextmanager
 def isolated() -> Iterator[None]:
     """Hide our sites from the caller's handlers, and our work from the caller's autograd modes."""
+    _keep_freed_memory()
     with (
         _PYRO_LOCK,
         pyro.poutine.block(),
@@ -28,6 +29,15 @@ def isolated() -> Iterator[None]:
         _numpy_threads().limit(limits=1),
     ):
         yield
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed blocks back to the system until it has seen a larger one freed.
+
+    Refaulting them halves our speed.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8)
 
 
 @cache

@@ -34,25 +34,29 @@ class Posterior:
         return next((method for method in ("approximate", "mcmc") if method in used), "svi")
 
 
-def sample_posterior(
-    blocks: Sequence[Block], options: Options, sampling: Sampling, starts: Sequence[Normal] | None = None
-) -> Posterior:
+def sample_posterior(blocks: Sequence[Block], options: Options, sampling: Sampling) -> Posterior:
+    unchecked = options.inference == "approximate"
+    starts = [Normal(block.start, block.scale) if unchecked else find_mode(block) for block in blocks]
+    pairs = list(zip(blocks, sample_blocks(blocks, starts, options, sampling), strict=True))
+    return Posterior(
+        {site: theta for block, sampled in pairs for site, theta in block.by_site(sampled.theta).items()},
+        min(sampled.effective for _, sampled in pairs),
+        tuple({"columns": list(block.columns), **sampled.check} for block, sampled in pairs),
+        str(starts[0].mean.device),
+    )
+
+
+def sample_blocks(
+    blocks: Sequence[Block], starts: Sequence[Normal], options: Options, sampling: Sampling
+) -> list[Sampled]:
     from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
 
     for_guides, *for_blocks = np.random.default_rng([options.seed, 0]).spawn(len(blocks) + 1)
-    unchecked = options.inference == "approximate"
-    starts = starts or [
-        Normal(block.start, block.scale) if unchecked else find_mode(block) for block in blocks
+    guides = fit_guides(blocks, starts, for_guides, mean_field=options.inference == "approximate")
+    return [
+        _sample_block(block, guide, options, sampling, rng)
+        for block, guide, rng in zip(blocks, guides, for_blocks, strict=True)
     ]
-    guides = fit_guides(blocks, starts, for_guides, mean_field=unchecked)
-    by_site: dict[str, Tensor] = {}
-    checks, effective = [], float(options.draws)
-    for block, guide, rng in zip(blocks, guides, for_blocks, strict=True):
-        sampled = _sample_block(block, guide, options, sampling, rng)
-        by_site |= block.by_site(sampled.theta)
-        checks.append({"columns": list(block.columns), **sampled.check})
-        effective = min(effective, sampled.effective)
-    return Posterior(by_site, effective, tuple(checks), str(guides[0].mean.device))
 
 
 def _sample_block(

@@ -43,7 +43,7 @@ def _block(
     by_site: dict[str, list[Prepared]] = {}
     for equation in equations:
         by_site.setdefault(equation.mechanism.site, []).append(equation)
-    simpler = [_complete_rows(sharing) for sharing in by_site.values()]
+    simpler = [on_complete_rows(sharing) for sharing in by_site.values()]
     mechanisms = [equation.mechanism for equation in equations]
     varying = [m for m in mechanisms if isinstance(m, Regression) and m.form.cluster_effects]
     if not latent and not varying:
@@ -72,7 +72,7 @@ def _block(
     )
 
 
-def _complete_rows(sharing: list[Prepared]) -> Block:
+def on_complete_rows(sharing: list[Prepared]) -> Block:
     """Fit equations that share their parameters to their complete rows, with no cluster effects."""
     first = sharing[0]
     pieces = [Piece([Term(equation.mechanism, equation.observations)], equation.rows) for equation in sharing]

@@ -127,7 +127,11 @@ class Gaps:
                 filled[name] = torch.cat(blocks)[index]
                 values[name] = values[name].where(filled[name].isnan(), filled[name])
             column = self.table[name]  # what is still missing is masked, but must be finite
-            values[name] = values[name].nan_to_num(column.values[np.argmin(column.gaps)]).flatten()
+            values[name] = (
+                values[name]
+                .nan_to_num(np.nan_to_num(column.values[np.argmin(column.gaps)], nan=1.0))
+                .flatten()
+            )
         terms = []
         for mechanism in self.mechanisms:
             applies = np.concatenate(

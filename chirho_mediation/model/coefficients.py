@@ -1,10 +1,12 @@
 """Coefficients on the columns' own scale, with a reference level for each factor, as R would print them."""
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import product
 from math import prod
 
 import numpy as np
+from torch import Tensor
 
 from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.model.design import Design, Piece
@@ -48,3 +50,23 @@ def _expand(design: Design, piece: Piece, table: Table) -> list[tuple[str, float
         return [(labels[column], 1.0)]
     first, *others = sum_to_zero(len(labels))[:, column]
     return [("", first), *((label, weight - first) for label, weight in zip(labels[1:], others, strict=True))]
+
+
+def parameter_draws(form: Form, table: Table, theta: Tensor) -> dict[str, np.ndarray]:
+    """Return the draws of the coefficients, of the family's other parameters, and of the cluster effects' sds."""
+    names, matrix = own_scale(form, table)
+    found = dict(zip(names, matrix @ theta[:, : form.fitted_size].cpu().numpy().T, strict=True))
+    extras = (
+        [f"sd[{table[form.treatment].label(arm)}]" for arm in form.arms]
+        if form.treatment
+        else form.extra_names
+    )
+    found |= zip(extras, form.split(theta)[1].exp().cpu().numpy().T, strict=True)
+    if form.by_cluster:
+        varying = replace(form, design=form.by_cluster, by_cluster=None)
+        names, matrix = own_scale(varying, table)
+        scale = matrix[:, : form.cluster_effects] @ form.cluster_scale(theta).cpu().numpy()
+        found |= zip(
+            (f"sd({name} | cluster)" for name in names), np.linalg.norm(scale, axis=-1).T, strict=True
+        )
+    return found

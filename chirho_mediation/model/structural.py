@@ -20,6 +20,11 @@ def cluster_site(column: str) -> str:
     return f"{column}.cluster"
 
 
+def seen_key(column: str) -> str:
+    """Where later equations find the treatment that this column's equation saw."""
+    return f"<treatment of {column}>"
+
+
 class StructuralModel(PyroModule):
     """The mediators and the outcome, given the treatment and the covariates.
 
@@ -57,7 +62,7 @@ class StructuralModel(PyroModule):
         running = [m for m in self.mechanisms if only is None or m.form.column in only]
         # Sampled inside the plate, each would become one parameter for each row.
         thetas = {site: owner.sample_theta() for site, owner in {m.site: m for m in running}.items()}
-        values, moving = dict(given), self.forms.keys()
+        values, seen, moving = dict(given), {}, self.forms.keys()
         actual = values[self.treatment]
         with pyro.plate("rows", actual.shape[-1], dim=-1):
             values[self.treatment] = pyro.deterministic(self.treatment, actual, event_dim=0)
@@ -69,7 +74,8 @@ class StructuralModel(PyroModule):
                     if form.cluster_effects
                     else None
                 )
-                parents = values | {self.treatment: (sees or {}).get(form.column, values[self.treatment])}
+                seen[seen_key(form.column)] = (sees or {}).get(form.column, values[self.treatment])
+                parents = values | seen | {self.treatment: seen[seen_key(form.column)]}
                 values[form.column] = pyro.sample(
                     form.column, mechanism(theta, parents, noise, moving, self.treatment, cluster)
                 )

@@ -14,17 +14,25 @@ from torch import Tensor
 
 from chirho_mediation.checks.baron_kenny import baron_kenny
 from chirho_mediation.checks.overlap import propensity
+from chirho_mediation.checks.pointwise import compare_fits
+from chirho_mediation.checks.predictive import predictive_findings, replicate
+from chirho_mediation.checks.residuals import residual_findings
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
+from chirho_mediation.results.checked import ModelCheck
 from chirho_mediation.results.estimates import Estimates
+from chirho_mediation.results.exports import coefficient_table, to_arviz
 from chirho_mediation.results.files import RESULT_FILES, spreadsheet_csv, write_folder
 from chirho_mediation.results.storage import load_fit, packed, save_fit
 from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
+from chirho_mediation.sensitivity.ask import ask
+from chirho_mediation.sensitivity.e_values import e_values
+from chirho_mediation.sensitivity.robustness import robustness
 from chirho_mediation.spec.options import Options, Question
-from chirho_mediation.worlds.answer import Answer, answer
+from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.individual import individual_effects
 from chirho_mediation.worlds.summary import Effect
 
@@ -66,7 +74,7 @@ class Result(Estimates):
         for name in options.keys() & Options.model_fields.keys() - Question.model_fields.keys():
             raise OptionError(f"{name!r} changes the fit, so query cannot take it; call mediate again")
         asked = self._answer.question.model_dump()
-        return Result(self._fit, answer(self._fit, Question.checked(asked | options)))
+        return Result(self._fit, ask(self._fit, Question.checked(asked | options)))
 
     def dose_response(self) -> pd.DataFrame:
         """The effects with a column for the treated value. With only one, `treated="all"` is asked first."""
@@ -98,6 +106,34 @@ class Result(Estimates):
     def baron_kenny(self) -> pd.DataFrame:
         """The classic product and difference of coefficients beside the causal effects, and whether they agree."""
         return baron_kenny(self._fit, self._answer.question)
+
+    def check(self) -> ModelCheck:
+        """Test each equation's residuals, and compare the data with data that the equations generate."""
+        fit = self._fit
+        return ModelCheck((*residual_findings(fit, 50_000), *predictive_findings(fit, replicate(fit))))
+
+    def compare(self, other: "Result") -> pd.DataFrame:
+        """Leave-one-out predictive accuracy of each equation that two fits share.
+
+        A positive difference favours this one.
+        """
+        return compare_fits(self._fit, other._fit)
+
+    def e_values(self) -> pd.DataFrame:
+        """The risk ratio with both mediator and outcome that a hidden confounder needs to explain each effect away."""
+        return e_values(self._fit, self._answer.question)
+
+    def robustness(self) -> pd.DataFrame:
+        """Refit with and without the interaction, on all rows and complete rows, and with wider and narrower priors."""
+        return robustness(self._fit, self._answer.question)
+
+    def coefficients(self) -> pd.DataFrame:
+        """Each equation's parameters, on the columns' own scale."""
+        return coefficient_table(self._fit, self._answer.question.level)
+
+    def to_arviz(self) -> Any:
+        """An ArviZ `DataTree` of the parameters, the effects, and the complete rows' log-likelihood."""
+        return to_arviz(self._fit, self._answer)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, or to `fit.safetensors` if `path` is a folder. `load` opens it.

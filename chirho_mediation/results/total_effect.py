@@ -1,6 +1,6 @@
 """What `effect` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.text import bullets, effects_grid, fit_sections, paragraph
 from chirho_mediation.results.wording import data_assumptions
+from chirho_mediation.sensitivity.front_door import front_door_curve
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.worlds.summary import Effect
 
@@ -43,6 +44,18 @@ class TotalEffect(Estimates):
                 f"a propensity score goes with one treatment and regressions, not the {self._verdict.strategy}"
             )
         return propensity(self._fit, self._arms)
+
+    def front_door_sensitivity(
+        self, arrows: Sequence[float] = (0, 0.1, 0.2, 0.3, 0.4, 0.5), correlation: float = 0.7
+    ) -> pd.DataFrame:
+        """The total effect if the hidden confounder also moved the mediator.
+
+        Each of `arrows` is the confounder's correlation with the mediator, given the treatment. `correlation` is its
+        correlation with the treatment, which the data cannot tell.
+        """
+        if self._verdict.strategy != "front door" or self._fit is None or self._arms is None:
+            raise OptionError(f"this effect was estimated by {self._verdict.strategy}, not by the front door")
+        return front_door_curve(self._fit, self._arms, arrows, correlation, self._level)
 
     def to_dict(self) -> dict[str, Any]:
         verdict, posterior = self._verdict, self._fit and self._fit.posterior

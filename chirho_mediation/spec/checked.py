@@ -57,7 +57,9 @@ class Checked(BaseModel):
     def _explain(cls, fault: Mapping[str, Any]) -> str:
         # Pydantic also names the branches of a union that it tried.
         path = [
-            str(part) for part in fault["loc"] if not re.search(r"\[.*\]$|^(bool|int|float|str)$", str(part))
+            str(part)
+            for part in fault["loc"]
+            if not re.search(r"\[.*\]$|^(bool|int|float|str|constrained-float|NormalPrior)$", str(part))
         ]
         where = ".".join(path)
         if fault["type"] == "extra_forbidden":

@@ -21,6 +21,9 @@ from chirho_mediation.spec.checked import (
     plain,
 )
 
+Correlation = Annotated[float, Field(gt=-1, lt=1)]
+Reliability = Annotated[float, Field(gt=0, le=1)]
+
 
 def _graph(source: Any) -> str | None:
     if source is None:
@@ -58,6 +61,15 @@ class NormalPrior(Checked):
         if isinstance(given, str) and (call := re.fullmatch(r"(?i)\s*n(?:ormal)?\((.*),(.*)\)\s*", given)):
             given = [part.strip() for part in call.groups()]
         return dict(zip(("mean", "sd"), given, strict=True)) if isinstance(given, list | tuple) else given
+
+
+def _bounds_first(prior: Any) -> Any:
+    """A pair is always two bounds, and never falls back to a mean and an sd."""
+    if isinstance(prior, list | tuple) and not (
+        len(prior) == 2 and all(isinstance(x, int | float) and -1 < x < 1 for x in prior)
+    ):
+        raise ValueError("its bounds must be two numbers between -1 and 1")
+    return tuple(prior) if isinstance(prior, list) else prior
 
 
 class WorldOptions(Checked):
@@ -103,9 +115,30 @@ class Question(Summary):
     ordered: bool | None = Field(
         None, description="the mediators are in causal order: give path-specific effects"
     )
+    rho: Annotated[tuple[Correlation, ...], BeforeValidator(listed)] = Field(
+        (), description="a correlation of the mediator's and the outcome's noise; repeat for a curve"
+    )
+    rho_prior: Annotated[
+        tuple[Correlation, Correlation] | NormalPrior | None, BeforeValidator(_bounds_first)
+    ] = Field(None, description="a prior on rho: [low, high] for a uniform, or {mean, sd}")
+    rho_mediator: Name | None = Field(
+        None, description="the mediator that rho concerns, if there are several"
+    )
+    reliability: Reliability | dict[Name, Reliability] | None = Field(
+        None,
+        description="the share of a mediator's variance that is not measurement error, or {mediator: share}",
+    )
     worlds: dict[Name, WorldOptions] = Field(
         {}, description="{label: {treatment, sees, fixed}}: your own counterfactuals"
     )
+
+    @model_validator(mode="after")
+    def _rho(self) -> Self:
+        if self.rho_mediator and not (self.rho or self.rho_prior):
+            raise ValueError("rho_mediator needs rho or rho_prior")
+        if isinstance(self.rho_prior, NormalPrior) and not abs(self.rho_prior.mean) < 1:
+            raise ValueError("the mean of rho_prior must lie between -1 and 1")
+        return self
 
     def question(self) -> "Question":
         """Return these options alone, without those that a subclass adds."""

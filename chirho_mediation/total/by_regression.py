@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.checks.residuals import residual_notes
 from chirho_mediation.errors import FormulaError, listing
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.formula.parse import parse_condition
@@ -100,7 +101,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
     heading = (
         f"Effect of {sides[0]} against {sides[1]} on {roles.outcome}. {scale_sentence(options, readouts)}"
     )
-    notes += [*caveat_notes(found), *overlap_notes(fit, own)]
+    notes += [*caveat_notes(found), *overlap_notes(fit, own), *residual_notes(fit)]
     rows, by_key = (fit.rows_read, len(table)), {effect.key: effect for effect in found}
     return TotalEffect(
         heading, by_key, options.level, verdict, rows, tuple(notes), fit, own if len(arms) == 1 else None

@@ -1,0 +1,100 @@
+"""Each row's log-likelihood, and leave-one-out comparison of two fits."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import logsumexp
+
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.chunks import chunk_size, slices
+
+MAX_PARETO_K = 0.7
+
+
+def complete_rows(fit: Fit) -> np.ndarray:
+    return np.flatnonzero(fit.table.observed(fit.roles.columns))
+
+
+def log_likelihood(fit: Fit, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Return [draws, rows] for each equation, given each cluster's likeliest effects if it has any."""
+    found = {}
+    with isolated():
+        for mechanism in fit.model.mechanisms:
+            form, theta, parts = mechanism.form, fit.posterior.draws[mechanism.site][:, None], []
+            for some in slices(len(rows), 4 * chunk_size(fit.device) // (len(theta) * form.predictors)):
+                values, cluster = (
+                    fit.values((*form.responses, *form.parents), rows[some]),
+                    fit.cluster_modes(form.column, rows[some]),
+                )
+                parts.append(
+                    mechanism(theta, values, theta.new_zeros(1, 1), cluster=cluster).log_prob_of(values).cpu()
+                )
+            found[form.column] = torch.cat(parts, -1).numpy()
+    return found
+
+
+def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
+    shared = [name for name in first.model.forms if name in second.model.forms]
+    if any(fit.sampling.weights is not None or fit.sampling.clusters is not None for fit in (first, second)):
+        raise OptionError(
+            "leaving out one row means nothing with clusters, weights or prevalence, so such fits are not compared"
+        )
+    places = np.intersect1d(*(fit.table.places[complete_rows(fit)] for fit in (first, second)))
+    rows = [np.searchsorted(fit.table.places, places) for fit in (first, second)]
+    if (
+        not shared
+        or not len(places)
+        or first.rows_read != second.rows_read
+        or not all(_alike(first, second, name, rows) for name in shared)
+    ):
+        raise OptionError(
+            f"the fits must model the same values of the same rows; they share {listing(shared) or 'no equation'}"
+        )
+    scores = np.zeros((2, len(shared), len(places)))
+    doubtful = np.zeros(scores.shape, dtype=bool)
+    for number, fit in enumerate((first, second)):
+        for some in slices(len(places), 2000):
+            pointwise = log_likelihood(fit, rows[number][some])
+            for position, name in enumerate(shared):
+                scores[number, position, some], doubtful[number, position, some] = _left_out(
+                    pointwise[name].T
+                )
+    scores, doubtful = (
+        np.append(scores, scores.sum(1, keepdims=True), 1),
+        np.append(doubtful, doubtful.max(1, keepdims=True), 1),
+    )
+    gain = scores[0] - scores[1]
+    figures = {
+        "elpd": scores[0].sum(-1),
+        "elpd_other": scores[1].sum(-1),
+        "difference": gain.sum(-1),
+        "se": gain.std(-1) * np.sqrt(len(places)),
+        "doubtful_rows": doubtful.any(0).sum(-1),
+    }
+    return pd.DataFrame(figures, pd.Index([*shared, "all"], name="equation"))
+
+
+def _alike(first: Fit, second: Fit, name: str, rows: list[np.ndarray]) -> bool:
+    a, b = (fit.table[name].values[some] for fit, some in zip((first, second), rows, strict=True))
+    if first.table[name].levels or second.table[name].levels:  # the same levels, in whatever order
+        return len(set(zip(a, b, strict=True))) == len(set(a)) == len(set(b))
+    discrete = {
+        bool(fit.model.forms[name].support or fit.model.forms[name].counts) for fit in (first, second)
+    }
+    # A density stands in for a probability only where values lie a unit apart.
+    return np.array_equal(a, b) and (len(discrete) == 1 or not (a % 1).any())
+
+
+def _left_out(pointwise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smoothed importance sampling on [rows, draws]: each row's predictive log-density, and whether to
+    doubt it.
+    """
+    from arviz_stats.base import array_stats
+
+    with warnings.catch_warnings(action="ignore"):
+        log_weights, shape = array_stats.psislw(pointwise, axis=-1)  # it negates what it is given
+    return logsumexp(log_weights + pointwise, axis=-1), shape > MAX_PARETO_K

@@ -1,0 +1,94 @@
+"""Posterior predictive checks: each equation's observed values beside values that it generates."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from chirho_mediation.checks.regressions import some_rows
+from chirho_mediation.checks.residuals import Finding
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+
+REPLICATES = 200
+MAX_ROWS = 3000
+MAX_SDS = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Replicated:
+    observed: np.ndarray  # [rows]
+    generated: np.ndarray  # [replicates, rows]
+    weights: np.ndarray
+    treated: np.ndarray  # the rows in the upper part of the treatment's range
+
+
+def replicate(fit: Fit) -> dict[str, Replicated]:
+    """Generate each variable from its observed parents. A censored outcome is left out: its censoring has no model."""
+    rng, found = np.random.default_rng([fit.options.seed, 9]), {}
+    rows, count = (
+        some_rows(np.ones(len(fit.table), dtype=bool), MAX_ROWS),
+        min(REPLICATES, len(fit.posterior)),
+    )
+    for mechanism in (m for m in fit.model.mechanisms if len(m.form.responses) == 1):
+        form, theta = mechanism.form, fit.posterior.draws[mechanism.site][:count, None]
+        values, cluster = fit.values((form.column, fit.roles.treatment, *form.parents), rows), None
+        if form.cluster_effects:
+            fresh = rng.standard_normal((count, fit.sampling.cluster_count, form.cluster_effects))
+            cluster = theta.new_tensor(fresh[:, fit.sampling.clusters_of(rows)])
+        noise = theta.new_tensor(rng.standard_normal((count, len(rows), form.noises)))
+        try:
+            with isolated():
+                generated = mechanism(theta, values, noise, cluster=cluster).sample().cpu().numpy()
+        except OptionError:  # a module's outcome with no quantile function
+            continue
+        observed, treatment = (values[name].cpu().numpy() for name in (form.column, fit.roles.treatment))
+        found[form.column] = Replicated(
+            observed, generated, fit.sampling.weights_of(rows), treatment > treatment.mean()
+        )
+    return found
+
+
+def predictive_findings(fit: Fit, replicated: dict[str, Replicated]) -> Iterator[Finding]:
+    for name, data in replicated.items():
+        for what, statistic in _statistics(fit, name, data).items():
+            seen, generated = statistic(data.observed), statistic(data.generated)
+            p_value = min(
+                1.0,
+                2 * (1 + min((generated >= seen).sum(), (generated <= seen).sum())) / (1 + len(generated)),
+            )
+            beyond = (
+                not generated.min() <= seen <= generated.max()
+                and abs(seen - generated.mean()) > MAX_SDS * generated.std()
+            )
+            low, high = np.quantile(generated, [0.025, 0.975])
+            message = (
+                f"The {what} of {name} is {seen:.3g}, where its equation generates {low:.3g} to {high:.3g}."
+            )
+            yield Finding(name, f"predictive {what}", float(p_value), bool(beyond), message)
+
+
+def _statistics(fit: Fit, name: str, data: Replicated) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+    form, weights = fit.model.forms[name], data.weights
+
+    def mean(x: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+        return x @ (weights * among) / (weights * among).sum()
+
+    def centred(x: np.ndarray) -> np.ndarray:
+        return x - mean(x)[..., None]
+
+    if form.support:
+        label = fit.table[name].label
+        return {
+            f"gap between arms in the share at {label(level)}": lambda x, level=level: (
+                mean(x == level, data.treated) - mean(x == level, ~data.treated)
+            )  # type: ignore[misc]
+            for level in form.support[1:6]
+        }
+    return {
+        "gap between arms in the mean": lambda x: mean(x, data.treated) - mean(x, ~data.treated),
+        "sd": lambda x: np.sqrt(mean(centred(x) ** 2)),
+        "skewness": lambda x: mean(centred(x) ** 3) / mean(centred(x) ** 2) ** 1.5,
+        **({"share of zeros": lambda x: mean(x == 0)} if form.counts else {}),
+    }

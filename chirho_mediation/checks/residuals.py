@@ -1,0 +1,149 @@
+"""Tests of each equation's residuals, at the posterior mean. They are cheap enough to run with every fit."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from chirho_mediation.checks.independence import p_of_zero_mean
+from chirho_mediation.checks.regressions import linear, some_rows
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.regression import Regression
+from chirho_mediation.notes import Note
+
+FALSE_ALARMS = 0.01  # for all of a fit's tests together
+MIN_CORRELATION = 0.05  # with a great many rows, anything weaker is significant and harmless
+
+
+class Finding(NamedTuple):
+    equation: str
+    check: str
+    p_value: float
+    fails: bool
+    message: str
+
+
+def residual_findings(fit: Fit, most_rows: int) -> list[Finding]:
+    rows = some_rows(np.ones(len(fit.table), dtype=bool), most_rows)
+    with isolated():
+        equations = [_Residuals(fit, m, rows) for m in fit.model.mechanisms if isinstance(m, Regression)]
+    tests = [test for equation in equations for test in equation.tests()]
+    for first, second in combinations([e for e in equations if e.form.column in fit.roles.mediators], 2):
+        if first.form.column not in second.form.parents:
+            message = (
+                f"{first.form.column} and {second.form.column} are declared independent, but their "
+                "residuals are correlated. "
+                "Let the later one depend on the earlier."
+            )
+            tests.append(second.test("dependent_mediators", second.mean, first.mean, message))
+    return [test._replace(fails=test.fails and test.p_value * len(tests) < FALSE_ALARMS) for test in tests]
+
+
+def residual_notes(fit: Fit) -> list[Note]:
+    return [Note(finding.check, finding.message) for finding in residual_findings(fit, 2000) if finding.fails]
+
+
+class _Residuals:
+    """Gaps are filled from the model itself, which can hide a fault but not invent one."""
+
+    def __init__(self, fit: Fit, mechanism: Regression, rows: np.ndarray) -> None:
+        self.fit, self.form, self.rows = fit, mechanism.form, rows
+        form, theta = self.form, fit.posterior.draws[mechanism.site].mean(0)
+        values = fit.values((*form.responses, *form.parents), rows)
+        given = mechanism(theta, values, theta.new_zeros(1, 1), cluster=fit.cluster_modes(form.column, rows))
+        self.values = {name: x.cpu().numpy() for name, x in values.items()}
+        self.design, self.weights = form.design.matrix(values).cpu().numpy(), fit.sampling.weights_of(rows)
+        self.eta = given.eta[..., 0].expand(len(rows)).cpu().numpy()
+        if form.family_name == "categorical":
+            levels = range(1, min(len(form.support), 6))
+            self.mean = (
+                torch.stack(
+                    [(form.response(values) == i).double() - given.probability(i) for i in levels], -1
+                )
+                .cpu()
+                .numpy()
+            )
+            return
+        # The first two moments of each row's noise, given what was seen of it.
+        points, weights = np.polynomial.hermite_e.hermegauss(
+            5 if form.support or form.counts or form.event else 1
+        )
+        noise = (
+            given.recover_noise(values, theta.new_tensor(points)[:, None, None]).cpu().numpy().clip(-30, 30)
+        )
+        self.mean, self.square = (np.average(noise**power, axis=0, weights=weights) for power in (1, 2))
+
+    def tests(self) -> Iterator[Finding]:
+        form, roles, name = self.form, self.fit.roles, self.form.column
+        for parent in form.design.columns:
+            x = self.values[parent]
+            if self.fit.table[parent].kind == "number" and len(np.unique(x[:200])) > 2:
+                x = ((x - x.mean()) / x.std()).clip(-2.5, 2.5)
+                message = (
+                    f"{name} curves with {parent} in a way that its formula misses. Try ns({parent}) there."
+                )
+                yield self.test("curvature", self.mean, self._beyond_design(np.c_[x**2, x**3]), message)
+        treatment = self._coded(roles.treatment)
+        for mediator in (
+            m for m in roles.mediators if name == roles.outcome and {m, roles.treatment} <= set(form.parents)
+        ):
+            product = (treatment[:, :, None] * self._coded(mediator)[:, None]).reshape(len(self.rows), -1)
+            message = (
+                f"The effect of {mediator} on {name} differs with {roles.treatment}. Add their product to "
+                "the formula."
+            )
+            yield self.test("interaction", self.mean, self._beyond_design(product), message)
+        if form.counts:
+            fix = "family: negative_binomial" if form.family_name == "poisson" else "another family"
+            message = (
+                f"{name} varies more than its {form.family_name} family allows, so intervals may be too "
+                f"narrow. Try {fix}."
+            )
+            excess = self.test("overdispersion", self.square - 1, np.ones((len(self.rows), 1)), message)
+            yield excess._replace(fails=bool(np.average(self.square[:, 0], weights=self.weights) > 1.1))
+        elif not form.support and not form.event:
+            drivers = np.c_[
+                np.empty((len(self.rows), 0)) if form.arms else treatment,
+                (self.eta - self.eta.mean()) / (self.eta.std() or 1),
+            ]
+            message = (
+                f"The spread of {name} is not constant, so intervals may be wrong. Try variance: by_arm, or a family "
+                "such as gamma or lognormal."
+            )
+            square = self.square.clip(max=9)
+            yield self.test("unequal_variance", square - square.mean(), drivers - drivers.mean(0), message)
+
+    def test(self, check: str, residuals: np.ndarray, directions: np.ndarray, message: str) -> Finding:
+        """Test whether the residuals go with any of the directions.
+
+        Whether it `fails` so far says if that is sizeable.
+        """
+        directions = directions[:, np.abs(directions).max(0) > 1e-6]
+        if not directions.size:
+            return Finding(self.form.column, check, 1.0, False, message)
+        products = (residuals[:, :, None] * directions[:, None]).reshape(len(self.rows), -1) * self.weights[
+            :, None
+        ]
+        size = np.abs(products.mean(0)) / (np.sqrt((products**2).mean(0)) + 1e-300)
+        if self.fit.sampling.clusters is not None:
+            cluster = self.fit.sampling.clusters_of(self.rows)
+            products = np.column_stack([np.bincount(cluster, column) for column in products.T])
+        return Finding(
+            self.form.column, check, p_of_zero_mean(products), bool(size.max() > MIN_CORRELATION), message
+        )
+
+    def _beyond_design(self, x: np.ndarray) -> np.ndarray:
+        return x - self.design @ linear(self.design, x, self.weights)
+
+    def _coded(self, name: str) -> np.ndarray:
+        if name not in self.values:
+            return np.empty((len(self.rows), 0))
+        x, column = self.values[name][:, None], self.fit.table[name]
+        return (
+            (x == column.distinct[1:6]).astype(float)
+            if column.kind == "text"
+            else (x - x.mean()) / (x.std() or 1)
+        )

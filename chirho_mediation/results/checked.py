@@ -1,0 +1,41 @@
+"""What `Result.check` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from chirho_mediation.checks.residuals import Finding
+from chirho_mediation.results.text import bullets, grid
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelCheck:
+    """Residual tests and posterior predictive checks of each equation. Print it for the findings."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not any(finding.fails for finding in self.findings)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each check: the equation, the check, its p-value, whether it `fails`, and what that would mean."""
+        return pd.DataFrame(self.findings, columns=Finding._fields)
+
+    def counts(self) -> list[list[str]]:
+        """A header, then how many checks of each kind each equation had, and how many failed."""
+        kinds = self.table.assign(
+            kind=self.table["check"].str.partition(" ")[0].str.replace("_", " ") if self.findings else ""
+        )
+        counted = kinds.groupby(["equation", "kind"], sort=False)["fails"].agg(["size", "sum"]).reset_index()
+        return [["equation", "check", "run", "failed"], *counted.astype(str).to_numpy().tolist()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"passed": self.passed, "checks": [finding._asdict() for finding in self.findings]}
+
+    def __repr__(self) -> str:
+        failed = bullets("Findings", [finding.message for finding in self.findings if finding.fails])
+        quiet = "No check found a fault. That does not test for unmeasured confounding."
+        return f"{failed or quiet}\n\n{grid(self.counts(), right=(2, 3))}"

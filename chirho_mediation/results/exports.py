@@ -1,0 +1,66 @@
+"""A fit's parameters on the columns' own scale, as a table and for ArviZ."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.checks.pointwise import complete_rows, log_likelihood
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.coefficients import parameter_draws
+from chirho_mediation.model.form import Form
+from chirho_mediation.worlds.answer import Answer
+
+MAX_POINTWISE = 2 * 10**8
+
+
+def parameters(fit: Fit) -> dict[str, dict[str, np.ndarray]]:
+    """Return draws by equation and name. A module's are its unconstrained parameters, in order."""
+    found = {}
+    for mechanism in fit.model.mechanisms:
+        theta = fit.posterior.draws[mechanism.site]
+        if isinstance(mechanism.form, Form):
+            found[mechanism.form.column] = parameter_draws(mechanism.form, fit.table, theta)
+        else:
+            shapes = mechanism.shared.layout.plain | mechanism.shared.layout.sampled
+            names = [
+                name + (str(list(index)) if index else "")
+                for name, shape in shapes.items()
+                for index in np.ndindex(shape)
+            ]
+            found["model"] = dict(zip(names, theta.cpu().numpy().T, strict=True))
+    return found
+
+
+def coefficient_table(fit: Fit, level: float) -> pd.DataFrame:
+    tails = [(1 - level) / 2, (1 + level) / 2]
+    rows = [
+        (equation, name, draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails))
+        for equation, named in parameters(fit).items()
+        for name, draws in named.items()
+    ]
+    return pd.DataFrame(rows, columns=["equation", "parameter", "mean", "sd", "lower", "upper"])
+
+
+def to_arviz(fit: Fit, answer: Answer) -> Any:
+    from arviz_base import from_dict
+
+    named = {
+        f"{equation}: {name}": draws
+        for equation, part in parameters(fit).items()
+        for name, draws in part.items()
+    }
+    groups = {"parameter": named, "effect": {key: effect.draws for key, effect in answer.effects.items()}}
+    posterior = {f"{kind}s": np.stack(list(part.values()), -1)[None] for kind, part in groups.items()}
+    rows, tree = complete_rows(fit), {"posterior": posterior}
+    dims = {f"{kind}s": [kind] for kind in groups}
+    if len(rows) * len(fit.posterior) * len(fit.model.forms) <= MAX_POINTWISE:
+        pointwise = {
+            f"log_p({name.replace('/', '_')})": x[None] for name, x in log_likelihood(fit, rows).items()
+        }
+        tree["log_likelihood"], dims = pointwise, dims | {name: ["row"] for name in pointwise}
+    return from_dict(
+        tree,
+        dims=dims,
+        coords={**{kind: list(part) for kind, part in groups.items()}, "row": fit.table.places[rows]},
+    )

@@ -1,0 +1,1 @@
+"""How the effects change when an assumption does. One method a file."""

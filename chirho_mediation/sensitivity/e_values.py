@@ -1,0 +1,38 @@
+"""E-values: how strongly a hidden confounder would have to go with both mediator and outcome to explain an effect."""
+
+from math import exp, sqrt
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.sensitivity.refit import split_under
+from chirho_mediation.spec.options import Question
+
+LOG_RATIO_A_SD = 0.91  # VanderWeele and Ding's conversion of a standardised difference
+
+
+def e_values(fit: Fit, question: Question) -> pd.DataFrame:
+    form = fit.model.forms[fit.roles.outcome]
+    approximate = not form.support and form.link == "identity"
+    sd, rows = float(np.nanstd(fit.table[fit.roles.outcome].values)), {}
+    for effect in split_under(
+        fit, question.model_copy(update={"scale": "difference" if approximate else "ratio"})
+    ):
+        if effect.key.partition("[")[0].removeprefix("interventional_") != "te" and not effect.caveat:
+            figures = [x or 0.0 for x in (effect.median, effect.lower, effect.upper)]
+            ratio, low, high = (exp(LOG_RATIO_A_SD * x / sd) for x in figures) if approximate else figures
+            rows[effect.key] = {
+                "ratio": ratio,
+                "lower": low,
+                "upper": high,
+                "e_value": _e_value(ratio),
+                "e_value_interval": 1.0 if low <= 1 <= high else min(_e_value(low), _e_value(high)),
+                "approximate": approximate,
+            }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("effect")
+
+
+def _e_value(ratio: float) -> float:
+    ratio = max(ratio, 1 / ratio)
+    return ratio + sqrt(ratio * (ratio - 1))

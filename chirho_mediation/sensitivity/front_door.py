@@ -1,0 +1,55 @@
+"""A front-door effect if the hidden confounder also had an arrow into the mediator.
+
+In a linear model, let the confounder U have unit variance and correlation r with the treatment, and move the
+mediator by k. The observed slopes then fix U's effect on the outcome, and with it the true slopes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.checks.regressions import coded, linear, with_constant
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.spec.contrast import Arms
+
+
+def front_door_curve(
+    fit: Fit, arms: Arms, arrows: Sequence[float], correlation: float, level: float
+) -> pd.DataFrame:
+    roles, table = fit.roles, fit.table
+    if len(roles.mediators) != 1 or any(form.family_name != "gaussian" for form in fit.model.forms.values()):
+        raise OptionError(
+            "front_door_sensitivity rests on a linear model: it needs one gaussian mediator and a gaussian outcome"
+        )
+    if table[roles.treatment].kind == "text" and len(table[roles.treatment].levels) > 2:
+        raise OptionError("front_door_sensitivity needs a treatment that is a number or has two levels")
+    if not 0 < correlation < 1 or not all(-1 < arrow < 1 for arrow in arrows):
+        raise OptionError("correlation must lie between 0 and 1, and each arrow between -1 and 1")
+    rows = np.flatnonzero(table.observed(roles.columns))
+    base, weights = with_constant(coded(table, roles.covariates, rows)), fit.sampling.weights_of(rows)
+    own = np.column_stack([table[name].values[rows] for name in (roles.treatment, *roles.modelled)])
+    own = with_constant(own - base @ linear(base, own, weights))
+    bootstrap = Bootstrap(fit.sampling, len(table), fit.options.seed)
+    by_unit = np.zeros((len(bootstrap.mass), 4, 4))
+    np.add.at(by_unit, bootstrap.unit[rows], weights[:, None, None] * own[:, :, None] * own[:, None])
+    sums = np.concatenate([np.tensordot(pull, by_unit, 1) for _, pull in bootstrap.pulls(len(fit.posterior))])
+    sums /= sums[:, 3:, 3:]
+    covariance = sums[:, :3, :3] - sums[:, :3, 3:] * sums[:, 3:, :3]
+
+    sd_x, first = np.sqrt(covariance[:, 0, 0]), covariance[:, 0, 1] / covariance[:, 0, 0]
+    left = covariance[:, 1, 1] - first * covariance[:, 0, 1]
+    through_u, second = np.linalg.solve(covariance[:, :2, :2], covariance[:, :2, 2:])[..., 0].T
+    found = []
+    for arrow in arrows:  # the correlation of U and the mediator, given the treatment
+        k = arrow * np.sqrt(left / (1 - correlation**2))
+        leak = k * (1 - correlation**2) / left
+        on_outcome = through_u / (correlation / sd_x - first * leak)
+        total = (
+            (first - k * correlation / sd_x) * (second - on_outcome * leak) * (arms.treated - arms.control)
+        )
+        lower, median, upper = np.quantile(total, [(1 - level) / 2, 0.5, (1 + level) / 2])
+        found.append({"arrow": arrow, "median": median, "lower": lower, "upper": upper})
+    return pd.DataFrame(found)

@@ -1,0 +1,95 @@
+"""The same analysis under other reasonable choices."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from chirho_mediation.errors import MediationError, OptionError
+from chirho_mediation.fitting import fit_study, prepare_equations, study_of
+from chirho_mediation.formula.parse import parse_formula
+from chirho_mediation.formula.terms import columns_of, quote, spell
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.form import Form
+from chirho_mediation.sensitivity.refit import split_under
+from chirho_mediation.spec.options import Options, Question
+
+
+def robustness(fit: Fit, question: Question) -> pd.DataFrame:
+    if not all(isinstance(form, Form) for form in fit.model.forms.values()):
+        raise OptionError("robustness varies equations and priors, so it cannot go with your own model")
+    rows: list[dict[str, object]] = []
+    for variant, options in [("as fitted", fit.options), *_variants(fit)]:
+        try:
+            refit = fit if options is fit.options else _refit(fit, options)
+            found = split_under(refit, question)
+        except MediationError as error:
+            rows.append({"variant": variant, "error": str(error)})
+            continue
+        for effect in found:
+            figures = (
+                {}
+                if effect.caveat
+                else {name: getattr(effect, name) for name in ("mean", "sd", "lower", "upper")}
+            )
+            rows.append(
+                {
+                    "variant": variant,
+                    "effect": effect.key,
+                    "rows": len(refit.table),
+                    **figures,
+                    "error": effect.caveat,
+                }
+            )
+    return pd.DataFrame(rows, columns=["variant", "effect", "rows", "mean", "sd", "lower", "upper", "error"])
+
+
+def _refit(fit: Fit, options: Options) -> Fit:
+    with isolated():
+        study = study_of(fit.source or fit.table, options)
+        study = replace(study, roles=fit.roles)
+        return fit_study(study, *prepare_equations(study, fit.device))
+
+
+def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
+    options, roles, form = fit.options, fit.roles, fit.model.forms[fit.roles.outcome]
+    crossed = [
+        ":".join(map(spell, term))
+        for term in parse_formula(form.formula, roles.outcome, fit.table.resolve).terms
+        if len(term) > 1
+        and roles.treatment in columns_of(*term)
+        and set(roles.mediators) & set(columns_of(*term))
+    ]
+    variant = "without interaction" if crossed else "with interaction"
+    written = next(
+        (n for n, e in options.equations.items() if fit.table.resolve(n) == roles.outcome and e.formula), None
+    )
+    if written:
+        added = (
+            f"{quote(roles.treatment)} * {quote(name)}" for name in roles.mediators if name in form.parents
+        )
+        formula = (" - " if crossed else " + ").join(
+            [str(options.equations[written].formula), *(crossed or added)]
+        )
+        equations = options.equations | {
+            written: options.equations[written].model_copy(update={"formula": formula})
+        }
+        yield variant, options.model_copy(update={"equations": equations, "interaction": None})
+    elif roles.treatment in form.parents:
+        yield variant, options.model_copy(update={"interaction": not crossed})
+    if options.missing == "drop" and fit.source:
+        yield "all rows", options.model_copy(update={"missing": "model"})
+    elif fit.imputed:
+        yield "complete rows", options.model_copy(update={"missing": "drop"})
+    for variant, factor in (("wider priors", 3.0), ("narrower priors", 1 / 3)):
+        stated = {
+            column: {
+                name: prior.model_copy(update={"sd": prior.sd * factor}) for name, prior in priors.items()
+            }
+            for column, priors in options.priors.items()
+        }
+        yield (
+            variant,
+            options.model_copy(update={"prior_scale": options.prior_scale * factor, "priors": stated}),
+        )

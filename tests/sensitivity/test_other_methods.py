@@ -1,0 +1,53 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import chirho_mediation as cm
+from tests.studies import assert_recovers, linear, mediate, mixed
+
+
+def test_reliability_undoes_the_shrinking_of_the_indirect_effect():
+    data = linear(2000, a=1, b=1, direct=0.5)
+    noisy = data.assign(m=data.m + np.random.default_rng(1).normal(0, np.sqrt(1.25 * 0.25), 2000))
+    result = mediate(noisy, reliability=0.8, draws=300)
+    assert_recovers(result, {"tnie[reliability=0.8]": 1, "pnde[reliability=0.8]": 0.5})
+    assert result.effects.loc["pnde", "lower"] > 0.55
+    exact = result.query(reliability={"m": 1}).draws
+    assert (exact["tnie[reliability=1]"] == exact["tnie"]).all()
+
+
+def test_e_values_solve_the_bounding_factor():
+    result = mediate(mixed(1500), mediators=["k", "m"], covariates=["z"])
+    row = result.e_values().loc["tnie"]
+    assert row.ratio == pytest.approx(result.query(scale="ratio").effects.loc["tnie", "median"], abs=0.002)
+    for strength, ratio in ((row.e_value, row.ratio), (row.e_value_interval, row.lower)):
+        assert strength**2 / (2 * strength - 1) == pytest.approx(ratio)
+
+
+def test_front_door_returns_to_the_truth_at_the_true_arrow():
+    rng = np.random.default_rng(0)
+    u, *e = rng.normal(size=(4, 20_000))
+    x = u + e[0]
+    m = 0.8 * x + 0.4 * u + e[1]
+    data = pd.DataFrame({"x": x, "m": m, "y": 1.5 * m + 2 * u + e[2]})
+    result = cm.effect(data, treatment="x", outcome="y", graph="x -> m -> y; x <-> y", control=0, treated=1)
+    plain, true = result.front_door_sensitivity([0, np.sqrt(0.08 / 1.08)], np.sqrt(0.5)).itertuples()
+    assert plain.median == pytest.approx(result.effects.loc["te", "mean"], abs=0.01)
+    assert true.lower < 1.2 < true.upper < plain.lower
+
+
+@pytest.mark.parametrize("equations", [{}, {"y": "x * m"}])
+def test_the_robustness_table_equals_separate_fits(equations):
+    data = linear(200)
+    data.loc[::5, "m"] = np.nan
+    options = {"equations": equations, "missing": "drop", "draws": 100}
+    table = mediate(data, **options).robustness().set_index(["variant", "effect"])["mean"].dropna()
+    plain = {"equations": {"y": "x + m"}} if equations else {"interaction": False}
+    for variant, change in {
+        "without interaction": plain,
+        "all rows": {"missing": "model"},
+        "wider priors": {"prior_scale": 3},
+    }.items():
+        assert table[variant, "tnie"] == pytest.approx(
+            mediate(data, **options | change).effects.loc["tnie", "mean"]
+        )
