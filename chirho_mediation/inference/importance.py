@@ -38,7 +38,7 @@ def resample(block: Block, guide: Normal, draws: int, rng: np.random.Generator) 
         z = _antithetic(rng.standard_normal((PILOT // 2, size)))
         efficiency = _efficiency(_weights(_log_posterior(block, guide, z) + 0.5 * (z**2).sum(1)))
         if efficiency >= NEARLY_EXACT:
-            z = _antithetic(rng.standard_normal((ceil(draws / 2), size)))[:draws]
+            z = _antithetic(_evened(ceil(draws / 2), size, rng))[:draws]
             theta = guide(guide.mean.new_tensor(rng.permutation(z)))
             return Sampled(theta, draws, True, {"method": "svi", "efficiency": efficiency})
 
@@ -65,24 +65,16 @@ def resample(block: Block, guide: Normal, draws: int, rng: np.random.Generator) 
         check["pareto_k"] = shape = _pareto_k(log_weights)
         passed = shape <= MAX_PARETO_K
 
-    order = rng.permutation(len(z))
-    marks = (np.arange(draws) + rng.random()) / draws
-    chosen = rng.permutation(order[np.searchsorted(np.cumsum(weights[order]), marks).clip(max=len(z) - 1)])
-    kept = z[chosen] + (weights @ z - z[chosen].mean(0))  # resampling adds noise to the mean; take it out
-    effective = min(draws**2 / (np.bincount(chosen) ** 2).sum(), efficiency * len(z))
-    return Sampled(guide(guide.mean.new_tensor(kept)), float(effective), passed, check)
+    kept, effective = resampled(guide.mean.new_tensor(z), guide.mean.new_tensor(weights), draws, rng)
+    return Sampled(guide(kept), effective.item(), passed, check)
 
 
 def _propose(
     block: Block, guide: Normal, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return whitened draws from a Student-t around the guide, and their log importance weights."""
-    size = guide.mean.shape[-1]
-    freedom, pairs = max(10, 2 * size), ceil(count / 2)  # ten alone would waste draws in many dimensions
-    z = _antithetic(
-        rng.standard_normal((pairs, size)) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
-    )
-    return z, _log_posterior(block, guide, z) + 0.5 * (freedom + size) * np.log1p((z**2).sum(1) / freedom)
+    z, log_density = student_draws(count, guide.mean.shape[-1], rng)
+    return z, _log_posterior(block, guide, z) - log_density
 
 
 def _refit(guide: Normal, z: np.ndarray, weights: np.ndarray) -> Normal:
@@ -94,6 +86,39 @@ def _refit(guide: Normal, z: np.ndarray, weights: np.ndarray) -> Normal:
     root = vectors * np.sqrt(np.where(values > noise, 1.2 * values, 1.0))
     shift = guide.mean.new_tensor(trust * mean[None])
     return Normal(guide(shift)[0], guide.scale @ guide.mean.new_tensor(root @ vectors.T))
+
+
+def student_draws(count: int, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return draws with tails a little heavier than a standard normal's, and their log-density."""
+    freedom, pairs = max(10, 2 * size), ceil(count / 2)  # ten alone would waste draws in many dimensions
+    z = _antithetic(_evened(pairs, size, rng) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom))
+    return z, -0.5 * (freedom + size) * np.log1p((z**2).sum(1) / freedom)
+
+
+def resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Sample z [proposals, size] by weights [..., proposals]. Also return how many independent draws that is worth.
+
+    Resampling adds noise to the mean and the covariance, which every fit with the same seed would share. It
+    is taken out.
+    """
+    order = torch.as_tensor(rng.permutation(len(z)), device=z.device)
+    marks = z.new_tensor((np.arange(draws) + rng.random()) / draws).expand(*weights.shape[:-1], -1)
+    picks = torch.searchsorted(weights[..., order].cumsum(-1), marks.contiguous()).clamp(max=len(z) - 1)
+    counts = torch.zeros_like(weights).scatter_add(-1, picks, torch.ones_like(marks))
+    kept = z[order[picks[..., rng.permutation(draws).tolist()]]]
+    mean, kept = (weights @ z)[..., None, :], kept - kept.mean(-2, keepdim=True)
+    effective = torch.minimum(draws**2 / counts.square().sum(-1), 1 / weights.square().sum(-1))
+    if effective.min() > 5 * z.shape[-1]:
+        wanted = torch.linalg.cholesky((z.T * weights[..., None, :]) @ z - mean.mT @ mean)
+        actual = torch.linalg.cholesky(kept.mT @ kept / (draws - 1))
+        kept = kept @ (wanted @ torch.linalg.inv(actual)).mT
+    return kept + mean, effective
+
+
+def _evened(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal draws, rescaled so that their second moments are exact."""
+    z = rng.standard_normal((count, size))
+    return np.linalg.solve(np.linalg.cholesky(z.T @ z / count), z.T).T if count > 5 * size else z
 
 
 def _antithetic(z: np.ndarray) -> np.ndarray:
