@@ -1,5 +1,5 @@
 import sys
 
-from chirho_mediation.cli.main import main
+from chirho_mediation.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

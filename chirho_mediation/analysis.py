@@ -7,7 +7,9 @@ from chirho_mediation.checks.independence import graph_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import residual_notes
 from chirho_mediation.fitting import fit_model
+from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.chunks import within_memory
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.results.decomposition import Decomposition
 from chirho_mediation.results.result import Result
@@ -15,6 +17,7 @@ from chirho_mediation.sensitivity.ask import ask
 from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import KnownOptions, Options
 from chirho_mediation.tables.read import Source
+from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.known import known_effects
 
 
@@ -43,16 +46,19 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     MediationError
         When the data or the options cannot give a right answer. The message names the fix.
     """
-    checked = Options.checked(options)
-    checked, plan = follow_graph(checked) if checked.graph else (checked, None)
-    fit = fit_model(data, checked, model, plan)
-    found = ask(fit, checked)
+    return Result(*analyse(data, Options.checked(options), model))
+
+
+def analyse(data: Source, options: Options, model: Any = None) -> tuple[Fit, Answer]:
+    options, plan = follow_graph(options) if options.graph else (options, None)
+    fit = within_memory(lambda: fit_model(data, options, model, plan))
+    found = ask(fit, options)
     notes = [
-        *(graph_notes(data, checked) if plan else ()),
+        *(graph_notes(data, options) if plan else ()),
         *overlap_notes(fit, found.contrasts[0]),
         *residual_notes(fit),
     ]
-    return Result(replace(fit, notes=(*fit.notes, *notes)), found)
+    return replace(fit, notes=(*fit.notes, *notes)), found
 
 
 def decompose(model: Any, **options: Any) -> Decomposition:

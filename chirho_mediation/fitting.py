@@ -65,7 +65,9 @@ def fit_model(
         sites = program.variables if program else ()
         read = read_columns(data, [*named_columns(options), *sites], options, sites)
         study = study_of(read, options, sites, plan)
-        device = choose_device("cpu" if program and options.device == "auto" else options.device)
+        device = choose_device(
+            "cpu" if program and options.device == "auto" else options.device, len(study.table)
+        )
         return fit_study(study, *prepare_equations(study, device, program))
 
 
@@ -77,7 +79,12 @@ def study_of(
         predictors = {
             read.resolve(name): tuple(map(read.resolve, names)) for name, names in plan.predictors.items()
         }
-        roles = replace(roles, predictors=predictors, mediators_confounded=plan.mediators_confounded)
+        roles = replace(
+            roles,
+            predictors=predictors,
+            mediators_confounded=plan.mediators_confounded,
+            later_treatments=tuple(map(read.resolve, plan.later_treatments)),
+        )
     check_identifiers(read, roles, options)
     check_arms_have_rows(
         read, roles.treatment, choose_arms(read[roles.treatment], options), list(roles.columns)

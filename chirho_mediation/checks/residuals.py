@@ -109,10 +109,12 @@ class _Residuals:
                 np.empty((len(self.rows), 0)) if form.arms else treatment,
                 (self.eta - self.eta.mean()) / (self.eta.std() or 1),
             ]
-            message = (
-                f"The spread of {name} is not constant, so intervals may be wrong. Try variance: by_arm, or a family "
-                "such as gamma or lognormal."
+            fix = (
+                "a transform or another family"
+                if form.arms
+                else "variance: by_arm, a transform or another family"
             )
+            message = f"The spread of {name} is not constant, so intervals may be somewhat off. Try {fix}."
             square = self.square.clip(max=9)
             yield self.test("unequal_variance", square - square.mean(), drivers - drivers.mean(0), message)
 

@@ -1,5 +1,6 @@
 """The commands. Nothing heavy is imported until one of them needs it."""
 
+import gc
 import io
 import json
 import os
@@ -15,7 +16,15 @@ from chirho_mediation.cli.flags import Parser, add_flags, given_options
 from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.spec.checked import Checked
 from chirho_mediation.spec.config import read_config
-from chirho_mediation.spec.options import AttributionOptions, EffectOptions, Options
+from chirho_mediation.spec.options import AttributionOptions, BatchOptions, EffectOptions, Options
+
+
+def program() -> int:
+    """The console script. Collecting garbage while torch and Lightning load, and again at exit, costs a second."""
+    gc.set_threshold(500_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,6 +67,21 @@ def _parser() -> Parser:
         "file", type=Path, help="a table, a YAML config, a saved fit or a folder that --out wrote"
     )
     add_flags(check, Options)
+    report = command("report", _report, "write a report to submit, with its figures and tables")
+    report.add_argument(
+        "file", type=Path, help="a table, a YAML config, a saved fit or a folder that --out wrote"
+    )
+    report.add_argument(
+        "--out", type=Path, default=Path("report"), metavar="FOLDER", help="(default: report)"
+    )
+    report.add_argument(
+        "--no-refit", action="store_true", help="leave out the curve along rho and the robustness table"
+    )
+    add_flags(report, Options)
+    batch = command("batch", _batch, "run many analyses, and print one table as CSV")
+    batch.add_argument("file", type=Path, help="a YAML config with vary or by, or a table")
+    add_flags(batch, BatchOptions)
+    add_flags(batch, Options)
     identify = command("identify", _identify, "say which effects a causal graph identifies")
     identify.add_argument("graph", help="dagitty text, or a file of it")
     identify.add_argument(
@@ -72,9 +96,26 @@ def _parser() -> Parser:
     return parser
 
 
+def _configured(path: Path) -> tuple[Any, dict[str, Any]]:
+    return read_config(path) if path.suffix.lower() in (".yaml", ".yml") else (path, {})
+
+
+def _batch(arguments: Namespace) -> None:
+    from chirho_mediation.results.files import spreadsheet_csv
+
+    data, options = _configured(arguments.file)
+    table = cm.batch(
+        data, **options | given_options(arguments, Options) | given_options(arguments, BatchOptions)
+    )
+    print(
+        table.to_json(orient="records", double_precision=15)
+        if arguments.json
+        else spreadsheet_csv(table).decode("utf-8-sig").rstrip()
+    )
+
+
 def _data_and_options(arguments: Namespace, kind: type[Checked]) -> tuple[Path, dict[str, Any]]:
-    path = arguments.file
-    data, options = read_config(path) if path.suffix.lower() in (".yaml", ".yml") else (path, {})
+    data, options = _configured(arguments.file)
     options |= given_options(arguments, kind)
     kind.checked(options)  # before the seconds that torch takes to load
     return data, options
@@ -92,6 +133,11 @@ def _fitted(arguments: Namespace) -> Any:
 
 def _check(arguments: Namespace) -> None:
     _show(_fitted(arguments).check(), arguments)
+
+
+def _report(arguments: Namespace) -> None:
+    page = _fitted(arguments).report(arguments.out, refit=not arguments.no_refit)
+    print(json.dumps({"report": str(page)}) if arguments.json else f"Wrote {page}")
 
 
 def _identify(arguments: Namespace) -> None:

@@ -152,7 +152,9 @@ class _Parser:
         while (word := self._peek()) != "]":
             if word is None:
                 self._refuse("a [ is never closed")
-            if self._peek(1) == "=" and word not in _FLAGS:
+            if word == "dir":
+                self._refuse("write a hidden common cause as <->, and point other arrows with -> or <-")
+            elif self._peek(1) == "=" and word not in _FLAGS:
                 self.position += 2
             elif word not in _FLAGS or self._peek(1) == "=":
                 self._refuse(

@@ -16,6 +16,7 @@ class RegressionPlan:
     mediators: list[str]
     predictors: dict[str, list[str]]  # for each variable with an equation
     mediators_confounded: bool = False  # with one another, which rules out setting them apart
+    later_treatments: tuple[str, ...] = ()  # in a plan, the mediators that are treatments
 
 
 def regression_plan(
@@ -102,7 +103,11 @@ def sequential_plan(graph: Graph, treatments: Sequence[str], outcome: str) -> Re
         if SELECTION in later or not cut.separated([name], [outcome], past):
             return None
     return RegressionPlan(
-        covariates, [], between, _predictors(graph, [*covariates, treatments[0]], [*between, outcome])
+        covariates,
+        [],
+        between,
+        _predictors(graph, [*covariates, treatments[0]], [*between, outcome]),
+        later_treatments=tuple(treatments[1:]),
     )
 
 

@@ -93,7 +93,7 @@ class Verdicts:
         if SELECTION in self.adjustment.later:
             late = [name for name in graph.selected if name in self.adjustment.later]
             raise Blocked(
-                f"the rows are selected on {listing(late)}, which follows {listing(self.treatments)}. How "
+                f"the rows are selected on {listing(late)}, which is or follows {listing(self.treatments)}. How "
                 "the treatment "
                 "changes who is selected cannot be recovered from them, nor can any effect that averages over it"
             )

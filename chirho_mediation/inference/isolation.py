@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from chirho_mediation.errors import OptionError
 
+GPU_ROWS = 200_000
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 
 
@@ -49,9 +50,10 @@ def _numpy_threads() -> ThreadpoolController:
     )
 
 
-def choose_device(wanted: str) -> torch.device:
+def choose_device(wanted: str, rows: int) -> torch.device:
+    """Small work is mostly Python and kernel launches, which a GPU only slows."""
     if wanted == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        wanted = "cuda" if rows >= GPU_ROWS and torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", wanted):
         raise OptionError(f"device cannot be {wanted!r}; use auto, cpu, cuda or cuda:N")
     device = torch.device(wanted)
@@ -61,4 +63,4 @@ def choose_device(wanted: str) -> torch.device:
             f"device={wanted!r} is not available: this build of torch sees {found} CUDA devices. "
             "Use device='cpu', or install a CUDA build of torch on a machine with a GPU"
         )
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if wanted == "cuda" else device

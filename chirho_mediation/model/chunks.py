@@ -1,17 +1,57 @@
 """Sums over rows, taken a piece at a time so that memory does not grow with rows x particles."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from chirho_mediation.errors import FitError
+
 Part = Callable[[Mapping[str, Tensor], slice], Tensor]
+_Item = TypeVar("_Item")
+_Found = TypeVar("_Found")
+_shrunk: ContextVar[int] = ContextVar("shrunk", default=1)
 
 
 def chunk_size(device: torch.device) -> int:
     """How many numbers a working tensor should hold: within cache on a CPU, enough to fill a GPU."""
-    return 2**25 if device.type == "cuda" else 2**18
+    return max((min(2**26, _memory(device) // 1024) if device.type == "cuda" else 2**18) // _shrunk.get(), 64)
+
+
+def stack_size(device: torch.device, numbers: int) -> int:
+    """How many analyses to fit at once, if each one's largest tensor holds this many numbers."""
+    return max((_memory(device) // 200 if device.type == "cuda" else 2**22) // numbers, 1)
+
+
+@cache
+def _memory(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory
+
+
+def within_memory(work: Callable[[], _Found]) -> _Found:
+    """Do the work, and whenever the device runs out of memory, do it again in smaller chunks."""
+    for factor in (1, 4, 16, 64, 256):
+        token = _shrunk.set(factor)
+        try:
+            return work()
+        except torch.OutOfMemoryError:
+            pass
+        finally:
+            _shrunk.reset(token)
+    raise FitError("the device is out of memory even in small chunks; use device='cpu'")
+
+
+def in_halves(work: Callable[[Sequence[_Item]], list[_Found]], items: Sequence[_Item]) -> list[_Found]:
+    """Work on all the items at once or, if the device runs out of memory, on each half in turn."""
+    if len(items) == 1:
+        return within_memory(lambda: work(items))
+    with suppress(torch.OutOfMemoryError):
+        return work(items)
+    return in_halves(work, items[: len(items) // 2]) + in_halves(work, items[len(items) // 2 :])
 
 
 def slices(total: int, step: int) -> Iterator[slice]:

@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from chirho_mediation.checks.residuals import Finding
+from chirho_mediation.checks.predictive import predictive_findings, replicate
+from chirho_mediation.checks.residuals import Finding, residual_findings
+from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.text import bullets, grid
 
 
@@ -39,3 +41,7 @@ class ModelCheck:
         failed = bullets("Findings", [finding.message for finding in self.findings if finding.fails])
         quiet = "No check found a fault. That does not test for unmeasured confounding."
         return f"{failed or quiet}\n\n{grid(self.counts(), right=(2, 3))}"
+
+
+def check(fit: Fit) -> ModelCheck:
+    return ModelCheck((*residual_findings(fit, 50_000), *predictive_findings(fit, replicate(fit))))

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,11 @@ from torch import Tensor
 from chirho_mediation.checks.baron_kenny import baron_kenny
 from chirho_mediation.checks.overlap import propensity
 from chirho_mediation.checks.pointwise import compare_fits
-from chirho_mediation.checks.predictive import predictive_findings, replicate
-from chirho_mediation.checks.residuals import residual_findings
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.results.checked import ModelCheck
+from chirho_mediation.results.checked import ModelCheck, check
 from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.exports import coefficient_table, to_arviz
 from chirho_mediation.results.files import RESULT_FILES, spreadsheet_csv, write_folder
@@ -35,6 +33,9 @@ from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.individual import individual_effects
 from chirho_mediation.worlds.summary import Effect
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,8 +110,7 @@ class Result(Estimates):
 
     def check(self) -> ModelCheck:
         """Test each equation's residuals, and compare the data with data that the equations generate."""
-        fit = self._fit
-        return ModelCheck((*residual_findings(fit, 50_000), *predictive_findings(fit, replicate(fit))))
+        return check(self._fit)
 
     def compare(self, other: "Result") -> pd.DataFrame:
         """Leave-one-out predictive accuracy of each equation that two fits share.
@@ -134,6 +134,21 @@ class Result(Estimates):
     def to_arviz(self) -> Any:
         """An ArviZ `DataTree` of the parameters, the effects, and the complete rows' log-likelihood."""
         return to_arviz(self._fit, self._answer)
+
+    def plot(self, kind: str = "forest", **options: Any) -> "Figure":
+        """Draw a matplotlib figure; its `savefig` writes SVG, PDF or PNG. docs/report.md lists the kinds."""
+        from chirho_mediation.results.plots.catalogue import plot  # matplotlib is slow to load
+
+        return plot(self._fit, self._answer, kind, options)
+
+    def report(self, folder: str | PathLike[str], refit: bool = True) -> Path:
+        """Write `report.html` with its figures and tables, and return the page's path.
+
+        With `refit`, the curve along rho and the robustness table are computed for it.
+        """
+        from chirho_mediation.results.report.page import write_report
+
+        return write_report(self._fit, self._answer, Path(folder).expanduser(), refit)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, or to `fit.safetensors` if `path` is a folder. `load` opens it.

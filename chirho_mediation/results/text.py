@@ -60,6 +60,10 @@ def estimate_and_interval(effect: Effect) -> tuple[str, str]:
     return f"{estimate:{style}}", f"{effect.lower:{style}} to {effect.upper:{style}}"
 
 
+def estimate_with_interval(effect: Effect) -> str:
+    return "not meaningful" if effect.caveat else "{} ({})".format(*estimate_and_interval(effect))
+
+
 def _columns(fit: Fit) -> str:
     rows = []
     for name, column in fit.table.columns.items():

@@ -12,6 +12,7 @@ from chirho_mediation.graph.notation import write
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.results.checked import ModelCheck, check
 from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.text import bullets, effects_grid, fit_sections, paragraph
 from chirho_mediation.results.wording import data_assumptions
@@ -44,6 +45,12 @@ class TotalEffect(Estimates):
                 f"a propensity score goes with one treatment and regressions, not the {self._verdict.strategy}"
             )
         return propensity(self._fit, self._arms)
+
+    def check(self) -> ModelCheck:
+        """Test each equation's residuals, and compare the data with data that the equations generate."""
+        if self._fit is None:
+            raise OptionError("the general formula has no equations to check")
+        return check(self._fit)
 
     def front_door_sensitivity(
         self, arrows: Sequence[float] = (0, 0.1, 0.2, 0.3, 0.4, 0.5), correlation: float = 0.7

@@ -8,11 +8,24 @@ from chirho_mediation.spec.contrast import label_of
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.summary import Effect
 
 
 def contrast_sentence(fit: Fit, answer: Answer) -> str:
     roles, (control, treated) = fit.roles, arm_labels(fit, answer)
     return f"Effect of {treated} against {control} on {roles.outcome}, through {listing(roles.mediators)}."
+
+
+def headline(answer: Answer) -> tuple[dict[str, Effect], str]:
+    """Return the first total, direct and indirect effects, under the natural effects' names, and their tags."""
+    found: dict[str, Effect] = {}
+    for key, effect in answer.effects.items():
+        found.setdefault(key.partition("[")[0].removeprefix("interventional_"), effect)
+    return {name: found[name] for name in ("te", "pnde", "tnie")}, found["te"].key.removeprefix("te")
+
+
+def is_sensitivity(key: str) -> bool:
+    return key.startswith(("rho_at_", "r2_at_")) or "[rho=" in key or "[reliability=" in key
 
 
 def arm_labels(fit: Fit, answer: Answer) -> tuple[str, str]:

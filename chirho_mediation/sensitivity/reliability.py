@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from chirho_mediation.checks.regressions import coded, linear, some_rows, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
@@ -95,6 +96,19 @@ def _measurement(fit: Fit, name: str, measured: str, reliability: float) -> Prep
         raise OptionError(
             f"a reliability of {reliability:g} leaves {name!r} next to no true variation beyond its predictors, which "
             f"explain {1 - unexplained / variance:.0%} of it; the reliability must be well above that share"
+        )
+    roles, rows = fit.roles, some_rows(fit.table.observed(fit.roles.columns), 20_000)
+    others = with_constant(
+        coded(fit.table, [other for other in roles.columns if other not in (name, roles.outcome)], rows)
+    )
+    both = np.column_stack([column.values[rows], fit.table[roles.outcome].values[rows]])
+    left = np.cov((both - others @ linear(others, both, np.ones(len(rows)))).T)
+    # Error can only weaken a correlation, so a strong one shows that there is little of it.
+    least = 1 - 0.85 * (left[0, 0] - left[0, 1] ** 2 / left[1, 1]) / variance
+    if reliability < least:
+        raise OptionError(
+            f"a reliability of {reliability:g} would make the true {name!r} all but fix the outcome; "
+            f"these data allow {np.ceil(100 * least) / 100:g} or more"
         )
     error = np.sqrt((1 - reliability) * variance)
     prior = Prior(np.array([0.0, np.log(error)]), np.diag([1e-4 * error, 1e-4]), np.zeros((0, 2)))

@@ -23,7 +23,7 @@ def plain(value: Any) -> Any:
 def listed(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         raise ValueError("a set has no order; give a list")
-    value = plain(value)
+    value = list(value) if isinstance(value, range) else plain(value)
     return () if value is None else [value] if isinstance(value, str | int | float | Mapping) else value
 
 

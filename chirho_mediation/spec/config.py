@@ -8,6 +8,7 @@ from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEv
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.graph.dagitty import is_path
+from chirho_mediation.spec.checked import listed
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
@@ -44,15 +45,25 @@ def _check_extent(text: str | bytes, origin: str) -> None:
             raise OptionError(f"{origin} expands, with its aliases, past the limit of {MAX_VALUES:,} values")
 
 
-def read_config(path: Path) -> tuple[Path, dict[str, Any]]:
+def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
     """Return the table that a config names, found from the config's folder, and its options."""
     try:
         with path.open("rb") as stream:
             options = parse_yaml(stream.read(MAX_BYTES + 1), str(path))
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
-    if not isinstance(options, dict) or not isinstance(options.get("data"), str):
+    files = (
+        options.get("vary", {}).get("data")
+        if isinstance(options, dict) and isinstance(options.get("vary"), dict)
+        else None
+    )
+    if not isinstance(options, dict) or not (files or isinstance(options.get("data"), str)):
         raise OptionError(f"the config {path} must name its table, in a line such as 'data: study.csv'")
-    if is_path(options.get("graph")):
-        options["graph"] = path.parent / Path(options["graph"]).expanduser()
-    return path.parent / Path(options.pop("data")).expanduser(), {str(k): v for k, v in options.items()}
+
+    def near(name: object) -> Path:
+        return path.parent / Path(str(name)).expanduser()
+
+    if files:
+        options["vary"]["data"] = list(map(near, listed(files)))
+    options |= {name: near(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
+    return options.pop("data", None), {str(name): value for name, value in options.items()}

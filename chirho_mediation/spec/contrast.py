@@ -8,7 +8,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.options import PlanOptions, Question
 from chirho_mediation.tables.column import Column, Value, number_label
 
 MAX_DOSES = 12
@@ -36,7 +36,12 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
             values = np.unique(np.linspace(low, high, 9).round(2 - floor(log10(high - low or 1))))
         control = treatment.encode(0 if question.control is None else question.control, "control")
         treated = [treatment.label(value) for value in values if value != control]
-    return list(dict.fromkeys(_arms(treatment, question.control, value) for value in treated or [None]))
+    return list(
+        dict.fromkeys(
+            _arms(treatment, question.control, value, isinstance(question, PlanOptions))
+            for value in treated or [None]
+        )
+    )
 
 
 def choose_arms(treatment: Column, question: Question) -> Arms:
@@ -49,7 +54,9 @@ def label_of(values: Mapping[str, Value]) -> str:
     return ",".join(f"{name}={number_label(x) if isinstance(x, float) else x}" for name, x in values.items())
 
 
-def _arms(treatment: Column, named_control: Value | None, named_treated: Value | None) -> Arms:
+def _arms(
+    treatment: Column, named_control: Value | None, named_treated: Value | None, may_agree: bool
+) -> Arms:
     values = treatment.distinct
     has = f"treatment {treatment.name!r} has {treatment.describe_values()}"
     if len(values) < 2:
@@ -75,7 +82,7 @@ def _arms(treatment: Column, named_control: Value | None, named_treated: Value |
             else "name two with control= and treated="
         )
         raise OptionError(f"{has}; {fix}")
-    if control == treated:
+    if control == treated and not may_agree:
         raise OptionError(f"control and treated are both {treatment.label(control)}; {has}")
     return Arms(control, treated)
 

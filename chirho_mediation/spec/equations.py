@@ -186,18 +186,20 @@ def _default_formula(
         for other in usual
         if other in roles.predictors.get(name, usual) and other not in (exposure, roles.treatment)
     ]
-    if roles.treatment not in roles.predictors.get(name, usual):
-        return " + ".join(map(quote, read)) or "1"
-    crossed = [other for other in read if other in roles.mediators]
+    treatments = [treatment] * (roles.treatment in roles.predictors.get(name, usual))
+    treatments += [quote(other) for other in read if other in roles.later_treatments]
+    read = [other for other in read if other not in roles.later_treatments]
+    crossed = [other for other in read if other in roles.mediators and name == roles.outcome]
     if (
-        not roles.mediators
-    ):  # a total effect: let it vary with the covariates, where there are rows enough to tell
+        roles.later_treatments or not roles.mediators
+    ):  # a total effect: let it vary, where there are rows enough to tell
         columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
-        crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) else []
-    if name != roles.outcome or options.interaction is False or not crossed:
-        return " + ".join([treatment, *map(quote, read)])
-    factor = quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})"
-    return " + ".join([f"{treatment} * {factor}", *(quote(other) for other in read if other not in crossed)])
+        crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) * max(2 ** len(treatments) - 1, 1) else []
+    if options.interaction is False or not treatments:
+        return " + ".join([*treatments, *map(quote, read)]) or "1"
+    if crossed:
+        treatments.append(quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})")
+    return " + ".join([" * ".join(treatments), *(quote(other) for other in read if other not in crossed)])
 
 
 def _check_against_graph(name: str, formula: Formula, roles: Roles) -> None:

@@ -1,6 +1,7 @@
 """The options. Each has one name as a Python keyword, a YAML key and a command-line flag."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -218,6 +219,10 @@ class Options(Question, FitOptions):
     post_treatment: Names = Field((), description="a mediator-outcome confounder that the treatment affects")
 
 
+class PlanOptions(Options):
+    """For one treatment of a plan, which may be the same on both sides."""
+
+
 class EffectOptions(Summary, FitOptions):
     """Everything that `effect` takes besides the data."""
 
@@ -234,6 +239,8 @@ class EffectOptions(Summary, FitOptions):
     def _one_value_each(self) -> Self:
         if {len(self.control), len(self.treated)} - {0, 1, len(self.treatment)}:
             raise ValueError("control and treated take one value, or one for each treatment")
+        if self.control and self.control == self.treated:
+            raise ValueError("control and treated are the same")
         if self.policy is not None and len(self.treatment) > 1:
             raise ValueError("policy cannot go with several treatments")
         return self
@@ -244,7 +251,8 @@ class EffectOptions(Summary, FitOptions):
         position = self.treatment.index(treatment)
         for name, values in (("control", self.control), ("treated", self.treated)):
             shared[name] = values[position % len(values)] if values else None
-        return Options.model_construct(treatment=treatment, mediators=(), **shared)
+        kind = PlanOptions if len(self.treatment) > 1 else Options
+        return kind.model_construct(treatment=treatment, mediators=(), **shared)
 
 
 class Counts(Checked):
@@ -296,3 +304,34 @@ class KnownOptions(Checked):
     post_treatment: Names = ()
     covariates: Names = ()
     seed: int = Field(0, ge=0)
+
+
+class BatchOptions(Checked):
+    """What `batch` takes besides the options of `mediate`."""
+
+    vary: dict[str, Annotated[tuple[Any, ...], BeforeValidator(listed), Field(min_length=1)]] = Field(
+        {}, description="{option: [value, ...]}: every combination is run"
+    )
+    by: Name | None = Field(None, description="a column whose groups are analysed apart")
+    out: Path | None = Field(
+        None, description="a folder that keeps finished work, so that the batch can resume"
+    )
+    workers: int | None = Field(
+        None, ge=1, le=1024, description="start this many Dask workers on this machine"
+    )
+    scheduler: str | None = Field(None, description="the address of your own Dask scheduler")
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("workers starts a cluster, so it cannot go with scheduler")
+        return self
+
+
+class PowerOptions(Checked):
+    """What `power` takes besides the options of `mediate`."""
+
+    rows: Annotated[tuple[Annotated[int, Field(ge=10, le=10**7)], ...], BeforeValidator(listed)] = Field(
+        min_length=1
+    )
+    studies: int = Field(200, ge=1, le=100_000)

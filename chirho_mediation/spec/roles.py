@@ -22,6 +22,7 @@ class Roles:
     post_treatment: tuple[str, ...] = ()
     predictors: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each equation, if a graph says
     mediators_confounded: bool = False  # with one another, if a graph says
+    later_treatments: tuple[str, ...] = ()  # in a plan, the mediators that are treatments
 
     @property
     def modelled(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from chirho_mediation.spec.options import Options, ReadingOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table, Value
 from chirho_mediation.tables.raw import Reading
-from chirho_mediation.tables.read import Source, read_table
+from chirho_mediation.tables.read import Source, read_header, read_table
 
 
 def read_columns(data: Source, names: list[str], options: ReadingOptions, sites: Sequence[str] = ()) -> Table:
@@ -34,6 +34,10 @@ def read_columns(data: Source, names: list[str], options: ReadingOptions, sites:
         raise DataError(
             f"the model's site {error.name!r} matches no column: {error}. If it is a parameter, make it a PyroSample"
         ) from None
+
+
+def column_names(data: Source, some: list[str], options: ReadingOptions) -> list[str]:
+    return read_header(data, some, Reading(options.sheet, options.encoding))
 
 
 def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:

@@ -57,7 +57,7 @@ class _Scan:
         self.marks = {"."} if raw.proves_point else set()
         fold = str if keep_case else str.lower
         typed = [fold(tidy(str(code))) for code in codes]
-        numbers = read_numbers(pa.array(typed, pa.string())).by_mark["."]
+        numbers = read_numbers(pa.array(typed, pa.string())).by_mark["."] if typed else ()
         self.missing_numbers = [
             *numbers,
             *(v for v, label in raw.labels.items() if fold(tidy(label)) in typed),

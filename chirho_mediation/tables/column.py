@@ -115,6 +115,7 @@ class Table:
     place_word: str = "row"
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of the names
     notes: tuple[Note, ...] = ()
+    origin: str = ""  # the file's name, without its folder
 
     def __len__(self) -> int:
         return len(self.places)

@@ -1,6 +1,7 @@
 """Sources whose columns already have types: DataFrames, Parquet, Stata and SPSS."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,10 @@ def read_parquet(path: Path, names: Sequence[str], reading: Reading) -> RawTable
         check_rows(file.metadata.num_rows)
         header = file.schema_arrow.names
         wanted = dict.fromkeys(header[position] for position in locate(header, names).values())
-        return read_frame(file.read(list(wanted)).to_pandas(ignore_metadata=True), names)
+        return replace(
+            read_frame(file.read(list(wanted) or header[:1]).to_pandas(ignore_metadata=True), names),
+            all_names=header,
+        )
 
 
 def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
@@ -73,8 +77,9 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
     try:
         _, about = read(str(path), metadataonly=True, encoding=reading.encoding)
         check_rows(about.number_rows or 0)
+        header = about.column_names
         wanted = {about.column_names[position] for position in locate(about.column_names, names).values()}
         frame, about = read(str(path), usecols=list(wanted), encoding=reading.encoding)
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise DataError(f"cannot read {path}: {error}") from None
-    return read_frame(frame, names, about.variable_value_labels)
+    return replace(read_frame(frame, names, about.variable_value_labels), all_names=header)

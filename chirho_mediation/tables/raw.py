@@ -39,6 +39,7 @@ class RawTable:
     places: np.ndarray
     place_word: str = "row"
     point_is_decimal: bool = True  # whether 1.234 may be taken for a fraction with no other evidence
+    all_names: list[str] | None = None  # if the header is only of the columns read
 
 
 def as_text(cells: Iterable[Any]) -> pa.Array:

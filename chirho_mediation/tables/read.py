@@ -18,12 +18,12 @@ from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.delimited import read_delimited
 from chirho_mediation.tables.frames import read_frame, read_labelled, read_parquet
 from chirho_mediation.tables.kinds import type_column
-from chirho_mediation.tables.names import tidy
+from chirho_mediation.tables.names import locate, tidy
 from chirho_mediation.tables.raw import RawTable, Reading
 from chirho_mediation.tables.summary_rows import find_summary_rows
 from chirho_mediation.tables.workbook import read_workbook
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Table
 
 _READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
@@ -34,6 +34,9 @@ _READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
 
 def read_table(source: Source, names: Sequence[str], reading: Reading | None = None) -> Table:
     """Read the named columns and no others. Each keeps the first spelling that `names` gives it."""
+    if isinstance(source, Table):  # already read, with more columns
+        locate([*source.columns, *source.aliases.keys() - source.columns.keys()], names)
+        return replace(source, columns={source.resolve(name): source[name] for name in names})
     reading = reading or Reading()
     about = [name for name in (*reading.types, *reading.missing_values) if name is not None]
     raw = _read_raw(source, list(dict.fromkeys([*names, *about])), reading)
@@ -56,7 +59,15 @@ def read_table(source: Source, names: Sequence[str], reading: Reading | None = N
         column, found = type_column(name, cells.pop(name).take(keep), kind, reading.letter_case, table.place)
         table = table.with_column(replace(column, title=tidy(raw.header[position])))
         notes += found
-    return replace(table, notes=tuple(notes))
+    return replace(
+        table, notes=tuple(notes), origin="" if isinstance(source, pd.DataFrame) else Path(source).name
+    )
+
+
+def read_header(source: Source, names: Sequence[str], reading: Reading) -> list[str]:
+    """Return every column's name. `names` are some of them, which show which row is the header."""
+    raw = _read_raw(source, names, reading)
+    return [tidy(name) for name in raw.all_names or raw.header]
 
 
 def _read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTable:

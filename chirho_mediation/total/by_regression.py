@@ -101,7 +101,11 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
     heading = (
         f"Effect of {sides[0]} against {sides[1]} on {roles.outcome}. {scale_sentence(options, readouts)}"
     )
-    notes += [*caveat_notes(found), *overlap_notes(fit, own), *residual_notes(fit)]
+    notes += [
+        *caveat_notes(found),
+        *(overlap_notes(fit, own) if own.control != own.treated else ()),
+        *residual_notes(fit),
+    ]
     rows, by_key = (fit.rows_read, len(table)), {effect.key: effect for effect in found}
     return TotalEffect(
         heading, by_key, options.level, verdict, rows, tuple(notes), fit, own if len(arms) == 1 else None

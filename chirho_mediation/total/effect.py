@@ -59,6 +59,12 @@ def effect(data: Source, **options: Any) -> TotalEffect:
             "the policy reads a variable that follows the treatment; it can use only what is known before"
         )
     plan_found = _plan(verdicts, asked, [*policy, *(name for name in in_formulas if name not in later)])
+    allowed = {
+        *asked.treatment,
+        *((*plan_found.covariates, *plan_found.mediators) if plan_found else in_formulas),
+    }
+    if plan_found and (strays := [name for name in in_formulas if name not in allowed]):
+        raise conflict(verdicts, strays, plan_found.covariates)
     if plan_found and len(asked.treatment) > 1:
         verdict = replace(verdict, strategy="sequential back door")
     result = (

@@ -36,7 +36,7 @@ def summarise(
 ) -> Effect:
     """`error` is the simulation error as a share of the posterior sd."""
     lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2]).tolist()
-    sd = float(draws.std(ddof=1))
+    sd = float(draws.std(ddof=1)) if np.ptp(draws) else 0.0
     error = float(error) if sd else 0.0
     mcse = float(sd * np.sqrt(1 / effective + error**2))
     return Effect(

@@ -16,6 +16,11 @@ def test_reliability_undoes_the_shrinking_of_the_indirect_effect():
     assert (exact["tnie[reliability=1]"] == exact["tnie"]).all()
 
 
+def test_a_reliability_that_the_data_rule_out_is_refused():
+    with pytest.raises(cm.OptionError, match="these data allow 0.9"):
+        mediate(linear(300), reliability=0.8)
+
+
 def test_e_values_solve_the_bounding_factor():
     result = mediate(mixed(1500), mediators=["k", "m"], covariates=["z"])
     row = result.e_values().loc["tnie"]

@@ -43,6 +43,8 @@ def test_collider(e):
     assert_recovers(effect(data, None, covariates=["c"], **UNIT), {"te": 0.5})
     with pytest.raises(cm.GraphError, match="c must not be adjusted for"):
         effect(data, graph, covariates=["c"], **UNIT)
+    with pytest.raises(cm.GraphError, match="c must not be adjusted for"):
+        effect(data, graph, equations={"y": "x + c"}, **UNIT)
 
 
 def test_front_door(e):
@@ -113,6 +115,16 @@ def test_two_stage_plan(flip):
     graph = "x1 -> l -> x2 -> y; x1 -> y; l <-> y"
     assert_recovers(effect(data, graph, treatment=["x2", "x1"]), {"te": 0.4})
     assert_recovers(effect(data, graph, treatment=["x1", "x2"], control=[1, 0], treated=[0, 1]), {"te": 0.1})
+
+
+def test_a_plan_whose_second_step_works_only_for_some(flip):
+    x1 = flip(0.5)
+    between = flip(0.3 + 0.4 * x1)
+    x2 = flip(0.1 + 0.7 * between)
+    data = {"x1": x1, "l": between, "x2": x2, "y": 3 * between * x2 + np.sin(np.arange(len(x1)))}
+    options = {"graph": "x1 -> l -> x2 -> y; x1 -> y; l -> y", "treatment": ["x1", "x2"]}
+    assert_recovers(effect(data, **options), {"te": 2.1})
+    assert_recovers(effect(data, **options, control=[0, 0], treated=[0, 1]), {"te": 0.9})
 
 
 @pytest.fixture

@@ -1,0 +1,157 @@
+"""Analyses in tasks, which are the units of work that are run, sent to a worker, and kept."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.analysis import analyse
+from chirho_mediation.batches.grid import Analysis
+from chirho_mediation.batches.screening import path_p_values
+from chirho_mediation.batches.stacked import Design, Stacked, could_stack, fit_stacked, is_gaussian
+from chirho_mediation.errors import MediationError
+from chirho_mediation.fitting import study_of
+from chirho_mediation.inference.isolation import choose_device
+from chirho_mediation.model.chunks import in_halves, slices, stack_size
+from chirho_mediation.notes import Note
+from chirho_mediation.results.estimates import FIGURES
+from chirho_mediation.spec.from_graph import follow_graph
+from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.names import loose
+from chirho_mediation.worlds.summary import Effect
+
+TASK_SIZE = 256
+Outcome = dict[str, Any]  # plain JSON: what one analysis gave, or {"error": why}
+
+
+def into_tasks(analyses: Sequence[Analysis]) -> list[list[Analysis]]:
+    """Put together those that differ only in their mediator or outcome. The split never depends on the workers."""
+    alike: dict[object, list[Analysis]] = {}
+    for analysis in analyses:
+        assert analysis.options is not None
+        shared = analysis.options.model_dump_json(exclude={"mediators", "outcome"})
+        key = (
+            (id(analysis.data), analysis.group, shared) if could_stack(analysis.options) else analysis.number
+        )
+        alike.setdefault(key, []).append(analysis)
+    return [group[some] for group in alike.values() for some in slices(len(group), TASK_SIZE)]
+
+
+def for_sending(task: list[Analysis]) -> list[Analysis]:
+    """Cut a DataFrame down to the columns that the task reads, and make a path absolute."""
+    data, first = task[0].data, task[0].options
+    assert first is not None
+    if not isinstance(data, pd.DataFrame):
+        data = Path(str(data)).expanduser().resolve()
+    elif not first.graph:
+        wanted = {loose(name) for name in _names(task)}
+        data = data.loc[
+            :, [position == 0 or loose(str(name)) in wanted for position, name in enumerate(data.columns)]
+        ]
+    return [replace(analysis, data=data) for analysis in task]
+
+
+def run_stacked(task: Sequence[Analysis]) -> dict[int, Outcome]:
+    """Fit as one batch the analyses that allow it. The others are left out of the answer."""
+    options = task[0].options
+    if len(task) < 2 or options is None:
+        return {}
+    try:
+        table = _table(task)
+    except MediationError:  # some column is bad; find it by halves
+        return run_stacked(task[: len(task) // 2]) | run_stacked(task[len(task) // 2 :])
+    fixed = [table.resolve(name) for name in (options.treatment, *options.covariates)]
+    table = (
+        table.take(table.observed(fixed))
+        if options.missing == "drop" and table.observed(fixed).any()
+        else table
+    )
+    pairs = {a.number: (table[a.options.mediators[0]], table[a.options.outcome]) for a in task if a.options}
+    chosen = [
+        a
+        for a in task
+        if all(map(is_gaussian, pairs[a.number]))
+        and len({*fixed, *(c.name for c in pairs[a.number])}) == len(fixed) + 2
+    ]
+    if len(chosen) < 2:
+        return {}
+    try:
+        assert chosen[0].options is not None
+        study_of(
+            read_columns(table, named_columns(chosen[0].options), options), chosen[0].options
+        )  # what they share
+        design = Design.of(table, options)
+        if design is None:
+            return {}
+        device = choose_device(options.device, len(chosen) * len(table))
+
+        def fit(some: Sequence[Analysis]) -> list[Stacked | None]:
+            mediators, outcomes = (np.stack([pairs[a.number][side].values for a in some]) for side in (0, 1))
+            return fit_stacked([design], mediators, outcomes, options, device)
+
+        size = stack_size(device, max(len(table), 4 * options.draws) * (design.covariates.shape[1] + 8))
+        found = [one for some in slices(len(chosen), size) for one in in_halves(fit, chosen[some])]
+    except MediationError:  # on their own, each gets its message
+        return {}
+    return {
+        analysis.number: _outcome(one.effects, len(table), table.notes, one.p_values)
+        for analysis, one in zip(chosen, found, strict=True)
+        if one
+    }
+
+
+def run_alone(analysis: Analysis) -> Outcome:
+    options = analysis.options
+    assert options is not None
+    try:
+        fit, answer = analyse(_table([analysis]) if analysis.group else analysis.data, options)
+    except (MediationError, MemoryError, RuntimeError) as error:
+        return {"error": str(error) or type(error).__name__}
+    p_values = None
+    if len(fit.roles.mediators) == 1:
+        draws = {site: theta.cpu().numpy() for site, theta in fit.posterior.draws.items()}
+        first, second = path_p_values(
+            fit.model, draws, fit.roles.mediators[0], fit.sampling.cluster_count or len(fit.table)
+        )
+        p_values = (float(first), float(second))
+    return _outcome(list(answer.effects.values()), len(fit.table), (*fit.notes, *answer.notes), p_values)
+
+
+def _outcome(
+    effects: list[Effect], rows: int, notes: Sequence[Note], p_values: tuple[float, float] | None
+) -> Outcome:
+    return {
+        "effects": [
+            [effect.key, *(getattr(effect, figure) for figure in FIGURES), not effect.caveat]
+            for effect in effects
+        ],
+        "rows": rows,
+        "notes": " ".join(
+            dict.fromkeys(note.code for note in notes if note.code != "proportion_not_meaningful")
+        ),
+        "p_values": p_values and list(map(float, p_values)),
+    }
+
+
+def _names(task: Sequence[Analysis]) -> Iterator[str]:
+    for options in (analysis.options for analysis in task if analysis.options):
+        yield from named_columns(follow_graph(options)[0] if options.graph else options)
+        yield from (name for entry in options.missing_values if isinstance(entry, dict) for name in entry)
+        yield from options.types
+    if task[0].group:
+        yield task[0].group[0]
+
+
+def _table(task: Sequence[Analysis]) -> Table:
+    first = task[0]
+    assert first.options is not None
+    table = read_columns(first.data, list(dict.fromkeys(_names(task))), first.options)
+    if first.group:
+        column = table[first.group[0]]
+        table = table.take(column.values == column.encode(first.group[1], "by"))
+    return table

@@ -1,0 +1,1 @@
+"""Figures, in black, white and grey. Each function returns a matplotlib `Figure`."""

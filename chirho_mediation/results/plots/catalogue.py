@@ -1,0 +1,99 @@
+"""The figures of a result, by name, with any further questions that they need."""
+
+from collections.abc import Sequence
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from chirho_mediation.checks.overlap import propensity
+from chirho_mediation.errors import OptionError, listing, suggestion
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.plots import data
+from chirho_mediation.results.plots import effects as _effects
+from chirho_mediation.results.plots.canvas import Canvas
+from chirho_mediation.results.plots.diagram import diagram
+from chirho_mediation.sensitivity.ask import ask
+from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.options import Question
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.individual import individual_effects
+
+RHO_GRID = (-0.85, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.85)
+_BARE: dict[str, Any] = {
+    "rho": (),
+    "rho_prior": None,
+    "rho_mediator": None,
+    "reliability": None,
+    "controlled": (),
+    "worlds": {},
+    "via": False,
+}
+
+
+def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas:
+    kinds: dict[str, Any] = {
+        "diagram": lambda: diagram(fit, answer),
+        "forest": lambda effects=None: _effects.forest(answer, effects),
+        "densities": lambda effects=None: _effects.densities(answer, effects),
+        "sensitivity": lambda mediator=None: _effects.sensitivity(with_curve(fit, answer, mediator)),
+        "dose": lambda: _dose(fit, answer),
+        "moderator": lambda column=None, values=None: _moderator(fit, answer, column, values),
+        "individuals": lambda of="expected": _effects.individuals(individual_effects(fit, answer, of), of),
+        "predictive": lambda: data.predictive(fit),
+        "overlap": lambda: data.overlap(propensity(fit, answer.contrasts[0], 100_000)),
+        "missingness": lambda: data.missingness(fit),
+    }
+    if kind not in kinds:
+        raise OptionError(f"there is no plot {kind!r}; {suggestion(kind, kinds, 'plots')}")
+    if unknown := options.keys() - signature(kinds[kind]).parameters.keys():
+        raise OptionError(
+            f"the {kind} plot takes {listing(signature(kinds[kind]).parameters) or 'no options'}, not "
+            f"{listing(unknown)}"
+        )
+    return kinds[kind](**options)
+
+
+def with_curve(fit: Fit, answer: Answer, mediator: str | None = None) -> Answer:
+    """The answer with effects along rho, if it has too few."""
+    if len(answer.question.rho) > 2 and mediator in (None, answer.question.rho_mediator):
+        return answer
+    rho = sorted({*RHO_GRID, *answer.question.rho})
+    return _asked(fit, answer, {"rho": rho, "rho_mediator": mediator or answer.question.rho_mediator})
+
+
+def _asked(fit: Fit, answer: Answer, changes: dict[str, Any]) -> Answer:
+    return ask(fit, Question.checked(answer.question.model_dump() | changes))
+
+
+def _dose(fit: Fit, answer: Answer) -> Canvas:
+    column, contrasts = fit.table[fit.roles.treatment], answer.contrasts
+    control = column.label(contrasts[0].control)
+    if len(contrasts) == 1:
+        contrasts = tuple(choose_contrasts(column, Question.checked({"control": control, "treated": "all"})))
+    doses = sorted(arms.treated for arms in contrasts)
+    answers = [
+        _asked(fit, answer, _BARE | {"control": control, "treated": column.label(dose)}) for dose in doses
+    ]
+    return _effects.against(
+        f"{column.name}, against {control}",
+        list(map(column.label, doses)) if column.levels else doses,
+        answers,
+    )
+
+
+def _moderator(fit: Fit, answer: Answer, name: str | None, values: Sequence[Any] | None) -> Canvas:
+    if name is None or fit.table.resolve(name) not in fit.roles.covariates:
+        raise OptionError(
+            f"the moderator plot needs column=, one of the covariates: {listing(fit.roles.covariates) or 'none'}"
+        )
+    column = fit.table[name]
+    if values is None and (column.levels or len(column.distinct) <= 9):
+        values = list(map(column.label, column.distinct)) if column.levels else column.distinct.tolist()
+    elif values is None:
+        values = np.linspace(
+            np.nanquantile(column.values, 0.05), np.nanquantile(column.values, 0.95), 9
+        ).tolist()
+    return _effects.against(
+        column.name, values, [_asked(fit, answer, _BARE | {"at": {name: value}}) for value in values]
+    )

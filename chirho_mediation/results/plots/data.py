@@ -1,0 +1,92 @@
+"""Figures of the data. They show counts in bins, and never a single row."""
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.checks.predictive import replicate
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.plots.canvas import GREY, INK, PALE, STYLES, Canvas, label, panels
+
+MAX_PATTERNS = 15
+
+
+def predictive(fit: Fit) -> Canvas:
+    replicated = replicate(fit)
+    if not replicated:
+        raise OptionError("no equation of this fit has a predictive check")
+    figure, grid = panels(len(replicated), 2.4)
+    for axes, (name, data) in zip(grid, replicated.items(), strict=True):
+        form, column = fit.model.forms[name], fit.table[name]
+        ends = np.quantile(np.append(data.observed, data.generated[0]), [0.005, 0.995])
+        edges = np.histogram_bin_edges(ends, 20)
+        if form.support:
+            edges = np.convolve(
+                [form.support[0] - 1, *form.support, form.support[-1] + 1], [0.5, 0.5], "valid"
+            )
+            if len(form.support) <= 12:
+                axes.set_xticks(
+                    form.support,
+                    [label(column.label(v), 12, 2) for v in form.support],
+                    rotation=90 * (len(form.support) > 3),
+                )
+        elif not (data.observed % 1).any():
+            edges = np.arange(np.floor(ends[0]) - 0.5, ends[1] + 1.5, np.ceil(np.ptp(ends) / 20) or 1)
+        shares = np.array(
+            [
+                np.histogram(x, edges, weights=data.weights / data.weights.sum())[0]
+                for x in (data.observed, *data.generated)
+            ]
+        )
+        low, high = np.quantile(shares[1:], [0.025, 0.975], axis=0)
+        axes.stairs(high, edges, baseline=low, fill=True, color=PALE, label="generated, 95%")
+        axes.stairs(shares[0], edges, color=INK, label="observed")
+        axes.set_title(label(name, 30), size=9)
+        axes.set_ylim(0, None)
+    figure.legend(
+        *grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False, fontsize=8
+    )
+    figure.supylabel("share of rows", size=9)
+    return figure
+
+
+def overlap(scores: pd.DataFrame) -> Canvas:
+    figure, (axes,) = panels()
+    edges, lines = np.linspace(0, 1, 26), {}
+    for (arm, rows), style in zip(scores.groupby("arm"), STYLES, strict=False):
+        lines[label(arm)] = axes.stairs(
+            np.histogram(rows["propensity"], edges)[0], edges, color=INK, linestyle=style
+        )
+    beyond = np.histogram(scores["propensity"][scores["extrapolated"]], edges)[0]
+    lines[f"extrapolated ({scores['extrapolated'].mean():.0%})"] = axes.stairs(
+        beyond, edges, fill=True, color=PALE, zorder=0
+    )
+    axes.legend(lines.values(), lines, frameon=False, fontsize=8)
+    axes.set(xlabel="propensity score", ylabel="rows", xlim=(0, 1))
+    return figure
+
+
+def missingness(fit: Fit) -> Canvas:
+    table = fit.source or fit.table
+    names = [name for name, column in table.columns.items() if column.gaps.any()] or list(table.columns)
+    counts = pd.DataFrame({position: table[name].gaps for position, name in enumerate(names)}).value_counts()
+    shown = counts.head(MAX_PATTERNS)
+    figure, (axes,) = panels(height=1.3 + 0.36 * len(names))
+    axes.pcolormesh(
+        np.array(shown.index.tolist(), dtype=float).T,
+        cmap="Greys",
+        vmin=0,
+        vmax=1.4,
+        edgecolors=GREY,
+        linewidth=0.5,
+    )
+    axes.set_yticks(
+        np.arange(len(names)) + 0.5,
+        [label(f"{name} ({table[name].gaps.mean():.1%})", 36, 2) for name in names],
+    )
+    axes.set_xticks(np.arange(len(shown)) + 0.5, [f"{count:,}" for count in shown])
+    axes.invert_yaxis()
+    axes.set_xlabel(
+        f"rows with each pattern; dark is missing ({len(shown)} of {len(counts)} patterns)", size=9
+    )
+    return figure

@@ -1,0 +1,1 @@
+"""The report to submit: one page, with its figures and tables as files."""

@@ -1,0 +1,122 @@
+"""Putting the report together."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from chirho_mediation.errors import MediationError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.checked import check
+from chirho_mediation.results.exports import coefficient_table
+from chirho_mediation.results.files import check_folder, spreadsheet_csv, write_folder
+from chirho_mediation.results.plots.catalogue import plot, with_curve
+from chirho_mediation.results.report import prose
+from chirho_mediation.results.report.tables import effect_table, is_numeric, latex, readable, sample_table
+from chirho_mediation.results.wording import assumptions, is_sensitivity, notation_sentence, scale_sentence
+from chirho_mediation.sensitivity.e_values import e_values
+from chirho_mediation.sensitivity.robustness import robustness
+from chirho_mediation.worlds.answer import Answer
+
+PAGE = "report.html"
+_Part = TypeVar("_Part")
+
+
+def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
+    check_folder(folder, [PAGE, "config.yaml"])
+    absent: dict[str, str] = {}
+
+    def attempt(name: str, make: Callable[[], _Part]) -> _Part | None:
+        """A part that does not apply to this fit is left out, with the reason."""
+        try:
+            return make()
+        except MediationError as error:
+            absent[name] = str(error)
+            return None
+
+    if refit:
+        answer = attempt("The curve along rho", partial(with_curve, fit, answer)) or answer
+    checked, effects = check(fit), list(answer.effects.values())
+    varied = [effect for effect in effects if is_sensitivity(effect.key)]
+    e_table = attempt("E-values", lambda: e_values(fit, answer.question).reset_index())
+    variants = attempt("The robustness table", partial(robustness, fit, answer.question)) if refit else None
+    counts = checked.counts()
+    tables = {
+        "sample": sample_table(fit),
+        "effects": effect_table([effect for effect in effects if not is_sensitivity(effect.key)]),
+        "coefficients": coefficient_table(fit, answer.question.level),
+        "sensitivity": effect_table(
+            [
+                e
+                for e in varied
+                if "[rho=" not in e.key or "[rho=prior]" in e.key or len(answer.question.rho) < 3
+            ]
+        ),
+        "rho_curve": effect_table([effect for effect in varied if "[rho=" in effect.key]),
+        "e_values": e_table,
+        "robustness": None if variants is None else _main_rows(variants),
+        "checks": pd.DataFrame(counts[1:], columns=counts[0]),
+    }
+    written = {name: table for name, table in tables.items() if table is not None and len(table)}
+    kinds = [
+        "diagram",
+        "forest",
+        "densities",
+        "predictive",
+        *["sensitivity"] * (len(answer.question.rho) > 2),
+    ]
+    kinds += (
+        ["overlap"] * bool(fit.roles.covariates)
+        + ["missingness"] * any(fit.gaps.values())
+        + ["dose"] * (len(answer.contrasts) > 1)
+    )
+    figures = {
+        kind: figure
+        for kind in kinds
+        if (figure := attempt(f"The {kind} plot", partial(plot, fit, answer, kind, {})))
+    }
+
+    files = {
+        f"figures/{kind}.{suffix}": figure.rendered(suffix)
+        for kind, figure in figures.items()
+        for suffix in ("svg", "pdf", "png")
+    }
+    files |= {
+        f"tables/{name}.{suffix}": write(table)
+        for name, table in written.items()
+        for suffix, write in (("csv", spreadsheet_csv), ("tex", latex))
+    }
+    methods, references = prose.methods(fit, answer, "e_values" in written)
+    config = prose.config(fit, answer)
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    page = environment.get_template("page.html").render(
+        roles=fit.roles,
+        finding=prose.finding(fit, answer),
+        notes=[note.message for note in (*fit.notes, *answer.notes) if note.code != "rho_yardstick"],
+        yardstick=[note.message for note in answer.notes if note.code == "rho_yardstick"],
+        assumptions=assumptions(fit),
+        scale=f"{scale_sentence(answer.question, answer.readouts)} {notation_sentence(fit, answer)}",
+        level=f"{answer.question.level:.0%}",
+        tables={name: (readable(table), is_numeric(table)) for name, table in written.items()},
+        figures={kind: b64encode(files[f"figures/{kind}.svg"]).decode() for kind in figures},
+        findings=[finding.message for finding in checked.findings if finding.fails],
+        absent=absent,
+        methods=methods,
+        references=references,
+        config=config,
+        versions=fit.versions,
+        digest=fit.table.digest(),
+    )
+    write_folder(folder, files | {"config.yaml": config.encode(), PAGE: page.encode()})
+    return folder / PAGE
+
+
+def _main_rows(variants: pd.DataFrame) -> pd.DataFrame:
+    minor = variants["effect"].fillna("").str.contains(r"^(?:interventional_)?(?:tnde|pnie)")
+    return variants[~minor].astype({"rows": "Int64"}).dropna(axis=1, how="all")

@@ -1,0 +1,159 @@
+import base64
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from io import BytesIO
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.patches import FancyArrowPatch, Rectangle
+
+import chirho_mediation as cm
+from chirho_mediation.cli.main import main
+from tests.batches.test_batch import FIXED, genes
+from tests.studies import linear, mediate, mixed
+
+SCRIPT, MONEY = "<script>", "$x_1$ & 50%"
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("paper"), mixed(300)
+    data.loc[::9, "y"] = np.nan
+    data.loc[5, "z"] = 1.2345678
+    data.rename(columns={"m": SCRIPT, "y": MONEY, "g": "=SUM(A1)"}).to_csv(folder / "study.csv", index=False)
+    result = mediate(
+        folder / "study.csv", mediators=[SCRIPT], outcome=MONEY, covariates=["z", "=SUM(A1)"], draws=200
+    )
+    return result, result.report(folder)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_opens_with_the_finding_and_holds_nothing_else_s(reported):
+    result, path = reported
+    page = Page(path.read_text())
+    points = float(re.search(r"changes the probability .*? by (\S+) percentage points", page.text)[1])
+    assert points == pytest.approx(100 * result.effects.loc["te", "mean"], abs=0.1)
+    assert all(
+        part in page.text
+        for part in ("missing at random (Rubin, 1976)", "rho_at_zero", "To be completed", "seed: 0")
+    )
+    assert "1.2345" not in page.text
+    assert all(attributes["src"].startswith("data:") for tag, attributes in page.tags if "src" in attributes)
+    assert not any("href" in attributes for _, attributes in page.tags)
+
+
+def test_names_stay_text_in_plots_latex_and_csv(reported):
+    folder = reported[1].parent
+    drawn = [
+        "".join(node.itertext())
+        for node in ElementTree.parse(folder / "figures/diagram.svg").iter("{http://www.w3.org/2000/svg}text")
+    ]
+    assert {SCRIPT, MONEY} <= set(drawn)
+    latex = (folder / "tables/coefficients.tex").read_text()
+    assert r"\$x\_1\$ \& 50\%" in latex
+    assert r"\textless{}script\textgreater{}" in latex
+    assert "'=SUM(A1) = north" in set(pd.read_csv(folder / "tables/sample.csv").variable)
+    assert (folder / "figures/forest.pdf").read_bytes().startswith(b"%PDF")
+    assert (folder / "figures/forest.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_its_config_reproduces_the_effects(reported, tmp_path):
+    result, path = reported
+    assert main(["run", str(path.parent / "config.yaml"), "--out", str(tmp_path / "again")]) == 0
+    assert cm.load(tmp_path / "again").draws[result.draws.columns].equals(result.draws)
+    assert main(["report", str(tmp_path / "again"), "--out", str(tmp_path / "paper"), "--no-refit"]) == 0
+    assert (tmp_path / "paper/tables/effects.csv").read_bytes() == (
+        path.parent / "tables/effects.csv"
+    ).read_bytes()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_in_a_real_browser(reported, tmp_path):
+    quiet = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    command = [
+        "chromium",
+        "--headless",
+        "--no-first-run",
+        *(f"--disable-{what}" for what in quiet),
+        f"--user-data-dir={tmp_path}",
+    ]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    options = {"capture_output": True, "text": True, "check": True, "timeout": 180}
+    page = Page(subprocess.run([*command, "--dump-dom", reported[1].as_uri()], **options).stdout)
+    assert "script" not in dict(page.tags)
+    assert f"on {MONEY}" in page.text
+    assert f"Through {SCRIPT}" in page.text
+    images = [
+        base64.b64decode(attributes["src"].partition(",")[2]) for tag, attributes in page.tags if tag == "img"
+    ]
+    assert [ElementTree.fromstring(image).tag[-3:] for image in images] == ["svg"] * 7
+    subprocess.run([*command, f"--print-to-pdf={tmp_path / 'out.pdf'}", reported[1].as_uri()], **options)
+    assert 3 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "out.pdf").read_bytes())) <= 12
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("dose", {}),
+        ("moderator", {"column": "z"}),
+        ("moderator", {"column": "=SUM(A1)"}),
+        ("individuals", {"of": "counterfactual"}),
+    ],
+)
+def test_other_plots_are_grey(reported, kind, options):
+    from matplotlib.image import imread
+
+    figure = reported[0].plot(kind, **options)
+    picture = imread(BytesIO(figure.rendered("png", 40)))
+    assert picture[..., 0].min() < 0.5
+    assert np.ptp(picture[..., :3], axis=-1).max() < 0.01
+
+
+def test_the_forest_and_the_screen_draw_the_figures(reported):
+    result = reported[0]
+    assert result.plot("forest", effects=["te", "tnie"]).axes[0].lines[1].get_xdata() == pytest.approx(
+        result.effects.loc[["te", "tnie"], "mean"]
+    )
+    screen = cm.plot_screen(cm.batch(genes(), vary={"mediators": "gene_*"}, **FIXED))
+    assert [text.get_text() for text in screen.axes[0].texts] == ["gene_0"]
+    with pytest.raises(cm.OptionError, match="did you mean 'forest'"):
+        result.plot("forrest")
+
+
+@pytest.mark.parametrize("count", [4, 20])
+def test_no_arrow_passes_behind_a_box_and_long_labels_fit(count):
+    names = [f"a rather long name for the questionnaire's mediator number {n}" for n in range(count)]
+    data = linear(300).join(
+        pd.DataFrame(np.random.default_rng(1).normal(size=(300, count + 1)), columns=[*names, "z"])
+    )
+    result = mediate(data, mediators=names, covariates=["z"], draws=50)
+    figure = result.plot("diagram")
+    figure.draw_without_rendering()
+    axes = figure.axes[0]
+    boxes = [patch.get_bbox().padded(-0.02) for patch in axes.patches if isinstance(patch, Rectangle)]
+    arrows = [patch.get_path() for patch in axes.patches if isinstance(patch, FancyArrowPatch)]
+    assert len(arrows) > 2 * count
+    for arrow in arrows:
+        points = np.vstack([curve(np.linspace(0, 1, 50)) for curve, code in list(arrow.iter_bezier())[:2]])
+        assert not any(box.count_contains(points) for box in boxes)
+    for drawn in (figure, result.plot("forest")):
+        drawn.draw_without_rendering()
+        for text in (*drawn.axes[0].texts, *(drawn.axes[0].get_yticklabels() if drawn is not figure else ())):
+            assert drawn.bbox.count_contains(text.get_window_extent().corners()) == 4
