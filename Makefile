@@ -17,7 +17,11 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 benchmark: .venv/installed-dev
+	$(INSTALL) '.[peers]'
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.screen
+	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.graphs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,7 +1,8 @@
 """What is timed. A new case is a function that writes its table and an entry in `CASES`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks.measure import HERE, Ourselves, Peer, RMediation, export_from_r
+from benchmarks.measure import HERE, Extrapolated, OnJobs, Ourselves, Peer, RMediation, export_from_r
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ CASES = {
             mediator_formula="job_seek ~ treat + econ_hard + sex + age",
             outcome_formula="depress2 ~ treat + job_seek + econ_hard + sex + age",
         ),
-        target_speedup=15,
+        target_speedup=40,
     ),
     "logit-10k": Case(
         write_logit,
@@ -96,7 +97,7 @@ CASES = {
             outcome_formula="y ~ a + m + x1 + x2 + x3 + x4 + x5",
             outcome_family="binomial",
         ),
-        target_speedup=30,
+        target_speedup=75,
         target_gigabytes=1,
     ),
     "gaps": Case(
@@ -135,3 +136,10 @@ CASES = {
         target_gigabytes=2,
     ),
 }
+CASES |= {
+    f"jobs-{peer}": replace(CASES["jobs"], peer=OnJobs(peer), target_speedup=None)
+    for peer in ("statsmodels", "lavaan", "pyprocessmacro")
+}
+_LOGIT = CASES["logit-10k"]
+CASES["logit-100k"] = Case(partial(write_logit, rows=100_000), _LOGIT.options, Extrapolated(_LOGIT.peer), 150)
+CASES["logit-1m"] = Case(partial(write_logit, rows=1_000_000), _LOGIT.options, target_gigabytes=2)

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -64,6 +64,37 @@ class Ourselves:
 
     def measure(self, table: Path, draws: int) -> Measurement:
         return measure_ours(table, draws, self.options)
+
+
+@dataclass(frozen=True)
+class OnJobs:
+    """lavaan, statsmodels or pyprocessmacro, each with JOBS II written its own way."""
+
+    name: str
+
+    def measure(self, table: Path, draws: int) -> Measurement:
+        if self.name == "lavaan":
+            return measure(r_command("lavaan", str(table), str(draws)))
+        return measure([sys.executable, "-m", "benchmarks.python_peers", self.name, str(table), str(draws)])
+
+
+@dataclass(frozen=True)
+class Extrapolated:
+    """A peer that would need too much memory, run on a hundredth and a tenth of the rows, and extended in a line."""
+
+    peer: Peer
+    name: str = "R mediation, extrapolated"
+
+    def measure(self, table: Path, draws: int) -> Measurement:
+        lines, tenth = table.read_text().splitlines(), table.with_name("tenth.csv")
+        tenth.write_text("\n".join(lines[: len(lines) // 10 + 1]))
+        small = self.peer.measure(tenth, draws)
+        hundredth = table.with_name("hundredth.csv")
+        hundredth.write_text("\n".join(lines[: len(lines) // 100 + 1]))
+        tiny = self.peer.measure(hundredth, draws)
+        return replace(
+            small, **{n: 11 * getattr(small, n) - 10 * getattr(tiny, n) for n in ("seconds", "gigabytes")}
+        )
 
 
 def measure_ours(table: Path, draws: int, options: Mapping[str, Any]) -> Measurement:

@@ -2,6 +2,7 @@
 #
 #   Rscript mediation.R export NAME TABLE
 #   Rscript mediation.R time TABLE SIMS TREATMENT MEDIATOR_FORMULA FAMILY OUTCOME_FORMULA FAMILY
+#   Rscript mediation.R lavaan TABLE SIMS
 
 if (!suppressMessages(require(mediation, quietly = TRUE))) {
   stop(
@@ -42,6 +43,22 @@ time_mediate <- function(path, sims, treatment, mediator_formula, mediator_famil
   ))
 }
 
+time_lavaan <- function(path, sims) {
+  table <- read.csv(path)
+  model <- "job_seek ~ a * treat + econ_hard + sex + age
+            depress2 ~ treat + b * job_seek + econ_hard + sex + age
+            indirect := a * b"
+  loadNamespace("lavaan")
+  set.seed(0)
+  seconds <- system.time(
+    result <- lavaan::sem(model, data = table, se = "bootstrap", bootstrap = as.integer(sims))
+  )[["elapsed"]]
+  cat(sprintf(
+    '{"seconds": %.3f, "indirect": %.8g, "versions": "lavaan %s"}\n',
+    seconds, prod(lavaan::coef(result)[c("a", "b")]), format(packageVersion("lavaan"))
+  ))
+}
+
 arguments <- commandArgs(trailingOnly = TRUE)
-command <- list(export = export_table, time = time_mediate)[[arguments[1]]]
+command <- list(export = export_table, time = time_mediate, lavaan = time_lavaan)[[arguments[1]]]
 invisible(do.call(command, as.list(arguments[-1])))

@@ -161,7 +161,9 @@ def fit_stacked(
 
 def _forms(arrays: dict[str, np.ndarray], roles: Roles, options: Options) -> list[Form]:
     """The default equations for this design, built on stand-ins so that no one analysis can spoil them."""
-    noise = dict(zip("my", np.random.default_rng(0).standard_normal((2, arrays["x"].shape[1])), strict=True))
+    noise = dict(
+        zip("my", np.random.default_rng([0, 10]).standard_normal((2, arrays["x"].shape[1])), strict=True)
+    )
     columns = {name: Column(name, "number", noise.get(name, x[0]).copy()) for name, x in arrays.items()}
     names = {"treatment": "x", "mediators": ["m"], "outcome": "y", "covariates": roles.covariates}
     plain = Options.checked({**names, "control": 0, "treated": 1, "interaction": options.interaction})

@@ -1,6 +1,7 @@
 """The Bayesian bootstrap: a random weight for each sampling unit, in each draw."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +9,12 @@ from chirho_mediation.model.chunks import slices
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_UNITS = 2048
+
+
+@lru_cache(maxsize=4)
+def _exponentials(seed: int, start: int, stop: int, units: int) -> np.ndarray:
+    """Kept, because a curve asks the same rows many questions."""
+    return np.random.default_rng([seed, 3, start]).standard_exponential((stop - start, units))
 
 
 class Bootstrap:
@@ -32,9 +39,8 @@ class Bootstrap:
 
     def pulls(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some draws with their multipliers [draws, units], which keep each stratum's total weight."""
-        rng = np.random.default_rng([self.seed, 3])
         for some in slices(draws, 256):
-            pull = rng.standard_exponential((some.stop - some.start, len(self.mass)))
+            pull = _exponentials(self.seed, some.start, some.stop, len(self.mass)).copy()
             for part, mass in zip(
                 *(np.split(x, self.stratum[-1] + 1, -1) for x in (pull, self.mass)), strict=True
             ):

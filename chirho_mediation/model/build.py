@@ -109,7 +109,7 @@ def prepare(
     is_gaussian = isinstance(form.family, Gaussian)
     if equation.for_gaps and is_gaussian and residual_sd < JITTER * spread:
         residual_sd = JITTER * spread
-        noise = residual_sd * torch.from_numpy(np.random.default_rng(0).standard_normal(len(rows)))
+        noise = residual_sd * torch.from_numpy(np.random.default_rng([0, 11]).standard_normal(len(rows)))
         data = replace(
             data, y=form.family.value((linear + noise)[:, None], noise.new_zeros(1, 1), noise.new_zeros(1, 1))
         )

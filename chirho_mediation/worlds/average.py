@@ -24,6 +24,7 @@ from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.sweep import Draws, Evaluator, power_of_two, sweep
 
 ALL_ROWS = 512  # patterns: up to here, every draw sees every row
+FEW_POINTS = 32
 PROBES = 6
 REPLICATES = 4
 COARSE_TOLERANCE = 0.025  # of the posterior sd
@@ -95,7 +96,9 @@ class _Averager:
         """Return the points, their error, and each contrast's posterior sd."""
         truth, influence = self._probe()
         pilot = self._with_centre(48)
-        size = 512 if self.evaluate.nodes <= 8 else 128
+        # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
+        usual = 512 if self.evaluate.nodes <= 8 else 128
+        size = FEW_POINTS if len(self.population) > all_rows else usual
         while True:
             patterns = len(self.population)
             rows = size // (2 if self.evaluate.noises else 1)
@@ -105,11 +108,11 @@ class _Averager:
             differences = self._differences(pilot, points)
             sd = differences.std(0)
             error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
-            excess = self._excess(error, sd, COARSE_TOLERANCE)
+            excess = self._excess(error, sd, COARSE_TOLERANCE / (8 if size < usual else 1))
             exact = len(points.rows) == patterns and not self.evaluate.noises
             if excess <= 1 or exact or size >= MAX_COARSE_POINTS:
                 return points, error, sd
-            size = min(size * (2 if excess < 2 else 4), MAX_COARSE_POINTS)
+            size = usual if size < usual else min(size * (2 if excess < 2 else 4), MAX_COARSE_POINTS)
 
     def _probe(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
