@@ -15,7 +15,8 @@ from chirho_mediation.results.decomposition import Decomposition
 from chirho_mediation.results.result import Result
 from chirho_mediation.sensitivity.ask import ask
 from chirho_mediation.spec.from_graph import follow_graph
-from chirho_mediation.spec.options import KnownOptions, Options
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.known import known_effects

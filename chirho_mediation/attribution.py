@@ -7,7 +7,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import AttributionOptions, Counts
+from chirho_mediation.spec.other_options import AttributionOptions, Counts
 
 DRAWS = 40_000
 MIN_COMPATIBLE = 0.01  # the posterior chance that the frequencies can hold together

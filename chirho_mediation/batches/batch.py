@@ -16,7 +16,7 @@ from chirho_mediation.inference.isolation import choose_device
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.results.estimates import FIGURES
 from chirho_mediation.results.files import check_folder, spreadsheet_csv, write_atomically, write_folder
-from chirho_mediation.spec.options import BatchOptions
+from chirho_mediation.spec.other_options import BatchOptions
 from chirho_mediation.tables.read import Source
 
 TABLE_FILE = "batch.csv"

@@ -15,7 +15,8 @@ import pandas as pd
 
 from chirho_mediation.errors import DataError, MediationError, OptionError, suggestion
 from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.options import BatchOptions, Options, ReadingOptions
+from chirho_mediation.spec.options import Options, ReadingOptions
+from chirho_mediation.spec.other_options import BatchOptions
 from chirho_mediation.spec.rows import column_names, read_columns
 from chirho_mediation.tables.read import Source
 from chirho_mediation.version import __version__

@@ -19,7 +19,8 @@ from chirho_mediation.model.form import Form
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.results.result import Result
-from chirho_mediation.spec.options import Options, PowerOptions
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.other_options import PowerOptions
 from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.worlds.summary import Effect

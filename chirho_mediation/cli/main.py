@@ -16,7 +16,8 @@ from chirho_mediation.cli.flags import Parser, add_flags, given_options
 from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.spec.checked import Checked
 from chirho_mediation.spec.config import read_config
-from chirho_mediation.spec.options import AttributionOptions, BatchOptions, EffectOptions, Options
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.other_options import AttributionOptions, BatchOptions, EffectOptions
 
 
 def program() -> int:

@@ -5,25 +5,18 @@ from math import log
 import numpy as np
 from torch import Tensor
 
-from chirho_mediation.families.base import Defaults, Family
+from chirho_mediation.families.base import Defaults
 from chirho_mediation.families.normal import normal_score
+from chirho_mediation.families.positive import Positive
 from chirho_mediation.families.special import gamma_quantile, gamma_tails
 
 
-class Gamma(Family):
+class Gamma(Positive):
     name = "gamma"
-    links = ("log",)
-    accepts = "numbers above 0"
 
     @property
     def extra_names(self) -> tuple[str, ...]:
         return ("shape",)
-
-    def supports(self, y: np.ndarray) -> np.ndarray:
-        return y > 0
-
-    def linearised(self, y: Tensor) -> Tensor:
-        return y.log()
 
     def defaults(self, y: np.ndarray) -> Defaults:
         return Defaults(np.log([y.mean()]), 2.5, (2 * log(y.mean() / y.std()),), (3.0,))

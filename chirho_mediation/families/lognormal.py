@@ -5,18 +5,12 @@ from torch import Tensor
 
 from chirho_mediation.families.base import Defaults
 from chirho_mediation.families.gaussian import Gaussian
+from chirho_mediation.families.positive import Positive
 
 
-class LogNormal(Gaussian):
+class LogNormal(Positive, Gaussian):
     name = "lognormal"
     links = ("log",)
-    accepts = "numbers above 0"
-
-    def supports(self, y: np.ndarray) -> np.ndarray:
-        return y > 0
-
-    def linearised(self, y: Tensor) -> Tensor:
-        return y.log()
 
     def defaults(self, y: np.ndarray) -> Defaults:
         return super().defaults(np.log(y))

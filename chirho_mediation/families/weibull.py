@@ -9,24 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.base import Defaults, Family
+from chirho_mediation.families.base import Defaults
 from chirho_mediation.families.normal import ENDLESS, normal_score
+from chirho_mediation.families.positive import Positive
 
 
-class Weibull(Family):
+class Weibull(Positive):
     name = "weibull"
-    links = ("log",)
     accepts = "times above 0"
 
     @property
     def extra_names(self) -> tuple[str, ...]:
         return ("shape",)
-
-    def supports(self, y: np.ndarray) -> np.ndarray:
-        return y > 0
-
-    def linearised(self, y: Tensor) -> Tensor:
-        return y.abs().log()
 
     def defaults(self, y: np.ndarray) -> Defaults:
         return Defaults(np.log([np.abs(y).sum() / max((y > 0).sum(), 1)]), 2.5, (0.0,), (1.5,))

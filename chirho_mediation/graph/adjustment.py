@@ -67,6 +67,8 @@ class Adjustment:
                 "it follows the treatment, as an effect of the outcome or of a variable on the path",
             )
         if self.smallest() is None:
+            if SELECTION in self.later:
+                return "does not help", "no adjustment can undo the selection"
             return "does not help", "no set of measured variables closes every back door"
         with_it = self.smallest([name])
         if with_it is None:

@@ -113,8 +113,8 @@ def _narrow(graph: Graph, wanted: frozenset[str], have: frozenset[str], formula:
         needed = graph.ancestors_within(wanted, have)
         if needed == have != wanted:
             raise Blocked(
-                f"unmeasured causes tie {listing(graph.sorted(have - wanted))} to {listing(graph.sorted(wanted))}, and "
-                "every one of the former is a cause of the latter (a hedge)"
+                f"{listing(graph.sorted(have - wanted))} and {listing(graph.sorted(wanted))} are linked both by arrows "
+                "and by unmeasured causes, and nothing measured tells the two links apart (a hedge)"
             )
         formula = total(graph.sorted(have - needed), formula)
         if needed == wanted:

@@ -35,11 +35,10 @@ def design_based(
     scores = _unit_scores(block, nearby, sampling, bootstrap)
     z = np.concatenate([(pull - 1) @ scores for _, pull in bootstrap.pulls(draws)])
 
-    # Residuals understate the noise, and a variance from few units, or from a few heavy ones, is itself unsure.
+    # A variance from few units, or from a few heavy ones, is too small and itself unsure.
     squares = bootstrap.mass**2
-    units, rows = bootstrap.mass.sum() ** 2 / squares.sum(), sampling.effective_rows
-    widest = max(mechanism.form.size for mechanism in block.mechanisms)
-    z *= sqrt((units + 1) / max(units - 1, 1) * rows / max(rows - widest, rows / 4))
+    units = bootstrap.mass.sum() ** 2 / squares.sum()
+    z *= sqrt((units + 1) / max(units - 1, 1))
     freedom = max(squares.sum() ** 2 / (squares**2).sum() - 1, 3)
     z /= np.sqrt(np.random.default_rng([bootstrap.seed, 4]).chisquare(freedom, (draws, 1)) / freedom)
 
@@ -55,10 +54,14 @@ def _unit_scores(block: Block, nearby: Tensor, sampling: Sampling, bootstrap: Bo
     """Return each unit's weighted score in the whitened space, [units, size]."""
     size, thetas = nearby.shape[-1], block.by_site(nearby)
     scores = np.zeros((len(bootstrap.mass), size))
+    # A row pulls the fit towards itself in proportion to its weight, so its residual understates its noise.
+    weights = sampling.weights_of(np.arange(len(bootstrap.unit)))
+    widest = max(mechanism.form.size for mechanism in block.mechanisms)
+    weights = weights / (1 - widest * weights / weights.sum()).clip(min=0.5)
     for piece in block.pieces:
         rows = piece.rows
         share = sparse.csc_array(
-            (sampling.weights_of(rows.members), (bootstrap.unit[rows.members], rows.pattern)),
+            (weights[rows.members], (bootstrap.unit[rows.members], rows.pattern)),
             (len(scores), len(rows)),
         )
         for some in slices(len(rows), 4 * chunk_size(nearby.device) // (size * piece.width)):

@@ -7,7 +7,7 @@ from typing import Any
 from chirho_mediation.errors import listing
 from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.text import grid, paragraph
-from chirho_mediation.spec.options import KnownOptions
+from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.worlds.summary import Effect
 
 

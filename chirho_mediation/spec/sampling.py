@@ -25,12 +25,6 @@ class Sampling:
     def cluster_count(self) -> int:
         return 0 if self.clusters is None else int(self.clusters.max()) + 1
 
-    @property
-    def effective_rows(self) -> float:
-        """Kish's effective sample size."""
-        assert self.weights is not None
-        return float(self.weights.sum() ** 2 / (self.weights**2).sum())
-
     def weights_of(self, rows: np.ndarray) -> np.ndarray:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]
 

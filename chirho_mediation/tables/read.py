@@ -35,8 +35,13 @@ _READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
 def read_table(source: Source, names: Sequence[str], reading: Reading | None = None) -> Table:
     """Read the named columns and no others. Each keeps the first spelling that `names` gives it."""
     if isinstance(source, Table):  # already read, with more columns
-        locate([*source.columns, *source.aliases.keys() - source.columns.keys()], names)
-        return replace(source, columns={source.resolve(name): source[name] for name in names})
+        known = [
+            *source.columns,
+            *(name for name, own in source.aliases.items() if name != own and own in source.columns),
+        ]
+        aliases = {name: source.resolve(known[position]) for name, position in locate(known, names).items()}
+        columns = {name: source.columns[name] for name in aliases.values()}
+        return replace(source, columns=columns, aliases={**source.aliases, **aliases})
     reading = reading or Reading()
     about = [name for name in (*reading.types, *reading.missing_values) if name is not None]
     raw = _read_raw(source, list(dict.fromkeys([*names, *about])), reading)

@@ -10,7 +10,8 @@ from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.contrast import choose_arms, choose_levels
-from chirho_mediation.spec.options import EffectOptions, ReadingOptions
+from chirho_mediation.spec.options import ReadingOptions
+from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.rows import choose_rows, read_columns
 from chirho_mediation.tables.read import Source

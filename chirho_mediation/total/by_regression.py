@@ -19,7 +19,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.results.wording import scale_sentence
 from chirho_mediation.spec.contrast import Arms, choose_arms
-from chirho_mediation.spec.options import EffectOptions
+from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import caveat_notes
 from chirho_mediation.worlds.estimate import estimate

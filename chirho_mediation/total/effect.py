@@ -13,7 +13,7 @@ from chirho_mediation.graph.regressions import RegressionPlan, sequential_plan
 from chirho_mediation.graph.verdicts import Verdict, Verdicts
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.from_graph import conflict, graph_for
-from chirho_mediation.spec.options import EffectOptions
+from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.tables.read import Source
 from chirho_mediation.total.by_formula import by_formula
 from chirho_mediation.total.by_regression import by_regression

@@ -16,7 +16,7 @@ from chirho_mediation.errors import FitError, OptionError, listing, suggestion
 from chirho_mediation.model.user.distributions import noisy, support_of, unwrapped
 from chirho_mediation.model.user.program import Program, Site, is_deterministic
 from chirho_mediation.spec.contrast import Arms, label_of
-from chirho_mediation.spec.options import KnownOptions
+from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds.engine import split_worlds
 from chirho_mediation.worlds.estimands import controlled_effects, split_effects, total_effect

@@ -28,7 +28,7 @@ def genes(count=12, rows=300):
     rng = np.random.default_rng(0)
     z, g, x = rng.normal(size=rows), rng.choice(list("abc"), rows), rng.integers(0, 2, rows)
     m = 0.8 * x[:, None] * (np.arange(count) % 3 == 0) + z[:, None] + rng.normal(size=(rows, count))
-    y = x + (1 + x) * m[:, 0] + m[:, 1] + z + (g == "a") + rng.normal(size=rows)
+    y = x + (1 + x) * (m[:, 0] - z) + m[:, 1] + z + (g == "a") + rng.normal(size=rows)
     return pd.DataFrame(m * np.arange(1, count + 1) + 100).add_prefix("gene_").assign(x=x, z=z, g=g, y=y)
 
 

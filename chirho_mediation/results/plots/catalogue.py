@@ -19,7 +19,7 @@ from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.individual import individual_effects
 
-RHO_GRID = (-0.85, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.85)
+RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
 _BARE: dict[str, Any] = {
     "rho": (),
     "rho_prior": None,

@@ -44,10 +44,7 @@ def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
         if e.mean is not None and e.is_ratio == is_ratio and not is_sensitivity(e.key)
     ]
     shown = _chosen(answer, effects, [effect for effect in comparable if not effect.key.startswith("mean[")])
-    labels = [
-        label(effect.key if effect.key.endswith("]") else f"{effect.title}: {effect.key}", 44, 2)
-        for effect in shown
-    ]
+    labels = [label(e.key if e.key.startswith("via[") else f"{e.title}: {e.key}", 44, 2) for e in shown]
     figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
     rows = np.arange(len(shown))
     axes.axvline(float(is_ratio), color=GREY, linewidth=0.8)

@@ -1,0 +1,135 @@
+"""The options of `effect`, `attribute`, `decompose`, `batch` and `power`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from chirho_mediation.spec.checked import (
+    Checked,
+    Name,
+    Names,
+    Setting,
+    Values,
+    listed,
+    plain,
+)
+from chirho_mediation.spec.options import FitOptions, Options, PlanOptions, Summary
+
+
+class EffectOptions(Summary, FitOptions):
+    """Everything that `effect` takes besides the data."""
+
+    treatment: Names = Field(min_length=1, description="the treatment's column; repeat for a plan over time")
+    control: Values = Field((), description="the value to compare against; one, or one for each treatment")
+    treated: Values = Field(
+        (), description="the value whose effect is wanted; one, or one for each treatment"
+    )
+    policy: str | Setting | None = Field(
+        None, description="whom to treat: a comparison such as 'age > 50', or {column: value}"
+    )
+
+    @model_validator(mode="after")
+    def _one_value_each(self) -> Self:
+        if {len(self.control), len(self.treated)} - {0, 1, len(self.treatment)}:
+            raise ValueError("control and treated take one value, or one for each treatment")
+        if self.control and self.control == self.treated:
+            raise ValueError("control and treated are the same")
+        if self.policy is not None and len(self.treatment) > 1:
+            raise ValueError("policy cannot go with several treatments")
+        return self
+
+    def as_options(self, treatment: str) -> Options:
+        """The options of a fit with one of the treatments, and as yet no mediators."""
+        shared = {name: getattr(self, name) for name in (*Summary.model_fields, *FitOptions.model_fields)}
+        position = self.treatment.index(treatment)
+        for name, values in (("control", self.control), ("treated", self.treated)):
+            shared[name] = values[position % len(values)] if values else None
+        kind = PlanOptions if len(self.treatment) > 1 else Options
+        return kind.model_construct(treatment=treatment, mediators=(), **shared)
+
+
+class Counts(Checked):
+    """The events and the size of each arm."""
+
+    treated: Annotated[tuple[int, int], BeforeValidator(plain)]
+    control: Annotated[tuple[int, int], BeforeValidator(plain)]
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if not all(0 <= events <= size > 0 for events, size in (self.treated, self.control)):
+            raise ValueError("each arm is [events, n], with n above 0 and events from 0 to n")
+        return self
+
+
+class AttributionOptions(Checked):
+    """What `attribute` takes."""
+
+    observational: Counts | None = Field(
+        None, description="{treated: [events, n], control: [events, n]} among people who chose"
+    )
+    experimental: Counts | None = Field(None, description="the same from a randomised trial")
+    monotonic: bool = Field(False, description="the treatment prevents the outcome in nobody")
+    exogenous: bool = Field(False, description="nothing confounds the observational study")
+    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
+    seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
+
+    @model_validator(mode="after")
+    def _studies(self) -> Self:
+        if not (self.observational or self.experimental):
+            raise ValueError("give observational or experimental counts, or both")
+        if self.exogenous and self.experimental:
+            raise ValueError(
+                "exogenous lets an observational study stand for an experiment, so it cannot go with one"
+            )
+        return self
+
+
+class KnownOptions(Checked):
+    """What `decompose` takes besides the model."""
+
+    treatment: Name
+    mediators: Names = Field(min_length=1)
+    outcome: Name
+    control: float = 0.0
+    treated: float = 1.0
+    outcome_level: float | None = None
+    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(listed)] = ()
+    post_treatment: Names = ()
+    covariates: Names = ()
+    seed: int = Field(0, ge=0)
+
+
+class BatchOptions(Checked):
+    """What `batch` takes besides the options of `mediate`."""
+
+    vary: dict[str, Annotated[tuple[Any, ...], BeforeValidator(listed), Field(min_length=1)]] = Field(
+        {}, description="{option: [value, ...]}: every combination is run"
+    )
+    by: Name | None = Field(None, description="a column whose groups are analysed apart")
+    out: Path | None = Field(
+        None, description="a folder that keeps finished work, so that the batch can resume"
+    )
+    workers: int | None = Field(
+        None, ge=1, le=1024, description="start this many Dask workers on this machine"
+    )
+    scheduler: str | None = Field(None, description="the address of your own Dask scheduler")
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.scheduler:
+            raise ValueError("workers starts a cluster, so it cannot go with scheduler")
+        return self
+
+
+class PowerOptions(Checked):
+    """What `power` takes besides the options of `mediate`."""
+
+    rows: Annotated[tuple[Annotated[int, Field(ge=10, le=10**7)], ...], BeforeValidator(listed)] = Field(
+        min_length=1
+    )
+    studies: int = Field(200, ge=1, le=100_000)
