@@ -29,7 +29,7 @@ def candidates(count: int, rows: int = 1000) -> pd.DataFrame:
 
 def row(work: str, ours: float, against: str, theirs: float, target: str) -> dict[str, str]:
     times = {"Our time": f"{ours:.4g} s", "Against": against, "Its time": f"{theirs:.4g} s"}
-    return {"Work": work, **times, "Ratio": f"{theirs / ours:.3g}x", "Target": target}
+    return {"Work": work, **times, "Ratio": f"{theirs / ours:.4g}x", "Target": target}
 
 
 def main() -> None:

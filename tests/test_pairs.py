@@ -68,7 +68,7 @@ def test_pair(pair, tmp_path):
     assert effects.loc["tnie", "mean"] == pytest.approx(expected, abs=effects.loc["tnie", "sd"])
     if "rho" in pair:
         assert effects.loc["tnie[rho=0.2]", "mean"] == pytest.approx(
-            0.8 * effects.loc["tnie", "mean"], abs=0.08
+            0.8 * effects.loc["tnie", "mean"], abs=0.05
         )
     if "reliability" in pair:
         assert effects.loc["tnie[reliability=0.95]", "mean"] > 1.05 * effects.loc["tnie", "mean"]

@@ -122,9 +122,10 @@ def fit_guides(
             default_root_dir=root,
             plugins=[LightningEnvironment()],
         )
+        training = _Training(guides, steps, bar)
         try:
             with torch.enable_grad():
-                trainer.fit(_Training(guides, steps, bar), train_dataloaders=[0])
+                trainer.fit(training, train_dataloaders=[0])
         except _NotFinite:
             if mean_field:
                 raise FitError("the module's likelihood is not finite; standardise its inputs") from None
@@ -133,6 +134,8 @@ def fit_guides(
             if trainer.interrupted:  # Lightning's answer to Ctrl-C would end a notebook's kernel
                 raise KeyboardInterrupt from None
             raise
+        finally:
+            training.guides = ()  # it and the trainer form a cycle, which would keep the data alive
     with torch.no_grad():
         return [guide.normal()[0] for guide in guides]
 
