@@ -18,7 +18,10 @@ export_table <- function(name, path) {
 }
 
 fit <- function(formula, family, table) {
-  if ("|" %in% all.names(formula)) return(lme4::glmer(formula, family = family, data = table))
+  if ("|" %in% all.names(formula)) {
+    # mediate reads the family from the text of the call.
+    return(eval(bquote(lme4::glmer(.(formula), family = .(as.name(family)), data = table))))
+  }
   if (family == "gaussian") lm(formula, data = table) else glm(formula, family = family, data = table)
 }
 

@@ -85,7 +85,7 @@ class Population:
         The shares, [draws, patterns], are in the given order. They are None if that is None or they are fixed.
         """
         if not self._members:
-            yield from ((some, values @ self.share, None) for some in slices(draws, 256))
+            yield from ((some, values @ self.share, None) for some in slices(draws, 1024))
             return
         always, *imputed = totals = self._totals(values)
         members = [] if order is None else [part[:, order] for part in self._members]
