@@ -8,9 +8,14 @@ candidates. So the shares of the three kinds of null are estimated (Dai, Stanfor
 from collections.abc import Mapping
 
 import numpy as np
+import torch
+from scipy.linalg import orth
 from scipy.special import fdtrc
+from torch import Tensor
 
+from chirho_mediation.model.expressions import Values
 from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.spec.contrast import Arms
 
 MIN_FOR_SHARES = (
     100  # with fewer candidates the shares cannot be estimated, and Benjamini and Hochberg's rule is used
@@ -18,17 +23,27 @@ MIN_FOR_SHARES = (
 
 
 def path_p_values(
-    model: StructuralModel, draws: Mapping[str, np.ndarray], mediator: str, rows: int
+    model: StructuralModel, draws: Mapping[str, Tensor], values: Values, arms: Arms, rows: int
 ) -> list[np.ndarray]:
-    """Wald tests of the treatment's terms in the mediator's equation, and of the mediator's in the outcome's.
+    """Wald tests of the two paths of `tnie`: the contrast moves the mediator, which moves the outcome if treated.
 
-    `draws` are [..., draws, size].
+    `draws` are [..., draws, size]. `values` are rows over which each path is tried.
     """
+    of_mediator, of_outcome = model.mechanisms[-2:]
+    mediator, like = of_mediator.form.column, values[model.treatment]
+    control, treated = (
+        {**values, model.treatment: torch.full_like(like, x)} for x in (arms.control, arms.treated)
+    )
     found = []
-    for mechanism, cause in ((model.mechanisms[-2], model.treatment), (model.mechanisms[-1], mediator)):
+    for mechanism, other in (
+        (of_mediator, control),
+        (of_outcome, {**treated, mediator: values[mediator].roll(1)}),
+    ):
         form, design = mechanism.form, mechanism.form.design
-        reads = [any(cause in design.factors[f].columns for f, _, _ in pieces) for pieces in design.products]
-        theta = draws[mechanism.site][..., np.flatnonzero(reads * form.predictors)]
+        change = (design.matrix(treated) - design.matrix(other)).cpu().numpy()
+        # The combinations of coefficients that are all 0 if the path is absent.
+        tested = np.kron(np.eye(form.predictors), orth(change[np.isfinite(change).all(1)].T, 1e-9))
+        theta = draws[mechanism.site].cpu().numpy()[..., : len(tested)] @ tested
         mean, terms = theta.mean(-2, keepdims=True), max(theta.shape[-1], 1)
         covariance = (theta - mean).swapaxes(-1, -2) @ (theta - mean) / (theta.shape[-2] - 1)
         statistic = (mean @ np.linalg.pinv(covariance) @ mean.swapaxes(-1, -2))[..., 0, 0]

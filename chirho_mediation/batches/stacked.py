@@ -140,9 +140,9 @@ def fit_stacked(
             [[estimand.signs.get(world, 0) for world in worlds] for estimand in split.values()]
         )
         draws = torch.einsum("ew,wad->aed", signs, means).cpu().numpy() * outcomes.std(1)[:, None, None]
-        p_values = path_p_values(
-            model, {site: x.cpu().numpy() for site, x in theta.items()}, "m", mediators.shape[1]
-        )
+        # In linear equations any two rows show the paths.
+        two_rows = dict.fromkeys(values, z.new_tensor([0.0, 1.0]))
+        p_values = path_p_values(model, theta, two_rows, Arms(0.0, 1.0), mediators.shape[1])
     found: list[Stacked | None] = []
     for own, worth, sound_fit, *p in zip(
         draws, torch.minimum(*effective).tolist(), passed.tolist(), *p_values, strict=True

@@ -12,6 +12,7 @@ from chirho_mediation.analysis import analyse
 from chirho_mediation.batches.grid import Analysis
 from chirho_mediation.batches.screening import path_p_values
 from chirho_mediation.batches.stacked import Design, Stacked, could_stack, fit_stacked, is_gaussian
+from chirho_mediation.checks.regressions import some_rows
 from chirho_mediation.errors import MediationError
 from chirho_mediation.fitting import study_of
 from chirho_mediation.inference.isolation import choose_device
@@ -114,9 +115,11 @@ def run_alone(analysis: Analysis) -> Outcome:
         return {"error": str(error) or type(error).__name__}
     p_values = None
     if len(fit.roles.mediators) == 1:
-        draws = {site: theta.cpu().numpy() for site, theta in fit.posterior.draws.items()}
+        draws, rows = fit.posterior.draws, some_rows(fit.table.observed(fit.roles.columns), 2000)
+        like = next(iter(draws.values()))
+        values = {name: like.new_tensor(column.values[rows]) for name, column in fit.table.columns.items()}
         first, second = path_p_values(
-            fit.model, draws, fit.roles.mediators[0], fit.sampling.cluster_count or len(fit.table)
+            fit.model, draws, values, answer.contrasts[0], fit.sampling.cluster_count or len(fit.table)
         )
         p_values = (float(first), float(second))
     return _outcome(list(answer.effects.values()), len(fit.table), (*fit.notes, *answer.notes), p_values)

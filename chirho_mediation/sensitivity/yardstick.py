@@ -17,9 +17,7 @@ def yardstick(fit: Fit, mediator: str) -> list[Note]:
 
     def left(name: str, predictors: list[str]) -> float:
         x, y = with_constant(coded(table, predictors, rows)), table[name].values[rows]
-        return float(
-            np.square(y - x @ linear(x, y, np.ones(len(rows)))).sum() / max(len(rows) - x.shape[1], 1)
-        )
+        return float(np.square(y - x @ linear(x, y, np.ones(len(rows)))).sum())
 
     shares = {}
     for name in (mediator, roles.outcome):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chirho_mediation.errors import listing
 from chirho_mediation.worlds.world import Estimand
 
 
@@ -104,7 +103,7 @@ def _proportion(
         reasons.append("the direct and indirect effects have opposite signs")
     if indirect.caveat or direct.caveat:
         reasons.append("its parts are not determined by the data")
-    definition, caveat = f"{indirect.key} / te", listing(reasons) or None
+    definition, caveat = f"{indirect.key} / te", ", and ".join(reasons) or None
     if not np.isfinite(draws).all():
         return Effect(key, title, definition, draws, None, None, None, None, None, None, caveat)
     lower, below, median, above, upper = np.quantile(

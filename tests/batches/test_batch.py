@@ -53,6 +53,20 @@ def test_a_stacked_screen_agrees_with_a_loop(alone, options):
     assert list(table[table.q_value < 0.05].mediators) == ["gene_0"]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"equations": {"y": {"family": "gaussian"}}}], ids=["stacked", "alone"]
+)
+def test_a_discovery_is_about_the_effect_on_its_row(options):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 600)
+    data = pd.DataFrame(x[:, None] + rng.normal(size=(600, 2)), columns=["m_control", "m_treated"])
+    data = data.assign(x=x, y=np.where(x, data.m_treated, data.m_control) + rng.normal(size=600))
+    for treated, acts in ((1, "m_treated"), (0, "m_control")):
+        arms = {"treatment": "x", "treated": treated, "control": 1 - treated}
+        table = cm.batch(data, vary={"mediators": "m_*"}, outcome="y", **arms, **options)
+        assert list(table[table.q_value < 0.01].mediators) == [acts]
+
+
 def test_a_bad_analysis_costs_no_other(alone):
     data = genes().assign(
         gene_2=1.0,

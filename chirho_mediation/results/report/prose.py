@@ -76,7 +76,7 @@ def finding(fit: Fit, answer: Answer) -> list[str]:
         )
     if tags:
         sentences.append(f"These figures are for {tags}; the table has the others.")
-    return [*sentences, "They are causal only under the assumptions below."]
+    return [*sentences, "These effects are causal only under the assumptions below."]
 
 
 def methods(fit: Fit, answer: Answer, has_e_values: bool) -> tuple[str, list[str]]:
