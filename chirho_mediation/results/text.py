@@ -53,7 +53,7 @@ def estimate_and_interval(effect: Effect) -> tuple[str, str]:
     """Round to the precision that the interval's width justifies."""
     estimate = effect.median if effect.mean is None else effect.mean
     if estimate is None or effect.lower is None or effect.upper is None:
-        return "", ""
+        return "" if estimate is None else f"{estimate:.3g}", ""
     width = effect.upper - effect.lower
     decimals = max(0, 2 - floor(log10(width / 2))) if width > 1e-9 * abs(estimate) else None
     style = ".4g" if decimals is None or decimals > 8 else f"z,.{decimals}f"

@@ -30,7 +30,8 @@ def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effec
         distance = np.where(side * at_zero > 0, side * at_zero, 1.0)
         first = float(side * np.quantile(np.where(centre * np.median(centre) > 0, distance, 0.0), tail))
     name = Estimand("rho_at_interval", "rho that leaves it in doubt", "where its interval takes in 0", {})
-    found.append(summarise(name, np.full(draws.shape[1], first), level, effective, 0.0))
+    threshold = summarise(name, np.full(draws.shape[1], first), level, effective, 0.0)
+    found.append(replace(threshold, sd=None, lower=None, upper=None, mcse=None))
     if np.isnan(at_zero).mean() > 0.5:
         return [
             replace(effect, caveat="no correlation brings the indirect effect across 0") for effect in found
