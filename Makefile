@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/chirho-mediation example
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --nbmake --quiet
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --nbmake --quiet
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from scipy.special import expit
 import chirho_mediation as cm
 from chirho_mediation.inference import hmc
 from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.inference.residuals import with_normal_noise, with_observed_noise
 from chirho_mediation.worlds.answer import answer
 from tests.fitting import fitted
 from tests.studies import NATURAL, linear, mediate
@@ -33,14 +34,17 @@ def separated():
 
 
 def nuts(fit):
+    """The tables of observed residuals follow from the parameters, so they are rebuilt from NUTS's draws."""
+    with_tables = {name for name, form in fit.model.forms.items() if form.observed_noise}
+    fit, draws = with_normal_noise(fit), {}
     values = {name: torch.tensor(column.values) for name, column in fit.table.columns.items()}
-    draws = {}
     for mechanism in fit.model.mechanisms:
         ours = fit.posterior.draws[mechanism.site]
-        centre, spread = ours.mean(0), ours.std(0)  # only a change of units, to shorten the warm-up
+        # Only a change of coordinates, which spares NUTS a long warm-up.
+        centre, spread = ours.mean(0), torch.linalg.cholesky(ours.T.cov()).T
 
         def potential(parameters, mechanism=mechanism, centre=centre, spread=spread):
-            theta = centre + spread * parameters["z"]
+            theta = centre + parameters["z"] @ spread
             prior = pyro.distributions.MultivariateNormal(
                 mechanism.prior_mean, scale_tril=mechanism.prior_scale
             )
@@ -49,12 +53,12 @@ def nuts(fit):
 
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            kernel = pyro.infer.NUTS(potential_fn=potential, full_mass=True)
+            kernel = pyro.infer.NUTS(potential_fn=potential, adapt_mass_matrix=False, max_tree_depth=6)
             start = {"z": torch.zeros_like(centre)}
             sampler = pyro.infer.MCMC(kernel, 1200, 200, initial_params=start, disable_progbar=True)
             sampler.run()
-        draws[mechanism.site] = centre + spread * sampler.get_samples()["z"]
-    return replace(fit, posterior=Posterior(draws, 1200, ()))
+        draws[mechanism.site] = centre + sampler.get_samples()["z"] @ spread
+    return with_observed_noise(replace(fit, posterior=Posterior(draws, 1200, ())), with_tables)
 
 
 @pytest.mark.parametrize("study", [small, rare, separated])

@@ -66,8 +66,8 @@ def test_each_kind_of_pair_returns_to_the_truth(of_m, of_y):
         return m, quantile(of_y, 0.3 * outer + 0.2 * m, noise[:, 1])
 
     rng, covariance = np.random.default_rng(0), [[1, 0.5], [0.5, 1]]
-    x, z = rng.integers(0, 2, 2500), rng.choice([-1.0, 0.0, 1.0], 2500)
-    m, y = world(x, x, z, rng.multivariate_normal([0, 0], covariance, 2500))
+    x, z = rng.integers(0, 2, 3500), rng.choice([-1.0, 0.0, 1.0], 3500)
+    m, y = world(x, x, z, rng.multivariate_normal([0, 0], covariance, 3500))
     equations = {
         "m": {"family": of_m[0], "link": of_m[1], "formula": "x + z"},
         "y": {"family": of_y[0], "link": of_y[1], "formula": "x + m"},
