@@ -115,9 +115,8 @@ def run_alone(analysis: Analysis) -> Outcome:
         return {"error": str(error) or type(error).__name__}
     p_values = None
     if len(fit.roles.mediators) == 1:
-        draws, rows = fit.posterior.draws, some_rows(fit.table.observed(fit.roles.columns), 2000)
-        like = next(iter(draws.values()))
-        values = {name: like.new_tensor(column.values[rows]) for name, column in fit.table.columns.items()}
+        rows = some_rows(fit.table.observed(fit.roles.columns), 2000)
+        draws, values = fit.posterior.draws, fit.values(fit.table.columns, rows)
         first, second = path_p_values(
             fit.model, draws, values, answer.contrasts[0], fit.sampling.cluster_count or len(fit.table)
         )
