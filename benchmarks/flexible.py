@@ -9,6 +9,8 @@ import chirho_mediation as cm
 from benchmarks.scenarios import Scenario
 from benchmarks.timing import markdown
 
+REPEATS = 3  # the fastest counts
+
 
 def five_covariates(rows: int, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     columns = rng.normal(size=(5, rows))
@@ -22,11 +24,11 @@ def main() -> None:
             scenario, seconds = replace(Scenario(rows, binary=binary), confounder=five_covariates), []
             for number in range(studies + 1):  # the first is discarded
                 data, options = scenario.study(np.random.default_rng(number))
-                for flexible in (True, False):
+                for flexible in (True, False) * REPEATS:
                     start = perf_counter()
                     cm.mediate(data, **options, flexible=flexible)
                     seconds.append(perf_counter() - start)
-            default, straight = np.reshape(seconds, (-1, 2))[1:].mean(0)
+            default, straight = np.reshape(seconds, (-1, REPEATS, 2))[1:].min(1).mean(0)
             times = {"Default": f"{default:.3f} s", "`flexible: false`": f"{straight:.3f} s"}
             case = {"Outcome": "binary" if binary else "gaussian", "Rows": f"{rows:,}"}
             table.append(case | times | {"Ratio": f"{default / straight:.2f}"})

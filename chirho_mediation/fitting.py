@@ -85,10 +85,8 @@ def fit_model(
         try:
             return fit_study(study, rows, model, notes)
         except FitError as error:
-            for added in (
-                note.message.partition(" To fix")[0] for note in notes if note.code == "terms_added"
-            ):
-                raise FitError(f"{error}. {added} With flexible=False they take none") from None
+            for note in (note for note in notes if note.code == "terms_added"):
+                raise FitError(f"{error}. {note.message} With flexible=False they take none") from None
             raise
 
 

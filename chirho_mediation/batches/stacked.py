@@ -78,7 +78,8 @@ def stays_straight(table: Table, options: Options, analyses: int) -> bool:
     roles = assign_roles(options, table.resolve)
     table = replace(table, columns={name: table[name] for name in roles.columns})
     selection = Selection(plan_equations(options, roles, table), options, roles, table, Sampling())
-    return not selection.choose(max(analyses / FEW, 1))[1]
+    selection.choose(max(analyses / FEW, 1))
+    return not selection.reasons
 
 
 def is_gaussian(column: Column) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from chirho_mediation.equations.plan import plan_equations
-from chirho_mediation.errors import FitError, MediationError, listing
+from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.fitting import refit
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.inference.fit import Fit
@@ -60,8 +60,6 @@ def departure_notes(
     changes = {"equations": mended, "interaction": interaction, "draws": DRAWS}
     before = {effect.key: effect for effect in effects if effect.sd and not effect.caveat}
     try:
-        if fit.cluster_effects:
-            raise FitError("a refit with cluster effects can take many times as long as the analysis")
         pairs = [
             (before[e.key], e)
             for e in effects_of(refit(fit, options.model_copy(update=changes)))

@@ -284,9 +284,8 @@ def _default_formula(name: str, exposure: str | None, roles: Roles, options: Opt
     treatments += [quote(other) for other in read if other in roles.later_treatments]
     read = [other for other in read if other not in roles.later_treatments]
     crossed = [other for other in read if other in roles.mediators and name == roles.outcome]
-    if (
-        roles.later_treatments or not roles.mediators
-    ):  # a total effect: let it vary, where there are rows enough to tell
+    # A total effect: let it vary, where there are rows enough to tell.
+    if roles.later_treatments or not roles.mediators:
         columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
         crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) * max(2 ** len(treatments) - 1, 1) else []
     if options.interaction is False or not treatments:

@@ -6,11 +6,8 @@ from torch import Tensor
 
 from chirho_mediation.families.normal import HALF_LOG_TAU, normal_cdf, normal_score
 
-SHAPE_SDS = (
-    0.5,
-    0.5,
-    0.2,
-)  # of the prior around a rough shape: for the log odds, the shifts and the log sd ratios
+# Of the prior around a rough shape: for the log odds, the shifts and the log sd ratios.
+SHAPE_SDS = (0.5, 0.5, 0.2)
 
 
 class NormalMixture:

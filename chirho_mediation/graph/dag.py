@@ -24,9 +24,8 @@ class Graph:
 
     dag: nx.DiGraph
     latent: frozenset[str]
-    marked: dict[str, tuple[str, ...]] = field(
-        default_factory=dict
-    )  # dagitty's "exposure", "outcome" and "adjusted"
+    # Dagitty's "exposure", "outcome" and "adjusted".
+    marked: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @cached_property
     def order(self) -> list[str]:

@@ -30,12 +30,8 @@ _MARKS = {
     "outcome": ("outcome", "o", "target"),
 }
 _FLAGS = {spelling: mark for mark, spellings in _MARKS.items() for spelling in spellings}
-_UNUSED = (
-    "pos",
-    "bb",
-    "beta",
-    "eps",
-)  # dagitty's places in the drawing, and its coefficients for simulations
+# Dagitty's places in the drawing, and its coefficients for simulations.
+_UNUSED = ("pos", "bb", "beta", "eps")
 
 
 def graph_text(source: Any) -> str:

@@ -16,6 +16,7 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.least_squares import whitener
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.randomness import Stream
@@ -141,12 +142,7 @@ def _basis(node: Node, data: Dataset) -> np.ndarray:
         else:
             parents = (values[name].cpu().numpy() for name in node.equation.parents)
             x = np.column_stack([np.ones(len(patterns)), *(parent - parent.mean() for parent in parents)])
-        products = (x * patterns.counts[:, None]).swapaxes(-1, -2) @ x
-        lengths = np.sqrt(np.einsum("...kk->...k", products))[..., None] + 1e-300
-        squares, vectors = np.linalg.eigh(products / lengths / lengths.swapaxes(-1, -2))
-        values.known["basis"] = x @ (
-            vectors / lengths * ((squares > 1e-10) / np.sqrt(squares.clip(min=1e-10)))[..., None, :]
-        )
+        values.known["basis"] = x @ whitener((x * patterns.counts[:, None]).swapaxes(-1, -2) @ x)
     return values.known["basis"]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import sqrt
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -66,7 +67,18 @@ def _is_linear(expression: Expression) -> bool:
     return head == "column"
 
 
+# The search for terms builds each factor many times over.
+_BUILT: WeakKeyDictionary[Table, dict[Expression, Factor]] = WeakKeyDictionary()
+
+
 def build_factor(written: Expression, table: Table) -> Factor:
+    built = _BUILT.setdefault(table, {})
+    if written not in built:
+        built[written] = _coded(written, table)
+    return built[written]
+
+
+def _coded(written: Expression, table: Table) -> Factor:
     label, names = spell(written), columns_of(written)
     text = [name for name in names if table[name].kind == "text"]
     if written[0] == "C" or (text and written[0] == "column"):

@@ -29,9 +29,8 @@ class FormulaEquation(ColumnEquation):
     origin: float = 0.0  # the family is that of the value less this
     # For a column with gaps whose family is that of its normal scores: some values, and the scores that they have.
     scores: tuple[tuple[float, ...], ...] = ()
-    bands: tuple[
-        tuple[float, ...], ...
-    ] = ()  # for each arm, the means at which its observed noise changes table
+    # For each arm, the means at which its observed noise changes table.
+    bands: tuple[tuple[float, ...], ...] = ()
     mixture: bool = False  # its noise is a mixture of normals, whose shape has the site `mixture`
     min_sd: float = 0.0  # noise that a redundant covariate is given, so that its gaps can be modelled
 

@@ -11,6 +11,7 @@ from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.formula_equation import FormulaEquation
 
 RANK_TOLERANCE = 1e-8
+NEGLIGIBLE = 1e-9  # the share of a column's square that is only rounding
 
 
 class LeastSquares(NamedTuple):
@@ -63,3 +64,10 @@ def least_squares(factors: Tensor) -> LeastSquares:
     constant, coefficients = np.moveaxis(np.linalg.pinv(x, RANK_TOLERANCE) @ r[..., -2:], -1, 0)
     residual, centred = y - (x @ coefficients[..., None])[..., 0], y - one * (one * y).sum(-1, keepdims=True)
     return LeastSquares(x[..., :-2, :], constant, coefficients, *np.linalg.norm([residual, centred], axis=-1))
+
+
+def whitener(products: np.ndarray) -> np.ndarray:
+    """For X'X, [..., width, width], return W such that XW has orthonormal columns, and columns of 0 for the rest."""
+    lengths = np.sqrt(np.einsum("...kk->...k", products))[..., None] + 1e-300
+    squares, vectors = np.linalg.eigh(products / lengths / lengths.swapaxes(-1, -2))
+    return vectors / lengths * ((squares > NEGLIGIBLE) / np.sqrt(squares.clip(min=NEGLIGIBLE)))[..., None, :]

@@ -74,9 +74,8 @@ def _given(default: Prior, combinations: np.ndarray, means: np.ndarray, sds: np.
     scale = np.transpose(np.linalg.qr(factor.T, mode="r"))
     mean = default.mean + default.scale @ back @ (means - combinations @ default.mean)
     null_space = default.null_space
-    if (
-        null_space is not None
-    ):  # what the data cannot see is no longer arbitrary once the user has spoken of it
+    # What the data cannot see is no longer arbitrary once the user has spoken of it.
+    if null_space is not None:
         null_space = null_space[np.abs(null_space @ combinations.T / lengths).max(1) <= 1e-6]
     return Prior(mean, scale * np.sign(np.diag(scale)), default.link, null_space)
 

@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from chirho_mediation.equations.plan import MAX_ARMS
 from chirho_mediation.errors import MediationError
+from chirho_mediation.families.family import Family
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -52,9 +55,12 @@ def _covariates(names: Collection[str], roles: Roles) -> Iterator[str]:
         )
 
 
-def allows_origin(question: Question, table: Table, mediator: str, origin: float) -> bool:
-    """A reliability is that of the mediator's own scale, and no value that it is set to may lie below its origin."""
-    return not question.reliability and least_setting(question, table, mediator) > origin
+def allows_family(
+    question: Question, table: Table, mediator: str, family: type[Family], origin: float
+) -> bool:
+    """A reliability is that of a gaussian mediator, and the family must produce every value that it is set to."""
+    least = least_setting(question, table, mediator) - origin
+    return not question.reliability and bool(family.supports(np.array([least]))[0])
 
 
 def least_setting(question: Question, table: Table, mediator: str) -> float:

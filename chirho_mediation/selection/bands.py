@@ -1,7 +1,6 @@
 """A table of residuals for each band of a mediator's mean, where its noise changes with that mean.
 
-A straight line needs only a mediator's mean. A curve needs all of its distribution, such as a pile of zeros that stays
-at 0 whatever the covariates are.
+A bounded score, for one, has less room to vary where its mean lies near a bound.
 """
 
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ import numpy as np
 
 from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import Gaussian
-from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.selection.mediators import shape_matters
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.skew import MIN_Z, growth
 from chirho_mediation.selection.working_model import orthonormal
@@ -22,19 +21,13 @@ ROWS_A_BAND = 40
 MAX_BANDS = 16
 
 
-def curves_in(plan: EquationPlan, name: str) -> bool:
-    return any(factor[0] != "column" and name in columns_of(factor) for factor in plan.formula.factors)
-
-
 def with_bands(
     plans: Sequence[EquationPlan], treatment: str, table: Table, sampling: Sampling
 ) -> list[EquationPlan]:
     found = []
     for plan in plans:
-        name = plan.column
-        matters = any(name in p.parents and (p.family is not Gaussian or curves_in(p, name)) for p in plans)
         if (
-            matters
+            shape_matters(plan.column, plans)
             and plan.family is Gaussian
             and plan.observed_noise
             and not (plan.point_masses or plan.formula.offset)

@@ -11,31 +11,35 @@ import numpy as np
 
 from chirho_mediation.equations.plan import (
     MAX_ARMS,
-    MIN_ARM_ROWS,
     EquationPlan,
-    arms_can_differ,
     default_family,
 )
-from chirho_mediation.families import Categorical, Gaussian, LogNormal
+from chirho_mediation.families import Categorical
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.notes import Note
-from chirho_mediation.selection.additions import Addition, Columns, by_level, extended, width
-from chirho_mediation.selection.asked import allows_origin, least_setting, named_groups
-from chirho_mediation.selection.bands import curves_in
+from chirho_mediation.selection.additions import Addition, Columns, by_level, extended
+from chirho_mediation.selection.asked import named_groups
 from chirho_mediation.selection.candidates import Parents
+from chirho_mediation.selection.mediators import (
+    arms_lie_apart,
+    curves_in,
+    on_log_scale,
+    shape_matters,
+    with_hurdle,
+    with_observed_noise,
+)
+from chirho_mediation.selection.room import Room
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.search import Search, Tested
-from chirho_mediation.selection.skew import log_origin
+from chirho_mediation.selection.written import entry, given_for
 from chirho_mediation.spec.contrast import choose_contrasts
-from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 
-FAR_APART = 1.5  # residual sds of a mediator
 MAX_SHARED_PRODUCTS = 4  # mediators
-ARM_ROWS_A_COLUMN = 5
 
 
 class Selection:
@@ -46,10 +50,9 @@ class Selection:
         self.whole, self.groups, self.reasons = table, named_groups(options, roles, table), list[str]()
         self.table, self.sampling = thinned(table, sampling)
         self.added: dict[str, tuple[EquationPlan, list[Addition]]] = {}  # each with its plan before any
-        self.room: dict[str, float] = {}  # the most columns that each equation may have
-        self.is_discrete = (
-            bool(table[roles.treatment].levels) or len(table[roles.treatment].distinct) <= MAX_ARMS
-        )
+        treatment = table[roles.treatment]
+        self.is_discrete = bool(treatment.levels) or len(treatment.distinct) <= MAX_ARMS
+        self.room = Room(table, treatment.name if self.is_discrete else None, self.sample)
 
     def choose(self, strictness: float = 1.0) -> tuple[tuple[EquationPlan, ...], list[Note]]:
         """`strictness` divides the threshold of every test."""
@@ -65,33 +68,28 @@ class Selection:
             names, self._search([*self._propensity(), *(self.plans[name] for name in names)], strictness)
         )
         for name in self.roles.modelled[:-1]:
-            self._follow_residuals(name)
-        self.plans = {name: self._with_rows_for_variances(plan) for name, plan in self.plans.items()}
+            self._fit_distribution(name, strictness)
+        for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
+            self.plans[name] = replace(self.plans[name], variance_by_arm=False)
         message = (
             f"The default equations took these: {'; '.join(self.reasons)}. To fix them as they are, write "
             f"equations={self.entries(self.plans)}."
         )
         return tuple(self.plans.values()), [Note("terms_added", message)] * bool(self.reasons)
 
-    def _follow_residuals(self, name: str) -> None:
-        """A curve that we chose must not rest on normal noise that nobody asked for."""
-        plan, given, outcome = self.plans[name], self._given(name), self.plans[self.roles.outcome]
-        if (
-            plan.family is Gaussian
-            and given
-            and not given.noise
-            and outcome.flexible
-            and curves_in(outcome, name)
+    def _fit_distribution(self, name: str, strictness: float) -> None:
+        plan, outcome = self.plans[name], self.plans[self.roles.outcome]
+        given = given_for(name, self.options, self.whole)
+        if shape_matters(name, self.plans.values()) and (
+            hurdle := with_hurdle(plan, self.options, self.whole)
         ):
-            treatment = self.whole[self.roles.treatment]
-            by_arm = not (given.variance or plan.point_masses) and treatment.name in plan.formula.columns
-            by_arm = by_arm and arms_can_differ(name, plan.formula, treatment, self.whole)
-            self.plans[name] = replace(
-                plan, observed_noise=True, variance_by_arm=plan.variance_by_arm or by_arm
+            self.plans[name] = hurdle
+            self.reasons.append(
+                f"a hurdle for {name} (it is often 0, and does not act along a straight line)"
             )
-
-    def _given(self, name: str) -> EquationOptions | None:
-        return next((e for n, e in self.options.equations.items() if self.whole.resolve(n) == name), None)
+            self.mend([name], strictness)
+        elif given and outcome.flexible and curves_in(outcome, name):
+            self.plans[name] = with_observed_noise(plan, given, self.whole[self.roles.treatment], self.whole)
 
     def mend(self, names: Sequence[str], strictness: float) -> list[Tested]:
         """Add to these equations what their own residuals call for, and return that."""
@@ -157,20 +155,7 @@ class Selection:
 
     def entries(self, names: Iterable[str]) -> dict[str, Any]:
         """Write equations as the option `equations` takes them."""
-        return {name: self._entry(self.plans[name]) for name in names}
-
-    def _entry(self, plan: EquationPlan) -> dict[str, Any] | str:
-        given = self._given(plan.column)
-        entry = given.model_dump(exclude_defaults=True, exclude={"exposure"}, mode="json") if given else {}
-        entry |= {"formula": plan.formula.text}
-        entry |= (
-            {"family": "lognormal", "origin": plan.origin}
-            if plan.default_family and plan.family is LogNormal
-            else {}
-        )
-        entry |= {"variance": "by_arm"} if plan.variance_by_arm else {}
-        entry |= {"noise": "observed"} if plan.observed_noise else {}
-        return entry if len(entry) > 1 else plan.formula.text
+        return {name: entry(self.plans[name], self.options, self.whole) for name in names}
 
     def _add(
         self,
@@ -189,46 +174,14 @@ class Selection:
                 plan = replace(
                     self.plans[name], formula=extended(start, [*earlier, addition], self.whole).formula
                 )
-                if plan.formula != self.plans[name].formula and (must or self._has_room(plan)):
+                if plan.formula != self.plans[name].formula and (
+                    must or self.room.allows(plan, self.plans[name])
+                ):
                     self.plans[name], changed = plan, True
                     self.added[name] = start, [*earlier, addition]
         is_new = not any(reason.startswith(f"{additions[0]} (") for reason in self.reasons)
         self.reasons += [f"{additions[0]} ({why})"] * (changed and is_new)
         return changed
-
-    def _has_room(self, plan: EquationPlan) -> bool:
-        if plan.column not in self.room:
-            sample = self.sample(plan)
-            self.room[plan.column] = (
-                max((r.most_columns for r in sample.responses), default=0) if sample.is_usable else 0
-            )
-        if (
-            self._arm_rows(plan)
-            < ARM_ROWS_A_COLUMN * self._arm_columns(plan)
-            > ARM_ROWS_A_COLUMN * self._arm_columns(self.plans[plan.column])
-        ):
-            return False
-        return width(plan.formula, self.whole) <= self.room[plan.column]
-
-    def _arm_rows(self, plan: EquationPlan) -> float:
-        """The complete rows of the smallest arm."""
-        if not self.is_discrete or self.roles.treatment not in plan.formula.columns:
-            return np.inf
-        return np.unique(self.sample(plan).values[self.roles.treatment], return_counts=True)[1].min(
-            initial=len(self.table)
-        )
-
-    def _arm_columns(self, plan: EquationPlan) -> float:
-        treatment = self.whole[self.roles.treatment]
-        return width(plan.formula, self.whole, treatment.name) / max(len(treatment.distinct) - 1, 1)
-
-    def _with_rows_for_variances(self, plan: EquationPlan) -> EquationPlan:
-        """An arm that its own terms could fit exactly cannot have an sd of its own."""
-        if plan.column in self.added and self._arm_rows(plan) < max(
-            MIN_ARM_ROWS, 2 * self._arm_columns(plan) + 4
-        ):
-            return replace(plan, variance_by_arm=False)
-        return plan
 
     def _add_for_groups(self, names: Sequence[str]) -> None:
         treatment, between = self.roles.treatment, self.roles.modelled[:-1]
@@ -242,46 +195,25 @@ class Selection:
                 self._add([self.roles.outcome], crossed, "likewise", must=True)
 
     def _shape_mediator(self, name: str) -> None:
-        plan, treatment = self.plans[name], self.roles.treatment
-        sample = self.sample(plan)
+        treatment, outcome, column = self.roles.treatment, self.plans[self.roles.outcome], self.whole[name]
+        sample = self.sample(self.plans[name])
+        if not sample.is_usable or sample.plan.point_masses or column.levels or len(column.distinct) <= 5:
+            return
+        arm = sample.values.get(treatment, np.zeros(sample.count)) * self.is_discrete
+        if plan := on_log_scale(sample, arm, self.options, self.whole):
+            self.plans[name] = plan
+            self.reasons.append(f"a log scale for {name} (its spread grows with its mean)")
         if (
-            not sample.is_usable
-            or plan.point_masses
-            or self.whole[name].levels
-            or len(self.whole[name].distinct) <= 5
+            outcome.flexible
+            and treatment in sample.plan.formula.columns
+            and arms_lie_apart(sample, self.plans[name], treatment, self._dose())
         ):
-            return
-        (design, x), y = sample.design(plan.formula), sample.values[name]
-        arm = sample.values[treatment] if treatment in sample.values else np.zeros(len(y))
-        if plan.default_family and plan.family is Gaussian and not plan.per_cluster:
-            origin = log_origin(y, x, arm * self.is_discrete, least_setting(self.options, self.whole, name))
-            if (
-                origin is not None
-                and origin < self.whole[name].distinct[0]
-                and allows_origin(self.options, self.whole, name, origin)
-            ):
-                self.plans[name] = plan = replace(plan, family=LogNormal, origin=origin)
-                self.reasons.append(f"a log scale for {name} (its spread grows with its mean)")
-        if treatment not in plan.formula.columns or not self.plans[self.roles.outcome].flexible:
-            return
-        y = np.log(y - plan.origin) if plan.family is LogNormal else y
-        rest = x[[all(treatment not in design.factors[f].columns for f, _, _ in p) for p in design.products]]
-        moves = (
-            1.0 * (arm == np.unique(arm)[1:, None])
-            if self.is_discrete
-            else (arm - arm.mean())[None] / self._dose()
-        )
-        both = np.vstack([moves, rest])
-        slopes = np.linalg.lstsq(both @ both.T, both @ (y - y.mean()))[0]
-        apart = np.ptp([0, *slopes[: len(moves)]])
-        if apart > FAR_APART * (y - y.mean() - slopes @ both).std():
-            self._add(
-                [self.roles.outcome],
-                [Addition((name,), "large", self.parents(self.plans[self.roles.outcome]).origins.get(name))],
-                "the arms lie far apart in it",
-            )
+            curve = Addition((name,), "large", self.parents(outcome).origins.get(name))
+            self._add([outcome.column], [curve], "the arms lie far apart in it")
 
-    def _dose(self) -> float:
+    def _dose(self) -> float | None:
+        if self.is_discrete:
+            return None
         contrasts = choose_contrasts(self.whole[self.roles.treatment], self.options)
         return max(abs(arms.treated - arms.control) for arms in contrasts) or 1.0
 

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 from scipy.special import chdtrc, expit, log_expit, log_ndtr, ndtr
 
+from chirho_mediation.model.least_squares import NEGLIGIBLE, whitener
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_STEPS = 40
-NEGLIGIBLE = 1e-9  # the share of a column's square that is only rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +23,8 @@ class Response:
     link: Literal["identity", "logit", "probit", "log", "hazard"]
     weights: np.ndarray
     offset: np.ndarray | float = 0.0  # for a hazard, the log of each row's time, whose coefficient is fitted
-    dispersion: tuple[float, float] = (
-        1.0,
-        0.0,
-    )  # under a log link, the variance's parts in the mean and its square
+    # Under a log link, the variance's parts in the mean and its square.
+    dispersion: tuple[float, float] = (1.0, 0.0)
     is_binary: bool = False  # the mean fixes the variance, so the model's own can be trusted
 
     @property
@@ -44,11 +42,8 @@ class Response:
 
 def orthonormal(x: np.ndarray) -> np.ndarray:
     """Return orthonormal rows that span those of `x`."""
-    products = x @ x.T
-    lengths = np.sqrt(np.diag(products)) + 1e-300
-    values, vectors = np.linalg.eigh(products / lengths / lengths[:, None])
-    kept = values > NEGLIGIBLE
-    return (vectors[:, kept] / np.sqrt(values[kept]) / lengths[:, None]).T @ x
+    combinations = whitener(x @ x.T).T
+    return combinations[combinations.any(1)] @ x
 
 
 class WorkingModel:
@@ -83,7 +78,7 @@ class WorkingModel:
         flat -= flat @ self.basis.T @ self.basis
         values, vectors = np.linalg.eigh(z @ z.swapaxes(1, 2))
         new = values > NEGLIGIBLE * size[:, None]
-        whitener = vectors * (new / np.sqrt(np.where(new, values, 1)))[:, None]
+        unit = vectors * (new / np.sqrt(np.where(new, values, 1)))[:, None]
         scaled = z * self.noise
         variance = scaled @ scaled.swapaxes(1, 2)
         if self.between and self.clusters is not None:
@@ -91,9 +86,9 @@ class WorkingModel:
                 *z.shape[:2], -1
             )
             variance += self.between * sums @ sums.swapaxes(1, 2)
-        variance = whitener.swapaxes(1, 2) @ variance @ whitener
+        variance = unit.swapaxes(1, 2) @ variance @ unit
         variance += (1e-12 * np.mean(np.square(self.noise)) + 1e-300) * np.eye(z.shape[1])
-        score = whitener.swapaxes(1, 2) @ (z @ self.residuals)[..., None]
+        score = unit.swapaxes(1, 2) @ (z @ self.residuals)[..., None]
         return chdtrc(np.maximum(new.sum(1), 1), (score * np.linalg.solve(variance, score)).sum((1, 2)))
 
 

@@ -6,7 +6,7 @@ from chirho_mediation.equations.plan import plan_equations
 from chirho_mediation.fitting import refit
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import within_memory
-from chirho_mediation.selection.asked import allows_origin, named_groups
+from chirho_mediation.selection.asked import allows_family, named_groups
 from chirho_mediation.sensitivity.reliability import reliability_effects, stated_reliabilities
 from chirho_mediation.sensitivity.rho import rho_effects, rho_mediator
 from chirho_mediation.spec.options import Question
@@ -26,11 +26,13 @@ def check_question(outline: Outline, question: Question) -> None:
 
 
 def fit_for(fit: Fit, question: Question) -> Fit:
-    """Refit default equations if the question would have changed them: by a new group, or by ruling out a log scale."""
+    """Refit default equations if the question would have changed them: by a new group, or by ruling out a family."""
     options, roles, table = fit.options, fit.roles, fit.table
     plans = plan_equations(options, roles, table) if fit.model.regressions and options.flexible else ()
     equations = (fit.model.regressions[plan.column].equation for plan in plans if plan.default_family)
-    scales_suit = all(allows_origin(question, table, e.name, e.origin) for e in equations if e.link == "log")
+    scales_suit = all(
+        allows_family(question, table, e.name, e.family, e.origin) for e in equations if e.link == "log"
+    )
     wanted, fitted = (named_groups(asked, roles, table) for asked in (question, options))
     if not any(plan.flexible for plan in plans) or (scales_suit and wanted.within(fitted)):
         return fit

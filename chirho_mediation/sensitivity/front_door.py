@@ -13,6 +13,7 @@ from chirho_mediation.checks.classical import coded, linear, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.selection.written import given_for
 from chirho_mediation.spec.contrast import Arms
 
 
@@ -21,10 +22,11 @@ def front_door_curve(
 ) -> pd.DataFrame:
     roles, table = fit.roles, fit.table
     if len(roles.mediators) != 1 or any(e.link != "identity" for e in fit.model.equations.values()):
-        took_log = any(note.code == "terms_added" and "a log scale" in note.message for note in fit.notes)
+        mediator = fit.model.equations[roles.mediators[0]]
+        took_log = mediator.link == "log" and not given_for(mediator.name, fit.options, table)
         raise OptionError(
             "front_door_sensitivity rests on a linear model: it needs one gaussian mediator and a gaussian outcome"
-            + ". The default equations took a log scale; with flexible=False they do not" * took_log
+            + ". The default equations took a log link; with flexible=False they do not" * took_log
         )
     if table[roles.treatment].kind == "text" and len(table[roles.treatment].levels) > 2:
         raise OptionError("front_door_sensitivity needs a treatment that is a number or has two levels")

@@ -24,9 +24,8 @@ def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effec
     ]
     centre = draws[np.argmin(np.abs(stretched))]
     tail, first = (1 - level) / 2, 0.0
-    if (
-        min((centre <= 0).mean(), (centre >= 0).mean()) < tail
-    ):  # the nearest rho by which that share of draws has crossed
+    # The nearest rho by which that share of draws has crossed.
+    if min((centre <= 0).mean(), (centre >= 0).mean()) < tail:
         side = np.sign(np.nan_to_num(np.median(at_zero)))
         distance = np.where(side * at_zero > 0, side * at_zero, 1.0)
         first = float(side * np.quantile(np.where(centre * np.median(centre) > 0, distance, 0.0), tail))

@@ -135,9 +135,8 @@ class _Prover:
         is_bare = not (self.signs.named[row] or self.signs.unlike[row] or self.signs.hole[row])
         if is_bare or (len(figures) < 2 and all(c.numbers[row] in self.levels.get(c, ()) for c in figures)):
             figures += [c for c in self.columns[1:] if not c.is_used and np.isfinite(c.numbers[row])]
-        return sorted(
-            figures, key=lambda c: c in self.levels
-        )  # the first will seldom agree, which saves time
+        # The first will seldom agree, which saves time.
+        return sorted(figures, key=lambda c: c in self.levels)
 
     def _without_summaries(self, pool: np.ndarray, row: int) -> np.ndarray:
         return pool[~self.proved[pool] & (pool != row)]

@@ -81,9 +81,8 @@ def chance_of(columns: Collection[np.ndarray], row: int, people: np.ndarray) -> 
         x, value = numbers[people][np.isfinite(numbers[people])], numbers[row]
         if len(x) < MIN_POOL:
             new /= len(people)
-        elif (
-            ties := np.count_nonzero(np.isclose(x, value, _SINGLE_PRECISION, 0))
-        ) > 1:  # a minimum or a median ties with one row
+        # A minimum or a median ties with one row.
+        elif (ties := np.count_nonzero(np.isclose(x, value, _SINGLE_PRECISION, 0))) > 1:
             common *= ties / len(x)
         else:
             width = 2 * _tolerance(value)

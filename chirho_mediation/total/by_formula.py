@@ -83,9 +83,8 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
     except DataError as error:
         raise DataError(f"{error}.\n{describe('te', verdict)}") from None
     draws = {(Key("te"), "total effect", "Y(1) - Y(0)"): treated - control}
-    if (
-        len(arms) == 1 and len(table[first].distinct) == 2
-    ):  # the untreated show their own Y(0); the rest is the treated's
+    # The untreated show their own Y(0); the rest is the treated's.
+    if len(arms) == 1 and len(table[first].distinct) == 2:
         draws[Key("ett"), "effect on the treated", "Y(1) - Y(0), given treatment 1"] = (
             seen - (control - (1 - share) * others) / share
         )

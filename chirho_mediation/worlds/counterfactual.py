@@ -25,9 +25,8 @@ class SharedAxis(MultiWorldCounterfactual):
 
     def __init__(self, axis: int) -> None:
         super().__init__(first_available_dim=axis)
-        self.made: dict[
-            int, tuple[object, Tensor]
-        ] = {}  # by the identity of the actions, which it keeps alive
+        # By the identity of the actions, which it keeps alive.
+        self.made: dict[int, tuple[object, Tensor]] = {}
 
     def _pyro_split(self, message: dict[str, Any]) -> None:
         message["kwargs"]["name"] = message["name"] = WORLD

@@ -23,9 +23,8 @@ def lack_of_overlap(
     values = {name: value for name, value in {**among, **at}.items() if name != roles.treatment}
     by_level = [n for n in values if table[n].levels or len(table[n].distinct) <= MAX_SUBGROUPS]
     inside = np.all([~treatment.gaps, *(table[name].values == values[name] for name in by_level)], axis=0)
-    if (
-        not values or not inside.any()
-    ):  # `at` a value that nobody has is an extrapolation, and has its own note
+    # `at` a value that nobody has is an extrapolation, and has its own note.
+    if not values or not inside.any():
         return None
     if not treatment.levels and len(treatment.distinct) > MAX_SUBGROUPS:
         return None if np.ptp(treatment.values[inside]) else f"{treatment.name} does not vary in this group"

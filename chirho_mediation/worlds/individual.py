@@ -56,9 +56,8 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
         f"y_{arm}": {World.under(getattr(arms, arm), roles.modelled): 1} for arm in ("control", "treated")
     }
     estimands = [total_effect(roles, arms)]
-    if (
-        kind == "expected" or not roles.post_treatment
-    ):  # a draw from a distribution is nobody's own counterfactual
+    # A draw from a distribution is nobody's own counterfactual.
+    if kind == "expected" or not roles.post_treatment:
         estimands += split_effects(roles, arms).values()
     signs |= {str(estimand.key): dict(estimand.signs) for estimand in estimands}
     worlds = list(dict.fromkeys(world for part in signs.values() for world in part))

@@ -60,9 +60,8 @@ class Population:
         self.bootstrap = (
             Bootstrap(fit.sampling, len(fit.table), fit.options.seed) if uncertain and len(self) > 1 else None
         )
-        self._members: list[
-            sparse.csr_array
-        ] = []  # [units, patterns]: the complete rows, then each imputation
+        # [units, patterns]: the complete rows, then each imputation.
+        self._members: list[sparse.csr_array] = []
         if self.bootstrap or len(holed):
             unit = self.bootstrap.unit[row] if self.bootstrap else np.zeros_like(row)
             shape = (len(self.bootstrap.mass) if self.bootstrap else 1, len(self))

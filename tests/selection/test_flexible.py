@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import chirho_mediation as cm
-from benchmarks.scenarios import BENT, STRAIGHT
+from benchmarks.scenarios import BENT, SCENARIOS, STRAIGHT
 from tests.families.test_contract import CASES, equation_for, simulate
 from tests.studies import ROLES, assert_agree, assert_recovers, codes
 
@@ -214,3 +214,14 @@ def test_a_screen_gives_a_bent_candidate_its_curve():
     )
     assert "terms_added" in table.notes.iloc[0]
     assert table["mean"].iloc[0] == pytest.approx(truth["tnie"], abs=3 * table["sd"].iloc[0])
+
+
+def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
+    scenario = replace(SCENARIOS["mostly-zero-500"], rows=2000)
+    data, options = scenario.study(np.random.default_rng(1))
+    result = mediate(data, **options)
+    assert result.to_dict()["equations"]["m"]["family"] == "hurdle_gamma"
+    assert result.query(controlled={"m": 0})._fit is result._fit
+    assert_recovers(result, dict(zip(KEYS, scenario.truth(400_000), strict=True)))
+    straight = mediate(data, **options, equations={"y": "x + m + z"})
+    assert straight.to_dict()["equations"]["m"]["family"] != "hurdle_gamma"

@@ -1,1 +1,1 @@
-"""A Pyro module that the user wrote, as mechanisms."""
+"""A Pyro module that the user wrote, as nodes of the model."""

@@ -46,9 +46,8 @@ def module_nodes(
             f"the model has no sample site {name!r}; {suggestion(name, program.variables, 'sites')}"
         )
     for name, site in site_of.items():
-        if (
-            name in roles.modelled or support_of(unwrapped(program.sites[site]["fn"]))[2:]
-        ):  # the latter may index
+        # The latter may index.
+        if name in roles.modelled or support_of(unwrapped(program.sites[site]["fn"]))[2:]:
             _check_support(name, program.sites[site]["fn"], table)
     rows = _trial_rows(table, roles)
     structure = trace_structure(

@@ -59,9 +59,8 @@ class Program:
         self.modules = (
             [m for m in self.model.modules() if isinstance(m, PyroModule)] if self.is_module else []
         )
-        for (
-            module
-        ) in self.modules:  # Pyro adds this only to modules that were made with local parameters switched on
+        # Pyro adds this only to modules that were made with local parameters switched on.
+        for module in self.modules:
             module._pyro_context.param_state = {"params": {}, "constraints": {}}
         with self.running(), seeded(0), pyro.get_param_store().scope():
             self.priors = self._sites(self._touch_priors)

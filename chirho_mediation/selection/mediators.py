@@ -1,0 +1,76 @@
+"""The family and the noise of a gaussian mediator, where the data or the outcome's terms call for others."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.equations.plan import EquationPlan, arms_can_differ
+from chirho_mediation.families import Gaussian, HurdleGamma, LogNormal
+from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.selection.asked import allows_family, least_setting
+from chirho_mediation.selection.sample import Sample
+from chirho_mediation.selection.skew import log_origin
+from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.tables.column import Column, Table
+
+FAR_APART = 1.5  # residual sds
+MANY_ZEROS = 0.25  # of the rows
+MIN_AMOUNTS = 30  # distinct values
+
+
+def curves_in(plan: EquationPlan, name: str) -> bool:
+    return any(factor[0] != "column" and name in columns_of(factor) for factor in plan.formula.factors)
+
+
+def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
+    """A straight line needs only a mediator's mean. Anything else needs all of its distribution."""
+    return any(name in p.parents and (p.family is not Gaussian or curves_in(p, name)) for p in plans)
+
+
+def _is_open(plan: EquationPlan) -> bool:
+    return plan.default_family and plan.family is Gaussian and not (plan.per_cluster or plan.point_masses)
+
+
+def on_log_scale(sample: Sample, arm: np.ndarray, options: Options, table: Table) -> EquationPlan | None:
+    plan, name = sample.plan, sample.plan.column
+    if not _is_open(plan):
+        return None
+    x = sample.design(plan.formula)[1]
+    origin = log_origin(sample.values[name], x, arm, least_setting(options, table, name))
+    if origin is None or origin >= table[name].distinct[0]:
+        return None
+    plan = replace(plan, family=LogNormal, origin=origin)
+    return plan if allows_family(options, table, name, LogNormal, origin) else None
+
+
+def with_hurdle(plan: EquationPlan, options: Options, table: Table) -> EquationPlan | None:
+    """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
+    column = table[plan.column]
+    is_amount = _is_open(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_AMOUNTS
+    if not is_amount or plan.formula.cluster or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
+        return None
+    plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
+    return plan if allows_family(options, table, plan.column, HurdleGamma, 0.0) else None
+
+
+def with_observed_noise(
+    plan: EquationPlan, given: EquationOptions, treatment: Column, table: Table
+) -> EquationPlan:
+    """A curve that we chose must not rest on normal noise that nobody asked for."""
+    if plan.family is not Gaussian or given.noise:
+        return plan
+    by_arm = not (given.variance or plan.point_masses) and treatment.name in plan.formula.columns
+    by_arm = by_arm and arms_can_differ(plan.column, plan.formula, treatment, table)
+    return replace(plan, observed_noise=True, variance_by_arm=plan.variance_by_arm or by_arm)
+
+
+def arms_lie_apart(sample: Sample, plan: EquationPlan, treatment: str, dose: float | None) -> bool:
+    """Whether the cross worlds are an extrapolation. `dose` is the largest contrast, unless there are arms."""
+    (design, x), y, arm = sample.design(plan.formula), sample.values[plan.column], sample.values[treatment]
+    y = np.log(y - plan.origin) if plan.family is LogNormal else y
+    rest = x[[all(treatment not in design.factors[f].columns for f, _, _ in p) for p in design.products]]
+    moves = (arm - arm.mean())[None] / dose if dose else 1.0 * (arm == np.unique(arm)[1:, None])
+    both = np.vstack([moves, rest])
+    slopes = np.linalg.lstsq(both @ both.T, both @ (y - y.mean()))[0]
+    return bool(np.ptp([0, *slopes[: len(moves)]]) > FAR_APART * (y - y.mean() - slopes @ both).std())
