@@ -23,6 +23,7 @@ from chirho_mediation.selection.asked import named_groups
 from chirho_mediation.selection.candidates import Parents
 from chirho_mediation.selection.mediators import (
     arms_lie_apart,
+    curve_origin,
     curves_in,
     on_log_scale,
     shape_matters,
@@ -123,18 +124,14 @@ class Selection:
 
     def parents(self, plan: EquationPlan) -> Parents:
         roles, read = self.roles, replace(plan.formula, offset=None).columns
-        positive = (p for p in self.plans.values() if p.family.traits.positive and not p.point_masses)
+        origins = {name: curve_origin(p, self.options, self.whole) for name, p in self.plans.items()}
         return Parents(
             roles.treatment if roles.treatment in read else None,
             [name for name in roles.modelled if name in read],
             [name for name in roles.covariates if name in read],
             plan.column == roles.outcome,
             self.options.interaction is not False,
-            {
-                p.column: -1.0 if p.family.traits.counts else p.origin
-                for p in positive
-                if not p.family.traits.zero_part or p.family.traits.counts
-            },
+            {name: origin for name, origin in origins.items() if origin is not None},
             self.groups.as_numbers,
         )
 

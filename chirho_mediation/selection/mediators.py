@@ -54,6 +54,16 @@ def with_hurdle(plan: EquationPlan, options: Options, table: Table) -> EquationP
     return plan if allows_family(options, table, plan.column, HurdleGamma, 0.0) else None
 
 
+def curve_origin(plan: EquationPlan, options: Options, table: Table) -> float | None:
+    """Return a value that a mediator stays above in every world, so that a curve can be in its logarithm."""
+    traits, x = (with_hurdle(plan, options, table) or plan).family.traits, table[plan.column].distinct
+    if not traits.positive or plan.point_masses:
+        return None
+    if traits.counts:
+        return -1.0
+    return -float(f"{np.quantile(x, 0.1):.4g}") if traits.zero_part else plan.origin
+
+
 def with_observed_noise(
     plan: EquationPlan, given: EquationOptions, treatment: Column, table: Table
 ) -> EquationPlan:
