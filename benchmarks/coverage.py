@@ -7,11 +7,14 @@ import numpy as np
 import torch
 
 import chirho_mediation as cm
-from benchmarks.scenarios import SCENARIOS, STRAIGHT
+from benchmarks import scenarios
+from benchmarks.designs import DESIGNS
+from benchmarks.scenarios import STRAIGHT
 from benchmarks.timing import markdown
 
+SCENARIOS = scenarios.SCENARIOS | DESIGNS
 KEYS = ["te", "pnde", "tnie"]
-LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # where the world is not a straight line
+LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # for all but the straight-line scenarios
 
 
 def one_study(task: tuple[str, int]) -> np.ndarray:
@@ -40,7 +43,7 @@ def main() -> None:
             if name in STRAIGHT:
                 margin, may_exceed = (
                     3 * np.sqrt(0.95 * 0.05 / studies),
-                    (scenario.rows < 500) | (np.abs(truth) < 1e-3),
+                    (STRAIGHT[name].rows < 500) | (np.abs(truth) < 1e-3),
                 )
                 within = (covered >= 0.95 - margin) & ((covered <= 0.95 + margin) | may_exceed)
             cells = {key: f"{c:.1%} ({b:+.2f})" for key, c, b in zip(KEYS, covered, bias, strict=True)}

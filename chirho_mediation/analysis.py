@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from chirho_mediation.checks.clusters import cluster_notes
 from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.independence import graph_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
 from chirho_mediation.errors import OptionError
-from chirho_mediation.fitting import fit_model, study_of
+from chirho_mediation.fitting import fit_model
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.chunks import within_memory
@@ -25,6 +26,7 @@ from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.spec.roles import Roles, named_columns
 from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.known import known_effects
@@ -82,6 +84,7 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
         *(graph_notes(data, options) if plan else ()),
         *overlap_notes(fit, found.contrasts[0]),
         *departure_notes(fit, found.effects.values(), partial(split_under, question=options)),
+        *cluster_notes(fit),
         *noise_notes(fit),
     ]
     return replace(fit, notes=(*fit.notes, *notes)), found

@@ -1,60 +1,41 @@
 """From a table and options to a fit."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from math import ceil
 
-from chirho_mediation.equations.for_gaps import gap_equations
-from chirho_mediation.equations.ordering import code_levels
-from chirho_mediation.equations.plan import EquationPlan, omitted_covariates, plan_equations
+import numpy as np
+
+from chirho_mediation.assembly import Assembled, assemble, with_gap_nodes
 from chirho_mediation.errors import FitError, OptionError
 from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.imputation import impute
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.inference.mixtures import with_doubt, with_fixed_mixtures
+from chirho_mediation.inference.pooling import pooled_fit
 from chirho_mediation.inference.posterior import sample_posterior
 from chirho_mediation.inference.residual_tables import residual_tables
 from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.model.build import build_equation, build_nodes
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.domains import check_domains
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.node import Node
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.model.user.nodes import check_options, module_nodes
+from chirho_mediation.model.user.nodes import check_options
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.notes import Note
+from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
-from chirho_mediation.selection.bands import with_bands
-from chirho_mediation.selection.flexible import Selection
-from chirho_mediation.selection.gaps import flexible_gap_plans, with_mixtures
-from chirho_mediation.spec.comparable import check_arms_have_rows, check_identifiers, check_overlap
-from chirho_mediation.spec.contrast import choose_arms
-from chirho_mediation.spec.derived import check_derived
+from chirho_mediation.spec.clusters import cluster_means
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import Roles, assign_roles, named_columns
-from chirho_mediation.spec.rows import choose_rows, read_columns
-from chirho_mediation.spec.sampling import Sampling, plan_sampling
-from chirho_mediation.tables.column import Table
+from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import Study, study_of
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.plausibility import check_arm_means
 from chirho_mediation.worlds.query import Outline
 
 MAX_LOW_ESS = 0.01  # of the rows
-
-
-@dataclass(frozen=True, eq=False)
-class Study:
-    """The rows to fit, checked, with their roles."""
-
-    options: Options
-    roles: Roles
-    table: Table
-    sampling: Sampling
-    rows_read: int
-    gaps: dict[str, int]
-    notes: tuple[Note, ...]
-    source: Table | None = None
+FEW_DRAWS = 100
 
 
 def fit_model(
@@ -79,98 +60,57 @@ def fit_model(
         device = choose_device(
             "cpu" if program and options.device == "auto" else options.device, len(study.table)
         )
-        rows = Dataset.of(study.table, study.sampling, device)
-        model, notes = build_model(study, rows, program)
-        check(Outline(study.table, study.roles, model))
+        assembled = assemble(study, device, program)
+        check(Outline(assembled.study.table, study.roles, assembled.model))
         try:
-            return fit_study(study, rows, model, notes)
+            return fit_assembled(assembled)
         except FitError as error:
-            for note in (note for note in notes if note.code == "terms_added"):
+            for note in (note for note in assembled.notes if note.code == "terms_added"):
                 raise FitError(f"{error}. {note.message} With flexible=False they take none") from None
             raise
 
 
-def study_of(
-    read: Table, options: Options, also_read: Sequence[str] = (), plan: RegressionPlan | None = None
-) -> Study:
-    roles = assign_roles(options, read.resolve, also_read)
-    if plan:
-        predictors = {
-            read.resolve(name): tuple(map(read.resolve, names)) for name, names in plan.predictors.items()
-        }
-        roles = replace(
-            roles,
-            predictors=predictors,
-            mediators_confounded=plan.mediators_confounded,
-            later_treatments=tuple(map(read.resolve, plan.later_treatments)),
+def fit_assembled(assembled: Assembled) -> Fit:
+    study, data, options = assembled.study, assembled.data, assembled.study.options
+    if study.others:
+        # Weighted draws are matched with the bootstrap's by their position, so each imputation needs them all.
+        draws = (
+            options.draws if options.is_weighted else max(ceil(options.draws / len(study.tables)), FEW_DRAWS)
         )
-    check_identifiers(read, roles, options)
-    check_arms_have_rows(
-        read, roles.treatment, choose_arms(read[roles.treatment], options), list(roles.columns)
-    )
-    table, notes = choose_rows(code_levels(read, options), roles, options)
-    check_derived(table, roles, options)
-    check_overlap(table, roles, choose_arms(table[roles.treatment], options))
-    gaps = {name: int(column.gaps.sum()) for name, column in read.columns.items()}
-    return Study(
-        options,
-        roles,
-        table,
-        plan_sampling(table, roles, options),
-        len(read),
-        gaps,
-        (*read.notes, *notes),
-        read if len(table) < len(read) else None,
-    )
-
-
-def build_model(
-    study: Study, data: Dataset, program: Program | None = None
-) -> tuple[StructuralModel, list[Note]]:
-    options, roles, table = study.options, study.roles, study.table
-    if program:
-        nodes, notes = module_nodes(program, roles, table, options, data.device)
+        each, fits = replace(study, options=options.model_copy(update={"draws": draws})), []
+        with progress_bar("Imputations", len(study.tables)) as bar:
+            for table in study.tables:
+                own = Dataset.of(table, study.sampling, data.device)
+                fits.append(_fit_with_means(assembled._replace(study=replace(each, table=table), data=own)))
+                bar.update()
+        fit = pooled_fit(fits, options)
     else:
-        plans = plan_equations(options, roles, table)
-        notes = [] if roles.predictors else omitted_covariates(options, plans, table)
-        if options.flexible:
-            plans, added = Selection(plans, options, roles, table, study.sampling).choose()
-            normal = [table.resolve(name) for name, e in options.equations.items() if e.noise == "normal"]
-            plans, notes = tuple(with_mixtures(plans, roles, table, study.sampling, normal)), [*notes, *added]
-            plans = tuple(with_bands(plans, roles.treatment, table, study.sampling))
-        nodes = _nodes(plans, roles, table, data)
-    model = StructuralModel(roles.treatment, nodes, roles.cluster)
-    return with_gap_nodes(model, roles, table, data, options.flexible), notes
+        fit = _fit_with_means(assembled)
+    fit = fit.with_draws(residual_tables(fit))
+    return replace(fit, notes=(*fit.notes, *check_arm_means(fit)))
 
 
-def with_gap_nodes(
-    model: StructuralModel, roles: Roles, table: Table, data: Dataset, flexible: bool
-) -> StructuralModel:
-    """Add the nodes that only model gaps, where the model lacks them."""
-    factors = [factor for equation in model.equations.values() for factor in equation.factors]
-    by_level = {
-        factor.columns[0] for factor in factors if factor.levels and table[factor.columns[0]].kind == "number"
-    }
-    made = []
-    for some in gap_equations(roles, table, [factor.expression for factor in factors], by_level):
-        plans = [plan for plan in some if plan.column not in model.nodes]
-        plans = flexible_gap_plans(plans, table, data.sampling) if flexible and plans else plans
-        made.append(_nodes(plans, roles, table, data))
-    before, after = made
-    return (
-        StructuralModel(model.treatment, [*before, *model.nodes.values(), *after], model.cluster)
-        if before or after
-        else model
-    )
+def _fit_with_means(assembled: Assembled) -> Fit:
+    """The mean of a mediator's observed values is too noisy, and biased if gaps go with the outcome.
+
+    So a first fit fills the gaps, and the means are taken again.
+    """
+    study, data, model, notes, means = assembled
+    table, clusters = study.table, study.sampling.clusters
+    holed = [mean for mean in means if mean.of in study.roles.modelled and table[mean.of].gaps.any()]
+    if holed and clusters is not None:
+        first = _fit(
+            replace(study, options=study.options.model_copy(update={"draws": FEW_DRAWS})), data, model, ()
+        )
+        for mean in holed:
+            filled = replace(table[mean.of], values=first.filled(mean.of, np.arange(len(table)))[0])
+            values = cluster_means(mean.terms(table.with_column(filled)), clusters)
+            table = table.with_column(replace(table[mean.name], values=values))
+        study, data = replace(study, table=table), Dataset.of(table, study.sampling, data.device)
+    return _fit(study, data, model, notes)
 
 
-def _nodes(plans: Sequence[EquationPlan], roles: Roles, table: Table, data: Dataset) -> list[Node]:
-    equations = {plan.column: build_equation(plan, roles.treatment, table) for plan in plans}
-    check_domains(equations, table)
-    return [node for plan in plans for node in build_nodes(equations[plan.column], plan, table, data)]
-
-
-def fit_study(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[Note]) -> Fit:
+def _fit(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[Note]) -> Fit:
     options, table = study.options, study.table
     model, slopes = with_fixed_mixtures(model, data, options.seed)
     targets = factorise(model, data, options.seed)
@@ -189,7 +129,7 @@ def fit_study(study: Study, data: Dataset, model: StructuralModel, notes: Sequen
             *notes,
             Note("gap_equations", f"To model the gaps, these got equations too: {', '.join(for_gaps)}."),
         ]
-    fit = Fit(
+    return Fit(
         options,
         study.roles,
         table,
@@ -208,8 +148,6 @@ def fit_study(study: Study, data: Dataset, model: StructuralModel, notes: Sequen
         },
         source=study.source,
     )
-    fit = fit.with_draws(residual_tables(fit))
-    return replace(fit, notes=(*fit.notes, *check_arm_means(fit)))
 
 
 def _kind(equation: FormulaEquation) -> str:
@@ -221,9 +159,7 @@ def _kind(equation: FormulaEquation) -> str:
 def refit(fit: Fit, options: Options) -> Fit:
     """Fit the same rows and roles under other options."""
     with isolated():
-        study = replace(study_of(fit.source or fit.table, options), roles=fit.roles)
-        data = Dataset.of(study.table, study.sampling, fit.device)
-        return fit_study(study, data, *build_model(study, data))
+        return fit_assembled(assemble(replace(study_of(fit.rows, options), roles=fit.roles), fit.device))
 
 
 def with_plain_posterior(fit: Fit) -> Fit:
@@ -231,9 +167,12 @@ def with_plain_posterior(fit: Fit) -> Fit:
     if not any(found.widened for found in fit.posterior.diagnostics):
         return fit
     options = fit.options.model_copy(update={"intervals": "model"})
-    study = Study(options, fit.roles, fit.table, fit.sampling, fit.rows_read, dict(fit.gaps), ())
+    first, *others = fit.tables
+    study = Study(
+        options, fit.roles, first, fit.sampling, fit.rows_read, dict(fit.gaps), (), others=tuple(others)
+    )
     with isolated():
-        data = Dataset.of(fit.table, fit.sampling, fit.device)
-        return fit_study(
-            study, data, with_gap_nodes(fit.model, fit.roles, fit.table, data, options.flexible), ()
+        data = Dataset.of(first, fit.sampling, fit.device)
+        return fit_assembled(
+            Assembled(study, data, with_gap_nodes(fit.model, fit.roles, first, data, options.flexible))
         )

@@ -21,6 +21,8 @@ class Stream(IntEnum):
     ARM_MEANS = 12
     SANDWICH = 13
     MIXTURES = 14
+    POOLING = 15
+    CLUSTERS = 16
 
     def generator(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

@@ -2,11 +2,12 @@
 
 import torch
 
-from chirho_mediation.fitting import build_model, fit_model, study_of
+from chirho_mediation.assembly import assemble
+from chirho_mediation.fitting import fit_model
 from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.study import study_of
 from chirho_mediation.tables.read import read_table
 from tests.studies import ROLES
 
@@ -15,9 +16,8 @@ def built(data, **given):
     """Return the model, its targets, and the columns as tensors."""
     options = Options.checked(ROLES | given)
     study = study_of(read_table(data, named_columns(options)), options)
-    rows = Dataset.of(study.table, study.sampling, torch.device("cpu"))
-    model, _ = build_model(study, rows)
-    return model, factorise(model, rows, 0), dict(rows.columns(study.table.columns))
+    study, rows, model, *_ = assemble(study, torch.device("cpu"))
+    return model, factorise(model, rows, 0), dict(rows.columns(rows.values))
 
 
 def fitted(data, **given):

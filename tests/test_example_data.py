@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.scripts import berkeley
+from data.scripts import berkeley, diary
 from data.scripts import family_intervention as study
 
 
@@ -41,3 +41,9 @@ def test_berkeley_has_the_published_totals_by_gender():
     admitted = pd.read_csv(berkeley.CSV).groupby("gender")["admitted"]
     assert admitted.size().to_dict() == {"Male": 2691, "Female": 1835}
     assert admitted.sum().to_dict() == {"Male": 1198, "Female": 557}
+
+
+def test_the_diary_is_what_its_script_generates_and_has_its_true_total_effect():
+    assert diary.CSV.read_text().splitlines() == diary.simulate().to_csv(index=False).splitlines()
+    nights = diary.simulate(20_000).pivot_table(index="person", columns="conflict", values="sleep_minutes")
+    assert (nights.yes - nights.no).mean() == pytest.approx(diary.true_effects()["te"], abs=0.7)

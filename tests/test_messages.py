@@ -14,7 +14,6 @@ from tests.studies import codes, linear, mediate, mixed
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rho": 0.2, "cluster": "g"}, "rho cannot go with cluster"),
         ({"reliability": 0.8, "cluster": "g"}, "reliability cannot go with cluster"),
         ({"rho": 0.2, "mediators": ["m", "k"]}, "rho_mediator"),
         ({"rho": 0.2, "mediators": ["k"]}, "ordered noise"),
@@ -28,14 +27,14 @@ from tests.studies import codes, linear, mediate, mixed
     ],
 )
 def test_refusals_come_before_the_fit(options, message, monkeypatch):
-    monkeypatch.delattr(fitting, "fit_study")
+    monkeypatch.delattr(fitting, "fit_assembled")
     with pytest.raises(cm.MediationError, match=message):
         mediate(mixed(100), **options)
 
 
 @pytest.mark.parametrize("options", [{"scale": "ratio"}, {"policy": "g > 1"}, {"policy": {"g": "east"}}])
 def test_effect_refuses_before_the_fit_too(options, monkeypatch):
-    monkeypatch.delattr(fitting, "fit_study")
+    monkeypatch.delattr(fitting, "fit_assembled")
     with pytest.raises(cm.OptionError):
         cm.effect(mixed(100), treatment="x", outcome="m", **options)
 

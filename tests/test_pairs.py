@@ -15,6 +15,8 @@ FEATURES = {
     "gaps": {},
     "clusters": {"cluster": "school"},
     "weights": {"weights": "w"},
+    "strata": {"strata": "region"},
+    "imputation": {"imputation": "set"},
     "graph": {"graph": "z -> {x m y}; x -> m -> y; x -> y"},
     "rho": {"rho": [0.2]},
     "reliability": {"reliability": 0.95},
@@ -24,7 +26,6 @@ FEATURES = {
     "report": {},
 }
 REFUSED = {
-    ("clusters", "rho"): "rho cannot go with cluster",
     ("clusters", "reliability"): "reliability cannot go with cluster",
 }
 
@@ -46,6 +47,10 @@ def study(gaps):
 )
 def test_pair(pair, tmp_path):
     data, options = study("gaps" in pair), ROLES | FEATURES[pair[0]] | FEATURES[pair[1]] | {"draws": 100}
+    data["region"] = data.school % 5
+    if "imputation" in pair:
+        noise = 0.05 * np.random.default_rng(1).normal(size=(3, len(data))) * (data.index % 4 == 0)
+        data = pd.concat([data.assign(set=number + 1, z=data.z + noise[number]) for number in range(3)])
     options |= {} if "graph" in pair else {"covariates": ["z"]}
     if pair in REFUSED:
         with pytest.raises(cm.OptionError, match=REFUSED[pair]):

@@ -150,7 +150,7 @@ def _groups(
         return
     # The columns that all analyses share show which row is the header, and which rows are summaries.
     shared = [name for role in _ROLES for name in listed(fixed.get(role)) if isinstance(name, str)]
-    column = read_columns(data, [by, *shared], reading, by=by)[by]
+    column = read_columns(data, [by, *shared], reading, by=by, may_be_stacked=True)[by]
     yield from ((by, label) for label in dict.fromkeys(map(column.label, column.distinct)))
 
 

@@ -58,10 +58,12 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
         planned.cluster
         or planned.is_weighted
         or planned.auxiliary
+        or planned.imputation
         or any(e.event for e in planned.equations.values())
     ):
         raise OptionError(
-            "power simulates independent, complete rows: no clusters, weights, prevalence, auxiliary or censoring"
+            "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "
+            "imputation, auxiliary or censoring"
         )
     rows = []
     with isolated():
@@ -124,7 +126,7 @@ def _stacked(tables: list[Table], options: Options, device: torch.device) -> lis
 
 
 def _from_fit(fit: Fit) -> Simulate:
-    if not fit.model.regressions or any(equation.cluster_node for equation in fit.model.equations.values()):
+    if not fit.model.regressions or fit.roles.cluster:
         raise OptionError(
             "power cannot start from a fit with cluster effects or of your own module; pass an assumed model"
         )

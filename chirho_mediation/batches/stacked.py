@@ -13,15 +13,13 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.batches.screening import path_p_values
-from chirho_mediation.checks.classical import coded
 from chirho_mediation.equations.plan import MAX_ARMS, plan_equations
-from chirho_mediation.fitting import Study, study_of
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.posterior import sample_targets
 from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.model.build import EXACT, build_equation, build_nodes
+from chirho_mediation.model.build import EXACT, build_equation, build_node
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.least_squares import least_squares, r_factors
@@ -32,6 +30,8 @@ from chirho_mediation.spec.contrast import Arms, choose_arms
 from chirho_mediation.spec.options import Options, ReadingOptions
 from chirho_mediation.spec.roles import assign_roles
 from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study import Study, study_of
+from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.worlds.engine import Worlds
 from chirho_mediation.worlds.estimands import split_effects
@@ -140,7 +140,7 @@ def fit_stacked(
             )
             return [next(rest) if is_sound else None for is_sound in sound]
         nodes = [
-            build_nodes(equation, plan, study.table, data)[0]
+            build_node(equation, plan, study.table, data)
             for equation, plan in zip(equations, plans, strict=True)
         ]
         model = StructuralModel("x", nodes)

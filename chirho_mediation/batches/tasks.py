@@ -21,7 +21,6 @@ from chirho_mediation.batches.stacked import (
 )
 from chirho_mediation.checks.classical import some_rows
 from chirho_mediation.errors import DataError, MediationError
-from chirho_mediation.fitting import study_of
 from chirho_mediation.inference.isolation import choose_device
 from chirho_mediation.model.chunks import in_halves, slices, stack_size
 from chirho_mediation.notes import Note
@@ -31,6 +30,7 @@ from chirho_mediation.spec.derived import find_derived, made_from_outcome
 from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import context_positions

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.checks.classical import coded, linear, logistic, with_constant
+from chirho_mediation.checks.classical import linear, logistic, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.options import Question
+from chirho_mediation.tables.coding import coded
 from chirho_mediation.worlds.answer import answer
 
 MAX_GAP = 0.5  # posterior standard deviations

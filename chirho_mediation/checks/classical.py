@@ -1,20 +1,7 @@
 """Plain regressions on complete rows, for checks and comparisons that need no posterior."""
 
-from collections.abc import Iterable
-
 import numpy as np
 from scipy.special import expit
-
-from chirho_mediation.tables.column import Table
-
-
-def coded(table: Table, names: Iterable[str], rows: np.ndarray) -> np.ndarray:
-    """Return standardised numbers, and an indicator for each level but the first, [rows, columns]."""
-    columns = [np.empty((len(table.places[rows]), 0))]
-    for column in map(table.__getitem__, names):
-        x = column.values[rows, None]
-        columns.append(x == column.distinct[1:] if column.kind == "text" else (x - x.mean()) / (x.std() or 1))
-    return np.hstack(columns)
 
 
 def with_constant(x: np.ndarray) -> np.ndarray:

@@ -7,14 +7,14 @@ formulas are mended and refitted, and only a move in the effects is reported.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from chirho_mediation.equations.plan import plan_equations
+from chirho_mediation.equations.plan import EquationPlan, plan_equations
 from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.fitting import refit
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
-from chirho_mediation.selection.flexible import Selection, p_words
-from chirho_mediation.selection.search import Search, Tested
+from chirho_mediation.selection.flexible import Selection
+from chirho_mediation.selection.search import Search, Tested, p_words
 from chirho_mediation.spec.options import EquationOptions
 from chirho_mediation.worlds.summary import Effect
 
@@ -82,12 +82,20 @@ def kind_of(test: Tested) -> str:
     return "interaction" if len(test.addition.columns) > 1 else "curvature"
 
 
-def _selection(fit: Fit) -> Selection:
+def fitted_plans(fit: Fit) -> list[EquationPlan]:
     plans = []
     for plan in plan_equations(fit.options, fit.roles, fit.table):
         equation = fit.model.regressions[plan.column].equation
         formula = parse_formula(equation.formula, plan.column, fit.table.resolve)
         plans.append(replace(plan, formula=formula, family=equation.family, origin=equation.origin))
+    return plans
+
+
+def _selection(fit: Fit) -> Selection:
     return Selection(
-        plans, fit.options.model_copy(update={"interaction": None}), fit.roles, fit.table, fit.sampling
+        fitted_plans(fit),
+        fit.options.model_copy(update={"interaction": None}),
+        fit.roles,
+        fit.table,
+        fit.sampling,
     )

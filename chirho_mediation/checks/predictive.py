@@ -37,11 +37,13 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
     for name, equation in fit.model.equations.items():
         if equation.event:
             continue
-        effects = fit.model.nodes[equation.cluster_node].equation.noises if equation.cluster_node else 0
-        of_clusters, noise = (
-            torch.as_tensor(rng.standard_normal((count, *shape)), device=fit.device)
-            for shape in ((fit.sampling.cluster_count, effects), (len(rows), equation.noises))
-        )
+        of_clusters = {
+            latent: torch.as_tensor(
+                rng.standard_normal((count, *fit.cluster_effects[latent].shape[1:])), device=fit.device
+            )
+            for latent in equation.cluster_nodes
+        }
+        noise = torch.as_tensor(rng.standard_normal((count, len(rows), equation.noises)), device=fit.device)
         try:
             with isolated():
                 generated = (

@@ -1,12 +1,13 @@
 """The equations that the options ask for, with every default filled in, in causal order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 import numpy as np
 
+from chirho_mediation.equations.cluster_means import check_means, cluster_means
 from chirho_mediation.equations.point_masses import PointMass, find_point_masses, outside
 from chirho_mediation.errors import GraphError, OptionError, listing
 from chirho_mediation.families import Bernoulli, Categorical, Gaussian, LogNormal, Weibull
@@ -15,10 +16,10 @@ from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_of, quote
 from chirho_mediation.formula.tokens import substitute
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.contrast import choose_contrasts
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
-from chirho_mediation.spec.rows import is_cluster_level
 from chirho_mediation.tables.column import Column, Table
 
 MAX_ARMS = 6
@@ -77,10 +78,21 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             )
         exposure, trials = (other and table.resolve(other) for other in (wanted.exposure, wanted.trials))
         _check_parts(name, family, wanted, roles, trials)
+        once = bool(
+            roles.cluster and not options.is_weighted and is_cluster_level(table, name, roles.cluster)
+        )
         text = (
             formulas[name].text
             if name in formulas
-            else _default_formula(name, exposure or trials, roles, options, table)
+            else _default_formula(
+                name,
+                exposure or trials,
+                roles,
+                options,
+                table,
+                once,
+                cluster_means(name, family, once, arms, roles, options, table),
+            )
         )
         text = _by_level(text, name, arms, table)
         zero = (
@@ -88,33 +100,31 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             if wanted.zero
             else None
         )
-        if zero and (zero.offset or zero.cluster):
-            raise OptionError(f"the zero part of {name!r} takes no offset and no cluster effects")
+        if zero and (zero.offset or zero.varying or zero.means):
+            raise OptionError(f"the zero part of {name!r} takes no offset, cluster means or cluster effects")
         if exposure:
             text += f" + offset(log({quote(exposure)}))"
-        once = bool(
-            roles.cluster and not options.is_weighted and is_cluster_level(table, name, roles.cluster)
-        )
-        if (
-            options.cluster
-            and not once
-            and not options.is_weighted
-            and not (name in formulas and formulas[name].cluster)
-        ):
+        grouped = {each.grouping for each in formulas[name].varying} if name in formulas else set()
+        if options.cluster and not (once or options.is_weighted or roles.cluster in grouped):
             text += f" + (1 | {quote(options.cluster)})"
         formula = parse_formula(text, name, table.resolve)
-        if once and (formula.cluster or not table.observed(formula.columns).all()):
+        if once and (
+            any(each.grouping == roles.cluster for each in formula.varying)
+            or not table.observed(formula.own_columns).all()
+        ):
             raise OptionError(
                 f"{name!r} is the same throughout each {roles.cluster}, so its equation can have no cluster effects "
                 "and no predictors with gaps; leave those out of its formula"
             )
         if name in roles.predictors:
             _check_against_graph(name, (*formula.columns, *(zero.columns if zero else ())), roles, trials)
-        if formula.cluster and options.is_weighted:
+        if formula.varying and options.is_weighted:
             raise OptionError(
-                f"(... | {formula.cluster}) cannot go with weights or prevalence. Use cluster={formula.cluster!r}, "
+                f"(... | {formula.varying[0].grouping}) cannot go with weights, strata or prevalence. Use "
+                f"cluster={roles.cluster!r}, "
                 "which resamples the clusters"
             )
+        check_means(formula, name, roles, options, table)
         if (exposure and (trials or not family.traits.counts)) or (
             formula.offset and not family.traits.ordered
         ):
@@ -238,7 +248,7 @@ def default_family(column: Column) -> type[Family]:
     return Categorical if column.kind == "text" else Gaussian
 
 
-def omitted_covariates(options: Options, equations: tuple[EquationPlan, ...], table: Table) -> list[Note]:
+def omitted_covariates(options: Options, equations: Sequence[EquationPlan], table: Table) -> list[Note]:
     notes = []
     for equation in equations:
         if absent := [
@@ -268,18 +278,28 @@ def _coded_arms(options: Options, roles: Roles, table: Table) -> list[str]:
 def _computes_with(formula: Formula, name: str) -> bool:
     """Whether it takes a power, a logarithm or the like of a column, which shows that the column is a quantity."""
     return any(
-        factor[0] not in ("column", "C", *COMPARISONS) and name in columns_of(factor)
+        factor[0] not in ("column", "C", "mean", *COMPARISONS) and name in columns_of(factor)
         for factor in formula.factors
     )
 
 
-def _default_formula(name: str, exposure: str | None, roles: Roles, options: Options, table: Table) -> str:
+def _default_formula(
+    name: str,
+    exposure: str | None,
+    roles: Roles,
+    options: Options,
+    table: Table,
+    once: bool,
+    means: Mapping[str, str],
+) -> str:
+    """`means` holds the term for each column whose cluster mean it takes. If `once`, the mean stands in its place."""
     usual = (roles.treatment, *roles.modelled[: roles.modelled.index(name)], *roles.covariates)
     read = [
         other
         for other in usual
         if other in roles.predictors.get(name, usual) and other not in (exposure, roles.treatment)
     ]
+    read = [other for other in read if not (once and other in means)]
     treatments = [quote(roles.treatment)] * (roles.treatment in roles.predictors.get(name, usual))
     treatments += [quote(other) for other in read if other in roles.later_treatments]
     read = [other for other in read if other not in roles.later_treatments]
@@ -289,10 +309,12 @@ def _default_formula(name: str, exposure: str | None, roles: Roles, options: Opt
         columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
         crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) * max(2 ** len(treatments) - 1, 1) else []
     if options.interaction is False or not treatments:
-        return " + ".join([*treatments, *map(quote, read)]) or "1"
+        return " + ".join([*treatments, *map(quote, read), *means.values()]) or "1"
     if crossed:
         treatments.append(quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})")
-    return " + ".join([" * ".join(treatments), *(quote(other) for other in read if other not in crossed)])
+    return " + ".join(
+        [" * ".join(treatments), *(quote(other) for other in read if other not in crossed), *means.values()]
+    )
 
 
 def _check_against_graph(name: str, columns: tuple[str, ...], roles: Roles, trials: str | None) -> None:

@@ -6,7 +6,7 @@ from chirho_mediation.errors import listing
 from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 from chirho_mediation.formula.tokens import MAX_DEPTH, Tokens
 
-_FUNCTIONS = (*ELEMENTWISE, "center", "scale", "I")
+_FUNCTIONS = (*ELEMENTWISE, "center", "scale", "mean", "I")
 _OTHER_NAMES = {"centre": "center", "standardize": "scale", "ln": "log"}
 _OTHER_NAMES |= {f"np.{name}": name for name in ELEMENTWISE}
 WHOLE_FACTORS = ("C", "factor", "poly", "offset", *SPLINES)
@@ -67,8 +67,22 @@ class Arithmetic:
         if function not in _FUNCTIONS:
             known = listing((*_FUNCTIONS, *WHOLE_FACTORS), 30)
             self.tokens.refuse(f"{name}() is not a transform, and a formula runs no other code. Use {known}")
+        if function == "mean":
+            return self._mean()
         argument = self.operand()
         return argument if function == "I" else (function, argument)
+
+    def _mean(self) -> Expression:
+        tokens = self.tokens
+        tokens.expect("(")
+        by_level = tokens.peek().text in ("C", "factor") and tokens.sees("(", ahead=1)
+        if by_level:
+            tokens.next()
+            tokens.next()
+        column = self.column()
+        if not all(tokens.accept(")") for _ in range(1 + by_level)):
+            tokens.refuse("mean() takes one column, as in mean(x) or mean(C(x))")
+        return ("mean", ("C", column) if by_level else column)
 
 
 def _height(expression: Expression) -> int:

@@ -4,7 +4,17 @@ import re
 from collections.abc import Callable
 
 from chirho_mediation.formula.arithmetic import WHOLE_FACTORS, Arithmetic
-from chirho_mediation.formula.terms import COMPARISONS, SPLINES, Expression, Formula, Term, columns_of, spell
+from chirho_mediation.formula.terms import (
+    COMPARISONS,
+    SPLINES,
+    Expression,
+    Formula,
+    Term,
+    Varying,
+    columns_of,
+    means_in,
+    spell,
+)
 from chirho_mediation.formula.tokens import Tokens
 
 MAX_TERMS = 2_000
@@ -31,16 +41,19 @@ def parse_formula(text: str, response: str, resolve: Callable[[str], str] = str)
         tokens.unexpected("an operator")
     if not terms:
         tokens.refuse("it has no terms; write 1 for an intercept alone")
-    return Formula(
-        written.strip(), tuple(sorted(terms, key=len)), reader.offset, reader.cluster, reader.by_cluster
-    )
+    return Formula(written.strip(), tuple(sorted(terms, key=len)), reader.offset, tuple(reader.varying))
 
 
 def parse_condition(text: str, resolve: Callable[[str], str] = str) -> Expression:
     """Read a comparison such as `age > 50`."""
     tokens = Tokens(text)
     condition = Arithmetic(tokens, resolve).expression()
-    if tokens.peek().kind != "end" or condition[0] not in COMPARISONS or not columns_of(condition):
+    if (
+        tokens.peek().kind != "end"
+        or condition[0] not in COMPARISONS
+        or not columns_of(condition)
+        or means_in(condition)
+    ):
         tokens.refuse("it must be one comparison of columns, such as age > 50")
     return condition
 
@@ -50,8 +63,7 @@ class _Terms:
         self.tokens = tokens
         self.arithmetic = Arithmetic(tokens, resolve)
         self.offset: Expression | None = None
-        self.cluster: str | None = None
-        self.by_cluster: tuple[Term, ...] = ()
+        self.varying: list[Varying] = []
 
     def sum(self, start: list[Term], outermost: bool = False) -> list[Term]:
         terms = {frozenset(term): term for term in start}
@@ -89,12 +101,21 @@ class _Terms:
         self.tokens.next()
         terms = self.sum([()])
         self.tokens.expect("|")
-        if self.cluster or not terms or not self.tokens.sees(")", ahead=1):
+        by = [self.arithmetic.column()[1]]
+        groupings = [tuple(by)]
+        while joint := self.tokens.accept("/", ":"):  # school/class is school, and school:class
+            by.append(self.arithmetic.column()[1])
+            groupings = [*(groupings if joint == "/" else groupings[:-1]), tuple(by)]
+        if not terms or not self.tokens.accept(")") or len(set(by)) < len(by):
             self.tokens.refuse(
-                "a formula takes one term such as (1 | school) or (1 + m | school), with one column after the bar"
+                "cluster effects are written as (1 | school), (1 + m | school) or (1 | school/class)"
             )
-        self.cluster, self.by_cluster = self.arithmetic.column()[1], tuple(sorted(terms, key=len))
-        self.tokens.next()
+        for grouping in groupings:
+            if any(set(grouping) == set(earlier.by) for earlier in self.varying):
+                self.tokens.refuse(
+                    f"it has two terms for {':'.join(grouping)}; write them as one, as in (1 + m | school)"
+                )
+            self.varying.append(Varying(grouping, tuple(sorted(terms, key=len))))
         return True
 
     def _product(self) -> list[Term]:

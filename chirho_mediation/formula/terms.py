@@ -7,7 +7,7 @@ product of its factors, and each factor is an expression. The empty term is the 
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 Expression = tuple[Any, ...]
 Term = tuple[Expression, ...]
@@ -17,22 +17,43 @@ SPLINES = ("ns", "bs", "rcs")  # (kind, variable, degrees of freedom or for rcs 
 COMPARISONS = (">", ">=", "<", "<=", "==", "!=")
 
 
+class Varying(NamedTuple):
+    """The terms left of the bar in (1 + m | school), and the columns that together name a cluster."""
+
+    by: tuple[str, ...]
+    terms: tuple[Term, ...]
+
+    @property
+    def grouping(self) -> str:
+        return ":".join(self.by)
+
+
 @dataclass(frozen=True)
 class Formula:
     text: str
     terms: tuple[Term, ...]
     offset: Expression | None = None
-    cluster: str | None = None
-    by_cluster: tuple[Term, ...] = ()  # the terms left of the bar in (1 + m | cluster)
+    varying: tuple[Varying, ...] = ()
 
     @property
     def factors(self) -> list[Expression]:
-        factors = [factor for term in (*self.terms, *self.by_cluster) for factor in term]
+        factors = [
+            factor for term in (*self.terms, *(t for v in self.varying for t in v.terms)) for factor in term
+        ]
         return [*factors, self.offset] if self.offset else factors
 
     @property
     def columns(self) -> tuple[str, ...]:
         return columns_of(*self.factors)
+
+    @property
+    def own_columns(self) -> tuple[str, ...]:
+        """Those that its terms read in the row itself, and not only in a cluster's mean."""
+        return columns_of(*(factor for term in self.terms for factor in term if factor[0] != "mean"))
+
+    @property
+    def means(self) -> tuple[Expression, ...]:
+        return means_in(*self.factors)
 
     def without(self, column: str) -> "Formula":
         """Take out the factors that read only this column, as if it were constant."""
@@ -41,7 +62,8 @@ class Formula:
             kept = (tuple(f for f in term if columns_of(f) != (column,)) for term in terms)
             return tuple({frozenset(term): term for term in sorted(kept, key=len)}.values())
 
-        return replace(self, terms=reduced(self.terms), by_cluster=reduced(self.by_cluster))
+        varying = tuple(each._replace(terms=reduced(each.terms)) for each in self.varying)
+        return replace(self, terms=reduced(self.terms), varying=varying)
 
 
 def columns_of(*expressions: Expression) -> tuple[str, ...]:
@@ -53,6 +75,14 @@ def columns_of(*expressions: Expression) -> tuple[str, ...]:
         elif head != "number":
             names += columns_of(*arguments)
     return tuple(dict.fromkeys(names))
+
+
+def means_in(*expressions: Expression) -> tuple[Expression, ...]:
+    """List the calls of mean()."""
+    found: list[Expression] = []
+    for expression in (each for each in expressions if each[0] not in ("column", "number")):
+        found += [expression] if expression[0] == "mean" else means_in(*expression[1:])
+    return tuple(dict.fromkeys(found))
 
 
 def quote(name: str) -> str:

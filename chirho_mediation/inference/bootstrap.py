@@ -10,6 +10,8 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_UNITS = 2048
+MIN_FREEDOM = 3
+OF_A_PAIR = 1 / 3  # the share of the variance that a Bayesian bootstrap of two units has
 
 
 @lru_cache(maxsize=4)
@@ -22,40 +24,67 @@ class Bootstrap:
     """A unit is a cluster or a row or, in a large table, a random group of them, whose total varies as theirs would.
 
     The weights depend on the seed alone, so that the fit and every later question resample together.
+
+    Within a stratum of n units, the weights have only (n - 1) / (n + 1) of the design's variance. Stretching them would
+    make some negative. So every stratum is narrowed to a pair's share, and it is their consequences that are stretched.
     """
 
     def __init__(self, sampling: Sampling, rows: int, seed: int) -> None:
-        self.seed, rng = seed, Stream.SAMPLING_UNITS.generator(seed)
-        if sampling.clusters is None:
-            self.unit = rng.permutation(rows) % MAX_UNITS
-        else:
-            self.unit = (rng.permutation(sampling.cluster_count) % MAX_UNITS)[sampling.clusters]
-        self.stratum = np.zeros(self.unit.max() + 1, dtype=int)
+        self.seed, self.is_stratified, rng = (
+            seed,
+            sampling.strata is not None,
+            Stream.SAMPLING_UNITS.generator(seed),
+        )
+        of_rows = np.arange(rows) if sampling.clusters is None else sampling.clusters
+        strata = sampling.unit_strata if self.is_stratified else np.zeros(of_rows.max() + 1, dtype=int)
         if sampling.cases is not None and sampling.clusters is None:  # their numbers were fixed by design
-            self.unit = self.unit + sampling.cases * len(self.stratum)
-            self.stratum = np.repeat([0, 1], len(self.stratum))
+            strata = 2 * strata + sampling.cases
+        _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+        self.counts = np.minimum(sizes, np.ceil(MAX_UNITS * sizes / len(strata)).clip(min=2)).astype(int)
+        self.starts, self.stratum = (
+            np.cumsum(self.counts) - self.counts,
+            np.repeat(np.arange(len(sizes)), self.counts),
+        )
+        rank = (
+            np.lexsort((rng.permutation(len(strata)), strata)).argsort() - (np.cumsum(sizes) - sizes)[strata]
+        )
+        groups = self.starts[strata] + rank % self.counts[strata]
+        self.unit = groups[of_rows]
         self.mass = np.bincount(self.unit, sampling.weights, len(self.stratum)).astype(float)
+        self.kept = np.bincount(groups).astype(float) if self.is_stratified else self.mass
 
     def weights(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Yield some draws with their multipliers [draws, units], which keep each stratum's total weight."""
+        """Yield some draws with their multipliers [draws, units], which keep each stratum's size."""
+        counts = self.counts[self.stratum]
         for some in slices(draws, 256):
-            weights = _exponentials(self.seed, some.start, some.stop, len(self.mass)).copy()
-            for part, mass in zip(
-                *(np.split(x, self.stratum[-1] + 1, -1) for x in (weights, self.mass)), strict=True
-            ):
-                part *= mass.sum() / (part @ mass)[:, None]
+            raw = _exponentials(self.seed, some.start, some.stop, len(self.mass))
+            weights = (
+                raw
+                * (
+                    np.add.reduceat(self.kept, self.starts)
+                    / np.add.reduceat(raw * self.kept, self.starts, -1)
+                )[:, self.stratum]
+            )
+            if self.is_stratified:  # a lone unit varies freely, which compares it with the mean of all
+                share = np.where(counts > 1, (counts - 1) / (counts + 1), 1)
+                weights = 1 + (np.where(counts > 1, weights, raw) - 1) * np.sqrt(OF_A_PAIR / share)
             yield some, weights
 
-    def errors(self, scores: np.ndarray, draws: int) -> np.ndarray:
-        """Map the units' scores [..., units, size] to draws of the error in their sum, [..., draws, size].
+    def stretch(self, draws: int) -> np.ndarray:
+        """Return what turns each draw's departure into one with the design's variance and Student-t tails, [draws, 1].
 
         A variance from few units, or from a few heavy ones, is too small and itself unsure.
         """
-        errors = np.concatenate([(weights - 1) @ scores for _, weights in self.weights(draws)], -2)
         squares = self.mass**2
-        units, freedom = (
-            self.mass.sum() ** 2 / squares.sum(),
-            max(squares.sum() ** 2 / (squares**2).sum() - 1, 3),
+        units, freedom = self.mass.sum() ** 2 / squares.sum(), squares.sum() ** 2 / (squares**2).sum() - 1
+        factor = 1 / OF_A_PAIR if self.is_stratified else (units + 1) / max(units - 1, 1)
+        freedom = max(min(freedom, len(self.mass) - len(self.counts)), MIN_FREEDOM)
+        return np.sqrt(
+            factor * freedom / Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(freedom, (draws, 1))
         )
-        variances = Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(freedom, (draws, 1)) / freedom
-        return errors * np.sqrt((units + 1) / max(units - 1, 1) / variances)
+
+    def errors(self, scores: np.ndarray, draws: int) -> np.ndarray:
+        """Map the units' scores [..., units, size] to draws of the error in their sum, [..., draws, size]."""
+        return np.concatenate(
+            [(weights - 1) @ scores for _, weights in self.weights(draws)], -2
+        ) * self.stretch(draws)

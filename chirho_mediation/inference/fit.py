@@ -1,6 +1,6 @@
 """All that a question needs: the model, its posterior, and the rows to average over."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from hashlib import sha256
@@ -48,6 +48,8 @@ class Fit:
     # By node, and standardised: [mean and sd, clusters, effects].
     cluster_effects: Mapping[str, np.ndarray] = field(default_factory=dict)
     source: Table | None = None  # the rows read, if some were not used
+    # The columns that differ between the user's own imputations, [imputations, rows]. The table is the first.
+    stacked: Mapping[str, np.ndarray] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
     @property
@@ -57,7 +59,9 @@ class Fit:
     @property
     def row_counts(self) -> dict[str, int]:
         clusters = {"clusters": self.sampling.cluster_count} if self.roles.cluster else {}
-        return {"read": self.rows_read, "used": len(self.table), **clusters}
+        strata = {} if self.sampling.strata is None else {"strata": len(np.unique(self.sampling.strata))}
+        imputations = {"imputations": self.imputations} if self.options.imputation else {}
+        return {"read": self.rows_read, "used": len(self.table), **clusters, **strata, **imputations}
 
     @property
     def has_equations(self) -> bool:
@@ -69,7 +73,35 @@ class Fit:
 
     @property
     def imputations(self) -> int:
-        return len(next(iter(self.imputed.values()), [None]))
+        return len(next(iter({**self.imputed, **self.stacked}.values()), [None]))
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The covariates, and the other columns that stay as they are in every world."""
+        return tuple(dict.fromkeys((*self.roles.covariates, *self.model.given)))
+
+    @property
+    def rows(self) -> Table:
+        """The table as it was read, without the columns that the model computes."""
+        return self.source or replace(self.table, columns={name: self.table[name] for name in self.gaps})
+
+    @property
+    def tables(self) -> list[Table]:
+        """The table under each of the user's imputations."""
+        if not self.stacked:
+            return [self.table]
+        columns = (
+            {name: replace(self.table[name], values=x[n]) for name, x in self.stacked.items()}
+            for n in range(self.imputations)
+        )
+        return [replace(self.table, columns={**self.table.columns, **own}) for own in columns]
+
+    def is_known(self, names: Sequence[str]) -> np.ndarray:
+        """Mark the rows in which these columns are the same in every imputation."""
+        known = self.table.observed(list(names))
+        for values in (self.stacked[name] for name in names if name in self.stacked):
+            known &= (values == values[0]).all(0)
+        return known
 
     def digest(self) -> str:
         """A hash of the rows and the draws, which tells one fit from another."""
@@ -79,7 +111,11 @@ class Fit:
     def filled(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Return a column's values in some rows, with its gaps filled, [imputations, rows]."""
         column = self.table[name]
-        values = np.tile(column.values[rows], (self.imputations, 1))
+        values = (
+            self.stacked[name][:, rows]
+            if name in self.stacked
+            else np.tile(column.values[rows], (self.imputations, 1))
+        )
         if name in self.imputed:
             holes = column.gaps[rows]
             values[:, holes] = self.imputed[name][:, (np.cumsum(column.gaps) - 1)[rows[holes]]]
@@ -91,6 +127,10 @@ class Fit:
             n: self.filled(n, rows)[0] if n in self.imputed else self.table[n].values[rows] for n in names
         }
         return {name: torch.as_tensor(x, device=self.device) for name, x in arrays.items()}
+
+    def clusters_of(self, latent: str, rows: np.ndarray) -> np.ndarray:
+        """Return the rows' clusters in the grouping of a node of cluster effects."""
+        return self.sampling.groupings[self.model.cluster_effects[latent].equation.grouping][rows]
 
     def free_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Leave out the rows whose arm makes a variable a constant."""
@@ -119,21 +159,16 @@ class Fit:
         parameters: Parameters,
         rows: np.ndarray,
         values: Values = {},
-        noise: torch.Tensor | None = None,
+        noise: Values = {},
     ) -> Conditional:
         """Return a variable's distribution in some rows, given their observed parents or those in `values`.
 
-        Any cluster effects come from `noise`, [..., clusters, effects], or are each cluster's likeliest.
+        Any cluster effects come from `noise`, [..., clusters, effects] by node, or are each cluster's likeliest.
         """
         node = self.model.nodes[name]
         given = self.values((n for n in node.equation.columns if n not in values), rows) | dict(values)
-        if cluster := node.equation.cluster_node:
-            noise = (
-                torch.as_tensor(self.cluster_effects[cluster][0], device=self.device)
-                if noise is None
-                else noise
-            )
-            given[cluster] = self.model.nodes[cluster](parameters, given).value(
-                noise[..., self.sampling.clusters_of(rows), :]
-            )
+        for latent in node.equation.cluster_nodes:
+            own = noise.get(latent, torch.as_tensor(self.cluster_effects[latent][0], device=self.device))
+            effects = self.model.nodes[latent](parameters, {})
+            given[latent] = effects.value(own[..., self.clusters_of(latent, rows), :])
         return node(parameters, given)

@@ -18,6 +18,13 @@ COSTLY = 5_000  # densities a particle: past this, first see whether the guide n
 PILOT = 200
 NEARLY_EXACT = 0.95
 REFIT_BELOW = 0.4
+# For a posterior that is far from normal, but cheap.
+ROUND = 4_000  # proposals
+ADAPTATIONS = 3
+HEAVY_TAILS = 16  # degrees of freedom
+MAX_PROPOSALS = 200_000
+MAX_DENSITIES = 2**29
+MIN_EFFECTIVE = 400
 
 
 def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled:
@@ -25,7 +32,7 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
     size, costly, tensor = guide.mean.shape[-1], target.likelihood.cost > COSTLY, guide.mean.new_tensor
     if costly:
         z = tensor(_antithetic(rng.standard_normal((PILOT // 2, size))))
-        efficiency = _efficiency(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
+        efficiency = efficiency_of(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
         if efficiency.min() >= NEARLY_EXACT:
             z = tensor(rng.permutation(_antithetic(_evened(ceil(draws / 2), size, rng))[:draws]))
             return Sampled(
@@ -34,11 +41,11 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
             )
 
     z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng)
-    if _efficiency(log_weights).min() < REFIT_BELOW:
+    if efficiency_of(log_weights).min() < REFIT_BELOW:
         guide = _refit(guide, z, log_weights.softmax(-1))
         z, log_weights = _propose(target, guide, len(z), rng)
     for _ in range(2):
-        efficiency = _efficiency(log_weights)
+        efficiency = efficiency_of(log_weights)
         if not (
             (efficiency >= MIN_EFFICIENCY) & (efficiency * len(z) < draws * (0.5 if costly else 1.4))
         ).any():
@@ -47,11 +54,15 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
         z, log_weights = torch.cat([z, more]), torch.cat([log_weights, more_weights], -1)
 
     weights, found = log_weights.softmax(-1), []
-    kept, effective = _resampled(z, weights, draws, rng)
-    figures = torch.stack([effective, _efficiency(log_weights), weights.amax(-1)], 1).tolist()
+    kept, effective = resampled(z, weights, draws, rng)
+    figures = torch.stack([effective, efficiency_of(log_weights), weights.amax(-1)], 1).tolist()
     for number, (worth, share, largest) in enumerate(figures):
         # On its own, k raises false alarms on good fits.
-        shape = _pareto_k(log_weights[number]) if share >= MIN_EFFICIENCY and largest >= MAX_WEIGHT else None
+        shape = (
+            _pareto_smoothed(log_weights[number])[1]
+            if share >= MIN_EFFICIENCY and largest >= MAX_WEIGHT
+            else None
+        )
         passed = share >= MIN_EFFICIENCY and (shape is None or shape <= MAX_PARETO_K)
         found.append(
             Diagnostics(
@@ -68,10 +79,50 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
     return Sampled(guide(kept), found)
 
 
-def _propose(target: Target, guide: Normal, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled | None:
+    """Make up for a low efficiency with many proposals, if they are cheap and their weights have a finite tail.
+
+    The sds and correlations of cluster effects are the usual case. It takes one analysis, and gives None if it fails.
+    """
+    rounds = min(MAX_PROPOSALS, MAX_DENSITIES // target.likelihood.cost) // ROUND
+    if rounds < 2 * ADAPTATIONS:
+        return None
+    for _ in range(ADAPTATIONS):
+        z, log_weights = _propose(target, guide, ROUND, rng, HEAVY_TAILS)
+        guide = _matched(guide, z, log_weights.softmax(-1).clamp(max=ROUND**-0.5))
+    parts = []
+    for number in range(1, rounds + 1):
+        parts.append(_propose(target, guide, ROUND, rng, HEAVY_TAILS))
+        smoothed, shape = _pareto_smoothed(torch.cat([own for _, own in parts], -1)[0])
+        efficiency = efficiency_of(smoothed).item()
+        is_enough = efficiency * number * ROUND >= 1.4 * max(draws, 1000) and shape <= MAX_PARETO_K
+        if is_enough or (number > 2 and efficiency * rounds * ROUND < MIN_EFFECTIVE):
+            break
+    weights = smoothed.softmax(-1)[None]
+    if efficiency * len(smoothed) < MIN_EFFECTIVE or not shape <= MAX_PARETO_K:
+        return None
+    kept, effective = resampled(torch.cat([z for z, _ in parts]), weights, draws, rng)
+    found = Diagnostics(
+        target.columns,
+        "svi",
+        effective.item(),
+        resampled=True,
+        efficiency=efficiency,
+        largest_weight=weights.max().item(),
+        pareto_k=shape,
+    )
+    return Sampled(guide(kept), [found])
+
+
+def _propose(
+    target: Target, guide: Normal, count: int, rng: np.random.Generator, freedom: int = 0
+) -> tuple[Tensor, Tensor]:
     """Return whitened draws from a Student-t around the guide, and their log importance weights."""
     size = guide.mean.shape[-1]
-    freedom, pairs = max(10, 2 * size), ceil(count / 2)  # ten alone would waste draws in many dimensions
+    freedom, pairs = (
+        freedom or max(10, 2 * size),
+        ceil(count / 2),
+    )  # ten alone would waste draws in many dimensions
     half = _evened(pairs, size, rng) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
     z = guide.mean.new_tensor(_antithetic(half))
     return z, _log_posterior(target, guide, z) + 0.5 * (freedom + size) * (
@@ -90,7 +141,15 @@ def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
     return Normal(guide((effective / (effective + 2 * size))[..., None] * mean)[:, 0], guide.scale @ stretch)
 
 
-def _resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+def _matched(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
+    """Take the weighted draws' moments, a little widened, as far as their number can be trusted."""
+    weights, size = weights / weights.sum(), z.shape[1]
+    (mean, covariance), trust = _moments(z, weights), 1 / (1 + 2 * size * weights.square().sum())
+    covariance = 1.1 * trust * covariance + (1 - trust) * torch.eye(size, dtype=z.dtype, device=z.device)
+    return Normal(guide(trust * mean)[:, 0], guide.scale @ torch.linalg.cholesky(covariance))
+
+
+def resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Sample systematically by the weights. Also return how many independent draws that is worth.
 
     Resampling adds noise to the mean and the covariance, which every fit with the same seed would share. It
@@ -135,12 +194,15 @@ def _log_posterior(target: Target, guide: Normal, z: Tensor) -> Tensor:
     return torch.cat(parts, -1).nan_to_num(-1e300, neginf=-1e300)
 
 
-def _efficiency(log_weights: Tensor) -> Tensor:
+def efficiency_of(log_weights: Tensor) -> Tensor:
     """The effective sample size as a share of the proposals."""
     return 1 / log_weights.softmax(-1).square().sum(-1) / log_weights.shape[-1]
 
 
-def _pareto_k(log_weights: Tensor) -> float:
+def _pareto_smoothed(log_weights: Tensor) -> tuple[Tensor, float]:
+    """Also return the shape of their tail, k."""
     from arviz_stats.base import array_stats
 
-    return float(array_stats.psislw(-log_weights.cpu().numpy())[1])  # psislw negates what it is given
+    with np.errstate(all="ignore"):
+        smoothed, shape = array_stats.psislw(-log_weights.cpu().numpy())  # psislw negates what it is given
+    return log_weights.new_tensor(smoothed), float(shape)

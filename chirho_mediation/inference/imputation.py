@@ -18,7 +18,9 @@ def impute(
 ) -> dict[str, np.ndarray]:
     """Return [imputations, gaps] for each column with gaps. Imputation i belongs to draw i."""
     model, data = targets[0].model, targets[0].data
-    nodes = [node for name, node in model.nodes.items() if name in data.values]
+    nodes = [
+        node for name, node in model.nodes.items() if name in data.values and name not in model.moving_means
+    ]
     rows = np.flatnonzero(~data.observed(name for node in nodes for name in node.equation.responses))
     if not len(rows):
         return {}
@@ -38,9 +40,10 @@ def impute(
         if not which.any():
             continue
         given = {name: like.new_tensor(values[name][:, which]) for name in (equation.name, *equation.parents)}
-        if name := equation.cluster_node:
-            standardised = {name: modes[name][data.sampling.clusters_of(rows[which])]}
-            given |= cluster_effects([model.nodes[name]], parameters, standardised)
+        latents = [model.nodes[name] for name in equation.cluster_nodes]
+        given |= cluster_effects(
+            latents, parameters, {name: modes[name][rows[which]] for name in equation.cluster_nodes}
+        )
         noise = like.new_tensor(rng.standard_normal((count, which.sum(), equation.noises)))
         # Within the observed range, every transform is defined.
         drawn = node(parameters, given).value(noise).cpu().numpy().clip(*column.distinct[[0, -1]])

@@ -10,6 +10,7 @@ from chirho_mediation.model.node import Parameters
 MAX_STEPS = 200
 MAX_ADAPTATIONS = 12
 SETTLED = 0.5  # posterior standard deviations
+TRUSTED = 0.3  # the longest step with cluster effects, in prior standard deviations
 NUDGE = 1e-5  # in posterior standard deviations
 CLOSE_ENOUGH = 0.05  # the length of a Newton step, likewise; SVI takes it from there
 
@@ -68,10 +69,18 @@ def _climb(target: Target, guess: Normal) -> Normal:
 
 
 def _line_search(target: Target, guess: Normal, step: Tensor, density: Tensor) -> Tensor:
-    best = guess.mean
+    best, remainder = guess.mean, target.likelihood.remainder
+    if target.marginal and target.marginal.clusters:  # far away, its expansion fails, and so do its digits
+        reach = torch.linalg.solve(target.start().scale, guess.scale @ step.mT).abs().max()
+        step = step / (reach / TRUSTED).clamp(min=1)
     for fractions in ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)]):
         candidates = guess(step * step.new_tensor(fractions)[:, None])
-        highest, which = target.log_prob(candidates).nan_to_num(-torch.inf).max(-1)
+        densities = target.log_prob(candidates)
+        if (
+            remainder := target.likelihood.remainder
+        ):  # far away, an approximation may promise what is not there
+            densities = densities + remainder(target.constrain(candidates)[0]).clamp(max=0)
+        highest, which = densities.nan_to_num(-torch.inf).max(-1)
         chosen = candidates.take_along_dim(which[..., None, None], dim=-2)[..., 0, :]
         improved = highest > density
         best, density = chosen.where(improved[..., None], best), highest.maximum(density)

@@ -10,8 +10,9 @@ from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
 from chirho_mediation.inference.hmc import run_hmc
-from chirho_mediation.inference.importance import resample
+from chirho_mediation.inference.importance import resample, resample_at_length
 from chirho_mediation.inference.mode import find_mode
+from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.randomness import Stream
@@ -84,6 +85,17 @@ def sample_targets(
 def _sample(
     target: Target, guide: Normal, options: Options, rng: np.random.Generator, must_pass: bool
 ) -> Sampled:
+    def checked(rough: Target, guide: Normal, draws: int) -> Sampled:
+        return _checked(rough, guide, options.model_copy(update={"draws": draws}), rng, must_pass)
+
+    if target.likelihood.remainder:
+        return sample_whole(target, guide, options.draws, checked, rng)
+    return _checked(target, guide, options, rng, must_pass)
+
+
+def _checked(
+    target: Target, guide: Normal, options: Options, rng: np.random.Generator, must_pass: bool
+) -> Sampled:
     draws, columns = options.draws, listing(target.columns)
     if options.inference == "approximate":
         z = guide.mean.new_tensor(rng.standard_normal((draws, guide.mean.shape[-1])))
@@ -93,6 +105,9 @@ def _sample(
         failed = next((found for found in sampled.diagnostics if not found.passed), None)
         if failed is None or not must_pass:
             return sampled
+        # Only targets with gaps or cluster effects have simpler ones.
+        if target.simpler and (longer := resample_at_length(target, guide, draws, rng)):
+            return longer
         if options.inference == "svi":
             raise FitError(
                 f"SVI failed its check for {columns} (importance sampling kept {failed.efficiency:.0%} of its draws), "

@@ -45,7 +45,7 @@ def _tables(fit: Fit, equation: FormulaEquation, rng: np.random.Generator) -> Te
             position == place if np.count_nonzero(position == place) >= MIN_ROWS else in_arm
         )
         means, counts, sizes = _grouped(residuals[members], weights[members])
-        if equation.cluster_node and bands == 1:  # each cluster's own effect takes up some of its rows' noise
+        if equation.varying and bands == 1:  # each cluster's own effect takes up some of its rows' noise
             means = means * sds[:, number].mean().item() / np.sqrt(np.cov(means, aweights=counts, ddof=0))
         sizes = counts if equation.per_cluster else sizes
         shares = sds.new_tensor(rng.standard_gamma(sizes, (len(sds), len(sizes))) * (counts / sizes))

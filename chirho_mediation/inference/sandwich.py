@@ -52,7 +52,7 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
 
     own = np.concatenate(
         [
-            np.full(p.start[0].shape[-1], any(site in n.priors for n in nodes))
+            np.full(p.start[0].shape[-1], any(_is_stretched(site, n) for n in nodes))
             for site, p in target.priors.items()
         ]
     )
@@ -81,8 +81,13 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
     return points + points.new_tensor(moves - moves.mean(1, keepdims=True)), names
 
 
+def _is_stretched(site: str, node: Node) -> bool:
+    return site == node.equation.site("coefficients") if node.equation.cluster_nodes else site in node.priors
+
+
 def _is_gaussian(node: Node) -> bool:
-    is_mixed = isinstance(node, Regression) and node.equation.mixture
+    """Whether least-squares residuals show its noise."""
+    is_mixed = isinstance(node, Regression) and (node.equation.mixture or node.equation.varying)
     return node.equation.traits.continuous and not (node.equation.traits.positive or is_mixed)
 
 

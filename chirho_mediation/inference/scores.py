@@ -12,6 +12,7 @@ from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.spec.clusters import is_nested
 
 NUDGE = 1e-4
 
@@ -30,26 +31,34 @@ def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: n
     """Return [analyses, units, size], for each row's weight, [1 or analyses, rows]."""
     (analyses, _, size), parameters = nearby.shape, target.constrain(nearby)[0]
     scores, sampling = np.zeros((analyses, len(bootstrap.mass), size)), target.data.sampling
-    clusters = target.marginal.clusters if target.marginal else None
-    for part in (part for part in target.by_row if not (clusters and part in clusters.parts)):
+    effects = _effects(target, {site: x[0] for site, x in parameters.items()})
+    for part in target.by_row:
         rows, each = part.patterns, weights
         if part.nodes[0].equation.per_cluster and sampling.clusters is not None:
             each = weights / np.bincount(sampling.clusters)[sampling.clusters]
         place, shape = (bootstrap.unit[rows.members], rows.pattern), (len(bootstrap.mass), len(rows))
         shares = [sparse.csc_array((own[rows.members], place), shape) for own in each]
         for some in slices(len(rows), 4 * chunk_size(nearby.device) // (analyses * size * part.width)):
-            slopes = _slopes(part.by_row(parameters, some, {})).swapaxes(1, 2)
-            scores += np.stack(
-                [shares[number % len(shares)][:, some] @ own for number, own in enumerate(slopes)]
-            )
-    if clusters:
-        unit = bootstrap.unit[
-            np.unique(sampling.clusters_of(np.arange(target.data.rows)), return_index=True)[1]
-        ]
-        for some in slices(len(unit), 4 * chunk_size(nearby.device) * len(unit) // (size * clusters.cost)):
-            density = clusters.by_cluster({site: x[0] for site, x in parameters.items()}, some)
-            np.add.at(scores[0], unit[some], _slopes(density[None])[0].T)
+            own = {name: x[:, index[rows.example[some]]] for name, (x, index) in effects.items()}
+            slopes = _slopes(part.by_row(parameters, some, own)).swapaxes(1, 2)
+            scores += np.stack([shares[number % len(shares)][:, some] @ x for number, x in enumerate(slopes)])
     return scores
+
+
+def _effects(target: Target, parameters: Parameters) -> dict[str, tuple[Tensor, np.ndarray]]:
+    """Return each node's cluster effects, [particles or 1, clusters, effects], and each row's cluster.
+
+    With a unit's own effects held at their modes, its rows' scores for the coefficients add up to its score. Effects
+    that several units share must follow the parameters, or a row would seem to tell what only their clusters can.
+    """
+    clusters, sampling, found = target.marginal and target.marginal.clusters, target.data.sampling, {}
+    if not clusters or sampling.clusters is None:
+        return {}
+    for latent in clusters.layout.latents:
+        name, index = latent.equation.name, sampling.groupings[latent.equation.grouping]
+        at = clusters.reference if is_nested(index, sampling.clusters) else parameters
+        found[name] = clusters.draw(at, None)[name] @ latent.scale(at).mT, index
+    return found
 
 
 def _slopes(values: Tensor) -> np.ndarray:

@@ -1,183 +1,197 @@
-"""Integrating out cluster effects, by adaptive Gauss-Hermite quadrature.
+"""Integrating out cluster effects.
 
-At a reference point, each cluster's likelihood is summed up as a normal in its effects, whose centre moves
-linearly with the parameters. That places the nodes for any nearby parameters with no inner optimisation.
+Given their effects, the rows of a normal equation have a quadratic log-likelihood, and the integral is exact. Other
+rows are expanded to one around a reference point, with the gradient there put right. That costs nothing for each row,
+so it is what the sampler sees. Its draws are then weighed by the `remainder`, which quadrature gives.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, product
-from math import log
 
 import numpy as np
 import torch
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
+from chirho_mediation.likelihood.expansion import Expansion, entries_read, rules
+from chirho_mediation.likelihood.frame import Frame
 from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.model.chunks import chunk_size, slices, summed
+from chirho_mediation.likelihood.layout import Layout
+from chirho_mediation.likelihood.normal_rows import ResidualProduct
+from chirho_mediation.likelihood.quadratic import EffectPosterior, Quadratics
+from chirho_mediation.model.chunks import slices, summed
+from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.latent import ClusterEffects
-from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.node import Node, Parameters
+from chirho_mediation.sets import connected
 
-_ORDERS = (3, 5, 9, 15, 25)  # nodes for each effect
-_MAX_NODES = 256
-_TOLERANCE = 0.02  # in the log-likelihood's change over a generous step
-_NUDGE = 1e-6
+MAX_STEPS = 40
+SETTLED = 0.03  # posterior sds of an effect
+MAX_STEP = 1.0  # prior sds
+TOLERANCE = 0.04  # in the log-likelihood's change over a generous step
+SUMMARY_DRAWS = 64
 
 
 class ClusterLikelihood(Likelihood):
-    def __init__(self, latents: Sequence[ClusterEffects], data: Dataset) -> None:
-        self.latents, self.clusters = latents, data.sampling.cluster_count
-        self.ends = list(accumulate(latent.equation.effects for latent in latents))
-        self.eye = torch.eye(self.ends[-1], dtype=torch.float64, device=data.device)
-        self.nodes, self.log_weights = map(self.eye.new_tensor, _rule(self.ends[-1], _ORDERS[0]))
-        self.modes = self.eye.new_zeros(self.clusters, self.ends[-1])  # of the effects, in standard units
-        self.parts: Sequence[RowLikelihood] = ()
+    """For `normal` rows it is only what the effects add to their likelihood at effects of 0."""
 
-    @property
-    def cost(self) -> int:  # type: ignore[override]
-        return len(self.nodes) * sum(part.cost for part in self.parts)
-
-    def by_node(self, effects: Tensor) -> dict[str, Tensor]:
-        parts = effects.tensor_split(self.ends[:-1], -1)
-        return {latent.equation.name: part for latent, part in zip(self.latents, parts, strict=True)}
-
-    def scale(self, parameters: Parameters) -> Tensor:
-        """Return [particles, effects, effects]. Different nodes' effects are independent."""
-        rows = []
-        for latent, end in zip(self.latents, self.ends, strict=True):
-            block = latent.scale(parameters)
-            rows.append(torch.nn.functional.pad(block, (end - block.shape[-1], self.ends[-1] - end)))
-        return torch.cat(rows, -2)
+    def __init__(
+        self,
+        latents: Sequence[ClusterEffects],
+        normal: Sequence[ResidualProduct],
+        nodes: Sequence[Node],
+        data: Dataset,
+    ) -> None:
+        self.layout = layout = Layout(latents, data.sampling.groupings, data.device)
+        self.normal, self.priors = (
+            normal,
+            {site: p for node in (*latents, *nodes) for site, p in node.priors.items()},
+        )
+        self.exact = [part for product in normal for part in product.quadratics(layout, data)]
+        self.expansions: list[Expansion] = []
+        like = torch.zeros((), dtype=torch.float64, device=data.device)
+        # The effects' posterior at the reference point.
+        self.mean, self.outer = (
+            like.new_zeros(layout.inner, 1, layout.clusters),
+            like.new_zeros(1, layout.components, layout.slots),
+        )
+        self.root: Tensor | None = None
+        self.width = int(
+            layout.clusters * layout.inner * (layout.inner + layout.slots)
+            + layout.components * layout.slots**2
+        )
+        self.cost = self.width // 2 + 1
 
     def __call__(self, parameters: Parameters) -> Tensor:
-        width = self.cost // self.clusters + 1
-        return summed(
-            lambda some, which: self.by_cluster(some, which).sum(-1), parameters, self.clusters, width
-        )
+        def total(some: Parameters, _: slice) -> Tensor:
+            x = self.frame.bounded(some) if self.expansions else None
+            log_integral = self._posterior(some, x).log_integral
+            return log_integral if x is None else log_integral + self.in_parameters(x)
 
-    def by_cluster(self, parameters: Parameters, which: slice) -> Tensor:
-        """Return the marginal log-likelihood of some clusters, [particles, clusters]."""
-        centre, spread, log_volume = self.conditional(parameters, which)
-        standard = centre[:, None] + torch.einsum("kcij,nj->knci", spread, self.nodes)
-        effects = torch.einsum("kij,kncj->knci", self.scale(parameters), standard)
-        joint = self._given_effects(parameters, effects, which) - 0.5 * standard.square().sum(-1)
-        return (joint + self.log_weights[:, None]).logsumexp(1) + log_volume
+        return summed(total, parameters, 1, self.width)
 
-    def conditional(self, parameters: Parameters, which: slice) -> tuple[Tensor, Tensor, Tensor]:
-        """Approximate the standardised effects given the data: mean, scale, and the scale's log-determinant."""
-        scale = self.scale(parameters)
-        moved = torch.cat([parameters[site] - self.reference[site] for site in self.reference], -1)
-        shift = self.shift[which] + torch.einsum("kd,dci->kci", moved, self.shift_slope[:, which])
-        precision = self.eye + torch.einsum("kia,cij,kjb->kcab", scale, self.information[which], scale)
-        spread = _inverse_root(precision)
-        whitened = (spread * torch.einsum("kia,kci->kca", scale, shift)[..., None]).sum(-2)
-        return (
-            (spread * whitened[..., None, :]).sum(-1),
-            spread,
-            spread.diagonal(dim1=-2, dim2=-1).log().sum(-1),
-        )
+    @property
+    def remainder(self) -> Likelihood | None:
+        return _Remainder(self) if self.expansions else None
+
+    def modes(self) -> dict[str, Tensor]:
+        """Return each node's standardised effects at the reference point, [clusters, effects]."""
+        return {
+            name: x[0] for name, x in self.layout.standardised(self.mean, self.outer, self.reference).items()
+        }
+
+    def draw(self, parameters: Parameters, rng: np.random.Generator | None) -> dict[str, Tensor]:
+        """Draw each node's standardised effects, [particles, clusters, effects]. Without `rng`, give their means."""
+        layout, parts = self.layout, []
+        for some in slices(len(next(iter(parameters.values()))), 2**22 // self.width):
+            own, count = {site: x[some] for site, x in parameters.items()}, some.stop - some.start
+            shapes = (layout.inner, count, layout.clusters), (count, layout.components, layout.slots)
+            noise = (
+                self.mean.new_tensor(rng.standard_normal(shape) if rng else np.zeros(shape))
+                for shape in shapes
+            )
+            parts.append(
+                layout.standardised(*self._posterior(own, self.frame.bounded(own)).draw(*noise), own)
+            )
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
     def summary(self) -> dict[str, np.ndarray]:
         """Return each node's standardised effects at the reference point, [mean and sd, clusters, effects]."""
-        centre, spread, _ = self.conditional(self.reference, slice(0, self.clusters))
-        return {
-            name: x.cpu().numpy()
-            for name, x in self.by_node(torch.cat([centre, spread.norm(dim=-1)])).items()
-        }
+        copies = {site: x.expand(SUMMARY_DRAWS, -1) for site, x in self.reference.items()}
+        draws = self.draw(copies, np.random.default_rng(0))
+        return {name: torch.stack([x, draws[name].std(0)]).cpu().numpy() for name, x in self.modes().items()}
 
-    def adapt_to(self, parts: Sequence[RowLikelihood], parameters: Parameters) -> None:
-        """Take the likelihoods of the rows given their effects, and place the nodes for parameters near these."""
-        self.parts = parts
-        self.reference, scale = dict(parameters), self.scale(parameters)[0]
-        steps = _NUDGE * torch.cat([torch.zeros_like(self.eye[:1]), self.eye])[:, None]
-        for _ in range(40):
-            gradient = self._gradient(parameters, ((self.modes + steps) @ scale.T)[None])[0] @ scale
-            curvature = ((gradient[0] - gradient[1:]) / _NUDGE).transpose(0, 1)
-            values, vectors = torch.linalg.eigh((curvature + curvature.mT) / 2)
-            information = (vectors * values.clamp(min=0)[:, None]) @ vectors.mT
-            step = torch.linalg.solve(self.eye + information, gradient[0] - self.modes)
-            if step.abs().max() < 1e-3:
+    def adapt_to(
+        self, parts: Sequence[RowLikelihood], parameters: Parameters, in_parameters: bool = True
+    ) -> None:
+        """Take the likelihoods of the rows that are not normal, and expand them around these parameters."""
+        self.reference, self.frame = dict(parameters), Frame(self.priors, parameters)
+        blocks = connected(parts, lambda part: entries_read(part, self.layout))
+        self.expansions = [Expansion(block, self.layout) for block in blocks]
+        for _ in range(MAX_STEPS):
+            if self._step() or not self.expansions:
                 break
-            self.modes = self.modes + step / step.norm(dim=-1, keepdim=True).clamp(min=1)
-        inverse, effects = torch.linalg.inv(scale), self.modes @ scale.T
-        self.information = inverse.T @ information @ inverse
-        # The normal in natural form: its precision is the information, and its shift is the precision times its mean.
-        self.shift_slope, gradient = self._slopes(parameters, effects)
-        self.shift = gradient + (self.information @ effects[..., None])[..., 0]
-        self._choose_rule(parameters)
+        if in_parameters and self.expansions:
+            self._expand(in_parameters=True)
+            for expansion in self.expansions:
+                self._choose_rule(expansion)
+            with torch.enable_grad():
+                x = torch.zeros_like(self.frame.centre).requires_grad_()
+                level = self.rest(self.frame.parameters(x), self.expansions).sum()
+                self.level, self.slope = level.detach(), torch.autograd.grad(level, x)[0][0]
 
-    def _choose_rule(self, parameters: Parameters) -> None:
+    def rest(self, parameters: Parameters, expansions: Sequence[Expansion]) -> Tensor:
+        x = self.frame.bounded(parameters)
+        posterior = self._posterior(parameters, x)
+        mean, root = posterior.inner(posterior.outer_mean)
+        return torch.stack(
+            [each.rest(parameters, x, mean, root, posterior.outer_mean) for each in expansions]
+        ).sum(0)
+
+    def in_parameters(self, x: Tensor) -> Tensor:
+        return sum((expansion.in_parameters(x) for expansion in self.expansions), self.level + x @ self.slope)
+
+    def _posterior(self, parameters: Parameters, x: Tensor | None) -> EffectPosterior:
+        normal = [product.weights_and_features(parameters) for product in self.normal]
+        weights, features = ([pair[side] for pair in normal] for side in (0, 1))
+        if x is not None:
+            weights += [x.new_ones(len(x), len(self.expansions))]
+            features += [expansion.features(x) for expansion in self.expansions]
+        return EffectPosterior(self.quadratics, torch.cat(weights, -1), torch.cat(features, -1), parameters)
+
+    def _expand(self, in_parameters: bool) -> None:
+        parts = [
+            each.expand(self.frame, self.mean, self.root, self.outer, in_parameters)
+            for each in self.expansions
+        ]
+        self.quadratics = Quadratics([*self.exact, *parts])
+
+    def _step(self) -> bool:
+        """Move the effects' posterior by one Newton step, and say whether it has settled."""
+        self._expand(in_parameters=False)
+        posterior = self._posterior(self.reference, torch.zeros_like(self.frame.centre))
+        mean, root = posterior.inner(outer := posterior.outer_mean)
+        step, outer_step = mean - self.mean, outer - self.outer
+        settled = self.root is not None and bool((step.abs() <= SETTLED * root.square().sum(0).sqrt()).all())
+        if self.expansions:
+            inner_prior, outer_prior, _ = self.layout.precisions(self.reference)
+            # The diagonal of a precision overstates how far strongly correlated effects move, so take the sds.
+            sds, outer_sds = (torch.linalg.inv(x[0]).diagonal().sqrt() for x in (inner_prior, outer_prior))
+            settled &= bool((outer_step.abs() <= SETTLED * SETTLED * outer_sds).all())
+            step = step / ((step / sds[:, None, None]).abs().amax(0) / MAX_STEP).clamp(min=1)
+            outer_step = outer_step.clamp(-MAX_STEP * outer_sds, MAX_STEP * outer_sds)
+        self.mean, self.root, self.outer = self.mean + step, root, self.outer + outer_step
+        return settled
+
+    def _choose_rule(self, expansion: Expansion) -> None:
         """Take the fewest nodes that more would not improve on. Small clusters with large effects need many."""
-        pair = {site: x.repeat(2, 1) for site, x in parameters.items()}
-        nodes = (*self.latents, *(node for part in self.parts for node in part.nodes))
-        for site, prior in {site: prior for node in nodes for site, prior in node.priors.items()}.items():
-            if not site.endswith(("coefficients", "correlation")):  # sds and their like shape the integrand
-                pair[site][1] = prior.transform(prior.transform.inv(pair[site][1]) + 0.1)
-        orders = [order for order in _ORDERS if order ** self.ends[-1] <= _MAX_NODES] or [_ORDERS[0]]
+        step = float(
+            np.clip(2 / np.sqrt(self.layout.clusters), 0.05, 0.5)
+        )  # about two posterior sds of a log sd
+        points = {site: x.repeat(3, 1) for site, x in self.reference.items()}
+        for site, prior in self.priors.items():
+            if site.endswith("coefficients"):
+                points[site][2] += points[site].new_tensor(
+                    0.2 * step * prior.start[1].sum(1) / np.sqrt(len(prior.start[1]))
+                )
+            else:
+                points[site][1] = prior.transform(prior.transform.inv(points[site][1]) + step)
         last = None
-        for order in orders:
-            simpler = self.nodes, self.log_weights
-            self.nodes, self.log_weights = map(self.eye.new_tensor, _rule(self.ends[-1], order))
-            change = self(pair).diff().item()
-            if last is not None and abs(change - last) < _TOLERANCE:
-                self.nodes, self.log_weights = simpler
+        for rule in rules(len(expansion.inner), expansion.most_nodes):
+            simpler, expansion.rule = expansion.rule, rule
+            values = self.rest(points, [expansion])
+            change = values[1:] - values[0]
+            if last is not None and (change - last).abs().max() < TOLERANCE:
+                expansion.rule = simpler
                 return
             last = change
 
-    def _slopes(self, parameters: Parameters, effects: Tensor) -> tuple[Tensor, Tensor]:
-        """Return how the gradient in the effects moves with each parameter, and that gradient."""
-        flat = torch.cat(list(parameters.values()), -1)
-        nudges = _NUDGE * (flat[0].abs() + 1e-3 * flat.abs().max())
-        nearby = torch.cat([flat, flat + nudges.diag_embed()])
-        ends = list(accumulate(x.shape[-1] for x in parameters.values()))[:-1]
-        gradients = []
-        for some in slices(len(nearby), 16 * chunk_size(flat.device) * len(self.nodes) // self.cost):
-            moved = dict(zip(parameters, nearby[some].tensor_split(ends, -1), strict=True))
-            gradients.append(self._gradient(moved, effects.expand(some.stop - some.start, 1, -1, -1))[:, 0])
-        gradient = torch.cat(gradients)
-        return (gradient[1:] - gradient[0]) / nudges[:, None, None], gradient[0]
 
-    def _gradient(self, parameters: Parameters, effects: Tensor) -> Tensor:
-        with torch.enable_grad():
-            effects = effects.clone().requires_grad_()
-            return torch.autograd.grad(
-                self._given_effects(parameters, effects, slice(0, self.clusters)).sum(), effects
-            )[0]
+class _Remainder(Likelihood):
+    def __init__(self, of: ClusterLikelihood) -> None:
+        self.of, self.cost = of, of.cost + sum(expansion.cost for expansion in of.expansions)
 
-    def _given_effects(self, parameters: Parameters, effects: Tensor, which: slice) -> Tensor:
-        """Map effects [particles, nodes, clusters, effects] to log-likelihoods [particles, nodes, clusters]."""
-        total = effects.new_zeros(effects.shape[:-1])
-        parameters = {site: x[:, None] for site, x in parameters.items()}
-        for part in self.parts:
-            assert part.patterns.cluster is not None
-            rows = slice(*np.searchsorted(part.patterns.cluster, [which.start, which.stop]).tolist())
-            if rows.start < rows.stop:
-                cluster = torch.as_tensor(part.patterns.cluster[rows] - which.start, device=effects.device)
-                by_row = effects.mT.index_select(-1, cluster).mT
-                density = part.by_row(parameters, rows, self.by_node(by_row)) * part.counts[rows]
-                total = total.index_add(-1, cluster, density.expand(*total.shape[:2], -1))
-        return total
+    def __call__(self, parameters: Parameters) -> Tensor:
+        def total(some: Parameters, _: slice) -> Tensor:
+            return self.of.rest(some, self.of.expansions) - self.of.in_parameters(self.of.frame.bounded(some))
 
-
-def _inverse_root(precision: Tensor) -> Tensor:
-    """Return upper triangular S with S S' the inverse."""
-    if precision.shape[-1] == 1:
-        return precision.rsqrt()
-    eye = torch.eye(precision.shape[-1], dtype=precision.dtype, device=precision.device)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(precision).L.mT, eye, upper=True)
-
-
-def _rule(dimensions: int, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return nodes for a standard normal, and log-weights that undo its density."""
-    if order**dimensions <= _MAX_NODES:
-        points, weights = np.polynomial.hermite_e.hermegauss(order)
-        nodes = np.array(list(product(points, repeat=dimensions)))
-        log_weights = np.array(list(product(np.log(weights / weights.sum()), repeat=dimensions))).sum(1)
-    else:
-        half = ndtri(qmc.Sobol(dimensions, rng=0).random_base2(int(np.log2(max(64, 4 * dimensions)))))
-        half = np.linalg.qr(half).Q * np.sqrt(len(half))
-        nodes, log_weights = np.vstack([half, -half]), np.full(2 * len(half), -log(2 * len(half)))
-    return nodes, log_weights + 0.5 * (nodes**2).sum(1)
+        return summed(total, parameters, 1, max(self.of.width, self.cost // 16))

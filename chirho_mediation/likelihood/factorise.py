@@ -1,6 +1,6 @@
 """Splitting a model's posterior into independent targets, each with the cheapest likelihood that is right for it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -9,44 +9,32 @@ from chirho_mediation.likelihood.clusters import ClusterLikelihood
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.incomplete_rows import IncompleteRows, latent_rows
 from chirho_mediation.likelihood.marginal import MarginalLikelihood, SumLikelihood
+from chirho_mediation.likelihood.normal_rows import ResidualProduct, residual_products
 from chirho_mediation.likelihood.sufficient import (
     CorrelatedNormalLikelihood,
     LaplaceLikelihood,
     NormalLikelihood,
 )
 from chirho_mediation.likelihood.target import Target
+from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.latent import ClusterEffects
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.sets import connected
 
 
 def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     """Nodes are tied together by the parameters that they share, and by the gaps and latent nodes that they read."""
-    nodes = list(model.nodes.values())
+    nodes = [node for name, node in model.nodes.items() if name not in model.moving_means]
     latent = latent_rows([node for node in nodes if node.equation.name in data.values], data)
     unseen = latent.keys() | model.nodes.keys() - data.values.keys()
 
     def ties(node: Node) -> set[str]:
         return {*node.priors, *unseen.intersection((node.equation.name, *node.equation.inputs))}
 
-    return [_target(model, group, latent, data, seed) for group in _groups(nodes, ties)]
-
-
-def _groups(nodes: Sequence[Node], ties: Callable[[Node], set[str]]) -> list[list[Node]]:
-    """Keep the causal order within each group, and between the groups' first nodes."""
-    groups: list[tuple[set[str], set[Node]]] = []
-    for node in nodes:
-        own = ties(node)
-        joined = [group for group in groups if group[0] & own]
-        groups = [group for group in groups if not group[0] & own]
-        groups.append((own.union(*(g[0] for g in joined)), {node}.union(*(g[1] for g in joined))))
-    return sorted(
-        ([node for node in nodes if node in members] for _, members in groups),
-        key=lambda g: nodes.index(g[0]),
-    )
+    return [_target(model, group, latent, data, seed) for group in connected(nodes, ties)]
 
 
 def _target(
@@ -58,24 +46,32 @@ def _target(
     if not latent and not clusters:
         return _on_complete_rows(model, nodes, data)
     each = (
-        _on_complete_rows(model, sharing, data) for sharing in _groups(nodes, lambda node: set(node.priors))
+        _on_complete_rows(model, sharing, data) for sharing in connected(nodes, lambda node: set(node.priors))
     )
     simpler = [target for target in each if target.complete]
     plain: list[Likelihood] = []
     clustered: list[RowLikelihood] = []
+    normal: list[ResidualProduct] = []
     for target in simpler:
-        equation = model.nodes[target.nodes[0]].equation
-        if equation.cluster_node:
-            clustered += target.complete
-        elif equation.for_gaps and not equation.traits.normal:
-            plain.append(LaplaceLikelihood(target.likelihood, target.priors, data.device))
+        equations = [model.nodes[name].equation for name in target.nodes]
+        if any(equation.cluster_nodes for equation in equations):
+            for rows in target.complete:
+                (node,) = rows.nodes
+                if isinstance(node, Regression) and (summed := _from_sufficient_statistics(node, data)):
+                    plain.append(summed)
+                    normal += residual_products(node)
+                else:
+                    clustered.append(rows)
+        elif equations[0].for_gaps and not equations[0].traits.normal:
+            plain.append(LaplaceLikelihood(target.likelihood, target.priors))
         else:
             plain.append(target.likelihood)
     likelihood = MarginalLikelihood(
         plain,
         clustered,
         IncompleteRows(nodes, clusters, latent, data, seed) if latent else None,
-        ClusterLikelihood(clusters, data) if clusters else None,
+        ClusterLikelihood(clusters, normal, nodes, data) if clusters else None,
+        data.sampling.groupings,
     )
     complete = [rows for target in simpler for rows in target.complete]
     return Target(model, names, data, likelihood, 1, complete, simpler)

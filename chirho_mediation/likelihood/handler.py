@@ -24,6 +24,11 @@ class Likelihood(ABC):
         """Place any integration nodes for parameters near these, of one particle. Say whether there are any."""
         return False
 
+    @property
+    def remainder(self) -> "Likelihood | None":
+        """If this is a cheap approximation, what must be added to make it right."""
+        return None
+
     def minibatch(self, number: int, count: int) -> "Likelihood":
         """Return one of `count` cheaper likelihoods whose mean is this one."""
         return self

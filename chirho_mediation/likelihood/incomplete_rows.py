@@ -81,7 +81,7 @@ class IncompleteRows:
             parts = [completer.enumerated(self.like, len(rows))]
             if completer.noises:
                 known = self.data.columns((n for n in self.names if n not in completer.latent), rows.example)
-                effects = {name: x[rows.cluster] for name, x in modes.items()}
+                effects = {name: x[rows.example] for name, x in modes.items()}
                 parts = list(completer.drawn(parameters, known, self.like.new_tensor(rows.counts), effects))
             for part in parts:
                 by_size[completer.kept, bool(completer.noises)].append((group, part))
@@ -102,40 +102,37 @@ class IncompleteRows:
     def effects(
         self, parameters: Parameters, rows: RowLikelihood, modes: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """Scale standardised cluster effects, [clusters, effects], to some rows' own, [particles, rows, effects]."""
-        standardised = {name: x[rows.patterns.cluster] for name, x in modes.items()}
+        """Scale the standardised effects of the table's rows to those of some rows, [particles, rows, effects]."""
+        standardised = {name: x[rows.patterns.example] for name, x in modes.items()}
         return cluster_effects(
             self.clusters, {site: x[:, None] for site, x in parameters.items()}, standardised
         )
 
     def _merge(self, parts: list[tuple[_Group, Completed]]) -> RowLikelihood:
         """Make one likelihood of groups with as many completions a row, since each one costs a round of calls."""
-        rows, order = _joined([(group.rows, part.rows) for group, part in parts])
-        index = torch.as_tensor(order, device=self.like.device)
-        log_weights = torch.cat([part.log_weights for _, part in parts])[index]
+        rows = _joined([(group.rows, part.rows) for group, part in parts])
+        log_weights = torch.cat([part.log_weights for _, part in parts])
         filled, values = {}, {}
         for name, observed in self.data.columns(self.names, rows.example).items():
             values[name] = observed[:, None].expand(log_weights.shape)
             if any(name in part.values for _, part in parts):
                 blocks = [p.values.get(name, torch.full_like(p.log_weights, torch.nan)) for _, p in parts]
-                filled[name] = torch.cat(blocks)[index]
+                filled[name] = torch.cat(blocks)
                 values[name] = values[name].where(filled[name].isnan(), filled[name])
             # What is still missing is masked, but must be finite.
             any_value = self.data.values[name][np.argmin(self.data.gaps[name])]
             values[name] = values[name].nan_to_num(np.nan_to_num(any_value, nan=1.0)).flatten()
         nodes, masks = [], {}
         for node in self.nodes:
-            applies = np.concatenate([np.full(len(p.rows), node in g.completer.involved) for g, p in parts])[
-                order
-            ]
+            applies = np.concatenate([np.full(len(p.rows), node in g.completer.involved) for g, p in parts])
             nodes += [node] * bool(applies.any())
             if not applies.all():
                 masks[node.equation.name] = torch.as_tensor(applies, device=self.like.device)
         return RowLikelihood(nodes, rows, Observed(values), masks, log_weights, filled)
 
 
-def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> tuple[Patterns, np.ndarray]:
-    """Join some patterns of several `Patterns`. Also return the order that sorts them by cluster."""
+def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> Patterns:
+    """Join some patterns of several `Patterns`."""
     members, pattern, start = [], [], 0
     for rows, chosen in parts:
         renumbered = np.full(len(rows), -1)
@@ -146,9 +143,4 @@ def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> tuple[Patterns, np.ndar
         start += len(chosen)
     example = np.concatenate([rows.example[chosen] for rows, chosen in parts])
     counts = np.concatenate([rows.counts[chosen] for rows, chosen in parts])
-    order, cluster = np.arange(start), None
-    if clusters := [rows.cluster[chosen] for rows, chosen in parts if rows.cluster is not None]:
-        order = np.argsort(np.concatenate(clusters), kind="stable")
-        cluster = np.concatenate(clusters)[order]
-    pattern_of = np.argsort(order)[np.concatenate(pattern)]
-    return Patterns(np.concatenate(members), pattern_of, example[order], counts[order], cluster), order
+    return Patterns(np.concatenate(members), np.concatenate(pattern), example, counts)

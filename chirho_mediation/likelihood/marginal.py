@@ -1,9 +1,10 @@
 """The likelihood of several sites together, with their gaps and cluster effects integrated out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 
+import numpy as np
 from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
@@ -25,7 +26,7 @@ class SumLikelihood(Likelihood):
 
 
 class MarginalLikelihood(Likelihood):
-    """`plain` parts read no cluster effects. The `clustered` ones do, and with clusters so do the incomplete rows.
+    """`plain` parts read no cluster effects. The `clustered` ones and the incomplete rows may.
 
     Its integration nodes are placed for one analysis, so the analyses' axis has length 1.
     """
@@ -36,14 +37,17 @@ class MarginalLikelihood(Likelihood):
         clustered: Sequence[RowLikelihood],
         incomplete: IncompleteRows | None,
         clusters: ClusterLikelihood | None,
+        groupings: Mapping[str, np.ndarray],
     ) -> None:
         self.plain, self.clustered, self.incomplete, self.clusters = plain, clustered, incomplete, clusters
+        self.groupings = groupings
         self.completed: list[RowLikelihood] = []
         self.gradient_correction: dict[str, Tensor] = {}
 
     @property
     def parts(self) -> list[Likelihood]:
-        return [*self.plain, *([self.clusters] if self.clusters else self.completed)]
+        rows = [part for part in (*self.clustered, *self.completed) if not _reads_effects(part)]
+        return [*self.plain, *rows, *filter(None, [self.clusters])]
 
     @property
     def cost(self) -> int:  # type: ignore[override]
@@ -51,8 +55,16 @@ class MarginalLikelihood(Likelihood):
 
     @property
     def cluster_modes(self) -> dict[str, Tensor]:
-        """The likeliest standardised effects, [clusters, effects], by node."""
-        return self.clusters.by_node(self.clusters.modes) if self.clusters else {}
+        """The likeliest standardised effects of each row's clusters, [rows, effects], by node."""
+        if not self.clusters:
+            return {}
+        modes, equations = self.clusters.modes(), (latent.equation for latent in self.clusters.layout.latents)
+        return {e.name: modes[e.name][self.groupings[e.grouping]] for e in equations}
+
+    @property
+    def remainder(self) -> Likelihood | None:
+        remainder = self.clusters.remainder if self.clusters else None
+        return MarginalLikelihood([remainder], (), None, None, {}) if remainder else None
 
     def __call__(self, parameters: Parameters) -> Tensor:
         parameters = {site: x.squeeze(0) for site, x in parameters.items()}
@@ -65,11 +77,18 @@ class MarginalLikelihood(Likelihood):
     def adapt(self, parameters: Parameters) -> bool:
         self.reference = parameters = {site: x.squeeze(0) for site, x in parameters.items()}
         moves = [part.adapt(parameters) for part in self.plain]
-        if self.clusters:
-            self.clusters.adapt_to([*self.clustered, *self.completed], parameters)
         if self.incomplete and not (self.incomplete.is_exact and self.completed):
+            self._adapt_clusters(in_parameters=False)
             self.completed, correction = self.incomplete.complete(parameters, self.cluster_modes)
             self.gradient_correction = {} if self.incomplete.is_exact else correction
-            if self.clusters:
-                self.clusters.adapt_to([*self.clustered, *self.completed], parameters)
+        self._adapt_clusters(in_parameters=True)
         return any(moves) or bool(self.clusters or self.gradient_correction)
+
+    def _adapt_clusters(self, in_parameters: bool) -> None:
+        if self.clusters:
+            parts = list(filter(_reads_effects, (*self.clustered, *self.completed)))
+            self.clusters.adapt_to(parts, self.reference, in_parameters)
+
+
+def _reads_effects(part: RowLikelihood) -> bool:
+    return any(node.equation.cluster_nodes for node in part.nodes)

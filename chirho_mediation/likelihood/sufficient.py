@@ -1,12 +1,13 @@
 """Likelihoods that never read a row again."""
 
 from collections.abc import Mapping
-from itertools import accumulate
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from chirho_mediation.families.normal import HALF_LOG_TAU
+from chirho_mediation.likelihood.frame import NUDGE, Frame
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
@@ -78,29 +79,25 @@ class LaplaceLikelihood(Likelihood):
     of parameters whose skewness barely touches the effects, and would fail the check of the whole fit.
     """
 
-    def __init__(self, exact: Likelihood, priors: Mapping[str, SitePrior], device: torch.device) -> None:
-        self.exact, self.transforms = exact, {site: prior.transform for site, prior in priors.items()}
-        scales = [torch.as_tensor(prior.start[1], device=device) for prior in priors.values()]
-        self.scale, self.ends = torch.block_diag(*scales), list(accumulate(map(len, scales)))[:-1]
-        self.whitener, self.cost = torch.linalg.inv(self.scale), len(self.scale)
+    def __init__(self, exact: Likelihood, priors: Mapping[str, SitePrior]) -> None:
+        self.exact, self.priors = exact, priors
+        self.cost = sum(len(prior.start[1]) for prior in priors.values())
 
     def adapt(self, parameters: Parameters) -> bool:
-        self.centre, nudge = self._unconstrained(parameters), 1e-6
+        self.frame = Frame(self.priors, parameters)
         with torch.enable_grad():
-            nearby = torch.cat([self.centre, self.centre + nudge * self.scale.T]).requires_grad_()
-            parts = zip(self.transforms.items(), nearby.tensor_split(self.ends, -1), strict=True)
-            density = self.exact({site: transform(x) for (site, transform), x in parts})
-            gradient = torch.autograd.grad(density.sum(), nearby)[0] @ self.scale
-        curvature = (gradient[0] - gradient[1:]) / nudge
+            nearby = pad(NUDGE * self.frame.scale.new_ones(self.cost).diag(), (0, 0, 1, 0)).requires_grad_()
+            density = self.exact(self.frame.parameters(nearby))
+            gradient = torch.autograd.grad(density.sum(), nearby)[0]
+        curvature = (gradient[0] - gradient[1:]) / NUDGE
         values, vectors = torch.linalg.eigh((curvature + curvature.T) / 2)
-        self.level = density[0].detach()
-        self.gradient = gradient[0]
-        self.factor = vectors * values.abs().sqrt()
+        self.level, self.gradient, self.factor = (
+            density[0].detach(),
+            gradient[0],
+            vectors * values.abs().sqrt(),
+        )
         return True
 
     def __call__(self, parameters: Parameters) -> Tensor:
-        z = (self._unconstrained(parameters) - self.centre) @ self.whitener.T
-        return self.level + z @ self.gradient - 0.5 * (z @ self.factor).square().sum(-1)
-
-    def _unconstrained(self, parameters: Parameters) -> Tensor:
-        return torch.cat([transform.inv(parameters[site]) for site, transform in self.transforms.items()], -1)
+        x = self.frame.coordinates(parameters)
+        return self.level + x @ self.gradient - 0.5 * (x @ self.factor).square().sum(-1)

@@ -1,5 +1,6 @@
 """From a planned equation and the data to its nodes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,9 @@ from chirho_mediation.equations.point_masses import outside
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.families.family import DefaultPrior
 from chirho_mediation.families.mixture import SHAPE_SDS
+from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation, cluster_priors
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.default_priors import (
-    cluster_priors,
     coefficient_prior,
     family_priors,
     outlier_weights,
@@ -20,8 +21,7 @@ from chirho_mediation.model.default_priors import (
 from chirho_mediation.model.design import build_design
 from chirho_mediation.model.equation import site_prefix
 from chirho_mediation.model.factors import build_factor
-from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.latent import ClusterEffects, ClusterEquation
+from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.least_squares import (
     RANK_TOLERANCE,
     LeastSquares,
@@ -65,7 +65,10 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         offset=build_factor(("+", formula.offset, ("number", 0.0)), table).expression
         if formula.offset
         else None,
-        by_cluster=build_design(formula.by_cluster, table, column.name) if formula.cluster else None,
+        varying=tuple(
+            VaryingTerms(each.grouping, build_design(each.terms, table, column.name))
+            for each in formula.varying
+        ),
         zero=build_design(plan.zero_terms, table, column.name) if plan.family.traits.zero_part else None,
         zero_formula=plan.zero.text if plan.zero else "",
         trials=plan.trials,
@@ -80,7 +83,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         observed_noise=plan.observed_noise,
         point_masses=plan.point_masses,
     )
-    effects = equation.predictors * (equation.by_cluster.width if equation.by_cluster else 0)
+    effects = equation.predictors * sum(each.design.width for each in equation.varying)
     size = equation.predictors * equation.design.width + len(equation.support) + effects * (effects + 1) // 2
     if size > MAX_PARAMETERS:
         raise DataError(
@@ -134,8 +137,33 @@ def _check_trials(successes: Column, trials: Column, table: Table) -> None:
         )
 
 
-def build_nodes(equation: FormulaEquation, plan: EquationPlan, table: Table, data: Dataset) -> list[Node]:
-    """Give an equation its priors. Any cluster effects are a node of their own, which comes first."""
+def build_nodes(
+    plans: Sequence[EquationPlan],
+    equations: Sequence[FormulaEquation],
+    latents: Sequence[ClusterEquation],
+    table: Table,
+    data: Dataset,
+) -> list[Node]:
+    """Return the nodes in causal order, each one of cluster effects just before the first that reads it."""
+    typical: dict[str, list[float]] = {latent.name: [] for latent in latents}
+    nodes: list[Node] = []
+    for plan, equation in zip(plans, equations, strict=True):
+        nodes.append(build_node(equation, plan, table, data))
+        for terms in equation.varying:
+            # 0.3 sds of the response, or 0.4 logits.
+            sd = _default_prior(equation, table, data).spread * (0.06 if equation.traits.normal else 0.16)
+            typical[terms.node] += [sd] * equation.predictors * terms.design.width
+    priors = (_widened(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents)
+    effects = {node.equation.name: node for node in map(ClusterEffects, latents, priors)}
+    return list(
+        dict.fromkeys(
+            each for n in nodes for each in (*map(effects.__getitem__, n.equation.cluster_nodes), n)
+        )
+    )
+
+
+def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data: Dataset) -> Regression:
+    """Give an equation its priors."""
     patterns, values = data.complete(equation)
     if not len(patterns):
         raise DataError(
@@ -175,14 +203,7 @@ def build_nodes(equation: FormulaEquation, plan: EquationPlan, table: Table, dat
             (equation.site("sd"), log_sd),
         ):
             priors[site] = replace(priors[site], initial=(start, priors[site].scale))
-    if not equation.by_cluster:
-        return [Regression(equation, priors)]
-    name = equation.site("cluster")
-    cluster = ClusterEquation(
-        name=name, prefix=f"{name}.", effects=equation.predictors * equation.by_cluster.width
-    )
-    of_cluster = _widened(cluster_priors(cluster, equation, default), plan.prior_scale)
-    return [ClusterEffects(cluster, of_cluster), Regression(equation, priors)]
+    return Regression(equation, priors)
 
 
 def _zero_prior(equation: FormulaEquation, default: DefaultPrior, data: Dataset) -> Prior:

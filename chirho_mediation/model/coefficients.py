@@ -1,7 +1,8 @@
 """Coefficients on the columns' own scale, with a reference level for each factor, as R would print them."""
 
 from collections import defaultdict
-from itertools import product
+from collections.abc import Iterator
+from itertools import combinations, product
 from math import prod
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.families.family import Parameter
 from chirho_mediation.model.design import CodedColumn, Design
-from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.tables.column import Table
@@ -78,10 +79,46 @@ def parameter_draws(
     for parameter in (p for p in equation.family.parameters if equation.site(p.name) in draws):
         entries = draws[equation.site(parameter.name)].cpu().numpy().T
         found |= zip(entry_names(parameter, equation, table, len(entries)), entries, strict=True)
-    if equation.by_cluster:
-        names, matrix = own_scale(equation.by_cluster, equation, table)
-        scale = matrix @ model.nodes[equation.site("cluster")].scale(draws).cpu().numpy()
+    for terms in equation.varying:
+        names, scale = effect_scale(model, equation, terms, table, draws)
         found |= zip(
-            (f"sd({name} | cluster)" for name in names), np.linalg.norm(scale, axis=-1).T, strict=True
+            (f"sd({name} | {terms.grouping})" for name in names),
+            np.linalg.norm(scale, axis=-1).T,
+            strict=True,
         )
     return found
+
+
+def effect_scale(
+    model: StructuralModel, equation: FormulaEquation, terms: VaryingTerms, table: Table, draws: Parameters
+) -> tuple[list[str], np.ndarray]:
+    """Name some cluster effects, and return their rows of the node's Cholesky factor, [draws, names, effects]."""
+    names, matrix = own_scale(terms.design, equation, table)
+    return names, matrix @ model.nodes[terms.node].scale(draws)[:, equation.entries(terms)].cpu().numpy()
+
+
+def component_draws(
+    model: StructuralModel, table: Table, draws: Parameters
+) -> Iterator[tuple[str, str, str, str, np.ndarray]]:
+    """Yield the grouping, the kind, the one or two effects, and the draws of each sd, correlation and covariance."""
+    for latent, node in model.cluster_effects.items():
+        rows: dict[str, np.ndarray] = {}
+        for equation in (each.equation for each in model.regressions.values()):
+            for terms in (terms for terms in equation.varying if terms.node == latent):
+                names, scale = effect_scale(model, equation, terms, table, draws)
+                rows |= {
+                    f"{equation.name}: {name}": row
+                    for name, row in zip(names, scale.swapaxes(0, 1), strict=True)
+                }
+        sds, grouping = (
+            {name: np.linalg.norm(row, axis=-1) for name, row in rows.items()},
+            node.equation.grouping,
+        )
+        yield from ((grouping, "sd", name, "", x) for name, x in sds.items())
+        covariances = {
+            (a, b): x for a, b in combinations(rows, 2) if (x := (rows[a] * rows[b]).sum(-1)).any()
+        }
+        yield from (
+            (grouping, "correlation", a, b, x / (sds[a] * sds[b])) for (a, b), x in covariances.items()
+        )
+        yield from ((grouping, "covariance", a, b, x) for (a, b), x in covariances.items())

@@ -28,6 +28,10 @@ class CorrelatedEquation(FormulaEquation):
         """The mediator and its parents reveal its noise."""
         return tuple(dict.fromkeys((*super().parents, *self.mediator.columns)))
 
+    @property
+    def cluster_nodes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*super().cluster_nodes, *self.mediator.cluster_nodes)))
+
     def is_linear_in(self, names: set[str]) -> bool:
         return False
 

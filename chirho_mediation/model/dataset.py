@@ -1,7 +1,7 @@
 """The observed rows that a model is conditioned on."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,12 @@ class Observed(dict[str, Tensor]):
 
 @dataclass(frozen=True, eq=False)
 class Patterns:
-    """Some rows, with equal ones taken together, sorted by cluster."""
+    """Some rows, with equal ones taken together."""
 
     members: np.ndarray  # the table's rows
     pattern: np.ndarray  # of each member
     example: np.ndarray  # a row of the table for each pattern
     counts: np.ndarray  # each pattern's total weight
-    cluster: np.ndarray | None
 
     def __len__(self) -> int:
         return len(self.example)
@@ -85,7 +84,7 @@ class Dataset:
             for treatment, arm, _ in equation.point_masses:
                 seen &= self.values[treatment] != arm
             if equation.per_cluster and sampling.clusters is not None:
-                sampling = Sampling(1 / np.bincount(sampling.clusters)[sampling.clusters], sampling.clusters)
+                sampling = replace(sampling, weights=1 / np.bincount(sampling.clusters)[sampling.clusters])
             patterns = self.patterns(
                 equation.columns if self.analyses == 1 else None, np.flatnonzero(seen), sampling
             )
@@ -93,17 +92,16 @@ class Dataset:
         return self._complete[equation.columns]
 
     def patterns(self, names: Iterable[str] | None, members: np.ndarray, sampling: Sampling) -> Patterns:
-        """Take together the members that agree in `names` and in their cluster. With None, keep all apart."""
-        clusters = sampling.clusters
-        if clusters is not None:
-            members = members[np.argsort(clusters[members], kind="stable")]
+        """Take together the members that agree in `names` and in their clusters. With None, keep all apart."""
         example = pattern = np.arange(len(members))
         if names is not None:
-            keys = [*([] if clusters is None else [clusters]), *(self.values[name].ravel() for name in names)]
-            as_they_are = len(members) == self.rows and clusters is None
+            keys = [*sampling.groupings.values(), *(self.values[name].ravel() for name in names)]
             example, pattern = equal_rows(
-                (key if as_they_are else key[members] for key in keys), len(members)
+                (key if len(members) == self.rows else key[members] for key in keys), len(members)
             )
-        counts = np.bincount(pattern, sampling.weights_of(members)).astype(float)
-        cluster = None if clusters is None else clusters[members[example]]
-        return Patterns(members, pattern, members[example], counts, cluster)
+        return Patterns(
+            members,
+            pattern,
+            members[example],
+            np.bincount(pattern, sampling.weights_of(members)).astype(float),
+        )

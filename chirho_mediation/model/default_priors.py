@@ -16,7 +16,6 @@ from torch import Tensor
 from chirho_mediation.families.family import DefaultPrior
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.latent import ClusterEquation
 from chirho_mediation.model.least_squares import RANK_TOLERANCE
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
@@ -58,18 +57,6 @@ def family_priors(equation: FormulaEquation, default: DefaultPrior) -> dict[str,
         if len(mean):
             scale = np.linalg.cholesky(sd**2 + ARM_SPREAD**2 * eye) if equation.arms else sd * eye
             priors[equation.site(name)] = Prior(mean, scale, link)
-    return priors
-
-
-def cluster_priors(
-    cluster: ClusterEquation, equation: FormulaEquation, default: DefaultPrior
-) -> dict[str, Prior]:
-    sds, correlations = cluster.effects, cluster.effects * (cluster.effects - 1) // 2
-    # 0.3 sds of the response, or 0.4 logits.
-    typical = default.spread * (0.06 if equation.traits.normal else 0.16)
-    priors = {cluster.site("sd"): Prior(np.full(sds, np.log(typical)), 1.2 * np.eye(sds), "log")}
-    if correlations:
-        priors[cluster.site("correlation")] = Prior(np.zeros(correlations), 0.7 * np.eye(correlations))
     return priors
 
 

@@ -15,6 +15,7 @@ from chirho_mediation.errors import FormulaError
 from chirho_mediation.formula.terms import Expression, Term
 from chirho_mediation.model.factors import Factor, build_factor
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.spec.clusters import means_of
 from chirho_mediation.tables.column import Table
 
 MAX_COLUMNS = 1_000
@@ -142,7 +143,7 @@ def _sum_of_products(pairs: list[tuple[Tensor, Tensor | None]]) -> Tensor:
 
 
 def build_design(terms: Iterable[Term], table: Table, response: str) -> Design:
-    terms = list(terms)
+    terms = [each for term in terms for each in product(*(_by_share(factor, table) for factor in term))]
     written = list(dict.fromkeys(factor for term in terms for factor in term))
     factors = tuple(build_factor(factor, table) for factor in written)
     present = {frozenset(term) for term in terms}
@@ -157,6 +158,12 @@ def build_design(terms: Iterable[Term], table: Table, response: str) -> Design:
             f"{MAX_COLUMNS:,}; drop interactions or group levels"
         )
     return Design(factors, tuple(coded))
+
+
+def _by_share(factor: Expression, table: Table) -> list[Expression]:
+    """The mean of a column with levels is a factor for each level's share."""
+    means = means_of(factor, table) if factor[0] == "mean" else []
+    return [factor] if len(means) < 2 else [("share", ("column", mean.name)) for mean in means]
 
 
 def _reducible(term: Term, present: set[frozenset[Expression]]) -> Term:

@@ -11,7 +11,7 @@ from chirho_mediation.model.factors import Factor
 
 def site_prefix(column: str, columns: Collection[str]) -> str:
     """Return `m.`, with more dots if a site such as `m.sd` would have the name of a column."""
-    endings = {"coefficients", "residuals", "noise", "cluster", "measured", "zero", "mixture"}
+    endings = {"coefficients", "residuals", "noise", "measured", "zero", "mixture"}
     endings |= {parameter.name for family in FAMILIES.values() for parameter in family.parameters}
     prefix = f"{column}."
     while any(prefix + ending in columns for ending in endings):
@@ -46,13 +46,13 @@ class Equation(ABC):
         return Traits()
 
     @property
-    def cluster_node(self) -> str | None:
-        """The latent node of its cluster effects, which is a parent too."""
-        return None
+    def cluster_nodes(self) -> tuple[str, ...]:
+        """The latent nodes of its cluster effects, which are parents too."""
+        return ()
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*self.parents, self.cluster_node) if self.cluster_node else self.parents
+        return (*self.parents, *self.cluster_nodes)
 
     @property
     def responses(self) -> tuple[str, ...]:

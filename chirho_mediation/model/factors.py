@@ -12,6 +12,7 @@ from chirho_mediation.errors import DataError, FormulaError
 from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.formula.terms import Expression, columns_of, spell
 from chirho_mediation.model.transforms import Values, evaluate, freeze
+from chirho_mediation.spec.clusters import means_of
 from chirho_mediation.tables.column import Table
 
 MAX_LEVELS = 1_000
@@ -79,7 +80,11 @@ def build_factor(written: Expression, table: Table) -> Factor:
 
 
 def _coded(written: Expression, table: Table) -> Factor:
-    label, names = spell(written), columns_of(written)
+    label, written = (
+        written[1][1] if written[0] == "share" else spell(written),
+        _reading_means(written, table),
+    )
+    names = columns_of(written)
     text = [name for name in names if table[name].kind == "text"]
     if written[0] == "C" or (text and written[0] == "column"):
         column = table[names[0]]
@@ -120,3 +125,18 @@ def _coded(written: Expression, table: Table) -> Factor:
     # An sd that outliers do not inflate.
     scale = 1.5 * float(np.median(away)) if len(away) else float(x.std())
     return Factor(label, expression, centre=centre, scale=scale)
+
+
+def _reading_means(written: Expression, table: Table) -> Expression:
+    """A cluster's mean is a column of the table."""
+    head, *arguments = written
+    if head == "mean":
+        mean, *others = means_of(written, table)
+        if others:
+            raise FormulaError(
+                f"{spell(written)} is a share for each level, so it cannot stand inside a transform"
+            )
+        return ("column", mean.name)
+    if head in ("column", "number", "share"):
+        return arguments[0] if head == "share" else written
+    return (head, *(_reading_means(argument, table) for argument in arguments))

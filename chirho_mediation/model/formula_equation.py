@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,12 +18,21 @@ from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.transforms import Values, evaluate
 
 
+class VaryingTerms(NamedTuple):
+    """Terms whose coefficients vary between clusters. They are entries of a latent node, from `start` on."""
+
+    grouping: str
+    design: Design
+    node: str = ""
+    start: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class FormulaEquation(ColumnEquation):
     treatment: str
     design: Design
     offset: Expression | None = None
-    by_cluster: Design | None = None  # the terms whose coefficients vary between clusters
+    varying: tuple[VaryingTerms, ...] = ()
     zero: Design | None = None  # of the chance of an extra zero
     zero_formula: str = ""
     trials: str | None = None
@@ -44,7 +54,9 @@ class FormulaEquation(ColumnEquation):
 
     @cached_property
     def parents(self) -> tuple[str, ...]:
-        designs = (design for design in (self.design, self.by_cluster, self.zero) if design)
+        designs = (
+            design for design in (self.design, *(each.design for each in self.varying), self.zero) if design
+        )
         by_arm = [self.treatment] * bool(self.arms or self.point_masses)
         read = (*(name for design in designs for name in design.columns), *by_arm, *self._offset_columns)
         return tuple(dict.fromkeys((*read, *filter(None, [self.trials]))))
@@ -55,8 +67,11 @@ class FormulaEquation(ColumnEquation):
         return self.traits.normal and not self.mixture
 
     @property
-    def cluster_node(self) -> str | None:
-        return self.site("cluster") if self.by_cluster else None
+    def cluster_nodes(self) -> tuple[str, ...]:
+        return tuple(each.node for each in self.varying)
+
+    def entries(self, terms: VaryingTerms) -> slice:
+        return slice(terms.start, terms.start + self.predictors * terms.design.width)
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -73,15 +88,17 @@ class FormulaEquation(ColumnEquation):
     def is_linear_in(self, names: set[str]) -> bool:
         if self.link != "identity" or names.intersection(self._offset_columns):
             return False
-        if self.by_cluster and names.intersection(self.by_cluster.columns):
-            # A slope that varies multiplies the cluster effects.
-            return self.cluster_node not in names and all(
-                d.is_linear_in(names) for d in (self.design, self.by_cluster)
-            )
-        return self.design.is_linear_in(names)
+        # A slope that varies multiplies the cluster effects.
+        slopes = [each for each in self.varying if names.intersection(each.design.columns)]
+        return self.design.is_linear_in(names) and all(
+            each.node not in names and each.design.is_linear_in(names) for each in slopes
+        )
 
     def is_additive_in(self, names: set[str]) -> bool:
-        terms = [*self.design.columns_by_term, *(self.by_cluster.columns_by_term if self.by_cluster else ())]
+        terms = [
+            *self.design.columns_by_term,
+            *(t for each in self.varying for t in each.design.columns_by_term),
+        ]
         return self.link == "identity" and all(
             len(names & term) <= 1 for term in (*terms, set(self._offset_columns))
         )
@@ -91,12 +108,14 @@ class FormulaEquation(ColumnEquation):
         eta = self._predict("design", self.design, coefficients, values)
         if self.offset:
             eta = eta + self.offset_of(values)[..., None]
-        if self.by_cluster and (cluster := self.site("cluster")) in values:
-            effects = values[cluster].unflatten(-1, (self.predictors, self.by_cluster.width))
-            for position, column in enumerate(
-                self._fixed(values, "by cluster", self.by_cluster.matrix).unbind(-1)
+        for each in (each for each in self.varying if each.node in values):
+            effects = values[each.node][..., self.entries(each)].unflatten(
+                -1, (self.predictors, each.design.width)
+            )
+            for effect, column in zip(
+                effects.unbind(-1), self.varying_matrix(each, values).unbind(-1), strict=True
             ):
-                eta = eta.addcmul(effects[..., position], column[..., None])
+                eta = eta.addcmul(effect, column[..., None])
         return eta
 
     def zero_predictor(self, coefficients: Tensor, values: Values) -> Tensor:
@@ -112,6 +131,9 @@ class FormulaEquation(ColumnEquation):
 
     def matrix(self, values: Values) -> Tensor:
         return self._fixed(values, "design", self.design.matrix)
+
+    def varying_matrix(self, terms: VaryingTerms, values: Values) -> Tensor:
+        return self._fixed(values, f"by {terms.grouping}", terms.design.matrix)
 
     def offset_of(self, values: Values) -> Tensor:
         return self._fixed(

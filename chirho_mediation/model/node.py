@@ -105,8 +105,9 @@ class Conditional(Broadcasting):
         if self._batch_shape is None:
             shapes = {self.parameters[site].shape[:-1] for site in self.node.priors}
             shapes |= {self.parent(name).shape for name in self.equation.parents}
-            if (cluster := self.equation.cluster_node) and cluster in self.values:
-                shapes.add(self.values[cluster].shape[:-1])
+            shapes |= {
+                self.values[name].shape[:-1] for name in self.equation.cluster_nodes if name in self.values
+            }
             self._batch_shape = torch.Size(np.broadcast_shapes(*shapes))
         return self._batch_shape
 
@@ -161,10 +162,10 @@ def _abduct(conditional: Conditional, observed: Tensor, *, name: str, **_: Any) 
         in_several_worlds = False
     if not in_several_worlds:
         return pyro.sample(name, conditional, obs=observed)
-    world, vectors = get_factual_indices(), conditional.equation.cluster_node
+    world, vectors = get_factual_indices(), conditional.equation.cluster_nodes
     factual = conditional.node(
         conditional.parameters,
-        {key: gather(x, world, event_dim=int(key == vectors)) for key, x in conditional.values.items()},
+        {key: gather(x, world, event_dim=int(key in vectors)) for key, x in conditional.values.items()},
     )
     noise = factual.recover_noise(observed, conditional.sample_noise())
     return pyro.sample(name, LogDensity(factual.log_prob(observed)), obs=conditional.value(noise))

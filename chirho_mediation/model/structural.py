@@ -10,7 +10,9 @@ import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
-from chirho_mediation.model.equation import ColumnEquation
+from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation
+from chirho_mediation.model.cluster_mean import ClusterMean
+from chirho_mediation.model.equation import ColumnEquation, Equation
 from chirho_mediation.model.node import Node, deterministic, sample_noise
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.transforms import Values
@@ -43,7 +45,7 @@ class StructuralModel(PyroModule):
 
     With treatment `x` and mediator `m`, its sample sites are the columns `x` and `m`; the edge `x->m`, which is the
     treatment as that equation sees it; the noise `m.noise`; parameters such as `m.coefficients` and `m.sd`; and any
-    cluster effects, `m.cluster`. So the handlers of Pyro and ChiRho apply to it as to any Pyro program.
+    cluster effects, such as `m+y|school`. So the handlers of Pyro and ChiRho apply to it as to any Pyro program.
     """
 
     def __init__(self, treatment: str, nodes: Sequence[Node], cluster: str | None = None) -> None:
@@ -69,6 +71,23 @@ class StructuralModel(PyroModule):
         """The nodes of those, unless a user's module is behind them."""
         return {name: node for name in self.equations if isinstance(node := self.nodes[name], Regression)}
 
+    @cached_property
+    def cluster_effects(self) -> dict[str, ClusterEffects]:
+        return {name: node for name, node in self.nodes.items() if isinstance(node, ClusterEffects)}
+
+    @cached_property
+    def moving_means(self) -> dict[str, str]:
+        """The nodes that are a mediator's cluster mean, each with that mediator."""
+        return {
+            name: n.equation.mediator.name for name, n in self.nodes.items() if isinstance(n, ClusterMean)
+        }
+
+    @cached_property
+    def given(self) -> tuple[str, ...]:
+        """The columns that it reads, and neither generates nor sets."""
+        read = (parent for name in self.generated for parent in self.nodes[name].equation.parents)
+        return tuple(name for name in dict.fromkeys(read) if name not in (self.treatment, *self.generated))
+
     def with_nodes(self, *nodes: Node) -> "StructuralModel":
         """Return a model in which these nodes replace those of their names, or come last."""
         changed = self.nodes | {node.equation.name: node for node in nodes}
@@ -93,7 +112,7 @@ class StructuralModel(PyroModule):
         casts = _Casts(like)
         for node in running:  # inside the plate, each would become one parameter for each row
             node.sample_parameters(parameters, like.device)
-        shared_noise, share = self._cluster_noise(running, values)
+        shared = self._cluster_noise(running, values)
         with casts, pyro.plate("rows", max(x.shape[-1] if x.dim() else 1 for x in given.values()), dim=-1):
             if only is None or self.treatment not in only:
                 values[self.treatment] = casts.cast(deterministic(self.treatment, like))
@@ -102,8 +121,8 @@ class StructuralModel(PyroModule):
                 name = node.equation.name
                 edges |= {edge: deterministic(edge, values[cause]) for cause, edge in node.edges.items()}
                 conditional = node(parameters, values | edges)
-                if name in shared_noise:
-                    conditional.noise = shared_noise[name]
+                if name in shared:
+                    conditional.noise, share = shared[name]
                     with pyro.poutine.scale(scale=share):
                         value = pyro.sample(name, conditional)
                 else:
@@ -111,14 +130,19 @@ class StructuralModel(PyroModule):
                 values[name] = casts.cast(value)
         return values
 
-    def _cluster_noise(self, running: list[Node], given: Values) -> tuple[dict[str, Tensor], Tensor | None]:
-        """Draw noise once a cluster for the nodes that belong to it. Also return each row's share of its cluster."""
-        if self.cluster is None or self.cluster not in given:
-            return {}, None
-        index, like = given[self.cluster].long(), given[self.treatment]
-        sizes = torch.bincount(index)
-        with pyro.plate("clusters", len(sizes), dim=-1):
-            noise = {
-                n.equation.name: sample_noise(n.equation, like) for n in running if n.equation.per_cluster
-            }
-        return {name: x[..., index, :] for name, x in noise.items()}, 1 / sizes[index].to(like.dtype)
+    def _cluster_noise(self, running: list[Node], given: Values) -> dict[str, tuple[Tensor, Tensor]]:
+        """Draw noise once a cluster for the nodes that belong to one. Also return each row's share of its cluster."""
+        by_grouping: dict[str | None, list[Equation]] = {}
+        for equation in (node.equation for node in running if node.equation.per_cluster):
+            grouping = equation.grouping if isinstance(equation, ClusterEquation) else self.cluster
+            by_grouping.setdefault(grouping, []).append(equation)
+        found, like = {}, given[self.treatment]
+        for grouping in (name for name in by_grouping if name is not None and name in given):
+            sizes = torch.bincount(index := given[grouping].long())
+            with pyro.plate(f"clusters of {grouping}", len(sizes), dim=-1):
+                for equation in by_grouping[grouping]:
+                    found[equation.name] = (
+                        sample_noise(equation, like)[..., index, :],
+                        1 / sizes[index].to(like.dtype),
+                    )
+        return found

@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from chirho_mediation.checks.classical import coded
 from chirho_mediation.errors import DataError, OptionError, listing
-from chirho_mediation.fitting import Study
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
@@ -21,6 +19,8 @@ from chirho_mediation.multiply_robust.learners import check_learner, learn
 from chirho_mediation.notes import Note
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.options import Options
+from chirho_mediation.study import Study
+from chirho_mediation.tables.coding import coded
 from chirho_mediation.worlds.from_means import MEANS, arms_and_readout
 
 MAX_ARMS = 20

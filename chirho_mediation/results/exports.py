@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.checks.pointwise import complete_rows, log_likelihood
+from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.model.coefficients import parameter_draws
+from chirho_mediation.model.coefficients import component_draws, parameter_draws
 from chirho_mediation.model.user.parameters import PREFIX
 from chirho_mediation.worlds.answer import Answer
 
@@ -38,6 +39,20 @@ def coefficient_table(fit: Fit, level: float) -> pd.DataFrame:
         for name, draws in named.items()
     ]
     return pd.DataFrame(rows, columns=["equation", "parameter", "mean", "sd", "lower", "upper"])
+
+
+def variance_components(fit: Fit, level: float) -> pd.DataFrame:
+    if not fit.model.cluster_effects:
+        raise OptionError("this fit has no cluster effects, so it has no variance components")
+    tails, columns = (
+        [(1 - level) / 2, (1 + level) / 2],
+        ["cluster", "kind", "of", "and", "mean", "sd", "lower", "upper"],
+    )
+    rows = [
+        (*names, x.mean(), x.std(ddof=1), *np.quantile(x, tails))
+        for *names, x in component_draws(fit.model, fit.table, fit.draws)
+    ]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def to_arviz(fit: Fit, answer: Answer) -> Any:

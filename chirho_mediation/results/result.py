@@ -22,7 +22,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.paths import user_path
 from chirho_mediation.results.estimates import Estimates
-from chirho_mediation.results.exports import coefficient_table, to_arviz
+from chirho_mediation.results.exports import coefficient_table, to_arviz, variance_components
 from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
@@ -41,6 +41,7 @@ from chirho_mediation.storage.files import (
 )
 from chirho_mediation.storage.fits import load_fit, packed, save_fit
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
 from chirho_mediation.worlds.summary import Effect
 
@@ -80,7 +81,7 @@ class Result(Estimates):
     def data(self) -> dict[str, Tensor]:
         """The treatment and covariates as `model` takes them, each [rows], with gaps filled by one imputation."""
         roles = self._fit.roles
-        return self._fit.values((roles.treatment, *roles.covariates), np.arange(len(self._fit.table)))
+        return self._fit.values((roles.treatment, *self._fit.given), np.arange(len(self._fit.table)))
 
     def query(self, **options: Any) -> "Result":
         """Ask another question of the same fit. Options that are not given keep their values.
@@ -117,6 +118,14 @@ class Result(Estimates):
         noise is recovered from all that was observed of it, so under the treatment that it got, it has its outcome.
         """
         return individual_effects(self._fit, self._answer, kind)
+
+    def effects_by_cluster(self, cluster: str | None = None) -> pd.DataFrame:
+        """Each cluster's own total, direct and indirect effects, with intervals. Name one of several groupings."""
+        return effects_by_cluster(self._fit, self._answer, cluster)
+
+    def variance_components(self) -> pd.DataFrame:
+        """The sds of the cluster effects, and their correlations and covariances, on the columns' own scale."""
+        return variance_components(self._fit, self._answer.question.level)
 
     def overlap(self) -> pd.DataFrame:
         """Each row's arm and propensity score, and whether its effect is an extrapolation."""
@@ -216,6 +225,7 @@ class Result(Estimates):
             "columns": {
                 name: {"type": column.kind, "levels": list(column.levels), "missing": fit.gaps[name]}
                 for name, column in fit.table.columns.items()
+                if name in fit.gaps
             },
             "equations": {
                 name: {"formula": equation.formula, "family": equation.family_name, "link": equation.link}

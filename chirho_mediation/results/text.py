@@ -4,7 +4,11 @@ from collections.abc import Iterable, Sequence
 from math import floor, log10
 from textwrap import fill
 
+import numpy as np
+
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.design import comparison_sentence, rows_phrase
+from chirho_mediation.results.exports import variance_components
 from chirho_mediation.results.wording import (
     assumptions,
     check_sentence,
@@ -18,6 +22,7 @@ from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.summary import Effect
 
 WIDTH = 100
+MAX_COMPONENTS = 15
 
 
 def summary(fit: Fit, answer: Answer) -> str:
@@ -35,15 +40,33 @@ def summary(fit: Fit, answer: Answer) -> str:
 
 
 def fit_sections(fit: Fit) -> list[str]:
-    clusters = f", in {fit.sampling.cluster_count:,} clusters of {fit.roles.cluster}" * bool(
-        fit.roles.cluster
-    )
     return [
-        f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read{clusters}\n" + _columns(fit),
+        paragraph(f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read{rows_phrase(fit)}", "", "  ")
+        + "\n"
+        + _columns(fit),
         *["Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit))]
         * fit.has_equations,
+        *([_clusters(fit)] if fit.model.cluster_effects else []),
         paragraph(check_sentence(fit)),
     ]
+
+
+def _clusters(fit: Fit) -> str:
+    table = variance_components(fit, fit.options.level).query("kind != 'covariance'")
+    rows = [
+        [
+            cluster,
+            kind,
+            f"{first} with {second}" if second else first,
+            f"{mean:z.3g}",
+            f"{lower:z.3g} to {upper:z.3g}",
+        ]
+        for cluster, kind, first, second, mean, _, lower, upper in table.head(MAX_COMPONENTS).itertuples(
+            index=False
+        )
+    ]
+    more = f"\n  and {len(table) - len(rows):,} more in variance_components()" * (len(table) > len(rows))
+    return f"Clusters\n{paragraph(comparison_sentence(fit), '  ', '  ')}\n{grid(rows, right=(3, 4))}{more}"
 
 
 def effects_grid(effects: Iterable[Effect], level: float) -> str:
@@ -71,11 +94,19 @@ def estimate_with_interval(effect: Effect) -> str:
 
 def _columns(fit: Fit) -> str:
     rows = []
-    for name, column in fit.table.columns.items():
+    for name, column in ((name, fit.table[name]) for name in fit.gaps):
         values = column.describe_values().removeprefix("the values ").removeprefix("values from ")
         shown = values if len(values) <= 60 else f"{len(column.distinct)} values: {values[:45]}..."
         spelt = f"{name} ({column.title})" if column.title not in ("", name) else name
-        rows.append([spelt, column.kind, f"{fit.gaps[name]:,} missing", shown])
+        imputed = np.count_nonzero(~fit.is_known([name]) & ~column.gaps)
+        rows.append(
+            [
+                spelt,
+                column.kind,
+                f"{imputed:,} imputed, " * bool(imputed) + f"{fit.gaps[name]:,} missing",
+                shown,
+            ]
+        )
     return grid(rows, right=(2,))
 
 

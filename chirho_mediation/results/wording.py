@@ -7,6 +7,7 @@ from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.results.design import cluster_assumptions
 from chirho_mediation.spec.contrast import label_of
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
@@ -104,7 +105,7 @@ def check_sentence(fit: Fit) -> str:
             "laplace": "the Laplace approximation",
             "mcmc": "MCMC",
             "bootstrap": f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
-            "around a weighted fit",
+            f"{'within strata ' * bool(fit.roles.strata)}around a weighted fit",
             "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
         }[method] + " with importance resampling" * resampled
         said += f" for {listing(name for each in group for name in each.columns)}" * (len(alike) > 1)
@@ -119,7 +120,10 @@ def check_sentence(fit: Fit) -> str:
     run = f"{len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.posterior.fitted_on}"
     widened = listing(name for each in fit.posterior.diagnostics for name in each.widened)
     spread = f" The intervals allow for a spread of {widened} other than its family's (sandwich variance)."
-    return f"Fit: {'; '.join(found)}.{spread * bool(widened)} {run}."
+    pooled = f" The {fit.imputations:,} imputations were fitted apart, and pooled by Rubin's rules." * bool(
+        fit.options.imputation
+    )
+    return f"Fit: {'; '.join(found)}.{spread * bool(widened)}{pooled} {run}."
 
 
 def assumptions(fit: Fit) -> list[str]:
@@ -143,16 +147,18 @@ def data_assumptions(fit: Fit) -> list[str]:
         if fit.has_equations
         else "The arms overlap, the learners predict well"
     )
-    assumed = [f"{form}, and one row's treatment does not affect another row."]
+    unit = roles.cluster if fit.model.moving_means else "row"
+    assumed = [f"{form}, and one {unit}'s treatment does not affect another {unit}."]
     if not fit.table.observed(roles.columns).all():
         assumed.append(
             "Values are missing at random: given the rest of its row, a gap does not depend on the value."
         )
     if roles.event:
         assumed.append("Given the outcome's predictors, censoring is independent of the time to the event.")
-    if any(equation.cluster_node for equation in fit.model.equations.values()):
+    assumed += cluster_assumptions(fit)
+    if fit.options.imputation:
         assumed.append(
-            f"The effects of {roles.cluster} are normal, and independent between equations and of the predictors."
+            "The imputations are proper, and their model had every variable, product and cluster of this one."
         )
     if roles.weights:
         assumed.append(

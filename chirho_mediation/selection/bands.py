@@ -30,7 +30,7 @@ def with_bands(
             shape_matters(plan.column, plans)
             and plan.family is Gaussian
             and plan.observed_noise
-            and not (plan.point_masses or plan.formula.offset)
+            and not (plan.point_masses or plan.formula.offset or plan.formula.varying)
         ):
             sample = Sample(plan, *thinned(table, sampling))
             plan = replace(plan, bands=_cuts(sample, treatment)) if sample.is_usable else plan

@@ -21,6 +21,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.selection.additions import Addition, Columns, by_level, extended
 from chirho_mediation.selection.asked import named_groups
 from chirho_mediation.selection.candidates import Parents
+from chirho_mediation.selection.clusters import with_slopes
 from chirho_mediation.selection.mediators import (
     arms_lie_apart,
     curve_origin,
@@ -32,7 +33,7 @@ from chirho_mediation.selection.mediators import (
 )
 from chirho_mediation.selection.room import Room
 from chirho_mediation.selection.sample import Sample, thinned
-from chirho_mediation.selection.search import Search, Tested
+from chirho_mediation.selection.search import Search, Tested, p_words
 from chirho_mediation.selection.written import entry, given_for
 from chirho_mediation.spec.contrast import choose_contrasts
 from chirho_mediation.spec.options import Options
@@ -45,10 +46,16 @@ MAX_SHARED_PRODUCTS = 4  # mediators
 
 class Selection:
     def __init__(
-        self, plans: Sequence[EquationPlan], options: Options, roles: Roles, table: Table, sampling: Sampling
+        self,
+        plans: Sequence[EquationPlan],
+        options: Options,
+        roles: Roles,
+        table: Table,
+        sampling: Sampling,
+        reasons: Sequence[str] = (),
     ) -> None:
         self.plans, self.options, self.roles = {plan.column: plan for plan in plans}, options, roles
-        self.whole, self.groups, self.reasons = table, named_groups(options, roles, table), list[str]()
+        self.whole, self.groups, self.reasons = table, named_groups(options, roles, table), list(reasons)
         self.table, self.sampling = thinned(table, sampling)
         self.added: dict[str, tuple[EquationPlan, list[Addition]]] = {}  # each with its plan before any
         treatment = table[roles.treatment]
@@ -70,6 +77,9 @@ class Selection:
         )
         for name in self.roles.modelled[:-1]:
             self._fit_distribution(name, strictness)
+        for name in names if self.options.cluster else ():
+            self.plans[name], reasons = with_slopes(self.sample(self.plans[name]), self.options, self.roles)
+            self.reasons += reasons
         for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
             self.plans[name] = replace(self.plans[name], variance_by_arm=False)
         message = (
@@ -123,7 +133,7 @@ class Selection:
         return Sample(plan, self.table, self.sampling)
 
     def parents(self, plan: EquationPlan) -> Parents:
-        roles, read = self.roles, replace(plan.formula, offset=None).columns
+        roles, read = self.roles, plan.formula.own_columns
         origins = {name: curve_origin(p, self.options, self.whole) for name, p in self.plans.items()}
         return Parents(
             roles.treatment if roles.treatment in read else None,
@@ -147,7 +157,7 @@ class Selection:
     def _suits(self, addition: Addition, name: str, seen_in: str | None) -> bool:
         """What reads a mediator goes only to the outcome, and to the equation that called for it."""
         reads_mediator = any(column in self.roles.modelled for column in addition.columns)
-        readable = set(addition.columns) <= set(replace(self.plans[name].formula, offset=None).columns)
+        readable = set(addition.columns) <= set(self.plans[name].formula.own_columns)
         return readable and (not reads_mediator or name in (seen_in, self.roles.outcome))
 
     def entries(self, names: Iterable[str]) -> dict[str, Any]:
@@ -217,7 +227,7 @@ class Selection:
     def _propensity(self) -> list[EquationPlan]:
         """A model of the treatment, which shows how the covariates confound."""
         column = self.whole[self.roles.treatment]
-        read = {name for plan in self.plans.values() for name in replace(plan.formula, offset=None).columns}
+        read = {name for plan in self.plans.values() for name in plan.formula.own_columns}
         levels = set().union(*(by_level(plan.formula) for plan in self.plans.values()))
         terms = [f"C({quote(c)})" if c in levels else quote(c) for c in self.roles.covariates if c in read]
         if not terms:
@@ -228,7 +238,3 @@ class Selection:
                 column.name, parse_formula(" + ".join(terms), column.name, self.whole.resolve), family
             )
         ]
-
-
-def p_words(p_value: float) -> str:
-    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"

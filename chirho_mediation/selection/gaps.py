@@ -101,7 +101,7 @@ def with_mixtures(
         if (
             can_mix
             and plan.column not in normal
-            and not plan.formula.cluster
+            and not plan.formula.varying
             and np.mean(latent & informative) >= MIN_SHARE
         ):
             sample = Sample(plan, *thinned(table, sampling))

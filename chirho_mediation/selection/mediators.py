@@ -20,7 +20,9 @@ MIN_AMOUNTS = 30  # distinct values
 
 
 def curves_in(plan: EquationPlan, name: str) -> bool:
-    return any(factor[0] != "column" and name in columns_of(factor) for factor in plan.formula.factors)
+    return any(
+        factor[0] not in ("column", "mean") and name in columns_of(factor) for factor in plan.formula.factors
+    )
 
 
 def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
@@ -48,7 +50,7 @@ def with_hurdle(plan: EquationPlan, options: Options, table: Table) -> EquationP
     """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
     column = table[plan.column]
     is_amount = _is_open(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_AMOUNTS
-    if not is_amount or plan.formula.cluster or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
+    if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
         return None
     plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
     return plan if allows_family(options, table, plan.column, HurdleGamma, 0.0) else None

@@ -11,6 +11,7 @@ from chirho_mediation.formula.terms import Formula
 from chirho_mediation.model.design import Design, build_design
 from chirho_mediation.model.transforms import evaluate, freeze
 from chirho_mediation.selection.working_model import Response
+from chirho_mediation.spec.clusters import means_of
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 
@@ -36,7 +37,8 @@ def thinned(table: Table, sampling: Sampling) -> tuple[Table, Sampling]:
 
 
 def _of_rows(sampling: Sampling, rows: np.ndarray) -> Sampling:
-    return Sampling(*(None if x is None else x[rows] for x in (sampling.weights, sampling.clusters)))
+    weights, clusters = (None if x is None else x[rows] for x in (sampling.weights, sampling.clusters))
+    return Sampling(weights, clusters)
 
 
 class Sample:
@@ -58,9 +60,10 @@ class Sample:
         }
         self.count = int(rows.sum())
 
-    @property
+    @cached_property
     def _names(self) -> set[str | None]:
-        return {self.plan.column, *self.plan.parents, self.plan.event, self.plan.trials}
+        means = (mean.name for call in self.plan.formula.means for mean in means_of(call, self.whole))
+        return {self.plan.column, *self.plan.parents, *means, self.plan.event, self.plan.trials}
 
     @property
     def is_usable(self) -> bool:

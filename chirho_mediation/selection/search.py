@@ -85,3 +85,7 @@ class Search:
         """The share of the response's variance that a column explains on its own."""
         x, y = self.columns(Addition((name,)), self.levels), self.responses[0].y - self.responses[0].y.mean()
         return float((x @ y) @ np.linalg.lstsq(x @ x.T, x @ y)[0])
+
+
+def p_words(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.checks.classical import coded, linear, with_constant
+from chirho_mediation.checks.classical import linear, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.selection.written import given_for
 from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.tables.coding import coded
 
 
 def front_door_curve(
@@ -42,6 +43,8 @@ def front_door_curve(
     sums = np.concatenate(
         [np.tensordot(multipliers, by_unit, 1) for _, multipliers in bootstrap.weights(len(fit.posterior))]
     )
+    if bootstrap.is_stratified:
+        sums = by_unit.sum(0) + bootstrap.stretch(len(sums))[..., None] * (sums - by_unit.sum(0))
     sums /= sums[:, 3:, 3:]
     covariance = sums[:, :3, :3] - sums[:, :3, 3:] * sums[:, 3:, :3]
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from chirho_mediation.assembly import with_gap_nodes
 from chirho_mediation.errors import OptionError, listing, suggestion
-from chirho_mediation.fitting import with_gap_nodes
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.structural import StructuralModel
@@ -15,15 +15,14 @@ from chirho_mediation.worlds.summary import Effect
 
 
 def check_refit(outline: Outline, option: str) -> None:
-    if not outline.model.regressions or any(
-        equation.cluster_node for equation in outline.model.equations.values()
-    ):
-        raise OptionError(f"{option} cannot go with cluster effects or with your own model; see e_values()")
+    if not outline.model.regressions:
+        raise OptionError(f"{option} cannot go with your own model; see e_values()")
 
 
-def model_and_data(fit: Fit) -> tuple[StructuralModel, Dataset]:
-    data = Dataset.of(fit.table, fit.sampling, fit.device)
-    return with_gap_nodes(fit.model, fit.roles, fit.table, data, fit.options.flexible), data
+def model_and_data(fit: Fit) -> tuple[StructuralModel, list[Dataset]]:
+    """There is a dataset for each of the user's imputations."""
+    data = [Dataset.of(table, fit.sampling, fit.device) for table in fit.tables]
+    return with_gap_nodes(fit.model, fit.roles, fit.table, data[0], fit.options.flexible), data
 
 
 def named_mediator(outline: Outline, name: str | None, fix: str) -> str:

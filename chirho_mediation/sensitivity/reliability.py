@@ -7,15 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from chirho_mediation.checks.classical import coded, linear, some_rows, with_constant
+from chirho_mediation.checks.classical import linear, some_rows, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.pooling import pooled_posterior
 from chirho_mediation.inference.posterior import sample_posterior
 from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.model.latent import Measurement, MeasurementEquation
+from chirho_mediation.model.measurement import Measurement, MeasurementEquation
 from chirho_mediation.sensitivity.refit import check_refit, model_and_data, named_mediator, split_under
 from chirho_mediation.spec.options import Question
+from chirho_mediation.tables.coding import coded
 from chirho_mediation.worlds.query import Outline
 from chirho_mediation.worlds.summary import Effect
 
@@ -23,6 +25,8 @@ from chirho_mediation.worlds.summary import Effect
 def stated_reliabilities(outline: Outline, question: Question) -> dict[str, float]:
     """Return each mediator concerned with its reliability, or refuse."""
     check_refit(outline, "reliability")
+    if outline.model.cluster_effects or set(outline.model.given) - set(outline.roles.covariates):
+        raise OptionError("reliability cannot go with cluster effects or cluster means")
     given = question.reliability if isinstance(question.reliability, dict) else {None: question.reliability}
     stated = {
         named_mediator(outline, name, "as reliability={mediator: value}"): value
@@ -53,11 +57,19 @@ def _corrected(fit: Fit, reliabilities: dict[str, float]) -> Fit:
         indicators = {
             name: _measurement(fit, name, reliability) for name, reliability in reliabilities.items()
         }
-        data = data.measuring({name: node.equation.name for name, node in indicators.items()})
-        targets = factorise(model.with_nodes(*indicators.values()), data, fit.options.seed)
-        changed = sample_posterior(
-            [t for t in targets if indicators.keys() & set(t.nodes)], fit.options, fit.posterior.draws
-        )
+        model, parts = model.with_nodes(*indicators.values()), []
+        for rows in data:
+            targets = factorise(
+                model,
+                rows.measuring({name: n.equation.name for name, n in indicators.items()}),
+                fit.options.seed,
+            )
+            parts.append(
+                sample_posterior(
+                    [t for t in targets if indicators.keys() & set(t.nodes)], fit.options, fit.posterior.draws
+                )
+            )
+        changed = pooled_posterior(parts, model, fit.options)
     # Tables of residuals are standardised, so they keep the observed shape and shrink with the sd.
     draws = {site: changed.draws.get(site, x) for site, x in fit.posterior.draws.items()}
     return replace(

@@ -12,10 +12,14 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
+from chirho_mediation.inference.pooling import pool
 from chirho_mediation.inference.posterior import sample_targets
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.correlated import Correlated
+from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
@@ -104,25 +108,11 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
     with isolated():
         model, data = model_and_data(fit)
 
-        def target_for(rho: np.ndarray) -> Target:
-            targets = factorise(model.with_nodes(Correlated(*pair, rho)), data, fit.options.seed)
-            return next(target for target in targets if mediator in target.nodes)
-
-        # From sufficient statistics, all values are one batch of analyses. Otherwise each starts from its neighbour.
-        if (
-            all(node.equation.traits.normal and not node.equation.point_masses for node in pair)
-            and not fit.imputed
-        ):
-            targets = [target_for(others)]
-            modes = [find_mode(targets[0], fit.posterior.draws)]
-        else:
-            targets, modes = [target_for(rho[None]) for rho in others], []
-            for rho, target in zip(others, targets, strict=True):
-                nearest = modes[np.abs(others[: len(modes)] - rho).argmin()] if modes else None
-                modes.append(find_mode(target, fit.posterior.draws, nearest))
-        points = torch.cat([sampled.points for sampled in sample_targets(targets, modes, fit.options)])
+        fitted = [_points(fit, model, rows, pair, others) for rows in data]
+        points = pool([own for _, own in fitted], len(fit.posterior), fit.options.seed)
+        nodes = (*pair, *(model.nodes[name] for node in pair for name in node.equation.cluster_nodes))
         refitted = _coupled(
-            targets[0], points, {site: fit.draws[site] for node in pair for site in node.priors}
+            fitted[0][0], points, {site: fit.draws[site] for node in nodes for site in node.priors}
         )
     for rho in grid:
         if not rho:
@@ -136,6 +126,30 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
             if matters
             else refit
         )
+
+
+def _points(
+    fit: Fit, model: StructuralModel, data: Dataset, pair: tuple[Regression, Regression], rhos: np.ndarray
+) -> tuple[Target, Tensor]:
+    """Return a target for the outcome and the mediator, and its draws at each rho, [rhos, draws, size]."""
+
+    def target_for(rho: np.ndarray) -> Target:
+        targets = factorise(model.with_nodes(Correlated(*pair, rho)), data, fit.options.seed)
+        return next(target for target in targets if pair[1].equation.name in target.nodes)
+
+    # From sufficient statistics, all values are one batch of analyses. Otherwise each starts from its neighbour.
+    is_plain = all(
+        e.traits.normal and not (e.point_masses or e.varying) for e in (node.equation for node in pair)
+    )
+    if is_plain and not fit.imputed:
+        targets = [target_for(rhos)]
+        modes = [find_mode(targets[0], fit.posterior.draws)]
+    else:
+        targets, modes = [target_for(rho[None]) for rho in rhos], []
+        for rho, target in zip(rhos, targets, strict=True):
+            nearest = modes[np.abs(rhos[: len(modes)] - rho).argmin()] if modes else None
+            modes.append(find_mode(target, fit.posterior.draws, nearest))
+    return targets[0], torch.cat([sampled.points for sampled in sample_targets(targets, modes, fit.options)])
 
 
 def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[str, Tensor]:

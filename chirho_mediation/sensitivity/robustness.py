@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from chirho_mediation.errors import MediationError, OptionError
-from chirho_mediation.fitting import refit, study_of
+from chirho_mediation.fitting import refit
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import columns_of, quote, spell
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.options import Options, Question
+from chirho_mediation.study import study_of
 from chirho_mediation.worlds.from_means import answer_from_means
 
 
@@ -61,7 +63,10 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
 
     roles, own = fit.roles, fit.options
-    given = {name: getattr(own, name) for name in ("weights", "prevalence", "draws", "seed")}
+    given = {
+        name: getattr(own, name)
+        for name in ("weights", "prevalence", "strata", "imputation", "draws", "seed")
+    }
     given |= {
         name: getattr(roles, name)
         for name in ("treatment", "mediators", "outcome", "covariates", "post_treatment", "cluster")
@@ -70,8 +75,10 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     options = Options.checked(
         given | {name: getattr(question, name) for name in asked} | {"estimator": "multiply_robust"}
     )
-    rows = fit.table.observed([name for name in roles.columns if name != roles.outcome])
-    return multiply_robust_fit(study_of(fit.table.take(rows), options))
+    rows = fit.rows.observed([name for name in roles.columns if name != roles.outcome]) & np.isin(
+        fit.rows.places, fit.table.places
+    )
+    return multiply_robust_fit(study_of(fit.rows.take(rows), options))
 
 
 def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
@@ -102,7 +109,7 @@ def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
         yield variant, options.model_copy(update={"interaction": not crossed})
     if any(note.code == "terms_added" for note in fit.notes):
         yield "straight lines", options.model_copy(update={"flexible": False})
-    if options.missing == "drop" and fit.source:
+    if options.missing == "drop" and len(fit.table) < fit.rows_read:
         yield "all rows", options.model_copy(update={"missing": "model"})
     elif fit.imputed:
         yield "complete rows", options.model_copy(update={"missing": "drop"})

@@ -146,7 +146,7 @@ def _search(table: Table, roles: Roles, sources: tuple[str, ...], tried: Sequenc
             others.append(("", means.to_numpy()[rows]))
         for _, own in _coded(table[source], rows):
             for name, partner, pattern in _combinations(own, others, names, covariates):
-                term = pattern.format(quote(source), quote(partner)) if partner else quote(source)
+                term = pattern.format(quote(source), quote(partner) if partner else f"mean({quote(source)})")
                 found.setdefault(name, Derived(name, source, term, partner))
         if source == roles.treatment or table[source].kind != "number":
             continue

@@ -23,7 +23,7 @@ MAX_DRAWS = 100_000
 _NEED_EQUATIONS = (
     *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
     *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
-    *("auxiliary", "inference"),
+    *("auxiliary", "inference", "cluster_effects"),
 )
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
@@ -219,6 +219,11 @@ class FitOptions(ReadingOptions):
     )
     auxiliary: Names = Field((), description="a column that only helps to predict gaps; repeat for several")
     cluster: Name | None = Field(None, description="the column that names each row's cluster")
+    cluster_effects: Literal["correlated", "independent"] = Field(
+        "correlated", description="correlated across equations, or independent"
+    )
+    strata: Name | None = Field(None, description="a survey's strata, within which cluster may be numbered")
+    imputation: Name | None = Field(None, description="the column that numbers stacked imputations")
     weights: Name | None = Field(None, description="a column of sampling weights")
     prevalence: float | None = Field(
         None, gt=0, lt=1, description="the outcome's prevalence, in a case-control study"
@@ -233,7 +238,8 @@ class FitOptions(ReadingOptions):
 
     @property
     def is_weighted(self) -> bool:
-        return self.weights is not None or self.prevalence is not None
+        """Whether its inference is design-based. Strata without weights weigh all rows alike."""
+        return any(option is not None for option in (self.weights, self.prevalence, self.strata))
 
     @model_validator(mode="after")
     def _combinations(self) -> Self:
@@ -241,11 +247,11 @@ class FitOptions(ReadingOptions):
             raise ValueError("auxiliary columns help to model gaps, so they cannot go with missing='drop'")
         if self.is_weighted and self.intervals == "model":
             raise ValueError(
-                "with weights or prevalence the model's own intervals are arbitrary; use intervals='robust'"
+                "with weights, strata or prevalence the model's own intervals are arbitrary; use intervals='robust'"
             )
         if self.is_weighted and self.inference == "mcmc":
             raise ValueError(
-                "with weights or prevalence the draws come from a bootstrap, so inference cannot be 'mcmc'"
+                "with weights, strata or prevalence the draws come from a bootstrap, so inference cannot be 'mcmc'"
             )
         return self
 
@@ -269,6 +275,8 @@ class Options(Question, FitOptions):
             raise ValueError("learner needs estimator='multiply_robust'")
         if self.estimator == "multiply_robust":
             self.check_without_equations()
+            if self.imputation:
+                raise ValueError("imputation cannot go with estimator='multiply_robust'")
             if self.interaction is False or self.device not in ("auto", "cpu"):
                 name = "interaction" if self.interaction is False else "device"
                 raise ValueError(f"{name} cannot go with estimator='multiply_robust'")

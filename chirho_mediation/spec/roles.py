@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.errors import OptionError
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
 from chirho_mediation.spec.options import FitOptions, Options
@@ -23,6 +23,8 @@ class Roles:
     predictors: dict[str, tuple[str, ...]] = field(default_factory=dict)  # for each equation, if a graph says
     mediators_confounded: bool = False  # with one another, if a graph says
     later_treatments: tuple[str, ...] = ()  # in a plan, the mediators that are treatments
+    groupings: tuple[tuple[str, ...], ...] = ()  # the columns after each bar in the formulas
+    strata: str | None = None
 
     @property
     def modelled(self) -> tuple[str, ...]:
@@ -43,9 +45,16 @@ def written_formulas(options: FitOptions, resolve: Callable[[str], str] = str) -
     }
 
 
+def cluster_columns(options: FitOptions, resolve: Callable[[str], str] = str) -> list[str]:
+    """List `cluster`, and then the columns after the formulas' bars."""
+    varying = (each for formula in written_formulas(options, resolve).values() for each in formula.varying)
+    return [*filter(None, [options.cluster]), *(name for each in varying for name in each.by)]
+
+
 def named_columns(options: Options) -> list[str]:
     """List every column that the options name, as they spell it."""
     names = [name for _, name in _declared(options, str)] + [*options.equations, *options.priors]
+    names += filter(None, [options.strata])  # which may be a covariate too
     return list(dict.fromkeys([*names, *_read_by_equations(options, str)]))
 
 
@@ -60,7 +69,13 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
             raise OptionError(f"{name!r} is both {role_of[name]} and {role}; give each column one role")
         role_of[name] = role
     for name in map(resolve, (*_read_by_equations(options, resolve), *also_read)):
-        if role_of.setdefault(name, "a covariate") in ("auxiliary", "an event", "the cluster", "the weights"):
+        if role_of.setdefault(name, "a covariate") in (
+            "auxiliary",
+            "an event",
+            "the cluster",
+            "the weights",
+            "the imputation",
+        ):
             raise OptionError(
                 f"{name!r} is {role_of[name]}, so no equation can read it; give each column one role"
             )
@@ -68,10 +83,7 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
     def having(role: str) -> tuple[str, ...]:
         return tuple(name for name in role_of if role_of[name] == role)
 
-    if len(having("the cluster")) > 1:
-        raise OptionError(
-            f"one clustering can be modelled, not both of {listing(having('the cluster'))}; keep the coarser"
-        )
+    groupings = dict.fromkeys(v.by for f in written_formulas(options, resolve).values() for v in f.varying)
     return Roles(
         treatment=resolve(options.treatment),
         mediators=having("a mediator"),
@@ -82,6 +94,8 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         event=next(iter(having("an event")), None),
         cluster=next(iter(having("the cluster")), None),
         weights=next(iter(having("the weights")), None),
+        groupings=tuple(groupings),
+        strata=options.strata and resolve(options.strata),
     )
 
 
@@ -94,10 +108,6 @@ def _read_by_equations(options: Options, resolve: Callable[[str], str]) -> list[
 
 
 def _declared(options: Options, resolve: Callable[[str], str]) -> list[tuple[str, str]]:
-    clusters = [
-        options.cluster,
-        *(formula.cluster for formula in written_formulas(options, resolve).values()),
-    ]
     return [
         ("the treatment", options.treatment),
         *(("a mediator", name) for name in options.mediators),
@@ -106,6 +116,7 @@ def _declared(options: Options, resolve: Callable[[str], str]) -> list[tuple[str
         *(("post_treatment", name) for name in options.post_treatment),
         *(("auxiliary", name) for name in options.auxiliary),
         *(("an event", equation.event) for equation in options.equations.values() if equation.event),
-        *(("the cluster", name) for name in dict.fromkeys(resolve(name) for name in clusters if name)),
+        *(("the cluster", name) for name in dict.fromkeys(map(resolve, cluster_columns(options, resolve)))),
         *(("the weights", name) for name in (options.weights,) if name),
+        *(("the imputation", name) for name in (options.imputation,) if name),
     ]

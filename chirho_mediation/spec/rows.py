@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,23 @@ import pandas as pd
 
 from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.clusters import is_cluster_level
+from chirho_mediation.spec.imputations import aligned, refuse_stacked
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
-from chirho_mediation.spec.roles import Roles, written_formulas
+from chirho_mediation.spec.roles import Roles, cluster_columns
 from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source, read_header, read_table
 
 
 def read_columns(
-    data: Source, names: list[str], options: ReadingOptions, sites: Sequence[str] = (), by: str | None = None
+    data: Source,
+    names: list[str],
+    options: ReadingOptions,
+    sites: Sequence[str] = (),
+    by: str | None = None,
+    may_be_stacked: bool = False,
 ) -> Table:
     """`sites` are those of the names that come from a user's module, and `by` is the one that names groups."""
     codes: dict[str | None, tuple[object, ...]] = {}
@@ -27,7 +36,7 @@ def read_columns(
             codes[name] = (*codes.get(name, ()), *more)
     identifiers = [by]
     if isinstance(options, FitOptions):
-        identifiers += [options.cluster, *(formula.cluster for formula in written_formulas(options).values())]
+        identifiers += [*cluster_columns(options), options.strata, options.imputation]
     reading = replace(
         _locating(options),
         decimal=options.decimal,
@@ -37,13 +46,24 @@ def read_columns(
         identifiers=tuple(name for name in identifiers if name and name in names),
     )
     try:
-        return read_table(data, names, reading)
+        table = read_table(data, names, reading)
     except ColumnError as error:
         if error.name not in sites:
             raise
         raise DataError(
             f"the model's site {error.name!r} matches no column: {error}. If it is a parameter, make it a PyroSample"
         ) from None
+
+    def with_one_more(name: str) -> Table:
+        return read_table(data, [*names, name], replace(reading, identifiers=(*reading.identifiers, name)))
+
+    imputation = options.imputation if isinstance(options, FitOptions) else None
+    if imputation and imputation in names:
+        table = aligned(table, imputation, table.header, with_one_more)
+    elif not (imputation or may_be_stacked):
+        header = [name for name in table.header if not (by and loose(name) == loose(by))]
+        refuse_stacked(header, [column.title for column in table.columns.values()], with_one_more)
+    return replace(table, header=())
 
 
 def column_names(data: Source, some: list[str], options: ReadingOptions) -> list[str]:
@@ -58,7 +78,7 @@ def _locating(options: ReadingOptions) -> Reading:
 
 def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:
     """Keep one set of rows for all equations. What describes the sampling cannot be modelled, so it must be there."""
-    design = [name for name in (roles.cluster, roles.weights) if name]
+    design = [*filter(None, (roles.cluster, roles.strata, roles.weights)), *chain(*roles.groupings)]
     design += [roles.outcome] if options.prevalence is not None else []
     required = list(table.columns) if options.missing == "drop" else design
     notes = []
@@ -106,13 +126,6 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
             Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")
         )
     return table, notes
-
-
-def is_cluster_level(table: Table, name: str, cluster: str) -> bool:
-    """Whether a column never varies within a cluster, with repeats enough for that to be no accident."""
-    seen = table.observed([name, cluster])
-    by_cluster = pd.Series(table[name].values[seen]).groupby(table[cluster].values[seen])
-    return bool(seen.sum() - by_cluster.ngroups >= 10 and (by_cluster.min() == by_cluster.max()).all())
 
 
 def _counts(table: Table, names: list[str] | tuple[str, ...]) -> str:

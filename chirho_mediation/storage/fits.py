@@ -7,8 +7,10 @@ from typing import Any
 from chirho_mediation.errors import StorageError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.model.latent import ClusterEffects
+from chirho_mediation.model.cluster_effects import ClusterEffects
+from chirho_mediation.model.cluster_mean import ClusterMean
 from chirho_mediation.model.node import Node
+from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.parameters import ModuleParameters
 from chirho_mediation.model.user.program import Program
@@ -37,6 +39,8 @@ def packed(fit: Fit, answer: Answer) -> bytes:
 def _dump_node(node: Node) -> tuple[str, Any]:
     if isinstance(node, SiteNode):
         return "site", schema.SITE.dump(node.equation)
+    if isinstance(node, ClusterMean):
+        return "cluster_mean", schema.CLUSTER_MEAN.dump(node.equation)
     kind = "cluster_effects" if isinstance(node, ClusterEffects) else "regression"
     return kind, schema.NODES[kind].dump(node)
 
@@ -77,11 +81,16 @@ def _restored(tree: dict[str, Any], program: Program | None) -> tuple[Fit, Answe
         raise StorageError(_OTHER_MODULE)
     shared = program and ModuleParameters(program, module["prior_sds"])
     for kind, saved in tree["nodes"]:
-        nodes.append(
-            site_node(schema.SITE.load(saved), shared, roles.treatment)
-            if shared and kind == "site"
-            else schema.NODES[kind].load(saved)
-        )
+        if shared and kind == "site":
+            nodes.append(site_node(schema.SITE.load(saved), shared, roles.treatment))
+        elif kind == "cluster_mean":
+            equation = schema.CLUSTER_MEAN.load(saved)
+            mediator = next(
+                n for n in nodes if isinstance(n, Regression) and n.equation.name == equation.mediator.name
+            )
+            nodes.append(ClusterMean(equation, mediator))
+        else:
+            nodes.append(schema.NODES[kind].load(saved))
     # It may have been fitted on a GPU.
     fields["options"] = fields["options"].model_copy(update={"device": "auto"})
     fit = Fit(**fields, model=StructuralModel(roles.treatment, nodes, roles.cluster))

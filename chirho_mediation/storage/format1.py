@@ -47,12 +47,19 @@ def upgraded(old: Tree, program: Program | None) -> Tree:
     )
     fit: Tree = {"sampling": {}, "cluster_effects": {}} | {key: old[key] for key in kept if key in old}
     is_weighted = fit["sampling"].get("weights") is not None
-    fit["options"] = fit["options"] | {"flexible": False, "intervals": "robust" if is_weighted else "model"}
+    fit["options"] = fit["options"] | {
+        "flexible": False,
+        "cluster_effects": "independent",
+        "intervals": "robust" if is_weighted else "model",
+    }
     nodes, draws, module = list[tuple[str, Tree]](), dict[str, np.ndarray](), None
     for form, prior in old["equations"]:
         nodes += _nodes(form, prior, old, draws)
         if form.get("by_cluster"):
             fit["cluster_effects"][nodes[-2][1]["equation"]["name"]] = old["cluster_effects"][form["column"]]
+            fit["sampling"] = fit["sampling"] | {
+                "groupings": {old["roles"]["cluster"]: old["sampling"]["clusters"]}
+            }
     if program:
         nodes = [("site", _site(form, old)) for form in old["module"]["forms"]]
         module = _module(old, program, draws)
@@ -77,7 +84,7 @@ def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> 
     prefix, arms, start = site_prefix(name, old["table"]["columns"]), form.get("arms", ()), 0
     predictors = len(form["support"]) - 1 if family == "categorical" else 1
 
-    def site(ending: str, size: int, link: str) -> Tree:
+    def site(ending: str, size: int, link: str, prefix: str = prefix) -> Tree:
         nonlocal start
         own = slice(start, start := start + size)
         if not size:
@@ -100,12 +107,23 @@ def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> 
             len(form["support"]) - 2 if family == "ordinal" else len(arms) or 1,
             "log",
         )
+    varying = []
     if form.get("by_cluster"):
-        effects = predictors * _width(form["by_cluster"])
-        of_cluster = site("cluster.sd", effects, "log") | site(
-            "cluster.correlation", effects * (effects - 1) // 2, "identity"
+        effects, grouping = predictors * _width(form["by_cluster"]), old["roles"]["cluster"]
+        node, pairs = f"{name}|{grouping}", [(row, column) for row in range(effects) for column in range(row)]
+        of_cluster = site("sd", effects, "log", f"{node}.") | site(
+            "correlation", len(pairs), "identity", f"{node}."
         )
-        equation = {"name": f"{prefix}cluster", "prefix": f"{prefix}cluster.", "effects": effects}
+        if pairs:  # they were the entries of the factor themselves
+            draws[f"{node}.correlation"] = np.arcsinh(draws[f"{node}.correlation"])
+        equation = {
+            "name": node,
+            "prefix": f"{node}.",
+            "grouping": grouping,
+            "effects": effects,
+            "correlated": tuple(pairs),
+        }
+        varying.append({"grouping": grouping, "node": node, "start": 0, "design": form["by_cluster"]})
         yield "cluster_effects", {"equation": equation, "priors": of_cluster}
     if form.get("observed_noise"):
         tables = theta[:, start:] / draws[f"{prefix}sd"].repeat(_KNOTS, 1)
@@ -114,7 +132,7 @@ def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> 
         draws[f"{prefix}residuals"] = tables
     kept = {
         key: form[key]
-        for key in ("link", "design", "support", "offset", "event", "by_cluster", "observed_noise")
+        for key in ("link", "design", "support", "offset", "event", "observed_noise")
         if key in form
     }
     own = {
@@ -123,6 +141,7 @@ def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> 
         "treatment": old["roles"]["treatment"],
         "family": family,
         "arms": arms,
+        "varying": varying,
     }
     own |= {"formula": _with_its_line(form, old), "per_cluster": _is_per_cluster(form, old)}
     yield "regression", {"equation": kept | own, "priors": priors}

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from chirho_mediation.equations.point_masses import PointMass
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation
+from chirho_mediation.model.cluster_mean import MeanEquation
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.factors import Factor
-from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.latent import ClusterEffects, ClusterEquation
+from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.notes import Note
@@ -83,26 +84,26 @@ DESIGN = record(
     Design, "terms", factors=sequence(record(Factor, "label expression levels centre scale discrete"))
 )
 PRIORS = mapping(record(Prior, "mean scale link null_space"))
+EQUATION = record(
+    FormulaEquation,
+    "name prefix treatment formula link support offset event arms min_sd observed_noise "
+    "per_cluster for_gaps family zero_formula trials origin scores bands mixture",
+    renamed={"family": "family_name"},
+    design=DESIGN,
+    varying=sequence(record(VaryingTerms, "grouping node start", design=DESIGN)),
+    zero=optional(DESIGN),
+    point_masses=sequence(record(PointMass, "treatment arm value")),
+)
 NODES = {
-    "regression": record(
-        Regression,
+    "regression": record(Regression, "", equation=EQUATION, priors=PRIORS),
+    "cluster_effects": record(
+        ClusterEffects,
         "",
-        equation=record(
-            FormulaEquation,
-            "name prefix treatment formula link support offset event arms min_sd observed_noise "
-            "per_cluster for_gaps family zero_formula trials origin scores bands mixture",
-            renamed={"family": "family_name"},
-            design=DESIGN,
-            by_cluster=optional(DESIGN),
-            zero=optional(DESIGN),
-            point_masses=sequence(record(PointMass, "treatment arm value")),
-        ),
+        equation=record(ClusterEquation, "name prefix grouping effects correlated known"),
         priors=PRIORS,
     ),
-    "cluster_effects": record(
-        ClusterEffects, "", equation=record(ClusterEquation, "name prefix effects"), priors=PRIORS
-    ),
 }
+CLUSTER_MEAN = record(MeanEquation, "name prefix level size apart slopes sd", mediator=EQUATION)
 # Of a user's module, only the structure is saved. With the module itself, these keys make a site's equation.
 SITE = record(
     dict, "name prefix spelling formula reads earlier support family", renamed={"family": "family_name"}
@@ -114,16 +115,16 @@ DIAGNOSTICS = record(
 # All of a `Fit` but its model.
 FIT = record(
     dict,
-    "versions rows_read gaps imputed cluster_effects",
+    "versions rows_read gaps imputed stacked cluster_effects",
     options=options(Options),
     roles=record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
-        "mediators_confounded later_treatments",
+        "mediators_confounded later_treatments groupings strata",
     ),
     table=TABLE,
     source=optional(TABLE),
-    sampling=record(Sampling, "weights clusters cases"),
+    sampling=record(Sampling, "weights clusters cases groupings strata empty_units"),
     posterior=record(Posterior, "fitted_on", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)),
     notes=NOTES,
 )

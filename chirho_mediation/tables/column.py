@@ -143,6 +143,7 @@ class Table:
     aliases: Mapping[str, str] = field(default_factory=dict)  # other spellings of the names
     notes: tuple[Note, ...] = ()
     origin: str = ""  # the file's name, without its folder
+    header: tuple[str, ...] = ()  # all of the source's columns, until they have been looked over
 
     def __len__(self) -> int:
         return len(self.places)

@@ -92,7 +92,10 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
         table = table.with_column(replace(column, title=tidy(raw.header[position])))
         notes += found
     return replace(
-        table, notes=tuple(notes), origin=Path(source).name if isinstance(source, str | PathLike) else ""
+        table,
+        notes=tuple(notes),
+        header=tuple(map(tidy, raw.header)),
+        origin=Path(source).name if isinstance(source, str | PathLike) else "",
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from chirho_mediation.checks.clusters import cluster_notes
 from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
@@ -126,6 +127,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
         *caveat_notes(found),
         *(overlap_notes(fit, own) if len(arms) == 1 else ()),
         *departure_notes(fit, found, total_under),
+        *cluster_notes(fit),
         *noise_notes(fit),
     ]
     rows, by_key = (fit.rows_read, len(table)), {str(effect.key): effect for effect in found}

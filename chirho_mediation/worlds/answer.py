@@ -83,8 +83,8 @@ def _effects(
     roles, split = fit.roles, catalogue.split_effects(fit.roles, arms)
     estimands = [*[catalogue.total_effect(roles, arms)] * bool(roles.post_treatment), *split.values()]
     after_split = len(estimands)
-    if question.via or (question.via is None and len(roles.mediators) > 1):
-        estimands += catalogue.via_effects(roles, arms, split["tnie"], fit.model.equations[roles.outcome])
+    if question.via or (question.via is None and len(catalogue.via_paths(roles, fit.model)) > 1):
+        estimands += catalogue.via_effects(roles, arms, split["tnie"], fit.model)
     if question.ordered:
         estimands += catalogue.path_effects(roles, arms)
     estimands += catalogue.controlled_effects(

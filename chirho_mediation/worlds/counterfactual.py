@@ -64,6 +64,8 @@ class Interventions:
         self.constants = {} if by_row else {row: self._actions(row, {}) for row in self.seen.values()}
         held = {name for world in worlds for name, _ in world.fixed}
         self.held = {name: self._holding(name) for name in held}
+        for mean, of in model.moving_means.items():  # what is set is set for the whole cluster
+            self.held |= {mean: self._holding(of, model.nodes[mean].equation.level)} if of in held else {}
 
     def __call__(
         self, given: Values, only: Collection[str] | None, *handlers: AbstractContextManager[Any]
@@ -86,7 +88,8 @@ class Interventions:
     def _actions(self, row: tuple[float | FromColumn, ...], given: Values) -> tuple[Tensor, ...]:
         return tuple(given[x.name] if isinstance(x, FromColumn) else self.like.new_full((), x) for x in row)
 
-    def _holding(self, name: str) -> Callable[[Tensor], tuple[Tensor, ...]]:
+    def _holding(self, name: str, level: float | None = None) -> Callable[[Tensor], tuple[Tensor, ...]]:
         """An action of None would copy the factual value, so the worlds that leave it alone pass their own back."""
         values = [dict(world.fixed).get(name) for world in self.slots[1:]]
+        values = [x if None in (x, level) else float(x == level) for x in values]
         return lambda natural: tuple(natural if x is None else natural.new_full((), x) for x in values)

@@ -40,13 +40,15 @@ class Worlds:
     ) -> None:
         self.model, self.readouts, self.outcome = model, readouts, model.generated[-1]
         self.worlds = sorted(worlds, key=lambda world: not world.is_plain)
-        self.groups = [group for group, _ in worlds[0].drawn]
+        # A mediator's cluster mean is drawn with it, unless it is a group of its own.
+        apart = {name for group, _ in worlds[0].drawn for name in group}
+        means = {mean: of for mean, of in model.moving_means.items() if mean not in apart}
+        self.groups = [
+            (*group, *(mean for mean in means if means[mean] in group)) for group, _ in worlds[0].drawn
+        ]
         equations = {name: model.nodes[name].equation for name in model.generated}
         self.copies = unroll(equations, self.groups)
-        shared = {
-            *shared,
-            *(equation.cluster_node for equation in equations.values() if equation.cluster_node),
-        }
+        shared = {*shared, *model.cluster_effects}
         self.plan = plan_integration(
             {key: copy for part in self.copies for key, copy in part.items()}, ceilings, shared
         )

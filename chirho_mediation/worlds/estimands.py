@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from chirho_mediation.model.equation import Equation
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds.keys import Key
-from chirho_mediation.worlds.world import Estimand, World, difference, signed
+from chirho_mediation.worlds.world import Estimand, Group, World, difference, signed
 
 # key, title, then each of the two worlds as (the outcome's arm, the mediators' arm)
 _SPLIT = (
@@ -97,13 +97,23 @@ def controlled_effects(
     return found
 
 
-def via_effects(roles: Roles, arms: Arms, indirect: Estimand, outcome: Equation) -> list[Estimand]:
+def via_paths(roles: Roles, model: StructuralModel) -> dict[str, Group]:
+    """Name each mediator, and then its cluster mean if that moves, with the nodes concerned."""
+    paths: dict[str, Group] = {}
+    for name in roles.mediators:
+        means = tuple(mean for mean, of in model.moving_means.items() if of == name)
+        paths |= {name: (name,)} | ({f"mean({name})": means} if means else {})
+    return paths
+
+
+def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralModel) -> list[Estimand]:
     """The effect through each mediator's own distribution."""
-    read = outcome.parents
+    paths, outcome = via_paths(roles, model), model.equations[roles.outcome]
+    read = {name: nodes for name, nodes in paths.items() if set(nodes) & set(outcome.parents)}
 
     def world(at_control: str | None) -> World:
         drawn = tuple(
-            ((m,), arms.control if m == at_control else arms.treated) for m in roles.mediators if m in read
+            (nodes, arms.control if name == at_control else arms.treated) for name, nodes in read.items()
         )
         return replace(World.under(arms.treated, roles.modelled), drawn=drawn)
 
@@ -115,12 +125,12 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, outcome: Equation)
             world(None),
             world(name),
         )
-        for name in roles.mediators
+        for name in paths
     ]
     # Where the mediators' effects add up, their dependence carries nothing, and there is nothing to simulate.
     rest = (
         {}
-        if outcome.is_additive_in(set(roles.mediators))
+        if outcome.is_additive_in({node for nodes in paths.values() for node in nodes})
         else signed((1, indirect), *((-1, part) for part in parts))
     )
     return [

@@ -28,11 +28,14 @@ class AnyWorlds:
         like: Tensor,
         ceilings: Mapping[str, int] = {},
         shared: Collection[str] = (),
+        batch_dims: int = 0,
     ) -> None:
         alike: dict[tuple[Group, ...], list[World]] = {}
         for world in dict.fromkeys(worlds):
             alike.setdefault(tuple(group for group, _ in world.drawn), []).append(world)
-        self.parts = [Worlds(model, some, readouts, like, 0, ceilings, shared) for some in alike.values()]
+        self.parts = [
+            Worlds(model, some, readouts, like, batch_dims, ceilings, shared) for some in alike.values()
+        ]
         self.worlds = [world for part in self.parts for world in part.worlds]
         self.noises = max(part.noises for part in self.parts)
         self.nodes = max(part.nodes for part in self.parts)
@@ -45,9 +48,12 @@ class AnyWorlds:
         worlds: Sequence[World],
         readouts: Sequence[Callable[[Conditional], Tensor]],
         population: Population,
+        batch_dims: int = 0,
     ) -> "AnyWorlds":
         like = next(iter(fit.draws.values()))
-        return cls(fit.model, worlds, readouts, like, _count_ceilings(fit, worlds, population, like))
+        return cls(
+            fit.model, worlds, readouts, like, _count_ceilings(fit, worlds, population, like), (), batch_dims
+        )
 
     def __call__(self, draws: Parameters, given: Values, noise: Tensor) -> Tensor:
         cells = [part(draws, given, noise) for part in self.parts]
@@ -67,6 +73,7 @@ def _count_ceilings(
     drawn = (World.under(arm, model.equations) for world in worlds for _, arm in world.drawn)
     run = Interventions(model, list(dict.fromkeys([*worlds, *drawn])), like, -3)
     given = population.rows(rng.choice(len(population), 2048, p=population.share))
+    given["<rows>"] = given[model.treatment]  # which the worlds replace by one value
     values = run(given, model.generated[:-1], pyro.condition(data=known))
     return {
         e.name: int(run.read(values[e.name]).nan_to_num(1e9).max().clamp(max=1e9)) + 3

@@ -18,6 +18,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.counterfactual import Interventions
 from chirho_mediation.worlds.estimands import split_effects, total_effect
@@ -36,22 +37,7 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
     fit.need_equations("an effect for each person")
     if kind not in ("expected", "counterfactual"):
         raise OptionError(f"kind cannot be {kind!r}; use 'expected' or 'counterfactual'")
-    question, roles = answer.question, fit.roles
-    if (
-        len(answer.contrasts) > 1
-        or question.at
-        or question.among
-        or question.subgroups
-        or question.scale != "difference"
-    ):
-        raise OptionError(
-            "effects for each person take one treated value, scale='difference', and no at, among or subgroups"
-        )
-    if len(answer.readouts) > 1 and answer.readouts[0].tag:
-        raise OptionError(
-            "effects for each person need one level of the outcome; name it with query(outcome_level=...)"
-        )
-    arms = answer.contrasts[0]
+    question, roles, arms = answer.question, fit.roles, one_contrast(answer, "person")
     signs = {
         f"y_{arm}": {World.under(getattr(arms, arm), roles.modelled): 1} for arm in ("control", "treated")
     }
@@ -77,6 +63,38 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
     return pd.DataFrame(table, pd.Index(fit.table.places, name=fit.table.place_word), columns)
 
 
+def one_contrast(answer: Answer, whose: str) -> Arms:
+    question = answer.question
+    if (
+        len(answer.contrasts) > 1
+        or question.at
+        or question.among
+        or question.subgroups
+        or question.scale != "difference"
+    ):
+        raise OptionError(
+            f"effects for each {whose} take one treated value, scale='difference', and no at, among or subgroups"
+        )
+    if len(answer.readouts) > 1 and answer.readouts[0].tag:
+        raise OptionError(
+            f"effects for each {whose} need one level of the outcome; name it with query(outcome_level=...)"
+        )
+    return answer.contrasts[0]
+
+
+def even_noise(noises: int, samples: int, like: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return [samples, 1, noises]: the same for every row, so that rows with equal covariates get equal effects."""
+    if not noises:
+        return like.new_zeros(1, 1, 0)
+    half = ndtri(qmc.Sobol(noises, rng=rng).random(samples // 2) + 2.0**-31)
+    half = (
+        np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
+        if 2 * noises < samples
+        else half / np.sqrt((half**2).mean(0))
+    )
+    return like.new_tensor(np.vstack([half, -half]))[:, None]
+
+
 def _by_rows(fit: Fit, evaluate: Evaluate, width: int) -> Iterator[np.ndarray]:
     count, like = min(len(fit.posterior), MAX_DRAWS), next(iter(fit.draws.values()))
     for some in slices(len(fit.table), 8 * chunk_size(fit.device) // (width * count // fit.imputations + 1)):
@@ -95,13 +113,10 @@ def _expected(
 ) -> tuple[list[World], Evaluate, int]:
     roles, like = fit.roles, next(iter(fit.draws.values()))
     engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, False))
-    noise = like.new_zeros(1, 1, 0)
-    if engine.noises:  # the same for every row, so that rows with equal covariates get equal effects
-        half = ndtri(qmc.Sobol(engine.noises, rng=rng).random(SAMPLES // 2) + 2.0**-31)
-        noise = like.new_tensor(np.vstack([half, -half]) / np.sqrt((half**2).mean(0)))[:, None]
+    noise = even_noise(engine.noises, SAMPLES, like, rng)
 
     def evaluate(parameters: Parameters, values: dict[str, Tensor], rows: np.ndarray) -> Tensor:
-        given = {name: values[name] for name in (roles.treatment, *roles.covariates)}
+        given = {name: values[name] for name in (roles.treatment, *fit.given)}
         return engine(parameters, given, noise.expand(-1, len(rows), -1))
 
     return engine.worlds, evaluate, engine.width * len(noise)
@@ -120,14 +135,14 @@ def _counterfactual(
         for equation in (model.nodes[name].equation for name in model.generated):
             noise = rng.standard_normal((*shape, equation.noises))
             if equation.name in fit.cluster_effects:  # what the cluster's rows say of them
-                mean, sd = fit.cluster_effects[equation.name][:, fit.sampling.clusters_of(rows)]
+                mean, sd = fit.cluster_effects[equation.name][:, fit.clusters_of(equation.name, rows)]
                 noise = mean + sd * noise
             known[equation.site("noise")] = like.new_tensor(noise)
-        given = {name: observed[name] for name in (roles.treatment, *roles.covariates, roles.event) if name}
+        given = {name: observed[name] for name in (roles.treatment, *fit.given, roles.event) if name}
         values = run(
             given,
             None,
-            condition(data={name: observed[name] for name in roles.modelled}),
+            condition(data={name: observed[name] for name in (*roles.modelled, *model.moving_means)}),
             pyro.condition(data=known),
         )
         return readout.of_value(run.read(values[roles.outcome]), model.equations[roles.outcome]).expand(

@@ -121,9 +121,9 @@ def _simulate(fit: Fit) -> _Simulated:
         for equation in (model.nodes[name].equation for name in earlier):
             noise = rng.standard_normal((len(some), equation.noises))
             if equation.name in fit.cluster_effects:
-                noise = fit.cluster_effects[equation.name][0, fit.sampling.clusters_of(some)]
+                noise = fit.cluster_effects[equation.name][0, fit.clusters_of(equation.name, some)]
             known[equation.site("noise")] = like.new_tensor(noise)
-        given = fit.values((roles.treatment, *roles.covariates), some)
+        given = fit.values((roles.treatment, *fit.given), some)
         values = pyro.condition(model, data=known)(given, earlier)
         parts.append({name: x for name, x in values.items() if name not in fit.cluster_effects})
         expectations.append({name: _mean(fit, name, parts[-1], some).expand(len(some)) for name in compared})
@@ -153,7 +153,9 @@ def _steep_terms(fit: Fit, simulated: _Simulated, name: str) -> Iterator[str]:
     equation, values = fit.model.equations[name], simulated.values
     full, moves = _mean(fit, name, values, simulated.rows).nan_to_num(), {}
     for parent in (
-        p for p in equation.parents if fit.table[p].kind == "number" and len(fit.table[p].distinct) > 2
+        p
+        for p in equation.parents
+        if p in fit.roles.columns and fit.table[p].kind == "number" and len(fit.table[p].distinct) > 2
     ):
         usual = values[parent].clamp(*np.nanquantile(fit.table[parent].values, [0.05, 0.95]))
         tamed = _mean(fit, name, values | {parent: usual}, simulated.rows).nan_to_num()

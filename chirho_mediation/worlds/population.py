@@ -30,12 +30,8 @@ class Population:
     ) -> None:
         """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
         at, among = at or {}, among or {}
-        free = [
-            name
-            for name in (*fit.roles.covariates, *[fit.roles.treatment] * with_treatment)
-            if name not in at
-        ]
-        complete = fit.table.observed([*free, *among])
+        free = [name for name in (*fit.given, *[fit.roles.treatment] * with_treatment) if name not in at]
+        complete = fit.is_known([*free, *among])
         whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
         copies = fit.imputations if len(holed) else 1
         row = np.concatenate([whole, *[holed] * copies])
@@ -96,7 +92,12 @@ class Population:
                 if shares is not None:
                     shares[turn] += multipliers[turn] @ members[number]
             mass = sums[:, -1:]
-            yield some, sums[:, :-1] / mass, None if shares is None else shares / mass
+            means, shares = sums[:, :-1] / mass, None if shares is None else shares / mass
+            if self.bootstrap and self.bootstrap.is_stratified:
+                more = self.bootstrap.stretch(draws)[some] - 1
+                means = means + more * (means - values @ self.share)
+                shares = None if shares is None else shares + more * (shares - self.share[order])
+            yield some, means, shares
 
     def imputation_error(self, values: np.ndarray) -> np.ndarray:
         """Return the error, from having few imputations, in the mean of each row of `values` [rows, patterns]."""

@@ -13,7 +13,7 @@ from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.sufficient import CorrelatedNormalLikelihood, NormalLikelihood
 from chirho_mediation.model import chunks
 from chirho_mediation.model.correlated import Correlated
-from chirho_mediation.model.latent import Measurement, MeasurementEquation
+from chirho_mediation.model.measurement import Measurement, MeasurementEquation
 from tests.families.test_contract import CASES, equation_for, simulate
 from tests.fitting import built
 from tests.studies import linear, mixed
@@ -67,7 +67,9 @@ def assert_changes_like_the_integral(target, log_likelihood, tolerance):
     points = near_the_mode(target, 6)
     expected = by_point(target, points, log_likelihood).diff()
     assert expected.abs().max() > 10 * tolerance
-    torch.testing.assert_close(target.log_prob(points).diff(), expected, atol=tolerance, rtol=0)
+    remainder, found = target.likelihood.remainder, target.log_prob(points)
+    found += remainder(target.constrain(points)[0]) if remainder else 0
+    torch.testing.assert_close(found.diff(), expected, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("case", CASES, ids="-".join)
@@ -154,15 +156,38 @@ def test_cluster_effects(family, varying):
     model, targets, values = built(
         pd.DataFrame({"x": x, "m": m, "y": y, "school": school}), equations=equations
     )
-    effects = model.nodes["y.cluster"].equation.effects
+    effects = model.nodes["y|school"].equation.effects
     grid = torch.cartesian_prod(*[GRID[::4]] * effects).view(-1, 1, effects)
 
     def integral(densities):
         given = {name: x for name, x in values.items() if name != "school"}
-        by_row = densities(given | {"y.cluster.noise": grid})["y"]
+        by_row = densities(given | {"y|school.noise": grid})["y"]
         return (by_row.view(-1, 25, 6).sum(-1) - 0.5 * grid.square().sum(-1)).logsumexp(0).sum()
 
     assert_changes_like_the_integral(targets[-1], integral, 0.15 if effects > 1 else 0.05)
+
+
+@pytest.mark.parametrize(
+    ("binary", "rho"), [((), 0), (("y",), 0), (("m", "y"), 0), ((), 0.5), (("y",), 0.5)], ids=str
+)
+def test_cluster_effects_that_are_correlated_across_equations(binary, rho):
+    rng, school = np.random.default_rng(0), np.repeat(np.arange(25), 6)
+    x, trait = rng.integers(0, 2, 150), rng.normal(size=25)[school]
+    m = 0.5 * x + trait + rng.normal(size=150)
+    data = pd.DataFrame({"x": x, "m": m, "y": 0.4 * m + trait + rng.normal(size=150), "school": school})
+    data[list(binary)] = 1.0 * (data[list(binary)] > 0)
+    model, (target,), values = built(data, equations={"m": "x + (1 | school)", "y": "x + m + (1 | school)"})
+    if rho:
+        correlated = Correlated(model.nodes["y"], model.nodes["m"], np.array([rho]))
+        (target,) = factorise(model.with_nodes(correlated), target.data, 0)
+    grid = torch.cartesian_prod(GRID[::4], GRID[::4]).view(-1, 1, 2)
+
+    def integral(densities):
+        by_node = densities({n: x for n, x in values.items() if n != "school"} | {"m+y|school.noise": grid})
+        by_school = (by_node["m"] + by_node["y"]).view(-1, 25, 6).sum(-1)
+        return (by_school - 0.5 * grid.square().sum(-1)).logsumexp(0).sum()
+
+    assert_changes_like_the_integral(target, integral, 0.15 if binary else 1e-3)
 
 
 def integrated_over(name, points, values, gaps):

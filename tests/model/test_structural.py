@@ -33,13 +33,15 @@ def test_the_fit_differentiates_the_model_that_is_returned(monkeypatch):
 
 
 def test_sites_have_the_documented_names():
-    result = mediate(mixed(200).assign(school=np.arange(200) % 10), cluster="school", draws=50)
+    result = mediate(
+        mixed(200).assign(school=np.arange(200) % 10), cluster="school", flexible=False, draws=50
+    )
     with seeded(0):
         sites = set(pyro.poutine.trace(result.model).get_trace(result.data).nodes)
     assert set(result.parameters) == {
-        "m.coefficients", "m.sd", "m.residuals", "m.cluster.sd", "y.coefficients", "y.cluster.sd",
+        "m.coefficients", "m.sd", "m.residuals", "y.coefficients", "m+y|school.sd", "m+y|school.correlation",
     }  # fmt: skip
-    assert sites >= {*result.parameters, "x", "m", "y", "x->m", "x->y", "m.cluster", "y.cluster"}
+    assert sites >= {*result.parameters, "x", "m", "y", "x->m", "x->y", "m+y|school"}
 
 
 def test_a_column_may_have_the_name_of_a_site():
@@ -91,9 +93,9 @@ def test_stock_chirho_on_the_edges_gives_the_natural_effects():
 
 def test_a_cluster_s_rows_share_its_effect():
     data = linear(120).assign(school=np.arange(120) % 12)
-    model, _, values = built(data, cluster="school")
+    model, _, values = built(data, equations={"m": "x + (1 | school)"})
     with seeded(0):
-        effects = model({"x": values["x"], "school": values["school"]})["m.cluster"].view(10, 12)
+        effects = model({"x": values["x"], "school": values["school"]})["m|school"].view(10, 12)
     assert (effects == effects[0]).all()
     assert len(effects[0].unique()) == 12
 

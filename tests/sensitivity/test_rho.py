@@ -114,7 +114,6 @@ def test_several_mediators_with_gaps_and_a_prior():
         ({"rho_prior": [0, 2]}, "between -1 and 1"),
         ({"rho": 0.2, "mediators": ["k"]}, "no order; use e_values"),
         ({"rho": 0.2, "mediators": ["m", "k"]}, "rho_mediator="),
-        ({"rho": 0.2, "cluster": "g"}, "cannot go with cluster effects"),
         ({"reliability": 0}, "greater than 0"),
         ({"reliability": 1.2}, "less than or equal to 1"),
         ({"reliability": 0.1}, "next to no true variation"),

@@ -18,6 +18,7 @@ from chirho_mediation.spec.checked import listed
 from chirho_mediation.spec.contrast import choose_contrasts
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
 
 RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
@@ -41,6 +42,7 @@ def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas
         "dose": lambda: _dose(fit, answer),
         "moderator": lambda column=None, values=None: _moderator(fit, answer, column, values),
         "individuals": lambda of="expected": _effects.individuals(individual_effects(fit, answer, of), of),
+        "clusters": lambda cluster=None: _effects.clusters(effects_by_cluster(fit, answer, cluster), answer),
         "predictive": lambda: data.predictive(fit),
         "overlap": lambda: data.overlap(propensity(fit, answer.contrasts[0], 100_000)),
         "missingness": lambda: data.missingness(fit),

@@ -7,6 +7,7 @@ from chirho_mediation.checks.predictive import replicate
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.plots.canvas import GREY, INK, PALE, STYLES, Canvas, label, panels
+from chirho_mediation.spec.imputations import unstacked
 
 MAX_PATTERNS = 15
 
@@ -67,7 +68,7 @@ def overlap(scores: pd.DataFrame) -> Canvas:
 
 
 def missingness(fit: Fit) -> Canvas:
-    table = fit.source or fit.table
+    table = unstacked(fit.rows, fit.options.imputation)[0] if fit.options.imputation else fit.rows
     names = [name for name, column in table.columns.items() if column.gaps.any()] or list(table.columns)
     counts = pd.DataFrame({position: table[name].gaps for position, name in enumerate(names)}).value_counts()
     shown = counts.head(MAX_PATTERNS)

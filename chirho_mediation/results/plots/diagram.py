@@ -47,6 +47,8 @@ def diagram(fit: Fit, answer: Answer) -> Canvas:
             if name in roles.post_treatment
             else ""
         )
+        if shared := answer.effects.get(f"via[mean({name})]{tags}"):
+            more = f"own {more}\ncluster's {estimate_with_interval(shared)}"
         _box(
             axes,
             MIDDLE,
@@ -56,7 +58,7 @@ def diagram(fit: Fit, answer: Answer) -> Canvas:
         )
         if roles.treatment in parents[name]:
             _arrow(axes, (LEFT[1], 0.2), (MIDDLE[0], height[name]))
-        if name in parents[roles.outcome]:
+        if name in (fit.model.moving_means.get(parent, parent) for parent in parents[roles.outcome]):
             _arrow(axes, (MIDDLE[1], height[name]), (RIGHT[0], 0.2))
     arcs = [(cause, name) for name in between for cause in parents[name] if cause in between]
     for cause, name in arcs if len(arcs) <= MAX_ARCS else ():

@@ -15,6 +15,7 @@ from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.keys import rho_tag
 from chirho_mediation.worlds.summary import Effect
 
+MAX_NAMED = 25  # clusters
 NAMES = {"pnde": "direct effect", "tnie": "indirect effect"}
 
 
@@ -138,6 +139,31 @@ def individuals(people: pd.DataFrame, kind: str) -> Canvas:
         )
         axes.set_title(f"{kind} {NAMES.get(key.removeprefix('interventional_'), 'total effect')}", size=10)
     figure.supxlabel("people, ranked by their effect (%)", size=9)
+    return figure
+
+
+def clusters(table: pd.DataFrame, answer: Answer) -> Canvas:
+    (figure, grid), main = panels(2), headline(answer)[0]
+    for axes, (key, title) in zip(grid, NAMES.items(), strict=True):
+        column = str(replace(main[key].key, tags=()))
+        ranked = table.sort_values(column).iloc[:: len(table) // 1000 + 1]
+        places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_NAMED
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.vlines(
+            places,
+            ranked[f"{column}_lower"],
+            ranked[f"{column}_upper"],
+            color=GREY if few else PALE,
+            linewidth=1,
+        )
+        axes.plot(places, ranked[column], "o", color=INK, markersize=4 if few else 1.5)
+        axes.axhline(main[key].estimate, color=INK, linestyle=":", label="over all clusters")
+        if few:
+            axes.set_xticks(places, [label(name, 12, 1) for name in ranked.index], rotation=90)
+        axes.set_title(title, size=10)
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", frameon=False, fontsize=8)
+    figure.supxlabel(label(f"{table.index.name}, ranked by its own effect", 70), size=9)
+    figure.supylabel(label(_axis_title(answer).replace(r"\$", "$"), 45), size=9)
     return figure
 
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from chirho_mediation.errors import MediationError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.results.exports import coefficient_table
+from chirho_mediation.results.exports import coefficient_table, variance_components
 from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.plots.catalogue import plot, with_curve
 from chirho_mediation.results.report import prose
@@ -54,6 +54,9 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         "coefficients": attempt(
             "The table of coefficients", partial(coefficient_table, fit, answer.question.level)
         ),
+        "variance_components": variance_components(fit, answer.question.level)
+        if fit.model.cluster_effects
+        else None,
         "sensitivity": effect_table(
             [
                 e
@@ -77,6 +80,7 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
     kinds += (
         ["overlap"] * bool(fit.roles.covariates)
         + ["missingness"] * any(fit.gaps.values())
+        + ["clusters"] * bool(fit.model.cluster_effects)
         + ["dose"] * (len(answer.contrasts) > 1)
     )
     figures = {
@@ -113,6 +117,8 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         findings=[finding.message for finding in checked.findings if finding.fails],
         absent=absent,
         has_equations=fit.has_equations,
+        is_weighted=fit.options.is_weighted,
+        is_imputed=bool(fit.options.imputation),
         methods=methods,
         references=references,
         config=config,

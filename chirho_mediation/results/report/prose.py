@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.design import comparison_sentence, rows_phrase
 from chirho_mediation.results.text import estimate_and_interval
 from chirho_mediation.results.wording import (
     arm_labels,
@@ -92,10 +93,9 @@ def methods(fit: Fit, answer: Answer, has_e_values: bool) -> tuple[str, list[str
     """Return a paragraph, and the works that it cites."""
     roles, options, question = fit.roles, fit.options, answer.question
     kind = "interventional (VanderWeele et al., 2014)" if roles.post_treatment else "natural (Pearl, 2001)"
-    clusters = f" in {fit.sampling.cluster_count:,} clusters" * bool(roles.cluster)
     said = [
         f"We estimated {kind} direct and indirect effects of {roles.treatment} on {roles.outcome} through "
-        f"{listing(roles.mediators, 100)}, from {len(fit.table):,} of {fit.rows_read:,} rows{clusters}, "
+        f"{listing(roles.mediators, 100)}, from {len(fit.table):,} of {fit.rows_read:,} rows{rows_phrase(fit)}, "
         "with chirho-mediation "
         f"{fit.versions['chirho-mediation']}, which builds on Pyro (Bingham et al., 2019) and ChiRho.",
         "We adjusted for "
@@ -108,6 +108,7 @@ def methods(fit: Fit, answer: Answer, has_e_values: bool) -> tuple[str, list[str
             if fit.model.regressions
             else f"{name} had a {equation.family_name} distribution in a Pyro module of our own."
         )
+    said += filter(None, [comparison_sentence(fit)])
     if any(note.code == "terms_added" for note in fit.notes) or Outline.of(fit).searched:
         said += ["Curves, products and levels were chosen from the data by forward score tests."] * bool(
             fit.model.regressions
@@ -134,7 +135,7 @@ def methods(fit: Fit, answer: Answer, has_e_values: bool) -> tuple[str, list[str
         said.append(f"Missing values were modelled jointly as missing at random (Rubin, 1976){helped}.")
     if len(fit.table) < fit.rows_read:
         said.append(f"{fit.rows_read - len(fit.table):,} rows were left out, as the notes explain.")
-    if options.is_weighted:
+    if roles.weights or options.prevalence:
         by = [
             *filter(None, [roles.weights]),
             *([f"a prevalence of {options.prevalence:g}"] if options.prevalence else []),

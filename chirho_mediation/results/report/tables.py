@@ -6,6 +6,7 @@ import pandas as pd
 from chirho_mediation.graph.notation import latex_text
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.estimates import FIGURES
+from chirho_mediation.spec.imputations import restacked
 from chirho_mediation.worlds.summary import Effect
 
 MAX_LEVELS = 12
@@ -26,39 +27,52 @@ def effect_table(effects: list[Effect]) -> pd.DataFrame:
 
 
 def sample_table(fit: Fit) -> pd.DataFrame:
-    """Unweighted means and counts, by arm where the treatment has a few values."""
-    table, treatment = fit.table, fit.table[fit.roles.treatment]
+    """Means and counts, by arm where the treatment has a few values. Means and percentages take any weights."""
+    table, copies = restacked(fit.tables), len(fit.tables)
+    treatment, weights = (
+        table[fit.roles.treatment],
+        np.tile(fit.sampling.weights_of(np.arange(len(fit.table))), copies),
+    )
     groups = {"all": np.ones(len(table), dtype=bool)}
     if len(treatment.distinct) <= 6:
         groups = {
             f"{treatment.name} = {treatment.label(arm)}": treatment.values == arm
             for arm in treatment.distinct
         } | groups
-    rows = [["rows", *(f"{marked.sum():,}" for marked in groups.values())]]
+
+    def count(marks: np.ndarray) -> str:
+        return f"{marks.sum() / copies:,.0f}"
+
+    def mean_and_sd(x: np.ndarray, weights: np.ndarray) -> str:
+        return (
+            f"{number(np.average(x, weights=weights))} ({number(float(np.cov(x, aweights=weights)) ** 0.5)})"
+        )
+
+    rows = [["rows", *map(count, groups.values())]]
     for column in (
         table[name] for name in (*fit.roles.columns[len(groups) > 1 :], *filter(None, [fit.roles.event]))
     ):
-        seen = [column.values[marked & ~column.gaps] for marked in groups.values()]
+        seen = [
+            (column.values[marked & ~column.gaps], weights[marked & ~column.gaps])
+            for marked in groups.values()
+        ]
         if column.levels or len(column.distinct) <= 2:
-            common = pd.Series(column.values).value_counts().index[:MAX_LEVELS].sort_values()
-            for level in common:
+            for level in pd.Series(column.values).value_counts().index[:MAX_LEVELS].sort_values():
                 cells = (
-                    f"{(x == level).sum():,} ({(x == level).mean():.0%})" if len(x) else "" for x in seen
+                    f"{count(x == level)} ({np.average(x == level, weights=w):.0%})" if len(x) else ""
+                    for x, w in seen
                 )
                 rows.append([f"{column.name} = {column.label(level)}", *cells])
         else:
             rows.append(
                 [
                     f"{column.name}, mean (sd)",
-                    *(f"{number(x.mean())} ({number(x.std(ddof=1))})" if len(x) > 2 else "" for x in seen),
+                    *(mean_and_sd(x, w) if len(x) > 2 * copies else "" for x, w in seen),
                 ]
             )
         if column.gaps.any():
             rows.append(
-                [
-                    f"{column.name}, missing",
-                    *(f"{(marked & column.gaps).sum():,}" for marked in groups.values()),
-                ]
+                [f"{column.name}, missing", *(count(marked & column.gaps) for marked in groups.values())]
             )
     return pd.DataFrame(rows, columns=["variable", *groups])
 

@@ -1,0 +1,69 @@
+"""The cluster means that default equations take, so that slopes within clusters stand apart from those between."""
+
+from collections.abc import Collection
+
+from chirho_mediation.errors import FormulaError
+from chirho_mediation.families.family import Family
+from chirho_mediation.formula.terms import Expression, Formula, columns_of, spell
+from chirho_mediation.spec.clusters import differs_between, is_cluster_level
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.column import Table
+
+MAX_LEVELS = 20
+
+
+def treats_whole_clusters(roles: Roles, table: Table) -> bool:
+    return bool(roles.cluster and is_cluster_level(table, roles.treatment, roles.cluster))
+
+
+def mean_call(name: str, by_level: bool = False) -> Expression:
+    return ("mean", ("C", ("column", name)) if by_level else ("column", name))
+
+
+def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
+    return len(table[columns_of(call)[0]].levels) <= MAX_LEVELS and differs_between(call, table, cluster)
+
+
+def cluster_means(
+    name: str,
+    family: type[Family],
+    once: bool,
+    arms: Collection[str],
+    roles: Roles,
+    options: Options,
+    table: Table,
+) -> dict[str, str]:
+    """Return the term for each column concerned. An equation that counts `once` a cluster can read nothing else.
+
+    Where the treatment varies within clusters, a mediator's mean only stands for the cluster's hidden traits. The
+    correlation of the two intercepts does that too, and it stays exact with gaps and under any link.
+    """
+    is_correlated = options.cluster_effects == "correlated"
+    if not (roles.cluster and options.cluster and (options.flexible or is_correlated)) or options.is_weighted:
+        return {}
+    earlier = roles.modelled[: roles.modelled.index(name)]
+    if is_correlated and not (once or treats_whole_clusters(roles, table)):
+        earlier = tuple(
+            other for other in earlier if family.links[0] == "identity" and not table[other].gaps.any()
+        )
+    causes = (*[roles.treatment] * (not once), *earlier, *roles.covariates * once)
+    calls = {
+        other: mean_call(other, other in arms)
+        for other in causes
+        if other in roles.predictors.get(name, causes)
+    }
+    return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
+
+
+def check_means(formula: Formula, name: str, roles: Roles, options: Options, table: Table) -> None:
+    for call in formula.means:
+        if len(roles.groupings) > 1 and not options.cluster:
+            raise FormulaError(
+                f"with several grouping columns, say with cluster= in which one {spell(call)} is taken"
+            )
+        if roles.cluster and is_cluster_level(table, column := columns_of(call)[0], roles.cluster):
+            raise FormulaError(
+                f"{column!r} is the same throughout each {roles.cluster}, so in the formula for {name!r} "
+                f"write it in place of {spell(call)}"
+            )

@@ -1,0 +1,107 @@
+"""From draws under an approximate likelihood to draws under the whole one.
+
+The draws are weighed by the remainder. If the weights are uneven, a quadratic fitted to the remainder's gradients moves
+into the approximation, and they are drawn again. If no round is good, the best makes up for it with more draws.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from chirho_mediation.inference.diagnostics import Sampled
+from chirho_mediation.inference.importance import NEARLY_EXACT, PILOT, efficiency_of, resampled
+from chirho_mediation.likelihood.handler import Likelihood
+from chirho_mediation.likelihood.marginal import SumLikelihood
+from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.model.node import Parameters
+
+ROUNDS = 3
+GOOD, USABLE = 0.65, 0.15  # efficiencies of the weights
+MIN_DRAWS = 400
+MAX_FLATTENING = 0.75  # of the curvature, in one round
+REACH = 3.5  # posterior sds
+
+
+class _Quadratic(Likelihood):
+    """Fitted to a remainder over some draws, and level beyond their reach."""
+
+    def __init__(self, target: Target, remainder: Callable[[Tensor], Tensor], points: Tensor) -> None:
+        self.priors, self.cost, size = target.priors, 0, points.shape[1]
+        self.mean, self.scale = points.mean(0), torch.linalg.cholesky(points.T.cov().view(size, size))
+        self.whitener = torch.linalg.inv(self.scale)
+        some = points[: max(64, 2 * size)]
+        with torch.enable_grad():
+            some = some.clone().requires_grad_()
+            gradients = torch.autograd.grad(remainder(some).sum(), some)[0].nan_to_num(0, 0, 0) @ self.scale
+        z = pad((some - self.mean) @ self.whitener.T, (1, 0), value=1.0)
+        self.slope, bends = (torch.linalg.pinv(z) @ gradients).split([1, size])
+        values, self.directions = torch.linalg.eigh((bends + bends.T) / 2)
+        self.bends = values.clamp(max=MAX_FLATTENING)
+
+    def __call__(self, parameters: Parameters) -> Tensor:
+        points = torch.cat([prior.transform.inv(parameters[site]) for site, prior in self.priors.items()], -1)
+        z = ((points - self.mean) @ self.whitener.T).clamp(-REACH, REACH)
+        return z @ self.slope[0] + 0.5 * (z @ self.directions).square() @ self.bends
+
+    @property
+    def guide(self) -> Normal:
+        """What it would make of the draws, if they were normal."""
+        root = self.directions * (1 - self.bends).rsqrt()
+        return Normal(self.mean + self.slope @ root @ root.T @ self.scale.T, (self.scale @ root)[None])
+
+
+def sample_whole(
+    target: Target,
+    guide: Normal,
+    draws: int,
+    sample: Callable[[Target, Normal, int], Sampled],
+    rng: np.random.Generator,
+) -> Sampled:
+    """`sample` gives checked draws of a target. There is one analysis."""
+    remainder, count = target.likelihood.remainder, max(draws, MIN_DRAWS, 4 * guide.mean.shape[-1])
+    assert remainder is not None
+
+    def log_weights(taken: list[_Quadratic], points: Tensor) -> Tensor:
+        parameters = target.constrain(points[None])[0]
+        return (remainder(parameters) - sum(each(parameters) for each in taken))[0].nan_to_num(
+            -1e300, neginf=-1e300
+        )
+
+    def attempt(taken: list[_Quadratic], count: int, least: float) -> tuple[Sampled | None, float, Tensor]:
+        rough = replace(target, likelihood=SumLikelihood([target.likelihood, *taken]))
+        (points,), (found,) = sample(rough, taken[-1].guide if taken else guide, count)
+        weights = log_weights(taken, points[:PILOT])
+        if (efficiency := efficiency_of(weights).item()) >= NEARLY_EXACT:
+            return (
+                Sampled(points[None, :draws], [replace(found, effective=min(found.effective, draws))]),
+                1.0,
+                points,
+            )
+        if efficiency >= least:
+            weights = torch.cat(
+                [weights, *(log_weights(taken, some) for some in points[PILOT:].split(PILOT))]
+            )
+        if (efficiency := efficiency_of(weights).item()) < least:
+            return None, efficiency, points
+        mean, sd = points.mean(0), points.std(0)
+        kept = resampled((points - mean) / sd, weights.softmax(-1)[None], draws, rng)[0]
+        found = replace(found, effective=min(found.effective * efficiency, draws), resampled=True)
+        return Sampled(mean + sd * kept, [found]), efficiency, points
+
+    taken, efficiencies = list[_Quadratic](), list[float]()
+    while len(taken) < ROUNDS and efficiencies == sorted(efficiencies):
+        sampled, efficiency, points = attempt(taken, count, GOOD)
+        if sampled:
+            return sampled
+        efficiencies.append(efficiency)
+        taken = [*taken, _Quadratic(target, partial(log_weights, taken), points)]
+    if max(efficiencies) >= USABLE and (
+        sampled := attempt(taken[: np.argmax(efficiencies)], 3 * count, USABLE)[0]
+    ):
+        return sampled
+    return sample(replace(target, likelihood=SumLikelihood([target.likelihood, remainder])), guide, draws)

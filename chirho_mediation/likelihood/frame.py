@@ -1,0 +1,51 @@
+"""Coordinates around a point, in which each parameter is unconstrained and has the unit of its prior."""
+
+from collections.abc import Collection, Mapping
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from chirho_mediation.model.node import Parameters, SitePrior
+
+NUDGE = 1e-6
+REACH = 1.5  # on the scale of a parameter's link
+
+
+class Frame:
+    def __init__(self, priors: Mapping[str, SitePrior], centre: Parameters) -> None:
+        """`centre` has one particle."""
+        self.transforms = {site: prior.transform for site, prior in priors.items()}
+        self.centre = self._unconstrained(centre)
+        scales = [self.centre.new_tensor(prior.start[1]) for prior in priors.values()]
+        self.scale, self.ends = torch.block_diag(*scales), list(accumulate(map(len, scales)))[:-1]
+        self.whitener = torch.linalg.inv(self.scale)
+
+    def __len__(self) -> int:
+        return len(self.scale)
+
+    def coordinates(self, parameters: Parameters) -> Tensor:
+        return (self._unconstrained(parameters) - self.centre) @ self.whitener.T
+
+    def bounded(self, parameters: Parameters) -> Tensor:
+        """The same near the centre. Only coefficients go far, since nothing else has a likelihood like a parabola."""
+        parts = (self._unconstrained(parameters) - self.centre).tensor_split(self.ends, -1)
+        sites = (site.endswith(("coefficients", "zero")) for site in self.transforms)
+        moves = [
+            x if is_linear else REACH * (x / REACH).tanh() for x, is_linear in zip(parts, sites, strict=True)
+        ]
+        return torch.cat(moves, -1) @ self.whitener.T
+
+    def parameters(self, x: Tensor) -> dict[str, Tensor]:
+        parts = (self.centre + x @ self.scale.T).tensor_split(self.ends, -1)
+        return {
+            site: transform(part)
+            for (site, transform), part in zip(self.transforms.items(), parts, strict=True)
+        }
+
+    def axes_of(self, sites: Collection[str]) -> list[int]:
+        spans = zip(self.transforms, [0, *self.ends], [*self.ends, len(self)], strict=True)
+        return [axis for site, start, stop in spans if site in sites for axis in range(start, stop)]
+
+    def _unconstrained(self, parameters: Parameters) -> Tensor:
+        return torch.cat([transform.inv(parameters[site]) for site, transform in self.transforms.items()], -1)

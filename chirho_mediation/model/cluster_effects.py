@@ -1,0 +1,161 @@
+"""The latent effects of one grouping column: a normal vector for each cluster, which may span several equations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from scipy.special import polygamma
+from torch import Tensor
+
+from chirho_mediation.model.equation import Equation
+from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
+from chirho_mediation.model.node import Conditional, Node, Parameters
+from chirho_mediation.model.prior import Prior
+from chirho_mediation.model.transforms import Values
+from chirho_mediation.sets import connected
+
+LOG_SD_SPREAD = 1.2
+NEARLY_ONE = 5.0  # a correlation of 0.9999, past which a precision loses its digits
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterEquation(Equation):
+    grouping: str
+    effects: int
+    correlated: tuple[
+        tuple[int, int], ...
+    ] = ()  # the free entries of the Cholesky factor, below its diagonal
+    known: tuple[tuple[int, str], ...] = ()  # the entries whose noise a column gives, in place of a draw
+    latent: bool = True
+    per_cluster: bool = True
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return tuple(column for _, column in self.known)
+
+    @property
+    def noises(self) -> int:
+        return self.effects
+
+
+class ClusterEffects(Node):
+    """Its sites are `sd` and, for several effects, `correlation`."""
+
+    equation: ClusterEquation
+    priors: Mapping[str, Prior]
+
+    def scale(self, parameters: Parameters) -> Tensor:
+        """Return the Cholesky factor of the covariance, [..., effects, effects], for parameters [..., size]."""
+        sd = parameters[self.equation.site("sd")]
+        if not self.equation.correlated:
+            return sd.diag_embed()
+        eye = torch.eye(self.equation.effects, dtype=sd.dtype, device=sd.device)
+        row, column = map(list, zip(*self.equation.correlated, strict=True))
+        # Any numbers below a unit diagonal make a correlation's factor, once its rows have length 1.
+        factor = (
+            eye
+            + (
+                eye[row].T
+                * parameters[self.equation.site("correlation")]
+                .clamp(-NEARLY_ONE, NEARLY_ONE)
+                .sinh()[..., None, :]
+            )
+            @ eye[column]
+        )
+        return factor * (sd / factor.norm(dim=-1))[..., None]
+
+    def forward(self, parameters: Parameters, values: Values) -> Conditional:
+        return _ClusterConditional(self, parameters, values, [self.equation.effects])
+
+
+class _ClusterConditional(Conditional):
+    equation: ClusterEquation
+    node: ClusterEffects
+
+    def parent(self, name: str) -> Tensor:
+        return self.values.get(name, self.like.new_zeros(1))
+
+    def value(self, noise: Tensor) -> Tensor:
+        if known := {entry: self.values[name] for entry, name in self.equation.known if name in self.values}:
+            entries = (known.get(entry, drawn) for entry, drawn in enumerate(noise.unbind(-1)))
+            noise = torch.stack(torch.broadcast_tensors(*entries), -1)
+        columns = zip(self.node.scale(self.parameters).unbind(-1), noise.unbind(-1), strict=True)
+        first, *others = (column * z[..., None] for column, z in columns)
+        return sum(others, first)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        scale = self.node.scale(self.parameters)
+        return dist.MultivariateNormal(scale.new_zeros(1), scale_tril=scale, validate_args=False).log_prob(
+            value
+        )
+
+    @property
+    def mean(self) -> Tensor:
+        zeros = self.like.new_zeros(1, *self.event_shape)
+        return self.value(zeros) if self.equation.known else zeros
+
+
+def link_effects(
+    equations: Sequence[FormulaEquation], means: Mapping[str, str], cluster: str | None, across: bool
+) -> tuple[list[FormulaEquation], list[ClusterEquation]]:
+    """Give the varying terms their places in latent nodes. Equations share a node only if their effects may correlate.
+
+    `means` maps the column of each cluster mean to its variable. An equation that reads a mediator's mean has a slope
+    for the association of their two intercepts, so the data could not tell a correlation too.
+    """
+    placed: dict[tuple[str, str], VaryingTerms] = {}
+    nodes = []
+    for grouping in dict.fromkeys(each.grouping for equation in equations for each in equation.varying):
+        own = {e.name: (e, each) for e in equations for each in e.varying if each.grouping == grouping}
+        entries = [(name, is_intercept) for name in own for is_intercept in _intercepts(*own[name])]
+        reads = {
+            (e.name, means[p])
+            for e, _ in own.values()
+            for p in e.parents
+            if p in means and grouping == cluster
+        }
+        free = [
+            (row, column)
+            for (column, (earlier, a)), (row, (later, b)) in combinations(enumerate(entries), 2)
+            if later == earlier or (across and not (a and b and (later, earlier) in reads))
+        ]
+        ties = {
+            name: {pair for pair in free if name in (entries[pair[0]][0], entries[pair[1]][0])}
+            for name in own
+        }
+        for names in connected(list(own), ties.__getitem__):
+            place = {
+                old: new for new, old in enumerate(i for i, (name, _) in enumerate(entries) if name in names)
+            }
+            node, owners = f"{'+'.join(names)}|{grouping}", [entries[old][0] for old in place]
+            correlated = tuple(sorted((place[row], place[column]) for row, column in free if row in place))
+            nodes.append(
+                ClusterEquation(
+                    name=node, prefix=f"{node}.", grouping=grouping, effects=len(place), correlated=correlated
+                )
+            )
+            placed |= {
+                (name, grouping): own[name][1]._replace(node=node, start=owners.index(name)) for name in names
+            }
+    return [
+        replace(e, varying=tuple(placed[e.name, each.grouping] for each in e.varying)) for e in equations
+    ], nodes
+
+
+def _intercepts(equation: FormulaEquation, terms: VaryingTerms) -> list[bool]:
+    return [not product for product in terms.design.products] * equation.predictors
+
+
+def cluster_priors(equation: ClusterEquation, typical: np.ndarray) -> dict[str, Prior]:
+    """`typical` holds an sd for each effect. The correlations' prior is near to uniform over all their matrices."""
+    priors = {equation.site("sd"): Prior(np.log(typical), LOG_SD_SPREAD * np.eye(equation.effects), "log")}
+    if equation.correlated:
+        # Under that uniform prior an entry is a Student-t over the root of its degrees of freedom.
+        freedom = np.array([equation.effects + 1 - row for row, _ in equation.correlated])
+        priors[equation.site("correlation")] = Prior(
+            np.zeros(len(freedom)), np.diag(np.sqrt(polygamma(1, freedom / 2) / 2))
+        )
+    return priors

@@ -1,0 +1,112 @@
+"""Completing a model with what its cluster means call for in the counterfactual worlds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.errors import DataError
+from chirho_mediation.model.cluster_effects import ClusterEffects
+from chirho_mediation.model.cluster_mean import ClusterMean, MeanEquation
+from chirho_mediation.model.node import Node
+from chirho_mediation.model.regression import Regression
+from chirho_mediation.spec.clusters import Mean, cluster_means
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Column, Table
+
+
+def with_moving_means(
+    nodes: Sequence[Node], means: Sequence[Mean], roles: Roles, table: Table, cluster: np.ndarray
+) -> tuple[list[Node], list[Column]]:
+    """Where whole clusters are treated, put a node for each mediator's mean after the mediator's own.
+
+    Also return the columns that those nodes read.
+    """
+    size, found = Column(f"size({roles.cluster})", "number", np.bincount(cluster)[cluster].astype(float)), []
+    columns, plain = dict[str, Column](), {mean.of: mean.name for mean in means if mean.level is None}
+    for node in nodes:
+        found.append(node)
+        for mean in (
+            mean for mean in means if mean.of == node.equation.name and isinstance(node, Regression)
+        ):
+            _refuse_copies(mean, roles, table)
+            earlier = [name for name in node.equation.parents if name in roles.modelled and name in plain]
+            covariates = _filled(table, [name for name in roles.covariates if name in node.equation.parents])
+            x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
+            y, seen = _within(mean.terms(table)[:, None], cluster)[:, 0], ~table[mean.of].gaps
+            slopes = np.linalg.lstsq(x[seen], y[seen], rcond=1e-9)[0]
+            freedom = max(seen.sum() - len(np.unique(cluster[seen])), 1)
+            apart = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
+            equation = MeanEquation(
+                name=mean.name,
+                prefix=f"{mean.name}.",
+                mediator=node.equation,
+                level=mean.level,
+                size=size.name,
+                apart=apart.name,
+                slopes=tuple(
+                    (name, plain[name], float(slope)) for name, slope in zip(earlier, slopes, strict=False)
+                ),
+                sd=float(np.sqrt(np.square(y - x @ slopes)[seen].sum() / freedom)),
+            )
+            found.append(ClusterMean(equation, node))
+            columns |= {size.name: size, apart.name: apart}
+    return found, list(columns.values())
+
+
+def with_known_intercepts(
+    nodes: Sequence[Node], means: Sequence[Mean], roles: Roles, table: Table, cluster: np.ndarray
+) -> tuple[list[Node], list[Column]]:
+    """Where a mediator's mean stays as observed, its intercept in the worlds must go with that mean.
+
+    Only an equation with a link can tell. The intercept's noise is then the standardised residual of the mean.
+    """
+    found, columns = {node.equation.name: node for node in nodes}, []
+    linked = {
+        parent
+        for n in nodes
+        if isinstance(n, Regression) and n.equation.link != "identity"
+        for parent in n.equation.parents
+    }
+    for mean in (mean for mean in means if mean.name in linked and mean.of in roles.modelled):
+        equation = found[mean.of].equation
+        for terms in (
+            each for each in equation.varying if each.grouping == roles.cluster and mean.level is None
+        ):
+            if () not in terms.design.products:
+                continue
+            x = _filled(table, [name for name in equation.parents if name not in roles.modelled])
+            x = np.column_stack([np.ones(len(x)), x - _within(x, cluster)])
+            residuals = (y := table[mean.name].values) - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]
+            columns.append(Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1)))
+            latent = found[terms.node]
+            assert isinstance(latent, ClusterEffects)
+            known = (
+                *latent.equation.known,
+                (terms.start + terms.design.products.index(()), columns[-1].name),
+            )
+            found[terms.node] = ClusterEffects(replace(latent.equation, known=known), latent.priors)
+    return list(found.values()), columns
+
+
+def _filled(table: Table, names: Sequence[str]) -> np.ndarray:
+    return np.nan_to_num(coded(table, names, np.arange(len(table))))
+
+
+def _within(x: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+    """Centre each column in its cluster. A gap becomes 0."""
+    return np.nan_to_num(
+        x - np.array([cluster_means(column, cluster) for column in x.T]).reshape(x.shape[::-1]).T
+    )
+
+
+def _refuse_copies(mean: Mean, roles: Roles, table: Table) -> None:
+    for name in (name for name in roles.covariates if table[name].kind == "number"):
+        own, computed = (table[each].values[~table[name].gaps] for each in (name, mean.name))
+        if np.ptp(own) and np.ptp(computed) and abs(np.corrcoef(own, computed)[0, 1]) > 0.999:
+            raise DataError(
+                f"{name!r} is the mean of {mean.of!r} in each {roles.cluster}. As a covariate it would "
+                "stay put while the "
+                f"treatment moves {mean.of!r}; leave it out, and let the term {mean.name} compute it"
+            )

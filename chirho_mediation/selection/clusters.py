@@ -1,0 +1,156 @@
+"""What the clusters show: slopes that differ between and within them, and slopes that vary from one to the next."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import fdtrc
+
+from chirho_mediation.equations.cluster_means import can_take_mean, mean_call
+from chirho_mediation.equations.plan import EquationPlan
+from chirho_mediation.formula.parse import parse_formula
+from chirho_mediation.formula.terms import columns_of, quote, spell
+from chirho_mediation.selection.additions import Addition, Columns, by_level
+from chirho_mediation.selection.sample import Sample
+from chirho_mediation.selection.search import p_words
+from chirho_mediation.selection.working_model import WorkingModel
+from chirho_mediation.spec.clusters import cluster_means
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.tables.column import Table
+
+USUAL = 0.05
+CLUSTERS_A_MEAN = 8
+CLEAR = 0.01  # the p-value of a slope that varies
+# Or its variance exceeds what noise would give by this share: by less with under 30 clusters, which seldom show it.
+EXCESS, ENOUGH_CLUSTERS = 0.25, 30
+MIN_FREEDOM = 10
+MAX_SLOPES = 4  # columns, in one equation
+
+
+class Finding(NamedTuple):
+    term: str
+    column: str
+    p_value: float
+    ratio: float = 0.0
+    width: int = 1
+
+
+class ClusterTests:
+    def __init__(self, sample: Sample, cluster: str) -> None:
+        self.sample, self.cluster, self.formula = sample, cluster, sample.plan.formula
+        self.levels, self.columns = by_level(self.formula), Columns(sample.whole, sample.rows)
+        usable = sample.is_usable and sample.sampling.clusters is not None
+        x = sample.design(self.formula)[1] if usable else None
+        self.models = (
+            []
+            if x is None
+            else [WorkingModel(r, x, sample.sampling) for r in sample.responses if r.most_columns > len(x)]
+        )
+
+    def means(self, names: Sequence[str]) -> Iterator[Finding]:
+        """Test each column's cluster mean, where the formula lacks it."""
+        held = columns_of(*self.formula.means)
+        for name in (
+            name for name in names if self.models and name in self.formula.own_columns and name not in held
+        ):
+            if can_take_mean(call := mean_call(name, name in self.levels), self.sample.whole, self.cluster):
+                group = np.array([[cluster_means(x, self._index) for x in self._coded(name)]])
+                p_value = min(model.p_values(group)[0] for model in self.models) * len(self.models)
+                yield Finding(spell(call), name, float(p_value))
+
+    def slopes(self, names: Sequence[str]) -> Iterator[Finding]:
+        """An F test of each cluster's own slope against one for all, where the formula has one for all."""
+        varying = (
+            term for each in self.formula.varying if each.grouping == self.cluster for term in each.terms
+        )
+        held = columns_of(*(factor for term in varying for factor in term))
+        for name in (
+            name for name in names if self.models and name in self.formula.own_columns and name not in held
+        ):
+            x = self._coded(name)
+            p_value, ratio = min(self._spread(model, x) for model in self.models)
+            yield Finding(
+                f"C({quote(name)})" if name in self.levels else quote(name), name, p_value, ratio, len(x)
+            )
+
+    @property
+    def _index(self) -> np.ndarray:
+        return self.sample.sampling.clusters_of(np.arange(self.sample.count))
+
+    def _coded(self, name: str) -> np.ndarray:
+        return self.columns(Addition((name,)), self.levels)
+
+    def _spread(self, model: WorkingModel, x: np.ndarray) -> tuple[float, float]:
+        index, weights = self._index, model.root_weights
+        left = [model.residuals, *(x * weights)]
+        own, among, freedom, rest = 0.0, 0, np.count_nonzero(weights) - len(model.basis), weights
+        for step in range(len(x) + 1):  # take out each cluster's level, and then each of its slopes
+            size = np.bincount(index, rest * rest)
+            seen = size > 1e-9 * np.bincount(index, weights * weights) + 1e-300
+            sums = [np.bincount(index, rest * each) for each in left]
+            slopes = [seen * each / np.where(seen, size, 1) for each in sums]
+            if step and seen.any():
+                own, among = (
+                    own + slopes[0] @ sums[0] - sums[0].sum() ** 2 / size.sum(),
+                    among + seen.sum() - 1,
+                )
+            left, freedom = (
+                [each - rest * slope[index] for each, slope in zip(left, slopes, strict=True)],
+                freedom - seen.sum(),
+            )
+            rest = left.pop(1) if len(left) > 1 else rest
+        if among < 2 or freedom < MIN_FREEDOM:
+            return 1.0, 0.0
+        ratio = own / among / (left[0] @ left[0] / freedom + 1e-300)
+        return float(fdtrc(among, freedom, ratio)), float(ratio)
+
+
+def _clustered(plans: Sequence[EquationPlan], options: Options) -> list[EquationPlan]:
+    return [plan for plan in plans if plan.flexible and plan.formula.varying and options.cluster]
+
+
+def with_covariate_means(
+    plans: Sequence[EquationPlan], options: Options, roles: Roles, table: Table, sampling: Sampling
+) -> tuple[list[EquationPlan], list[str]]:
+    """A covariate whose slope differs between clusters gets its mean, in every equation. Also say why."""
+    tested, found = _clustered(plans, options), dict[str, Finding]()
+    for plan in tested if roles.covariates else ():
+        for test in ClusterTests(Sample(plan, table, sampling), str(roles.cluster)).means(roles.covariates):
+            found[test.term] = min(test, found.get(test.term, test), key=lambda each: each.p_value)
+    taken = sorted(
+        (test for test in found.values() if test.p_value < USUAL / len(found)), key=lambda each: each.p_value
+    )
+    taken, changed = taken[: sampling.cluster_count // CLUSTERS_A_MEAN], {}
+    for plan in tested:
+        text = " + ".join(
+            [plan.formula.text, *(test.term for test in taken if test.column in plan.formula.own_columns)]
+        )
+        changed[plan.column] = replace(plan, formula=parse_formula(text, plan.column, table.resolve))
+    reasons = [f"{test.term} (its slope differs between clusters, {p_words(test.p_value)})" for test in taken]
+    return [changed.get(plan.column, plan) for plan in plans], reasons
+
+
+def with_slopes(sample: Sample, options: Options, roles: Roles) -> tuple[EquationPlan, list[str]]:
+    """Let the slopes of the treatment and the mediators vary, where the clusters can show it. Also say why."""
+    plan, taken = sample.plan, list[Finding]()
+    if not _clustered([plan], options):
+        return plan, []
+    tests = ClusterTests(sample, str(roles.cluster)).slopes([roles.treatment, *roles.modelled])
+    for test in sorted(tests, key=lambda each: each.p_value):
+        is_shown = test.p_value < CLEAR or test.ratio > 1 + EXCESS * min(
+            sample.sampling.cluster_count / ENOUGH_CLUSTERS, 1
+        )
+        if is_shown and sum(each.width for each in (*taken, test)) <= MAX_SLOPES:
+            taken.append(test)
+    taken.sort(key=lambda test: plan.formula.own_columns.index(test.column))
+    cluster = quote(str(options.cluster))
+    before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
+    text = f"{before}({' + '.join(['1', *(test.term for test in taken)])} | {cluster}){after}"
+    reasons = [
+        f"a slope of {t.column} for each {roles.cluster} (seen in {plan.column}, {p_words(t.p_value)})"
+        for t in taken
+    ]
+    return replace(plan, formula=parse_formula(text, plan.column, sample.whole.resolve)), reasons
