@@ -7,6 +7,7 @@ from itertools import chain
 from chirho_mediation.equations.ordering import code_levels
 from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.clusters import check_levels
 from chirho_mediation.spec.comparable import check_arms_have_rows, check_identifiers, check_overlap
 from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.derived import check_derived
@@ -66,6 +67,7 @@ def study_of(
         table, *others = unstacked(
             choose_rows(code_levels(stack, options), roles, options)[0], options.imputation
         )
+    check_levels(table, roles)
     check_derived(table, roles, options)
     check_overlap(table, roles, choose_arms(table[roles.treatment], options))
     sampling = plan_sampling(table, read, roles, options)

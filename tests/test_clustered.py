@@ -4,11 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+import torch
 
 import chirho_mediation as cm
 from benchmarks.designs import Clustered, people_and_items
+from chirho_mediation.assembly import assemble
+from chirho_mediation.spec.options import Options
+from chirho_mediation.study import study_of
+from chirho_mediation.tables.read import read_table
 from tests.families.test_contract import CASES, equation_for, simulate
-from tests.studies import assert_agree, assert_recovers, codes, mediate
+from tests.studies import ROLES, assert_agree, assert_recovers, codes, mediate
 
 KEYS = ("te", "pnde", "tnie")
 
@@ -293,3 +298,63 @@ def test_rho_undoes_a_confounder_within_clusters():
         mediate(data, cluster="g", rho=0.5, draws=200),
         {"tnie": 0.8, "tnie[rho=0.5]": 0.3, "pnde[rho=0.5]": 0},
     )
+
+
+@pytest.mark.parametrize("shared", ["m", "y"])
+def test_what_a_cluster_shares_has_no_effect_of_one_row_s_treatment(shared):
+    data = table(Clustered(50, 10))
+    data[shared] = data.groupby("g")[shared].transform("mean")
+    with pytest.raises(cm.DataError, match=f"'{shared}' is the same throughout each g, while 'x' varies"):
+        mediate(data, cluster="g")
+
+
+def test_a_rare_outcome_that_agrees_by_chance_is_no_trait_of_the_cluster():
+    data = table(Clustered(400, 2)).iloc[np.r_[:24, 24:800:2]]
+    data["y"] = ((data.y > 1.5) & (data.g >= 12)) * 1
+    assert "(1 | g)" in formulas(mediate(data, cluster="g", draws=100, flexible=False))["y"]
+
+
+def test_a_crossover_does_not_change_the_design():
+    data = table(Clustered(60, 10, whole=True))
+    data.loc[33, "x"] = 1 - data.x[33]
+    with pytest.raises(cm.DataError, match="throughout 59 clusters of 'g', and varies only within 3"):
+        mediate(data, cluster="g")
+    written = mediate(data, cluster="g", equations={"m": "x", "y": "x + m"}, draws=100)
+    assert "x varies within 1 of the 60 clusters of g" in str(written)
+
+
+@pytest.mark.parametrize("slopes", [0, 0.7])
+def test_classes_within_schools_are_not_taken_for_varying_slopes(slopes):
+    rng, room = np.random.default_rng(5), np.repeat(np.arange(240), 8)
+    x, school = room % 2, room // 4
+    m = x + 0.5 * rng.normal(size=240)[room] + rng.normal(size=1920)
+    y = (0.5 + slopes * rng.normal(size=60)[school]) * m + rng.normal(size=240)[room] + rng.normal(size=1920)
+    data = pd.DataFrame({"school": school, "room": room, "x": x, "m": m, "y": y})
+    equations = {"m": "x + (1 | school/room)", "y": "x + m + (1 | school/room)"}
+    assert ("varying_slopes" in codes(mediate(data, equations=equations, draws=100))) == bool(slopes)
+
+
+def test_a_link_is_not_taken_for_varying_slopes():
+    def has_slopes(seed, sd):
+        rng, g = np.random.default_rng(seed), np.repeat(np.arange(150), 20)
+        x, m = rng.binomial(1, 0.5, 3000), rng.normal(size=3000)
+        y = (1 + sd * rng.normal(size=150)[g]) * m + 2 * rng.normal(size=150)[g] + rng.logistic(size=3000) > 0
+        data = read_table(pd.DataFrame({"g": g, "x": x, "m": m, "y": y * 1}), ["g", "x", "m", "y"])
+        return (
+            "m | g"
+            in assemble(study_of(data, Options(**ROLES, cluster="g")), torch.device("cpu"))
+            .model.equations["y"]
+            .formula
+        )
+
+    assert sum(has_slopes(seed, 0) for seed in range(10)) <= 1
+    assert all(has_slopes(seed, 1) for seed in range(3))
+
+
+def test_baron_and_kenny_compare_within_clusters_too():
+    data = table(Clustered(200, 6, trait=1, picks=1.2))
+    result = mediate(data, cluster="g", interaction=False, flexible=False, draws=200)
+    assert result.baron_kenny().baron_kenny["direct"] == pytest.approx(
+        smf.ols("y ~ x + m + C(g)", data).fit().params.x
+    )
+    assert result.baron_kenny().agrees.all()

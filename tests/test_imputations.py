@@ -126,3 +126,14 @@ def test_effects_average_over_each_imputation_s_covariates():
 def test_refusals(stack, options, message):
     with pytest.raises(cm.MediationError, match=message):
         cm.mediate(stack, **PLAIN | options, imputation=".imp")
+
+
+def test_people_in_another_order_are_refused():
+    shuffled = STACK.drop(columns=".id").sample(frac=1, random_state=0)
+    with pytest.raises(cm.DataError, match="every column differs between the imputations"):
+        cm.mediate(shuffled, **PLAIN, imputation=".imp")
+
+
+def test_a_graph_is_checked_on_one_imputation():
+    with pytest.raises(cm.DataError, match=r"Keep the rows with one value of '\.imp'"):
+        cm.check_graph(STACK, "x -> m; m -> y")

@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.checks.classical import linear, logistic, with_constant
+from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.spec.clusters import cluster_means
 from chirho_mediation.spec.options import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.worlds.answer import answer
@@ -42,11 +44,18 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
         x = (x - arms.control) / (arms.treated - arms.control)
     base = np.hstack([x, with_constant(coded(fit.table, roles.covariates, complete))])
     mediators, y = coded(fit.table, roles.mediators, complete), fit.table[roles.outcome].values[complete]
+    means = mediators[:, :0]
+    if fit.model.cluster_effects and not treats_whole_clusters(roles, fit.table):  # compare within them
+        cluster = fit.sampling.clusters_of(np.flatnonzero(complete))
+        of_base, means = (
+            np.array([cluster_means(x, cluster) for x in part.T]).T for part in (base, mediators)
+        )
+        base = np.hstack([base, of_base])
     if is_binary:
         y = (y == fit.model.equations[roles.outcome].support[causal.readouts[0].level or 0]).astype(float)
     regress = logistic if is_binary else linear
-    total, full = regress(base, y, weights)[0], regress(np.hstack([base, mediators]), y, weights)
-    product = linear(base, mediators, weights)[0] @ full[base.shape[1] :]
+    total, full = regress(base, y, weights)[0], regress(np.hstack([base, means, mediators]), y, weights)
+    product = linear(base, mediators, weights)[0] @ full[-mediators.shape[1] :]
 
     prefix, rows = "interventional_" if roles.post_treatment else "", {}
     for label, classic, key in (

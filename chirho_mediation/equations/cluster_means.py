@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 
-from chirho_mediation.errors import FormulaError
+from chirho_mediation.errors import DataError, FormulaError, listing
 from chirho_mediation.families.family import Family
 from chirho_mediation.formula.terms import Expression, Formula, columns_of, spell
-from chirho_mediation.spec.clusters import differs_between, is_cluster_level
+from chirho_mediation.spec.clusters import differs_between, is_cluster_level, varies_within
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 
 MAX_LEVELS = 20
+FEW_MIXED, MIXED_SHARE = 10, 0.25  # clusters within which the treatment varies
 
 
 def treats_whole_clusters(roles: Roles, table: Table) -> bool:
@@ -42,6 +43,7 @@ def cluster_means(
     is_correlated = options.cluster_effects == "correlated"
     if not (roles.cluster and options.cluster and (options.flexible or is_correlated)) or options.is_weighted:
         return {}
+    _refuse_stray_rows(roles.treatment, roles.cluster, table)
     earlier = roles.modelled[: roles.modelled.index(name)]
     if is_correlated and not (once or treats_whole_clusters(roles, table)):
         earlier = tuple(
@@ -54,6 +56,18 @@ def cluster_means(
         if other in roles.predictors.get(name, causes)
     }
     return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
+
+
+def _refuse_stray_rows(treatment: str, cluster: str, table: Table) -> None:
+    """A few crossovers in a trial of whole clusters would else carry the whole estimate, and change what it means."""
+    varies = varies_within(table, treatment, cluster)
+    if 0 < varies.sum() < min(FEW_MIXED, MIXED_SHARE * len(varies)):
+        raise DataError(
+            f"{treatment!r} is the same throughout {(~varies).sum():,} clusters of {cluster!r}, and varies only "
+            f"within {listing(map(table[cluster].label, varies.index[varies]))}. If whole clusters were "
+            "assigned, make the assigned arm the treatment, or correct those rows. If not, write the formulas: "
+            f"with {spell(mean_call(treatment))} they compare within those clusters alone"
+        )
 
 
 def check_means(formula: Formula, name: str, roles: Roles, options: Options, table: Table) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.spec.clusters import cluster_means, is_nested
+from chirho_mediation.spec.clusters import cluster_means, is_nested, varies_within
 
 
 def rows_phrase(fit: Fit) -> str:
@@ -42,7 +42,13 @@ def comparison_sentence(fit: Fit) -> str:
             if roles.cluster in _exposed(fit)
             else "come from comparisons within clusters"
         )
-        return f"{roles.treatment} varies within each {roles.cluster}, and the effects {how}."
+        varies = varies_within(fit.table, roles.treatment, str(roles.cluster))
+        where = (
+            f"each {roles.cluster}"
+            if varies.sum() == fit.sampling.cluster_count
+            else f"{varies.sum():,} of the {fit.sampling.cluster_count:,} clusters of {roles.cluster}"
+        )
+        return f"{roles.treatment} varies within {where}, and the effects {how}."
     said = (
         f"Whole clusters of {roles.cluster} are treated, so the effect of {roles.treatment} comes from "
         "comparisons between them."
@@ -60,8 +66,12 @@ def cluster_assumptions(fit: Fit) -> list[str]:
     if not roles.cluster:
         return []
     if not fit.model.cluster_effects:
+        held = listing(
+            name for name in fit.table.columns if name.startswith("mean(") and name not in fit.gaps
+        )
         return [
-            f"No hidden trait of a {roles.cluster} confounds these: the clusters only widen the intervals."
+            f"No hidden trait of any {roles.cluster} confounds these"
+            + (f", beyond what {held} stand for." if held else ": the clusters only widen the intervals.")
         ]
     groupings = listing(dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values()))
     said = [
@@ -72,12 +82,12 @@ def cluster_assumptions(fit: Fit) -> list[str]:
     if means:
         exposed[roles.cluster] = [*exposed.get(roles.cluster, ()), *(f"mean({name})" for name in means)]
     said += [
-        f"No hidden trait of a {grouping} confounds the effect of {' or '.join(names)}."
+        f"No hidden trait of any {grouping} confounds the effect of {' or '.join(names)}."
         for grouping, names in exposed.items()
     ]
     if roles.cluster not in exposed:
         said.append(
-            f"Hidden traits of a {roles.cluster} are allowed for, since the comparisons are within clusters."
+            f"Hidden traits of each {roles.cluster} are allowed for, since the comparisons are within clusters."
         )
     return said
 

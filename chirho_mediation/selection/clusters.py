@@ -14,8 +14,8 @@ from chirho_mediation.formula.terms import columns_of, quote, spell
 from chirho_mediation.selection.additions import Addition, Columns, by_level
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.selection.search import p_words
-from chirho_mediation.selection.working_model import WorkingModel
-from chirho_mediation.spec.clusters import cluster_means
+from chirho_mediation.selection.working_model import WorkingModel, with_intercepts
+from chirho_mediation.spec.clusters import cluster_means, is_nested
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
@@ -27,6 +27,7 @@ CLEAR = 0.01  # the p-value of a slope that varies
 # Or its variance exceeds what noise would give by this share: by less with under 30 clusters, which seldom show it.
 EXCESS, ENOUGH_CLUSTERS = 0.25, 30
 MIN_FREEDOM = 10
+ROWS_UNDER_A_LINK = 4  # in the average cluster; with fewer, slopes cannot be told from intercepts
 MAX_SLOPES = 4  # columns, in one equation
 
 
@@ -43,35 +44,38 @@ class ClusterTests:
         self.sample, self.cluster, self.formula = sample, cluster, sample.plan.formula
         self.levels, self.columns = by_level(self.formula), Columns(sample.whole, sample.rows)
         usable = sample.is_usable and sample.sampling.clusters is not None
-        x = sample.design(self.formula)[1] if usable else None
-        self.models = (
-            []
-            if x is None
-            else [WorkingModel(r, x, sample.sampling) for r in sample.responses if r.most_columns > len(x)]
-        )
+        self.x = sample.design(self.formula)[1] if usable else np.zeros(0)
+        self.responses = [r for r in sample.responses if r.most_columns > len(self.x)] if usable else []
 
     def means(self, names: Sequence[str]) -> Iterator[Finding]:
         """Test each column's cluster mean, where the formula lacks it."""
         held = columns_of(*self.formula.means)
+        models = [WorkingModel(response, self.x, self.sample.sampling) for response in self.responses]
         for name in (
-            name for name in names if self.models and name in self.formula.own_columns and name not in held
+            name for name in names if models and name in self.formula.own_columns and name not in held
         ):
             if can_take_mean(call := mean_call(name, name in self.levels), self.sample.whole, self.cluster):
                 group = np.array([[cluster_means(x, self._index) for x in self._coded(name)]])
-                p_value = min(model.p_values(group)[0] for model in self.models) * len(self.models)
+                p_value = min(model.p_values(group)[0] for model in models) * len(models)
                 yield Finding(spell(call), name, float(p_value))
 
     def slopes(self, names: Sequence[str]) -> Iterator[Finding]:
         """An F test of each cluster's own slope against one for all, where the formula has one for all."""
-        varying = (
-            term for each in self.formula.varying if each.grouping == self.cluster for term in each.terms
-        )
+        groupings = self.sample.sampling.groupings
+        inner = (each for each in self.formula.varying if is_nested(groupings[each.grouping], self._index))
+        varying = (term for each in inner for term in each.terms)
         held = columns_of(*(factor for term in varying for factor in term))
+        models = [
+            (with_intercepts(response, self.x, self.sample.sampling, self._index), response.is_binary)
+            for response in self.responses
+            if response.link == "identity"
+            or self.sample.count >= ROWS_UNDER_A_LINK * len(np.unique(self._index))
+        ]
         for name in (
-            name for name in names if self.models and name in self.formula.own_columns and name not in held
+            name for name in names if models and name in self.formula.own_columns and name not in held
         ):
             x = self._coded(name)
-            p_value, ratio = min(self._spread(model, x) for model in self.models)
+            p_value, ratio = min(self._spread(model, x, is_binary) for model, is_binary in models)
             yield Finding(
                 f"C({quote(name)})" if name in self.levels else quote(name), name, p_value, ratio, len(x)
             )
@@ -83,10 +87,15 @@ class ClusterTests:
     def _coded(self, name: str) -> np.ndarray:
         return self.columns(Addition((name,)), self.levels)
 
-    def _spread(self, model: WorkingModel, x: np.ndarray) -> tuple[float, float]:
+    def _spread(self, model: WorkingModel, x: np.ndarray, is_binary: bool) -> tuple[float, float]:
         index, weights = self._index, model.root_weights
         left = [model.residuals, *(x * weights)]
         own, among, freedom, rest = 0.0, 0, np.count_nonzero(weights) - len(model.basis), weights
+        for other in (each for each in self.sample.sampling.groupings.values() if not is_nested(index, each)):
+            # The levels of an inner or a crossed grouping go first.
+            total = np.bincount(other, weights * weights) + 1e-300
+            left = [each - weights * (np.bincount(other, weights * each) / total)[other] for each in left]
+            freedom -= len(np.unique(other)) - (len(np.unique(index)) if is_nested(other, index) else 1)
         for step in range(len(x) + 1):  # take out each cluster's level, and then each of its slopes
             size = np.bincount(index, rest * rest)
             seen = size > 1e-9 * np.bincount(index, weights * weights) + 1e-300
@@ -104,7 +113,7 @@ class ClusterTests:
             rest = left.pop(1) if len(left) > 1 else rest
         if among < 2 or freedom < MIN_FREEDOM:
             return 1.0, 0.0
-        ratio = own / among / (left[0] @ left[0] / freedom + 1e-300)
+        ratio = own / among / (1.0 if is_binary else left[0] @ left[0] / freedom + 1e-300)
         return float(fdtrc(among, freedom, ratio)), float(ratio)
 
 

@@ -38,7 +38,7 @@ def thinned(table: Table, sampling: Sampling) -> tuple[Table, Sampling]:
 
 def _of_rows(sampling: Sampling, rows: np.ndarray) -> Sampling:
     weights, clusters = (None if x is None else x[rows] for x in (sampling.weights, sampling.clusters))
-    return Sampling(weights, clusters)
+    return Sampling(weights, clusters, groupings={name: x[rows] for name, x in sampling.groupings.items()})
 
 
 class Sample:
@@ -53,7 +53,7 @@ class Sample:
                 np.arange(len(rows)),
                 np.flatnonzero(rows)[np.unique(sampling.clusters[rows], return_index=True)[1]],
             )
-            sampling = replace(sampling, clusters=None)
+            sampling = replace(sampling, clusters=None, groupings={})
         self.plan, self.whole, self.rows, self.sampling = plan, table, rows, _of_rows(sampling, rows)
         self.values = {
             name: column.values[rows] for name, column in table.columns.items() if name in self._names

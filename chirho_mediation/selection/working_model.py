@@ -13,6 +13,7 @@ from chirho_mediation.model.least_squares import NEGLIGIBLE, whitener
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_STEPS = 40
+INTERCEPT_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class Response:
     # Under a log link, the variance's parts in the mean and its square.
     dispersion: tuple[float, float] = (1.0, 0.0)
     is_binary: bool = False  # the mean fixes the variance, so the model's own can be trusted
+    intercepts: np.ndarray | float = 0.0  # of the rows' clusters, under a link
 
     @property
     def most_columns(self) -> float:
@@ -62,13 +64,16 @@ class WorkingModel:
         leverage = np.einsum("pn,pn->n", self.basis, self.basis).clip(max=0.9)
         trusted = response.is_binary and sampling.weights is None
         self.noise = np.ones(1) if trusted else np.abs(self.residuals) / np.sqrt(1 - leverage)
-        self.clusters, self.between = sampling.clusters, 0.0
-        if self.clusters is not None:  # the variance of a random intercept, by moments
-            pairs = [
-                np.square(np.bincount(self.clusters, v)).sum() - v @ v
-                for v in (self.residuals * self.root_weights, np.square(self.root_weights))
-            ]
-            self.between = max(pairs[0] / (pairs[1] or 1), 0.0)
+        groupings = sampling.groupings.values() or [x for x in [sampling.clusters] if x is not None]
+        self.intercepts = [(index, self.between(index)) for index in groupings]
+
+    def between(self, index: np.ndarray) -> float:
+        """The variance of a random intercept, by moments."""
+        pairs = [
+            np.square(np.bincount(index, v)).sum() - v @ v
+            for v in (self.residuals * self.root_weights, np.square(self.root_weights))
+        ]
+        return max(pairs[0] / (pairs[1] or 1), 0.0)
 
     def p_values(self, groups: np.ndarray) -> np.ndarray:
         """Score-test groups of columns, [groups, columns, rows], each against the model as it stands."""
@@ -81,15 +86,29 @@ class WorkingModel:
         unit = vectors * (new / np.sqrt(np.where(new, values, 1)))[:, None]
         scaled = z * self.noise
         variance = scaled @ scaled.swapaxes(1, 2)
-        if self.between and self.clusters is not None:
-            sums = np.array([np.bincount(self.clusters, row) for row in flat * self.root_weights]).reshape(
-                *z.shape[:2], -1
-            )
-            variance += self.between * sums @ sums.swapaxes(1, 2)
+        for index, between in self.intercepts:
+            sums = np.array([np.bincount(index, row) for row in flat * self.root_weights])
+            sums = sums.reshape(*z.shape[:2], -1)
+            variance += between * sums @ sums.swapaxes(1, 2)
         variance = unit.swapaxes(1, 2) @ variance @ unit
         variance += (1e-12 * np.mean(np.square(self.noise)) + 1e-300) * np.eye(z.shape[1])
         score = unit.swapaxes(1, 2) @ (z @ self.residuals)[..., None]
         return chdtrc(np.maximum(new.sum(1), 1), (score * np.linalg.solve(variance, score)).sum((1, 2)))
+
+
+def with_intercepts(response: Response, x: np.ndarray, sampling: Sampling, index: np.ndarray) -> WorkingModel:
+    """Fit shrunken intercepts too. Without them a link flattens the slopes of the clusters at its ends."""
+    model, own = WorkingModel(response, x, sampling), np.zeros(index.max() + 1)
+    variance = model.between(index)
+    for _ in range(INTERCEPT_STEPS if response.link != "identity" and variance else 0):
+        information = np.bincount(index, np.square(model.root_weights))
+        doubt = 1 / (information + 1 / variance)
+        own += (doubt * (np.bincount(index, model.root_weights * model.residuals) - own / variance)).clip(
+            -2, 2
+        )
+        variance = float(np.mean(np.square(own) + doubt))
+        model = WorkingModel(replace(response, intercepts=own[index]), x, sampling)
+    return model
 
 
 def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +121,7 @@ def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.n
         start = np.log(share / np.average(np.exp(offset + 0 * y), weights=response.weights))
     eta = offset + start * (basis.sum(1) @ basis)
     for _ in range(MAX_STEPS):
-        mean, slope, variance = _moments(response, eta)
+        mean, slope, variance = _moments(response, eta + response.intercepts)
         weights, score = (
             response.weights * slope**2 / variance,
             response.weights * slope * (y - mean) / variance,
@@ -130,6 +149,7 @@ def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _log_likelihood(response: Response, eta: np.ndarray) -> float:
+    eta = eta + response.intercepts
     log_chance = log_expit if response.link == "logit" else log_ndtr
     if response.is_binary:
         return response.weights @ log_chance(eta * (2 * response.y - 1))

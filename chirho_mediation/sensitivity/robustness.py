@@ -63,6 +63,10 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
 
     roles, own = fit.roles, fit.options
+    if fit.model.cluster_effects:
+        raise OptionError(
+            "the multiply robust estimator has no cluster effects, so it answers another question"
+        )
     given = {
         name: getattr(own, name)
         for name in ("weights", "prevalence", "strata", "imputation", "draws", "seed")

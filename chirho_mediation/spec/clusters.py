@@ -9,9 +9,11 @@ import pandas as pd
 
 from chirho_mediation.errors import DataError, FormulaError
 from chirho_mediation.formula.terms import Expression, columns_of, spell
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
 MIN_REPEATS = 10
+ACCIDENT = 1e-3  # the chance that unrelated rows would agree as often
 
 
 class Mean(NamedTuple):
@@ -92,13 +94,35 @@ def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool((one[inner] == outer).all())
 
 
+def varies_within(table: Table, name: str, cluster: str) -> pd.Series:
+    """For each cluster with several values of a column, tell whether they differ."""
+    seen = table.observed([name, cluster])
+    values = pd.Series(table[name].values[seen]).groupby(table[cluster].values[seen])
+    return (values.min() < values.max())[values.size() > 1]
+
+
 def is_cluster_level(table: Table, name: str, cluster: str) -> bool:
     """Whether a column never varies within a cluster, with repeats enough for that to be no accident."""
+    if varies_within(table, name, cluster).any():
+        return False
     seen = table.observed([name, cluster])
-    by_cluster = pd.Series(table[name].values[seen]).groupby(table[cluster].values[seen])
-    return bool(
-        seen.sum() - by_cluster.ngroups >= MIN_REPEATS and (by_cluster.min() == by_cluster.max()).all()
-    )
+    repeats = seen.sum() - len(np.unique(table[cluster].values[seen]))
+    shares = np.unique(table[name].values[seen], return_counts=True)[1] / max(seen.sum(), 1)
+    return bool(repeats >= MIN_REPEATS and (len(shares) == 1 or (shares @ shares) ** repeats < ACCIDENT))
+
+
+def check_levels(table: Table, roles: Roles) -> None:
+    """One row's treatment has no effect of its own on what the whole cluster shares."""
+    treatment, cluster = roles.treatment, roles.cluster
+    if cluster is None or not varies_within(table, treatment, cluster).any():
+        return
+    for name in roles.modelled:
+        if len(table[name].distinct) > 1 and is_cluster_level(table, name, cluster):
+            raise DataError(
+                f"{name!r} is the same throughout each {cluster}, while {treatment!r} varies within them, so "
+                f"only whole clusters can be compared. Make a table with one row for each {cluster}, and take "
+                f"its mean of {treatment!r} as the treatment"
+            )
 
 
 def differs_between(call: Expression, table: Table, cluster: str) -> bool:

@@ -15,10 +15,12 @@ _NUMBERS = re.compile(
 )
 _MAY_NUMBER = re.compile(r"_?(?:imp|imputation|imp_?num|mi_m)", re.I)
 _PEOPLE = re.compile(r"x?(?:\.id|_mi_id|_mi)", re.I)
+ALL_ROWS, SOME_ROWS = 0.9, 0.05  # shares that differ in the most and the least changed column
 Read = Callable[[str], Table]  # the same rows, with one more column
 
 
-def refuse_stacked(header: Sequence[str], used: Collection[str], read: Read) -> None:
+def refuse_stacked(header: Sequence[str], used: Collection[str], read: Read, can_pool: bool) -> None:
+    advice = "Pool them with imputation={}" if can_pool else "Keep the rows with one value of {}"
     for name in (name for name in header if _NUMBERS.fullmatch(name) or _MAY_NUMBER.fullmatch(name)):
         is_plain = bool(_NUMBERS.fullmatch(name))
         try:
@@ -34,7 +36,7 @@ def refuse_stacked(header: Sequence[str], used: Collection[str], read: Read) -> 
         if is_stack:
             raise DataError(
                 f"the column {name!r} numbers stacked imputations, so its rows are not so many people. "
-                f"Pool them with imputation={name!r}; if it means something else, rename it"
+                f"{advice.format(repr(name))}; if it means something else, rename it"
             )
 
 
@@ -100,16 +102,22 @@ def _numbers(column: Column) -> np.ndarray:
 
 def with_common_gaps(stack: Table, name: str, design: Sequence[str]) -> Table:
     """A cell that any imputation left empty is empty in all. What describes the `design` cannot have been imputed."""
-    count = len(stack[name].distinct)
+    count, changed = len(stack[name].distinct), []
+    mend = "sort each imputation alike, or keep mice's .id or Stata's _mi_id"
     for column in stack.columns.values():
         values = column.values.reshape(count, -1)
         gaps = np.isnan(values).any(0)
-        if column.name in design and (values != values[0])[:, ~gaps].any():
+        changed += [(values != values[0]).any(0) & ~gaps] * (column.name != stack.resolve(name))
+        if column.name in design and changed[-1].any():
             raise DataError(
                 f"{column.name!r} differs between the imputations, but it describes the design. If it was not imputed, "
-                "the people are in another order: sort each imputation alike, or keep mice's .id or Stata's _mi_id"
+                f"the people are in another order: {mend}"
             )
         stack = stack.with_column(replace(column, values=np.where(gaps, np.nan, values).ravel()))
+    if np.mean(changed, 1).max() > ALL_ROWS and np.mean(changed, 1).min() > SOME_ROWS:
+        raise DataError(
+            f"every column differs between the imputations, so the people are in another order: {mend}"
+        )
     return stack
 
 

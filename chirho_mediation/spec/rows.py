@@ -62,7 +62,8 @@ def read_columns(
         table = aligned(table, imputation, table.header, with_one_more)
     elif not (imputation or may_be_stacked):
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
-        refuse_stacked(header, [column.title for column in table.columns.values()], with_one_more)
+        used = [column.title for column in table.columns.values()]
+        refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
     return replace(table, header=())
 
 

@@ -34,8 +34,9 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
     )
     if grouping not in groupings or grouping is None:
         raise OptionError(
-            "effects by cluster need cluster effects for that column; the fit has them for "
-            f"{listing(groupings) or 'none'}"
+            f"effects by cluster need a column with cluster effects: {listing(groupings)}"
+            if groupings
+            else "effects by cluster need cluster effects, which come with cluster= and without weights or strata"
         )
     arms, rng = one_contrast(answer, "cluster"), Stream.CLUSTERS.generator(fit.options.seed)
     estimands = [split_effects(fit.roles, arms)[key] for key in ("te", "pnde", "tnie")]
