@@ -21,6 +21,7 @@ benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.screen
 	$(BIN)/python -m benchmarks.flexible
+	$(BIN)/python -m benchmarks.survival
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.graphs
 

@@ -109,7 +109,7 @@ def export_from_r(name: str, path: Path) -> None:
     run(r_command("export", name, str(path)))
 
 
-def r_command(*arguments: str) -> list[str]:
+def r_command(*arguments: str, script: str = "mediation.R") -> list[str]:
     wanted = os.environ.get("RSCRIPT") or "Rscript"
     rscript = shutil.which(wanted)
     if rscript is None:
@@ -118,7 +118,7 @@ def r_command(*arguments: str) -> list[str]:
             "    micromamba create -p DIR -c conda-forge r-mediation r-lme4 r-lavaan\n"
             "then put DIR/bin on PATH, or set RSCRIPT=DIR/bin/Rscript."
         )
-    return [os.path.abspath(rscript), "--vanilla", str(HERE / "mediation.R"), *arguments]
+    return [os.path.abspath(rscript), "--vanilla", str(HERE / script), *arguments]
 
 
 def measure(command: list[str]) -> Measurement:

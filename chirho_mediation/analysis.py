@@ -9,6 +9,7 @@ from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.independence import graph_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
+from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.errors import OptionError
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.inference.fit import Fit
@@ -85,6 +86,7 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
         *overlap_notes(fit, found.contrasts[0]),
         *departure_notes(fit, found.effects.values(), partial(split_under, question=options)),
         *cluster_notes(fit),
+        *hazard_notes(fit),
         *noise_notes(fit),
     ]
     return replace(fit, notes=(*fit.notes, *notes)), found

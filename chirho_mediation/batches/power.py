@@ -59,7 +59,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
         or planned.is_weighted
         or planned.auxiliary
         or planned.imputation
-        or any(e.event for e in planned.equations.values())
+        or any(e.event or e.entry for e in planned.equations.values())
     ):
         raise OptionError(
             "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "

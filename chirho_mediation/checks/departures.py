@@ -87,6 +87,9 @@ def fitted_plans(fit: Fit) -> list[EquationPlan]:
     for plan in plan_equations(fit.options, fit.roles, fit.table):
         equation = fit.model.regressions[plan.column].equation
         formula = parse_formula(equation.formula, plan.column, fit.table.resolve)
+        if plan.times and equation.time_varying:
+            varying = parse_formula(equation.time_varying_formula, plan.column, fit.table.resolve)
+            plan = replace(plan, times=replace(plan.times, time_varying=varying))
         plans.append(replace(plan, formula=formula, family=equation.family, origin=equation.origin))
     return plans
 

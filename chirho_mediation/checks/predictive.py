@@ -35,7 +35,7 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
     parameters = {site: x[:count, None] for site, x in fit.draws.items()}
     treatment = fit.filled(fit.roles.treatment, rows)[0]
     for name, equation in fit.model.equations.items():
-        if equation.event:
+        if equation.event or equation.entry:
             continue
         of_clusters = {
             latent: torch.as_tensor(

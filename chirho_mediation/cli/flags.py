@@ -52,9 +52,9 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
             settings["action"] = "append"
         if _holds_mapping(field.annotation):
             settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
-        if name == "treated" and get_origin(field.annotation) is not tuple:
-            settings["type"] = lambda text: (
-                parse_yaml(text, "--treated") if re.fullmatch(r"\[.*,.*\]", text) else text
+        if name in ("treated", "horizon") and get_origin(field.annotation) is not tuple:
+            settings["type"] = lambda text, flag=flags[-1]: (
+                parse_yaml(text, flag) if re.fullmatch(r"\[.*,.*\]", text) else text
             )
         if field.annotation in (bool, bool | None):
             settings |= {"nargs": "?", "const": True, "metavar": "true|false"}

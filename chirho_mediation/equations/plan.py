@@ -9,8 +9,9 @@ import numpy as np
 
 from chirho_mediation.equations.cluster_means import check_means, cluster_means
 from chirho_mediation.equations.point_masses import PointMass, find_point_masses, outside
+from chirho_mediation.equations.times import Times, plan_times
 from chirho_mediation.errors import GraphError, OptionError, listing
-from chirho_mediation.families import Bernoulli, Categorical, Gaussian, LogNormal, Weibull
+from chirho_mediation.families import Bernoulli, Categorical, FlexibleHazard, Gaussian, LogNormal
 from chirho_mediation.families.family import Family, family_for
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_of, quote
@@ -44,6 +45,7 @@ class EquationPlan:
     point_masses: tuple[PointMass, ...] = ()
     zero: Formula | None = None  # if the zero part has a formula of its own
     trials: str | None = None
+    times: Times | None = None
     origin: float = 0.0
     scores: tuple[tuple[float, ...], ...] = ()
     bands: tuple[tuple[float, ...], ...] = ()
@@ -71,11 +73,11 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
     for name in roles.modelled:
         wanted = given.get(name, EquationOptions())
         usual = Categorical if name in arms else default_family(table[name])
-        family = family_for(name, wanted.family or (Weibull if wanted.event else usual).name, wanted.link)
-        if wanted.event and (not family.traits.survival or name != roles.outcome):
-            raise OptionError(
-                f"event marks censored times, so it needs a weibull outcome, which {name!r} is not"
-            )
+        family = family_for(
+            name,
+            wanted.family or (FlexibleHazard if wanted.event or wanted.entry else usual).name,
+            wanted.link,
+        )
         exposure, trials = (other and table.resolve(other) for other in (wanted.exposure, wanted.trials))
         _check_parts(name, family, wanted, roles, trials)
         once = bool(
@@ -125,6 +127,9 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
                 "which resamples the clusters"
             )
         check_means(formula, name, roles, options, table)
+        times = plan_times(
+            name, family, wanted, formula, _arms(formula, table[roles.treatment]), roles, table
+        )
         if (exposure and (trials or not family.traits.counts)) or (
             formula.offset and not family.traits.ordered
         ):
@@ -146,6 +151,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             point_masses=masses,
             zero=zero,
             trials=trials,
+            times=times,
             origin=wanted.origin or 0.0,
             flexible=options.flexible and name not in formulas and name not in priors,
             default_family=options.flexible and wanted == EquationOptions() and name not in priors,
@@ -218,10 +224,15 @@ def _with_noise(
     return replace(equation, variance_by_arm=by_arm, observed_noise=observed)
 
 
-def arms_can_differ(name: str, formula: Formula, treatment: Column, table: Table) -> bool:
+def _arms(formula: Formula, treatment: Column) -> tuple[float, ...]:
+    """Return the treatment's values, unless they are many or the formula takes them as a line."""
     values = treatment.distinct
     is_line = treatment.kind == "number" and ("C", ("column", treatment.name)) not in formula.factors
-    if len(values) > MAX_ARMS or (len(values) > 2 and is_line):
+    return () if len(values) > MAX_ARMS or (len(values) > 2 and is_line) else tuple(values.tolist())
+
+
+def arms_can_differ(name: str, formula: Formula, treatment: Column, table: Table) -> bool:
+    if not (values := _arms(formula, treatment)):
         return False
     seen = table.observed([name, treatment.name, *formula.columns])
     y, width = table[name].values, sum(max(len(table[n].levels) - 1, 1) for n in formula.columns)

@@ -6,6 +6,7 @@ from chirho_mediation.families.binomial import Binomial as Binomial
 from chirho_mediation.families.categorical import Categorical as Categorical
 from chirho_mediation.families.gamma import Gamma as Gamma
 from chirho_mediation.families.gaussian import Gaussian as Gaussian
+from chirho_mediation.families.hazard import FlexibleHazard as FlexibleHazard
 from chirho_mediation.families.hurdle import HurdleGamma as HurdleGamma
 from chirho_mediation.families.hurdle import HurdleLogNormal as HurdleLogNormal
 from chirho_mediation.families.lognormal import LogNormal as LogNormal

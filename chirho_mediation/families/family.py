@@ -103,15 +103,15 @@ class Family(ABC):
         return self.log_prob(self.eta.new_full((1,), level)).exp()
 
     def log_prob_censored(self, y: Tensor, event: Tensor) -> Tensor:
-        """Score a time at which the event was seen, where `event` is 1, or before which it was not."""
+        """Score a time at which an event was seen, where `event` numbers its cause from 1, or before which none was."""
         raise TypeError(f"the {self.name} family cannot be censored")
 
-    def survival(self, horizon: float) -> Tensor:
-        return self.log_prob_censored(self.eta.new_full((1,), horizon), self.eta.new_zeros(1)).exp()
-
-    def restricted_mean(self, horizon: float) -> Tensor:
-        """Return the mean time lived before the horizon."""
+    def cumulative_hazard(self, time: Tensor) -> Tensor:
         raise TypeError(f"the {self.name} family is not one of times")
+
+    def cause_hazards(self, time: Tensor) -> list[Tensor]:
+        """Return the cumulative hazard of each cause."""
+        return [self.cumulative_hazard(time)]
 
 
 class Positive(Family):

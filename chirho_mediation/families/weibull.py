@@ -1,13 +1,14 @@
 """A time to an event, as an accelerated failure time model: the linear predictor is the log of its scale."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.families.family import DefaultPrior, Parameter, Positive, Traits
-from chirho_mediation.families.normal import normal_score
+from chirho_mediation.families.hazard import hazard_score
 
 
 @dataclass(eq=False, kw_only=True)
@@ -27,27 +28,26 @@ class Weibull(Positive):
         return self.log_prob_censored(y, y.new_ones(1))
 
     def log_prob_censored(self, y: Tensor, event: Tensor) -> Tensor:
-        log_hazard = self._log_cumulative_hazard(y)
+        log_hazard = (y.log() - self.eta) * self.shape
         return event * (log_hazard + (self.shape.log() - y.log())) - log_hazard.exp()
 
     def value(self, noise: Tensor) -> Tensor:
         return self.eta.addcdiv((-torch.special.log_ndtr(-noise)).log(), self.shape).exp()
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        hazard = self._log_cumulative_hazard(y).exp()
-        z = normal_score(-(-hazard).expm1(), (-hazard).exp())
+        z = hazard_score(self.cumulative_hazard(y))
         return z, z
 
     @property
     def mean(self) -> Tensor:
         return (self.eta + (1 + 1 / self.shape).lgamma()).exp()
 
-    def survival(self, horizon: float) -> Tensor:
-        return (-self._log_cumulative_hazard(self.eta.new_full((1,), horizon)).exp()).exp()
+    def cumulative_hazard(self, time: Tensor) -> Tensor:
+        typical, risk = self._relative_risk
+        return ((time.clamp(min=1e-300).log() - typical) * self.shape).exp() * risk
 
-    def restricted_mean(self, horizon: float) -> Tensor:
-        hazard = self._log_cumulative_hazard(self.eta.new_full((1,), horizon)).exp()
-        return self.mean * torch.special.gammainc(1 / self.shape, hazard)
-
-    def _log_cumulative_hazard(self, time: Tensor) -> Tensor:
-        return (time.log() - self.eta) * self.shape
+    @cached_property
+    def _relative_risk(self) -> tuple[Tensor, Tensor]:
+        """It is the same at all times. It is taken against a typical scale, so that no unit of time can overflow it."""
+        typical = self.eta.detach().nanmean()
+        return typical, ((typical - self.eta) * self.shape).exp()

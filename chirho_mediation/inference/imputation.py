@@ -49,7 +49,9 @@ def impute(
         drawn = node(parameters, given).value(noise).cpu().numpy().clip(*column.distinct[[0, -1]])
         values[equation.name][open_] = drawn[open_[:, which]]
         if equation.event:
-            values[equation.event][open_] = 1.0
+            values[equation.event][open_] = equation.causes[0]
+        if equation.entry:
+            values[equation.entry][open_] = 0.0
     return {
         name: values[name][:, column.gaps[rows]]
         for name, column in table.columns.items()

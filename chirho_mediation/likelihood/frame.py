@@ -30,7 +30,9 @@ class Frame:
     def bounded(self, parameters: Parameters) -> Tensor:
         """The same near the centre. Only coefficients go far, since nothing else has a likelihood like a parabola."""
         parts = (self._unconstrained(parameters) - self.centre).tensor_split(self.ends, -1)
-        sites = (site.endswith(("coefficients", "zero")) for site in self.transforms)
+        sites = (
+            site.endswith(("coefficients", "zero", "baseline", "time_varying")) for site in self.transforms
+        )
         moves = [
             x if is_linear else REACH * (x / REACH).tanh() for x, is_linear in zip(parts, sites, strict=True)
         ]

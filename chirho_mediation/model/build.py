@@ -9,6 +9,7 @@ import torch
 from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.equations.point_masses import outside
 from chirho_mediation.errors import DataError, listing
+from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.families.family import DefaultPrior
 from chirho_mediation.families.mixture import SHAPE_SDS
 from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation, cluster_priors
@@ -16,6 +17,7 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.default_priors import (
     coefficient_prior,
     family_priors,
+    hazard_priors,
     outlier_weights,
 )
 from chirho_mediation.model.design import build_design
@@ -83,6 +85,22 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         observed_noise=plan.observed_noise,
         point_masses=plan.point_masses,
     )
+    if times := plan.times:
+        equation = replace(equation, causes=times.causes, entry=times.roles.entry)
+    if times and plan.family is FlexibleHazard:
+        varying = times.time_varying if times.baseline.periods.any() else None
+        if times.time_varying and not varying:
+            raise DataError(
+                f"the events in {column.name!r} all come at one time, so no term can vary with time"
+            )
+        design = build_design(dict.fromkeys([(), *varying.terms]), table, column.name) if varying else None
+        equation = replace(
+            equation,
+            baseline=times.baseline,
+            arms=times.arms,
+            time_varying=design,
+            time_varying_formula=varying.text if varying else "",
+        )
     effects = equation.predictors * sum(each.design.width for each in equation.varying)
     size = equation.predictors * equation.design.width + len(equation.support) + effects * (effects + 1) // 2
     if size > MAX_PARAMETERS:
@@ -186,6 +204,8 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     }
     if equation.zero:
         priors[equation.site("zero")] = _zero_prior(equation, default, data)
+    if equation.baseline:
+        priors |= hazard_priors(equation, equation.baseline)
     if plan.shrunk and data.sampling.weights is None:
         site = equation.site("coefficients")
         priors[site] = shrunk_prior(priors[site], equation, plan.shrunk, data)
@@ -222,10 +242,12 @@ def _default_prior(equation: FormulaEquation, table: Table, data: Dataset) -> De
     seen = table.observed(equation.responses)
     y = equation.position(torch.from_numpy(table[equation.name].values[seen])).numpy()
     if equation.event:  # the time at risk for each event
-        y = y / table[equation.event].values[seen].mean()
+        y = y / np.isin(table[equation.event].values[seen], equation.causes).mean()
     if equation.trials:
         y = y / table[equation.trials].values[seen].mean()
     default = equation.family.default_prior(y, equation.link)
+    if equation.baseline:
+        default = default._replace(centre=np.zeros(equation.predictors))
     if not equation.offset:
         return default
     offset = equation.offset_of(data.complete(equation)[1])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations, product
+from itertools import combinations, pairwise, product
 from math import prod
 
 import numpy as np
@@ -21,7 +21,8 @@ INTERCEPT = "Intercept"
 def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
     """Return names such as `age`, `town[west]` and `arm:dose`, and the map [names, size] from the coefficients to them.
 
-    With a categorical response each name is prefixed by a level, which is compared with the first.
+    With a categorical response each name is prefixed by a level, which is compared with the first. With
+    competing events it is prefixed by the event.
     """
     rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(design.width))
     for position, columns in enumerate(design.products):
@@ -34,6 +35,11 @@ def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
         coding, label = sum_to_zero(len(equation.support)), table[equation.name].label
         names = [f"{label(level)}/{name}" for level in equation.support[1:] for name in names]
         matrix = np.kron(coding[1:] - coding[0], matrix)
+    elif equation.event and len(equation.causes) > 1:
+        names = [
+            f"{table[equation.event].label(cause)}/{name}" for cause in equation.causes for name in names
+        ]
+        matrix = np.kron(np.eye(len(equation.causes)), matrix)
     return names, matrix
 
 
@@ -79,6 +85,17 @@ def parameter_draws(
     for parameter in (p for p in equation.family.parameters if equation.site(p.name) in draws):
         entries = draws[equation.site(parameter.name)].cpu().numpy().T
         found |= zip(entry_names(parameter, equation, table, len(entries)), entries, strict=True)
+    if equation.time_varying and equation.baseline:
+        names, matrix = own_scale(equation.time_varying, equation, table)
+        ends, entries = (
+            equation.baseline.period_edges.clip(min=0),
+            draws[equation.site("time_varying")].cpu().numpy().T,
+        )
+        for (start, end), coding in zip(pairwise(ends), sum_to_zero(len(ends) - 1), strict=True):
+            own = zip(names, np.kron(coding, matrix) @ entries, strict=True)
+            found |= {
+                f"{name} from {start:.3g} to {end:.3g}": x for name, x in own if not name.endswith(INTERCEPT)
+            }
     for terms in equation.varying:
         names, scale = effect_scale(model, equation, terms, table, draws)
         found |= zip(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chirho_mediation.families.hazard import hazard_score
 from chirho_mediation.families.links import LATENTS
 from chirho_mediation.families.normal import normal_cdf, truncated_normal
 from chirho_mediation.model.formula_equation import FormulaEquation
@@ -95,7 +96,7 @@ class _CorrelatedConditional(RegressionConditional):
         rho, spread, between = self._rho, self._spread, LATENTS["probit"].log_between
         is_point = [
             self._mediator.equation.traits.continuous,
-            self.equation.traits.continuous and not self.equation.event,
+            self.equation.traits.continuous and not (self.equation.event or self.equation.baseline),
         ]
         # The copula is symmetric, so integrate over whichever noise is known exactly, if either is.
         ranges = [self._mediator_range, self.noise_range(value)][:: -1 if is_point[1] else 1]
@@ -113,13 +114,8 @@ class _CorrelatedConditional(RegressionConditional):
         above = 0.0 if level == len(self.equation.support) - 1 else self._above(high)
         return (self._above(low) if level else self.like.new_ones(())) - above
 
-    def survival(self, horizon: float) -> Tensor:
-        return self._above(self.family.noise_range(self.like.new_full((1,), horizon))[0])
-
-    def restricted_mean(self, horizon: float) -> Tensor:
-        points, weights = np.polynomial.legendre.leggauss(8)
-        parts = [w / 2 * self.survival(horizon * (p + 1) / 2) for p, w in zip(points, weights, strict=True)]
-        return horizon * torch.stack(parts).sum(0)
+    def _log_surviving(self, hazard: Tensor) -> Tensor:
+        return self._above(hazard_score(hazard)).clamp(min=1e-300).log()
 
     @property
     def mean(self) -> Tensor:

@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from chirho_mediation.families.family import DefaultPrior
+from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.least_squares import RANK_TOLERANCE
@@ -21,6 +22,7 @@ from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
 
 ARM_SPREAD = 0.7
+BASELINE_SPREAD, PERIOD_SPREAD = 1.0, 0.7  # log hazards
 FAR = 6.0  # robust standard deviations
 NULL_SPACE_SPREAD = 0.25
 
@@ -58,6 +60,18 @@ def family_priors(equation: FormulaEquation, default: DefaultPrior) -> dict[str,
             scale = np.linalg.cholesky(sd**2 + ARM_SPREAD**2 * eye) if equation.arms else sd * eye
             priors[equation.site(name)] = Prior(mean, scale, link)
     return priors
+
+
+def hazard_priors(equation: FormulaEquation, baseline: Baseline) -> dict[str, Prior]:
+    sizes = {"baseline": (baseline.size, BASELINE_SPREAD)}
+    if equation.time_varying:
+        sizes["time_varying"] = (
+            baseline.periods.max() * equation.predictors * equation.time_varying.width,
+            PERIOD_SPREAD,
+        )
+    return {
+        equation.site(name): Prior(np.zeros(size), sd * np.eye(size)) for name, (size, sd) in sizes.items()
+    }
 
 
 def outlier_weights(design: Design, values: Values) -> Tensor | None:

@@ -11,7 +11,16 @@ from chirho_mediation.model.factors import Factor
 
 def site_prefix(column: str, columns: Collection[str]) -> str:
     """Return `m.`, with more dots if a site such as `m.sd` would have the name of a column."""
-    endings = {"coefficients", "residuals", "noise", "measured", "zero", "mixture"}
+    endings = {
+        "coefficients",
+        "residuals",
+        "noise",
+        "measured",
+        "zero",
+        "mixture",
+        "baseline",
+        "time_varying",
+    }
     endings |= {parameter.name for family in FAMILIES.values() for parameter in family.parameters}
     prefix = f"{column}."
     while any(prefix + ending in columns for ending in endings):
@@ -31,8 +40,10 @@ class Equation(ABC):
     latent: bool = False  # no column holds it
     per_cluster: bool = False  # it is a property of the cluster, and not of the row
     for_gaps: bool = False  # it only serves to model missing values
-    event: str | None = None  # the column that is 0 where its value is censored
-    arms: tuple[float, ...] = ()  # the treatment's values, if each has its own residual sd
+    event: str | None = None  # the column that says whether its value is censored
+    causes: tuple[float, ...] = (1.0,)  # that column's values where it is not
+    entry: str | None = None  # the column with the time from which a row was observed
+    arms: tuple[float, ...] = ()  # the treatment's values, if each has its own residual sd or baseline hazard
     observed_noise: bool = False  # its noise follows its residuals, and not the normal
     point_masses: tuple[PointMass, ...] = ()  # the arms in which it is a constant
 
@@ -56,7 +67,7 @@ class Equation(ABC):
 
     @property
     def responses(self) -> tuple[str, ...]:
-        return (self.name, self.event) if self.event else (self.name,)
+        return (self.name, *filter(None, (self.event, self.entry)))
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.families.family import FAMILIES, Family, Traits
+from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.families.quantiles import piecewise_linear
 from chirho_mediation.formula.terms import Expression, columns_of
 from chirho_mediation.model.dataset import Observed
@@ -36,6 +38,9 @@ class FormulaEquation(ColumnEquation):
     zero: Design | None = None  # of the chance of an extra zero
     zero_formula: str = ""
     trials: str | None = None
+    baseline: Baseline | None = None
+    time_varying: Design | None = None  # the terms whose coefficients differ between its periods
+    time_varying_formula: str = ""
     origin: float = 0.0  # the family is that of the value less this
     # For a column with gaps whose family is that of its normal scores: some values, and the scores that they have.
     scores: tuple[tuple[float, ...], ...] = ()
@@ -75,11 +80,19 @@ class FormulaEquation(ColumnEquation):
 
     @property
     def factors(self) -> tuple[Factor, ...]:
-        return (*self.design.factors, *(self.zero.factors if self.zero else ()))
+        return tuple(
+            f for design in (self.design, self.zero, self.time_varying) if design for f in design.factors
+        )
 
     @property
     def predictors(self) -> int:
-        return 1 if self.traits.ordered else len(self.support) - 1
+        return len(self.causes) if self.traits.ordered else len(self.support) - 1
+
+    @property
+    def width(self) -> int:
+        if not self.baseline:
+            return self.noises
+        return self.predictors * (int(self.baseline.periods.max()) + 1 if self.time_varying else 1)
 
     @property
     def _offset_columns(self) -> tuple[str, ...]:
@@ -121,6 +134,28 @@ class FormulaEquation(ColumnEquation):
     def zero_predictor(self, coefficients: Tensor, values: Values) -> Tensor:
         assert self.zero is not None
         return self._predict("zero", self.zero, coefficients, values)[..., 0]
+
+    def time_contrasts(self, coefficients: Tensor, values: Values) -> Tensor:
+        """Return each period's departure from the linear predictors, [..., rows, periods, predictors]."""
+        assert self.time_varying is not None
+        contrasts = self._predict("time", self.time_varying, coefficients, values).unflatten(
+            -1, (-1, self.predictors)
+        )
+        coding = contrasts.new_tensor(sum_to_zero(contrasts.shape[-2] + 1))
+        first, *others = (
+            part[..., None, :] * column[:, None]
+            for part, column in zip(contrasts.unbind(-2), coding.T, strict=True)
+        )
+        return sum(others, first)
+
+    def cause(self, values: Values) -> Tensor | None:
+        """Number each row's event from 1, with 0 for a censored time, if the event column is among the values."""
+        if self.event is None or self.event not in values:
+            return None
+        codes = values[self.event]
+        return (codes[..., None] == codes.new_tensor(self.causes)).to(codes.dtype) @ codes.new_tensor(
+            range(1, len(self.causes) + 1)
+        )
 
     def _predict(self, part: str, design: Design, coefficients: Tensor, values: Values) -> Tensor:
         coefficients = coefficients.unflatten(-1, (-1, design.width))

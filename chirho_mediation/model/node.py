@@ -143,6 +143,10 @@ class Conditional(Broadcasting):
     def survival(self, horizon: float) -> Tensor:
         raise NotImplementedError
 
+    def incidence(self, horizon: float, cause: int) -> Tensor:
+        """The chance that the first event is of this cause, counted from 0, and comes by the horizon."""
+        raise NotImplementedError
+
     def restricted_mean(self, horizon: float) -> Tensor:
         raise NotImplementedError
 

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from chirho_mediation.families.family import Family
+from chirho_mediation.families.hazard import Baseline, FlexibleHazard
 from chirho_mediation.families.mixture import NormalMixture
 from chirho_mediation.families.normal import ENDLESS, HALF_LOG_TAU, truncated_normal
 from chirho_mediation.families.quantiles import exponential_moments, interpolate, invert, table_means
@@ -17,6 +19,8 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
+
+TIME_NODES = np.polynomial.legendre.leggauss(8)
 
 
 class Regression(Node):
@@ -68,10 +72,24 @@ class RegressionConditional(Conditional):
         }
         if equation.zero:
             others["zero"] = equation.zero_predictor(self.parameters[equation.site("zero")], self.inputs)
+        if equation.baseline:
+            return self._hazard(equation.baseline, eta)
         if equation.trials:
             others["trials"] = self.values[equation.trials]
         return equation.family(
             eta=eta[..., 0] if equation.traits.ordered else eta, link=equation.link, **others
+        )
+
+    def _hazard(self, baseline: Baseline, eta: Tensor) -> FlexibleHazard:
+        equation, by_period = self.equation, eta[..., None, :]
+        if equation.time_varying:
+            by_period = by_period + equation.time_contrasts(
+                self.parameters[equation.site("time_varying")], self.inputs
+            )
+        risks = [[x.exp() for x in own.unbind(-1)] for own in by_period.unbind(-1)]
+        rates = baseline.rates(self.parameters[equation.site("baseline")])
+        return FlexibleHazard(
+            eta=eta[..., 0], link=equation.link, baseline=baseline, rates=rates, arm=self._arm, risks=risks
         )
 
     @cached_property
@@ -89,9 +107,9 @@ class RegressionConditional(Conditional):
             NormalMixture(self.parameters[self.equation.site("mixture")]) if self.equation.mixture else None
         )
 
-    @property
+    @cached_property
     def _event(self) -> Tensor | None:
-        return self.values.get(self.equation.event) if self.equation.event else None
+        return self.equation.cause(self.values)
 
     @cached_property
     def _arm(self) -> Tensor:
@@ -128,7 +146,7 @@ class RegressionConditional(Conditional):
         elif self._mixture:
             low = high = self._mixture.to_normal(low)
         if self._event is not None:  # the event came later than a censored time
-            high = high.where(self._event == 1, ENDLESS)
+            low, high = low.where(self._event > 0, high), high.where(self._event > 0, ENDLESS)
         return low, high
 
     def recover_noise(self, value: Tensor, fresh: Tensor) -> Tensor:
@@ -139,7 +157,14 @@ class RegressionConditional(Conditional):
         ]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """Score a value under the family. It is censored where the event column is given, and is 0."""
+        """Score a value under the family. A time is censored, or entered late, if those columns are given."""
+        if self.equation.entry in self.values:
+            density = (
+                self.family.log_prob(value)
+                if self._event is None
+                else self.family.log_prob_censored(value, self._event)
+            )
+            return density - self._log_surviving(self.family.cumulative_hazard(self.entry(value)))
         if self._event is not None:
             return self.family.log_prob_censored(value, self._event)
         density = self.family.log_prob(response := self._response(value))
@@ -155,11 +180,51 @@ class RegressionConditional(Conditional):
     def probability(self, level: int) -> Tensor:
         return self.family.probability(level)
 
+    def entry(self, time: Tensor) -> Tensor:
+        """When each row comes to be at risk: early enough for its own event, and for any at time 0."""
+        entry, baseline = (
+            self.values.get(self.equation.entry or "", time.new_zeros(1)),
+            self.equation.baseline,
+        )
+        if baseline is None:
+            return entry
+        earliest = (
+            baseline.earliest(time)
+            if self._event is None
+            else baseline.earliest(time).where(self._event > 0, time)
+        )
+        return entry.minimum(earliest).where(entry > 0, float(baseline.edges[0]))
+
+    def _log_surviving(self, hazard: Tensor) -> Tensor:
+        return -hazard
+
     def survival(self, horizon: float) -> Tensor:
-        return self.family.survival(horizon)
+        return self._log_surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon))).exp_()
 
     def restricted_mean(self, horizon: float) -> Tensor:
-        return self.family.restricted_mean(horizon)
+        """By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start."""
+        start = max(float(self.equation.baseline.edges[0]), 0.0) if self.equation.baseline else 0.0
+        (points, weights), length = TIME_NODES, horizon - start
+        roots = (points + 1) / 2
+        total = self.like.new_full((), start)
+        for root, weight in zip(roots.tolist(), weights.tolist(), strict=True):
+            total = total.add(self.survival(start + length * root**2), alpha=length * weight * root)
+        return total
+
+    def incidence(self, horizon: float, cause: int) -> Tensor:
+        """Share out each span's loss of survival between the causes, by their hazards."""
+        if len(self.equation.causes) == 1 or not self.equation.baseline:
+            return 1 - self.survival(horizon)
+        found = own = total = self.like.new_zeros(())
+        survived = found + 1
+        for time in self.equation.baseline.spans(horizon):
+            hazards = self.family.cause_hazards(self.like.new_full((1,), time))
+            surviving = self._log_surviving(all_ := sum(hazards[1:], hazards[0])).exp_()
+            found = found.addcdiv(
+                (survived - surviving) * (hazards[cause] - own), (all_ - total).clamp_(min=1e-300)
+            )
+            own, total, survived = hazards[cause], all_, surviving
+        return found
 
     @property
     def mean(self) -> Tensor:

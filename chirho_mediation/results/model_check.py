@@ -7,6 +7,7 @@ import pandas as pd
 
 from chirho_mediation.checks.predictive import predictive_findings, replicate
 from chirho_mediation.checks.residuals import Finding, formula_findings, noise_findings
+from chirho_mediation.checks.survival import hazard_findings
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.text import bullets, grid
 
@@ -46,5 +47,10 @@ class ModelCheck:
 def check(fit: Fit) -> ModelCheck:
     fit.need_equations("check")
     return ModelCheck(
-        (*formula_findings(fit), *noise_findings(fit, 50_000), *predictive_findings(fit, replicate(fit)))
+        (
+            *formula_findings(fit),
+            *noise_findings(fit, 50_000),
+            *hazard_findings(fit),
+            *predictive_findings(fit, replicate(fit)),
+        )
     )

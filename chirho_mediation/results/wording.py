@@ -14,6 +14,13 @@ from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
 
+SCALE_WORDS = {
+    "difference": ("difference in", "differences in"),
+    "ratio": ("ratio of", "ratios of"),
+    "odds_ratio": ("odds ratio of", "odds ratios of"),
+    "hazard_ratio": ("cumulative hazard ratio for", "ratios of the cumulative hazard behind"),
+}
+
 
 def contrast_sentence(fit: Fit, answer: Answer) -> str:
     roles, (control, treated) = fit.roles, arm_labels(fit, answer)
@@ -38,9 +45,9 @@ def arm_labels(fit: Fit, answer: Answer) -> tuple[str, str]:
 
 def equation_details(fit: Fit, equation: Equation) -> str:
     """What an equation has besides its formula, family and link, each after a comma."""
-    details = ["a variance for each arm"] * bool(equation.arms) + [
-        "observed residuals as noise"
-    ] * equation.observed_noise
+    details = ["a baseline for each arm" if equation.traits.survival else "a variance for each arm"] * bool(
+        equation.arms
+    ) + ["observed residuals as noise"] * equation.observed_noise
     details += [
         f"always {value:g} when {name} = {fit.table[name].label(arm)}"
         for name, arm, value in equation.point_masses
@@ -51,7 +58,13 @@ def equation_details(fit: Fit, equation: Equation) -> str:
         details += [f"out of {equation.trials}"] * bool(equation.trials)
         details += [f"zero part {equation.zero_formula or 'alike'}"] * bool(equation.zero)
         details += ["gaps filled under a mixture of normals"] * equation.mixture
-    details += [f"censored where {equation.event} is 0"] * bool(equation.event)
+        details += [f"{equation.time_varying_formula} varying with time"] * bool(equation.time_varying)
+    if equation.event:
+        events = " or ".join(map(fit.table[equation.event].label, equation.causes))
+        details.append(
+            f"{'competing events' if len(equation.causes) > 1 else 'events'} where {equation.event} is {events}"
+        )
+    details += [f"entered at {equation.entry}"] * bool(equation.entry)
     return "".join(f", {detail}" for detail in details)
 
 
@@ -68,11 +81,9 @@ def scale_sentence(question: Question, readouts: Sequence[Readout]) -> str:
         people += f", among {f'the {among}' if isinstance(among, str) else f'those with {label_of(among)}'}"
     if len(question.at) == 1:
         people += f", with {label_of(question.at[0])} set for all"
-    kind = {"difference": "differences in", "ratio": "ratios of", "odds_ratio": "odds ratios of"}[
-        question.scale
-    ]
     return (
-        f"Effects are {kind} {listing(readout.description for readout in readouts)}, averaged over {people}."
+        f"Effects are {SCALE_WORDS[question.scale][1]} "
+        f"{listing(readout.description for readout in readouts)}, averaged over {people}."
     )
 
 
@@ -155,6 +166,12 @@ def data_assumptions(fit: Fit) -> list[str]:
         )
     if roles.event:
         assumed.append("Given the outcome's predictors, censoring is independent of the time to the event.")
+    if roles.entry:
+        assumed.append(
+            f"Given those predictors, {roles.entry} is independent of the time to the event, and those "
+            "who entered have "
+            "the covariates and mediators of the population at the start."
+        )
     assumed += cluster_assumptions(fit)
     if fit.options.imputation:
         assumed.append(

@@ -31,6 +31,7 @@ from chirho_mediation.selection.mediators import (
     with_hurdle,
     with_observed_noise,
 )
+from chirho_mediation.selection.proportional import with_time_varying
 from chirho_mediation.selection.room import Room
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.search import Search, Tested, p_words
@@ -77,6 +78,9 @@ class Selection:
         )
         for name in self.roles.modelled[:-1]:
             self._fit_distribution(name, strictness)
+        if (outcome := self.roles.outcome) in names and self.plans[outcome].times:
+            self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
+            self.reasons += reasons
         for name in names if self.options.cluster else ():
             self.plans[name], reasons = with_slopes(self.sample(self.plans[name]), self.options, self.roles)
             self.reasons += reasons

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from chirho_mediation.equations.plan import EquationPlan
+from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.formula.terms import Formula
 from chirho_mediation.model.design import Design, build_design
 from chirho_mediation.model.transforms import evaluate, freeze
@@ -33,10 +34,10 @@ def thinned(table: Table, sampling: Sampling) -> tuple[Table, Sampling]:
         )
     kept = np.zeros(len(table), dtype=bool)
     kept[np.argsort(mix)[np.linspace(0, len(table) - 1, max(MANY_ROWS, len(table) // 4)).astype(int)]] = True
-    return table.take(kept), _of_rows(sampling, kept)
+    return table.take(kept), of_rows(sampling, kept)
 
 
-def _of_rows(sampling: Sampling, rows: np.ndarray) -> Sampling:
+def of_rows(sampling: Sampling, rows: np.ndarray) -> Sampling:
     weights, clusters = (None if x is None else x[rows] for x in (sampling.weights, sampling.clusters))
     return Sampling(weights, clusters, groupings={name: x[rows] for name, x in sampling.groupings.items()})
 
@@ -54,7 +55,7 @@ class Sample:
                 np.flatnonzero(rows)[np.unique(sampling.clusters[rows], return_index=True)[1]],
             )
             sampling = replace(sampling, clusters=None, groupings={})
-        self.plan, self.whole, self.rows, self.sampling = plan, table, rows, _of_rows(sampling, rows)
+        self.plan, self.whole, self.rows, self.sampling = plan, table, rows, of_rows(sampling, rows)
         self.values = {
             name: column.values[rows] for name, column in table.columns.items() if name in self._names
         }
@@ -103,10 +104,22 @@ class Sample:
             ]
         if traits.normal:
             return [Response(np.log(y) if link == "log" else y, "identity", weights, self._offset)]
+        if (
+            plan.times and plan.family is FlexibleHazard
+        ):  # on the crude hazard's scale, any baseline is near to a Weibull
+            rows = plan.times.follow_up(self.whole, self.rows)
+            spent = {n: plan.times.crude_hazard(rows, n) for n in range(1, len(plan.times.causes) + 1)}
+            return [
+                Response(1.0 * (rows.cause == n), "hazard", weights * (x > 0), np.log(np.where(x > 0, x, 1)))
+                for n, x in spent.items()
+                if (rows.cause == n).any()
+            ]
         if traits.survival:
             return [
                 Response(
-                    self.values[plan.event] if plan.event else np.ones(len(y)),
+                    1.0 * np.isin(self.values[plan.event], plan.times.causes)
+                    if plan.event and plan.times
+                    else np.ones(len(y)),
                     "hazard",
                     weights,
                     np.log(y / y.mean()),

@@ -18,6 +18,7 @@ def entry(plan: EquationPlan, options: Options, table: Table) -> dict[str, Any] 
     found |= {"formula": plan.formula.text}
     if plan.default_family and plan.family is not Gaussian and not plan.family.traits.has_levels:
         found |= {"family": plan.family.name} | ({"origin": plan.origin} if plan.family.traits.normal else {})
+    found |= {"time_varying": plan.times.time_varying.text} if plan.times and plan.times.time_varying else {}
     found |= {"variance": "by_arm"} if plan.variance_by_arm else {}
     found |= {"noise": "observed"} if plan.observed_noise else {}
     return found if len(found) > 1 else plan.formula.text

@@ -1,5 +1,6 @@
 """E-values: how strongly a hidden confounder would have to go with both mediator and outcome to explain an effect."""
 
+from dataclasses import replace
 from math import exp, sqrt
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.options import Question
-from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.readouts import choose_readouts
 
 LOG_RATIO_A_SD = 0.91  # VanderWeele and Ding's conversion of a standardised difference
 
@@ -19,7 +20,8 @@ def e_values(fit: Fit, question: Question) -> pd.DataFrame:
     equation = fit.model.equations[fit.roles.outcome]
     converted = not (equation.support or equation.traits.positive)
     sd, rows = float(np.nanstd(fit.table[fit.roles.outcome].values)), {}
-    risk = [Readout("the risk", horizon=question.horizon, is_risk=True)] if question.horizon else []
+    readouts = choose_readouts(equation, fit.table, question) if question.horizon else []
+    risk = [replace(readout, is_risk=True) for readout in readouts if readout.is_probability]
     for effect in split_under(
         fit, question.model_copy(update={"scale": "difference" if converted else "ratio"}), risk
     ):

@@ -27,6 +27,7 @@ _NEED_EQUATIONS = (
 )
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
+Time = Annotated[float, Field(gt=0)]
 Reliability = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -46,6 +47,9 @@ class EquationOptions(Checked):
     link: str | None = None
     levels: Values = ()  # lowest first
     event: Name | None = None
+    censored: Values = ()
+    entry: Name | None = None
+    time_varying: str | None = None
     exposure: Name | None = None
     trials: Name | None = None
     zero: Annotated[str | None, BeforeValidator(lambda given: str(given) if given == 1 else given)] = None
@@ -91,13 +95,17 @@ class WorldOptions(Checked):
 class Summary(Checked):
     """What is reported of the outcome, and how."""
 
-    outcome_level: Value | None = Field(None, description="the outcome level whose probability is reported")
+    outcome_level: Value | None = Field(
+        None, description="the outcome level, or the event, whose probability is reported"
+    )
     average_over: Literal["population", "sample"] = Field(
         "population", description="population (the covariates' distribution is uncertain too) or sample"
     )
-    horizon: float | None = Field(None, gt=0, description="for a time to an event: the time to survive to")
-    scale: Literal["difference", "ratio", "odds_ratio"] = Field(
-        "difference", description="difference, ratio or odds_ratio"
+    horizon: Annotated[
+        Time | Annotated[tuple[Time, ...], Field(min_length=1)] | None, BeforeValidator(plain)
+    ] = Field(None, description="for a time to an event: the time at which effects are taken, or a list")
+    scale: Literal["difference", "ratio", "odds_ratio", "hazard_ratio"] = Field(
+        "difference", description="difference, ratio, odds_ratio or hazard_ratio"
     )
     level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
 

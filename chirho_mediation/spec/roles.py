@@ -25,6 +25,7 @@ class Roles:
     later_treatments: tuple[str, ...] = ()  # in a plan, the mediators that are treatments
     groupings: tuple[tuple[str, ...], ...] = ()  # the columns after each bar in the formulas
     strata: str | None = None
+    entry: str | None = None
 
     @property
     def modelled(self) -> tuple[str, ...]:
@@ -72,6 +73,7 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         if role_of.setdefault(name, "a covariate") in (
             "auxiliary",
             "an event",
+            "an entry",
             "the cluster",
             "the weights",
             "the imputation",
@@ -94,6 +96,7 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         event=next(iter(having("an event")), None),
         cluster=next(iter(having("the cluster")), None),
         weights=next(iter(having("the weights")), None),
+        entry=next(iter(having("an entry")), None),
         groupings=tuple(groupings),
         strata=options.strata and resolve(options.strata),
     )
@@ -116,6 +119,7 @@ def _declared(options: Options, resolve: Callable[[str], str]) -> list[tuple[str
         *(("post_treatment", name) for name in options.post_treatment),
         *(("auxiliary", name) for name in options.auxiliary),
         *(("an event", equation.event) for equation in options.equations.values() if equation.event),
+        *(("an entry", equation.entry) for equation in options.equations.values() if equation.entry),
         *(("the cluster", name) for name in dict.fromkeys(map(resolve, cluster_columns(options, resolve)))),
         *(("the weights", name) for name in (options.weights,) if name),
         *(("the imputation", name) for name in (options.imputation,) if name),

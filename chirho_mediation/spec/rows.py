@@ -148,16 +148,10 @@ def _weightless(table: Table, name: str) -> np.ndarray:
 
 
 def _join_censoring(table: Table, roles: Roles) -> Table:
-    """A time and its event are one observation. Without it, the auxiliary columns, which read it, are unusable."""
-    if not roles.event:
+    """A time, its event and its entry are one observation. Without it, the auxiliary columns are unusable."""
+    if not (parts := [*filter(None, (roles.event, roles.entry))]):
         return table
-    event = table[roles.event]
-    if event.kind == "text" or not set(event.distinct) <= {0, 1} or 1 not in event.distinct:
-        raise DataError(
-            f"the event column {event.name!r} has {event.describe_values()}; it must be 1 (or yes, or true) where the "
-            "event was seen and 0 where the time is censored, with at least one event"
-        )
-    lost = ~table.observed([roles.outcome, roles.event])
-    for name in (roles.outcome, roles.event, *roles.auxiliary):
+    lost = ~table.observed([roles.outcome, *parts])
+    for name in (roles.outcome, *parts, *roles.auxiliary):
         table = table.with_column(replace(table[name], values=np.where(lost, np.nan, table[name].values)))
     return table

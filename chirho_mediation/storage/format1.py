@@ -52,6 +52,8 @@ def upgraded(old: Tree, program: Program | None) -> Tree:
         "cluster_effects": "independent",
         "intervals": "robust" if is_weighted else "model",
     }
+    for equation in (e for e in fit["options"]["equations"].values() if e.get("event")):
+        equation["family"] = "weibull"  # which was the default
     nodes, draws, module = list[tuple[str, Tree]](), dict[str, np.ndarray](), None
     for form, prior in old["equations"]:
         nodes += _nodes(form, prior, old, draws)

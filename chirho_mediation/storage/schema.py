@@ -11,6 +11,7 @@ import torch
 from pydantic import BaseModel
 
 from chirho_mediation.equations.point_masses import PointMass
+from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation
@@ -87,11 +88,13 @@ PRIORS = mapping(record(Prior, "mean scale link null_space"))
 EQUATION = record(
     FormulaEquation,
     "name prefix treatment formula link support offset event arms min_sd observed_noise "
-    "per_cluster for_gaps family zero_formula trials origin scores bands mixture",
+    "per_cluster for_gaps family zero_formula trials origin scores bands mixture causes entry time_varying_formula",
     renamed={"family": "family_name"},
     design=DESIGN,
     varying=sequence(record(VaryingTerms, "grouping node start", design=DESIGN)),
     zero=optional(DESIGN),
+    time_varying=optional(DESIGN),
+    baseline=optional(record(Baseline, "edges steps periods log_shape basis")),
     point_masses=sequence(record(PointMass, "treatment arm value")),
 )
 NODES = {
@@ -120,7 +123,7 @@ FIT = record(
     roles=record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
-        "mediators_confounded later_treatments groupings strata",
+        "mediators_confounded later_treatments groupings strata entry",
     ),
     table=TABLE,
     source=optional(TABLE),
@@ -134,7 +137,7 @@ ANSWER = record(
     "",
     question=options(Question),
     contrasts=sequence(record(Arms, "control treated")),
-    readouts=sequence(record(Readout, "description tag level horizon")),
+    readouts=sequence(record(Readout, "description tag level horizon is_risk cause horizon_tag")),
     effects=mapping(
         record(
             Effect,

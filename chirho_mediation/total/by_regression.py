@@ -9,6 +9,7 @@ from chirho_mediation.checks.clusters import cluster_notes
 from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
+from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.errors import FormulaError, listing
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.formula.parse import parse_condition
@@ -109,12 +110,12 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
         for readout, effects, _ in estimate(
             fit, options, estimands, readouts, population, control, within_data=query.within_data
         ):
-            found += [effect.tagged("readout", readout.tag) for effect in effects]
+            found += map(readout.tagged, effects)
 
     def total_under(other: Fit) -> list[Effect]:
         people = Population(other, uncertain, with_treatment=through_door)
         parts = estimate(other, options, [total], readouts, people, control, within_data=query.within_data)
-        return [effects[0].tagged("readout", readout.tag) for readout, effects, _ in parts]
+        return [readout.tagged(effects[0]) for readout, effects, _ in parts]
 
     sides = [
         listing(f"{name} = {table[name].label(getattr(arms[name], arm))}" for name in arms)
@@ -128,6 +129,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
         *(overlap_notes(fit, own) if len(arms) == 1 else ()),
         *departure_notes(fit, found, total_under),
         *cluster_notes(fit),
+        *hazard_notes(fit),
         *noise_notes(fit),
     ]
     rows, by_key = (fit.rows_read, len(table)), {str(effect.key): effect for effect in found}

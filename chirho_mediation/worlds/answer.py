@@ -7,7 +7,7 @@ from math import ceil
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.contrast import Arms, extrapolation
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import MAX_DRAWS, Question
 from chirho_mediation.worlds import estimands as catalogue
 from chirho_mediation.worlds.average import ALL_ROWS
@@ -37,7 +37,7 @@ def answer(
 ) -> Answer:
     """`readouts` replace those that the question implies."""
     roles, query = fit.roles, Query(Outline.of(fit), question)
-    outcome, readouts = fit.table[roles.outcome], readouts or query.readouts
+    readouts = readouts or query.readouts
     effects: list[Effect] = []
     for arms in query.contrasts:
         dose = (
@@ -56,7 +56,6 @@ def answer(
                     effects.append(gap.tagged("dose", dose).tagged("comparison", f"{label} vs {labels[0]}"))
     notes = [
         *query.notes,
-        *(extrapolation(outcome, question.horizon) if question.horizon else []),
         *caveat_notes(effects),
         *draws_notes(len(fit.posterior), question.level),
     ]
@@ -91,6 +90,7 @@ def _effects(
         roles, arms, query.controlled, split, question.scale != "difference"
     )
     estimands += catalogue.written_effects(query.worlds)
+    estimands += catalogue.world_risks(split) if readouts[0].horizon else []
     population = Population(fit, question.average_over == "population", people.at, people.among)
     baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
     caveat = lack_of_overlap(fit.table, roles, arms, people.at, people.among)
@@ -100,8 +100,9 @@ def _effects(
         parts = {key: differences[estimands.index(estimand)] for key, estimand in split.items()}
         shares = proportions(parts, question.level, fit.posterior.effective)
         yield from (
-            replace(effect, caveat=caveat or effect.caveat).tagged("readout", readout.tag)
+            readout.tagged(replace(effect, caveat=caveat or effect.caveat))
             for effect in (*found[:after_split], *shares, *found[after_split:])
+            if effect.key.name != "risk" or readout.is_probability
         )
 
 

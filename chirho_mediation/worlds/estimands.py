@@ -49,6 +49,17 @@ def total_effect(roles: Roles, arms: Arms) -> Estimand:
     return difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
 
 
+def world_risks(split: Mapping[str, Estimand]) -> list[Estimand]:
+    """The three worlds that the total effect passes through, on its way from the control to the treated."""
+    found = {}
+    for estimand in (split["pnde"], split["tnie"]):
+        for world, label in reversed(
+            list(zip(estimand.signs, estimand.definition.split(" - "), strict=True))
+        ):
+            found[label] = Estimand(Key("risk", label), "risk in one world", "", {world: 1}, "risk")
+    return list(found.values())
+
+
 def controlled_effects(
     roles: Roles,
     arms: Arms,

@@ -59,7 +59,7 @@ def estimate(
         by_scale: dict[str, list[Effect]] = {"difference": [], question.scale: []}
         for scale, found in by_scale.items():
             for position, estimand in enumerate(estimands):
-                values = on_scale(estimand, means, baseline, scale)
+                values = on_scale(estimand, means, baseline, scale, readout.is_risk)
                 effect = summarise(
                     worded(estimand, scale),
                     values,

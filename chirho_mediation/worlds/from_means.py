@@ -22,6 +22,8 @@ def arms_and_readout(table: Table, roles: Roles, question: Question) -> tuple[Ar
     levels = choose_levels(outcome, outcome.kind == "text" or len(outcome.distinct) == 2, question)
     if len(contrasts) > 1 or len(levels or ()) > 1:
         raise OptionError("estimator='multiply_robust' takes one value of treated, and one outcome_level")
+    if question.scale == "hazard_ratio":
+        raise OptionError("scale='hazard_ratio' cannot go with estimator='multiply_robust'")
     if levels:
         return contrasts[0], Readout(
             f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}",

@@ -75,6 +75,8 @@ def one_contrast(answer: Answer, whose: str) -> Arms:
         raise OptionError(
             f"effects for each {whose} take one treated value, scale='difference', and no at, among or subgroups"
         )
+    if len({readout.horizon for readout in answer.readouts}) > 1:
+        raise OptionError(f"effects for each {whose} need one horizon; name it with query(horizon=...)")
     if len(answer.readouts) > 1 and answer.readouts[0].tag:
         raise OptionError(
             f"effects for each {whose} need one level of the outcome; name it with query(outcome_level=...)"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-Kind = Literal["readout", "dose", "group", "comparison", "rho", "reliability"]
+Kind = Literal["readout", "horizon", "dose", "group", "comparison", "rho", "reliability"]
 SPLIT = ("te", "pnde", "tnie", "tnde", "pnie")
 TIPPING_POINTS = ("rho_at_zero", "r2_at_zero", "rho_at_interval")
 

@@ -113,7 +113,9 @@ def _simulate(fit: Fit) -> _Simulated:
     compared = [
         n
         for n, e in model.equations.items()
-        if not e.event and fit.table[n].kind != "text" and len(e.support) <= 2
+        if not (e.traits.survival and n == roles.outcome)
+        and fit.table[n].kind != "text"
+        and len(e.support) <= 2
     ]
     parts: list[dict[str, Tensor]] = []
     expectations: list[dict[str, Tensor]] = []

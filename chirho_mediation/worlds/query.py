@@ -16,7 +16,7 @@ from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table, Value
 from chirho_mediation.tables.names import loose
 from chirho_mediation.worlds.groups import MAX_SUBGROUPS, moderation_notes
-from chirho_mediation.worlds.readouts import choose_readouts
+from chirho_mediation.worlds.readouts import choose_readouts, followed
 from chirho_mediation.worlds.scales import check_scale
 from chirho_mediation.worlds.world import World
 
@@ -48,15 +48,14 @@ class Query:
     def __init__(self, outline: Outline, question: Question) -> None:
         (self.table, self.roles, self.model, self.searched), self.notes = outline, list[Note]()
         outcome = self.model.equations[self.roles.outcome]
-        self.readouts = check_scale(
-            question.scale, outcome, choose_readouts(outcome, self.table[outcome.name], question)
-        )
+        self.readouts = check_scale(question.scale, outcome, choose_readouts(outcome, self.table, question))
         roles, treatment = self.roles, self.table[self.roles.treatment]
         self.contrasts: list[Arms] = choose_contrasts(treatment, question)
         for value in dict.fromkeys(
             value for arms in self.contrasts for value in (arms.control, arms.treated)
         ):
             self._check(roles.treatment, value, "treated")
+        self._check_horizons()
         self.controlled = {
             label_of(values): self._encode(values, roles.mediators, "controlled", "mediators")
             for values in question.controlled
@@ -80,6 +79,15 @@ class Query:
             self._check_order()
         self.notes = list(dict.fromkeys(self.notes))
         self.within_data = all(note.code != "extrapolation" for note in self.notes)
+
+    def _check_horizons(self) -> None:
+        for horizon in (readout.horizon for readout in self.readouts if readout.horizon):
+            first, last, where = followed(self.table, self.roles, self.contrasts)
+            if not first < horizon <= last:
+                side = f"ends at {last:g}{where}" if horizon > last else f"begins at {first:g}"
+                raise OptionError(
+                    f"horizon={horizon:g} lies outside the follow-up, which {side}; choose a time within it"
+                )
 
     def _people(self, question: Question) -> list[People]:
         roles, table = self.roles, self.table

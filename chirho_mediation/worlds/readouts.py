@@ -1,15 +1,21 @@
-"""The number that is reported of the outcome: its mean, a level's probability, or survival to a time."""
+"""The number that is reported of the outcome: its mean, a level's probability, or survival or risk by a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from chirho_mediation.errors import OptionError
+from chirho_mediation.equations.plan import MAX_ARMS
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.node import Conditional
-from chirho_mediation.spec.contrast import choose_levels
+from chirho_mediation.spec.checked import listed
+from chirho_mediation.spec.contrast import Arms, choose_levels
 from chirho_mediation.spec.options import Question
-from chirho_mediation.tables.column import Column
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.column import Table
+from chirho_mediation.worlds.summary import Effect
 
 
 @dataclass(frozen=True)
@@ -18,7 +24,12 @@ class Readout:
     tag: str = ""  # sets its effects' keys apart, when there are several readouts
     level: int | None = None
     horizon: float | None = None
-    is_risk: bool = False  # of the event by the horizon, in place of survival
+    is_risk: bool = False  # of an event by the horizon, in place of survival
+    cause: int | None = None  # that event's position, if it is not any of them
+    horizon_tag: str = ""
+
+    def tagged(self, effect: Effect) -> Effect:
+        return effect.tagged("readout", self.tag).tagged("horizon", self.horizon_tag)
 
     @property
     def is_probability(self) -> bool:
@@ -26,7 +37,11 @@ class Readout:
 
     def __call__(self, outcome: Conditional) -> Tensor:
         if self.horizon is not None and self.is_risk:
-            return 1 - outcome.survival(self.horizon)
+            return (
+                1 - outcome.survival(self.horizon)
+                if self.cause is None
+                else outcome.incidence(self.horizon, self.cause)
+            )
         if self.horizon is not None:
             return (outcome.survival if self.is_probability else outcome.restricted_mean)(self.horizon)
         return outcome.mean if self.level is None else outcome.probability(self.level)
@@ -34,26 +49,30 @@ class Readout:
     def of_value(self, outcome: Tensor, equation: ColumnEquation) -> Tensor:
         """The same for one value of the outcome, where `__call__` gives its expectation."""
         if self.horizon is not None:
-            return (outcome > self.horizon).double()
+            if self.cause is not None and len(equation.causes) > 1:
+                raise OptionError(
+                    "a person's own counterfactual has a time but no cause; leave outcome_level out, or "
+                    "use kind='expected'"
+                )
+            return ((outcome > self.horizon) != self.is_risk).double()
         return outcome if self.level is None else (outcome == equation.support[self.level]).double()
 
 
-def choose_readouts(equation: ColumnEquation, outcome: Column, question: Question) -> list[Readout]:
-    name, horizon = outcome.name, question.horizon
-    levels = choose_levels(outcome, bool(equation.support), question)
-    if horizon is None and equation.event:
-        raise OptionError(
-            f"{name!r} is censored, so effects are on surviving to a time; name it with horizon="
-        )
-    if horizon is not None:
+def choose_readouts(equation: ColumnEquation, table: Table, question: Question) -> list[Readout]:
+    outcome, name = table[equation.name], equation.name
+    if question.horizon is not None:
         if not equation.traits.survival:
             raise OptionError(
-                f"horizon needs an outcome with family: weibull, but {name!r} is {equation.family_name}"
+                f"horizon needs an outcome with an event, or with family: weibull, but {name!r} is "
+                f"{equation.family_name}"
             )
-        return [
-            Readout(f"the probability of surviving to {name} = {horizon:g}", horizon=horizon),
-            Readout(f"the mean time survived up to {horizon:g} (rmst)", "rmst", horizon=horizon),
-        ]
+        horizons = dict.fromkeys(listed(question.horizon))
+        return [each for horizon in horizons for each in at_horizon(equation, table, question, horizon)]
+    if equation.event or equation.entry or equation.family_name == FlexibleHazard.name:
+        raise OptionError(
+            f"{name!r} is a time to an event, so effects are taken at a time; name it with horizon="
+        )
+    levels = choose_levels(outcome, bool(equation.support), question)
     if levels is None:
         return [Readout(f"the mean of {name}, in its own units")]
     return [
@@ -64,3 +83,52 @@ def choose_readouts(equation: ColumnEquation, outcome: Column, question: Questio
         )
         for value in outcome.distinct[list(levels)]
     ]
+
+
+def at_horizon(equation: ColumnEquation, table: Table, question: Question, horizon: float) -> list[Readout]:
+    """Survival and the restricted mean time or, with `outcome_level`, that event's risk."""
+    tag, when = (
+        f"horizon={horizon:.15g}" * isinstance(question.horizon, tuple),
+        f"{equation.name} = {horizon:g}",
+    )
+    if question.outcome_level is None:
+        free = " free of any event" * (len(equation.causes) > 1)
+        return [
+            Readout(f"the probability of surviving{free} to {when}", horizon=horizon, horizon_tag=tag),
+            Readout(
+                f"the mean time survived{free} up to {horizon:g} (rmst)",
+                "rmst",
+                horizon=horizon,
+                horizon_tag=tag,
+            ),
+        ]
+    if equation.event is None:
+        raise OptionError(
+            "with a horizon, outcome_level names an event, so the equation needs an event column"
+        )
+    events = table[equation.event]
+    if (code := events.encode(question.outcome_level, "outcome_level")) not in equation.causes:
+        raise OptionError(
+            f"outcome_level={question.outcome_level!r} is not an event; those in {events.name!r} are "
+            f"{listing(map(events.label, equation.causes))}"
+        )
+    description = f"the risk of {events.name} = {events.label(code)} by {when}"
+    return [
+        Readout(
+            description, horizon=horizon, is_risk=True, cause=equation.causes.index(code), horizon_tag=tag
+        )
+    ]
+
+
+def followed(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[float, float, str]:
+    """Return when follow-up begins, and when and where it first ends among the arms that are compared."""
+    time, treatment = table[roles.outcome], table[roles.treatment]
+    ends = [(float(time.distinct[-1]), "")]
+    for value in (
+        {x for arms in contrasts for x in (arms.control, arms.treated)}
+        if len(treatment.distinct) <= MAX_ARMS
+        else ()
+    ):
+        if len(own := time.values[(treatment.values == value) & ~time.gaps]):
+            ends.append((float(own.max()), f" where {treatment.name} = {treatment.label(value)}"))
+    return float(table[roles.entry].distinct[0]) if roles.entry else 0.0, *min(ends)

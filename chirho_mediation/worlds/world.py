@@ -52,14 +52,14 @@ class Estimand:
     """A signed sum of the outcome's means in some worlds.
 
     On a ratio scale an `effect` becomes a product of powers, an `excess` is divided by the mean under control,
-    and a `mean` stays as it is.
+    and a `mean` or a `risk` stays as it is.
     """
 
     key: Key
     title: str
     definition: str
     signs: Mapping[World, int]
-    kind: Literal["effect", "excess", "mean"] = "effect"
+    kind: Literal["effect", "excess", "mean", "risk"] = "effect"
 
 
 def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:

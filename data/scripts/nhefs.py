@@ -43,7 +43,11 @@ LABELS = {
 
 def extract(source: Path) -> pd.DataFrame:
     """Keep every row and its gaps; rename the columns and spell out the codes."""
-    table = pd.read_stata(source)[list(NAMES)].rename(columns=NAMES).astype(float).round(2)
+    original = pd.read_stata(source)
+    table = original[list(NAMES)].rename(columns=NAMES).astype(float).round(2)
+    table["months_survived"] = (12 * (original.yrdth - 83) + original.modth).where(
+        table.died_by_1992 == 1, 120
+    )
     for column, labels in LABELS.items():
         # Indexing, unlike Series.map, fails on an unknown code instead of leaving a gap.
         table[column] = [labels[int(code)] for code in table[column]]

@@ -95,7 +95,9 @@ def drawn(case, eta):
 
 
 def test_every_family_and_link_has_a_case():
-    assert set(CASES) == {(name, link) for name, kind in FAMILIES.items() for link in kind.links}
+    """The flexible hazard has no peer in SciPy, and tests of its own."""
+    every = {(name, link) for name, kind in FAMILIES.items() for link in kind.links}
+    assert set(CASES) == every - {("flexible_hazard", "log")}
 
 
 @each_case
@@ -130,8 +132,7 @@ def test_only_families_of_times_can_be_censored(case):
     np.testing.assert_allclose(
         family.log_prob_censored(y, event), np.where(event, peer.logpdf(y), peer.logsf(y))
     )
-    times = (np.arange(2000)[:, None] + 0.5) / 1000
-    np.testing.assert_allclose(family.restricted_mean(2.0), 2 * peer.sf(times).mean(0), rtol=1e-4)
+    np.testing.assert_allclose(family.cumulative_hazard(y), -peer.logsf(y))
 
 
 @pytest.mark.parametrize("shape", [0.05, 0.5, 3, 500])

@@ -119,10 +119,13 @@ def test_equal_rows_and_weights():
         assert_equals_the_trace(target, values, torch.tensor(target.data.sampling.weights))
 
 
-def test_censored_times_and_an_arm_without_the_mediator():
+@pytest.mark.parametrize("family", ["weibull", "flexible_hazard"])
+def test_censored_times_and_an_arm_without_the_mediator(family):
     data, rng = linear(150), np.random.default_rng(1)
     data = data.assign(m=data.x * np.exp(data.m / 4), y=rng.weibull(1.5, 150), died=rng.integers(0, 2, 150))
-    model, targets, values = built(data, equations={"y": {"formula": "x + m", "event": "died"}}, horizon=1)
+    model, targets, values = built(
+        data, equations={"y": {"formula": "x + m", "event": "died", "family": family}}, horizon=1
+    )
     assert model.equations["m"].point_masses
     for target in targets:
         assert_equals_the_trace(target, values)

@@ -9,7 +9,7 @@ import numpy as np
 from chirho_mediation.checks.overlap import propensity
 from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.results.plots import data
+from chirho_mediation.results.plots import data, survival
 from chirho_mediation.results.plots import effects as _effects
 from chirho_mediation.results.plots.canvas import Canvas
 from chirho_mediation.results.plots.diagram import diagram
@@ -43,6 +43,9 @@ def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas
         "moderator": lambda column=None, values=None: _moderator(fit, answer, column, values),
         "individuals": lambda of="expected": _effects.individuals(individual_effects(fit, answer, of), of),
         "clusters": lambda cluster=None: _effects.clusters(effects_by_cluster(fit, answer, cluster), answer),
+        "curves": lambda: survival.curves(fit, answer),
+        "time": lambda: survival.effects_in_time(fit, answer),
+        "kaplan_meier": lambda: survival.fitted_over_observed(fit, answer),
         "predictive": lambda: data.predictive(fit),
         "overlap": lambda: data.overlap(propensity(fit, answer.contrasts[0], 100_000)),
         "missingness": lambda: data.missingness(fit),

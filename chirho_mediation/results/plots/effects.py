@@ -10,7 +10,7 @@ from scipy.stats import gaussian_kde
 
 from chirho_mediation.errors import OptionError, suggestion
 from chirho_mediation.results.plots.canvas import GREY, INK, PALE, Canvas, label, panels
-from chirho_mediation.results.wording import headline, percent
+from chirho_mediation.results.wording import SCALE_WORDS, headline, percent
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.keys import rho_tag
 from chirho_mediation.worlds.summary import Effect
@@ -35,9 +35,7 @@ def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -
 
 
 def _axis_title(answer: Answer) -> str:
-    kind = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}[
-        answer.question.scale
-    ]
+    kind = SCALE_WORDS[answer.question.scale][0]
     return label(
         f"{kind} {answer.readouts[0].description if len(answer.readouts) == 1 else 'what each key names'}", 70
     )
@@ -50,7 +48,9 @@ def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
         for e in answer.effects.values()
         if e.mean is not None and e.is_ratio == is_ratio and not e.key.is_sensitivity
     ]
-    shown = _chosen(answer, effects, [effect for effect in comparable if effect.key.name != "mean"])
+    shown = _chosen(
+        answer, effects, [effect for effect in comparable if effect.key.name not in ("mean", "risk")]
+    )
     labels = [label(e.key if e.key.name == "via" else f"{e.title}: {e.key}", 44, 2) for e in shown]
     figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
     rows = np.arange(len(shown))
@@ -84,7 +84,7 @@ def sensitivity(answer: Answer) -> Canvas:
     figure, grid = panels(2)
     for axes, (key, name) in zip(grid, NAMES.items(), strict=True):
         curve = [answer.effects[str(main[key].key.tagged("rho", rho_tag(rho)))] for rho in rhos]
-        _band(
+        band(
             axes,
             rhos,
             ([getattr(effect, figure) for effect in curve] for figure in ("estimate", "lower", "upper")),
@@ -119,7 +119,7 @@ def against(name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canv
             )
             axes.set_xlim(-0.5, len(values) - 0.5)
         else:
-            _band(axes, values, (mean, lower, upper), effects[0].is_ratio)
+            band(axes, values, (mean, lower, upper), effects[0].is_ratio)
         axes.set_title(title, size=10)
     figure.supxlabel(label(name, 70), size=9)
     figure.supylabel(label(_axis_title(answers[0]).replace(r"\$", "$"), 45), size=9)
@@ -131,7 +131,7 @@ def individuals(people: pd.DataFrame, kind: str) -> Canvas:
     figure, grid = panels(len(keys))
     for axes, key in zip(grid, keys, strict=True):
         ranked = people.sort_values(key).iloc[:: len(people) // 1000 + 1]
-        _band(
+        band(
             axes,
             np.linspace(0, 100, len(ranked)),
             (ranked[key + end] for end in ("", "_lower", "_upper")),
@@ -213,7 +213,7 @@ def plot_screen(table: pd.DataFrame, rate: float = 0.05) -> Canvas:
     return figure
 
 
-def _band(axes: Any, x: Any, curves: Iterable[Any], is_ratio: bool) -> None:
+def band(axes: Any, x: Any, curves: Iterable[Any], is_ratio: bool) -> None:
     mean, lower, upper = curves
     axes.fill_between(x, lower, upper, color=PALE, linewidth=0)
     axes.axhline(float(is_ratio), color=GREY, linewidth=0.8)

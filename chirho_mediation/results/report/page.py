@@ -81,6 +81,7 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         ["overlap"] * bool(fit.roles.covariates)
         + ["missingness"] * any(fit.gaps.values())
         + ["clusters"] * bool(fit.model.cluster_effects)
+        + ["curves", "time", "kaplan_meier"] * bool(answer.question.horizon)
         + ["dose"] * (len(answer.contrasts) > 1)
     )
     figures = {

@@ -72,6 +72,7 @@ def finding(fit: Fit, answer: Answer) -> list[str]:
         if answer.question.scale == "odds_ratio"
         else readout.description
     )
+    what = f"the cumulative hazard behind {what}" if answer.question.scale == "hazard_ratio" else what
     sentences = [
         f"Compared with {control}, {treated} changes {what}{',' * (',' in what)} by {amount(main['te'])}.",
         f"Through {listing(roles.mediators)} it changes it by {amount(main['tnie'])}: the indirect effect.",

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from chirho_mediation.equations.baseline import FollowUp
 from chirho_mediation.graph.notation import latex_text
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.estimates import FIGURES
@@ -49,14 +50,47 @@ def sample_table(fit: Fit) -> pd.DataFrame:
         )
 
     rows = [["rows", *map(count, groups.values())]]
-    for column in (
-        table[name] for name in (*fit.roles.columns[len(groups) > 1 :], *filter(None, [fit.roles.event]))
-    ):
+    for column in (table[name] for name in fit.roles.columns[len(groups) > 1 :]):
         seen = [
             (column.values[marked & ~column.gaps], weights[marked & ~column.gaps])
             for marked in groups.values()
         ]
-        if column.levels or len(column.distinct) <= 2:
+        if column.name == fit.roles.outcome and fit.roles.event:
+            causes, events = fit.model.equations[column.name].causes, table[fit.roles.event]
+            each = [
+                FollowUp.of(table, fit.roles, causes, marked & ~column.gaps) for marked in groups.values()
+            ]
+            kinds = {
+                f"events, {events.name} = {events.label(code)}": n for n, code in enumerate(causes, 1)
+            } | {"censored": 0}
+            rows += [
+                [
+                    kind,
+                    *(
+                        f"{count(own.cause == n)} ({np.average(own.cause == n, weights=own.weights):.0%})"
+                        for own in each
+                    ),
+                ]
+                for kind, n in kinds.items()
+            ]
+            rows.append(
+                [
+                    f"follow-up in {column.name}, total",
+                    *(number((own.time - own.entry).sum() / copies) for own in each),
+                ]
+            )
+            rows.append(
+                [
+                    f"follow-up in {column.name}, median",
+                    *(
+                        number(
+                            np.quantile(own.time - own.entry, 0.5, weights=own.weights, method="inverted_cdf")
+                        )
+                        for own in each
+                    ),
+                ]
+            )
+        elif column.levels or len(column.distinct) <= 2:
             for level in pd.Series(column.values).value_counts().index[:MAX_LEVELS].sort_values():
                 cells = (
                     f"{count(x == level)} ({np.average(x == level, weights=w):.0%})" if len(x) else ""
