@@ -22,6 +22,7 @@ benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.screen
 	$(BIN)/python -m benchmarks.flexible
 	$(BIN)/python -m benchmarks.survival
+	$(BIN)/python -m benchmarks.latent
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.graphs
 

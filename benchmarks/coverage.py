@@ -10,10 +10,11 @@ import chirho_mediation as cm
 from benchmarks import scenarios
 from benchmarks.cohorts import COHORTS
 from benchmarks.designs import DESIGNS
+from benchmarks.hidden import HIDDEN
 from benchmarks.scenarios import STRAIGHT
 from benchmarks.timing import markdown
 
-SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS
+SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN
 KEYS = ["te", "pnde", "tnie"]
 LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # for all but the straight-line scenarios
 

@@ -31,6 +31,7 @@ from chirho_mediation.study import study_of
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.known import known_effects
+from chirho_mediation.worlds.query import Outline
 
 
 def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
@@ -77,9 +78,11 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
         return replace(fit, notes=(*fit.notes, *(graph_notes(data, options) if plan else ()))), ask(
             fit, options
         )
-    fit = within_memory(
-        lambda: fit_model(data, options, model, plan, partial(check_question, question=options))
-    )
+    fit = within_memory(lambda: fit_model(data, options, model, plan, partial(_check, options=options)))
+    if fit.model.is_network:
+        from chirho_mediation.multiply_robust.corrected import corrected
+
+        fit = corrected(fit)
     found = ask(fit, options)
     notes = [
         *(graph_notes(data, options) if plan else ()),
@@ -90,6 +93,16 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
         *noise_notes(fit),
     ]
     return replace(fit, notes=(*fit.notes, *notes)), found
+
+
+def _check(outline: Outline, options: Options) -> None:
+    """Make every refusal that needs no fit."""
+    if outline.model.is_network:
+        from chirho_mediation.multiply_robust.means import check_rows
+
+        options.question().check_without_equations("a network")
+        check_rows(outline.table, outline.roles, options)
+    check_question(outline, options)
 
 
 def decompose(model: Any, **options: Any) -> Decomposition:

@@ -1,23 +1,28 @@
 """From a study to its structural model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from types import MappingProxyType
 from typing import NamedTuple
 
 import torch
 
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.equations.for_gaps import gap_equations
+from chirho_mediation.equations.items import item_plans
 from chirho_mediation.equations.plan import EquationPlan, omitted_covariates, plan_equations
 from chirho_mediation.model.build import build_equation, build_nodes
 from chirho_mediation.model.cluster_effects import link_effects
 from chirho_mediation.model.cluster_nodes import with_known_intercepts, with_moving_means
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.domains import check_domains
-from chirho_mediation.model.node import Node
+from chirho_mediation.model.measurement import with_items
+from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.nodes import module_nodes
 from chirho_mediation.model.user.program import Program
+from chirho_mediation.model.user.site import SiteNode
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.bands import with_bands
 from chirho_mediation.selection.clusters import with_covariate_means
@@ -36,15 +41,17 @@ class Assembled(NamedTuple):
     model: StructuralModel
     notes: Sequence[Note] = ()
     means: Sequence[Mean] = ()
+    earlier: Parameters = MappingProxyType({})  # draws that say where a fit may start
 
 
 def assemble(study: Study, device: torch.device, program: Program | None = None) -> Assembled:
     options, roles, means = study.options, study.roles, list[Mean]()
     if program:
         data = Dataset.of(study.table, study.sampling, device)
-        nodes, notes = module_nodes(program, roles, study.table, options, device)
+        nodes, roles, notes = module_nodes(program, roles, study.table, options, device)
+        study = replace(study, roles=roles)
     else:
-        study, plans, notes = _planned(study)
+        study, plans, notes = planned(study)
         data = Dataset.of(study.table, study.sampling, device)
         calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
         means = list(dict.fromkeys(mean for call in calls for mean in means_of(call, study.table)))
@@ -56,12 +63,13 @@ def assemble(study: Study, device: torch.device, program: Program | None = None)
         nodes, columns = complete(nodes, means, roles, study.table, study.sampling.clusters)
         study = study.with_tables(lambda table: reduce(Table.with_column, columns, table))
     model = StructuralModel(roles.treatment, nodes, roles.cluster)
-    return Assembled(
-        study, data, with_gap_nodes(model, roles, study.table, data, options.flexible), notes, means
-    )
+    model = model if model.is_network else with_gap_nodes(model, roles, study.table, data, options.flexible)
+    if roles.latent and not program:
+        model = with_items(model, item_plans(study.table, roles, options), study.table, data)
+    return Assembled(study, data, model, notes, means)
 
 
-def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
+def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     options, roles, sampling = study.options, study.roles, study.sampling
     plans: Sequence[EquationPlan] = plan_equations(options, roles, study.table)
     notes = [] if roles.predictors else omitted_covariates(options, plans, study.table)
@@ -72,6 +80,7 @@ def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     table = (study := _with_means(study, plans)).table
     plans, added = Selection(plans, options, roles, table, sampling, reasons).choose()
     normal = [table.resolve(name) for name, e in options.equations.items() if e.noise == "normal"]
+    normal += roles.latent
     plans = with_bands(with_mixtures(plans, roles, table, sampling, normal), roles.treatment, table, sampling)
     return study, plans, [*notes, *added]
 
@@ -91,8 +100,8 @@ def with_gap_nodes(
     by_level = {
         factor.columns[0] for factor in factors if factor.levels and table[factor.columns[0]].kind == "number"
     }
-    made = []
-    for some in gap_equations(roles, table, [factor.expression for factor in factors], by_level):
+    made, own = [], [name for name, node in model.nodes.items() if isinstance(node, SiteNode)]
+    for some in gap_equations(roles, table, [factor.expression for factor in factors], by_level, own):
         plans = [plan for plan in some if plan.column not in model.nodes]
         plans = flexible_gap_plans(plans, table, data.sampling) if flexible and plans else plans
         made.append(_nodes(plans, roles, table, data))

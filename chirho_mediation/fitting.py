@@ -19,8 +19,10 @@ from chirho_mediation.inference.residual_tables import residual_tables
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.model.user.nodes import check_options
+from chirho_mediation.model.user.nodes import check_options, with_latent_sites
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar
@@ -52,10 +54,12 @@ def fit_model(
             check_options(options, program)
         elif options.inference == "approximate":
             raise OptionError(
-                "inference='approximate' is for a module too large to check; use 'auto' with equations"
+                "inference='approximate' is for a module with a network; use 'auto' with equations"
             )
         sites = program.variables if program else ()
-        read = read_columns(data, [*named_columns(options), *sites], options, sites)
+        measured = [site for site in sites if site not in options.latent]
+        read = read_columns(data, [*named_columns(options), *measured], options, measured)
+        read = with_latent_sites(read, program, options) if program else read
         study = study_of(read, options, sites, plan)
         device = choose_device(
             "cpu" if program and options.device == "auto" else options.device, len(study.table)
@@ -72,6 +76,23 @@ def fit_model(
 
 def fit_assembled(assembled: Assembled) -> Fit:
     study, data, options = assembled.study, assembled.data, assembled.study.options
+    if assembled.model.is_network:
+        from chirho_mediation.inference.networks import train_network  # Lightning takes seconds to import
+
+        posterior = train_network(assembled.model, data, options)
+        notes = (*study.notes, *assembled.notes)
+        return Fit(
+            options,
+            study.roles,
+            study.table,
+            study.rows_read,
+            study.gaps,
+            assembled.model,
+            posterior,
+            notes,
+            study.sampling,
+            source=study.source,
+        )
     if study.others:
         # Weighted draws are matched with the bootstrap's by their position, so each imputation needs them all.
         draws = (
@@ -95,7 +116,7 @@ def _fit_with_means(assembled: Assembled) -> Fit:
 
     So a first fit fills the gaps, and the means are taken again.
     """
-    study, data, model, notes, means = assembled
+    study, data, model, notes, means, earlier = assembled
     table, clusters = study.table, study.sampling.clusters
     holed = [mean for mean in means if mean.of in study.roles.modelled and table[mean.of].gaps.any()]
     if holed and clusters is not None:
@@ -107,14 +128,16 @@ def _fit_with_means(assembled: Assembled) -> Fit:
             values = cluster_means(mean.terms(table.with_column(filled)), clusters)
             table = table.with_column(replace(table[mean.name], values=values))
         study, data = replace(study, table=table), Dataset.of(table, study.sampling, data.device)
-    return _fit(study, data, model, notes)
+    return _fit(study, data, model, notes, earlier)
 
 
-def _fit(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[Note]) -> Fit:
+def _fit(
+    study: Study, data: Dataset, model: StructuralModel, notes: Sequence[Note], earlier: Parameters = {}
+) -> Fit:
     options, table = study.options, study.table
     model, slopes = with_fixed_mixtures(model, data, options.seed)
     targets = factorise(model, data, options.seed)
-    posterior = with_doubt(sample_posterior(targets, options), model, slopes, options.seed)
+    posterior = with_doubt(sample_posterior(targets, options, earlier), model, slopes, options.seed)
     marginals = [target.marginal for target in targets if target.marginal]
     for low in (marginal.incomplete.low_ess_rows for marginal in marginals if marginal.incomplete):
         if low > max(MAX_LOW_ESS * len(table), 2):
@@ -123,12 +146,18 @@ def _fit(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[No
                 "them. Fill in values that follow from other columns, drop near-duplicates, or use missing='drop'"
             )
     if for_gaps := [
-        f"{name} ({_kind(n.equation)})" for name, n in model.nodes.items() if n.equation.for_gaps
+        f"{name} ({_kind(n.equation)})"
+        for name, n in model.nodes.items()
+        if isinstance(n, Regression) and n.equation.for_gaps and not n.equation.latent
     ]:
         notes = [
             *notes,
             Note("gap_equations", f"To model the gaps, these got equations too: {', '.join(for_gaps)}."),
         ]
+    imputed = impute(targets, posterior.draws, table, Stream.IMPUTATION.generator(options.seed))
+    plausible = {name: imputed.pop(name) for name in model.latent}
+    for name, values in plausible.items():
+        table = table.with_column(replace(table[name], values=values[0]))
     return Fit(
         options,
         study.roles,
@@ -139,7 +168,7 @@ def _fit(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[No
         posterior,
         (*study.notes, *notes),
         study.sampling,
-        impute(targets, posterior.draws, table, Stream.IMPUTATION.generator(options.seed)),
+        imputed,
         {
             name: x
             for marginal in marginals
@@ -147,6 +176,7 @@ def _fit(study: Study, data: Dataset, model: StructuralModel, notes: Sequence[No
             for name, x in marginal.clusters.summary().items()
         },
         source=study.source,
+        stacked=plausible,
     )
 
 

@@ -23,6 +23,8 @@ class Stream(IntEnum):
     MIXTURES = 14
     POOLING = 15
     CLUSTERS = 16
+    LOADINGS = 17
+    NETWORK_FOLDS = 18
 
     def generator(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

@@ -17,7 +17,7 @@ from tests.studies import codes, linear, mediate, mixed
         ({"reliability": 0.8, "cluster": "g"}, "reliability cannot go with cluster"),
         ({"rho": 0.2, "mediators": ["m", "k"]}, "rho_mediator"),
         ({"rho": 0.2, "mediators": ["k"]}, "ordered noise"),
-        ({"reliability": 0.8, "mediators": ["k"]}, "for gaussian mediators"),
+        ({"reliability": 0.8, "mediators": ["k"]}, "for gaussian variables"),
         ({"scale": "ratio", "outcome": "z"}, "true zero"),
         ({"at": {"z": 1}}, "not among the fit's covariates"),
         ({"controlled": {"k": "bus"}}, "not among the fit's mediators"),

@@ -161,6 +161,14 @@ def test_events_in_any_coding(coding, censored):
         (lambda d: d.assign(event=d.event + 1), {}, {}, "name the one that marks a censored time"),
         (lambda d: d.assign(event=d.event.map({0: "alive", 1: "dead"})), {}, {}, "with censored"),
         (lambda d: d.rename(columns={"event": "CNSR"}), {"event": "CNSR"}, {}, "with censored"),
+        (lambda d: d.rename(columns={"event": "is_alive"}), {"event": "is_alive"}, {}, "with censored"),
+        (lambda d: d.assign(event=d.event.where(d.event == 1)), {}, {}, "If those are censored, write 0"),
+        (
+            lambda d: d.assign(at=d.x * np.minimum(d.y, 0.5) * 0.9),
+            {"entry": "at"},
+            {"horizon": 0.01},
+            "only from 0.2",
+        ),
         (lambda d: d.assign(y=d.y - 1), {}, {}, "cannot be negative"),
         (lambda d: d.assign(start=1.0), {"entry": "start"}, {}, "comes after the time"),
         (lambda d: d[(d.x == 0) | (d.y < 2)], {}, {}, "follow-up, which ends at 1.9.* where x = 1"),
@@ -308,3 +316,66 @@ def test_plots_show_the_effects_and_the_rows_at_risk():
     assert len(table.texts) >= 8
     with pytest.raises(cm.OptionError, match="needs a time to an event"):
         mediate(data, draws=100).plot("curves")
+
+
+def test_one_early_entry_changes_nothing():
+    def risk(early):
+        rng = np.random.default_rng(2)
+        x, entry = rng.binomial(1, 0.5, 4000), rng.normal(55, 8, 4000).clip(min=40)
+        entry[0] = early
+        m = 0.5 * x + rng.normal(size=4000)
+        time = (
+            np.log(np.exp(0.09 * entry) + rng.exponential(size=4000) * 0.09 / 1e-4) / 0.09
+        )  # Gompertz's law
+        data = pd.DataFrame(
+            {"x": x, "m": m, "y": np.minimum(time, entry + 15), "event": time < entry + 15, "in": entry}
+        )
+        return mediate(data, equations={"y": {"event": "event", "entry": "in"}}, horizon=60, draws=200)
+
+    for result in (risk(40), risk(18)):
+        assert_recovers(result, {"risk[Y(0, M(0))]": -np.expm1(-1e-4 / 0.09 * (np.exp(5.4) - np.exp(3.6)))})
+        assert "surviving from 40 to y = 60" in str(result)
+
+
+@pytest.mark.parametrize("rival", [0, 0.15])
+def test_a_spike_of_events_keeps_its_place(rival):
+    data, options = study(
+        Cohort("constant", 4000, rival=rival), covariates=[], horizon=[2.9, 3, 4], outcome_level=1
+    )
+    found = (data.x == 1) & (data.y > 3) & (np.random.default_rng(0).random(4000) < 0.5)
+    data.loc[found, ["y", "event"]] = 3, 1
+    result = cm.mediate(data, **with_equation(options, formula="x"))
+    with np.errstate(all="ignore"):  # in its standard errors
+        peer = CumIncidenceRight(*(data[name][data.x == 1] for name in ("y", "event")))
+    for horizon in (2.9, 3, 4):
+        expected = peer.cinc[0][np.searchsorted(peer.times, horizon, "right") - 1]
+        assert result.effects.loc[f"risk[Y(1, M(1))][horizon={horizon}]", "mean"] == pytest.approx(
+            expected, abs=0.01
+        )
+
+
+def test_the_entry_may_be_a_covariate():
+    cohort = Cohort("constant", 4000, late_entry=True)
+    assert_true(fitted(cohort, covariates=["z", "entry"]), cohort)
+
+
+def test_a_flexible_hazard_is_compared_only_with_its_like():
+    data, options = study(Cohort("constant", 500))
+    first, second, third = (
+        cm.mediate(data, **with_equation(options, **more))
+        for more in ({}, {"formula": "x + z"}, {"family": "weibull"})
+    )
+    assert first.compare(second).loc["y", "difference"] > 10
+    with pytest.raises(cm.OptionError, match="takes its shape from all rows"):
+        first.compare(third)
+
+
+@pytest.mark.parametrize(
+    "more", [{"cluster": "g"}, {"treatment": "z", "covariates": [], "control": 0, "treated": 1}]
+)
+def test_fitted_curves_with_clusters_or_a_dose(more):
+    data, options = study(Cohort("constant", 600), **PLAIN | more)
+    seen, fitted_line = (
+        cm.mediate(data.assign(g=data.index % 20), **options).plot("kaplan_meier").axes[0].lines[:2]
+    )
+    assert np.interp(3, *fitted_line.get_data()) == pytest.approx(np.interp(3, *seen.get_data()), abs=0.08)

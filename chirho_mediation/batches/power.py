@@ -58,6 +58,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
         planned.cluster
         or planned.is_weighted
         or planned.auxiliary
+        or planned.latent
         or planned.imputation
         or any(e.event or e.entry for e in planned.equations.values())
     ):

@@ -19,7 +19,7 @@ from chirho_mediation.batches.stacked import (
     is_gaussian,
     stays_straight,
 )
-from chirho_mediation.checks.classical import some_rows
+from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.inference.isolation import choose_device
 from chirho_mediation.model.chunks import in_halves, slices, stack_size

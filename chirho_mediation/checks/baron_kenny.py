@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.checks.classical import linear, logistic, with_constant
+from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
@@ -18,6 +18,8 @@ MAX_GAP = 0.5  # posterior standard deviations
 def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     fit.need_equations("baron_kenny")
     roles = fit.roles
+    if roles.latent or roles.instrument or roles.front_door:
+        raise OptionError("Baron and Kenny's regressions cannot go with latent, instrument or a front door")
     is_binary = len(fit.model.equations[roles.outcome].support) == 2
     kept = {
         name: getattr(question, name)

@@ -1,5 +1,6 @@
 """Testing the independencies that a graph implies."""
 
+from collections.abc import Sequence
 from itertools import combinations, islice
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2
 
-from chirho_mediation.checks.classical import linear, some_rows, with_constant
+from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.graph.dag import Graph
 from chirho_mediation.graph.dagitty import read_graph
@@ -34,9 +35,9 @@ def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:
     return _tested(data, read_graph(graph), ReadingOptions.checked(options), None)
 
 
-def graph_notes(data: Source, options: FitOptions) -> list[Note]:
+def graph_notes(data: Source, options: FitOptions, feedback: Sequence[str] = ()) -> list[Note]:
     try:
-        tests = _tested(data, read_graph(options.graph), options, options.cluster)
+        tests = _tested(data, read_graph(options.graph, feedback), options, options.cluster)
     except DataError as error:  # in a column that the model does not use
         return [Note("graph_untested", f"The graph's independencies were not tested: {error}.")]
     claims = (

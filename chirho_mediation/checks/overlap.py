@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from chirho_mediation.checks.classical import logistic, some_rows, with_constant
+from chirho_mediation.classical import logistic, some_rows, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note

@@ -40,6 +40,16 @@ def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
         raise OptionError(
             "leaving out one row means nothing with clusters, weights or prevalence, so such fits are not compared"
         )
+    if any(fit.roles.latent or fit.has_means for fit in (first, second)):
+        raise OptionError("compare cannot go with latent or a network")
+    shapes = [getattr(fit.model.equations[fit.roles.outcome], "baseline", None) for fit in (first, second)]
+    if any(shapes) and not (
+        shapes[0] and shapes[1] and np.array_equal(shapes[0].log_shape, shapes[1].log_shape)
+    ):
+        raise OptionError(
+            "a flexible hazard takes its shape from all rows, which leaving one out would not charge for, so it is "
+            "compared only with one of the same arms and times; check() tests a Weibull's fit"
+        )
     if min(len(first.posterior), len(second.posterior)) < MIN_DRAWS:
         raise OptionError(f"comparing fits takes at least {MIN_DRAWS} draws of each; raise draws")
     places = np.intersect1d(*(fit.table.places[complete_rows(fit)] for fit in (first, second)))

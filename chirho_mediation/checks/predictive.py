@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from chirho_mediation.checks.classical import some_rows
 from chirho_mediation.checks.residuals import Finding
-from chirho_mediation.errors import OptionError
+from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.randomness import Stream
@@ -33,6 +32,8 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
     rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_ROWS)
     count = min(REPLICATES, len(fit.posterior))
     parameters = {site: x[:count, None] for site, x in fit.draws.items()}
+    if fit.has_means:  # a network's gaps were not filled
+        rows = rows[~fit.table[fit.roles.outcome].gaps[rows]]
     treatment = fit.filled(fit.roles.treatment, rows)[0]
     for name, equation in fit.model.equations.items():
         if equation.event or equation.entry:
@@ -44,13 +45,8 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
             for latent in equation.cluster_nodes
         }
         noise = torch.as_tensor(rng.standard_normal((count, len(rows), equation.noises)), device=fit.device)
-        try:
-            with isolated():
-                generated = (
-                    fit.conditional(name, parameters, rows, noise=of_clusters).value(noise).cpu().numpy()
-                )
-        except OptionError:  # a module's outcome with no quantile function
-            continue
+        with isolated():
+            generated = fit.conditional(name, parameters, rows, noise=of_clusters).value(noise).cpu().numpy()
         found[name] = Replicated(
             fit.filled(name, rows)[0], generated, fit.sampling.weights_of(rows), treatment > treatment.mean()
         )

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from chirho_mediation.checks.classical import some_rows
 from chirho_mediation.checks.departures import departure_tests, kind_of
 from chirho_mediation.checks.independence import p_of_zero_mean
+from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.notes import Note

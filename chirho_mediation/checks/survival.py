@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from scipy.special import chdtrc
 
-from chirho_mediation.checks.classical import some_rows
 from chirho_mediation.checks.departures import fitted_plans
 from chirho_mediation.checks.residuals import Finding
+from chirho_mediation.classical import some_rows
 from chirho_mediation.equations.baseline import FollowUp
 from chirho_mediation.equations.plan import MAX_ARMS
 from chirho_mediation.errors import listing
@@ -44,7 +44,11 @@ def arms_of(fit: Fit) -> dict[str, np.ndarray]:
 
 
 def follow_up(fit: Fit, rows: np.ndarray) -> FollowUp:
-    return FollowUp.of(fit.table, fit.roles, fit.model.equations[fit.roles.outcome].causes, rows)
+    found, weights = (
+        FollowUp.of(fit.table, fit.roles, fit.model.equations[fit.roles.outcome].causes, rows),
+        fit.sampling.weights_of(rows),
+    )
+    return found._replace(weights=weights / weights.mean())
 
 
 def at_risk(rows: FollowUp, times: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -58,8 +62,9 @@ def at_risk(rows: FollowUp, times: np.ndarray, weights: np.ndarray) -> np.ndarra
     )
 
 
-def observed_curve(rows: FollowUp, cause: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return the times of events, and after each the survival or the cumulative incidence of a cause, from 0."""
+def observed_curve(rows: FollowUp, cause: int | None, start: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    """Return the times of events from a start, and after each the survival, or the incidence of a cause, from 0."""
+    rows = rows.take(rows.time > start) if start else rows
     times, place = np.unique(rows.time[rows.cause > 0], return_inverse=True)
     weights, risk = rows.weights[rows.cause > 0], at_risk(rows, times, rows.weights)
     survival = np.cumprod(1 - np.bincount(place, weights) / risk)
@@ -81,7 +86,10 @@ def fitted_curve(fit: Fit, rows: np.ndarray, readouts: list[Readout]) -> np.ndar
         {site: x[:DRAWS] for site, x in fit.draws.items()} if len(rows) < MANY_ROWS else fit.posterior_mean
     )
     with isolated():
-        given, weights = fit.conditional(fit.roles.outcome, draws, rows), fit.sampling.weights_of(rows)
+        given, weights = (
+            fit.conditional(fit.roles.outcome, {site: x[:, None] for site, x in draws.items()}, rows),
+            fit.sampling.weights_of(rows),
+        )
         values = (each(given).mean(0).expand(len(rows)).cpu().numpy() for each in readouts)
         return np.array([np.average(x, weights=weights) for x in values])
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NoReturn, get_args, get_origin
 
 from chirho_mediation.errors import OptionError, suggestion
-from chirho_mediation.spec.checked import Checked
+from chirho_mediation.spec.checked import Checked, listed
 from chirho_mediation.spec.config import parse_yaml
 
 _SHORT = {"treatment": "-t", "mediators": "-m", "outcome": "-y", "covariates": "-c"}
@@ -41,6 +41,17 @@ class _Once(Action):
         setattr(namespace, self.dest, value)
 
 
+class _OnceOrMore(Action):
+    """One value stays as it is, and several make a list."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if hasattr(namespace, self.dest):
+            value = [*listed(getattr(namespace, self.dest)), *listed(value)]
+        setattr(namespace, self.dest, value)
+
+
 def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
     """A list's flag is repeated for each item. A mapping is written as YAML."""
     for name, field in sorted(options.model_fields.items(), key=lambda item: item[0] not in _SHORT):
@@ -53,6 +64,7 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
         if _holds_mapping(field.annotation):
             settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
         if name in ("treated", "horizon") and get_origin(field.annotation) is not tuple:
+            settings["action"] = _OnceOrMore
             settings["type"] = lambda text, flag=flags[-1]: (
                 parse_yaml(text, flag) if re.fullmatch(r"\[.*,.*\]", text) else text
             )

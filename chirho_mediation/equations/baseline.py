@@ -23,6 +23,8 @@ MIN_PERIODS, MAX_PERIODS = 3, 5
 EVENTS_A_PERIOD = 100
 TIED = 0.9  # distinct times of events, over events
 PRIOR_EVENTS = 0.5  # in each cell
+AMPLE = 5  # events
+SPIKE, MAX_SPIKES = 0.02, 10  # the share of the events that come at one time
 
 
 class FollowUp(NamedTuple):
@@ -79,8 +81,7 @@ def plan_baseline(rows: FollowUp, causes: int, arms: Sequence[float]) -> Baselin
     def shrunk(seen: np.ndarray, time: np.ndarray, towards: np.ndarray) -> np.ndarray:
         return (seen + PRIOR_EVENTS) / (time + PRIOR_EVENTS / towards)
 
-    overall = events.sum((1, 2), keepdims=True) / at_risk.sum()
-    pooled = shrunk(events.sum(1, keepdims=True), at_risk.sum(0), overall)
+    pooled = _pooled_rates(events.sum(1), at_risk.sum(0), edges, steps)[:, None]
     ratios = shrunk(events.sum(2, keepdims=True), (at_risk * pooled).sum(2, keepdims=True), np.ones(1))
     # Less each arm's mean ratio, so that the treatment's coefficient is its mean log hazard ratio.
     shape = shrunk(events, at_risk, pooled * ratios) / ratios
@@ -93,6 +94,25 @@ def plan_baseline(rows: FollowUp, causes: int, arms: Sequence[float]) -> Baselin
     ]
     basis = np.array([np.pad(each, ((0, max(map(len, curves)) - len(each)), (0, 0))) for each in curves])
     return Baseline(edges, steps, periods, np.log(shape), basis)
+
+
+def _pooled_rates(
+    events: np.ndarray, at_risk: np.ndarray, edges: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """Return [causes, cells]. A cell with few events leans on the nearest that have more, and are no spikes."""
+    middles, found = (edges[1:] + edges[:-1]) / 2, []
+    is_narrow = (steps == np.diff(edges)) & (steps < 0.1 * np.median(np.diff(edges)))
+    for own in events:
+        ample = (own >= AMPLE) & (at_risk > 0)
+        usual = ample & ~is_narrow
+        near = (
+            np.interp(middles, middles[usual], own[usual] / at_risk[usual])
+            if usual.any()
+            else (own[~is_narrow].sum() + PRIOR_EVENTS) / at_risk.sum()
+        )
+        prior = PRIOR_EVENTS * ~(ample | is_narrow & (own > 0))
+        found.append((own + prior) / (at_risk + prior / near))
+    return np.array(found)
 
 
 def _cells(rows: FollowUp) -> tuple[np.ndarray, np.ndarray]:
@@ -111,11 +131,21 @@ def _cells(rows: FollowUp) -> tuple[np.ndarray, np.ndarray]:
         ]
         ends = np.r_[np.quantile(events, shares, method="lower"), even]
     resolution = float(np.quantile(np.diff(distinct), 0.1, method="lower")) if is_tied else 0.0
-    edges = np.unique(np.r_[first, ends, last])
-    steps = np.diff(edges) if are_few else np.diff(edges).clip(max=resolution)
+    narrow, counts = resolution or 1e-6 * (last - first), np.unique(events, return_counts=True)[1]
+    tallest = np.argsort(-counts, kind="stable")[: MAX_SPIKES * (not are_few)]
+    spikes = distinct[tallest[counts[tallest] >= max(SPIKE * len(events), AMPLE)]]
+    before = np.r_[first, distinct][np.searchsorted(distinct, spikes)]
+    edges = np.unique(
+        np.r_[first, ends, last, spikes, np.where(spikes - before < 1.5 * narrow, before, spikes - narrow)]
+    )
+    steps = (
+        np.diff(edges)
+        if are_few
+        else np.where(np.isin(edges[1:], spikes), np.diff(edges), np.diff(edges).clip(max=resolution))
+    )
     if distinct[0] <= first:  # events at the very start get a cell before it
-        before = resolution or 1e-6 * (last - first)
-        edges, steps = np.r_[first - before, edges], np.r_[before, steps]
+        edges = np.r_[first - narrow, edges]
+        steps = np.r_[edges[1] - edges[0], steps]
     return edges, steps
 
 

@@ -17,31 +17,44 @@ MAX_SCORES = 7  # a number with up to this many values is modelled by its levels
 
 
 def gap_equations(
-    roles: Roles, table: Table, factors: list[Expression], by_level: Collection[str]
+    roles: Roles,
+    table: Table,
+    factors: list[Expression],
+    by_level: Collection[str],
+    modelled: Collection[str] = (),
 ) -> tuple[tuple[EquationPlan, ...], tuple[EquationPlan, ...]]:
     """Return those that come before the mediators, and those that come after the outcome.
 
-    An incomplete treatment or covariate depends on the complete ones and on those with fewer gaps. An auxiliary
-    column depends on everything else, so it informs the gaps and leaves the other equations as they are.
-    `factors` are those of the other equations, and `by_level` the numbers that enter those as levels.
+    An incomplete treatment or covariate depends on the complete ones and on those with fewer gaps, and a latent one on
+    them all. An auxiliary column depends on everything else, so it informs the gaps and leaves the other equations as
+    they are. `factors` are those of the other equations, `by_level` the numbers that enter those as levels, and
+    `modelled` the columns that a user's module gives.
     """
-    if not any(table[name].gaps.any() for name in roles.columns):
+    has_gaps = any(table[name].gaps.any() for name in (*roles.columns, *roles.items))
+    if not (has_gaps or roles.latent):
         return (), ()
-    given = sorted((roles.treatment, *roles.covariates), key=lambda name: table[name].gaps.sum())
+    given = sorted(
+        (name for name in (roles.treatment, *roles.covariates) if name not in modelled),
+        key=lambda name: (name in roles.latent, table[name].gaps.sum()),
+    )
     terms = {name: f"C({quote(name)})" if name in by_level else quote(name) for name in table.columns}
     before = [
         _equation(
             table[name],
             [terms[other] for other in given[:position]],
-            Categorical if name in by_level else _family(table[name], factors),
+            Gaussian
+            if name in roles.latent
+            else Categorical
+            if name in by_level
+            else _family(table[name], factors),
         )
         for position, name in enumerate(given)
-        if table[name].gaps.any()
+        if table[name].gaps.any() or name in roles.latent
     ]
     earlier = [terms[name] for name in (*given, *roles.modelled, *([roles.event] if roles.event else []))]
     after = [
         _equation(table[name], [*earlier, *map(quote, roles.auxiliary[:position])], _family(table[name], []))
-        for position, name in enumerate(roles.auxiliary)
+        for position, name in enumerate(roles.auxiliary if has_gaps else ())
     ]
     return tuple(before), tuple(after)
 

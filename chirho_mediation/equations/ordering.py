@@ -12,7 +12,7 @@ from chirho_mediation.tables.column import Column, Table, Value
 
 def code_levels(table: Table, options: Options) -> Table:
     """Put levels in their stated order. Numbers declared `categorical` are names, in every equation."""
-    for name, equation in options.equations.items():
+    for name, equation in ((name, e) for name, e in options.equations.items() if name not in options.latent):
         column = table[name]
         if equation.levels:
             if equation.family not in (Ordinal.name, Categorical.name):

@@ -64,7 +64,8 @@ class EquationPlan:
 
 
 def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[EquationPlan, ...]:
-    given = _by_column(options.equations, "equations", roles, table)
+    own = {name: entry for name, entry in options.equations.items() if table.resolve(name) not in roles.items}
+    given = _by_column(own, "equations", roles, table)
     priors = _by_column(options.priors, "priors", roles, table)
     formulas = written_formulas(options, table.resolve)
     if options.interaction is not None and roles.outcome in formulas:
@@ -72,12 +73,17 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
     equations, arms = {}, _coded_arms(options, roles, table)
     for name in roles.modelled:
         wanted = given.get(name, EquationOptions())
-        usual = Categorical if name in arms else default_family(table[name])
+        is_latent = name in roles.latent
+        usual = Gaussian if is_latent else Categorical if name in arms else default_family(table[name])
         family = family_for(
             name,
             wanted.family or (FlexibleHazard if wanted.event or wanted.entry else usual).name,
             wanted.link,
         )
+        if is_latent and (family is not Gaussian or wanted.noise == "observed"):
+            raise OptionError(
+                f"{name!r} is latent, so it is gaussian with normal noise; its items can have other families"
+            )
         exposure, trials = (other and table.resolve(other) for other in (wanted.exposure, wanted.trials))
         _check_parts(name, family, wanted, roles, trials)
         once = bool(
@@ -122,7 +128,8 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             _check_against_graph(name, (*formula.columns, *(zero.columns if zero else ())), roles, trials)
         if formula.varying and options.is_weighted:
             raise OptionError(
-                f"(... | {formula.varying[0].grouping}) cannot go with weights, strata or prevalence. Use "
+                f"(... | {formula.varying[0].grouping}) cannot go with weights, strata, prevalence or an "
+                "instrument. Use "
                 f"cluster={roles.cluster!r}, "
                 "which resamples the clusters"
             )
@@ -142,7 +149,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         # A family of levels or counts can come as near to a constant as the data ask. A continuous one cannot.
         masses = (
             find_point_masses(table[name], table[roles.treatment], MAX_ARMS)
-            if family.traits.continuous and name != roles.outcome and not once
+            if family.traits.continuous and name != roles.outcome and not (once or is_latent)
             else ()
         )
         equations[name] = replace(
@@ -154,7 +161,9 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             times=times,
             origin=wanted.origin or 0.0,
             flexible=options.flexible and name not in formulas and name not in priors,
-            default_family=options.flexible and wanted == EquationOptions() and name not in priors,
+            default_family=options.flexible
+            and wanted == EquationOptions()
+            and not (name in priors or is_latent),
             shrunk=roles.covariates if family is Bernoulli and options.intervals == "robust" else (),
         )
     return tuple(equations[name] for name in _causal_order(equations, roles))
@@ -221,7 +230,7 @@ def _with_noise(
         by_arm = False
     by_arm &= len(treatment.distinct) > 1
     observed = name != roles.outcome and (wanted.noise == "observed" or (by_default and not wanted.noise))
-    return replace(equation, variance_by_arm=by_arm, observed_noise=observed)
+    return replace(equation, variance_by_arm=by_arm, observed_noise=observed and name not in roles.latent)
 
 
 def _arms(formula: Formula, treatment: Column) -> tuple[float, ...]:
@@ -314,7 +323,7 @@ def _default_formula(
     treatments = [quote(roles.treatment)] * (roles.treatment in roles.predictors.get(name, usual))
     treatments += [quote(other) for other in read if other in roles.later_treatments]
     read = [other for other in read if other not in roles.later_treatments]
-    crossed = [other for other in read if other in roles.mediators and name == roles.outcome]
+    crossed = [other for other in read if other in roles.mediators and name not in roles.mediators]
     # A total effect: let it vary, where there are rows enough to tell.
     if roles.later_treatments or not roles.mediators:
         columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
@@ -358,9 +367,18 @@ def _causal_order(equations: dict[str, EquationPlan], roles: Roles) -> list[str]
         if name in parents[name] or roles.outcome in parents[name]:
             culprit = "itself" if name in parents[name] else f"the outcome {roles.outcome!r}"
             raise OptionError(f"the formula for {name!r} names {culprit}; list only its causes")
-        if name in roles.post_treatment and (mediators := [m for m in parents[name] if m in roles.mediators]):
+        if roles.order and (later := set(parents[name]) - set(roles.modelled[: roles.modelled.index(name)])):
             raise OptionError(
-                f"post_treatment {name!r} depends on the mediator {mediators[0]!r}, so list it as a mediator"
+                f"the formula for {name!r} reads {listing(sorted(later))}, which order puts after it"
+            )
+        if (
+            name in roles.post_treatment
+            and not roles.order
+            and (read := set(parents[name]) & set(roles.mediators))
+        ):
+            raise OptionError(
+                f"post_treatment {name!r} depends on the mediator {min(read)!r}, so list it as a mediator or, if "
+                "it comes between two of them, give their order"
             )
     try:
         TopologicalSorter(parents).prepare()

@@ -11,7 +11,7 @@ from chirho_mediation.families.family import Family
 from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
-from chirho_mediation.spec.events import causes_of, check_times
+from chirho_mediation.spec.events import causes_of, check_times, risks_from
 from chirho_mediation.spec.options import EquationOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -23,6 +23,7 @@ class Times:
     causes: tuple[float, ...]  # the event column's values for them
     arms: tuple[float, ...]  # the treatment's values, if each has its own baseline
     baseline: Baseline  # any other family's tests use it too
+    risks_from: float
     time_varying: Formula | None = None
 
     def follow_up(self, table: Table, rows: np.ndarray) -> FollowUp:
@@ -70,4 +71,6 @@ def plan_times(
         )
     arms = arms if is_flexible and roles.treatment in formula.own_columns else ()
     rows = FollowUp.of(table, roles, causes, table.observed([name, *[roles.treatment] * bool(arms)]))
-    return Times(roles, causes, arms, plan_baseline(rows, len(causes), arms), varying)
+    return Times(
+        roles, causes, arms, plan_baseline(rows, len(causes), arms), risks_from(table, roles), varying
+    )

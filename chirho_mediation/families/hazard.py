@@ -16,6 +16,7 @@ from torch import Tensor
 from chirho_mediation.families.family import DefaultPrior, Family, Traits
 
 SPANS = 6
+STEEP = 0.25  # the hazard that builds up in one cell
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,13 @@ class Baseline:
         """When an event that is recorded at this time may first have come."""
         return time - time.new_tensor(self.steps)[self.cell(time)]
 
-    def spans(self, horizon: float) -> list[float]:
+    def spans(self, start: float, horizon: float) -> list[float]:
         """Return times up to the horizon, between which the causes keep about the same shares."""
-        inner = self.edges[1:][self.edges[1:] < horizon]
+        inner = self.edges[1:][(start < self.edges[1:]) & (self.edges[1:] < horizon)]
         even = inner[len(inner) * np.arange(1, SPANS) // SPANS] if len(inner) else inner
-        return sorted({*even.tolist(), *(t for t in self.period_edges[1:].tolist() if t < horizon), horizon})
+        steep = np.exp(self.log_shape).max((0, 1)) * np.diff(self.edges) > STEEP
+        times = {*even, *self.period_edges[1:], *self.edges[1:-1][steep[1:] | steep[:-1]]}
+        return [*sorted(float(time) for time in times if start < time < horizon), horizon]
 
     def rates(self, coefficients: Tensor) -> Tensor:
         """Map [..., size] to [..., causes, arms, cells]."""

@@ -94,9 +94,12 @@ class FrontDoor(NamedTuple):
 
 
 def front_door(
-    graph: Graph, treatment: str, outcome: str, including: Collection[str] = ()
+    graph: Graph, treatment: str, outcome: str, including: Collection[str] = (), through: Sequence[str] = ()
 ) -> FrontDoor | None:
-    """Find variables that carry the whole effect and are confounded with neither end, given baseline covariates."""
+    """Find variables that carry the whole effect and are confounded with neither end, given baseline covariates.
+
+    With `through`, only that set is tried.
+    """
     later = graph.descendants([treatment])
     between = graph.sorted((later & graph.ancestors([outcome])) - {treatment, outcome})
     baseline = graph.sorted(graph.ancestors([treatment, outcome, *including]) - later)
@@ -113,12 +116,8 @@ def front_door(
         )
 
     first = [name for name in between if treatment in graph.parents[name]]
-    for mediators in (
-        first,
-        [name for name in between if name in graph.parents[outcome]],
-        between,
-        *([m] for m in between),
-    ):
+    last = [name for name in between if name in graph.parents[outcome]]
+    for mediators in [list(through)] if through else (first, last, between, *([m] for m in between)):
         if mediators and holds(mediators, named := [name for name in baseline if name in including]):
             return FrontDoor(mediators, named)
         if mediators and holds(mediators, covariates := baseline):
@@ -129,12 +128,14 @@ def front_door(
     return None
 
 
-def instruments(graph: Graph, treatment: str, outcome: str) -> dict[str, list[str]]:
-    """Return each instrument with the covariates that it needs."""
+def instruments(
+    graph: Graph, treatment: str, outcome: str, including: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """Return each instrument with the covariates that it needs, which take in those of `including`."""
     no_effects, later = graph.cut(out_of=[treatment]), graph.descendants([treatment, outcome])
     earlier, found = [name for name in graph.order if name not in later], {}
-    for name in earlier:
-        given = no_effects.separator([name], [outcome], set(earlier) - {name})
+    for name in (name for name in earlier if name not in including and not later.intersection(including)):
+        given = no_effects.separator([name], [outcome], set(earlier) - {name}, including)
         if given is not None and not graph.separated([name], [treatment], given):
             found[name] = given
     return found

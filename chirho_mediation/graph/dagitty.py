@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 import networkx as nx
@@ -11,6 +11,7 @@ from chirho_mediation.errors import GraphError, listing
 from chirho_mediation.graph.dag import SELECTION, Graph, hidden_cause
 from chirho_mediation.paths import user_path
 from chirho_mediation.tables.encodings import decode
+from chirho_mediation.tables.names import loose
 
 MAX_CHARACTERS = 1_000_000
 MAX_EDGES = 20_000
@@ -84,8 +85,9 @@ def _quoted(node: object) -> str:
     return '"' + str(node).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def read_graph(source: Any) -> Graph:
-    return _Parser(graph_text(source)).graph()
+def read_graph(source: Any, feedback: Sequence[str] = ()) -> Graph:
+    """`feedback` names a treatment and an outcome that may cause each other."""
+    return _Parser(graph_text(source)).graph(feedback)
 
 
 class _Parser:
@@ -96,7 +98,7 @@ class _Parser:
         self.tokens = [match for match in _TOKEN.finditer(text) if match.lastgroup != "skip"]
         self.dag, self.flags = nx.DiGraph(), dict[str, list[str]]()
 
-    def graph(self) -> Graph:
+    def graph(self, feedback: Sequence[str]) -> Graph:
         if self._peek() in ("dag", "digraph", "pdag", "mag", "pag") and "{" in (self._peek(1), self._peek(2)):
             if self._peek() not in ("dag", "digraph"):
                 self._refuse("only a dag can be read")
@@ -104,6 +106,9 @@ class _Parser:
         self._statements(0)
         if self.position < len(self.tokens):
             self._refuse("this } closes nothing")
+        pair = [next((node for node in self.dag if loose(node) == loose(name)), name) for name in feedback]
+        if pair and self.dag.has_edge(*pair) and self.dag.has_edge(*pair[::-1]):
+            self._solve(*pair)
         if not nx.is_directed_acyclic_graph(self.dag):
             cycle = nx.find_cycle(self.dag)
             place = self._place(max(self.dag.edges[edge]["at"] for edge in cycle))
@@ -117,6 +122,16 @@ class _Parser:
                 f"the graph marks {listing(sorted(both))} as both latent and adjusted; keep one mark"
             )
         return Graph(self.dag, frozenset([*self.flags.get("latent", ()), SELECTION]), marked)
+
+    def _solve(self, treatment: str, outcome: str) -> None:
+        """In equilibrium the treatment depends on all that moves the outcome, its noise included."""
+        about, noise = self.dag.edges[outcome, treatment], hidden_cause(treatment, outcome)
+        self.dag.remove_edge(outcome, treatment)
+        self.dag.add_edge(noise, outcome, **about)
+        self.dag.add_edges_from(
+            [(name, treatment) for name in self.dag.predecessors(outcome) if name != treatment], **about
+        )
+        self.flags.setdefault("latent", []).append(noise)
 
     def _statements(self, depth: int) -> list[str]:
         """Read up to a closing brace, and return the variables named."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 
+from chirho_mediation.graph.adjustment import front_door
 from chirho_mediation.graph.dag import SELECTION, Graph
 
 MAX_TRIES = 200
@@ -17,6 +18,8 @@ class RegressionPlan:
     predictors: dict[str, list[str]]  # for each variable with an equation
     mediators_confounded: bool = False  # with one another, which rules out setting them apart
     later_treatments: tuple[str, ...] = ()  # in a plan, the mediators that are treatments
+    order: tuple[str, ...] = ()  # of the mediators and post_treatment, if they alternate
+    front_door: bool = False
 
 
 def regression_plan(
@@ -36,15 +39,24 @@ def regression_plan(
     confounders = (later & graph.ancestors(mediators) & held.ancestors([outcome])) - graph.descendants(
         mediators
     )
+    waves = tuple(graph.sorted((later & graph.ancestors(mediators)) - {treatment, *mediators}))
     no_effects = graph.cut(out_of=[treatment])
     controlled = no_effects.cut(into=mediators)
 
     def holds(given: Collection[str], post: list[str]) -> bool:
-        return (
+        if not (
             no_effects.separated([treatment], [*post, *mediators], given)
             and controlled.separated([treatment], [outcome], given)
-            and held.separated(mediators, [outcome], [treatment, *post, *given])
-        )
+        ):
+            return False
+        if alternates(post):
+            return _each_is_random(
+                graph, mediators, outcome, [treatment, *given], graph.sorted([*post, *mediators])
+            )
+        return held.separated(mediators, [outcome], [treatment, *post, *given])
+
+    def alternates(post: list[str]) -> bool:
+        return bool(graph.descendants(mediators).intersection(post))
 
     baseline = graph.sorted(
         {*graph.ancestors([treatment, *mediators, outcome, *graph.selected]), *including}
@@ -61,7 +73,7 @@ def regression_plan(
         if covariates is not None
         else [[n for n in baseline if n not in out] for out in left_out]
     )
-    options = dict.fromkeys([(), tuple(graph.sorted(confounders - {treatment}))])
+    options = dict.fromkeys([(), tuple(graph.sorted(confounders - {treatment})), waves])
     found = next(
         (
             (given, list(post))
@@ -74,19 +86,51 @@ def regression_plan(
     if found is None:
         return None
     given, post = found
-    modelled = [*post, *mediators, outcome]
+    order = graph.sorted([*post, *mediators]) if alternates(post) else []
+    modelled = [*(order or [*post, *mediators]), outcome]
     for name in optional if covariates is None else ():
         fewer = [other for other in given if other != name]
         if not (precise and any(name in graph.parents[v] for v in modelled)) and holds(fewer, post):
             given = fewer
     predictors = _predictors(graph, [*given, treatment], modelled)
-    apart = all(
-        graph.cut(out_of=mediators[:position]).separated(
-            [name], mediators[:position], [treatment, *post, *given]
-        )
+    confounded = _are_confounded(graph, mediators, [treatment, *post, *given]) and not order
+    return RegressionPlan(given, post, mediators, predictors, confounded, order=tuple(order))
+
+
+def front_door_plan(
+    graph: Graph, treatment: str, mediators: Sequence[str], outcome: str, including: Collection[str] = ()
+) -> RegressionPlan | None:
+    """Find a front door that holds the mediators. Whatever else it needs comes before them, or beside them."""
+    later, mediators = graph.descendants([treatment]), graph.sorted(mediators)
+    others = graph.sorted(
+        (later & graph.ancestors([outcome])) - graph.descendants(mediators) - {treatment, outcome}
+    )
+    for post in ([], others):
+        if door := front_door(graph, treatment, outcome, including, [*post, *mediators]):
+            given = [*door.covariates, treatment]
+            predictors = _predictors(graph, given, [*post, *mediators, outcome])
+            confounded = _are_confounded(graph, mediators, [*given, *post])
+            return RegressionPlan(door.covariates, post, mediators, predictors, confounded, front_door=True)
+    return None
+
+
+def _are_confounded(graph: Graph, mediators: list[str], given: list[str]) -> bool:
+    return not all(
+        graph.cut(out_of=mediators[:position]).separated([name], mediators[:position], given)
         for position, name in enumerate(mediators)
     )
-    return RegressionPlan(given, post, mediators, predictors, not apart)
+
+
+def _each_is_random(
+    graph: Graph, causes: Sequence[str], outcome: str, given: list[str], order: list[str]
+) -> bool:
+    """Whether each of some causes is unconfounded with the outcome, given its past, once the later ones are set."""
+    return all(
+        graph.cut(into=causes[position + 1 :], out_of=[name]).separated(
+            [name], [outcome], [*given, *order[: order.index(name)]]
+        )
+        for position, name in enumerate(causes)
+    )
 
 
 def sequential_plan(graph: Graph, treatments: Sequence[str], outcome: str) -> RegressionPlan | None:
@@ -96,12 +140,10 @@ def sequential_plan(graph: Graph, treatments: Sequence[str], outcome: str) -> Re
     covariates = [name for name in history if name not in later]
     between = [name for name in history if name in later and name != treatments[0]]
     between = between[: between.index(treatments[-1]) + 1]
-    order = [*covariates, treatments[0], *between]
-    for position, name in enumerate(treatments):
-        cut = graph.cut(into=treatments[position + 1 :], out_of=[name])
-        past = order[: order.index(name)]
-        if SELECTION in later or not cut.separated([name], [outcome], past):
-            return None
+    if SELECTION in later or not _each_is_random(
+        graph, treatments, outcome, covariates, [treatments[0], *between]
+    ):
+        return None
     return RegressionPlan(
         covariates,
         [],

@@ -70,6 +70,10 @@ class Bootstrap:
                 weights = 1 + (np.where(counts > 1, weights, raw) - 1) * np.sqrt(OF_A_PAIR / share)
             yield some, weights
 
+    def totals(self, values: np.ndarray) -> np.ndarray:
+        """Sum [rows, any] by unit."""
+        return np.column_stack([np.bincount(self.unit, x, len(self.mass)) for x in values.T])
+
     def stretch(self, draws: int) -> np.ndarray:
         """Return what turns each draw's departure into one with the design's variance and Student-t tails, [draws, 1].
 

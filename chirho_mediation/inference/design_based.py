@@ -5,30 +5,108 @@ towards the fit under a Bayesian bootstrap of the sampling units, with the prior
 equations, and later the average over rows, share each draw's bootstrap weights.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
+from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.spec.options import Options
+
+MAX_STEPS = 6
+CURVATURES = (0.4, 2.5)  # the least and the most that kappa's may be, over that of the positive weights
+MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
 
-def design_based(target: Target, guide: Normal, draws: int, seed: int, rng: np.random.Generator) -> Tensor:
+def design_based(target: Target, guide: Normal, options: Options, rng: np.random.Generator) -> Tensor:
     """Return [analyses, draws, size]."""
-    size, bootstrap = guide.mean.shape[-1], Bootstrap(target.data.sampling, target.data.rows, seed)
-    eye = torch.eye(size, dtype=guide.mean.dtype, device=guide.mean.device)
-    nearby = guide(NUDGE * torch.cat([eye, -eye]))
-    scores = unit_scores(target, nearby, bootstrap, _inflated_weights(target)[None])
+    sampling, draws = target.data.sampling, options.draws
+    bootstrap, weights = (
+        Bootstrap(sampling, target.data.rows, options.seed),
+        sampling.weights_of(np.arange(target.data.rows)),
+    )
+    if sampling.kappa is not None:
+        guide, weights = _under_kappa(target, guide, sampling.kappa), sampling.kappa
+    nearby = _nearby(guide)
+    scores = unit_scores(
+        target,
+        nearby,
+        bootstrap,
+        (_inflated(weights, target) if options.intervals == "robust" else weights)[None],
+    )
+    if (
+        sampling.offer_scores is not None
+    ):  # estimating the chance of an offer takes out what goes with its scores
+        basis = np.linalg.qr(bootstrap.totals(sampling.offer_scores)).Q
+        scores = (scores - basis @ (basis.T @ scores)) / np.sqrt(1 - basis.shape[1] / len(basis))
     z = bootstrap.errors(scores, draws)
+    if sampling.kappa is not None:  # it is a ratio, and its denominator varies too
+        shares = complier_shares(bootstrap, sampling.kappa, sampling.design_weights, draws)
+        z /= (shares / shares.mean()).clip(min=MIN_SHARE)[:, None]
     values, vectors = np.linalg.eigh(prior_precision(target, nearby, guide))
     z += rng.standard_normal(z.shape) * np.sqrt(values.clip(min=0))[:, None] @ vectors.mT
     return guide(guide.mean.new_tensor(z - z.mean(1, keepdims=True)))
 
 
-def _inflated_weights(target: Target) -> np.ndarray:
+def complier_shares(
+    bootstrap: Bootstrap, kappa: np.ndarray, weights: np.ndarray | None, draws: int
+) -> np.ndarray:
+    assert weights is not None
+    share = kappa.sum() / weights.sum()
+    errors = bootstrap.errors(bootstrap.totals((kappa - share * weights)[:, None]) / weights.sum(), draws)[
+        :, 0
+    ]
+    return share + errors - errors.mean()
+
+
+def _nearby(guide: Normal) -> Tensor:
+    eye = guide.mean.new_ones(guide.mean.shape[-1]).diag()
+    return guide(NUDGE * torch.cat([eye, -eye]))
+
+
+def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
+    """Move the fit under each row's chance of being a complier to the root of the scores under kappa.
+
+    Negative weights can leave a likelihood with no top, so its curvature is held near that of the positive ones, and
+    the steps end once they stop shrinking.
+    """
+    likelihood = SumLikelihood(
+        [
+            replace(
+                part,
+                patterns=replace(
+                    part.patterns, counts=np.bincount(part.patterns.pattern, kappa[part.patterns.members])
+                ),
+            )
+            for part in target.by_row
+        ]
+    )
+    best, last = guide, torch.inf
+    for number in range(MAX_STEPS):
+        up, down = (target.with_gradient(_nearby(guide), likelihood)[1] @ guide.scale).chunk(2, 1)
+        curvature = (down - up) / (2 * NUDGE)
+        values, vectors = torch.linalg.eigh((curvature + curvature.mT).nan_to_num() / 2)
+        whitener = (vectors * values.clamp(*CURVATURES).rsqrt()[:, None]) @ vectors.mT
+        step = (up + down).mean(1, keepdim=True) / 2 @ whitener
+        if not (length := step.norm(dim=-1).max().item()) < last:
+            break
+        best, last = (
+            Normal(guide(step @ whitener)[:, 0], guide.scale @ whitener),
+            length if number else torch.inf,
+        )
+        guide = Normal(best.mean, guide.scale)
+        if length < 0.1:
+            break
+    return best
+
+
+def _inflated(weights: np.ndarray, target: Target) -> np.ndarray:
     """A row draws the fit towards itself in proportion to its weight, so its residual understates its noise."""
-    weights = target.data.sampling.weights_of(np.arange(target.data.rows))
-    sizes = {site: prior.start[0].shape[-1] for site, prior in target.priors.items()}
-    widest = max(sum(map(sizes.__getitem__, target.model.nodes[name].priors)) for name in target.nodes)
-    return weights / (1 - widest * weights / weights.sum()).clip(min=0.5)
+    widest = max(
+        sum(prior.size for prior in target.model.nodes[name].priors.values()) for name in target.nodes
+    )
+    return weights / (1 - widest * np.abs(weights) / weights.sum()).clip(min=0.5)

@@ -22,6 +22,8 @@ from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.version import __version__
 
+MEANS = "means"  # the site of Y(0, M(0)), Y(0, M(1)), Y(1, M(0)) and Y(1, M(1))
+
 
 @cache
 def _installed() -> dict[str, str]:
@@ -48,7 +50,8 @@ class Fit:
     # By node, and standardised: [mean and sd, clusters, effects].
     cluster_effects: Mapping[str, np.ndarray] = field(default_factory=dict)
     source: Table | None = None  # the rows read, if some were not used
-    # The columns that differ between the user's own imputations, [imputations, rows]. The table is the first.
+    # The columns that differ between the user's own imputations, and plausible values of the latent variables,
+    # [imputations, rows]. The table is the first.
     stacked: Mapping[str, np.ndarray] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
@@ -67,6 +70,11 @@ class Fit:
     def has_equations(self) -> bool:
         return bool(self.model.nodes)
 
+    @property
+    def has_means(self) -> bool:
+        """Whether its effects come from draws of the worlds' means, by an influence function."""
+        return MEANS in self.posterior.draws
+
     def need_equations(self, what: str) -> None:
         if not self.has_equations:
             raise OptionError(f"{what} needs equations, so it cannot go with estimator='multiply_robust'")
@@ -83,12 +91,16 @@ class Fit:
     @property
     def rows(self) -> Table:
         """The table as it was read, without the columns that the model computes."""
-        return self.source or replace(self.table, columns={name: self.table[name] for name in self.gaps})
+        table = self.source or self.table
+        kept = table.columns.keys() - self.roles.latent.keys() if self.source else self.gaps
+        return replace(
+            table, columns={name: column for name, column in table.columns.items() if name in kept}
+        )
 
     @property
     def tables(self) -> list[Table]:
         """The table under each of the user's imputations."""
-        if not self.stacked:
+        if not self.options.imputation:
             return [self.table]
         columns = (
             {name: replace(self.table[name], values=x[n]) for name, x in self.stacked.items()}
@@ -144,10 +156,10 @@ class Fit:
     @cached_property
     def draws(self) -> dict[str, torch.Tensor]:
         """The posterior draws that the mediators and the outcome read, each [draws, size]."""
-        for_gaps = {
-            site for node in self.model.nodes.values() if node.equation.for_gaps for site in node.priors
-        }
-        return {site: x for site, x in self.posterior.draws.items() if site not in for_gaps}
+        nodes = self.model.nodes
+        unread = {MEANS} | {site for node in nodes.values() for site in node.priors}
+        unread -= {site for name in self.model.generated for site in nodes[name].priors}
+        return {site: x for site, x in self.posterior.draws.items() if site not in unread}
 
     @cached_property
     def posterior_mean(self) -> dict[str, torch.Tensor]:

@@ -16,7 +16,37 @@ from chirho_mediation.tables.column import Table
 def impute(
     targets: Sequence[Target], draws: Parameters, table: Table, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """Return [imputations, gaps] for each column with gaps. Imputation i belongs to draw i."""
+    """Return [imputations, gaps] for each column with gaps. Imputation i belongs to draw i.
+
+    A latent variable has a gap in every row, and its imputations are plausible values.
+    """
+    found = _gaps(targets, draws, table, rng)
+    for target in (target for target in targets if target.block):
+        block, data, like = target.block, target.data, next(iter(draws.values()))
+        assert block is not None
+        count, filled = len(next(iter(found.values()), range(_count(like, data.rows)))), {}
+        for name in found.keys() & set(block.equation.parents):
+            filled[name] = np.tile(data.values[name], (count, 1))
+            filled[name][:, data.gaps[name]] = found[name]
+        drawn = [
+            block.draw(
+                {site: x[some, None] for site, x in draws.items()},
+                {name: like.new_tensor(x[some]) for name, x in filled.items()},
+                rng,
+            )
+            for some in slices(count, 4 * chunk_size(like.device) // data.rows)
+        ]
+        found |= {name: torch.cat([part[name] for part in drawn]).cpu().numpy() for name in block.latent}
+    return found
+
+
+def _count(like: torch.Tensor, rows: int) -> int:
+    return min(len(like), 32 if rows <= 10_000 else 8)
+
+
+def _gaps(
+    targets: Sequence[Target], draws: Parameters, table: Table, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
     model, data = targets[0].model, targets[0].data
     nodes = [
         node for name, node in model.nodes.items() if name in data.values and name not in model.moving_means
@@ -25,8 +55,11 @@ def impute(
     if not len(rows):
         return {}
     like = next(iter(draws.values()))
-    count = min(len(like), 32 if len(rows) <= 10_000 else 8)
-    values = {name: np.tile(column.values[rows], (count, 1)) for name, column in table.columns.items()}
+    count = _count(like, data.rows if model.latent else len(rows))
+    values = {
+        name: np.tile(data.values.get(name, column.values)[rows], (count, 1))
+        for name, column in table.columns.items()
+    }
     modes: dict[str, torch.Tensor] = {}
     for marginal in filter(None, (target.marginal for target in targets)):
         modes |= marginal.cluster_modes
@@ -51,11 +84,11 @@ def impute(
         if equation.event:
             values[equation.event][open_] = equation.causes[0]
         if equation.entry:
-            values[equation.entry][open_] = 0.0
+            values[equation.entry] = np.nan_to_num(values[equation.entry])
     return {
-        name: values[name][:, column.gaps[rows]]
-        for name, column in table.columns.items()
-        if column.gaps.any()
+        name: values[name][:, data.gaps[name][rows]]
+        for name in table.columns
+        if name in data.gaps and data.gaps[name].any()
     }
 
 

@@ -42,8 +42,7 @@ def sample_posterior(
     targets: Sequence[Target], options: Options, earlier: Mapping[str, Tensor] = {}
 ) -> Posterior:
     """Fit the targets of one analysis. `earlier` draws of some sites say where to start."""
-    unchecked = options.inference == "approximate"
-    starts = [target.start() if unchecked else find_mode(target, earlier) for target in targets]
+    starts = [find_mode(target, earlier) for target in targets]
     sampled = sample_targets(targets, starts, options)
     draws = [target.constrain(found.points[0])[0] for target, found in zip(targets, sampled, strict=True)]
     return Posterior(
@@ -60,8 +59,8 @@ def sample_targets(
     from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
 
     for_guides, *for_targets = Stream.POSTERIOR.generator(options.seed).spawn(len(targets) + 1)
-    guides = fit_guides(targets, starts, for_guides, mean_field=options.inference == "approximate")
-    if guides is None and options.inference in ("svi", "approximate"):
+    guides = fit_guides(targets, starts, for_guides)
+    if guides is None and options.inference == "svi":
         raise FitError(
             "SVI met a likelihood that is not finite; use inference='auto', or standardise a module's inputs"
         )
@@ -71,11 +70,9 @@ def sample_targets(
         if guides is None:
             diagnostics = [replace(d, method="laplace") if d.method == "svi" else d for d in diagnostics]
         if target.data.sampling.weights is not None:
-            points = design_based(
-                target, Normal(points.mean(1), guide.scale), options.draws, options.seed, rng
-            )
+            points = design_based(target, Normal(points.mean(1), guide.scale), options, rng)
             diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
-        elif options.intervals == "robust" and options.inference != "approximate":
+        elif options.intervals == "robust":
             points, names = widened(target, guide, points, options.seed)
             diagnostics = [replace(d, widened=own) for d, own in zip(diagnostics, names, strict=True)]
         found.append(Sampled(points, diagnostics))
@@ -97,16 +94,13 @@ def _checked(
     target: Target, guide: Normal, options: Options, rng: np.random.Generator, must_pass: bool
 ) -> Sampled:
     draws, columns = options.draws, listing(target.columns)
-    if options.inference == "approximate":
-        z = guide.mean.new_tensor(rng.standard_normal((draws, guide.mean.shape[-1])))
-        return Sampled(guide(z), [Diagnostics(target.columns, "approximate", draws)])
     if options.inference != "mcmc":
         sampled = resample(target, guide, draws, rng)
         failed = next((found for found in sampled.diagnostics if not found.passed), None)
         if failed is None or not must_pass:
             return sampled
-        # Only targets with gaps or cluster effects have simpler ones.
-        if target.simpler and (longer := resample_at_length(target, guide, draws, rng)):
+        # That is, with gaps, cluster effects or latent variables.
+        if (target.simpler or target.block) and (longer := resample_at_length(target, guide, draws, rng)):
             return longer
         if options.inference == "svi":
             raise FitError(

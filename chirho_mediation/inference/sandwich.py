@@ -51,10 +51,7 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
     sandwich = scores.swapaxes(1, 2) @ scores * units / (units - 1) + prior_precision(target, nearby, guide)
 
     own = np.concatenate(
-        [
-            np.full(p.start[0].shape[-1], any(_is_stretched(site, n) for n in nodes))
-            for site, p in target.priors.items()
-        ]
+        [np.full(p.size, any(_is_stretched(site, n) for n in nodes)) for site, p in target.priors.items()]
     )
     rows = guide.scale.cpu().numpy()[:, own]
     basis, factor = np.linalg.qr(rows.swapaxes(1, 2))  # the factor whitens these parameters' own margin

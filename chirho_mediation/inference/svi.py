@@ -25,16 +25,26 @@ from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.progress import progress_bar
 
-FEW_STEPS, MANY_STEPS = 30, 500
-LEARNING_RATE = 0.1  # in posterior standard deviations
+STEPS = 30
 
 
-class Guide(torch.nn.Module):
+class Learner(torch.nn.Module):
+    """A guide to a target's posterior. It is a plain module, so nothing enters Pyro's global parameter store."""
+
+    target: Target
+
+    def loss(self, batch: Likelihood) -> Tensor:
+        raise NotImplementedError
+
+    def after_step(self, step: int) -> None:
+        """Called after each step on a minibatch."""
+
+
+class Guide(Learner):
     """A full-rank normal in the space that the Laplace approximation whitens.
 
     Its particles are fixed, antithetic, and rescaled to have exactly unit covariance. The ELBO is
     then a deterministic function, exact for a normal posterior, which L-BFGS climbs in a few steps.
-    It is a plain module, so nothing enters Pyro's global parameter store.
     """
 
     def __init__(self, target: Target, laplace: Normal, rng: np.random.Generator) -> None:
@@ -67,21 +77,6 @@ class Guide(torch.nn.Module):
         return elbo.differentiable_loss(self.target.program, self, batch)
 
 
-class MeanFieldGuide(Guide):
-    """Independent normals, for a module with too many parameters for a covariance. Its intervals are rough."""
-
-    def __init__(self, target: Target, start: Normal, rng: np.random.Generator) -> None:
-        torch.nn.Module.__init__(self)
-        self.target = target
-        half = rng.standard_normal((16, start.mean.shape[-1]))
-        self.particles = start.mean.new_tensor(np.vstack([half, -half]) / np.sqrt((half**2).mean(0)))
-        self.mean = torch.nn.Parameter(start.mean.clone())
-        self.log_sd = torch.nn.Parameter(torch.full_like(start.mean, -5.0))
-
-    def normal(self) -> tuple[Normal, Tensor]:
-        return Normal(self.mean, self.log_sd.exp().diag_embed()), self.log_sd.sum(-1, keepdim=True)
-
-
 class _NotFinite(Exception):
     pass
 
@@ -112,10 +107,10 @@ class _Batches:
 
 
 class _Training(lightning.LightningModule):
-    def __init__(self, guides: Sequence[Guide], steps: int, is_noisy: bool, bar: tqdm) -> None:
+    def __init__(self, guides: Sequence[Learner], steps: int, rate: float | None, bar: tqdm) -> None:
         super().__init__()
         self.guides = tuple(guides)  # not submodules, which Lightning would move back to the CPU
-        self.steps, self.is_noisy, self.bar = steps, is_noisy, bar
+        self.steps, self.rate, self.bar = steps, rate, bar
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # it is there already
@@ -127,9 +122,13 @@ class _Training(lightning.LightningModule):
             raise _NotFinite  # Lightning would finish as if all were well
         return loss
 
+    def on_train_batch_end(self, *_: Any) -> None:
+        for guide in self.guides:
+            guide.after_step(self.global_step)
+
     def configure_optimizers(self) -> Any:
         parameters = [parameter for guide in self.guides for parameter in guide.parameters()]
-        if not self.is_noisy:
+        if self.rate is None:
             return torch.optim.LBFGS(
                 parameters,
                 max_iter=self.steps,
@@ -137,48 +136,49 @@ class _Training(lightning.LightningModule):
                 tolerance_change=1e-5,
                 line_search_fn="strong_wolfe",
             )
-        adam = torch.optim.Adam(parameters, LEARNING_RATE)
+        adam = torch.optim.Adam(parameters, self.rate, betas=(0.9, 0.99))
         decay = torch.optim.lr_scheduler.LinearLR(adam, 1.0, 0.0, self.steps)
         return {"optimizer": adam, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
 
 
 def fit_guides(
-    targets: Sequence[Target],
-    laplaces: Sequence[Normal],
-    rng: np.random.Generator,
-    mean_field: bool = False,
-    minibatches: int = 1,
+    targets: Sequence[Target], laplaces: Sequence[Normal], rng: np.random.Generator
 ) -> list[Normal] | None:
-    """Return each target's variational posterior, or None if the ELBO has no finite value.
+    """Return each target's variational posterior, or None if the ELBO has no finite value."""
+    guides = [Guide(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
+    if not train(guides, STEPS):
+        return None
+    with torch.no_grad():
+        return [guide.normal()[0] for guide in guides]
 
-    One batch of all the rows makes the ELBO deterministic, for L-BFGS. Minibatches make it noisy, for Adam.
-    """
-    kind = MeanFieldGuide if mean_field else Guide
-    steps = MANY_STEPS if mean_field or minibatches > 1 else FEW_STEPS
-    guides = [kind(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
-    batches = _Batches(targets, minibatches)
-    device = laplaces[0].mean.device
+
+def train(guides: Sequence[Learner], steps: int, minibatches: int = 1, rate: float | None = None) -> bool:
+    """Say whether the ELBO stayed finite. Without a learning rate it must be deterministic, for L-BFGS; else Adam."""
+    batches, device = _Batches([guide.target for guide in guides], minibatches), guides[0].target.data.device
     # Under SLURM, Lightning would resume from any checkpoint in its root folder: name one that is empty.
-    with _leaving_no_trace(), tempfile.TemporaryDirectory() as root, progress_bar("Fitting") as bar:
+    with (
+        _leaving_no_trace(),
+        tempfile.TemporaryDirectory() as root,
+        progress_bar("Fitting", steps if rate else None) as bar,
+    ):
         trainer = lightning.Trainer(
             accelerator="cuda" if device.type == "cuda" else "cpu",
             devices=[device.index or 0] if device.type == "cuda" else 1,
-            max_steps=steps if minibatches > 1 else 1,
+            max_steps=steps if rate else 1,
             barebones=True,
             default_root_dir=root,
             plugins=[LightningEnvironment()],
         )
-        training = _Training(guides, steps, minibatches > 1, bar)
+        training = _Training(guides, steps, rate, bar)
         try:
             with torch.enable_grad(), _leaving_signals_alone(trainer):
                 trainer.fit(training, train_dataloaders=batches)
         except _NotFinite:
-            return None
+            return False
         finally:
             # They and the trainer form a cycle, which would keep the data alive.
             training.guides, batches.batches = (), []
-    with torch.no_grad():
-        return [guide.normal()[0] for guide in guides]
+    return True
 
 
 @contextmanager

@@ -79,6 +79,9 @@ class RowLikelihood(Likelihood):
         own = {site: parameters[site] for node in self.nodes for site in node.priors}
         return summed(total, own, len(range(first, len(self.patterns), step)), self.width)
 
+    def adapt(self, parameters: Parameters) -> bool:
+        return bool(sum(node.adapt(parameters) for node in self.nodes))
+
     def minibatch(self, number: int, count: int) -> "RowLikelihood":
         return (
             replace(self, stride=(number, count))

@@ -8,6 +8,7 @@ from chirho_mediation.likelihood.by_row import RowLikelihood
 from chirho_mediation.likelihood.clusters import ClusterLikelihood
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.incomplete_rows import IncompleteRows, latent_rows
+from chirho_mediation.likelihood.latent_block import ROW, LatentBlock, Proposer
 from chirho_mediation.likelihood.marginal import MarginalLikelihood, SumLikelihood
 from chirho_mediation.likelihood.normal_rows import ResidualProduct, residual_products
 from chirho_mediation.likelihood.sufficient import (
@@ -28,6 +29,8 @@ from chirho_mediation.sets import connected
 def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     """Nodes are tied together by the parameters that they share, and by the gaps and latent nodes that they read."""
     nodes = [node for name, node in model.nodes.items() if name not in model.moving_means]
+    if model.latent:
+        nodes, data = _with_block(model, nodes, data)
     latent = latent_rows([node for node in nodes if node.equation.name in data.values], data)
     unseen = latent.keys() | model.nodes.keys() - data.values.keys()
 
@@ -37,17 +40,32 @@ def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     return [_target(model, group, latent, data, seed) for group in connected(nodes, ties)]
 
 
+def _with_block(model: StructuralModel, nodes: list[Node], data: Dataset) -> tuple[list[Node], Dataset]:
+    """Put one node in place of all that touch a continuous latent variable. One with levels is a gap in every row."""
+    summed = [name for name in model.latent if model.nodes[name].equation.support]
+    data = data.with_values(
+        {ROW: np.arange(data.rows, dtype=float), **dict.fromkeys(summed, np.full(data.rows, np.nan))}
+    )
+    latent, open_ = [name for name in model.latent if name not in summed], latent_rows(nodes, data)
+    members = [node for node in nodes if set(node.equation.columns).intersection(latent)]
+    kept = [
+        Proposer(node) if node in members else node
+        for node in nodes
+        if node not in members or node.equation.name in open_
+    ]
+    return [*kept, *([LatentBlock(members, latent, data, open_)] if latent else [])], data
+
+
 def _target(
     model: StructuralModel, nodes: list[Node], latent: Mapping[str, np.ndarray], data: Dataset, seed: int
 ) -> Target:
-    names, clusters = _names(nodes), [node for node in nodes if isinstance(node, ClusterEffects)]
+    names, clusters = _names(model, nodes), [node for node in nodes if isinstance(node, ClusterEffects)]
     latent = {name: rows for name, rows in latent.items() if name in names}
     nodes = [n for n in nodes if n not in clusters]
     if not latent and not clusters:
         return _on_complete_rows(model, nodes, data)
-    each = (
-        _on_complete_rows(model, sharing, data) for sharing in connected(nodes, lambda node: set(node.priors))
-    )
+    scored = [node for node in nodes if not isinstance(node, Proposer)]
+    each = (_on_complete_rows(model, some, data) for some in connected(scored, lambda node: set(node.priors)))
     simpler = [target for target in each if target.complete]
     plain: list[Likelihood] = []
     clustered: list[RowLikelihood] = []
@@ -62,7 +80,7 @@ def _target(
                     normal += residual_products(node)
                 else:
                     clustered.append(rows)
-        elif equations[0].for_gaps and not equations[0].traits.normal:
+        elif len(equations) == 1 and equations[0].for_gaps and not equations[0].traits.normal:
             plain.append(LaplaceLikelihood(target.likelihood, target.priors))
         else:
             plain.append(target.likelihood)
@@ -86,7 +104,12 @@ def _on_complete_rows(model: StructuralModel, nodes: list[Node], data: Dataset) 
     ]
     analyses = max(data.analyses, *(len(node.rho) if isinstance(node, Correlated) else 1 for node in nodes))
     return Target(
-        model, _names(nodes), data, parts[0] if len(parts) == 1 else SumLikelihood(parts), analyses, complete
+        model,
+        _names(model, nodes),
+        data,
+        parts[0] if len(parts) == 1 else SumLikelihood(parts),
+        analyses,
+        complete,
     )
 
 
@@ -101,5 +124,11 @@ def _from_sufficient_statistics(node: Node, data: Dataset) -> Likelihood | None:
     )
 
 
-def _names(nodes: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(node.equation.name for node in nodes)
+def _names(model: StructuralModel, nodes: Iterable[Node]) -> tuple[str, ...]:
+    """In the model's order."""
+    names = {
+        name
+        for node in nodes
+        for name in (node.members if isinstance(node, LatentBlock) else [node.equation.name])
+    }
+    return tuple(name for name in model.nodes if name in names)

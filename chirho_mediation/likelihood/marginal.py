@@ -21,6 +21,9 @@ class SumLikelihood(Likelihood):
     def __call__(self, parameters: Parameters) -> Tensor:
         return reduce(add, (part(parameters) for part in self.parts))
 
+    def adapt(self, parameters: Parameters) -> bool:
+        return bool(sum(part.adapt(parameters) for part in self.parts))
+
     def minibatch(self, number: int, count: int) -> "SumLikelihood":
         return SumLikelihood([part.minibatch(number, count) for part in self.parts])
 

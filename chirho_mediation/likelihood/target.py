@@ -14,6 +14,7 @@ from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
 from chirho_mediation.likelihood.handler import Likelihood, Observe
+from chirho_mediation.likelihood.latent_block import LatentBlock
 from chirho_mediation.likelihood.marginal import MarginalLikelihood
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.node import Parameters, SitePrior
@@ -122,7 +123,7 @@ class Target:
     @cached_property
     def boundaries(self) -> list[int]:
         """Where in a point each site but the first begins."""
-        return list(accumulate(prior.start[0].shape[-1] for prior in self.priors.values()))[:-1]
+        return list(accumulate(prior.size for prior in self.priors.values()))[:-1]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -133,6 +134,12 @@ class Target:
     @property
     def marginal(self) -> MarginalLikelihood | None:
         return self.likelihood if isinstance(self.likelihood, MarginalLikelihood) else None
+
+    @property
+    def block(self) -> LatentBlock | None:
+        return next(
+            (node for rows in self.complete for node in rows.nodes if isinstance(node, LatentBlock)), None
+        )
 
     @property
     def by_row(self) -> list[RowLikelihood]:

@@ -86,7 +86,9 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         point_masses=plan.point_masses,
     )
     if times := plan.times:
-        equation = replace(equation, causes=times.causes, entry=times.roles.entry)
+        equation = replace(
+            equation, causes=times.causes, entry=times.roles.entry, risks_from=times.risks_from
+        )
     if times and plan.family is FlexibleHazard:
         varying = times.time_varying if times.baseline.periods.any() else None
         if times.time_varying and not varying:

@@ -61,12 +61,8 @@ class Dataset:
     def of(cls, table: Table, sampling: Sampling, device: torch.device) -> "Dataset":
         return cls({name: column.values for name, column in table.columns.items()}, sampling, device)
 
-    def measuring(self, indicators: Mapping[str, str]) -> "Dataset":
-        """Give some columns to the nodes that measure them. The variables themselves are then seen in no row."""
-        values = {**self.values, **{node: self.values[name] for name, node in indicators.items()}}
-        return Dataset(
-            values | dict.fromkeys(indicators, np.full(self.rows, np.nan)), self.sampling, self.device
-        )
+    def with_values(self, values: Mapping[str, np.ndarray]) -> "Dataset":
+        return Dataset({**self.values, **values}, self.sampling, self.device)
 
     def observed(self, names: Iterable[str]) -> np.ndarray:
         """Mark the rows with no gap in any of these variables."""

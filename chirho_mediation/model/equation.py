@@ -16,6 +16,7 @@ def site_prefix(column: str, columns: Collection[str]) -> str:
         "residuals",
         "noise",
         "measured",
+        "line",
         "zero",
         "mixture",
         "baseline",
@@ -39,10 +40,11 @@ class Equation(ABC):
     support: tuple[float, ...] = ()  # with levels: the value that stands for each
     latent: bool = False  # no column holds it
     per_cluster: bool = False  # it is a property of the cluster, and not of the row
-    for_gaps: bool = False  # it only serves to model missing values
+    for_gaps: bool = False  # it only serves to model missing values, or a latent variable
     event: str | None = None  # the column that says whether its value is censored
     causes: tuple[float, ...] = (1.0,)  # that column's values where it is not
     entry: str | None = None  # the column with the time from which a row was observed
+    risks_from: float = 0.0  # its risks are those of people who have had no event by this time
     arms: tuple[float, ...] = ()  # the treatment's values, if each has its own residual sd or baseline hazard
     observed_noise: bool = False  # its noise follows its residuals, and not the normal
     point_masses: tuple[PointMass, ...] = ()  # the arms in which it is a constant

@@ -99,7 +99,10 @@ class FormulaEquation(ColumnEquation):
         return columns_of(self.offset) if self.offset else ()
 
     def is_linear_in(self, names: set[str]) -> bool:
-        if self.link != "identity" or names.intersection(self._offset_columns):
+        return self.link == "identity" and self.has_predictor_linear_in(names)
+
+    def has_predictor_linear_in(self, names: set[str]) -> bool:
+        if names.intersection(self._offset_columns):
             return False
         # A slope that varies multiplies the cluster effects.
         slopes = [each for each in self.varying if names.intersection(each.design.columns)]

@@ -1,42 +1,140 @@
-"""The error with which a latent variable is measured."""
+"""Latent variables, and the items that measure them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from chirho_mediation.families.gaussian import Gaussian
-from chirho_mediation.model.equation import Equation
+from chirho_mediation.equations.items import ItemPlan
+from chirho_mediation.families.family import FAMILIES, Family, Traits
+from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.equation import Equation, site_prefix
+from chirho_mediation.model.least_squares import least_squares, r_factors
 from chirho_mediation.model.node import Conditional, Node, Parameters
+from chirho_mediation.model.prior import Prior
+from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.tables.column import Table
+
+# A variance next to a latent variable has a likelihood that stays level towards 0, so its log needs a firmer prior.
+LOG_SD_SPREAD = 1.0
+ARM_SPREAD = 0.5
+LINE_SPREAD = 2.5  # of the item's sd, for each sd of the latent variable
+FIRST_STEP = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeasurementEquation(Equation):
+class ItemEquation(Equation):
     of: str
-    sd: float
+    family_name: str
+    link: str
+    is_marker: bool  # its linear predictor is the latent variable itself, which so gets its scale
+    centre: float  # of the latent variable
+    sd: float | None = None  # if it is known
 
     @property
     def parents(self) -> tuple[str, ...]:
         return (self.of,)
 
-
-class Measurement(Node):
-    """A latent variable plus normal error of a known size."""
-
-    def forward(self, parameters: Parameters, values: Values) -> Conditional:
-        return _MeasurementConditional(self, parameters, values)
+    @property
+    def traits(self) -> Traits:
+        return FAMILIES[self.family_name].traits
 
 
-class _MeasurementConditional(Conditional):
-    equation: MeasurementEquation
+class Item(Node):
+    """Its sites are `line`, which holds its intercept and its loading, and its family's other parameter."""
+
+    equation: ItemEquation
+
+    def forward(self, parameters: Parameters, values: Values) -> "ItemConditional":
+        return ItemConditional(self, parameters, values)
+
+
+class ItemConditional(Conditional):
+    equation: ItemEquation
 
     @cached_property
-    def family(self) -> Gaussian:
-        return Gaussian(eta=self.values[self.equation.of], sd=self.like.new_full((), self.equation.sd))
+    def family(self) -> Family:
+        equation, eta = self.equation, self.values[self.equation.of]
+        if not equation.is_marker:
+            intercept, loading = self.parameters[equation.site("line")].unbind(-1)
+            eta = intercept.addcmul(loading, eta - equation.centre)
+        kind, others = FAMILIES[equation.family_name], {}
+        for parameter in kind.parameters:
+            own = self.parameters.get(equation.site(parameter.name))
+            if own is None:  # a known sd, or the gaps between one threshold
+                own = eta.new_zeros(1, 0) if equation.sd is None else eta.new_full((1,), equation.sd)
+            others[parameter.name] = own if parameter.is_vector else own[..., 0]
+        return kind(eta=eta, link=equation.link, **others)
 
     def value(self, noise: Tensor) -> Tensor:
-        return self.family.value(noise[..., 0])
+        value, support = self.family.value(noise[..., 0]), self.equation.support
+        return value.new_tensor(support)[value.long()] if support else value
 
     def log_prob(self, value: Tensor) -> Tensor:
+        if support := self.equation.support:
+            value = torch.searchsorted(value.new_tensor(support), value.contiguous()).to(value.dtype)
         return self.family.log_prob(value)
+
+
+def with_items(
+    model: StructuralModel, plans: Mapping[str, Sequence[ItemPlan]], table: Table, data: Dataset
+) -> StructuralModel:
+    """Make the nodes that `plans` names latent, and add their items. One item alone has a known error."""
+    changed: list[Node] = [
+        _beside_latent(node, name in plans, data)
+        for name, node in model.nodes.items()
+        if isinstance(node, Regression) and plans.keys() & set(node.equation.columns)
+    ]
+    for latent, items in plans.items():
+        changed += [_item(latent, plan, items, table) for plan in items]
+    return model.with_nodes(*changed)
+
+
+def _beside_latent(node: Regression, is_latent: bool, data: Dataset) -> Regression:
+    equation, priors = node.equation, dict(node.priors)
+    if is_latent:
+        equation = replace(equation, latent=True, mixture=False, min_sd=0.0)
+        priors.pop(equation.site("mixture"), None)
+    if equation.traits.normal:
+        count, sd = len(equation.arms) or 1, float(least_squares(r_factors(equation, data)).residual_sd)
+        scale = np.linalg.cholesky(LOG_SD_SPREAD**2 + ARM_SPREAD**2 * np.eye(count) * (count > 1))
+        priors[equation.site("sd")] = Prior(np.full(count, np.log(0.8 * sd)), scale, "log")
+    return Regression(equation, priors)
+
+
+def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table) -> Item:
+    marker, column = items[0], table[plan.name]
+    equation = ItemEquation(
+        name=plan.name,
+        prefix=site_prefix(plan.name, table.columns),
+        support=tuple(column.distinct.tolist()) if plan.family.traits.has_levels else (),
+        for_gaps=True,
+        of=latent,
+        family_name=plan.family.name,
+        link=plan.link,
+        is_marker=plan is marker,
+        centre=marker.intercept,
+        sd=plan.sd if len(items) == 1 else None,
+    )
+    priors, size = {}, np.hypot(plan.loading, plan.sd)
+    if not equation.is_marker:
+        scale = LINE_SPREAD * size * np.diag([1, 1 / marker.loading])
+        start = np.array([plan.intercept, plan.loading / marker.loading])
+        priors[equation.site("line")] = Prior(
+            np.array([plan.intercept, 0]), scale, initial=(start, FIRST_STEP * scale)
+        )
+    if plan.family.traits.normal and equation.sd is None:
+        spread = np.full((1, 1), LOG_SD_SPREAD)
+        priors[equation.site("sd")] = Prior(
+            np.log([size / 2]), spread, "log", initial=(np.log([plan.sd]), spread)
+        )
+    elif len(equation.support) > 2:
+        positions = np.searchsorted(column.distinct, column.values[~column.gaps])
+        gaps, sd = plan.family.default_prior(positions, plan.link).others["gap"]
+        priors[equation.site("gap")] = Prior(gaps + np.log(size / plan.sd), sd * np.eye(np.size(gaps)), "log")
+    return Item(equation, priors)

@@ -31,6 +31,14 @@ class SitePrior(Protocol):
         """From unconstrained space to the site's values."""
 
     @property
+    def size(self) -> int:
+        """Of its unconstrained values."""
+
+    @property
+    def first(self) -> np.ndarray:
+        """Where a search begins. It spares a large site the matrix of `start`."""
+
+    @property
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         """Where a search for the mode begins, [..., size], and the size of its first steps, [..., size, size]."""
 
@@ -198,3 +206,7 @@ class Node(PyroModule):
     def log_prob(self, parameters: Parameters, values: Values) -> Tensor:
         """Score rows in which its own value is among the `values`."""
         return self.forward(parameters, values).log_prob(values[self.equation.name])
+
+    def adapt(self, parameters: Parameters) -> bool:
+        """Place any integration nodes of its own for parameters near these. Say whether there are any."""
+        return False

@@ -40,6 +40,14 @@ class Prior:
         return _TRANSFORMS[self.link]
 
     @property
+    def size(self) -> int:
+        return self.mean.shape[-1]
+
+    @property
+    def first(self) -> np.ndarray:
+        return self.start[0]
+
+    @property
     def start(self) -> tuple[np.ndarray, np.ndarray]:
         return self.initial or (self.mean, self.scale)
 

@@ -198,16 +198,26 @@ class RegressionConditional(Conditional):
     def _log_surviving(self, hazard: Tensor) -> Tensor:
         return -hazard
 
+    @cached_property
+    def _at_start(self) -> tuple[list[Tensor], Tensor] | None:
+        """Each cause's cumulative hazard, and the log of survival, at a late time from which risks count."""
+        if not self.equation.risks_from:
+            return None
+        hazards = self.family.cause_hazards(self.like.new_full((1,), self.equation.risks_from))
+        return hazards, self._log_surviving(sum(hazards[1:], hazards[0]))
+
+    def _surviving(self, hazard: Tensor) -> Tensor:
+        log_survival = self._log_surviving(hazard)
+        return (log_survival - self._at_start[1] if self._at_start else log_survival).exp_()
+
     def survival(self, horizon: float) -> Tensor:
-        return self._log_surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon))).exp_()
+        return self._surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon)))
 
     def restricted_mean(self, horizon: float) -> Tensor:
         """By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start."""
-        start = max(float(self.equation.baseline.edges[0]), 0.0) if self.equation.baseline else 0.0
-        (points, weights), length = TIME_NODES, horizon - start
-        roots = (points + 1) / 2
-        total = self.like.new_full((), start)
-        for root, weight in zip(roots.tolist(), weights.tolist(), strict=True):
+        start, (points, weights), total = self.equation.risks_from, TIME_NODES, self.like.new_zeros(())
+        for root, weight in zip(((points + 1) / 2).tolist(), weights.tolist(), strict=True):
+            length = horizon - start
             total = total.add(self.survival(start + length * root**2), alpha=length * weight * root)
         return total
 
@@ -215,11 +225,12 @@ class RegressionConditional(Conditional):
         """Share out each span's loss of survival between the causes, by their hazards."""
         if len(self.equation.causes) == 1 or not self.equation.baseline:
             return 1 - self.survival(horizon)
-        found = own = total = self.like.new_zeros(())
-        survived = found + 1
-        for time in self.equation.baseline.spans(horizon):
+        found = self.like.new_zeros(())
+        before = self._at_start[0] if self._at_start else [found] * len(self.equation.causes)
+        own, total, survived = before[cause], sum(before[1:], before[0]), found + 1
+        for time in self.equation.baseline.spans(self.equation.risks_from or -np.inf, horizon):
             hazards = self.family.cause_hazards(self.like.new_full((1,), time))
-            surviving = self._log_surviving(all_ := sum(hazards[1:], hazards[0])).exp_()
+            surviving = self._surviving(all_ := sum(hazards[1:], hazards[0]))
             found = found.addcdiv(
                 (survived - surviving) * (hazards[cause] - own), (all_ - total).clamp_(min=1e-300)
             )

@@ -16,6 +16,7 @@ from chirho_mediation.model.equation import ColumnEquation, Equation
 from chirho_mediation.model.node import Node, deterministic, sample_noise
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.model.user.site import SiteNode
 
 
 class _Casts(pyro.poutine.messenger.Messenger):
@@ -71,9 +72,21 @@ class StructuralModel(PyroModule):
         """The nodes of those, unless a user's module is behind them."""
         return {name: node for name in self.equations if isinstance(node := self.nodes[name], Regression)}
 
+    @property
+    def is_network(self) -> bool:
+        """Whether it is a user's module that is trained, and whose effects must be corrected."""
+        return any(isinstance(node, SiteNode) and node.shared.is_network for node in self.nodes.values())
+
     @cached_property
     def cluster_effects(self) -> dict[str, ClusterEffects]:
         return {name: node for name, node in self.nodes.items() if isinstance(node, ClusterEffects)}
+
+    @cached_property
+    def latent(self) -> tuple[str, ...]:
+        """The variables of a row that nobody observes."""
+        return tuple(
+            n for n, node in self.nodes.items() if node.equation.latent and n not in self.cluster_effects
+        )
 
     @cached_property
     def moving_means(self) -> dict[str, str]:

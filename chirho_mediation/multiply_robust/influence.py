@@ -15,15 +15,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import DataError
 from chirho_mediation.multiply_robust.learners import Predict
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.spec.sampling import Sampling
 
-FOLDS = 5
 MIN_ROWS = 10  # with an outcome, in each arm of each training set
 LEAST_CHANCE = 0.01
 Learn = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Predict]
+# For the rows that a fold marks: mu [2, rows] and nu [2, 2, rows], from a model that has not seen them.
+Means = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+MAX_TRAINING_ROWS = 100_000  # where the learners supply only the weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,17 +44,27 @@ class Influence(NamedTuple):
     bounded: np.ndarray  # the rows for which a chance was raised to its least allowed
 
 
-def influence(rows: Rows, learn: Learn, rng: np.random.Generator) -> Influence:
+def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = None) -> Influence:
     count, weights, seen = len(rows.y), rows.sampling.weights, ~np.isnan(rows.y)
     both, either = np.hstack([rows.covariates, rows.mediators]), rows.arms.any(0)
     chance, outcome, nested = np.empty((2, count)), np.empty((2, count)), np.empty((2, 2, count))
-    given_mediators, responds, fold = np.empty(count), np.ones(count), _folds(rows, rng)
+    given_mediators, responds = np.empty(count), np.ones(count)
 
     def fit(x: np.ndarray, y: np.ndarray, marked: np.ndarray) -> Predict:
+        marked = some_rows(marked, MAX_TRAINING_ROWS if means else count)
         return learn(x[marked], y[marked].astype(float), None if weights is None else weights[marked])
 
     def crossed(treated: np.ndarray) -> np.ndarray:
         return np.column_stack([both, treated, (treated - 0.5)[:, None] * both])
+
+    def learnt_means(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The arms share one model, which its products with the treatment leave free to differ."""
+        mean = fit(crossed(rows.arms[1]), rows.y, either & seen & ~own)
+        under = np.array([mean(crossed(np.full(count, a))) for a in (0, 1)])
+        by_arm = [
+            [fit(rows.covariates, x, arm & ~own)(rows.covariates[own]) for arm in rows.arms] for x in under
+        ]
+        return under[:, own], np.array(by_arm)
 
     with progress_bar("Cross-fitting", fold.max() + 1) as bar:
         for own in (fold == number for number in range(fold.max() + 1)):
@@ -66,13 +79,7 @@ def influence(rows: Rows, learn: Learn, rng: np.random.Generator) -> Influence:
             given_mediators[own] = fit(both, rows.arms[1], either & ~own)(both[own])
             with_arm = np.column_stack([both, rows.arms[1]])
             responds[own] = fit(with_arm, seen, either & ~own)(with_arm[own])
-            # The arms share one model, which its products with the treatment leave free to differ.
-            mean = fit(crossed(rows.arms[1]), rows.y, either & seen & ~own)
-            for a in (0, 1):
-                under = mean(crossed(np.full(count, a)))
-                outcome[a, own] = under[own]
-                for b in (0, 1):
-                    nested[a, b, own] = fit(rows.covariates, under, rows.arms[b] & ~own)(rows.covariates[own])
+            outcome[:, own], nested[..., own] = (means or learnt_means)(own)
             bar.update()
 
     # A rare arm's chances are all small, so the bound follows its share.
@@ -96,10 +103,3 @@ def influence(rows: Rows, learn: Learn, rng: np.random.Generator) -> Influence:
         shifts = [np.average(part, weights=weights) for part in parts]
         values[a, b] = nested[a, b] + sum(parts) - (first[a, b] - 1) * shifts[0] - (second - 1) * shifts[1]
     return Influence(values, first, bounded)
-
-
-def _folds(rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """Deal out whole clusters, or else rows, so that the folds have alike shares of each arm."""
-    unit = np.arange(len(rows.y)) if rows.sampling.clusters is None else rows.sampling.clusters
-    treated = np.bincount(unit, rows.arms[1]) / np.bincount(unit)
-    return (np.lexsort((rng.random(len(treated)), treated)).argsort() % FOLDS)[unit]

@@ -11,18 +11,24 @@ from threadpoolctl import threadpool_limits
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
-from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.multiply_robust.influence import Influence, Rows, influence
+from chirho_mediation.multiply_robust.influence import Influence, Means, Rows, influence
 from chirho_mediation.multiply_robust.learners import check_learner, learn
 from chirho_mediation.notes import Note
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.sampling import Sampling, deal_folds
 from chirho_mediation.study import Study
 from chirho_mediation.tables.coding import coded
-from chirho_mediation.worlds.from_means import MEANS, arms_and_readout
+from chirho_mediation.tables.column import Table
+from chirho_mediation.worlds.from_means import arms_and_readout, estimator_name
+from chirho_mediation.worlds.readouts import Readout
 
+FOLDS = 5
 MAX_ARMS = 20
 MIN_CLUSTERS = 10
 MANY_ROWS = 50_000  # below this, threads only slow boosting down
@@ -35,20 +41,7 @@ def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
     options, roles, table = study.options, study.roles, study.table
     learner = (options.learner or "stack") if learner is None else learner
     check_learner(learner, options.is_weighted)
-    rows, rng = _rows(study), Stream.CROSS_FITTING.generator(options.seed)
-    with threadpool_limits(1 if len(table) < MANY_ROWS else None):
-        found = influence(rows, partial(learn, learner, seed=int(rng.integers(2**31))), rng)
-
-    bootstrap, weights = (
-        Bootstrap(study.sampling, len(table), options.seed),
-        study.sampling.weights_of(np.arange(len(table))),
-    )
-    means = np.average(values := found.values.reshape(4, -1), 1, weights)
-    totals = np.column_stack(
-        [np.bincount(bootstrap.unit, weights * x, len(bootstrap.mass)) for x in values - means[:, None]]
-    )
-    errors = bootstrap.errors(totals / weights.sum(), options.draws)
-    diagnostics, notes = _weights(found, options)
+    posterior, notes = robust_means(rows_of(table, roles, options, study.sampling), options, learner)
     notes += [
         replace(
             note,
@@ -59,7 +52,6 @@ def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
         )
         for note in study.notes
     ]
-    posterior = Posterior({MEANS: torch.from_numpy(means + errors - errors.mean(0))}, (diagnostics,))
     model = StructuralModel(roles.treatment, [])
     return Fit(
         options,
@@ -75,28 +67,54 @@ def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
     )
 
 
-def _rows(study: Study) -> Rows:
-    roles, table = study.roles, study.table
-    treatment, outcome = table[roles.treatment], table[roles.outcome]
+def robust_means(
+    rows: Rows, options: Options, learner: Any, fold: np.ndarray | None = None, means: Means | None = None
+) -> tuple[Posterior, list[Note]]:
+    rng, count = Stream.CROSS_FITTING.generator(options.seed), len(rows.y)
+    learning = partial(learn, learner, seed=int(rng.integers(2**31)))
+    with threadpool_limits(1 if count < MANY_ROWS else None):
+        found = influence(
+            rows,
+            learning,
+            deal_folds(rows.arms[1], rows.sampling, FOLDS, rng) if fold is None else fold,
+            means,
+        )
+    bootstrap, weights = (
+        Bootstrap(rows.sampling, count, options.seed),
+        rows.sampling.weights_of(np.arange(count)),
+    )
+    centre = np.average(values := found.values.reshape(4, -1), 1, weights)
+    errors = bootstrap.errors(
+        bootstrap.totals((values.T - centre) * weights[:, None]) / weights.sum(), options.draws
+    )
+    diagnostics, notes = _weights(found, options)
+    return Posterior({MEANS: torch.from_numpy(centre + errors - errors.mean(0))}, (diagnostics,)), notes
+
+
+def check_rows(table: Table, roles: Roles, options: Options) -> tuple[Arms, Readout]:
+    treatment, name = table[roles.treatment], estimator_name(options)
     if roles.post_treatment:
         raise OptionError(
-            "estimator='multiply_robust' gives natural effects, which post_treatment "
-            f"{listing(roles.post_treatment)} rules out"
+            f"{name} gives natural effects, which post_treatment {listing(roles.post_treatment)} rules out"
         )
-    if roles.cluster and study.sampling.cluster_count < MIN_CLUSTERS:
+    if holed := [column for column in roles.columns if column != roles.outcome and table[column].gaps.any()]:
         raise DataError(
-            f"estimator='multiply_robust' needs at least {MIN_CLUSTERS} clusters to cross-fit; use estimator='model'"
+            f"{name} takes gaps in the outcome only, and there are some in {listing(holed)}; use missing='drop'"
         )
-    if holed := [name for name in roles.columns if name != roles.outcome and table[name].gaps.any()]:
-        raise DataError(
-            "estimator='multiply_robust' takes gaps in the outcome only, and there are some in "
-            f"{listing(holed)}; use missing='drop'"
-        )
-    arms, readout = arms_and_readout(table, roles, study.options)
+    arms, readout = arms_and_readout(table, roles, options)
     if len(treatment.distinct) > MAX_ARMS or not {arms.control, arms.treated} <= set(treatment.distinct):
         raise OptionError(
-            f"estimator='multiply_robust' compares two arms, and {treatment.name!r} has {treatment.describe_values()}"
+            f"{name} compares two arms, and {treatment.name!r} has {treatment.describe_values()}"
         )
+    return arms, readout
+
+
+def rows_of(table: Table, roles: Roles, options: Options, sampling: Sampling) -> Rows:
+    if roles.cluster and sampling.cluster_count < MIN_CLUSTERS:
+        raise DataError(
+            f"{estimator_name(options)} needs at least {MIN_CLUSTERS} clusters to cross-fit; use equations"
+        )
+    (arms, readout), outcome = check_rows(table, roles, options), table[roles.outcome]
     y = (
         outcome.values
         if readout.level is None
@@ -106,7 +124,11 @@ def _rows(study: Study) -> Rows:
         coded(table, names, np.arange(len(table))) for names in (roles.covariates, roles.mediators)
     )
     return Rows(
-        treatment.values == np.c_[[arms.control, arms.treated]], covariates, mediators, y, study.sampling
+        table[roles.treatment].values == np.c_[[arms.control, arms.treated]],
+        covariates,
+        mediators,
+        y,
+        sampling,
     )
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
+from math import inf
 from typing import Any
 
 import pandas as pd
@@ -20,7 +21,7 @@ class Estimates(ABC):
     @property
     def effects(self) -> pd.DataFrame:
         """A row for each effect: mean, median, sd, lower, upper, mcse, and whether it is `meaningful`."""
-        frame = pd.DataFrame.from_dict(self._figures(), orient="index").rename_axis("effect")
+        frame = pd.DataFrame.from_dict(self._figures(strict=False), orient="index").rename_axis("effect")
         return frame.astype(dict.fromkeys(FIGURES, float))
 
     @property
@@ -28,10 +29,14 @@ class Estimates(ABC):
         """A row for each posterior draw, and a column for each effect."""
         return pd.DataFrame({key: effect.draws for key, effect in self._effects.items()}).rename_axis("draw")
 
-    def _figures(self) -> dict[str, dict[str, Any]]:
+    def _figures(self, strict: bool = True) -> dict[str, dict[str, Any]]:
+        """`strict` JSON has no infinity, so an interval with no ends has None."""
         return {
             key: {
-                **{figure: getattr(effect, figure) for figure in FIGURES},
+                **{
+                    name: None if strict and getattr(effect, name) in (inf, -inf) else getattr(effect, name)
+                    for name in FIGURES
+                },
                 "meaningful": effect.caveat is None,
             }
             for key, effect in self._effects.items()

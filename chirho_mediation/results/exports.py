@@ -58,6 +58,10 @@ def variance_components(fit: Fit, level: float) -> pd.DataFrame:
 def to_arviz(fit: Fit, answer: Answer) -> Any:
     from arviz_base import from_dict
 
+    if fit.has_means:
+        raise OptionError(
+            "a network's weights are not a posterior that ArviZ could check; see draws for its effects"
+        )
     named = {
         f"{equation}: {name}": draws
         for equation, part in parameters(fit).items()
@@ -67,7 +71,7 @@ def to_arviz(fit: Fit, answer: Answer) -> Any:
     posterior = {f"{kind}s": np.stack(list(part.values()), -1)[None] for kind, part in groups.items()}
     rows, tree = complete_rows(fit), {"posterior": posterior}
     dims = {f"{kind}s": [kind] for kind in groups}
-    if len(rows) * len(fit.posterior) * len(fit.model.equations) <= MAX_POINTWISE:
+    if len(rows) * len(fit.posterior) * len(fit.model.equations) <= MAX_POINTWISE and not fit.roles.latent:
         pointwise = {
             f"log_p({name.replace('/', '_')})": x[None] for name, x in log_likelihood(fit, rows).items()
         }

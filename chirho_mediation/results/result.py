@@ -17,12 +17,13 @@ from chirho_mediation.checks.overlap import propensity
 from chirho_mediation.checks.pointwise import compare_fits
 from chirho_mediation.errors import OptionError
 from chirho_mediation.fitting import with_plain_posterior
-from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.paths import user_path
 from chirho_mediation.results.estimates import Estimates
 from chirho_mediation.results.exports import coefficient_table, to_arviz, variance_components
+from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.text import summary
 from chirho_mediation.results.wording import assumptions
@@ -75,7 +76,9 @@ class Result(Estimates):
     def parameters(self) -> dict[str, Tensor]:
         """Posterior draws for the parameter sites of `model`, each [draws, 1, size], ready for `pyro.condition`."""
         self._fit.need_equations("parameters")
-        return {site: draws[:, None].clone() for site, draws in self._fit.posterior.draws.items()}
+        return {
+            site: draws[:, None].clone() for site, draws in self._fit.posterior.draws.items() if site != MEANS
+        }
 
     @property
     def data(self) -> dict[str, Tensor]:
@@ -126,6 +129,10 @@ class Result(Estimates):
     def variance_components(self) -> pd.DataFrame:
         """The sds of the cluster effects, and their correlations and covariances, on the columns' own scale."""
         return variance_components(self._fit, self._answer.question.level)
+
+    def loadings(self) -> pd.DataFrame:
+        """Each item's loading, raw and standardised, and each latent variable's reliability and sd."""
+        return loadings(self._fit, self._answer.question.level)
 
     def overlap(self) -> pd.DataFrame:
         """Each row's arm and propensity score, and whether its effect is an extrapolation."""

@@ -9,6 +9,7 @@ import numpy as np
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.design import comparison_sentence, rows_phrase
 from chirho_mediation.results.exports import variance_components
+from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.wording import (
     assumptions,
     check_sentence,
@@ -29,7 +30,7 @@ def summary(fit: Fit, answer: Answer) -> str:
     parts = [
         paragraph(contrast_sentence(fit, answer))
         + "\n"
-        + paragraph(scale_sentence(answer.question, answer.readouts)),
+        + paragraph(scale_sentence(answer.question, answer.readouts, bool(fit.roles.instrument))),
         effects_grid(answer.effects.values(), answer.question.level),
         paragraph(notation_sentence(fit, answer)),
         *fit_sections(fit),
@@ -47,8 +48,25 @@ def fit_sections(fit: Fit) -> list[str]:
         *["Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit))]
         * fit.has_equations,
         *([_clusters(fit)] if fit.model.cluster_effects else []),
+        *([_measurement(fit)] if fit.roles.items and fit.model.regressions else []),
         paragraph(check_sentence(fit)),
     ]
+
+
+def _measurement(fit: Fit) -> str:
+    lines = []
+    for name, own in loadings(fit, fit.options.level).groupby("latent", sort=False):
+        sizes = own[own.kind == "standardised loading"]
+        items = ", ".join(
+            f"{item} {size:.2f}" for item, size in zip(sizes["item"], sizes["mean"], strict=True)
+        )
+        reliability = own[own.kind == "reliability"]["mean"].item()
+        lines.append(
+            f"{name}, on the scale of {sizes['item'].iloc[0]}: reliability {reliability:.2f}; {items}"
+        )
+    return "Latent variables, with standardised loadings\n" + "\n".join(
+        paragraph(line, "  ", "      ") for line in lines
+    )
 
 
 def _clusters(fit: Fit) -> str:
@@ -86,6 +104,12 @@ def estimate_and_interval(effect: Effect) -> tuple[str, str]:
     decimals = max(0, 2 - floor(log10(width / 2))) if width > 1e-9 * abs(estimate) else None
     style = ".4g" if decimals is None or decimals > 8 else f"z,.{decimals}f"
     return f"{estimate:{style}}", f"{effect.lower:{style}} to {effect.upper:{style}}"
+
+
+def rounded(value: float, sd: float) -> str:
+    """Keep the digits that reach the second of the sd."""
+    decimals = 1 - floor(log10(sd)) if sd > 1e-9 * abs(value) and sd > 0 else None
+    return f"{value:z.4g}" if decimals is None or decimals > 8 else f"{value:z,.{max(decimals, 0)}f}"
 
 
 def estimate_with_interval(effect: Effect) -> str:

@@ -33,6 +33,7 @@ class TotalEffect(Estimates):
     notes: tuple[Note, ...]
     _fit: Fit | None = None
     _arms: Arms | None = None
+    _assumed: tuple[str, ...] = ()  # in place of the usual
 
     @property
     def _effects(self) -> Mapping[str, Effect]:
@@ -89,7 +90,7 @@ class TotalEffect(Estimates):
         how = f"By {verdict.strategy}: {verdict.reason}."
         if fit and fit.roles.covariates:
             how += f" Adjusted for {listing(fit.roles.covariates)}."
-        assumed = [
+        assumed = list(self._assumed) or [
             "The graph is right."
             if verdict.formula
             else "Given the covariates, nothing confounds the treatment and the outcome."

@@ -72,10 +72,11 @@ def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
-def scale_sentence(question: Question, readouts: Sequence[Readout]) -> str:
+def scale_sentence(question: Question, readouts: Sequence[Readout], among_compliers: bool = False) -> str:
     people = (
         "the population that the rows come from" if question.average_over == "population" else "these rows"
     )
+    people = f"the compliers in {people}" if among_compliers else people
     if len(question.among) == 1:
         among = question.among[0]
         people += f", among {f'the {among}' if isinstance(among, str) else f'those with {label_of(among)}'}"
@@ -107,6 +108,13 @@ def check_sentence(fit: Fit) -> str:
             f"The largest weight is {weights.largest_weight:.1f} times its arm's mean. {len(fit.posterior):,} draws "
             f"from a Bayesian bootstrap of its influence function, seed {fit.options.seed}."
         )
+    if fit.has_means:
+        return (
+            "Fit: the network was trained by minibatch SVI on each half of the rows, and its effects were corrected on "
+            "the other half by their influence function. The largest weight is "
+            f"{fit.posterior.diagnostics[0].largest_weight:.1f} times its arm's mean. {len(fit.posterior):,} draws "
+            f"from a Bayesian bootstrap, seed {fit.options.seed}, on {fit.posterior.fitted_on}."
+        )
     found, alike = [], dict[tuple[str, bool], list[Diagnostics]]()
     for each in fit.posterior.diagnostics:
         alike.setdefault((each.method, each.resampled), []).append(each)
@@ -116,7 +124,7 @@ def check_sentence(fit: Fit) -> str:
             "laplace": "the Laplace approximation",
             "mcmc": "MCMC",
             "bootstrap": f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
-            f"{'within strata ' * bool(fit.roles.strata)}around a weighted fit",
+            f"{'within strata ' * bool(fit.roles.strata)}around a {'kappa-' * bool(fit.roles.instrument)}weighted fit",
             "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
         }[method] + " with importance resampling" * resampled
         said += f" for {listing(name for each in group for name in each.columns)}" * (len(alike) > 1)
@@ -139,13 +147,36 @@ def check_sentence(fit: Fit) -> str:
 
 def assumptions(fit: Fit) -> list[str]:
     roles = fit.roles
-    mediators = listing(roles.mediators)
-    given = f"Given {listing(roles.covariates)}" if roles.covariates else "With no covariates"
+    treatment, mediators, outcome = roles.treatment, listing(roles.mediators), roles.outcome
+    read = [
+        name
+        for name in roles.covariates
+        if name in fit.model.given or fit.options.graph or not fit.has_equations
+    ]
+    given = f"Given {listing(read)}" if read else "With no covariates"
+    if roles.front_door:
+        return [
+            "The graph is right.",
+            f"{treatment} affects {outcome} only through {listing(roles.modelled[:-1])}. A hidden cause of "
+            f"{treatment} and {outcome} is allowed for, by the front door.",
+            f"{given}, nothing confounds those with {treatment}, or with {outcome} once {treatment} is known.",
+            *data_assumptions(fit),
+        ]
+    first = [f"{given}, nothing confounds the effects of {treatment} on {mediators} and {outcome}."]
+    if offer := roles.instrument:
+        first = [
+            f"{given}, {offer} is as good as random. It affects {mediators} and {outcome} only through {treatment}.",
+            f"Nobody defies {offer} by doing the opposite. The effects are those among compliers, whose "
+            f"{treatment} follows it.",
+        ]
     but = f" but {listing(roles.post_treatment)}" if roles.post_treatment else ""
+    where = (
+        " among compliers" if offer else ", given all that came before each" if roles.order and but else ""
+    )
     return [
         *["The graph is right."] * bool(fit.options.graph),
-        f"{given}, nothing confounds the effects of {roles.treatment} on {mediators} and {roles.outcome}.",
-        f"Nothing unmeasured confounds the effect of {mediators} on {roles.outcome}, and {roles.treatment} "
+        *first,
+        f"Nothing unmeasured confounds the effect of {mediators} on {outcome}{where}, and {treatment} "
         f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
         *data_assumptions(fit),
     ]
@@ -160,7 +191,16 @@ def data_assumptions(fit: Fit) -> list[str]:
     )
     unit = roles.cluster if fit.model.moving_means else "row"
     assumed = [f"{form}, and one {unit}'s treatment does not affect another {unit}."]
-    if not fit.table.observed(roles.columns).all():
+    assumed += [
+        f"{name} is normal given its causes, and {listing(items)} depend on nothing else: their errors "
+        "are independent, "
+        "and the same in each arm."
+        if fit.model.regressions
+        else f"Nobody measured {name}. The model's distributions for {listing([name, *items])} are right, "
+        "and identify it."
+        for name, items in roles.latent.items()
+    ]
+    if not fit.table.observed([*roles.columns, *roles.items]).all():
         assumed.append(
             "Values are missing at random: given the rest of its row, a gap does not depend on the value."
         )

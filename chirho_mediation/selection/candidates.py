@@ -12,6 +12,7 @@ from chirho_mediation.tables.column import Column, Table
 USUAL = 0.05
 MEDIATOR_BEND = 0.15  # lenient, because a missed bend in the mediator moves the indirect effect most
 BEND_BY_ARM = 0.01
+LATENT_STRICTNESS = 200.0
 MAX_LEVELS = 20
 MAX_LEVELS_WITH_GAPS = 7
 MAX_PAIRED = 10
@@ -29,6 +30,12 @@ class Parents:
     interaction: bool = True
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
     as_numbers: Collection[str] = ()  # covariates that must not become levels
+    latent: Collection[str] = ()
+
+    def strictness(self, addition: Addition) -> float:
+        """A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear."""
+        count = sum(name in self.latent for name in addition.columns)
+        return LATENT_STRICTNESS if count > 1 or (count and addition.shape != "line") else 1.0
 
 
 def candidates(

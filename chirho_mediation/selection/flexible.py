@@ -69,14 +69,15 @@ class Selection:
         if not names:
             return tuple(self.plans.values()), []
         self._add_for_groups(names)
-        if not self.is_discrete:
+        if not (self.is_discrete or self.roles.treatment in self.roles.latent):
             self._add(names, [Addition((self.roles.treatment,), "small")], "it is a dose")
-        for name in self.roles.modelled[:-1]:
+        measured = [name for name in self.roles.modelled[:-1] if name not in self.roles.latent]
+        for name in measured:
             self._shape_mediator(name)
         self._take(
             names, self._search([*self._propensity(), *(self.plans[name] for name in names)], strictness)
         )
-        for name in self.roles.modelled[:-1]:
+        for name in measured:
             self._fit_distribution(name, strictness)
         if (outcome := self.roles.outcome) in names and self.plans[outcome].times:
             self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
@@ -147,6 +148,7 @@ class Selection:
             self.options.interaction is not False,
             {name: origin for name, origin in origins.items() if origin is not None},
             self.groups.as_numbers,
+            roles.latent,
         )
 
     def _shared(self, addition: Addition) -> list[Addition]:
@@ -166,7 +168,12 @@ class Selection:
 
     def entries(self, names: Iterable[str]) -> dict[str, Any]:
         """Write equations as the option `equations` takes them."""
-        return {name: entry(self.plans[name], self.options, self.whole) for name in names}
+        items = {
+            name: equation.model_dump(exclude_defaults=True, mode="json")
+            for name, equation in self.options.equations.items()
+            if self.whole.resolve(name) in self.roles.items
+        }
+        return {name: entry(self.plans[name], self.options, self.whole) for name in names} | items
 
     def _add(
         self,

@@ -63,7 +63,9 @@ class Search:
         by_width: dict[int, list[tuple[Addition, float]]] = defaultdict(list)
         for addition, threshold in candidates(self.parents, sample.whole, self.levels, self._strength):
             if addition not in self.held:
-                by_width[self._width(addition)].append((addition, threshold / self.strictness))
+                by_width[self._width(addition)].append(
+                    (addition, threshold / self.strictness / self.parents.strictness(addition))
+                )
         for width, alike in by_width.items():
             for some in slices(len(alike) * (0 < width <= room), CHUNK // (width * sample.count + 1)):
                 groups = np.array([self.columns(addition, self.levels) for addition, _ in alike[some]])

@@ -46,7 +46,7 @@ def fit_for(fit: Fit, question: Question) -> Fit:
 
 
 def ask(fit: Fit, question: Question) -> Answer:
-    if not fit.has_equations:
+    if fit.has_means:
         return answer_from_means(fit, question)
     return within_memory(lambda: _ask(fit, question))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.checks.classical import linear, with_constant
+from chirho_mediation.classical import linear, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit

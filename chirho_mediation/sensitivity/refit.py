@@ -9,6 +9,7 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import answer
+from chirho_mediation.worlds.from_means import answer_from_means
 from chirho_mediation.worlds.query import Outline
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
@@ -38,4 +39,5 @@ def named_mediator(outline: Outline, name: str | None, fix: str) -> str:
 def split_under(fit: Fit, question: Question, readouts: Sequence[Readout] = ()) -> list[Effect]:
     """Return the total, direct and indirect effects alone."""
     bare = question.model_copy(update={"controlled": (), "worlds": {}, "via": False, "ordered": False})
-    return [effect for effect in answer(fit, bare, readouts=readouts).effects.values() if effect.key.in_split]
+    found = answer_from_means(fit, bare) if fit.has_means else answer(fit, bare, readouts=readouts)
+    return [effect for effect in found.effects.values() if effect.key.in_split]

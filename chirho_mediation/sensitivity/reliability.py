@@ -1,106 +1,136 @@
-"""Effects through a mediator that is measured with error, given its reliability.
-
-The true mediator becomes a latent node, and its column goes to a node that measures it.
-"""
+"""Effects if a variable is measured with error, given its reliability. It becomes a latent variable with one item."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from chirho_mediation.checks.classical import linear, some_rows, with_constant
-from chirho_mediation.errors import OptionError
+from chirho_mediation.assembly import Assembled, with_gap_nodes
+from chirho_mediation.classical import linear, some_rows, with_constant
+from chirho_mediation.equations.items import ItemPlan, own_reliability
+from chirho_mediation.errors import OptionError, suggestion
+from chirho_mediation.families import Gaussian
+from chirho_mediation.fitting import fit_assembled
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.inference.pooling import pooled_posterior
-from chirho_mediation.inference.posterior import sample_posterior
-from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.model.measurement import Measurement, MeasurementEquation
-from chirho_mediation.sensitivity.refit import check_refit, model_and_data, named_mediator, split_under
+from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.equation import site_prefix
+from chirho_mediation.model.measurement import Item, with_items
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.sensitivity.refit import check_refit, named_mediator, split_under
 from chirho_mediation.spec.options import Question
+from chirho_mediation.study import Study
 from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.query import Outline
 from chirho_mediation.worlds.summary import Effect
 
+MAX_ERROR = 0.9  # of the variance that the other variables leave
+
 
 def stated_reliabilities(outline: Outline, question: Question) -> dict[str, float]:
-    """Return each mediator concerned with its reliability, or refuse."""
+    """Return each variable concerned with its reliability, or refuse."""
     check_refit(outline, "reliability")
-    if outline.model.cluster_effects or set(outline.model.given) - set(outline.roles.covariates):
+    table, roles, model, _ = outline
+    if model.cluster_effects or set(model.given) - set(roles.covariates):
         raise OptionError("reliability cannot go with cluster effects or cluster means")
-    given = question.reliability if isinstance(question.reliability, dict) else {None: question.reliability}
-    stated = {
-        named_mediator(outline, name, "as reliability={mediator: value}"): value
-        for name, value in given.items()
-        if value
-    }
+    given = question.reliability
+    stated = (
+        {table.resolve(name): value for name, value in given.items()}
+        if isinstance(given, dict)
+        else {named_mediator(outline, None, "as reliability={mediator: value}"): given or 1.0}
+    )
     for name in stated:
-        if outline.model.equations[name].link != "identity":
+        if name not in roles.columns:
+            raise OptionError(f"reliability names {name!r}; {suggestion(name, roles.columns, 'variables')}")
+        if len(roles.latent.get(name, ())) > 1:
             raise OptionError(
-                f"reliability is for gaussian mediators, and {name!r} is {outline.model.equations[name].family_name}"
+                f"the items of {name!r} tell its reliability, so it cannot be stated; see loadings()"
             )
+        if kind := _not_gaussian(name, outline):
+            raise OptionError(f"reliability is for gaussian variables, and {name!r} is {kind}")
     return stated
 
 
+def _not_gaussian(name: str, outline: Outline) -> str:
+    equations, column = outline.model.equations, outline.table[name]
+    if name in equations:
+        return "" if equations[name].link == "identity" else equations[name].family_name
+    by_level = any(f.levels and f.columns == (name,) for e in equations.values() for f in e.factors)
+    by_arm = name == outline.roles.treatment and any(e.arms or e.point_masses for e in equations.values())
+    return "taken by level" * (by_level or by_arm or len(column.distinct) <= 2)
+
+
 def reliability_effects(fit: Fit, question: Question) -> list[Effect]:
+    """There are none for a latent variable with one item, at the reliability with which it was fitted."""
     stated = stated_reliabilities(Outline.of(fit), question)
-    noisy = {name: value for name, value in stated.items() if value < 1}
-    corrected = _corrected(fit, noisy) if noisy else fit
+    new = {
+        name: value
+        for name, value in stated.items()
+        if name not in fit.roles.latent or value != own_reliability(name, fit.table, fit.roles, fit.options)
+    }
+    if not new:
+        return []
+    noisy = {name: value for name, value in new.items() if value < 1 or name in fit.roles.latent}
     return [
         effect.tagged("reliability", f"reliability={','.join(f'{value:g}' for value in stated.values())}")
-        for effect in split_under(corrected, question)
+        for effect in split_under(_corrected(fit, noisy) if noisy else fit, question)
     ]
 
 
 def _corrected(fit: Fit, reliabilities: dict[str, float]) -> Fit:
-    with isolated():
-        model, data = model_and_data(fit)
-        indicators = {
-            name: _measurement(fit, name, reliability) for name, reliability in reliabilities.items()
-        }
-        model, parts = model.with_nodes(*indicators.values()), []
-        for rows in data:
-            targets = factorise(
-                model,
-                rows.measuring({name: n.equation.name for name, n in indicators.items()}),
-                fit.options.seed,
-            )
-            parts.append(
-                sample_posterior(
-                    [t for t in targets if indicators.keys() & set(t.nodes)], fit.options, fit.posterior.draws
-                )
-            )
-        changed = pooled_posterior(parts, model, fit.options)
-    # Tables of residuals are standardised, so they keep the observed shape and shrink with the sd.
-    draws = {site: changed.draws.get(site, x) for site, x in fit.posterior.draws.items()}
-    return replace(
-        fit,
-        posterior=replace(
-            changed, draws=draws, diagnostics=(*fit.posterior.diagnostics, *changed.diagnostics)
-        ),
+    items = {
+        name: fit.roles.latent.get(name, (site_prefix(name, fit.table.columns) + "measured",))
+        for name in reliabilities
+    }
+    roles = replace(fit.roles, latent=fit.roles.latent | items)
+
+    def measuring(table: Table) -> Table:
+        for name in items.keys() - fit.roles.latent.keys():
+            column = table[name]
+            score = replace(column, values=np.nan_to_num(column.values, nan=np.nanmean(column.values)))
+            table = table.with_column(replace(column, name=items[name][0])).with_column(score)
+        return table
+
+    first, *others = map(measuring, fit.tables)
+    plans = {
+        name: [_item(fit, name, first[items[name][0]].values, items[name][0], r)]
+        for name, r in reliabilities.items()
+    }
+    study = Study(
+        fit.options, roles, first, fit.sampling, fit.rows_read, dict(fit.gaps), (), others=tuple(others)
     )
+    with isolated():
+        data = Dataset.of(first, fit.sampling, fit.device)
+        # The equations for gaps follow an order, in which latent variables come last, so they are made again.
+        kept = [
+            node for node in fit.model.nodes.values() if not node.equation.for_gaps or isinstance(node, Item)
+        ]
+        model = with_gap_nodes(
+            StructuralModel(roles.treatment, kept), roles, first, data, fit.options.flexible
+        )
+        model = with_items(model, {name: plans.get(name, ()) for name in roles.latent}, first, data)
+        return fit_assembled(Assembled(study, data, model, earlier=fit.draws))
 
 
-def _measurement(fit: Fit, name: str, reliability: float) -> Measurement:
-    column, equation = fit.table[name], fit.model.equations[name]
-    variance = float(np.nanvar(column.values, ddof=1))
-    unexplained = fit.posterior_mean[equation.site("sd")].min().item() ** 2
-    if (1 - reliability) * variance > 0.9 * unexplained:
+def _item(fit: Fit, name: str, values: np.ndarray, item: str, reliability: float) -> ItemPlan:
+    """Error can only weaken a relation, so a strong one shows that there is little of it."""
+    roles, variance = fit.roles, float(np.nanvar(values, ddof=1))
+    rows = some_rows(fit.table.observed(roles.columns) & ~np.isnan(values), 20_000)
+
+    def left_by(names: list[str]) -> float:
+        x = with_constant(coded(fit.table, names, rows))
+        return float(np.var(values[rows] - x @ linear(x, values[rows], np.ones(len(rows))))) / variance
+
+    others = [other for other in roles.columns if other != name]
+    if 1 - reliability > MAX_ERROR * (left := left_by([other for other in others if other != roles.outcome])):
         raise OptionError(
             f"a reliability of {reliability:g} leaves {name!r} next to no true variation beyond its predictors, which "
-            f"explain {1 - unexplained / variance:.0%} of it; the reliability must be well above that share"
+            f"explain {1 - left:.0%} of it; the reliability must be well above that share"
         )
-    roles, rows = fit.roles, some_rows(fit.table.observed(fit.roles.columns), 20_000)
-    others = with_constant(
-        coded(fit.table, [other for other in roles.columns if other not in (name, roles.outcome)], rows)
-    )
-    both = np.column_stack([column.values[rows], fit.table[roles.outcome].values[rows]])
-    left = np.cov((both - others @ linear(others, both, np.ones(len(rows)))).T)
-    # Error can only weaken a correlation, so a strong one shows that there is little of it.
-    least = 1 - 0.85 * (left[0, 0] - left[0, 1] ** 2 / left[1, 1]) / variance
-    if reliability < least:
+    if reliability < (least := 1 - 0.85 * left_by(others)):
         raise OptionError(
             f"a reliability of {reliability:g} would make the true {name!r} all but fix the outcome; "
             f"these data allow {np.ceil(100 * least) / 100:g} or more"
         )
-    measured, sd = equation.site("measured"), float(np.sqrt((1 - reliability) * variance))
-    return Measurement(MeasurementEquation(name=measured, prefix=f"{measured}.", of=name, sd=sd), {})
+    sds = np.sqrt(variance * np.array([reliability, max(1 - reliability, 1e-6)]))
+    return ItemPlan(item, Gaussian, "identity", float(np.nanmean(values)), *sds.tolist())

@@ -38,6 +38,8 @@ def rho_mediator(outline: Outline, question: Question) -> str:
     """Return the mediator concerned, or refuse."""
     check_refit(outline, "rho")
     mediator = named_mediator(outline, question.rho_mediator, "with rho_mediator=")
+    if outline.roles.front_door:
+        raise OptionError("rho cannot go with a front door; see front_door_sensitivity() of effect")
     for name in (mediator, outline.roles.outcome):
         if not outline.model.equations[name].traits.ordered:
             raise OptionError(
@@ -141,7 +143,7 @@ def _points(
     is_plain = all(
         e.traits.normal and not (e.point_masses or e.varying) for e in (node.equation for node in pair)
     )
-    if is_plain and not fit.imputed:
+    if is_plain and not (fit.imputed or model.latent):
         targets = [target_for(rhos)]
         modes = [find_mode(targets[0], fit.posterior.draws)]
     else:

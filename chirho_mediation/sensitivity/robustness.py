@@ -63,9 +63,9 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
 
     roles, own = fit.roles, fit.options
-    if fit.model.cluster_effects:
+    if fit.model.cluster_effects or roles.latent or roles.instrument or roles.front_door:
         raise OptionError(
-            "the multiply robust estimator has no cluster effects, so it answers another question"
+            "the multiply robust estimator takes no cluster effects, latent, instrument or front door"
         )
     given = {
         name: getattr(own, name)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chirho_mediation.checks.classical import linear, some_rows, with_constant
+from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note

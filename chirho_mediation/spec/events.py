@@ -6,9 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table, Value
 
 MAX_CAUSES = 6
+MAX_ARMS = 6
+MIN_ENTERED = 10  # in each arm
+# In a column with such a name, as ADaM's CNSR has, 1 is apt to mean that there was no event.
+_ONE_IS_CENSORED = re.compile(
+    r"(?i)censor|(?<![a-z])(cens|cnsr|alive|living|survived|survivor|(event)?free)(?![a-z])"
+)
 
 
 def causes_of(column: Column, censored: Sequence[Value]) -> tuple[float, ...]:
@@ -21,8 +28,7 @@ def causes_of(column: Column, censored: Sequence[Value]) -> tuple[float, ...]:
             float(n) for n, level in enumerate(column.levels) if re.match("censor", level, re.IGNORECASE)
         ]
         if column.kind != "text" and (0 in column.distinct or column.distinct.tolist() == [1]):
-            # In a column that is named for censoring, as ADaM's CNSR is, 1 is apt to mean censored.
-            codes = [] if re.search(r"(?i)censor|(?<![a-z])(cens|cnsr)(?![a-z])", column.name) else [0.0]
+            codes = [] if _ONE_IS_CENSORED.search(column.name) else [0.0]
         if not codes:
             raise DataError(f"{has}; name the one that marks a censored time with censored, in the equation")
     causes = tuple(value for value in column.distinct.tolist() if value not in codes)
@@ -53,3 +59,26 @@ def check_times(table: Table, time: str, entry: str | None) -> None:
             "both must be on one "
             "scale, such as age at entry and age at the end of follow-up"
         )
+
+
+def check_blanks(table: Table, time: str, event: str) -> None:
+    column = table[event]
+    if len(column.distinct) == 1 and (blank := column.gaps & ~table[time].gaps).any():
+        raise DataError(
+            f"the event column {event!r} has {column.describe_values()}, and is empty in {blank.sum():,} rows that "
+            "have a time. If those are censored, write 0 there; if not, empty their times too"
+        )
+
+
+def risks_from(table: Table, roles: Roles) -> float:
+    """The time from which risks count: when each arm has had entries enough to show a hazard."""
+    if not roles.entry:
+        return 0.0
+    seen, treatment = table.observed([roles.outcome, roles.entry]), table[roles.treatment]
+    arms = (
+        [seen & (treatment.values == x) for x in treatment.distinct]
+        if len(treatment.distinct) <= MAX_ARMS
+        else [seen]
+    )
+    entries = (np.sort(table[roles.entry].values[rows]) for rows in arms if rows.any())
+    return float(max(x[min(MIN_ENTERED - 1, len(x) // 10)] for x in entries))

@@ -1,6 +1,6 @@
 """Taking the adjustment, the order and the equations of a mediation analysis from its graph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import networkx as nx
@@ -10,18 +10,20 @@ from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.graph.dag import Graph
 from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.graph.identification import describe
-from chirho_mediation.graph.regressions import RegressionPlan, regression_plan
+from chirho_mediation.graph.regressions import RegressionPlan, front_door_plan, regression_plan
 from chirho_mediation.graph.verdicts import Verdicts
 from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.roles import written_formulas
 
 
-def graph_for(options: FitOptions, named: Iterable[tuple[str, str]]) -> tuple[Graph, list[str]]:
+def graph_for(
+    options: FitOptions, named: Iterable[tuple[str, str]], feedback: Sequence[str] = ()
+) -> tuple[Graph, list[str]]:
     """Return the graph with its variables spelt as the options spell them, and those that it must keep.
 
     Those are the ones that formulas name, and the ones that the graph marks as adjusted.
     """
-    graph = read_graph(options.graph)
+    graph = read_graph(options.graph, feedback)
     in_formulas = [name for formula in written_formulas(options).values() for name in formula.columns]
     for name, equation in options.equations.items():
         in_formulas += parse_formula(equation.zero, name).columns if equation.zero else ()
@@ -55,8 +57,11 @@ def follow_graph(options: Options) -> tuple[Options, RegressionPlan]:
     also = [name for name in in_formulas if name not in later and name not in options.mediators]
     usual = regression_plan(graph, x, options.mediators, y)
     if usual is None:
-        raise _refusal(verdicts)
-    if options.covariates:
+        if (usual := front_door_plan(graph, x, options.mediators, y)) is None:
+            raise _refusal(verdicts)
+        plan = front_door_plan(graph, x, options.mediators, y, asked := [*options.covariates, *also])
+        plan = plan if plan and set(asked) <= set(plan.covariates) else None
+    elif options.covariates:
         plan = regression_plan(
             graph, x, options.mediators, y, list(dict.fromkeys([*options.covariates, *also]))
         )
@@ -78,7 +83,12 @@ def follow_graph(options: Options) -> tuple[Options, RegressionPlan]:
     if len(plan.mediators) > 1 and not plan.post_treatment and not verdicts.verdict("path").identified:
         plan = replace(plan, mediators_confounded=True)
     has_paths = len(plan.mediators) > 1 and not plan.post_treatment and not plan.mediators_confounded
-    update = {name: tuple(getattr(plan, name)) for name in ("covariates", "mediators", "post_treatment")}
+    update = {
+        name: tuple(getattr(plan, name)) for name in ("covariates", "mediators", "post_treatment", "order")
+    }
+    stated = [name for name in options.order if name in graph.dag]
+    if any(graph.ancestors([name]).intersection(stated[n + 1 :]) for n, name in enumerate(stated)):
+        raise GraphError("order conflicts with the graph, which gives the order itself; leave it out")
     return options.model_copy(
         update={**update, "ordered": has_paths if options.ordered is None else options.ordered}
     ), plan

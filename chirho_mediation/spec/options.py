@@ -23,7 +23,7 @@ MAX_DRAWS = 100_000
 _NEED_EQUATIONS = (
     *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
     *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
-    *("auxiliary", "inference", "cluster_effects"),
+    *("auxiliary", "inference", "cluster_effects", "latent", "instrument", "order"),
 )
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
@@ -144,7 +144,7 @@ class Question(Summary):
     )
     reliability: Reliability | dict[Name, Reliability] | None = Field(
         None,
-        description="the share of a mediator's variance that is not measurement error, or {mediator: share}",
+        description="the share of the mediator's variance that is not measurement error, or {column: share}",
     )
     worlds: dict[Name, WorldOptions] = Field(
         {}, description="{label: {treatment, sees, fixed}}: your own counterfactuals"
@@ -158,11 +158,11 @@ class Question(Summary):
             raise ValueError("the mean of rho_prior must lie between -1 and 1")
         return self
 
-    def check_without_equations(self) -> None:
+    def check_without_equations(self, what: str = "estimator='multiply_robust'") -> None:
         """Refuse the options that only equations can honour."""
         for name, field in type(self).model_fields.items():
             if name in _NEED_EQUATIONS and (getattr(self, name) or None) != (field.default or None):
-                raise OptionError(f"{name} needs equations, so it cannot go with estimator='multiply_robust'")
+                raise OptionError(f"{name} cannot go with {what}, whose effects do not come from equations")
 
     def question(self) -> "Question":
         """Return these options alone, without those that a subclass adds."""
@@ -226,6 +226,12 @@ class FitOptions(ReadingOptions):
         "model", description="model the gaps and use every row, or drop incomplete rows"
     )
     auxiliary: Names = Field((), description="a column that only helps to predict gaps; repeat for several")
+    latent: dict[Name, Names] = Field(
+        {}, description="{name: [item, ...]}: a variable that its items measure"
+    )
+    instrument: Name | None = Field(
+        None, description="a column, such as a random offer, that acts only through the treatment"
+    )
     cluster: Name | None = Field(None, description="the column that names each row's cluster")
     cluster_effects: Literal["correlated", "independent"] = Field(
         "correlated", description="correlated across equations, or independent"
@@ -238,7 +244,7 @@ class FitOptions(ReadingOptions):
     )
     inference: Literal["auto", "svi", "mcmc", "approximate"] = Field(
         "auto",
-        description="svi, mcmc, auto (SVI, then MCMC if its check fails), or approximate (for a large module)",
+        description="svi, mcmc, auto (SVI, then MCMC if its check fails), or approximate (for a network)",
     )
     draws: int = Field(1000, ge=20, le=MAX_DRAWS, description="the number of posterior draws")
     seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
@@ -247,19 +253,22 @@ class FitOptions(ReadingOptions):
     @property
     def is_weighted(self) -> bool:
         """Whether its inference is design-based. Strata without weights weigh all rows alike."""
-        return any(option is not None for option in (self.weights, self.prevalence, self.strata))
+        return any(
+            option is not None for option in (self.weights, self.prevalence, self.strata, self.instrument)
+        )
 
     @model_validator(mode="after")
     def _combinations(self) -> Self:
         if self.auxiliary and self.missing == "drop":
             raise ValueError("auxiliary columns help to model gaps, so they cannot go with missing='drop'")
-        if self.is_weighted and self.intervals == "model":
+        if (self.weights or self.prevalence or self.strata) and self.intervals == "model":
             raise ValueError(
                 "with weights, strata or prevalence the model's own intervals are arbitrary; use intervals='robust'"
             )
         if self.is_weighted and self.inference == "mcmc":
             raise ValueError(
-                "with weights, strata or prevalence the draws come from a bootstrap, so inference cannot be 'mcmc'"
+                "with weights, strata, prevalence or an instrument the draws come from a bootstrap, so inference "
+                "cannot be 'mcmc'"
             )
         return self
 
@@ -270,6 +279,7 @@ class Options(Question, FitOptions):
     treatment: Name = Field(description="the treatment's column")
     mediators: Names = Field(min_length=1, description="a mediator's column; repeat for several")
     post_treatment: Names = Field((), description="a mediator-outcome confounder that the treatment affects")
+    order: Names = Field((), description="the mediators and post_treatment in time order, if they alternate")
     estimator: Literal["model", "multiply_robust"] = Field(
         "model", description="model, or multiply_robust: a second opinion that needs no equations"
     )
@@ -279,6 +289,8 @@ class Options(Question, FitOptions):
 
     @model_validator(mode="after")
     def _estimator(self) -> Self:
+        if self.instrument and self.graph:
+            raise ValueError("instrument cannot go with graph in mediate; name the covariates, or use effect")
         if self.estimator == "model" and self.learner:
             raise ValueError("learner needs estimator='multiply_robust'")
         if self.estimator == "multiply_robust":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from chirho_mediation.errors import OptionError
+from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
 from chirho_mediation.spec.options import FitOptions, Options
@@ -26,11 +26,19 @@ class Roles:
     groupings: tuple[tuple[str, ...], ...] = ()  # the columns after each bar in the formulas
     strata: str | None = None
     entry: str | None = None
+    latent: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each with its items
+    instrument: str | None = None
+    order: tuple[str, ...] = ()  # the mediators and post_treatment, if it is not the usual one
+    front_door: bool = False  # the outcome reads the treatment only as a stand-in for their hidden cause
+
+    @property
+    def items(self) -> tuple[str, ...]:
+        return tuple(item for items in self.latent.values() for item in items)
 
     @property
     def modelled(self) -> tuple[str, ...]:
         """The variables that the treatment may change, each of which has an equation."""
-        return (*self.post_treatment, *self.mediators, self.outcome)
+        return (*(self.order or (*self.post_treatment, *self.mediators)), self.outcome)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -55,8 +63,9 @@ def cluster_columns(options: FitOptions, resolve: Callable[[str], str] = str) ->
 def named_columns(options: Options) -> list[str]:
     """List every column that the options name, as they spell it."""
     names = [name for _, name in _declared(options, str)] + [*options.equations, *options.priors]
-    names += filter(None, [options.strata])  # which may be a covariate too
-    return list(dict.fromkeys([*names, *_read_by_equations(options, str)]))
+    names += filter(None, [options.strata, _entry(options)])  # which may be covariates too
+    names += _read_by_equations(options, str)
+    return [name for name in dict.fromkeys(names) if name not in options.latent]
 
 
 def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Sequence[str] = ()) -> Roles:
@@ -73,7 +82,8 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         if role_of.setdefault(name, "a covariate") in (
             "auxiliary",
             "an event",
-            "an entry",
+            "an item",
+            "the instrument",
             "the cluster",
             "the weights",
             "the imputation",
@@ -85,10 +95,29 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
     def having(role: str) -> tuple[str, ...]:
         return tuple(name for name in role_of if role_of[name] == role)
 
+    for name in options.latent:
+        if role_of.get(name) not in (
+            "the treatment",
+            "a mediator",
+            "the outcome",
+            "a covariate",
+            "post_treatment",
+        ):
+            raise OptionError(
+                f"latent names {name!r}, which must also be the treatment, a mediator, the outcome, a covariate "
+                "or post_treatment"
+            )
+    if (entry := _entry(options)) and role_of.get(entry := resolve(entry), "a covariate") != "a covariate":
+        raise OptionError(f"{entry!r} is both {role_of[entry]} and an entry; give each column one role")
+    order, between = tuple(map(resolve, options.order)), (*having("post_treatment"), *having("a mediator"))
+    if order and sorted(order) != sorted(between):
+        raise OptionError(
+            f"order must list each mediator and each of post_treatment once: {listing(between)}"
+        )
     groupings = dict.fromkeys(v.by for f in written_formulas(options, resolve).values() for v in f.varying)
     return Roles(
         treatment=resolve(options.treatment),
-        mediators=having("a mediator"),
+        mediators=tuple(name for name in order or between if role_of[name] == "a mediator"),
         outcome=resolve(options.outcome),
         covariates=having("a covariate"),
         post_treatment=having("post_treatment"),
@@ -96,10 +125,17 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         event=next(iter(having("an event")), None),
         cluster=next(iter(having("the cluster")), None),
         weights=next(iter(having("the weights")), None),
-        entry=next(iter(having("an entry")), None),
+        entry=entry,
+        latent={name: tuple(map(resolve, items)) for name, items in options.latent.items()},
+        instrument=next(iter(having("the instrument")), None),
+        order=order,
         groupings=tuple(groupings),
         strata=options.strata and resolve(options.strata),
     )
+
+
+def _entry(options: Options) -> str | None:
+    return next((equation.entry for equation in options.equations.values() if equation.entry), None)
 
 
 def _read_by_equations(options: Options, resolve: Callable[[str], str]) -> list[str]:
@@ -117,9 +153,10 @@ def _declared(options: Options, resolve: Callable[[str], str]) -> list[tuple[str
         ("the outcome", options.outcome),
         *(("a covariate", name) for name in options.covariates),
         *(("post_treatment", name) for name in options.post_treatment),
+        *(("an item", name) for items in options.latent.values() for name in items),
+        *(("the instrument", name) for name in (options.instrument,) if name),
         *(("auxiliary", name) for name in options.auxiliary),
         *(("an event", equation.event) for equation in options.equations.values() if equation.event),
-        *(("an entry", equation.entry) for equation in options.equations.values() if equation.entry),
         *(("the cluster", name) for name in dict.fromkeys(map(resolve, cluster_columns(options, resolve)))),
         *(("the weights", name) for name in (options.weights,) if name),
         *(("the imputation", name) for name in (options.imputation,) if name),

@@ -11,6 +11,7 @@ import pandas as pd
 from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
+from chirho_mediation.spec.events import check_blanks
 from chirho_mediation.spec.imputations import aligned, refuse_stacked
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.roles import Roles, cluster_columns
@@ -51,7 +52,8 @@ def read_columns(
         if error.name not in sites:
             raise
         raise DataError(
-            f"the model's site {error.name!r} matches no column: {error}. If it is a parameter, make it a PyroSample"
+            f"the model's site {error.name!r} matches no column: {error}. If each row has its own and nobody "
+            f"measured it, say so with latent={{{error.name!r}: []}}. Only one number for all rows is a PyroSample"
         ) from None
 
     def with_one_more(name: str) -> Table:
@@ -80,9 +82,12 @@ def _locating(options: ReadingOptions) -> Reading:
 def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:
     """Keep one set of rows for all equations. What describes the sampling cannot be modelled, so it must be there."""
     design = [*filter(None, (roles.cluster, roles.strata, roles.weights)), *chain(*roles.groupings)]
+    design += [roles.instrument, roles.treatment] if roles.instrument else []
     design += [roles.outcome] if options.prevalence is not None else []
     required = list(table.columns) if options.missing == "drop" else design
     notes = []
+    if roles.event:
+        check_blanks(table, roles.outcome, roles.event)
     if roles.cluster and options.missing == "model":
         shared = [
             name
@@ -115,10 +120,13 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
     if roles.weights and (weightless := keep & _weightless(table, roles.weights)).any():
         notes.append(Note("rows_dropped", f"{weightless.sum():,} rows with a weight of 0 were left out."))
         keep &= ~weightless
-    table = _join_censoring(table.take(keep), roles)
-    if incomplete := np.count_nonzero(~table.observed(roles.columns)):
+    table, measured = (
+        table.take(keep),
+        (*roles.columns, *roles.items, *filter(None, (roles.event, roles.entry))),
+    )
+    if incomplete := np.count_nonzero(~table.observed(measured)):
         message = (
-            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, roles.columns)}). "
+            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, measured)}). "
             "All rows are used: the gaps are modelled jointly with the equations."
         )
         notes.append(Note("gaps_modelled", message))
@@ -126,7 +134,7 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
         notes.append(
             Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")
         )
-    return table, notes
+    return _join_censoring(table, roles), notes
 
 
 def _counts(table: Table, names: list[str] | tuple[str, ...]) -> str:
@@ -149,9 +157,9 @@ def _weightless(table: Table, name: str) -> np.ndarray:
 
 def _join_censoring(table: Table, roles: Roles) -> Table:
     """A time, its event and its entry are one observation. Without it, the auxiliary columns are unusable."""
-    if not (parts := [*filter(None, (roles.event, roles.entry))]):
+    if not (roles.event or roles.entry):
         return table
-    lost = ~table.observed([roles.outcome, *parts])
-    for name in (roles.outcome, *parts, *roles.auxiliary):
+    lost = ~table.observed([*filter(None, (roles.outcome, roles.event, roles.entry))])
+    for name in filter(None, (roles.outcome, roles.event, *roles.auxiliary)):
         table = table.with_column(replace(table[name], values=np.where(lost, np.nan, table[name].values)))
     return table

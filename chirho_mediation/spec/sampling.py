@@ -22,7 +22,7 @@ LARGE_UNIT = 100  # rows
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
-    """Each array but the last has an entry for each row."""
+    """Each array but `empty_units` has an entry for each row."""
 
     weights: np.ndarray | None = None
     clusters: np.ndarray | None = None  # numbered from 0
@@ -33,6 +33,12 @@ class Sampling:
     strata: np.ndarray | None = None
     # The strata of any sampling units that the design has, but none of whose rows is used.
     empty_units: np.ndarray | None = None
+    # With an instrument, `weights` hold each row's chance of being a complier too, and `design_weights` do not.
+    kappa: np.ndarray | None = None
+    design_weights: np.ndarray | None = None
+    offer_scores: np.ndarray | None = (
+        None  # of the instrument's regression, if rows are independent and weigh alike
+    )
 
     @property
     def cluster_count(self) -> int:
@@ -60,7 +66,8 @@ class Sampling:
 
 def plan_sampling(table: Table, read: Table, roles: Roles, options: Options) -> Sampling:
     """`read` also has the rows that are not used."""
-    weights = clusters = cases = strata = empty_units = None
+    clusters = cases = strata = empty_units = None
+    weights = np.ones(len(table)) if options.is_weighted else None
     if roles.cluster:
         clusters = level_index(joined(table, [*filter(None, [roles.strata]), roles.cluster]))
         if not roles.strata:
@@ -72,10 +79,7 @@ def plan_sampling(table: Table, read: Table, roles: Roles, options: Options) -> 
     if options.cluster and clusters is not None and not options.is_weighted:
         groupings[table.resolve(options.cluster)] = clusters
     if roles.strata:
-        (strata, empty_units), weights = (
-            _strata(table, read, roles.strata, roles.cluster),
-            np.ones(len(table)),
-        )
+        strata, empty_units = _strata(table, read, roles.strata, roles.cluster)
     if roles.weights:
         # The weighted likelihood must outweigh the prior in lightly weighted groups too.
         weights = table[roles.weights].values / np.quantile(table[roles.weights].values, 0.1)
@@ -101,6 +105,13 @@ def plan_sampling(table: Table, read: Table, roles: Roles, options: Options) -> 
             "which leaves too few to tell a variance; check that strata and cluster are not swapped, or merge strata"
         )
     return sampling
+
+
+def deal_folds(treatment: np.ndarray, sampling: Sampling, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Deal out whole clusters, or else rows, so that the folds have alike shares of each arm."""
+    unit = np.arange(len(treatment)) if sampling.clusters is None else sampling.clusters
+    treated = np.bincount(unit, treatment) / np.bincount(unit)
+    return (np.lexsort((rng.random(len(treated)), treated)).argsort() % folds)[unit]
 
 
 def _check_count(name: str, index: np.ndarray) -> None:

@@ -9,6 +9,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.cluster_mean import ClusterMean
+from chirho_mediation.model.measurement import Item
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
@@ -41,7 +42,13 @@ def _dump_node(node: Node) -> tuple[str, Any]:
         return "site", schema.SITE.dump(node.equation)
     if isinstance(node, ClusterMean):
         return "cluster_mean", schema.CLUSTER_MEAN.dump(node.equation)
-    kind = "cluster_effects" if isinstance(node, ClusterEffects) else "regression"
+    kind = (
+        "cluster_effects"
+        if isinstance(node, ClusterEffects)
+        else "item"
+        if isinstance(node, Item)
+        else "regression"
+    )
     return kind, schema.NODES[kind].dump(node)
 
 

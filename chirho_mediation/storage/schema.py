@@ -19,6 +19,7 @@ from chirho_mediation.model.cluster_mean import MeanEquation
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
+from chirho_mediation.model.measurement import Item, ItemEquation
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.notes import Note
@@ -88,7 +89,8 @@ PRIORS = mapping(record(Prior, "mean scale link null_space"))
 EQUATION = record(
     FormulaEquation,
     "name prefix treatment formula link support offset event arms min_sd observed_noise "
-    "per_cluster for_gaps family zero_formula trials origin scores bands mixture causes entry time_varying_formula",
+    "per_cluster for_gaps family zero_formula trials origin scores bands mixture causes entry time_varying_formula "
+    "latent risks_from",
     renamed={"family": "family_name"},
     design=DESIGN,
     varying=sequence(record(VaryingTerms, "grouping node start", design=DESIGN)),
@@ -99,6 +101,16 @@ EQUATION = record(
 )
 NODES = {
     "regression": record(Regression, "", equation=EQUATION, priors=PRIORS),
+    "item": record(
+        Item,
+        "",
+        equation=record(
+            ItemEquation,
+            "name prefix support for_gaps of family link is_marker centre sd",
+            renamed={"family": "family_name"},
+        ),
+        priors=PRIORS,
+    ),
     "cluster_effects": record(
         ClusterEffects,
         "",
@@ -109,7 +121,9 @@ NODES = {
 CLUSTER_MEAN = record(MeanEquation, "name prefix level size apart slopes sd", mediator=EQUATION)
 # Of a user's module, only the structure is saved. With the module itself, these keys make a site's equation.
 SITE = record(
-    dict, "name prefix spelling formula reads earlier support family", renamed={"family": "family_name"}
+    dict,
+    "name prefix spelling formula reads earlier support family for_gaps latent",
+    renamed={"family": "family_name"},
 )
 DIAGNOSTICS = record(
     Diagnostics,
@@ -123,11 +137,13 @@ FIT = record(
     roles=record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
-        "mediators_confounded later_treatments groupings strata entry",
+        "mediators_confounded later_treatments groupings strata entry latent instrument order front_door",
     ),
     table=TABLE,
     source=optional(TABLE),
-    sampling=record(Sampling, "weights clusters cases groupings strata empty_units"),
+    sampling=record(
+        Sampling, "weights clusters cases groupings strata empty_units kappa design_weights offer_scores"
+    ),
     posterior=record(Posterior, "fitted_on", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)),
     notes=NOTES,
 )

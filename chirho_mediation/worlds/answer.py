@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from chirho_mediation.errors import listing
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.design_based import complier_shares
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import Arms
@@ -17,7 +19,8 @@ from chirho_mediation.worlds.keys import Key
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.query import Outline, People, Query
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.summary import Effect, compare, proportions
+from chirho_mediation.worlds.summary import Effect, compare, proportions, summarise
+from chirho_mediation.worlds.world import Estimand
 
 MIN_TAIL_DRAWS = 5
 MAX_ERROR = 0.05  # of the posterior sd
@@ -36,6 +39,8 @@ def answer(
     fit: Fit, question: Question, all_rows: int = ALL_ROWS, readouts: Sequence[Readout] = ()
 ) -> Answer:
     """`readouts` replace those that the question implies."""
+    if fit.has_means:
+        raise OptionError("that cannot go with a network, whose effects do not come from equations")
     roles, query = fit.roles, Query(Outline.of(fit), question)
     readouts = readouts or query.readouts
     effects: list[Effect] = []
@@ -54,6 +59,11 @@ def answer(
                 if later.mean is not None:
                     gap = compare(later, first, question.level, fit.posterior.effective)
                     effects.append(gap.tagged("dose", dose).tagged("comparison", f"{label} vs {labels[0]}"))
+    if (kappa := fit.sampling.kappa) is not None:
+        bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.options.seed)
+        shares = complier_shares(bootstrap, kappa, fit.sampling.design_weights, len(fit.posterior))
+        share = Estimand(Key("compliers"), "share of compliers", f"those whom {roles.instrument} moves", {})
+        effects.append(summarise(share, shares.clip(0, 1), question.level, len(shares), 0.0))
     notes = [
         *query.notes,
         *caveat_notes(effects),
@@ -64,6 +74,11 @@ def answer(
             f"Natural effects are left out: {roles.treatment} affects {listing(roles.post_treatment)}, which confounds "
             "the mediators and the outcome, so no data can identify them. The interventional effects stand in."
         )
+        if roles.front_door:
+            message = (
+                f"The front door runs through {listing(roles.post_treatment)} too, so the effects are "
+                "interventional."
+            )
         notes.insert(0, Note("natural_not_identified", message))
     by_key = {str(effect.key): effect for effect in effects}
     return Answer(question.question(), tuple(query.contrasts), tuple(readouts), by_key, tuple(notes))
@@ -91,7 +106,9 @@ def _effects(
     )
     estimands += catalogue.written_effects(query.worlds)
     estimands += catalogue.world_risks(split) if readouts[0].horizon else []
-    population = Population(fit, question.average_over == "population", people.at, people.among)
+    population = Population(
+        fit, question.average_over == "population", people.at, people.among, roles.front_door
+    )
     baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
     caveat = lack_of_overlap(fit.table, roles, arms, people.at, people.among)
     for readout, found, differences in estimate(

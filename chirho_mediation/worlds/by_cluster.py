@@ -38,6 +38,8 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
             if groupings
             else "effects by cluster need cluster effects, which come with cluster= and without weights or strata"
         )
+    if fit.roles.front_door:
+        raise OptionError("effects by cluster cannot go with a front door")
     arms, rng = one_contrast(answer, "cluster"), Stream.CLUSTERS.generator(fit.options.seed)
     estimands = [split_effects(fit.roles, arms)[key] for key in ("te", "pnde", "tnie")]
     draws, index = (

@@ -7,7 +7,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds.keys import Key
-from chirho_mediation.worlds.world import Estimand, Group, World, difference, signed
+from chirho_mediation.worlds.world import Estimand, FromColumn, Group, Treatment, World, difference, signed
 
 # key, title, then each of the two worlds as (the outcome's arm, the mediators' arm)
 _SPLIT = (
@@ -19,6 +19,12 @@ _SPLIT = (
 )
 
 
+def under(roles: Roles, arm: float, but: Mapping[str, Treatment] = {}) -> World:
+    """At a front door the outcome keeps each row's own treatment, which stands for their hidden cause."""
+    own: dict[str, Treatment] = {roles.outcome: FromColumn(roles.treatment)} if roles.front_door else {}
+    return World.under(arm, roles.modelled, {**but, **own})
+
+
 def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
     """The natural effects or, where a post-treatment confounder rules them out, the interventional ones.
 
@@ -28,10 +34,8 @@ def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
 
     def world(outer: int, inner: int) -> World:
         if drawn:
-            return replace(
-                World.under(value[outer], roles.modelled), drawn=((roles.mediators, value[inner]),)
-            )
-        return World.under(value[outer], roles.modelled, dict.fromkeys(roles.mediators, value[inner]))
+            return replace(under(roles, value[outer]), drawn=((roles.mediators, value[inner]),))
+        return under(roles, value[outer], dict.fromkeys(roles.mediators, value[inner]))
 
     return {
         key: difference(
@@ -45,14 +49,14 @@ def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
 
 
 def total_effect(roles: Roles, arms: Arms) -> Estimand:
-    treated, control = (World.under(arm, roles.modelled) for arm in (arms.treated, arms.control))
+    treated, control = (under(roles, arm) for arm in (arms.treated, arms.control))
     return difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
 
 
 def world_risks(split: Mapping[str, Estimand]) -> list[Estimand]:
     """The three worlds that the total effect passes through, on its way from the control to the treated."""
     found = {}
-    for estimand in (split["pnde"], split["tnie"]):
+    for estimand in (each for each in (split["pnde"], split["tnie"]) if each.signs):
         for world, label in reversed(
             list(zip(estimand.signs, estimand.definition.split(" - "), strict=True))
         ):
@@ -73,8 +77,7 @@ def controlled_effects(
     excess: list[Estimand] = []
     for label, values in settings.items():
         pair = (
-            replace(World.under(arm, roles.modelled), fixed=tuple(values.items()))
-            for arm in (arms.treated, arms.control)
+            replace(under(roles, arm), fixed=tuple(values.items())) for arm in (arms.treated, arms.control)
         )
         found.append(
             direct := difference(Key("cde", label), "controlled direct effect", "Y(1, m) - Y(0, m)", *pair)
@@ -120,13 +123,17 @@ def via_paths(roles: Roles, model: StructuralModel) -> dict[str, Group]:
 def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralModel) -> list[Estimand]:
     """The effect through each mediator's own distribution."""
     paths, outcome = via_paths(roles, model), model.equations[roles.outcome]
-    read = {name: nodes for name, nodes in paths.items() if set(nodes) & set(outcome.parents)}
+    reached = {
+        parent for name in (*roles.post_treatment, roles.outcome) for parent in model.equations[name].parents
+    }
+    read = {name: nodes for name, nodes in paths.items() if set(nodes) & reached}
+    later = any(set(model.equations[name].parents) & set(roles.mediators) for name in roles.post_treatment)
 
     def world(at_control: str | None) -> World:
         drawn = tuple(
             (nodes, arms.control if name == at_control else arms.treated) for name, nodes in read.items()
         )
-        return replace(World.under(arms.treated, roles.modelled), drawn=drawn)
+        return replace(under(roles, arms.treated), drawn=drawn)
 
     parts = [
         difference(
@@ -141,7 +148,7 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
     # Where the mediators' effects add up, their dependence carries nothing, and there is nothing to simulate.
     rest = (
         {}
-        if outcome.is_additive_in({node for nodes in paths.values() for node in nodes})
+        if outcome.is_additive_in({node for nodes in paths.values() for node in nodes}) and not later
         else signed((1, indirect), *((-1, part) for part in parts))
     )
     return [
@@ -153,7 +160,7 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
 def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
     """From Y(1, M(0)), the mediators' equations switch to the treated value, the last first."""
     worlds = [
-        World.under(arms.treated, roles.modelled, dict.fromkeys(roles.mediators[:count], arms.control))
+        under(roles, arms.treated, dict.fromkeys(roles.mediators[:count], arms.control))
         for count in range(len(roles.mediators) + 1)
     ]
     return [

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from chirho_mediation.errors import OptionError
-from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.spec.contrast import Arms, choose_contrasts, choose_levels
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.answer import Answer, caveat_notes, draws_notes
@@ -14,16 +14,18 @@ from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.scales import on_scale, worded
 from chirho_mediation.worlds.summary import proportions, summarise
 
-MEANS = "means"  # the site of Y(0, M(0)), Y(0, M(1)), Y(1, M(0)) and Y(1, M(1))
+
+def estimator_name(options: Options) -> str:
+    return "estimator='multiply_robust'" if options.estimator == "multiply_robust" else "a network"
 
 
 def arms_and_readout(table: Table, roles: Roles, question: Question) -> tuple[Arms, Readout]:
     outcome, contrasts = table[roles.outcome], choose_contrasts(table[roles.treatment], question)
     levels = choose_levels(outcome, outcome.kind == "text" or len(outcome.distinct) == 2, question)
     if len(contrasts) > 1 or len(levels or ()) > 1:
-        raise OptionError("estimator='multiply_robust' takes one value of treated, and one outcome_level")
+        raise OptionError("an influence function takes one value of treated, and one outcome_level")
     if question.scale == "hazard_ratio":
-        raise OptionError("scale='hazard_ratio' cannot go with estimator='multiply_robust'")
+        raise OptionError("scale='hazard_ratio' needs a time to an event, and a horizon")
     if levels:
         return contrasts[0], Readout(
             f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}",
@@ -37,14 +39,14 @@ def arms_and_readout(table: Table, roles: Roles, question: Question) -> tuple[Ar
 
 
 def answer_from_means(fit: Fit, question: Question) -> Answer:
-    question.check_without_equations()
+    question.question().check_without_equations(estimator_name(fit.options))
     arms, readout = arms_and_readout(fit.table, fit.roles, question)
     if (arms, readout) != arms_and_readout(fit.table, fit.roles, fit.options):
         raise OptionError(
-            "estimator='multiply_robust' was fitted for other arms or another outcome_level; call mediate again"
+            f"{estimator_name(fit.options)} was fitted for other arms or another outcome_level; call mediate again"
         )
     split, level, worth = split_effects(fit.roles, arms), question.level, fit.posterior.effective
-    draws, sides = fit.posterior.draws[MEANS].numpy(), (fit.roles.outcome, fit.roles.mediators[0])
+    draws, sides = fit.posterior.draws[MEANS].cpu().numpy(), (fit.roles.outcome, fit.roles.mediators[0])
     means = {}
     for world in (world for estimand in split.values() for world in estimand.signs):
         outer, inner = (world.seen_by(name) == arms.treated for name in sides)

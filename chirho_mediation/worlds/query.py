@@ -15,6 +15,7 @@ from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table, Value
 from chirho_mediation.tables.names import loose
+from chirho_mediation.worlds.estimands import under
 from chirho_mediation.worlds.groups import MAX_SUBGROUPS, moderation_notes
 from chirho_mediation.worlds.readouts import choose_readouts, followed
 from chirho_mediation.worlds.scales import check_scale
@@ -84,7 +85,11 @@ class Query:
         for horizon in (readout.horizon for readout in self.readouts if readout.horizon):
             first, last, where = followed(self.table, self.roles, self.contrasts)
             if not first < horizon <= last:
-                side = f"ends at {last:g}{where}" if horizon > last else f"begins at {first:g}"
+                side = (
+                    f"ends at {last:g}{where}"
+                    if horizon > last
+                    else f"has rows enough in each arm only from {first:g}"
+                )
                 raise OptionError(
                     f"horizon={horizon:g} lies outside the follow-up, which {side}; choose a time within it"
                 )
@@ -154,7 +159,7 @@ class Query:
             for name, x in sees.items()
         }
         held = self._encode(fixed, roles.modelled[:-1], "fixed", "mediators")
-        return replace(World.under(arm(treatment), roles.modelled, but), fixed=tuple(held.items()))
+        return replace(under(roles, arm(treatment), but), fixed=tuple(held.items()))
 
     def _encode(
         self, values: Mapping[str, Value], allowed: Collection[str], option: str, plural: str

@@ -12,6 +12,7 @@ from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.node import Conditional
 from chirho_mediation.spec.checked import listed
 from chirho_mediation.spec.contrast import Arms, choose_levels
+from chirho_mediation.spec.events import risks_from
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -54,6 +55,10 @@ class Readout:
                     "a person's own counterfactual has a time but no cause; leave outcome_level out, or "
                     "use kind='expected'"
                 )
+            if equation.risks_from:
+                raise OptionError(
+                    "a person's own counterfactual cannot go with late entry; use kind='expected'"
+                )
             return ((outcome > self.horizon) != self.is_risk).double()
         return outcome if self.level is None else (outcome == equation.support[self.level]).double()
 
@@ -91,12 +96,13 @@ def at_horizon(equation: ColumnEquation, table: Table, question: Question, horiz
         f"horizon={horizon:.15g}" * isinstance(question.horizon, tuple),
         f"{equation.name} = {horizon:g}",
     )
+    since = f" from {equation.risks_from:g}" * bool(equation.risks_from)
     if question.outcome_level is None:
         free = " free of any event" * (len(equation.causes) > 1)
         return [
-            Readout(f"the probability of surviving{free} to {when}", horizon=horizon, horizon_tag=tag),
+            Readout(f"the probability of surviving{free}{since} to {when}", horizon=horizon, horizon_tag=tag),
             Readout(
-                f"the mean time survived{free} up to {horizon:g} (rmst)",
+                f"the mean time survived{free}{since} up to {horizon:g} (rmst)",
                 "rmst",
                 horizon=horizon,
                 horizon_tag=tag,
@@ -112,7 +118,7 @@ def at_horizon(equation: ColumnEquation, table: Table, question: Question, horiz
             f"outcome_level={question.outcome_level!r} is not an event; those in {events.name!r} are "
             f"{listing(map(events.label, equation.causes))}"
         )
-    description = f"the risk of {events.name} = {events.label(code)} by {when}"
+    description = f"the risk of {events.name} = {events.label(code)}{since} {'to' if since else 'by'} {when}"
     return [
         Readout(
             description, horizon=horizon, is_risk=True, cause=equation.causes.index(code), horizon_tag=tag
@@ -131,4 +137,4 @@ def followed(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[flo
     ):
         if len(own := time.values[(treatment.values == value) & ~time.gaps]):
             ends.append((float(own.max()), f" where {treatment.name} = {treatment.label(value)}"))
-    return float(table[roles.entry].distinct[0]) if roles.entry else 0.0, *min(ends)
+    return risks_from(table, roles), *min(ends)

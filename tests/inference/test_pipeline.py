@@ -81,7 +81,9 @@ def test_minibatches_reach_the_guide_that_all_rows_give():
     densities = torch.stack([target.log_prob(mode.mean[:, None], batch) for batch in batches])
     assert densities.std() > 1
     torch.testing.assert_close(densities.mean(0), target.log_prob(mode.mean[:, None]))
-    (whole,), (in_parts,) = (svi.fit_guides([target], [start], rng(), minibatches=count) for count in (1, 4))
+    (whole,), guide = svi.fit_guides([target], [start], rng()), svi.Guide(target, start, rng())
+    assert svi.train([guide], 300, minibatches=4, rate=0.1)
+    in_parts = guide.normal()[0]
     sd = whole.scale.norm(dim=-1)
     assert ((in_parts.mean - whole.mean) / sd).abs().max() < 0.15
     torch.testing.assert_close(in_parts.scale.norm(dim=-1), sd, rtol=0.1, atol=0)

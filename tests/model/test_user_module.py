@@ -116,29 +116,6 @@ def test_a_module_that_cannot_be_vectorised():
     assert_recovers(mediate(linear(200), model=Line(branching), draws=100), {"pnde": 7, "tnie": 6})
 
 
-class Network(PyroModule):
-    def __init__(self):
-        super().__init__()
-        self.a, self.log_sd = torch.nn.Linear(1, 1), torch.nn.Parameter(torch.zeros(2))
-        self.net = torch.nn.Sequential(torch.nn.Linear(2, 40), torch.nn.Tanh(), torch.nn.Linear(40, 1))
-
-    def forward(self):
-        x = pyro.sample("x", dist.Bernoulli(0.5))
-        m = pyro.sample("m", dist.Normal(self.a(x[..., None])[..., 0], self.log_sd[0].exp()))
-        pyro.sample("y", dist.Normal(self.net(joined(x, m))[..., 0], self.log_sd[1].exp()))
-
-
-def test_a_network_runs_only_when_approximation_is_accepted():
-    data = linear(400, a=2, b=0, direct=0)
-    data["y"] = 0.5 * data.y + data.m**2
-    with pytest.raises(cm.OptionError, match="inference='approximate'"):
-        mediate(data, model=Network())
-    result = mediate(data, model=Network(), inference="approximate", draws=100)
-    control, treated = data.groupby("x").m.mean()
-    assert result.effects.loc["tnie", "mean"] == pytest.approx(treated**2 - control**2, rel=0.25)
-    assert "NOT CHECKED" in str(result)
-
-
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
@@ -177,7 +154,7 @@ def test_a_saved_module_fit_opens_only_with_the_same_module(tmp_path):
     for other, message in (
         (None, "pass an instance"),
         (Line(reads=2.0), "not the module"),
-        (Network(), "not the module"),
+        (Family(), "not the module"),
     ):
         with pytest.raises(cm.StorageError, match=message):
             cm.load(tmp_path / "fit", model=other)

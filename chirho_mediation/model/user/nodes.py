@@ -1,13 +1,16 @@
 """From a user's module to nodes of the model: to be fitted to a table, or with its parameters as they stand."""
 
+from dataclasses import replace
+from itertools import permutations
+from math import prod
+
 import numpy as np
 import pyro.distributions as dist
 import torch
 
 from chirho_mediation.errors import DataError, OptionError, listing, suggestion
-from chirho_mediation.model.build import MAX_PARAMETERS
 from chirho_mediation.model.node import Node
-from chirho_mediation.model.user.noise import support_of, unwrapped
+from chirho_mediation.model.user.noise import support_of, translation, unwrapped
 from chirho_mediation.model.user.parameters import ModuleParameters
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.model.user.site import SiteNode
@@ -16,7 +19,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
 
 MAX_CHECKED = 150  # parameters
 WEAK = 5.0  # prior sd, in units that the columns' sizes set
@@ -29,17 +32,33 @@ def check_options(options: Options, program: Program) -> None:
             raise OptionError(f"{name} cannot go with model, which states the equations and priors itself")
     if options.cluster and not options.is_weighted:
         raise OptionError("cluster cannot go with model: cluster effects need equations")
-    if options.inference == "approximate" and options.is_weighted:
-        raise OptionError("inference='approximate' cannot go with weights or prevalence")
+    if listed := [name for name, items in options.latent.items() if items]:
+        raise OptionError(
+            f"with model, the module's own sites measure {listed[0]!r}; write latent={{{listed[0]!r}: []}}"
+        )
+    for name in (name for name in options.latent if name not in program.variables):
+        raise OptionError(
+            f"latent names {name!r}, which is no sample site; {suggestion(name, program.variables, 'sites')}"
+        )
     if program.stored:
         raise OptionError(
             f"the model keeps {listing(program.stored)} in pyro.param; make them parameters of the module"
         )
 
 
+def with_latent_sites(table: Table, program: Program, options: Options) -> Table:
+    """Give each latent site a column of values that it could have, on which the module's structure can be traced."""
+    with seeded(0):
+        people = program.simulate(list(options.latent), min(len(table), TRIAL_ROWS)) if options.latent else {}
+    for name, values in people.items():
+        table = table.with_column(Column(name, "number", np.resize(values.numpy(), len(table))))
+    return table
+
+
 def module_nodes(
     program: Program, roles: Roles, table: Table, options: Options, device: torch.device
-) -> tuple[list[Node], list[Note]]:
+) -> tuple[list[Node], Roles, list[Note]]:
+    """The roles that it returns name each latent site's proxies as its items."""
     site_of = {table.resolve(site): site for site in program.variables}
     for name in (name for name in roles.columns if name not in site_of):
         raise OptionError(
@@ -53,18 +72,84 @@ def module_nodes(
     structure = trace_structure(
         program, site_of, {name: torch.from_numpy(table[name].values[rows]) for name in site_of}
     )
-    _check_paths(structure, roles)
-    fitted = [site for name, site in structure.items() if name in roles.modelled]
-    shared = ModuleParameters(program, _prior_sds(program, fitted, table, options))
-    if program.is_module:
-        program.model.to(device)
+    hidden = set(roles.latent)  # and the sites that read them
+    hidden |= {name for name, found in structure.items() if hidden.intersection(found.equation.parents)}
+    read = {parent for name in roles.modelled for parent in structure[name].equation.parents}
+    proxies = [name for name in roles.covariates if name in hidden and name not in (*read, *roles.latent)]
+    _check_paths(structure, roles, proxies)
+    fitted = [site for name, site in structure.items() if name in roles.modelled or name in hidden]
+    _check_latent(program, structure, roles)
+    is_network = _is_network(program, fitted, options)
+    shared = ModuleParameters(program, _prior_sds(program, fitted, table, is_network), is_network)
+    program.move(device)
     codings = "; ".join(
         f"{name}: {listing(f'{level} = {code}' for code, level in enumerate(table[name].levels))}"
         for name in site_of
         if table[name].kind == "text"
     )
     notes = [Note("levels_coded", f"The model sees text as numbers. {codings}.")] * bool(codings)
-    return [SiteNode(site.equation, shared, roles.treatment) for site in fitted], notes
+    equations = (
+        replace(e, latent=e.name in roles.latent, for_gaps=e.name not in roles.modelled) for e, _, _ in fitted
+    )
+    roles = replace(
+        roles,
+        covariates=tuple(name for name in roles.covariates if name not in proxies),
+        latent={
+            name: tuple(p for p in proxies if name in structure[p].equation.parents) for name in roles.latent
+        },
+    )
+    return [SiteNode(equation, shared, roles.treatment) for equation in equations], roles, notes
+
+
+def _check_latent(program: Program, structure: dict[str, Structure], roles: Roles) -> None:
+    for name in roles.latent:
+        equation = structure[name].equation
+        readers = [other for other, site in structure.items() if name in site.equation.parents]
+        if len(readers) < 2:
+            raise OptionError(
+                f"the latent site {name!r} is not identified: "
+                f"{'only ' + readers[0] if readers else 'no site'} reads it, "
+                "so it cannot be told from noise; give it proxies"
+            )
+        distribution = unwrapped(program.sites[equation.spelling]["fn"])
+        if not equation.support and (distribution.support.is_discrete or translation(distribution) is None):
+            raise OptionError(
+                f"the latent site {name!r} has a {equation.family_name} distribution, which cannot be integrated out; "
+                "use a Bernoulli, a Categorical, or a continuous one with a quantile function"
+            )
+
+
+def _is_network(program: Program, fitted: list[Structure], options: Options) -> bool:
+    """A hidden layer's units can change places, so no one normal fits its posterior, and chains do not mix."""
+    sampled = [tuple(site["value"].shape) for site in program.priors.values()]
+    shapes = [
+        [*(tuple(program.parameters[name].shape) for name in site.parameters), *sampled] for site in fitted
+    ]
+    has_layers = any(
+        len(first) > 1 and len(second) > 1 and 2 < first[0] == second[-1]
+        for own in shapes
+        for first, second in permutations(own, 2)
+    )
+    plain = {name for site in fitted for name in site.parameters}
+    size = sum(program.parameters[name].numel() for name in plain) + sum(map(prod, sampled))
+    if not size:
+        raise OptionError(
+            "the model has no parameters to fit; for a model with known parameters, use decompose"
+        )
+    if size > MAX_CHECKED and options.inference in ("svi", "mcmc"):
+        raise OptionError(
+            f"the model has {size:,} parameters, too many for its posterior to be checked (at most {MAX_CHECKED}); "
+            "leave inference out, to train it as a network"
+        )
+    is_network = options.inference == "approximate" or (
+        options.inference == "auto" and (has_layers or size > MAX_CHECKED)
+    )
+    others = [name for name in ("latent", "instrument", "imputation", "auxiliary") if getattr(options, name)]
+    if is_network and (others := others + ["intervals='model'"] * (options.intervals == "model")):
+        raise OptionError(
+            f"{listing(others)} cannot go with a network; for a small one, set inference='mcmc'"
+        )
+    return is_network
 
 
 def known_nodes(program: Program, roles: Roles, options: KnownOptions) -> list[Node]:
@@ -111,12 +196,12 @@ def _trial_rows(table: Table, roles: Roles) -> np.ndarray:
     return np.unique(np.concatenate(rows))
 
 
-def _check_paths(structure: dict[str, Structure], roles: Roles) -> None:
+def _check_paths(structure: dict[str, Structure], roles: Roles, proxies: list[str]) -> None:
     changed, downstream = {roles.treatment}, {roles.treatment, *roles.modelled}
     for name, site in structure.items():
         if changed.intersection(site.causes):
             changed.add(name)
-        if name not in roles.modelled and (causes := downstream.intersection(site.causes)):
+        if name not in (*roles.modelled, *proxies) and (causes := downstream.intersection(site.causes)):
             role = (
                 "the treatment"
                 if name == roles.treatment
@@ -125,9 +210,10 @@ def _check_paths(structure: dict[str, Structure], roles: Roles) -> None:
             raise OptionError(
                 f"in the model, {name!r} depends on {listing(sorted(causes))}, so it cannot be {role}"
             )
-        if name in roles.post_treatment and set(site.causes) & set(roles.mediators):
+        if name in roles.post_treatment and set(site.causes) & set(roles.mediators) and not roles.order:
             raise OptionError(
-                f"in the model, post_treatment {name!r} depends on a mediator, so list it as a mediator"
+                f"in the model, post_treatment {name!r} depends on a mediator, so list it as a mediator, "
+                "or give their order"
             )
     if roles.outcome not in changed:
         raise OptionError(
@@ -153,9 +239,9 @@ def _check_support(name: str, distribution: dist.Distribution, table: Table) -> 
         )
 
 
-def _prior_sds(program: Program, fitted: list[Structure], table: Table, options: Options) -> dict[str, float]:
+def _prior_sds(program: Program, fitted: list[Structure], table: Table, is_network: bool) -> dict[str, float]:
     """A plain parameter's prior is wide enough for any coefficient that the columns' units could call for."""
-    approximate, spread = options.inference == "approximate", dict[str, float]()
+    spread = dict[str, float]()
     for equation, _, parameters in fitted:
         sizes = [(np.nanmean(x := table[parent].values), np.nanstd(x) or 1.0) for parent in equation.parents]
         reach = max([1.0, *(max(1, abs(mean)) / sd for mean, sd in sizes)])
@@ -165,19 +251,5 @@ def _prior_sds(program: Program, fitted: list[Structure], table: Table, options:
             else 1.0
         )
         for name in parameters:
-            spread[name] = max(spread.get(name, 0.0), float(unit if approximate else WEAK * unit * reach))
-    size = sum(program.parameters[name].numel() for name in spread) + sum(
-        x["value"].numel() for x in program.priors.values()
-    )
-    if not size:
-        raise OptionError(
-            "the model has no parameters to fit; for a model with known parameters, use decompose"
-        )
-    if size > MAX_PARAMETERS:
-        raise OptionError(f"the model has {size:,} parameters, past the limit of {MAX_PARAMETERS:,}")
-    if size > MAX_CHECKED and not approximate:
-        raise OptionError(
-            f"the model has {size:,} parameters, too many for its fit to be checked (at most {MAX_CHECKED}). "
-            "To accept intervals that may be too narrow, set inference='approximate'"
-        )
+            spread[name] = max(spread.get(name, 0.0), float(unit if is_network else WEAK * unit * reach))
     return spread

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import pyro.distributions as dist
+import torch
 from scipy import special, stats
 from torch import Tensor
 from torch import distributions as base
@@ -13,8 +14,30 @@ from torch import distributions as base
 from chirho_mediation import families
 from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.families.family import Family, Traits
-from chirho_mediation.families.normal import normal_cdf
+from chirho_mediation.families.normal import normal_cdf, normal_score
 from chirho_mediation.families.special import on_host
+
+
+class FromNoise(Protocol):
+    def value(self, noise: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class _Mixed:
+    """Noise picks a component by their shares, and what is left of it within that share picks the value."""
+
+    shares: Tensor  # [..., components]
+    component: Callable[[Tensor, Tensor], Tensor]  # from its position and noise
+
+    def value(self, noise: Tensor) -> Tensor:
+        ends, u = self.shares.cumsum(-1), normal_cdf(noise)[..., None]
+        chosen = (u > ends[..., :-1]).sum(-1, keepdim=True)
+        above = ((_own(ends, chosen) - u) / _own(self.shares, chosen))[..., 0].clamp(1e-12, 1 - 1e-12)
+        return self.component(chosen, normal_score(1 - above, above))
+
+
+def _own(each: Tensor, chosen: Tensor) -> Tensor:
+    return each.expand(*chosen.shape[:-1], -1).gather(-1, chosen)
 
 
 @dataclass(frozen=True)
@@ -32,7 +55,7 @@ class Translation(NamedTuple):
     """`read` takes a distribution's parameters, each with a last axis. `make` builds ours from those."""
 
     read: Callable[[Any], tuple[Tensor, ...]]
-    make: Callable[[Sequence[Tensor]], Family | ByQuantile]
+    make: Callable[[Sequence[Tensor]], FromNoise]
 
 
 def unwrapped(distribution: Any) -> Any:
@@ -54,7 +77,7 @@ def traits_of(distribution: Any) -> Traits:
     return Traits(
         has_levels=has_levels,
         ordered=not isinstance(distribution, base.Categorical),
-        counts=support is dist.constraints.nonnegative_integer,
+        counts=getattr(support, "base_constraint", support) is dist.constraints.nonnegative_integer,
         positive=not has_levels and isinstance(least, int | float) and least >= 0,
     )
 
@@ -66,6 +89,15 @@ def translation(distribution: Any) -> Translation | None:
             lambda d: (d.logits.clamp(min=-700) @ d.logits.new_tensor(sum_to_zero(d.logits.shape[-1])),),
             lambda parts: families.Categorical(eta=parts[0]),
         )
+    if isinstance(distribution, dist.ZeroInflatedDistribution) and (
+        rest := translation(unwrapped(distribution.base_dist))
+    ):
+        return Translation(
+            lambda d: (torch.stack([d.gate, 1 - d.gate], -1), *rest.read(unwrapped(d.base_dist))),
+            lambda parts: _Mixed(parts[0], lambda chosen, z: rest.make(parts[1:]).value(z) * chosen[..., 0]),
+        )
+    if isinstance(distribution, base.MixtureSameFamily):
+        return _mixture(distribution)
     if found := next((entry for entry in _AS_FAMILIES if isinstance(distribution, entry[0])), None):
         _, family, read = found
         return Translation(lambda d: tuple(x[..., None] for x in read(d)), partial(_as_family, family))
@@ -75,6 +107,25 @@ def translation(distribution: Any) -> Translation | None:
             lambda d: tuple(getattr(d, n)[..., None] for n in names), partial(ByQuantile, quantile)
         )
     return None
+
+
+def _mixture(distribution: Any) -> Translation | None:
+    each = translation(unwrapped(distribution.component_distribution))
+    if each is None or any(
+        x.shape[-1] > 1 for x in each.read(unwrapped(distribution.component_distribution))
+    ):
+        return None
+
+    def read(d: Any) -> tuple[Tensor, ...]:
+        parts = (x[..., 0] for x in each.read(unwrapped(d.component_distribution)))
+        return tuple(torch.broadcast_tensors(d.mixture_distribution.probs, *parts))
+
+    return Translation(
+        read,
+        lambda parts: _Mixed(
+            parts[0], lambda chosen, z: each.make([_own(x, chosen) for x in parts[1:]]).value(z)
+        ),
+    )
 
 
 def _as_family(family: type[Family], parts: Sequence[Tensor]) -> Family:

@@ -5,13 +5,14 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import ComposeTransform, ReshapeTransform, biject_to
 
 from chirho_mediation.errors import OptionError
+from chirho_mediation.model.chunks import chunk_size
 from chirho_mediation.model.node import Broadcasting, Parameters, SitePrior
-from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.user.program import Program
 
 PREFIX = "model."
@@ -21,17 +22,14 @@ FIRST_STEP = 0.01
 class ModuleParameters:
     """The plain parameters that are fitted, which get the prior sds in `spread`, then the `PyroSample` attributes."""
 
-    def __init__(self, program: Program, spread: Mapping[str, float]) -> None:
-        self.program, self.spread, self.vectorises = program, spread, True
+    def __init__(self, program: Program, spread: Mapping[str, float], is_network: bool = False) -> None:
+        self.program, self.spread, self.is_network, self.vectorises = program, spread, is_network, True
         self.shapes = {name: tuple(program.parameters[name].shape) for name in spread}
         self.shapes |= {name: tuple(site["value"].shape) for name, site in program.priors.items()}
-        self.priors: dict[str, SitePrior] = {}
-        for name, sd in spread.items():
-            start = program.parameters[name].detach().cpu().flatten().numpy()
-            eye = np.eye(len(start))
-            self.priors[PREFIX + name] = Prior(
-                np.zeros(len(start)), sd * eye, initial=(start, FIRST_STEP * eye)
-            )
+        self.priors: dict[str, SitePrior] = {
+            PREFIX + name: _PlainPrior(program.parameters[name].detach().cpu().flatten().numpy(), sd)
+            for name, sd in spread.items()
+        }
         rng = np.random.default_rng(0)
         self.priors |= {PREFIX + name: _SampledPrior(self, name, rng) for name in program.priors}
 
@@ -56,18 +54,52 @@ class ModuleParameters:
         """Apply a function along the first axis. The module sees one draw, so its code need not broadcast."""
         if self.vectorises and len(batched[0]) > 1:
             try:
+                numbers = batched[-1][0].numel() * max(
+                    (shape[0] for shape in self.shapes.values() if len(shape) > 1), default=1
+                )
+                at_once = max(
+                    8 * chunk_size(batched[0].device) // max(numbers, 1), 1
+                )  # a hidden layer is that much wider
                 with self.program.running():
-                    return torch.func.vmap(function)(*batched)
+                    return torch.func.vmap(
+                        function, randomness="same", chunk_size=at_once if at_once < len(batched[0]) else None
+                    )(*batched)
             except OptionError:  # it branches on values, or writes in place
                 self.vectorises = False
         with self.program.running():
             return [torch.stack(parts) for parts in zip(*map(function, *batched), strict=True)]
 
 
-class _SampledPrior:
-    """The prior of a `PyroSample`, which may depend on those before it."""
-
+class _ModulePrior:
     null_space = None
+    first: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.first)
+
+    @property
+    def start(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.first, FIRST_STEP * np.eye(self.size)
+
+
+class _PlainPrior(_ModulePrior):
+    """Independent normals around 0."""
+
+    transform = biject_to(dist.constraints.real)
+
+    def __init__(self, first: np.ndarray, sd: float) -> None:
+        self.first, self.sd, self.by_device = first, sd, dict[torch.device, dist.Distribution]()
+
+    def distribution(self, device: torch.device, earlier: Parameters) -> dist.Distribution:
+        if device not in self.by_device:
+            zeros = torch.zeros(self.size, dtype=torch.float64, device=device)
+            self.by_device[device] = dist.Normal(zeros, zeros + self.sd, validate_args=False).to_event(1)
+        return self.by_device[device]
+
+
+class _SampledPrior(_ModulePrior):
+    """The prior of a `PyroSample`, which may depend on those before it."""
 
     def __init__(self, owner: ModuleParameters, name: str, rng: np.random.Generator) -> None:
         self.owner, self.name, shape = owner, name, owner.shapes[name]
@@ -84,7 +116,7 @@ class _SampledPrior:
                 ReshapeTransform(torch.Size(shape), torch.Size([prod(shape)])),
             ]
         )
-        self.start = 0.1 * rng.standard_normal(prod(free)), FIRST_STEP * np.eye(prod(free))
+        self.first = 0.1 * rng.standard_normal(prod(free))
 
     def distribution(self, device: torch.device, earlier: Parameters) -> "_SampledDistribution":
         return _SampledDistribution(self.owner, self.name, dict(earlier), device)

@@ -1,5 +1,7 @@
 """Running a user's Pyro program with chosen parameters and values, on a private copy."""
 
+import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
@@ -11,10 +13,12 @@ import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from chirho_mediation.errors import MediationError, OptionError, listing
 
 Site = dict[str, Any]
+_LIBRARIES = ("torch", "pyro", "chirho_mediation", "contextlib", "functools")
 
 
 class _Reached(Exception):
@@ -32,7 +36,14 @@ class _Visitor(pyro.poutine.messenger.Messenger):
 
 
 class _InDouble(TorchFunctionMode):
-    """Widens the float32 tensors that a module makes or holds outside its parameters and buffers."""
+    """Widens the float32 tensors that a module makes or holds outside its parameters and buffers.
+
+    With a `device`, it also brings those that lie elsewhere, such as a prior's.
+    """
+
+    def __init__(self, device: torch.device | None) -> None:
+        super().__init__()
+        self.device = device
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (
@@ -44,6 +55,8 @@ class _InDouble(TorchFunctionMode):
             torch.mm,
         ):
             args = [x.double() if isinstance(x, Tensor) else x for x in args]
+        if self.device and len({x.device for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}) > 1:
+            args, kwargs = tree_map_only(Tensor, lambda x: x.to(self.device), (args, kwargs))
         return (Tensor.double if function is Tensor.float else function)(*args, **(kwargs or {}))
 
 
@@ -54,7 +67,8 @@ class Program:
         if not callable(model) or isinstance(model, type):
             raise OptionError(f"model must be an instance of a PyroModule, not {model!r:.60}")
         self.is_module = isinstance(model, torch.nn.Module)
-        self.model = deepcopy(model).double().eval() if self.is_module else model
+        self.model = deepcopy(model).cpu().double().eval() if self.is_module else model
+        self.device = torch.device("cpu")
         self.parameters: dict[str, Tensor] = dict(self.model.named_parameters()) if self.is_module else {}
         self.modules = (
             [m for m in self.model.modules() if isinstance(m, PyroModule)] if self.is_module else []
@@ -86,21 +100,27 @@ class Program:
         }
         self.variables = tuple(name for name, site in self.sites.items() if not is_deterministic(site))
 
+    def move(self, device: torch.device) -> None:
+        self.device = device
+        if self.is_module:
+            self.model.to(device)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Compute in float64, keep parameters out of Pyro's global store, and report the program's own errors."""
-        default = torch.get_default_dtype()
+        default, elsewhere = torch.get_default_dtype(), self.device.type != "cpu"
         torch.set_default_dtype(torch.float64)
         try:
-            with pyro.settings.context(module_local_params=True), _InDouble():
+            with (
+                pyro.settings.context(module_local_params=True),
+                self.device if elsewhere else nullcontext(),
+                _InDouble(self.device if elsewhere or torch.cuda.is_initialized() else None),
+            ):
                 yield
-        except (MediationError, _Reached):
+        except (MediationError, _Reached, torch.OutOfMemoryError):
             raise
         except Exception as error:
-            raise OptionError(
-                f"the model failed with {type(error).__name__}: {str(error).partition(chr(10))[0]}. It must take no "
-                "arguments, describe one row, and work when every site holds a vector of rows"
-            ) from error
+            raise OptionError(_failure(error)) from error
         finally:
             torch.set_default_dtype(default)
 
@@ -170,6 +190,26 @@ class Program:
             for n, s in nodes.items()
             if s["type"] == "sample" and not pyro.poutine.util.site_is_subsample(s)
         }
+
+
+def _failure(error: BaseException) -> str:
+    """Say what the module raised, and at which line of its own code. Pyro's trace wraps that in an error of its own."""
+    while type(error.__cause__) is type(error) and error.__cause__:
+        error = error.__cause__
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    ]
+    said = f"the model failed with {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    if frames:
+        own = traceback.StackSummary.extract(frames[-1:])[0]
+        said += f", at line {own.lineno} in {own.name}" + f" ({own.line})" * bool(own.line)
+    if not frames or re.search("shape|size|dimension|ambiguous|element", str(error)):
+        said += (
+            ". It must take no arguments, describe one row, and work when every site holds a vector of rows"
+        )
+    return said
 
 
 @contextmanager

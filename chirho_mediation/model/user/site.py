@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +13,9 @@ from chirho_mediation.families.family import Family, Traits
 from chirho_mediation.model.equation import ColumnEquation, edge_site
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.transforms import Values
-from chirho_mediation.model.user.noise import ByQuantile, translation, unwrapped
+from chirho_mediation.model.user.noise import FromNoise, translation, unwrapped
 from chirho_mediation.model.user.parameters import ModuleParameters
+from chirho_mediation.model.user.program import seeded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,16 @@ class SiteConditional(Conditional):
     node: SiteNode
 
     def value(self, noise: Tensor) -> Tensor:
-        return self._translated().value(noise[..., 0] if self.equation.traits.ordered else noise)
+        if (found := self._translated()) is not None:
+            return found.value(noise[..., 0] if self.equation.traits.ordered else noise)
+        # All that it can do is sample. One seed for all worlds and draws keeps their differences small.
+        seed = int(noise.flatten()[:8].abs().sum().item() * 2**30)
+
+        def sample(distribution: Any, rows: Tensor) -> tuple[Tensor]:
+            with seeded(seed):
+                return (distribution.expand(rows.shape).sample()[..., None].double(),)
+
+        return self._ask(sample, noise[..., 0])[0][..., 0]
 
     def recover_noise(self, value: Tensor, fresh: Tensor) -> Tensor:
         family = self._translated()
@@ -75,15 +86,9 @@ class SiteConditional(Conditional):
     def mean(self) -> Tensor:
         return self._ask(lambda d: (d.mean[..., None].double(),))[0][..., 0]
 
-    def _translated(self) -> Family | ByQuantile:
+    def _translated(self) -> FromNoise | None:
         found = translation(unwrapped(self.node.shared.program.sites[self.equation.spelling]["fn"]))
-        if found is None:
-            raise OptionError(
-                f"the site {self.equation.spelling!r} has a {self.equation.family_name} distribution, "
-                "whose noise cannot "
-                "be shared between worlds; docs/own-model.md lists those that can"
-            )
-        return found.make(self._ask(found.read))
+        return found and found.make(self._ask(found.read))
 
     def _ask(self, ask: Callable[..., tuple[Tensor, ...]], *more: Tensor) -> Sequence[Tensor]:
         """Give the module one draw and flat vectors of rows at a time. Each answer is [rows, any]."""
@@ -106,7 +111,7 @@ class SiteConditional(Conditional):
             answers = shared.at_site(
                 self.equation.spelling, vector, values, lambda d: ask(unwrapped(d), *columns[len(parents) :])
             )
-            return tuple(answer.expand(rows, answer.shape[-1]) for answer in answers)
+            return tuple(answer.to(vector.device).expand(rows, answer.shape[-1]) for answer in answers)
 
         answers = shared.each(one, vectors, *flat)
         return [

@@ -37,9 +37,7 @@ def trace_structure(
     # Weights that start at 0 would hide an arrow, and large ones would saturate a sigmoid.
     trials = [
         {
-            site: prior.transform(
-                torch.from_numpy(prior.start[0] + size * rng.standard_normal(prior.start[0].shape))
-            )
+            site: prior.transform(torch.from_numpy(prior.first + size * rng.standard_normal(prior.size)))
             for site, prior in everything.priors.items()
         }
         for size in (0.1, 1e-5)

@@ -1,115 +1,233 @@
-"""The causal diagram, with the effects on it.
+"""The diagram of the model that was fitted, with its path coefficients and the effects that were asked for.
 
-Everything between treatment and outcome stands in one column, and arrows meet boxes at their sides. So arrows run
-only through the gaps between columns, and none passes behind a box.
+A few variables that cause one another stand on an arch, and any others in one column, so that no arrow between them
+passes behind a box. All that is not caused stands below.
 """
 
-from typing import Any
+from textwrap import wrap
 
-from matplotlib.patches import FancyArrowPatch, Rectangle
+import numpy as np
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.paths import Arrow, arrows
 from chirho_mediation.results.plots.canvas import GREY, INK, Canvas, label
-from chirho_mediation.results.text import estimate_with_interval
-from chirho_mediation.results.wording import headline
+from chirho_mediation.results.plots.sketch import Box, Link, Sketch, between
+from chirho_mediation.results.text import estimate_with_interval, rounded
+from chirho_mediation.results.wording import headline, percent, scale_sentence
 from chirho_mediation.worlds.answer import Answer
 
-WIDTH, ROW = 9.0, 0.78  # inches
-LEFT, MIDDLE, RIGHT = (0.1, 1.9), (3.1, 5.9), (7.1, 8.9)
-MAX_ARCS = 10
+MAX_ARCH, MAX_COLUMN, MAX_ARCS, MAX_MODERATORS, MAX_ITEMS = 4, 12, 10, 3, 6
+WIDTH, HEIGHT, ITEM = 1.9, 0.7, (0.78, 0.36)  # inches
 
 
 def diagram(fit: Fit, answer: Answer) -> Canvas:
-    roles, (main, tags) = fit.roles, headline(answer)
-    parents = {name: equation.parents for name, equation in fit.model.equations.items()} or (
-        dict.fromkeys(roles.mediators, (roles.treatment,))
-        | {roles.outcome: (roles.treatment, *roles.mediators)}
-    )
-    between = roles.modelled[:-1]
-    floor, top = -1.9 if roles.covariates else -0.9, 0.75 + ROW * len(between)
-    figure = Canvas(figsize=(WIDTH, top + 0.95 - floor))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDTH), ylim=(floor, top + 0.95))
-    axes.set_axis_off()
+    return _Diagram(fit, answer).drawn()
 
-    def figures(key: str) -> str:
-        return estimate_with_interval(main[key])
 
-    height = {name: top - ROW * (position + 0.5) for position, name in enumerate(between)}
-    _box(axes, LEFT, 0, label(roles.treatment, 20))
-    _box(axes, RIGHT, 0, label(roles.outcome, 20))
-    for name in between:
-        via = answer.effects.get(f"via[{name}]{tags}")
-        more = (
-            estimate_with_interval(via)
-            if via
-            else "confounder, after treatment"
-            if name in roles.post_treatment
-            else ""
+class _Diagram:
+    def __init__(self, fit: Fit, answer: Answer) -> None:
+        self.fit, self.answer, self.roles, self.sketch = fit, answer, fit.roles, Sketch()
+        (self.main, self.tags), roles = headline(answer), fit.roles
+        self.between = self._shown()
+        ends = (roles.treatment, *self.between, roles.outcome)
+        self.every = (
+            list(arrows(fit.model, fit.table, fit.draws))
+            or [  # with no equations, nothing is ruled out
+                Arrow(cause, effect, (), None)
+                for n, effect in enumerate(ends[1:])
+                for cause in (*ends[: n + 1], *roles.covariates)
+            ]
         )
-        if shared := answer.effects.get(f"via[mean({name})]{tags}"):
-            more = f"own {more}\ncluster's {estimate_with_interval(shared)}"
-        _box(
-            axes,
-            MIDDLE,
-            height[name],
-            f"{label(name, 34, 2)}\n{more}".strip(),
-            "--" if name in roles.post_treatment else "-",
+        self.paths = [a for a in self.every if a.cause in ends and a.effect in ends]
+        self.inner = [a for a in self.paths if a.cause in self.between and a.effect in self.between]
+        self.is_arch = len(self.between) == 1 or (bool(self.inner) and len(self.between) <= MAX_ARCH)
+        self.radius = 3.2 + 0.6 * len(self.between) * self.is_arch + 0.6 * (not self.is_arch)
+        self.boxes, self.notes = self._boxes(), list[str]()
+
+    def drawn(self) -> Canvas:
+        links = {(a.cause, a.effect): link for a in self.paths if (link := self._link(a))}
+        self.sketch.boxes += self.boxes.values()
+        self.sketch.links += links.values()
+        self._below(links)
+        for name in (name for name in self.roles.latent if name in self.boxes):
+            self._items(self.boxes[name], self.roles.latent[name], 1 if name in self.between else -1)
+        roles, question = self.roles, self.answer.question
+        heading = [
+            "     ".join(
+                f"{'interventional ' * self.main[key].key.interventional}{name} "
+                f"{estimate_with_interval(self.main[key])}"
+                for key, name in part
+            )
+            for part in ([("te", "total")], [("pnde", "direct"), ("tnie", "indirect")])
+        ]
+        heading[0] += label(f" {self.tags}", 60, 1).join(" " * 2) * bool(self.tags)
+        said = [
+            f"{scale_sentence(question, self.answer.readouts[:1], bool(roles.instrument))} Brackets hold "
+            f"{percent(question.level)} intervals.",
+            *["Arrows carry their coefficients, on the scale of each equation's link."]
+            * any(x.text for x in links.values()),
+            *self.notes,
+        ]
+        return self.sketch.drawn(
+            heading, [line.replace("$", r"\$") for line in wrap(" ".join(said), int(30 * self.radius))]
         )
-        if roles.treatment in parents[name]:
-            _arrow(axes, (LEFT[1], 0.2), (MIDDLE[0], height[name]))
-        if name in (fit.model.moving_means.get(parent, parent) for parent in parents[roles.outcome]):
-            _arrow(axes, (MIDDLE[1], height[name]), (RIGHT[0], 0.2))
-    arcs = [(cause, name) for name in between for cause in parents[name] if cause in between]
-    for cause, name in arcs if len(arcs) <= MAX_ARCS else ():
-        bend = -min(0.6, 1.2 / (height[cause] - height[name]))
-        _arrow(axes, (MIDDLE[1], height[cause] - 0.15), (MIDDLE[1], height[name] + 0.15), GREY, bend)
-    if roles.treatment in parents[roles.outcome]:
-        _arrow(axes, (LEFT[1], 0), (RIGHT[0], 0))
-    centre = sum(MIDDLE) / 2
-    axes.text(centre - 0.9, -0.1, f"direct {figures('pnde')}", ha="center", va="top", size=9)
-    dependence = f" ({len(arcs)} arrows between mediators are not drawn)" if len(arcs) > MAX_ARCS else ""
-    axes.text(centre, top + 0.1, f"indirect {figures('tnie')}{dependence}", ha="center", size=9)
-    axes.text(
-        centre,
-        top + 0.55,
-        label(f"total {figures('te')} {tags}", 100, 1),
-        ha="center",
-        size=10,
-        weight="bold",
-    )
-    if roles.covariates:
-        _box(axes, (2.2, 6.8), -1.35, label(listing(roles.covariates, 8), 58), ":")
-        for start, end in (
-            ((2.2, -1.35), (1.0, -0.32)),
-            ((6.8, -1.35), (8.0, -0.32)),
-            ((5.7, -1.03), (5.7, min(height.values()) - 0.32)),
-        ):
-            _arrow(axes, start, end, GREY)
-    return figure
 
+    def _shown(self) -> list[str]:
+        """Of very many mediators, keep those that carry most."""
+        names = list(self.roles.modelled[:-1])
+        sizes = {
+            name: abs(getattr(self.answer.effects.get(f"via[{name}]{self.tags}"), "mean", 0) or 0)
+            for name in names
+        }
+        kept = set(sorted(names, key=lambda name: -sizes[name])[:MAX_COLUMN])
+        return [name for name in names if name in kept]
 
-def _box(axes: Any, sides: tuple[float, float], height: float, text: str, line: str = "-") -> None:
-    axes.add_patch(
-        Rectangle(
-            (sides[0], height - 0.32),
-            sides[1] - sides[0],
-            0.64,
-            facecolor="white",
-            edgecolor=INK,
-            linestyle=line,
+    def _boxes(self) -> dict[str, Box]:
+        roles, count = self.roles, len(self.between)
+        places = {roles.treatment: (-self.radius, 0.0), roles.outcome: (self.radius, 0.0)}
+        height = 0.3
+        for number, name in enumerate(self.between if self.is_arch else self.between[::-1], 1):
+            angle, squash = np.pi * number / (count + 1), min(0.3 + 0.2 * count, 1)
+            height += 0.9
+            places[name] = (
+                (-self.radius * np.cos(angle), squash * self.radius * np.sin(angle))
+                if self.is_arch
+                else (0, height)
+            )
+            height += 0.8 * bool(roles.latent.get(name))
+        return {
+            name: Box(
+                *place,
+                WIDTH
+                * (
+                    1.25
+                    if name in self.between and (len(self.between) > 1 or "\n" in self._text(name))
+                    else 1
+                ),
+                HEIGHT,
+                self._text(name),
+                "--" if name in roles.post_treatment else "-",
+                name in roles.latent,
+            )
+            for name, place in places.items()
+        }
+
+    def _text(self, name: str) -> str:
+        kind = "path" if self.answer.question.ordered else "via"
+        own, shared = (self.answer.effects.get(f"{kind}[{of}]{self.tags}") for of in (name, f"mean({name})"))
+        lines = (
+            [f"{kind} {estimate_with_interval(own)}"]
+            if own
+            else ["confounder"] * (name in self.roles.post_treatment)
         )
+        if own and shared:
+            lines = [f"own {estimate_with_interval(own)}", f"cluster {estimate_with_interval(shared)}"]
+        return "\n".join([label(name, 24, 3 - len(lines)), *lines])
+
+    def _link(self, arrow: Arrow) -> Link | None:
+        roles, cause, effect = self.roles, self.boxes[arrow.cause], self.boxes[arrow.effect]
+        if roles.front_door and (arrow.cause, arrow.effect) == (roles.treatment, roles.outcome):
+            self.notes.append("The dotted line stands for a hidden common cause.")
+            return Link(*between(cause, effect), GREY, line=":")
+        if self.is_arch:
+            skips = (
+                arrow not in self.inner and len(self.between) > 1 and abs(cause.x - effect.x) > self.radius
+            )
+            along = (
+                0.5 if not skips or effect.y == cause.y else 0.3 if arrow.cause == roles.treatment else 0.7
+            )
+            return Link(*between(cause, effect), INK, _slope(arrow), along=along)
+        if arrow in self.inner:
+            if len(self.inner) > MAX_ARCS:
+                self.notes = [f"The {len(self.inner)} arrows between the mediators are not drawn."]
+                return None
+            start, end = (
+                np.array([box.x + box.width / 2, box.y + lift])
+                for box, lift in ((cause, -0.15), (effect, 0.15))
+            )
+            return Link(start, end, GREY, bend=-min(0.6, 1.2 / (cause.y - effect.y)))
+        start, end = (
+            np.array([box.x + side * box.width / 2, box.y + 0.2 * (not box.y) * bool(cause.y or effect.y)])
+            for box, side in ((cause, 1), (effect, -1))
+        )
+        along = 0.5 if cause.y == effect.y else 0.68 if effect.y else 0.32
+        return Link(start, end, INK, _slope(arrow), along=along)
+
+    def _below(self, links: dict[tuple[str, str], Link]) -> None:
+        """The instrument, the moderators, latent covariates and then the other covariates, from left to right."""
+        roles, readers = self.roles, dict[str, list[str]]()
+        for arrow in (a for a in self.every if a.cause in roles.covariates and a.effect in self.boxes):
+            readers.setdefault(arrow.cause, []).append(arrow.effect)
+        moderators = [name for name in readers if any(name in a.moderators for a in self.paths)]
+        if len(moderators) > MAX_MODERATORS:
+            self.notes.append(f"Paths vary with {listing(moderators)}.")
+            moderators = []
+        apart = list(dict.fromkeys([*moderators, *(name for name in readers if name in roles.latent)]))
+        others = [name for name in readers if name not in apart]
+        groups = [[name] for name in apart] + [others] * bool(others)
+        widths = [
+            2.6 if roles.latent.get(group[0]) else 1.5 if group[0] in apart else 2.8 for group in groups
+        ]
+        lefts = np.cumsum([0, *widths]) + 0.3 * np.arange(len(widths) + 1)
+        depth = -1.4 - 0.8 * any(roles.latent.get(name) for name in (roles.treatment, roles.outcome))
+        for group, width, left in zip(groups, widths, lefts, strict=False):
+            name, x = group[0], left + width / 2 - (lefts[-1] - 0.3) / 2
+            box = Box(
+                x,
+                depth,
+                min(width, WIDTH) if name in apart else width,
+                HEIGHT,
+                label(listing(group, 8), int(13 * min(width, 2.8))),
+                "-" if name in apart else ":",
+                name in roles.latent,
+            )
+            self.sketch.boxes.append(box)
+            for effect in dict.fromkeys(effect for each in group for effect in readers[each]):
+                if self.is_arch or effect in (self.between[-1], roles.outcome):
+                    self.sketch.links.append(Link(*between(box, self.boxes[effect]), GREY))
+            for arrow in (
+                a for a in self.paths if name in a.moderators and name in moderators and a[:2] in links
+            ):
+                point = links[arrow[:2]].at(0.2 if links[arrow[:2]].along >= 0.5 else 0.8)
+                self.sketch.links.append(Link(box.edge(tuple(point)), point, INK, line="--"))
+            self._items(box, roles.latent.get(name, ()), -1)
+        self.notes += ["A dashed arrow moderates the path that it meets."] * bool(moderators)
+        self.notes += ["A grey arrow to the lowest mediator stands for those to the others too."] * (
+            not self.is_arch and any(self.between[-1] in effects for effects in readers.values())
+        )
+        if hidden := len(roles.modelled) - 1 - len(self.between):
+            self.notes.append(f"{hidden:,} mediators that carry less are not drawn.")
+        if roles.instrument:
+            self.sketch.boxes.append(
+                box := Box(-self.radius, depth, 1.5, HEIGHT, label(roles.instrument, 19))
+            )
+            self.sketch.links.append(Link(*between(box, self.boxes[roles.treatment])))
+
+    def _items(self, box: Box, items: tuple[str, ...], side: int) -> None:
+        names = (
+            [*items[: MAX_ITEMS - 1], f"{len(items) - MAX_ITEMS + 1} more"]
+            if len(items) > MAX_ITEMS
+            else items
+        )
+        for number, name in enumerate(names):
+            item = Box(
+                box.x + (number - (len(names) - 1) / 2) * (ITEM[0] + 0.06),
+                box.y + side * 0.85,
+                *ITEM,
+                label(name, 12, 2),
+            )
+            self.sketch.boxes.append(item)
+            top = np.array([item.x, item.y - side * item.height / 2])
+            self.sketch.links.append(Link(box.edge(tuple(top)), top, GREY))
+
+
+def _slope(arrow: Arrow) -> str:
+    """Write a slope as `0.41 + 0.05 age`, where that is short."""
+    if arrow.slope is None or len(arrow.slope) > 3 or any("(" in name for name in arrow.slope):
+        return ""
+    terms = (
+        f"{rounded(x.mean(), x.std())} {label(name, 18, 1)}".strip()
+        for name, x in sorted(arrow.slope.items())
     )
-    axes.text(sum(sides) / 2, height, text, ha="center", va="center", size=9)
-
-
-def _arrow(
-    axes: Any, start: tuple[float, float], end: tuple[float, float], shade: str = INK, bend: float = 0.0
-) -> None:
-    style = {
-        "arrowstyle": "-|>",
-        "mutation_scale": 10,
-        "linewidth": 0.8,
-        "connectionstyle": f"arc3,rad={bend}",
-    }
-    axes.add_patch(FancyArrowPatch(start, end, color=shade, **style))  # type: ignore[arg-type]
+    return "\n+ ".join(terms).replace("+ -", "- ")

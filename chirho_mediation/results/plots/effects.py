@@ -34,11 +34,10 @@ def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -
     return found
 
 
-def _axis_title(answer: Answer) -> str:
+def _axis_title(answer: Answer, first_only: bool = True) -> str:
     kind = SCALE_WORDS[answer.question.scale][0]
-    return label(
-        f"{kind} {answer.readouts[0].description if len(answer.readouts) == 1 else 'what each key names'}", 70
-    )
+    is_one = len(answer.readouts) == 1 or first_only
+    return label(f"{kind} {answer.readouts[0].description if is_one else 'what each key names'}", 70)
 
 
 def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
@@ -49,7 +48,9 @@ def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
         if e.mean is not None and e.is_ratio == is_ratio and not e.key.is_sensitivity
     ]
     shown = _chosen(
-        answer, effects, [effect for effect in comparable if effect.key.name not in ("mean", "risk")]
+        answer,
+        effects,
+        [effect for effect in comparable if effect.key.name not in ("mean", "risk", "compliers")],
     )
     labels = [label(e.key if e.key.name == "via" else f"{e.title}: {e.key}", 44, 2) for e in shown]
     figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
@@ -59,7 +60,7 @@ def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
     axes.plot([effect.estimate for effect in shown], rows, "o", color=INK)
     axes.set_yticks(rows, labels)
     axes.set(ylim=(len(shown) - 0.5, -0.5), xscale="log" if is_ratio else "linear")
-    axes.set_xlabel(_axis_title(answer), size=9)
+    axes.set_xlabel(_axis_title(answer, False), size=9)
     return figure
 
 
@@ -75,7 +76,7 @@ def densities(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
             axes.plot(x, density, color=INK)
         axes.set_title(label(f"{effect.title}: {effect.key}", 30), size=9)
         axes.set(yticks=[], ylim=(0, None))
-    figure.supxlabel(_axis_title(answer), size=9)
+    figure.supxlabel(_axis_title(answer, False), size=9)
     return figure
 
 

@@ -97,7 +97,7 @@ def fitted_over_observed(fit: Fit, asked: Answer) -> Canvas:
     )
     for number, (arm, some) in enumerate(arms.items()):
         rows = follow_up(fit, some)
-        when, seen = observed_curve(rows, cause)
+        when, seen = observed_curve(rows, cause, times[0])
         shown = when <= times[-1]
         axes.step(
             np.r_[times[0], when[shown], times[-1]],

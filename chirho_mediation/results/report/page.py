@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from chirho_mediation.errors import MediationError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.exports import coefficient_table, variance_components
+from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.plots.catalogue import plot, with_curve
 from chirho_mediation.results.report import prose
@@ -56,6 +57,9 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         ),
         "variance_components": variance_components(fit, answer.question.level)
         if fit.model.cluster_effects
+        else None,
+        "loadings": loadings(fit, answer.question.level)
+        if fit.roles.items and fit.model.regressions
         else None,
         "sensitivity": effect_table(
             [
@@ -111,7 +115,8 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         notes=[note.message for note in (*fit.notes, *answer.notes) if note.code != "rho_yardstick"],
         yardstick=[note.message for note in answer.notes if note.code == "rho_yardstick"],
         assumptions=assumptions(fit),
-        scale=f"{scale_sentence(answer.question, answer.readouts)} {notation_sentence(fit, answer)}",
+        scale=scale_sentence(answer.question, answer.readouts, bool(fit.roles.instrument))
+        + f" {notation_sentence(fit, answer)}",
         level=percent(answer.question.level),
         tables={name: (readable(table), is_numeric(table)) for name, table in written.items()},
         figures={kind: b64encode(files[f"figures/{kind}.svg"]).decode() for kind in figures},

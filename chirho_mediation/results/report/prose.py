@@ -142,7 +142,7 @@ def methods(fit: Fit, answer: Answer, has_e_values: bool) -> tuple[str, list[str
             *([f"a prevalence of {options.prevalence:g}"] if options.prevalence else []),
         ]
         said.append(f"Rows were weighted by {' and '.join(by)}.")
-    said += [check_sentence(fit), scale_sentence(question, answer.readouts)]
+    said += [check_sentence(fit), scale_sentence(question, answer.readouts, bool(fit.roles.instrument))]
     if question.average_over == "population":
         said.append(
             f"A Bayesian bootstrap of {'clusters' if roles.cluster else 'rows'} (Rubin, 1981) carried the "

@@ -1,4 +1,4 @@
-"""Plain regressions on complete rows, for checks and comparisons that need no posterior."""
+"""Plain regressions on complete rows, for the steps that need no posterior."""
 
 import numpy as np
 from scipy.special import expit
@@ -13,11 +13,14 @@ def linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.linalg.lstsq(weighted @ x, weighted @ y, rcond=1e-12)[0]
 
 
-def logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    coefficients = np.zeros(x.shape[1])
+def logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ridge: float = 0.0) -> np.ndarray:
+    coefficients, penalty = np.zeros(x.shape[1]), ridge * np.eye(x.shape[1])
     for _ in range(25):
         chance = expit(x @ coefficients).clip(1e-10, 1 - 1e-10)
-        step = linear(x, (y - chance) / (chance * (1 - chance)), weights * chance * (1 - chance))
+        curvature = (x.T * (weights * chance * (1 - chance))) @ x + penalty
+        step = np.linalg.lstsq(curvature, x.T @ (weights * (y - chance)) - ridge * coefficients, rcond=1e-12)[
+            0
+        ]
         coefficients += step
         if np.abs(step).max() < 1e-4:
             break

@@ -1,0 +1,106 @@
+"""Training a module that is too large or too symmetric for a checked posterior, by minibatch SVI.
+
+It is trained twice, on each half of the rows. Each copy is judged and corrected on the half that it has not seen.
+"""
+
+from math import ceil
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from chirho_mediation.errors import FitError
+from chirho_mediation.inference.diagnostics import Diagnostics
+from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.inference.svi import Learner, train
+from chirho_mediation.likelihood.factorise import factorise
+from chirho_mediation.likelihood.handler import Likelihood
+from chirho_mediation.likelihood.target import Target
+from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.sampling import Sampling, deal_folds
+
+FOLDS = 2
+BATCH_ROWS = (256, 2048)
+STEPS = (300, 2000)
+EPOCHS = 10
+LEARNING_RATE = 0.03  # for layers of 32 units; wider ones get less
+FIRST_LOG_SD = -6.0
+JUDGED_ROWS, JUDGED_STEPS = 4000, 20
+MANY_PARAMETERS, FEW_DRAWS = 20_000, 200
+
+
+class MeanField(Learner):
+    """Independent normals, with one fresh particle a step. It remembers the state that predicted best."""
+
+    def __init__(self, target: Target, judge: Likelihood, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.target, self.judge, self.rng = target, judge, rng
+        start = np.concatenate([prior.first for prior in target.priors.values()])
+        self.mean = torch.nn.Parameter(torch.as_tensor(start, device=target.data.device))
+        self.log_sd = torch.nn.Parameter(torch.full_like(self.mean, FIRST_LOG_SD))
+        self.best, self.kept = -np.inf, (self.mean.detach().clone(), self.log_sd.detach().clone())
+
+    def forward(self, batch: Likelihood) -> None:
+        point = self.mean + self.log_sd.exp() * self.mean.new_tensor(self.rng.standard_normal(len(self.mean)))
+        parameters, log_jacobian = self.target.constrain(point.view(1, 1, -1))
+        log_density = -(self.log_sd.sum() + log_jacobian).reshape(1, 1, 1)
+        for number, (site, value) in enumerate(parameters.items()):
+            pyro.sample(site, dist.Delta(value[..., None, :], 0.0 if number else log_density, event_dim=1))
+
+    def loss(self, batch: Likelihood) -> Tensor:
+        return pyro.infer.Trace_ELBO(max_plate_nesting=3).differentiable_loss(
+            self.target.program, self, batch
+        )
+
+    def after_step(self, step: int) -> None:
+        if step % JUDGED_STEPS == 0:
+            with torch.no_grad():
+                score = self.judge(self.target.constrain(self.mean.view(1, 1, -1))[0]).item()
+            if score > self.best:
+                self.best, self.kept = score, (self.mean.detach().clone(), self.log_sd.detach().clone())
+
+    def draws(self, count: int) -> dict[str, Tensor]:
+        """They come in mirrored pairs."""
+        mean, log_sd = self.kept
+        half = mean.new_tensor(self.rng.standard_normal((ceil(count / 2), 1, len(mean)))) * log_sd.exp()
+        return self.target.constrain(mean + torch.cat([half, -half], 1).flatten(0, 1)[:count])[0]
+
+
+def folds_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> np.ndarray:
+    return deal_folds(treatment, sampling, FOLDS, Stream.NETWORK_FOLDS.generator(seed))
+
+
+def train_network(model: StructuralModel, data: Dataset, options: Options) -> Posterior:
+    """Draw i is from the copy that has not seen fold i modulo their number."""
+    fold, targets = folds_of(data.values[model.treatment], data.sampling, options.seed), []
+    for rows in (fold != number for number in range(FOLDS)):
+        part = Dataset(
+            {name: x[rows] for name, x in data.values.items()},
+            Sampling(data.sampling.weights_of(np.flatnonzero(rows))),
+            data.device,
+        )
+        (target,) = factorise(model, part, options.seed)
+        targets.append(target)
+    rows, size = data.rows // FOLDS, sum(prior.size for prior in targets[0].priors.values())
+    minibatches = ceil(rows / np.clip(rows / 64, *BATCH_ROWS))
+    guides = [
+        MeanField(target, other.likelihood.minibatch(0, ceil(rows / JUDGED_ROWS)), rng)
+        for target, other, rng in zip(
+            targets, targets[::-1], Stream.POSTERIOR.generator(options.seed).spawn(FOLDS), strict=True
+        )
+    ]
+    steps = JUDGED_STEPS * ceil(np.clip(EPOCHS * minibatches, *STEPS) / JUDGED_STEPS)
+    rate = LEARNING_RATE * min((1000 / size) ** 0.5, 1)
+    if not train(guides, steps, minibatches, rate):
+        raise FitError("the network's likelihood is not finite; standardise its inputs, with fixed numbers")
+    count = min(options.draws, FEW_DRAWS) if size > MANY_PARAMETERS else options.draws
+    parts = [guide.draws(ceil(count / FOLDS)) for guide in guides]
+    draws = {site: torch.stack([part[site] for part in parts], 1).flatten(0, 1)[:count] for site in parts[0]}
+    return Posterior(
+        draws, (Diagnostics(targets[0].columns, "approximate", options.draws),), str(data.device)
+    )

@@ -1,0 +1,63 @@
+"""The arrows that a model has, each with the coefficients that make it up."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from chirho_mediation.model.coefficients import own_scale
+from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.tables.column import Table
+
+
+class Arrow(NamedTuple):
+    cause: str
+    effect: str
+    moderators: tuple[str, ...]  # the other columns of the terms that read the cause
+    # Its slope on the scale of the link: draws of the coefficient of each moderator, and under "" of the cause alone.
+    # None if it is a curve, has several levels, or lies in a user's module.
+    slope: dict[str, np.ndarray] | None
+
+
+def arrows(model: StructuralModel, table: Table, draws: Parameters) -> Iterator[Arrow]:
+    """A cluster's mean of a variable counts as that variable, where the treatment moves it."""
+    for name, equation in model.equations.items():
+        for cause in dict.fromkeys(model.moving_means.get(parent, parent) for parent in equation.parents):
+            if not isinstance(equation, FormulaEquation):
+                yield Arrow(cause, name, (), None)
+                continue
+            terms = [columns for columns in equation.design.columns_by_term if cause in columns]
+            others = (
+                other
+                for other in equation.design.columns
+                if other != cause and any(other in t for t in terms)
+            )
+            yield Arrow(cause, name, tuple(others), _slope(cause, equation, table, draws))
+
+
+def _slope(
+    cause: str, equation: FormulaEquation, table: Table, draws: Parameters
+) -> dict[str, np.ndarray] | None:
+    design = equation.design
+    own = [factor for factor in design.factors if cause in factor.columns]
+    elsewhere = [
+        other for other in (equation.zero, equation.time_varying) if other and cause in other.columns
+    ]
+    if (
+        len(own) != 1
+        or own[0].expression != ("column", cause)
+        or len(own[0].levels) > 2
+        or equation.predictors > 1
+        or elsewhere
+    ):
+        return None
+    names, matrix = own_scale(design, equation, table)
+    label = own[0].label + (f"[{table[cause].label(own[0].levels[1])}]" if own[0].levels else "")
+    values = matrix @ draws[equation.site("coefficients")].cpu().numpy().T
+    found = {}
+    for name, row in zip(names, values, strict=True):
+        if f":{label}:" in f":{name}:":
+            found[f":{name}:".replace(f":{label}:", ":", 1).strip(":")] = row
+    return found or None

@@ -1,0 +1,64 @@
+"""A network's effects, corrected by their influence function.
+
+Training shrinks a network towards no effect. Here it only supplies the outcome's means, each from the copy that has not
+seen the row, and the weighted residuals put back what it lost.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.networks import FOLDS, folds_of
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.multiply_robust.means import robust_means, rows_of
+from chirho_mediation.randomness import Stream
+from chirho_mediation.worlds.engine import Worlds
+from chirho_mediation.worlds.from_means import arms_and_readout
+from chirho_mediation.worlds.individual import even_noise
+from chirho_mediation.worlds.world import World
+
+SAMPLES = (4, 32)  # of the mediators' noise, for each row
+MANY_POINTS = 2**19
+
+
+def corrected(fit: Fit) -> Fit:
+    roles, options, like = fit.roles, fit.options, next(iter(fit.draws.values()))
+    arms, readout = arms_and_readout(fit.table, roles, options)
+    values, fold = (
+        (arms.control, arms.treated),
+        folds_of(fit.table[roles.treatment].values, fit.sampling, options.seed),
+    )
+    worlds = [
+        World.under(a, roles.modelled, dict.fromkeys(roles.mediators, b)) for a in values for b in values
+    ]
+    engine = Worlds(fit.model, worlds, [readout], like)
+    samples = int(np.clip(2 ** np.floor(np.log2(MANY_POINTS / len(fit.table))), *SAMPLES))
+    noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(options.seed))
+
+    def means(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(own)
+        draws = {site: x[fold[rows[0]] :: FOLDS].mean(0, keepdim=True) for site, x in fit.draws.items()}
+        outcome, nested = np.empty((2, len(rows))), np.empty((4, len(rows)))
+        for some in slices(len(rows), chunk_size(fit.device) // (engine.width * len(noise))):
+            given = fit.values((roles.treatment, *fit.given), rows[some])
+            found = engine(draws, given, noise.expand(-1, some.stop - some.start, -1))[:, 0].cpu().numpy()
+            nested[:, some] = found[[engine.worlds.index(world) for world in worlds]]
+            for a, arm in enumerate(values):
+                under = {roles.treatment: given[roles.treatment] * 0 + arm}
+                outcome[a, some] = (
+                    readout(fit.conditional(roles.outcome, draws, rows[some], under)).cpu().numpy()
+                )
+        return outcome, nested.reshape(2, 2, -1)
+
+    with isolated():
+        posterior, notes = robust_means(
+            rows_of(fit.table, roles, options, fit.sampling), options, "stack", fold, means
+        )
+    (trained,), (weights,) = fit.posterior.diagnostics, posterior.diagnostics
+    found = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
+    draws = {site: x.to(fit.device) for site, x in posterior.draws.items()} | dict(fit.posterior.draws)
+    return replace(
+        fit, posterior=replace(fit.posterior, draws=draws, diagnostics=(found,)), notes=(*fit.notes, *notes)
+    )

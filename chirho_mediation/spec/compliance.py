@@ -1,0 +1,99 @@
+"""Weights that single out the compliers: those who take the treatment if, and only if, it is offered.
+
+Nobody's principal stratum is seen. But among the offered who refuse there are only never-takers, and among the others
+who take it only always-takers, so Abadie's (2003) kappa can subtract both kinds from the rows where they hide. It is
+negative for those rows. Its expectation given all else in a row, the chance of being a complier, is positive.
+"""
+
+from dataclasses import replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.special import expit
+
+from chirho_mediation.classical import logistic, with_constant
+from chirho_mediation.errors import DataError, OptionError
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Table
+
+WEAK = 10.0  # the first stage's F
+LEAST_CHANCE = 0.02
+MAX_CERTAIN = 0.05  # the share of rows whose offer the covariates all but fix
+MAX_PAIRED = 4
+
+
+def offer_chances(
+    table: Table, instrument: str, covariates: list[str], weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's chance of the instrument's higher value, and its scores in that regression, [rows, any]."""
+    offered = table[instrument].values == table[instrument].distinct[1]
+    x = with_constant(np.nan_to_num(coded(table, covariates, np.arange(len(table)))))
+    chance = expit(x @ logistic(x, 1.0 * offered, weights))
+    least = 2 * LEAST_CHANCE * min(offered.mean(), 1 - offered.mean())
+    if np.mean((chance < least) | (chance > 1 - least)) > MAX_CERTAIN:
+        raise DataError(
+            f"the covariates all but fix the instrument {instrument!r} in many rows, so nobody there shows who would "
+            "comply; leave out those rows, or the covariate that fixes it"
+        )
+    return chance.clip(least, 1 - least), x * (offered - chance)[:, None]
+
+
+def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
+    assert roles.instrument is not None
+    for column in (table[name] for name in (roles.instrument, roles.treatment)):
+        if len(column.distinct) != 2:
+            raise OptionError(
+                f"compliers need an instrument and a treatment with two values each, and {column.name!r} has "
+                f"{column.describe_values()}; effect takes any, for the total effect"
+            )
+    offered, takes = (
+        table[name].values == table[name].distinct[1] for name in (roles.instrument, roles.treatment)
+    )
+    weights, covariates = (
+        sampling.weights_of(np.arange(len(table))),
+        [c for c in roles.covariates if c not in roles.latent],
+    )
+    chance, scores = offer_chances(table, roles.instrument, covariates, weights)
+    lift = (
+        (offered - chance) / (chance * (1 - chance)) * (takes - np.average(takes, weights=weights)) * weights
+    )
+    if lift.sum() < 0:  # the instrument's lower value is the offer
+        offered, chance = ~offered, 1 - chance
+    errors = np.bincount(
+        np.arange(len(table)) if sampling.clusters is None else sampling.clusters, lift - lift.mean()
+    )
+    if (strength := lift.sum() ** 2 / (errors @ errors + 1e-300)) < WEAK:
+        raise DataError(
+            f"the instrument {roles.instrument!r} is too weak to find the compliers (first-stage F {strength:.1f}, "
+            f"under {WEAK:g}); effect gives the total effect with an interval that allows for that"
+        )
+
+    def kappa(offer: np.ndarray) -> np.ndarray:
+        return 1 - takes * (1 - offer) / (1 - chance) - ~takes * offer / chance
+
+    x, given_all = _features(table, roles, covariates), offered.astype(float)
+    for rows in (rows for rows in (takes, ~takes) if np.ptp(given_all[rows])):
+        given_all[rows] = expit(
+            x[rows] @ logistic(x[rows], given_all[rows], weights[rows] / weights.mean(), ridge=1.0)
+        )
+    is_simple = sampling.clusters is None and not np.ptp(weights)
+    return replace(
+        sampling,
+        weights=weights * kappa(given_all).clip(LEAST_CHANCE, 1),
+        kappa=weights * kappa(offered),
+        design_weights=weights,
+        offer_scores=scores if is_simple else None,
+    )
+
+
+def _features(table: Table, roles: Roles, covariates: list[str]) -> np.ndarray:
+    """All that may tell a row's stratum, with the products that tell strata apart by their slopes and spreads."""
+    rows = np.arange(len(table))
+    later = coded(table, [*roles.modelled, *filter(None, [roles.event])], rows)
+    gaps, later = np.isnan(later), np.nan_to_num(later).clip(-4, 4)
+    products = [a * b for a, b in combinations_with_replacement(later.T[-MAX_PAIRED:], 2)]
+    return with_constant(
+        np.column_stack([np.nan_to_num(coded(table, covariates, rows)), later, gaps, *products])
+    )

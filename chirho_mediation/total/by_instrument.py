@@ -1,0 +1,273 @@
+"""Total effects by an instrument: the ratio of its effect on the outcome to its effect on the treatment.
+
+Both come from one fit, in which the instrument is the treatment and the treatment its mediator. With straight lines,
+that is two-stage least squares.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chirho_mediation.assembly import assemble, planned
+from chirho_mediation.classical import linear, with_constant
+from chirho_mediation.errors import DataError, FormulaError, OptionError, listing
+from chirho_mediation.fitting import fit_assembled
+from chirho_mediation.formula.parse import parse_formula
+from chirho_mediation.formula.terms import SPLINES, Expression, Formula, Term, columns_of, quote, spell
+from chirho_mediation.graph.verdicts import Verdict
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import choose_device, isolated
+from chirho_mediation.model.coefficients import parameter_draws
+from chirho_mediation.notes import Note
+from chirho_mediation.results.total_effect import TotalEffect
+from chirho_mediation.spec.compliance import WEAK
+from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.spec.other_options import EffectOptions
+from chirho_mediation.spec.roles import named_columns, written_formulas
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
+from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Column, Table
+from chirho_mediation.tables.read import Source
+from chirho_mediation.total.bounds import bound_effects
+from chirho_mediation.worlds.answer import caveat_notes, draws_notes
+from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.world import Estimand
+
+_REFUSED = ("policy", "horizon", "priors", "latent", "prevalence")
+FURTHEST = 0.9  # of the first stage's t, for the draws beyond the interval
+
+
+class _ReducedForm(Options):
+    @property
+    def is_weighted(self) -> bool:
+        """The two equations' errors may go together in any way, which a bootstrap of their units keeps."""
+        return self.intervals == "robust"
+
+
+def by_instrument(
+    data: Source, asked: EffectOptions, instrument: str, covariates: Sequence[str], verdict: Verdict
+) -> TotalEffect:
+    _check_options(asked)
+    options = asked.as_options(asked.treatment[0]).model_copy(
+        update={"instrument": instrument, "covariates": covariates}
+    )
+    read = read_columns(data, named_columns(options), options)
+    treatment, outcome, offer = (read[name] for name in (options.treatment, options.outcome, instrument))
+    arms, levels = (
+        choose_arms(treatment, options),
+        choose_levels(outcome, len(outcome.distinct) == 2, options),
+    )
+    table = read.with_column(_as_number(offer, offer.distinct[-1])).with_column(
+        _as_number(treatment, arms.treated)
+    )
+    table = table.with_column(_as_number(outcome, outcome.distinct[levels[0] if levels else -1]))
+    if len(treatment.distinct) == 2 and {arms.control, arms.treated} != set(treatment.distinct):
+        raise OptionError(f"control and treated must be the two values of {treatment.name!r}")
+    fit = _fit(table, options, offer.name, treatment.name, outcome.name)
+
+    first, second = (
+        parameter_draws(fit.model, name, fit.table, fit.draws) for name in (treatment.name, outcome.name)
+    )
+    (_, on_treatment, *_), (_, direct, through, *_) = (
+        first.values(),
+        second.values(),
+    )  # as the formulas list them
+    on_outcome = direct + through * on_treatment
+    is_binary = len(treatment.distinct) == 2
+    total = _ratio(
+        on_outcome * (1 if is_binary else arms.treated - arms.control), on_treatment, asked.level, fit
+    )
+    effects, notes = [total], [*fit.notes, *draws_notes(asked.draws, asked.level)]
+    if (strength := on_treatment.mean() ** 2 / on_treatment.var()) < WEAK:
+        message = (
+            f"{offer.name} is a weak instrument: its first-stage F is {strength:.1f}, under {WEAK:g}. The interval "
+            "allows for that, but the estimate is a median that leans towards the confounded one."
+        )
+        effects, notes = (
+            [replace(total, mean=None, sd=None, mcse=None)],
+            [*notes, Note("weak_instrument", message)],
+        )
+    if is_binary and len(offer.distinct) == 2:
+        share = Estimand(Key("compliers"), "share of compliers", f"those whom {offer.name} moves", {})
+        effects.append(
+            summarise(share, on_treatment * np.sign(on_treatment.mean()), asked.level, asked.draws, 0.0)
+        )
+        if levels:
+            bounds, more = bound_effects(fit, asked.level)
+            effects, notes = effects + bounds, notes + more
+    on = (
+        f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}"
+        if levels
+        else f"the mean of {outcome.name}"
+    )
+    heading = (
+        f"Effect of {treatment.name} = {treatment.label(arms.treated)} against {treatment.name} = "
+        f"{treatment.label(arms.control)} on {on}{', among compliers' * is_binary}."
+    )
+    given = f"Given {listing(fit.roles.covariates)}, nothing" if fit.roles.covariates else "Nothing"
+    assumed = (
+        f"{given} confounds {offer.name} with {treatment.name} or {outcome.name}.",
+        f"{offer.name} affects {outcome.name} only through {treatment.name}.",
+        f"{offer.name} moves nobody's {treatment.name} the other way, and the effect is that on those whom it moves."
+        if is_binary
+        else f"{outcome.name} follows a straight line in {treatment.name}, with the same slope for all.",
+    )
+    reason = (
+        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below are its reduced form"
+    )
+    notes += [replace(note, code="not_determined") for note in caveat_notes(effects)]
+    return TotalEffect(
+        heading,
+        {str(effect.key): effect for effect in effects},
+        asked.level,
+        replace(verdict, reason=reason),
+        (fit.rows_read, len(fit.table)),
+        tuple(notes),
+        fit,
+        _assumed=assumed,
+    )
+
+
+def first_stage_strength(
+    data: Source, asked: EffectOptions, instrument: str, covariates: Sequence[str]
+) -> float:
+    """The share of the treatment's variance, beyond the covariates, that an instrument explains on complete rows."""
+    names = [instrument, asked.treatment[0], *covariates]
+    table = read_columns(data, [*names, *filter(None, [asked.imputation])], asked)
+    rows = np.flatnonzero(table.observed(names))
+    x = with_constant(coded(table, covariates, rows))
+    both = np.column_stack([table[name].values[rows] for name in names[:2]])
+    offer, treatment = (both - x @ linear(x, both, np.ones(len(rows)))).T
+    return float((offer @ treatment) ** 2 / ((offer @ offer) * (treatment @ treatment) or 1))
+
+
+def _check_options(asked: EffectOptions) -> None:
+    refused = [name for name in _REFUSED if getattr(asked, name)]
+    refused += ["scale"] * (asked.scale != "difference") + ["several treatments"] * (len(asked.treatment) > 1)
+    refused += ["interaction"] * bool(asked.interaction) + ["average_over"] * (
+        asked.average_over != "population"
+    )
+    refused += ["cluster with intervals='model'"] * bool(asked.cluster and asked.intervals == "model")
+    if refused:
+        raise OptionError(
+            f"{listing(refused)} cannot go with an instrument in effect, which gives one linear slope"
+        )
+    for name, equation in asked.equations.items():
+        if equation.family not in (None, "gaussian") or equation.model_dump(exclude_defaults=True).keys() - {
+            "formula",
+            "family",
+        }:
+            raise OptionError(
+                f"with an instrument in effect the equation for {name!r} is linear, and takes only a formula; "
+                "mediate takes any family among compliers"
+            )
+
+
+def _as_number(column: Column, one: float) -> Column:
+    """Two values become 0 and 1."""
+    if len(column.distinct) == 2:
+        return Column(
+            column.name, "number", np.where(column.gaps, np.nan, column.values == one), title=column.title
+        )
+    if column.kind == "text" or len(column.distinct) < 2:
+        raise DataError(
+            f"with an instrument, {column.name!r} must be a number or have two values, but it has "
+            f"{column.describe_values()}"
+        )
+    return column
+
+
+def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str) -> Fit:
+    """Both equations take the same terms in the covariates: as written, or as the data call for."""
+    written = written_formulas(asked, table.resolve)
+    if strays := written.keys() - {outcome}:
+        raise OptionError(
+            f"with an instrument only the outcome takes a formula, and not {listing(sorted(strays))}"
+        )
+    shared: dict[str, Any] = dict(asked) | {
+        "instrument": None,
+        "treatment": offer,
+        "graph": None,
+        "outcome_level": None,
+    }
+    shared |= dict(zip(("control", "treated"), table[offer].distinct[[0, -1]].tolist(), strict=True))
+    if outcome in written:
+        terms = _other_terms(written[outcome], treatment, offer)
+    else:
+        gaussian = {outcome: EquationOptions(family="gaussian")}
+        plain = _ReducedForm.model_construct(**shared).model_copy(
+            update={"equations": gaussian, "interaction": False}
+        )
+        formula = planned(study_of(table, plain))[1][-1].formula
+        terms = _spelt([term for term in formula.terms if offer not in columns_of(*term)])
+    # A few whole numbers would else enter by level.
+    line = f"I({quote(offer)} * 1)" if len(table[offer].distinct) > 2 else quote(offer)
+    equations = {
+        name: EquationOptions(formula=" + ".join([*own, *terms]), family="gaussian")
+        for name, own in ((treatment, [line]), (outcome, [line, quote(treatment)]))
+    }
+    options = _ReducedForm.model_construct(**shared).model_copy(
+        update={"mediators": (treatment,), "equations": equations, "interaction": None}
+    )
+    with isolated():
+        study = study_of(table, options)
+        return fit_assembled(assemble(study, choose_device(options.device, len(study.table))))
+
+
+def _other_terms(formula: Formula, treatment: str, offer: str) -> list[str]:
+    own = [term for term in formula.terms if {treatment, offer}.intersection(columns_of(*term))]
+    if (
+        own != [parse_formula(quote(treatment), "").terms[-1]]
+        or formula.offset
+        or formula.varying
+        or formula.means
+    ):
+        raise FormulaError(
+            f"with an instrument, the outcome's formula takes {treatment!r} as a straight line, and plain terms in "
+            "the covariates"
+        )
+    return _spelt([term for term in formula.terms if term not in own])
+
+
+def _spelt(terms: list[Term]) -> list[str]:
+    """A spline's columns are written once, as the whole spline."""
+
+    def written(factor: Expression) -> str:
+        text = spell(factor)
+        return (
+            text.rpartition("[")[0]
+            if factor[0] in SPLINES
+            else text
+            if factor[0].isidentifier()
+            else f"I({text})"
+        )
+
+    return list(dict.fromkeys(":".join(map(written, term)) for term in terms if term))
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, level: float, fit: Fit) -> Effect:
+    """Each draw is the slope at which Anderson and Rubin's statistic takes that draw's value, as Fieller solved for it.
+
+    So the interval is theirs, and holds however weak the instrument is. The plain ratio of the draws would not.
+    """
+    estimate = top.mean() / bottom.mean()
+    errors = (top - estimate * bottom) / bottom.mean()
+    (variance, covariance), (_, noise) = np.cov(errors, bottom / bottom.mean())
+    z, limit = errors / np.sqrt(variance), noise**-0.5
+    needed = np.abs(np.quantile(z, [(1 - level) / 2, (1 + level) / 2])).max()
+    furthest = max(FURTHEST * limit, (needed + limit) / 2) if needed < limit else FURTHEST * limit
+    z = z.clip(-furthest, furthest)
+    room = 1 - z**2 * noise
+    draws = estimate + z * (np.sqrt(z**2 * covariance**2 + variance * room) - z * covariance) / room
+    effect = summarise(
+        Estimand(Key("te"), "total effect", "Y(1) - Y(0)", {}), draws, level, fit.posterior.effective, 0.0
+    )
+    if needed < limit:
+        return effect
+    caveat = "the instrument is so weak that the interval has no ends"
+    return replace(effect, lower=-np.inf, upper=np.inf, caveat=caveat)
