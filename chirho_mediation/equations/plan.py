@@ -163,7 +163,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             flexible=options.flexible and name not in formulas and name not in priors,
             default_family=options.flexible
             and wanted == EquationOptions()
-            and not (name in priors or is_latent),
+            and not (name in priors or is_latent or roles.instrument),
             shrunk=roles.covariates if family is Bernoulli and options.intervals == "robust" else (),
         )
     return tuple(equations[name] for name in _causal_order(equations, roles))

@@ -17,7 +17,7 @@ from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.spec.options import Options
 
-MAX_STEPS = 6
+MAX_STEPS = 10
 CURVATURES = (0.4, 2.5)  # the least and the most that kappa's may be, over that of the positive weights
 MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
@@ -71,8 +71,8 @@ def _nearby(guide: Normal) -> Tensor:
 def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     """Move the fit under each row's chance of being a complier to the root of the scores under kappa.
 
-    Negative weights can leave a likelihood with no top, so its curvature is held near that of the positive ones, and
-    the steps end once they stop shrinking.
+    Negative weights can leave a likelihood with no top. So its curvature is held near that of the positive ones, a step
+    counts only if it brings the scores nearer to 0, and a gaussian's sd, on which the root does not depend, stays put.
     """
     likelihood = SumLikelihood(
         [
@@ -85,20 +85,23 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
             for part in target.by_row
         ]
     )
-    best, last = guide, torch.inf
-    for number in range(MAX_STEPS):
-        up, down = (target.with_gradient(_nearby(guide), likelihood)[1] @ guide.scale).chunk(2, 1)
-        curvature = (down - up) / (2 * NUDGE)
-        values, vectors = torch.linalg.eigh((curvature + curvature.mT).nan_to_num() / 2)
+    equations = (target.model.nodes[name].equation for name in target.nodes if not target.block)
+    sds = {e.site("sd") for e in equations if e.traits.normal and not e.traits.positive}
+    held = [site in sds for site, prior in target.priors.items() for _ in range(prior.size)]
+    fixed = torch.linalg.qr(guide.scale[:, held].mT).Q
+    eye = guide.mean.new_ones(len(held)).diag()
+    free, best, least, step = eye - fixed @ fixed.mT, guide, torch.inf, 0 * guide.mean[:, None]
+    for _ in range(MAX_STEPS):
+        trial = Normal(best.mean + (step @ guide.scale.mT)[:, 0], guide.scale)
+        up, down = (target.with_gradient(_nearby(trial), likelihood)[1] @ guide.scale).chunk(2, 1)
+        gradient = (up + down).mean(1, keepdim=True) / 2 @ free
+        if not (length := gradient.norm(dim=-1).max().item()) < least:
+            step = step / 3
+            continue
+        curvature = free @ (down - up + (down - up).mT) @ free / (4 * NUDGE) + eye - free
+        values, vectors = torch.linalg.eigh(curvature)
         whitener = (vectors * values.clamp(*CURVATURES).rsqrt()[:, None]) @ vectors.mT
-        step = (up + down).mean(1, keepdim=True) / 2 @ whitener
-        if not (length := step.norm(dim=-1).max().item()) < last:
-            break
-        best, last = (
-            Normal(guide(step @ whitener)[:, 0], guide.scale @ whitener),
-            length if number else torch.inf,
-        )
-        guide = Normal(best.mean, guide.scale)
+        best, least, step = Normal(trial.mean, guide.scale @ whitener), length, gradient @ whitener @ whitener
         if length < 0.1:
             break
     return best

@@ -43,6 +43,9 @@ from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 
 MAX_SHARED_PRODUCTS = 4  # mediators
+AMONG_COMPLIERS = (
+    50  # divides the thresholds, since the tests take the rows' chances of being compliers as known
+)
 
 
 class Selection:
@@ -68,6 +71,7 @@ class Selection:
         names = [name for name, plan in self.plans.items() if plan.flexible]
         if not names:
             return tuple(self.plans.values()), []
+        strictness *= AMONG_COMPLIERS if self.roles.instrument else 1
         self._add_for_groups(names)
         if not (self.is_discrete or self.roles.treatment in self.roles.latent):
             self._add(names, [Addition((self.roles.treatment,), "small")], "it is a dose")
