@@ -71,6 +71,8 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
 
         if model is not None:
             raise OptionError("model cannot go with estimator='multiply_robust', which uses no equations")
+        if plan and plan.front_door:
+            raise OptionError("a front door cannot go with estimator='multiply_robust'")
         options = options.model_copy(update={"ordered": None})  # a graph may have set it
         fit = multiply_robust_fit(
             study_of(read_columns(data, named_columns(options), options), options, (), plan), learner

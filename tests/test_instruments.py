@@ -189,3 +189,22 @@ def test_binary_variables_get_bounds_and_a_test_of_the_instrument():
     assert "invalid_instrument" not in codes(result)
     direct = data.assign(x=(0.3 * offer + u > 1) * 1, y=offer ^ (data.index % 10 == 0))
     assert "invalid_instrument" in codes(cm.effect(direct, **EFFECT, instrument="offer"))
+
+
+def test_an_offer_whose_chance_is_not_additive_in_the_covariates():
+    random = rng(3)
+    a, b = random.binomial(1, 0.5, (2, 20_000))
+    offer, kind = random.binomial(1, np.where(a == b, 0.7, 0.3)), random.choice(3, 20_000, p=[0.25, 0.6, 0.15])
+    x = np.choose(kind, [0, offer, 1])
+    m = 0.4 * x + kind + (a == b) + random.normal(size=20_000)
+    y = 0.3 * x + 0.5 * m + kind + 2 * (a == b) + random.normal(size=20_000)
+    data = pd.DataFrame({"offer": offer, "x": x, "a": a, "b": b, "m": m, "y": y})
+    assert_recovers(mediate(data, instrument="offer", covariates=["a", "b"], draws=200), TRUTH)
+
+
+def test_gaps_that_go_with_the_offer():
+    data, options = compliers(random := rng(4), 20_000, 0.15)
+    data.loc[random.random(20_000) < np.where(data.x != data.offer, 0.4, 0.05), ["m", "y"]] = np.nan
+    result = cm.mediate(data, **options, draws=200)
+    assert_recovers(result, TRUTH)
+    assert result.effects.loc["te", "sd"] < 0.06

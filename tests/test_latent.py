@@ -228,3 +228,12 @@ def test_refusals(changes, message):
     )
     with pytest.raises(cm.MediationError, match=message):
         cm.mediate(data, **options | changes)
+
+
+def test_a_curve_in_a_variable_measured_with_error():
+    noise = np.random.default_rng(0).normal(size=(4, 1500))
+    m = 0.5 * noise[0] + noise[1]
+    data = pd.DataFrame({"x": noise[0] + 0.5 * noise[2], "m": m, "y": 0.6 * m + noise[3]})
+    result = mediate(data, control=0, treated=1, reliability={"x": 0.8}, draws=200)
+    corrected = result.effects.filter(like="tnie[reliability", axis=0).iloc[0]
+    assert corrected["mean"] == pytest.approx(0.3, abs=3 * corrected["sd"])

@@ -112,8 +112,8 @@ def check_identified(table: Table, roles: Roles) -> None:
         others = coded(table, [name for name in roles.columns if name != latent], np.arange(len(table))).T
         if len(related) == 2 and not all(_goes_with(z[name], list(others)) for name in related):
             raise DataError(
-                f"{refusal}: two items, {listing(related)}, must both correlate with another variable of the model. "
-                "Add a third, or give their mean a reliability"
+                f"{refusal}: only two items, {listing(related)}, clearly correlate, so both must correlate with "
+                "another variable of the model. Add a third that does, or give the items' mean a reliability"
             )
 
 

@@ -48,5 +48,5 @@ def evaluate_spline(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
     total = (along * cubes[1]).add_(squares[1]).mul_(along).mul_(along).add_(levels[1])
     total.add_(x.clamp(max=breaks[-1]) - breaks[0], alpha=slopes[0])
     for knot, jump in zip(breaks[1:-1], np.diff(cubes[1:-1]).tolist(), strict=True):
-        total.add_((inside - knot).relu_().pow_(3), alpha=jump)
+        total.add_((inside - knot).relu_().pow(3), alpha=jump)
     return total.add_((x - breaks[-1]).relu_(), alpha=slopes[-1])

@@ -58,6 +58,7 @@ def variance_components(fit: Fit, level: float) -> pd.DataFrame:
 def to_arviz(fit: Fit, answer: Answer) -> Any:
     from arviz_base import from_dict
 
+    fit.need_equations("to_arviz")
     if fit.has_means:
         raise OptionError(
             "a network's weights are not a posterior that ArviZ could check; see draws for its effects"

@@ -9,9 +9,9 @@ from dataclasses import replace
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
-from chirho_mediation.classical import logistic, with_constant
+from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
@@ -22,6 +22,29 @@ WEAK = 10.0  # the first stage's F
 LEAST_CHANCE = 0.02
 MAX_CERTAIN = 0.05  # the share of rows whose offer the covariates all but fix
 MAX_PAIRED = 4
+MAX_PRODUCTS, MAX_FACTORS = 24, 12
+ADMITTED = 0.1  # the chance that a regression which lacks nothing takes a product
+
+
+def chances(x: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's chance of being marked, and its scores in that regression, [rows, any].
+
+    The logistic regression starts from the columns of `x`, and takes each product that a score test calls for.
+    """
+    base = x = np.c_[np.nan_to_num(x), np.isnan(x)[:, np.isnan(x).any(0)]]
+    weights = weights / weights.mean()
+    for _ in range(MAX_PRODUCTS):
+        design = with_constant(x)
+        chance = expit(design @ logistic(design, 1.0 * marks, weights, ridge=1e-6))
+        strongest = np.argsort(-np.abs((marks - chance) ** 2 @ x))[:MAX_FACTORS]
+        tried = (base[:, :MAX_FACTORS, None].clip(-3, 3) * x[:, None, strongest]).reshape(len(x), -1)
+        beyond = tried - design @ linear(design, tried, weights * chance * (1 - chance))
+        variance = np.square(weights) * chance * (1 - chance) @ np.square(beyond)
+        z = np.abs(weights * (marks - chance) @ beyond) / np.sqrt(variance + 1e-6 * len(x))
+        if not z.size or z.max() < -ndtri(ADMITTED / (2 * z.size)):
+            break
+        x = np.c_[x, tried[:, z.argmax()]]
+    return chance, design * (marks - chance)[:, None]
 
 
 def offer_chances(
@@ -29,15 +52,14 @@ def offer_chances(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's chance of the instrument's higher value, and its scores in that regression, [rows, any]."""
     offered = table[instrument].values == table[instrument].distinct[1]
-    x = with_constant(np.nan_to_num(coded(table, covariates, np.arange(len(table)))))
-    chance = expit(x @ logistic(x, 1.0 * offered, weights))
+    chance, scores = chances(coded(table, covariates, np.arange(len(table))), offered, weights)
     least = 2 * LEAST_CHANCE * min(offered.mean(), 1 - offered.mean())
     if np.mean((chance < least) | (chance > 1 - least)) > MAX_CERTAIN:
         raise DataError(
             f"the covariates all but fix the instrument {instrument!r} in many rows, so nobody there shows who would "
             "comply; leave out those rows, or the covariate that fixes it"
         )
-    return chance.clip(least, 1 - least), x * (offered - chance)[:, None]
+    return chance.clip(least, 1 - least), scores
 
 
 def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
@@ -78,11 +100,19 @@ def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
         given_all[rows] = expit(
             x[rows] @ logistic(x[rows], given_all[rows], weights[rows] / weights.mean(), ridge=1.0)
         )
+    # Those who are subtracted may have gaps more often than those they stand for, so complete rows stand for all.
+    measured = [name for name in (*roles.columns, *roles.items) if name not in roles.latent]
+    stands_for = 1.0 * (complete := table.observed(measured))
+    if not complete.all():
+        whole = [name for name in measured if not table[name].gaps.any()]
+        known = np.c_[offered - 0.5, (offered == takes) - 0.5, coded(table, whole, np.arange(len(table)))]
+        seen, of_gaps = chances(known, complete, weights)
+        stands_for, scores = stands_for / seen.clip(min=LEAST_CHANCE), np.c_[scores, of_gaps]
     is_simple = sampling.clusters is None and not np.ptp(weights)
     return replace(
         sampling,
         weights=weights * kappa(given_all).clip(LEAST_CHANCE, 1),
-        kappa=weights * kappa(offered),
+        kappa=weights * kappa(offered) * stands_for,
         design_weights=weights,
         offer_scores=scores if is_simple else None,
     )

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from chirho_mediation.assembly import assemble, planned
 from chirho_mediation.classical import linear, with_constant
@@ -68,6 +69,7 @@ def by_instrument(
     table = table.with_column(_as_number(outcome, outcome.distinct[levels[0] if levels else -1]))
     if len(treatment.distinct) == 2 and {arms.control, arms.treated} != set(treatment.distinct):
         raise OptionError(f"control and treated must be the two values of {treatment.name!r}")
+    _check_varies(table, offer)
     fit = _fit(table, options, offer.name, treatment.name, outcome.name)
 
     first, second = (
@@ -118,7 +120,7 @@ def by_instrument(
         else f"{outcome.name} follows a straight line in {treatment.name}, with the same slope for all.",
     )
     reason = (
-        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below are its reduced form"
+        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below hold given the instrument, and are not causal"
     )
     notes += [replace(note, code="not_determined") for note in caveat_notes(effects)]
     return TotalEffect(
@@ -168,6 +170,16 @@ def _check_options(asked: EffectOptions) -> None:
             )
 
 
+def _check_varies(table: Table, offer: Column) -> None:
+    for column in table.columns.values():
+        if column.kind == "text" and column.name != offer.name:
+            if pd.Series(offer.values).groupby(column.values).nunique().max() == 1:
+                raise DataError(
+                    f"the instrument {offer.name!r} is the same throughout each {column.name}, so adjusting for "
+                    f"that leaves nothing of it; make {column.name!r} the cluster instead"
+                )
+
+
 def _as_number(column: Column, one: float) -> Column:
     """Two values become 0 and 1."""
     if len(column.distinct) == 2:
@@ -197,7 +209,7 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
     }
     shared |= dict(zip(("control", "treated"), table[offer].distinct[[0, -1]].tolist(), strict=True))
     if outcome in written:
-        terms = _other_terms(written[outcome], treatment, offer)
+        terms, notes = _other_terms(written[outcome], treatment, offer), []
     else:
         gaussian = {outcome: EquationOptions(family="gaussian")}
         plain = _ReducedForm.model_construct(**shared).model_copy(
@@ -205,6 +217,8 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
         )
         formula = planned(study_of(table, plain))[1][-1].formula
         terms = _spelt([term for term in formula.terms if offer not in columns_of(*term)])
+        added = [term for term in terms if term not in map(quote, map(table.resolve, asked.covariates))]
+        notes = [Note("terms_added", f"The default equations took these: {listing(added)}.")] * bool(added)
     # A few whole numbers would else enter by level.
     line = f"I({quote(offer)} * 1)" if len(table[offer].distinct) > 2 else quote(offer)
     equations = {
@@ -216,7 +230,8 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
     )
     with isolated():
         study = study_of(table, options)
-        return fit_assembled(assemble(study, choose_device(options.device, len(study.table))))
+        fit = fit_assembled(assemble(study, choose_device(options.device, len(study.table))))
+    return replace(fit, notes=(*fit.notes, *notes))
 
 
 def _other_terms(formula: Formula, treatment: str, offer: str) -> list[str]:

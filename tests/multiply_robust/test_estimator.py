@@ -126,10 +126,10 @@ def test_robustness_sets_it_beside_the_model():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"equations": {"y": "x + m"}}, "equations needs equations"),
-        ({"controlled": {"m": 0}}, "controlled needs equations"),
-        ({"average_over": "sample"}, "average_over needs"),
-        ({"flexible": False}, "flexible needs"),
+        ({"equations": {"y": "x + m"}}, "equations cannot go"),
+        ({"controlled": {"m": 0}}, "controlled cannot go"),
+        ({"average_over": "sample"}, "average_over cannot go"),
+        ({"flexible": False}, "flexible cannot go"),
         ({"post_treatment": ["z"]}, "post_treatment"),
         ({"covariates": ["holed"]}, "gaps in the outcome only"),
         ({"treatment": "z", "control": 0, "treated": 1}, "compares two arms"),

@@ -55,8 +55,8 @@ def test_front_door(e):
     result = effect(data, DOOR, **UNIT)
     assert_recovers(result, {"te": 1.2, "ett": 1.2})
     assert "front door" in str(result)
-    with pytest.raises(cm.NotIdentified, match=r"(?s)wrong numbers.*P\(y\(x, M\(x\*\)\)\) = sum"):
-        mediate(pd.DataFrame(data), graph=DOOR, **UNIT)
+    with pytest.raises(cm.OptionError, match="front door cannot go with estimator"):
+        mediate(pd.DataFrame(data), graph=DOOR, estimator="multiply_robust", **UNIT)
     with pytest.raises(cm.NotIdentified, match="does not identify the total effect"):
         effect(data, DOOR + "; x <-> m", **UNIT)
 
