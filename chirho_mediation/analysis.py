@@ -25,6 +25,7 @@ from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import KnownOptions
+from chirho_mediation.spec.patterns import with_matches
 from chirho_mediation.spec.roles import Roles, named_columns
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.study import study_of
@@ -65,6 +66,7 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
 
 
 def analyse(data: Source, options: Options, model: Any = None, learner: Any = None) -> tuple[Fit, Answer]:
+    options = with_matches(data, options)
     options, plan = follow_graph(options) if options.graph else (options, None)
     if options.estimator == "multiply_robust":
         from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
@@ -86,6 +88,8 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
 
         fit = corrected(fit)
     found = ask(fit, options)
+    if fit.roles.pooled:
+        return replace(fit, notes=(*fit.notes, *overlap_notes(fit, found.contrasts[0]))), found
     notes = [
         *(graph_notes(data, options) if plan else ()),
         *overlap_notes(fit, found.contrasts[0]),

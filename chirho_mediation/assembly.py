@@ -12,11 +12,14 @@ from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.equations.for_gaps import gap_equations
 from chirho_mediation.equations.items import item_plans
 from chirho_mediation.equations.plan import EquationPlan, omitted_covariates, plan_equations
+from chirho_mediation.equations.side_by_side import could_stand_side_by_side, suit_the_outcome
+from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.model.build import build_equation, build_nodes
 from chirho_mediation.model.cluster_effects import link_effects
 from chirho_mediation.model.cluster_nodes import with_known_intercepts, with_moving_means
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.domains import check_domains
+from chirho_mediation.model.joint_noise import with_correlated_noise
 from chirho_mediation.model.measurement import with_items
 from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.model.structural import StructuralModel
@@ -28,6 +31,7 @@ from chirho_mediation.selection.bands import with_bands
 from chirho_mediation.selection.clusters import with_covariate_means
 from chirho_mediation.selection.flexible import Selection
 from chirho_mediation.selection.gaps import flexible_gap_plans, with_mixtures
+from chirho_mediation.selection.mediators import shape_matters
 from chirho_mediation.spec.clusters import Mean, means_of, with_means
 from chirho_mediation.spec.imputations import restacked
 from chirho_mediation.spec.roles import Roles
@@ -58,6 +62,7 @@ def assemble(study: Study, device: torch.device, program: Program | None = None)
         nodes = _nodes(
             plans, roles, restacked(study.tables), data, means, options.cluster_effects == "correlated"
         )
+        nodes = with_correlated_noise(nodes, roles.mediators, data) if study.roles.side_by_side else nodes
     if means and study.sampling.clusters is not None:
         complete = with_moving_means if treats_whole_clusters(roles, study.table) else with_known_intercepts
         nodes, columns = complete(nodes, means, roles, study.table, study.sampling.clusters)
@@ -70,6 +75,16 @@ def assemble(study: Study, device: torch.device, program: Program | None = None)
 
 
 def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
+    if could_stand_side_by_side(study.options, study.roles, study.table):
+        roles = replace(study.roles, side_by_side=True)
+        if suit_the_outcome(plan_equations(study.options, roles, study.table), roles):
+            found = _planned(replace(study, roles=roles))
+            if suit_the_outcome(found[1], roles):
+                return found
+    return _planned(replace(study, roles=replace(study.roles, side_by_side=False)))
+
+
+def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     options, roles, sampling = study.options, study.roles, study.sampling
     plans: Sequence[EquationPlan] = plan_equations(options, roles, study.table)
     notes = [] if roles.predictors else omitted_covariates(options, plans, study.table)
@@ -81,6 +96,17 @@ def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     plans, added = Selection(plans, options, roles, table, sampling, reasons).choose()
     normal = [table.resolve(name) for name, e in options.equations.items() if e.noise == "normal"]
     normal += roles.latent
+    if roles.stand_ins:
+        return study, plans, [*notes, *added]
+    if roles.side_by_side:  # so many tables of residuals are worth their cost only where they matter
+        plans = [
+            replace(
+                p,
+                observed_noise=p.observed_noise
+                and (p.family is not Gaussian or shape_matters(p.column, plans[-1:])),
+            )
+            for p in plans
+        ]
     plans = with_bands(with_mixtures(plans, roles, table, sampling, normal), roles.treatment, table, sampling)
     return study, plans, [*notes, *added]
 

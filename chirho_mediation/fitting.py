@@ -10,6 +10,7 @@ from chirho_mediation.assembly import Assembled, assemble, with_gap_nodes
 from chirho_mediation.errors import FitError, OptionError
 from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.gap_equations import with_pinned_gap_equations
 from chirho_mediation.inference.imputation import impute
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.inference.mixtures import with_doubt, with_fixed_mixtures
@@ -27,6 +28,8 @@ from chirho_mediation.model.user.program import Program
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
+from chirho_mediation.sparse.fit import sparse_fit
+from chirho_mediation.sparse.pool import is_sparse
 from chirho_mediation.spec.clusters import cluster_means
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import named_columns
@@ -60,6 +63,10 @@ def fit_model(
         measured = [site for site in sites if site not in options.latent]
         read = read_columns(data, [*named_columns(options), *measured], options, measured)
         read = with_latent_sites(read, program, options) if program else read
+        if program and options.sparse:
+            raise OptionError("sparse cannot go with your own model")
+        if not program and is_sparse(read, options):
+            return sparse_fit(read, options)
         study = study_of(read, options, sites, plan)
         device = choose_device(
             "cpu" if program and options.device == "auto" else options.device, len(study.table)
@@ -135,9 +142,13 @@ def _fit(
     study: Study, data: Dataset, model: StructuralModel, notes: Sequence[Note], earlier: Parameters = {}
 ) -> Fit:
     options, table = study.options, study.table
-    model, slopes = with_fixed_mixtures(model, data, options.seed)
-    targets = factorise(model, data, options.seed)
-    posterior = with_doubt(sample_posterior(targets, options, earlier), model, slopes, options.seed)
+    fitted, pinned = with_pinned_gap_equations(model, data, table, options.seed)
+    fitted, slopes = with_fixed_mixtures(fitted, data, options.seed)
+    model, targets = model.with_nodes(*fitted.regressions.values()), factorise(fitted, data, options.seed)
+    together = study.roles.mediators if study.roles.side_by_side else ()
+    posterior = with_doubt(sample_posterior(targets, options, earlier, together), model, slopes, options.seed)
+    held = {site: x.repeat(options.draws, 1) for site, x in pinned.items()}
+    posterior = replace(posterior, draws={**posterior.draws, **held})
     marginals = [target.marginal for target in targets if target.marginal]
     for low in (marginal.incomplete.low_ess_rows for marginal in marginals if marginal.incomplete):
         if low > max(MAX_LOW_ESS * len(table), 2):

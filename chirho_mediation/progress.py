@@ -1,10 +1,13 @@
 """A progress bar that appears only where someone watches, and only on work that lasts."""
 
 import sys
+from collections.abc import Collection, Iterator
+from typing import TypeVar
 
 from tqdm import tqdm
 
 PATIENCE_SECONDS = 1.0
+_Item = TypeVar("_Item")
 
 
 class _Bar(tqdm):
@@ -18,3 +21,10 @@ def progress_bar(label: str, total: int | None = None) -> tqdm:
     return _Bar(
         desc=label, total=total, delay=PATIENCE_SECONDS, leave=False, disable=not watched, bar_format=layout
     )
+
+
+def tracked(items: Collection[_Item], label: str) -> Iterator[_Item]:
+    with progress_bar(label, len(items)) as bar:
+        for item in items:
+            yield item
+            bar.update()

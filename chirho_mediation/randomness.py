@@ -25,6 +25,10 @@ class Stream(IntEnum):
     CLUSTERS = 16
     LOADINGS = 17
     NETWORK_FOLDS = 18
+    SIDE_BY_SIDE = 19
+    SPARSE = 20
+    STACKS = 21
+    GAP_EQUATIONS = 22
 
     def generator(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

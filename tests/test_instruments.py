@@ -194,7 +194,10 @@ def test_binary_variables_get_bounds_and_a_test_of_the_instrument():
 def test_an_offer_whose_chance_is_not_additive_in_the_covariates():
     random = rng(3)
     a, b = random.binomial(1, 0.5, (2, 20_000))
-    offer, kind = random.binomial(1, np.where(a == b, 0.7, 0.3)), random.choice(3, 20_000, p=[0.25, 0.6, 0.15])
+    offer, kind = (
+        random.binomial(1, np.where(a == b, 0.7, 0.3)),
+        random.choice(3, 20_000, p=[0.25, 0.6, 0.15]),
+    )
     x = np.choose(kind, [0, offer, 1])
     m = 0.4 * x + kind + (a == b) + random.normal(size=20_000)
     y = 0.3 * x + 0.5 * m + kind + 2 * (a == b) + random.normal(size=20_000)

@@ -1,7 +1,9 @@
 """Power, by simulating studies and analysing each."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,21 +12,27 @@ import pyro
 import torch
 
 from chirho_mediation.analysis import analyse
-from chirho_mediation.batches.stacked import Predictors, could_stack, fit_stacked, is_gaussian, stays_straight
+from chirho_mediation.batches.combinations import MIN_STACK
+from chirho_mediation.batches.groups import fit_tables, shape_of
+from chirho_mediation.batches.outcomes import figures_of
+from chirho_mediation.batches.stacked_effects import Figures
+from chirho_mediation.batches.templates import could_stack
 from chirho_mediation.errors import MediationError, OptionError, suggestion
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
-from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.results.result import Result
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import PowerOptions
 from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
 from chirho_mediation.tables.column import Column, Table
-from chirho_mediation.worlds.summary import Effect
 
 Simulate = Callable[[int], Table]
+BLOCK_ROWS = 2**20  # that are simulated at once
 
 
 def power(model: Any, **options: Any) -> pd.DataFrame:
@@ -76,60 +84,61 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
             hits: dict[str, int] = {}
             refusals = []
             for found in _analysed(simulate, size, asked.studies, planned):
-                refusals += [found] if isinstance(found, MediationError) else []
-                for effect in (
-                    () if isinstance(found, MediationError) else (e for e in found if e.mean is not None)
+                if isinstance(found, MediationError):
+                    refusals.append(found)
+                    bar.update()
+                    continue
+                mean, _, _, lower, upper, _, meaningful = np.moveaxis(found.values, -1, 0)
+                clear = (meaningful > 0) & ((lower > found.is_ratio) | (upper < found.is_ratio))
+                for key, count, has_mean in zip(
+                    found.keys, clear.sum(0), np.isfinite(mean).any(0), strict=True
                 ):
-                    clear = not effect.caveat and not (effect.lower or 0) <= effect.is_ratio <= (
-                        effect.upper or 0
-                    )
-                    hits[str(effect.key)] = hits.get(str(effect.key), 0) + clear
-                bar.update()
+                    hits |= {str(key): hits.get(str(key), 0) + count} if has_mean else {}
+                bar.update(len(mean))
             if not hits:
                 raise refusals[0]
-            for key, share in ((key, count / asked.studies) for key, count in hits.items()):
-                rows.append((size, key, share, np.sqrt(share * (1 - share) / asked.studies), len(refusals)))
+            for name, share in ((name, count / asked.studies) for name, count in hits.items()):
+                rows.append((size, name, share, np.sqrt(share * (1 - share) / asked.studies), len(refusals)))
     return pd.DataFrame(rows, columns=["rows", "effect", "power", "se", "refused"])
 
 
 def _analysed(
     simulate: Simulate, size: int, studies: int, options: Options
-) -> Iterator[list[Effect] | MediationError]:
+) -> Iterator[Figures | MediationError]:
     device = choose_device(options.device, size * studies)
-    for some in slices(
-        studies, stack_size(device, max(size, 4 * options.draws) * (len(options.covariates) + 8))
-    ):
-        tables = [simulate(size) for _ in range(some.stop - some.start)]
-        for table, effects in zip(tables, _stacked(tables, options, device), strict=True):
+    for some in slices(studies, BLOCK_ROWS // size):
+        whole = simulate(size * (count := some.stop - some.start))
+        places = np.arange(1, size + 1)
+        tables = [
+            replace(
+                whole,
+                columns={n: c.take(np.arange(size) + size * k) for n, c in whole.columns.items()},
+                places=places,
+            )
+            for k in range(count)
+        ]
+        alike: dict[object, list[int]] = {}
+        for number, table in enumerate(tables if could_stack(options) else ()):
+            alike.setdefault(shape_of(table), []).append(number)
+        is_done = np.zeros(count, dtype=bool)
+        for numbers in (np.array(numbers) for numbers in alike.values() if len(numbers) >= MIN_STACK):
+            with suppress(MediationError):
+                first = study_of(read_columns(tables[numbers[0]], named_columns(options), options), options)
+                for found in fit_tables(first, [tables[number] for number in numbers], studies, device):
+                    is_done[numbers[found.tables]] = True
+                    yield found.figures
+        for table in compress(tables, ~is_done):
             try:
-                yield effects or list(analyse(table, options)[1].effects.values())
+                yield figures_of(list(analyse(table, options)[1].effects.values()))
             except MediationError as error:
                 yield error
 
 
-def _stacked(tables: list[Table], options: Options, device: torch.device) -> list[list[Effect] | None]:
-    names, none = (options.mediators[0], options.outcome), [None] * len(tables)
-    if not could_stack(options) or not all(is_gaussian(table[name]) for table in tables for name in names):
-        return list(none)
-    try:
-        predictors = [own for table in tables if (own := Predictors.of(table, options))]
-        if len(predictors) < len(tables) or len({own.covariates.shape for own in predictors}) > 1:
-            return list(none)
-        mediators, outcomes = (np.stack([table[name].values for table in tables]) for name in names)
-        return [
-            one.effects if one and stays_straight(table, options, len(tables)) else None
-            for table, one in zip(
-                tables, fit_stacked(predictors, mediators, outcomes, options, device), strict=True
-            )
-        ]
-    except MediationError:
-        return list(none)
-
-
 def _from_fit(fit: Fit) -> Simulate:
-    if not fit.model.regressions or fit.roles.cluster:
+    if not fit.model.regressions or fit.roles.cluster or fit.roles.pooled:
         raise OptionError(
-            "power cannot start from a fit with cluster effects or of your own module; pass an assumed model"
+            "power cannot start from a fit with cluster effects, a sparse prior or your own module; pass "
+            "an assumed model"
         )
     people = fit.values((fit.roles.treatment, *fit.roles.covariates), np.arange(len(fit.table)))
 
@@ -139,8 +148,7 @@ def _from_fit(fit: Fit) -> Simulate:
             {name: x[rows] for name, x in people.items()}
         )
         columns = {
-            name: replace(fit.table[name], values=x.cpu().numpy().copy()).take(np.arange(size))
-            for name, x in values.items()
+            name: replace(fit.table[name], values=x.cpu().numpy().copy()) for name, x in values.items()
         }
         return Table(columns, np.arange(1, size + 1), aliases=fit.table.aliases)
 

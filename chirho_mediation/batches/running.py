@@ -4,31 +4,35 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
-from typing import Any
+from typing import Any, TypeVar
 
+import pandas as pd
 import torch
 
-from chirho_mediation.batches.combinations import Analysis
-from chirho_mediation.batches.tasks import Outcome, for_sending, run_alone, run_stacked
+from chirho_mediation.batches.outcomes import refused
+from chirho_mediation.batches.tasks import Task
 from chirho_mediation.errors import OptionError
 
-Done = Iterator[dict[int, Outcome]]
 _LOCAL_CLUSTER_LOCK = threading.Lock()  # a local cluster takes every core, and changes process-wide settings
 
 
-def run_here(tasks: list[list[Analysis]]) -> Done:
-    for task in tasks:
-        yield (stacked := run_stacked(task))
-        yield from (
-            {analysis.number: run_alone(analysis)} for analysis in task if analysis.number not in stacked
-        )
+_Other = TypeVar("_Other")
+WAITING = 8  # tasks for each worker
 
 
-def run_on_cluster(tasks: list[list[Analysis]], workers: int | None, scheduler: str | None) -> Done:
+def run_here(work: Iterable[Task | _Other]) -> Iterator[pd.DataFrame | _Other]:
+    """Run the tasks among the work, and those that they leave. Pass on the rest."""
+    for item in work:
+        yield from run_here(item.run()) if isinstance(item, Task) else [item]
+
+
+def run_on_cluster(
+    work: Iterable[Task | _Other], workers: int | None, scheduler: str | None
+) -> Iterator[pd.DataFrame | _Other]:
     """Dask runs a dead worker's tasks again elsewhere. One that kills several workers fails alone."""
     try:
         from distributed import Client, Security, as_completed
@@ -47,21 +51,31 @@ def run_on_cluster(tasks: list[list[Analysis]], workers: int | None, scheduler: 
             raise OptionError(f"cannot reach the scheduler {scheduler}: {error}") from None
         waiting, sent = as_completed(loop=client.loop), {}
 
-        def send(task: list[Analysis]) -> None:
-            future = client.submit(_on_worker, _Parcel(for_sending(task)), workers, pure=False)
+        def send(task: Task) -> None:
+            future = client.submit(_on_worker, _Parcel(task.for_sending()), workers, pure=False)
             sent[future.key] = task
             waiting.add(future)
 
-        for task in tasks:
-            send(task)
-        for future in waiting:
-            task = sent.pop(future.key)
-            done = {} if future.exception() else future.result()
-            if future.exception() and len(task) == 1:
-                done = {task[0].number: {"error": f"its worker failed: {future.exception()}"}}
-            for analysis in (analysis for analysis in task if analysis.number not in done):
-                send([analysis])
-            yield done
+        def receive() -> Iterator[pd.DataFrame]:
+            task = sent.pop((future := next(waiting)).key)
+            if future.exception() and len(task.members) == 1:
+                yield refused(task.series, task.members, f"its worker failed: {future.exception()}")
+                return
+            for item in task.apart() if future.exception() else future.result().item:
+                if isinstance(item, Task):
+                    send(item)
+                else:
+                    yield item
+
+        for item in work:
+            if not isinstance(item, Task):
+                yield item
+                continue
+            send(item)
+            while len(sent) > WAITING * max(len(client.nthreads()), 1):  # or a screen would be all in memory
+                yield from receive()
+        while sent:
+            yield from receive()
 
 
 @contextmanager
@@ -116,17 +130,16 @@ def _spawning_without_main() -> Iterator[None]:
 class _Parcel:
     """Keeps Dask from taking a task's lists and dataclasses apart."""
 
-    def __init__(self, task: list[Analysis]) -> None:
-        self.task = task
+    def __init__(self, item: Any) -> None:
+        self.item = item
 
 
-def _on_worker(parcel: _Parcel, local_workers: int | None) -> dict[int, Outcome]:
+def _on_worker(parcel: _Parcel, local_workers: int | None) -> _Parcel:
     from dask.system import cpu_count  # heeds CPU affinity and cgroup quotas
     from distributed import get_worker
 
-    task = parcel.task
     if local_workers:  # they share one machine: split its cores, and give each a GPU in turn
         torch.set_num_threads(max(cpu_count() // local_workers, 1))
         if torch.cuda.is_available():
             torch.cuda.set_device(int(get_worker().name) % torch.cuda.device_count())
-    return run_stacked(task) if len(task) > 1 else {task[0].number: run_alone(task[0])}
+    return _Parcel(list(parcel.item.run()))

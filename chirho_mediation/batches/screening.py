@@ -22,12 +22,12 @@ MIN_FOR_SHARES = (
 )
 
 
-def path_p_values(
+def wald_p_values(
     model: StructuralModel, draws: Mapping[str, Tensor], values: Values, arms: Arms, rows: int
 ) -> list[np.ndarray]:
     """Wald tests of the two paths of `tnie`: the contrast moves the mediator, which moves the outcome if treated.
 
-    `draws` are [..., draws, size]. `values` are rows over which each path is tried.
+    `draws` are [draws, size]. `values` are rows over which each path is tried.
     """
     *_, of_mediator, of_outcome = model.regressions.values()
     mediator, like = of_mediator.equation.name, values[model.treatment]

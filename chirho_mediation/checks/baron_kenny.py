@@ -16,7 +16,7 @@ MAX_GAP = 0.5  # posterior standard deviations
 
 
 def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
-    fit.need_equations("baron_kenny")
+    fit.need_every_equation("baron_kenny")
     roles = fit.roles
     if roles.latent or roles.instrument or roles.front_door:
         raise OptionError("Baron and Kenny's regressions cannot go with latent, instrument or a front door")

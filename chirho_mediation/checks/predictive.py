@@ -27,7 +27,7 @@ class Replicated:
 
 def replicate(fit: Fit) -> dict[str, Replicated]:
     """Generate each variable from its observed parents. A censored outcome is left out: its censoring has no model."""
-    fit.need_equations("a predictive check")
+    fit.need_every_equation("a predictive check")
     rng, found = Stream.PREDICTIVE.generator(fit.options.seed), {}
     rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_ROWS)
     count = min(REPLICATES, len(fit.posterior))

@@ -47,7 +47,7 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
     mediators = [name for name in fit.model.regressions if name in fit.roles.mediators]
     apart = [
         (first, second)
-        for first, second in combinations(mediators, 2)
+        for first, second in combinations(() if fit.roles.side_by_side else mediators, 2)
         if first not in equations[second].parents
     ]
     # The sandwich mends an equation's intervals, but not the counts that a mediator takes in the worlds.

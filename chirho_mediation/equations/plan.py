@@ -313,7 +313,10 @@ def _default_formula(
     means: Mapping[str, str],
 ) -> str:
     """`means` holds the term for each column whose cluster mean it takes. If `once`, the mean stands in its place."""
-    usual = (roles.treatment, *roles.modelled[: roles.modelled.index(name)], *roles.covariates)
+    earlier = roles.modelled[: roles.modelled.index(name)]
+    if roles.side_by_side and name in roles.mediators:
+        earlier = roles.post_treatment
+    usual = (roles.treatment, *earlier, *roles.covariates)
     read = [
         other
         for other in usual

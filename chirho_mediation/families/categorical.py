@@ -26,9 +26,22 @@ class Categorical(Family):
         return DefaultPrior(np.log(counts + 0.5) @ sum_to_zero(len(counts)), 2.0)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        position, axes = y.long()[..., None], max(self.utilities.dim(), y.dim() + 1)
-        utilities, position = (x[(None,) * (axes - x.dim())] for x in (self.utilities, position))
-        return utilities.take_along_dim(position, -1)[..., 0] - utilities.logsumexp(-1)
+        position, axes = y.long()[..., None, :], max(self.utilities.dim(), y.dim() + 1)
+        by_level, position = (x[(None,) * (axes - x.dim())] for x in (self._log_chances, position))
+        shape = np.broadcast_shapes(by_level.shape[:-2], position.shape[:-2])
+        rows = max(by_level.shape[-1], position.shape[-1])
+        return by_level.expand(*shape, -1, rows).gather(-2, position.expand(*shape, 1, rows))[..., 0, :]
+
+    def probability(self, level: int) -> Tensor:
+        return self._chances[..., level, :]
+
+    @cached_property
+    def _log_chances(self) -> Tensor:
+        return self.utilities.mT.log_softmax(-2)
+
+    @cached_property
+    def _chances(self) -> Tensor:
+        return self.utilities.mT.softmax(-2)
 
     def value(self, noise: Tensor) -> Tensor:
         gumbel = -(-torch.special.log_ndtr(noise)).log()

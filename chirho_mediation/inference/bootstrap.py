@@ -1,15 +1,20 @@
 """The Bayesian bootstrap: a random weight for each sampling unit, in each draw."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_UNITS = 2048
+KEPT_DRAWS = 4096
 MIN_FREEDOM = 3
 OF_A_PAIR = 1 / 3  # the share of the variance that a Bayesian bootstrap of two units has
 
@@ -51,6 +56,7 @@ class Bootstrap:
         groups = self.starts[strata] + rank % self.counts[strata]
         self.unit = groups[of_rows]
         self.mass = np.bincount(self.unit, sampling.weights, len(self.stratum)).astype(float)
+        self._kept: dict[object, Tensor] = {}
         self.kept = np.bincount(groups).astype(float) if self.is_stratified else self.mass
 
     def weights(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
@@ -87,8 +93,38 @@ class Bootstrap:
             factor * freedom / Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(freedom, (draws, 1))
         )
 
-    def errors(self, scores: np.ndarray, draws: int) -> np.ndarray:
+    def multipliers(self, draws: int, like: Tensor) -> Iterator[Tensor]:
+        """Yield the `weights` less 1, as tensors. Up to a usual number of draws they are kept, as one."""
+        if draws > KEPT_DRAWS:
+            yield from (like.new_tensor(weights - 1) for _, weights in self.weights(draws))
+            return
+        if (key := (draws, like.device, like.dtype)) not in self._kept:
+            self._kept[key] = like.new_tensor(
+                np.concatenate([weights for _, weights in self.weights(draws)]) - 1
+            )
+        yield self._kept[key]
+
+    def errors(self, scores: Tensor, draws: int) -> Tensor:
         """Map the units' scores [..., units, size] to draws of the error in their sum, [..., draws, size]."""
-        return np.concatenate(
-            [(weights - 1) @ scores for _, weights in self.weights(draws)], -2
-        ) * self.stretch(draws)
+        sums = torch.cat([scores.mT @ weights.T for weights in self.multipliers(draws, scores)], -1).mT
+        return sums * scores.new_tensor(self.stretch(draws))
+
+
+_OF_SAMPLING: WeakKeyDictionary[Sampling, dict[tuple[int, int], Bootstrap]] = WeakKeyDictionary()
+
+
+@contextmanager
+def sharing_bootstraps(sampling: Sampling) -> Iterator[None]:
+    """Let many equations or stacks use one bootstrap, whose weights are too large to keep for longer."""
+    _OF_SAMPLING[sampling] = {}
+    try:
+        yield
+    finally:
+        _OF_SAMPLING.pop(sampling, None)
+
+
+def bootstrap_of(sampling: Sampling, rows: int, seed: int) -> Bootstrap:
+    known = _OF_SAMPLING.get(sampling, {})
+    if (rows, seed) not in known:
+        known[rows, seed] = Bootstrap(sampling, rows, seed)
+    return known[rows, seed]

@@ -6,12 +6,13 @@ equations, and later the average over rows, share each draw's bootstrap weights.
 """
 
 from dataclasses import replace
+from math import sqrt
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
 from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
@@ -24,32 +25,24 @@ MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
 def design_based(target: Target, guide: Normal, options: Options, rng: np.random.Generator) -> Tensor:
     """Return [analyses, draws, size]."""
-    sampling, draws = target.data.sampling, options.draws
-    bootstrap, weights = (
-        Bootstrap(sampling, target.data.rows, options.seed),
-        sampling.weights_of(np.arange(target.data.rows)),
-    )
+    data, draws, tensor = target.data, options.draws, guide.mean.new_tensor
+    sampling, bootstrap = data.sampling, bootstrap_of(data.sampling, data.rows, options.seed)
+    weights = sampling.weights_of(np.arange(data.rows))
     if sampling.kappa is not None:
         guide, weights = _under_kappa(target, guide, sampling.kappa), sampling.kappa
-    nearby = _nearby(guide)
-    scores = unit_scores(
-        target,
-        nearby,
-        bootstrap,
-        (_inflated(weights, target) if options.intervals == "robust" else weights)[None],
-    )
-    if (
-        sampling.offer_scores is not None
-    ):  # estimating the chance of an offer takes out what goes with its scores
-        basis = np.linalg.qr(bootstrap.totals(sampling.offer_scores)).Q
-        scores = (scores - basis @ (basis.T @ scores)) / np.sqrt(1 - basis.shape[1] / len(basis))
+    nearby, weights = _nearby(guide), _inflated(weights, target) if options.intervals == "robust" else weights
+    scores = unit_scores(target, nearby, bootstrap, tensor(weights[None]))
+    # Estimating the chance of an offer takes out what goes with its scores.
+    if sampling.offer_scores is not None:
+        basis = tensor(np.linalg.qr(bootstrap.totals(sampling.offer_scores)).Q)
+        scores = (scores - basis @ (basis.T @ scores)) / sqrt(1 - basis.shape[1] / len(basis))
     z = bootstrap.errors(scores, draws)
     if sampling.kappa is not None:  # it is a ratio, and its denominator varies too
         shares = complier_shares(bootstrap, sampling.kappa, sampling.design_weights, draws)
-        z /= (shares / shares.mean()).clip(min=MIN_SHARE)[:, None]
-    values, vectors = np.linalg.eigh(prior_precision(target, nearby, guide))
-    z += rng.standard_normal(z.shape) * np.sqrt(values.clip(min=0))[:, None] @ vectors.mT
-    return guide(guide.mean.new_tensor(z - z.mean(1, keepdims=True)))
+        z /= tensor((shares / shares.mean()).clip(min=MIN_SHARE)[:, None])
+    values, vectors = torch.linalg.eigh(prior_precision(target, nearby, guide))
+    z += tensor(rng.standard_normal(z.shape[1:])) @ (values.clamp(min=0).sqrt()[..., None] * vectors.mT)
+    return guide(z - z.mean(1, keepdim=True))
 
 
 def complier_shares(
@@ -57,9 +50,8 @@ def complier_shares(
 ) -> np.ndarray:
     assert weights is not None
     share = kappa.sum() / weights.sum()
-    errors = bootstrap.errors(bootstrap.totals((kappa - share * weights)[:, None]) / weights.sum(), draws)[
-        :, 0
-    ]
+    totals = bootstrap.totals((kappa - share * weights)[:, None]) / weights.sum()
+    errors = bootstrap.errors(torch.from_numpy(totals), draws)[:, 0].numpy()
     return share + errors - errors.mean()
 
 

@@ -53,6 +53,9 @@ class Fit:
     # The columns that differ between the user's own imputations, and plausible values of the latent variables,
     # [imputations, rows]. The table is the first.
     stacked: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Under a sparse prior: each draw's mediators, [draws, slots]; their terms in the equation of their sum,
+    # [draws, slots, width]; and each mediator's chance of being moved by the treatment.
+    pool: Mapping[str, np.ndarray] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
     @property
@@ -78,6 +81,12 @@ class Fit:
     def need_equations(self, what: str) -> None:
         if not self.has_equations:
             raise OptionError(f"{what} needs equations, so it cannot go with estimator='multiply_robust'")
+
+    def need_every_equation(self, what: str) -> None:
+        """For what needs an equation for each mediator."""
+        self.need_equations(what)
+        if self.roles.pooled:
+            raise OptionError(f"{what} cannot go with a sparse prior; analyse the mediators that it picks")
 
     @property
     def imputations(self) -> int:

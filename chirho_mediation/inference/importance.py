@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
+from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import slices
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.progress import progress_bar
 
 MIN_EFFICIENCY = 0.25
@@ -17,6 +19,7 @@ MAX_WEIGHT = 0.01
 COSTLY = 5_000  # densities a particle: past this, first see whether the guide needs correcting at all
 PILOT = 200
 NEARLY_EXACT = 0.95
+STACK_PILOT, STACK_EXACT = 48, 0.9
 REFIT_BELOW = 0.4
 # For a posterior that is far from normal, but cheap.
 ROUND = 4_000  # proposals
@@ -30,16 +33,26 @@ MIN_EFFECTIVE = 400
 def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled:
     """All analyses share the whitened proposals z, [proposals, size]. Weights are [analyses, proposals]."""
     size, costly, tensor = guide.mean.shape[-1], target.likelihood.cost > COSTLY, guide.mean.new_tensor
-    if costly:
-        z = tensor(_antithetic(rng.standard_normal((PILOT // 2, size))))
-        efficiency = efficiency_of(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
-        if efficiency.min() >= NEARLY_EXACT:
-            z = tensor(rng.permutation(_antithetic(_evened(ceil(draws / 2), size, rng))[:draws]))
-            return Sampled(
-                guide(z),
-                [Diagnostics(target.columns, "svi", draws, efficiency=e) for e in efficiency.tolist()],
-            )
+    is_stack = isinstance(target.data, Stack)
+    if not (costly or is_stack):
+        return _resample(target, guide, draws, costly, rng)
+    z = tensor(_antithetic(rng.standard_normal(((STACK_PILOT if is_stack else PILOT) // 2, size))))
+    efficiency = efficiency_of(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
+    rough = (~(efficiency >= (STACK_EXACT if is_stack else NEARLY_EXACT))).nonzero()[:, 0]
+    if len(rough) == len(efficiency) or (len(rough) and not is_stack):
+        return _resample(target, guide, draws, costly, rng)
+    points = guide(tensor(rng.permutation(_antithetic(_evened(ceil(draws / 2), size, rng))[:draws])))
+    found = [Diagnostics(target.columns, "svi", draws, efficiency=e) for e in efficiency.tolist()]
+    if len(rough):
+        points[rough], others = _resample(
+            of_analyses(target, rough), guide.of_analyses(rough), draws, True, rng
+        )
+        for number, diagnostics in zip(rough.tolist(), others, strict=True):
+            found[number] = diagnostics
+    return Sampled(points, found)
 
+
+def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.random.Generator) -> Sampled:
     z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng)
     if efficiency_of(log_weights).min() < REFIT_BELOW:
         guide = _refit(guide, z, log_weights.softmax(-1))

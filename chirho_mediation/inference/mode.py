@@ -6,6 +6,7 @@ from torch import Tensor
 from chirho_mediation.errors import FitError, listing
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.stack import Stack
 
 MAX_STEPS = 200
 MAX_ADAPTATIONS = 12
@@ -13,6 +14,7 @@ SETTLED = 0.5  # posterior standard deviations
 TRUSTED = 0.3  # the longest step with cluster effects, in prior standard deviations
 NUDGE = 1e-5  # in posterior standard deviations
 CLOSE_ENOUGH = 0.05  # the length of a Newton step, likewise; SVI takes it from there
+CLOSE_IN_A_STACK = 1.0  # where the slowest analysis holds up all the others
 
 
 def find_mode(target: Target, earlier: Parameters = {}, start: Normal | None = None) -> Normal:
@@ -20,12 +22,7 @@ def find_mode(target: Target, earlier: Parameters = {}, start: Normal | None = N
 
     The search begins at `start`, or else at `earlier` draws and the modes of the simpler targets.
     """
-    if start is None:
-        simpler = [part for part in target.simpler if part.priors.keys() - earlier.keys()]
-        start = target.start(
-            {site: x for part in simpler for site, x in part.by_site(find_mode(part)).items()}, earlier
-        )
-    guess = start
+    guess = start_of(target, earlier) if start is None else start
     for _ in range(MAX_ADAPTATIONS):
         adaptive = target.likelihood.adapt(target.constrain(guess.mean[:, None])[0])
         before, guess = guess.mean, _climb(target, guess)
@@ -35,6 +32,13 @@ def find_mode(target: Target, earlier: Parameters = {}, start: Normal | None = N
         ):
             break
     return guess
+
+
+def start_of(target: Target, earlier: Parameters = {}) -> Normal:
+    simpler = [part for part in target.simpler if part.priors.keys() - earlier.keys()]
+    return target.start(
+        {site: x for part in simpler for site, x in part.by_site(find_mode(part)).items()}, earlier
+    )
 
 
 def _climb(target: Target, guess: Normal) -> Normal:
@@ -55,17 +59,26 @@ def _climb(target: Target, guess: Normal) -> Normal:
                 "or choose another family"
             )
         curvature = (gradient[..., :1, :] - gradient[..., 1:, :]) / NUDGE
-        values, vectors = torch.linalg.eigh(curvature + curvature.mT)
-        whitener = (vectors * (values.abs() / 2).clamp(min=0.01).rsqrt()[..., None, :]) @ vectors.mT
+        whitener = _whitener((curvature + curvature.mT) / 2, eye)
         guess = Normal(guess.mean, guess.scale @ whitener)
         step = gradient[..., :1, :] @ whitener
-        if step.norm(dim=-1).max() < CLOSE_ENOUGH:
+        if step.norm(dim=-1).max() < (CLOSE_IN_A_STACK if isinstance(target.data, Stack) else CLOSE_ENOUGH):
             return Normal(guess(step)[..., 0, :], guess.scale)
         moved = _line_search(target, guess, step, density[..., 0])
         if torch.equal(moved, guess.mean):
             break
         guess = Normal(moved, guess.scale)
     return guess
+
+
+def _whitener(curvature: Tensor, eye: Tensor) -> Tensor:
+    """A stack takes Cholesky factors if it can, because many small eigendecompositions are slow."""
+    if len(curvature) > 1:
+        factor, faults = torch.linalg.cholesky_ex(curvature)
+        if not faults.any() and factor.diagonal(dim1=-2, dim2=-1).min() > 0.1:
+            return torch.linalg.solve_triangular(factor.mT, eye, upper=True)
+    values, vectors = torch.linalg.eigh(curvature)
+    return (vectors * values.abs().clamp(min=0.01).rsqrt()[..., None, :]) @ vectors.mT
 
 
 def _line_search(target: Target, guess: Normal, step: Tensor, density: Tensor) -> Tensor:

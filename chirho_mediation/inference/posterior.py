@@ -1,12 +1,13 @@
 """The fitting pipeline: mode, SVI, check, and MCMC where the check fails."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
+from chirho_mediation.inference.bootstrap import sharing_bootstraps
 from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
 from chirho_mediation.inference.hmc import run_hmc
@@ -15,6 +16,7 @@ from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.options import Options
 
@@ -39,16 +41,31 @@ class Posterior:
 
 
 def sample_posterior(
-    targets: Sequence[Target], options: Options, earlier: Mapping[str, Tensor] = {}
+    targets: Sequence[Target],
+    options: Options,
+    earlier: Mapping[str, Tensor] = {},
+    together: Collection[str] = (),
 ) -> Posterior:
-    """Fit the targets of one analysis. `earlier` draws of some sites say where to start."""
-    starts = [find_mode(target, earlier) for target in targets]
-    sampled = sample_targets(targets, starts, options)
+    """Fit the targets of one analysis. `earlier` draws of some sites say where to start.
+
+    The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries.
+    """
+    starts = dict(
+        zip(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")), strict=True)
+    )
+    own = [target for target in targets if target.nodes[0] not in together]
+    by_target = dict(zip(own, sample_targets(own, [starts[target] for target in own], options), strict=True))
+    rng = Stream.SIDE_BY_SIDE.generator(options.seed)
+    with sharing_bootstraps(targets[0].data.sampling):
+        for target in tracked([target for target in targets if target not in own], "Drawing"):
+            found = Diagnostics(target.columns, "bootstrap", options.draws)
+            by_target[target] = Sampled(design_based(target, starts[target], options, rng), [found])
+    sampled = [by_target[target] for target in targets]
     draws = [target.constrain(found.points[0])[0] for target, found in zip(targets, sampled, strict=True)]
     return Posterior(
         {site: x for part in draws for site, x in part.items()},
         tuple(found.diagnostics[0] for found in sampled),
-        str(starts[0].mean.device),
+        str(sampled[0].points.device),
     )
 
 

@@ -12,6 +12,9 @@ from torch import Tensor
 from chirho_mediation.families.quantiles import BIN_EDGES, table_means
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 
 MIN_ROWS = 10  # of a band
@@ -62,6 +65,19 @@ def _tables(fit: Fit, equation: FormulaEquation, rng: np.random.Generator) -> Te
     return torch.cat(tables, -1)
 
 
+def stacked_tables(node: Regression, stack: Stack, centre: Parameters) -> Tensor:
+    """Return one table for each analysis of a stack, [analyses, 1, entries], at its parameters [analyses, 1, size]."""
+    equation, values = node.equation, stack.complete(node.equation)[1]
+    conditional = node.forward({site: x[..., None, :] for site, x in centre.items()}, values)
+    residuals, order = conditional.noise_range(values[equation.name])[0][:, 0].sort()
+    tables = []
+    for number in range(len(equation.arms) or 1):
+        counts = (stack.counts(equation) * (equation.arm(values) == number))[:, 0]
+        table = _quantiles(residuals, counts.expand(order.shape).gather(-1, order))
+        tables.append(table - table_means(table))
+    return torch.cat(tables, -1)[:, None]
+
+
 def _grouped(residuals: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sort, and pool neighbours into about a hundred groups that are finest in the tails.
 
@@ -75,10 +91,11 @@ def _grouped(residuals: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _quantiles(points: Tensor, shares: Tensor) -> Tensor:
-    """For sorted points [groups] with weights [draws, groups], return the mean within each bin of ranks."""
+    """For sorted points [..., groups] with weights [draws, groups], return the mean within each bin of ranks."""
     shares = shares / shares.sum(-1, keepdim=True)
     below, integral = shares.cumsum(-1), (shares * points).cumsum(-1)
     edges = points.new_tensor(ndtr(BIN_EDGES)).expand(len(shares), -1).contiguous()
-    group = torch.searchsorted(below, edges).clamp(max=len(points) - 1)
-    at_edges = integral.gather(-1, group) - (below.gather(-1, group) - edges) * points[group]
+    group = torch.searchsorted(below, edges).clamp(max=points.shape[-1] - 1)
+    last = points.expand(shares.shape).gather(-1, group)
+    at_edges = integral.gather(-1, group) - (below.gather(-1, group) - edges) * last
     return at_edges.diff() / edges.diff()

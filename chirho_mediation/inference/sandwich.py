@@ -7,18 +7,18 @@ the posterior by more than noise.
 
 from collections.abc import Collection
 
-import numpy as np
 import torch
-from scipy.special import chdtrc
 from torch import Tensor
 
-from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
+from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.least_squares import whitener
+from chirho_mediation.model.least_squares import cholesky, cross_products
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 
 UNEVEN = 0.05  # the p-value of Koenker's test
@@ -33,49 +33,71 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
 
     Also return, for each analysis, the equations concerned.
     """
-    data, nodes = target.data, [target.model.nodes[n] for n in target.nodes if n in target.model.equations]
-    doubted = {
-        node.equation.name: np.broadcast_to(_is_doubted(node, data, target.model.equations), len(points))
-        for node in nodes
-    }
-    nodes = [node for node in nodes if doubted[node.equation.name].any()]
-    names = [tuple(name for name, marks in doubted.items() if marks[number]) for number in range(len(points))]
-    if not nodes:
-        return points, names
-    size, bootstrap = points.shape[-1], Bootstrap(data.sampling, data.rows, seed)
-    eye = torch.eye(size, dtype=points.dtype, device=points.device)
-    nearby = Normal(points.mean(1), guide.scale)(NUDGE * torch.cat([eye, -eye]))
-    scores = unit_scores(target, nearby, bootstrap, _inflation(nodes, data))
-    scores -= scores.mean(1, keepdims=True)
-    units = data.sampling.cluster_count or data.rows
-    sandwich = scores.swapaxes(1, 2) @ scores * units / (units - 1) + prior_precision(target, nearby, guide)
-
-    own = np.concatenate(
-        [np.full(p.size, any(_is_stretched(site, n) for n in nodes)) for site, p in target.priors.items()]
+    data, equations = target.data, target.model.equations
+    nodes = [target.model.nodes[name] for name in target.nodes if name in equations]
+    marks = torch.stack(
+        [_is_doubted(node, data, equations).expand(len(points)) for node in nodes]
+        or [points.new_zeros(len(points), dtype=torch.bool)]
     )
-    rows = guide.scale.cpu().numpy()[:, own]
-    basis, factor = np.linalg.qr(rows.swapaxes(1, 2))  # the factor whitens these parameters' own margin
-    values, vectors = np.linalg.eigh(basis.swapaxes(1, 2) @ sandwich @ basis)
-    if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide
-        least = min(ROWS_A_PARAMETER * own.sum() / units, 1)
-    else:  # sparse counts only seem to
-        least, by_chance = 1, (1 + np.sqrt(2 * own.sum() / units)) ** 2
-        exceeds = (values.max(-1) > by_chance) | (values.mean(-1) > 1 + 2 * np.sqrt(2 / units))
-        tested = {node.equation.name for node in nodes if _is_gaussian(node)}
-        names = [
-            some if marked or tested & set(some) else () for some, marked in zip(names, exceeds, strict=True)
-        ]
-    # The sandwich is itself unsure where a few units carry it, so each direction gets Satterthwaite's Student-t.
-    squares = np.square(scores @ basis @ vectors)
-    freedom = (2 * squares.sum(1) ** 2 / (np.square(squares).sum(1) + 1e-300)).clip(min=MIN_FREEDOM)[:, None]
-    variances = Stream.SANDWICH.generator(seed).chisquare(freedom, (*points.shape[:2], own.sum())) / freedom
-    more = (np.sqrt(values.clip(min=least)[:, None] / variances) - 1) * np.array(list(map(bool, names)))[
-        :, None, None
+    doubted, index = marks.tolist(), marks.any(0).nonzero()[:, 0]
+    names = [
+        tuple(n.equation.name for n, own in zip(nodes, doubted, strict=False) if own[i])
+        for i in range(len(points))
     ]
-    moves, draws = np.zeros(points.shape), points.cpu().numpy()[..., own]
-    whitened = (draws - draws.mean(1, keepdims=True)) @ np.linalg.inv(factor) @ vectors
-    moves[..., own] = (whitened * more) @ vectors.swapaxes(1, 2) @ factor
-    return points + points.new_tensor(moves - moves.mean(1, keepdims=True)), names
+    if not len(index):
+        return points, names
+    nodes = [node for node, own in zip(nodes, doubted, strict=True) if any(own)]
+    if not isinstance(data, Stack):
+        index = torch.arange(len(points), device=points.device)
+    elif len(index) < len(points):
+        target, guide = of_analyses(target, index), guide.of_analyses(index)
+    tested = {node.equation.name for node in nodes if _is_gaussian(node)}
+    is_tested = [bool(tested.intersection(names[number])) for number in index.tolist()]
+    moves, exceeds = _moves(target, nodes, guide, points[index], seed)
+    is_moved = exceeds | torch.tensor(is_tested, device=points.device)
+    for number, moved in zip(index.tolist(), is_moved.tolist(), strict=True):
+        names[number] = names[number] if moved else ()
+    return points.index_add_(0, index, moves * is_moved[:, None, None]), names
+
+
+def _moves(
+    target: Target, nodes: list[Node], guide: Normal, points: Tensor, seed: int
+) -> tuple[Tensor, Tensor]:
+    """Return what to add to the draws, and whether the sandwich exceeds a posterior that no test has doubted."""
+    data, eye = target.data, points.new_ones(points.shape[-1]).diag()
+    nearby = Normal(points.mean(1), guide.scale)(NUDGE * torch.cat([eye, -eye]))
+    scores = unit_scores(
+        target, nearby, bootstrap_of(data.sampling, data.rows, seed), _inflation(nodes, data)
+    )
+    scores = scores - scores.mean(1, keepdim=True)
+    units = points.new_full((1, 1), data.sampling.cluster_count or data.rows)
+    if isinstance(data, Stack):
+        units = (data.counts(nodes[0].equation) > 0).sum(-1).to(points.dtype)
+    sandwich = scores.mT @ scores * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
+    stretched = (
+        any(_is_stretched(site, n) for n in nodes) for site, p in target.priors.items() for _ in range(p.size)
+    )
+    own = [number for number, is_own in enumerate(stretched) if is_own]
+    basis, factor = torch.linalg.qr(guide.scale[:, own].mT)  # the factor whitens these parameters' own margin
+    values, vectors = torch.linalg.eigh(basis.mT @ sandwich @ basis)
+    if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide
+        least, exceeds = (ROWS_A_PARAMETER * len(own) / units).clamp(max=1), values[:, 0] < -torch.inf
+    else:  # sparse counts only seem to
+        least, by_chance = torch.ones_like(units), (1 + (2 * len(own) / units[:, 0]).sqrt()).square()
+        exceeds = (values.amax(-1) > by_chance) | (values.mean(-1) > 1 + 2 * (2 / units[:, 0]).sqrt())
+    # The sandwich is itself unsure where a few units carry it, so each direction gets Satterthwaite's Student-t.
+    squares = (scores @ (basis @ vectors)).square()
+    freedom = (2 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)).clamp(min=MIN_FREEDOM)[
+        :, None
+    ]
+    z = points.new_tensor(Stream.SANDWICH.generator(seed).standard_normal((points.shape[1], len(own))))
+    cube_roots = (
+        (1 - 2 / (9 * freedom)).addcmul((2 / (9 * freedom)).sqrt(), z).clamp_(min=0.2)
+    )  # Wilson and Hilferty
+    more = (cube_roots.rsqrt() / cube_roots * values.maximum(least).sqrt()[:, None]).sub_(1)
+    whitened = (points - points.mean(1, keepdim=True)) @ (eye[:, own] @ torch.linalg.inv(factor) @ vectors)
+    moves = (whitened * more) @ (vectors.mT @ factor @ eye[own])
+    return moves - moves.mean(1, keepdim=True), exceeds
 
 
 def _is_stretched(site: str, node: Node) -> bool:
@@ -88,72 +110,74 @@ def _is_gaussian(node: Node) -> bool:
     return node.equation.traits.continuous and not (node.equation.traits.positive or is_mixed)
 
 
-def _is_doubted(node: Node, data: Dataset, mediators: Collection[str]) -> np.ndarray | bool:
+def _is_doubted(node: Node, data: Dataset, mediators: Collection[str]) -> Tensor:
     """Return a mark for each analysis, or one for all."""
     equation = node.equation
-    if equation.traits.has_levels:
-        return False
-    if not _is_gaussian(node):
-        return True
+    if equation.traits.has_levels or not _is_gaussian(node):
+        return torch.full((1,), not equation.traits.has_levels, device=data.device)
     patterns, values = data.complete(equation)
     if len(patterns) < 10:
-        return False
-    columns = {name: x.cpu().numpy() for name, x in values.items()}
-    y, counts, basis = columns[equation.name], patterns.counts, _basis(node, data)
+        return torch.full((1,), False, device=data.device)
+    y, counts, (basis, leverage) = values[equation.name], data.counts(equation), _basis(node, data)
     if isinstance(node, Regression) and node.equation.offset:
-        y = y - node.equation.offset_of(values).cpu().numpy()
-    y = y - y.mean(-1, keepdims=True)
-    fitted = (basis @ (basis.swapaxes(-1, -2) @ (counts * y)[..., None]))[..., 0]
-    leverage = np.square(basis).sum(-1)
-    squares = np.square(y - fitted) / (1 - leverage.clip(max=0.9))
+        y = y - node.equation.offset_of(values)
+    y = y - y.mean(-1, keepdim=True)
+    fitted = (((counts * y)[..., None, :] @ basis.mT) @ basis)[..., 0, :]
     drivers = [fitted, leverage]
-    for m in [columns[name] for name in equation.parents if name in mediators][:MAX_DRIVERS]:
-        drivers += [m := m - m.mean(-1, keepdims=True), m * m]
-    treatment = next((columns[name] for name in node.edges), np.zeros(1))
-    arms = [treatment == arm for arm in equation.arms] or [np.ones(len(counts), dtype=bool)]
-    drivers += [] if equation.arms else [treatment + 0 * leverage]
-    return _koenker(squares, np.stack(np.broadcast_arrays(*drivers), -1), arms, counts).ravel() < UNEVEN
+    for m in [values[name] for name in equation.parents if name in mediators][:MAX_DRIVERS]:
+        drivers += [m := m - m.mean(-1, keepdim=True), m * m]
+    treatment = next((values[name] for name in node.edges), y.new_zeros(1))
+    arms = [treatment == arm for arm in equation.arms] or [treatment.isfinite()]
+    drivers += [] if equation.arms else [treatment - treatment.mean(-1, keepdim=True)]
+    squares = (y - fitted).square() / (1 - leverage.clamp(max=0.9))
+    return _koenker(squares, drivers, arms, counts).ravel() < UNEVEN
 
 
-def _koenker(
-    squares: np.ndarray, drivers: np.ndarray, arms: list[np.ndarray], counts: np.ndarray
-) -> np.ndarray:
-    """Test whether squared residuals [..., rows] go with any drivers [..., rows, any], within the arms."""
-    size = np.sqrt(np.einsum("...nk,...nk->...k", drivers, drivers))[..., None, :] + 1e-300
-    relative = np.zeros(squares.shape)
+def _koenker(squares: Tensor, drivers: list[Tensor], arms: list[Tensor], counts: Tensor) -> Tensor:
+    """Test whether squared residuals [..., rows] go with any of the drivers, within the arms."""
+    relative = squares.new_full((), -1.0)
     for rows in arms:
-        shares = rows * counts / (rows * counts).sum(-1, keepdims=True).clip(min=1e-300)
-        relative += rows * (squares / ((squares * shares).sum(-1, keepdims=True) + 1e-300) - 1)
-        drivers = drivers - rows[..., None] * (shares[..., None, :] @ drivers)
-    drivers = drivers / size
-    weighted = (drivers * counts[:, None]).swapaxes(-1, -2)
-    values, vectors = np.linalg.eigh(weighted @ drivers)
-    seen, scores = values > 1e-10, (vectors.swapaxes(-1, -2) @ (weighted @ relative[..., None]))[..., 0]
-    explained = (seen * np.square(scores) / np.where(seen, values, 1)).sum(-1)
-    return chdtrc(
-        np.maximum(seen.sum(-1), 1), explained * counts.sum() / (np.square(relative) @ counts + 1e-300)
+        mean = (squares * (own := rows * counts)).sum(-1, keepdim=True) / own.sum(-1, keepdim=True).clamp(
+            min=1e-300
+        )
+        relative = relative + squares * (rows / (mean + 1e-300))
+    columns = torch.stack(
+        torch.broadcast_tensors(*(rows.to(squares) for rows in arms), *drivers, relative), -2
     )
+    products = cross_products(columns, counts)
+    factor, own_axes = cholesky(products), slice(len(arms), -1)
+    lengths = products.diagonal(dim1=-2, dim2=-1)
+    seen = factor.diagonal(dim1=-2, dim2=-1)[..., own_axes].square() > 1e-9 * lengths[..., own_axes] + 1e-200
+    explained = (seen * factor[..., -1, own_axes].square()).sum(-1) / (lengths[..., -1] + 1e-300)
+    return torch.special.gammaincc(seen.sum(-1).clamp(min=1).to(squares) / 2, explained * counts.sum(-1) / 2)
 
 
-def _basis(node: Node, data: Dataset) -> np.ndarray:
-    """Return the design on the complete patterns, [..., patterns, columns], orthonormal over the rows."""
+def _basis(node: Node, data: Dataset) -> tuple[Tensor, Tensor]:
+    """Return the design on the complete patterns, [..., columns, patterns], made orthonormal, and their leverage."""
     patterns, values = data.complete(node.equation)
     if "basis" not in values.known:
         if isinstance(node, Regression):
-            x = node.equation.matrix(values).cpu().numpy()
+            x = node.equation.matrix(values).mT
         else:
-            parents = (values[name].cpu().numpy() for name in node.equation.parents)
-            x = np.column_stack([np.ones(len(patterns)), *(parent - parent.mean() for parent in parents)])
-        values.known["basis"] = x @ whitener((x * patterns.counts[:, None]).swapaxes(-1, -2) @ x)
+            parents = [values[name] - values[name].mean() for name in node.equation.parents]
+            x = torch.stack([values[node.equation.name].new_ones(len(patterns)), *parents])
+        factor = cholesky(cross_products(x, data.counts(node.equation)))
+        basis = (
+            torch.linalg.solve_triangular(factor, factor.new_ones(factor.shape[-1]).diag(), upper=False) @ x
+        )
+        values.known["basis"] = basis, basis.square().sum(-2)
     return values.known["basis"]
 
 
-def _inflation(nodes: list[Node], data: Dataset) -> np.ndarray:
+def _inflation(nodes: list[Node], data: Dataset) -> Tensor:
     """Return HC3's factor for each row's score, [analyses, rows], since a row draws the fit towards itself."""
-    leverage = np.zeros((data.analyses, data.rows))
+    leverage = torch.zeros(data.analyses, data.rows, dtype=torch.float64, device=data.device)
     for node in nodes:
-        patterns, own = data.complete(node.equation)[0], np.square(_basis(node, data)).sum(-1)
+        patterns = data.complete(node.equation)[0]
         if len(patterns) and not node.equation.per_cluster:
-            own = own.reshape(-1, len(patterns))[:, patterns.pattern]
-            leverage[:, patterns.members] = np.maximum(leverage[:, patterns.members], own)
-    return 1 / (1 - leverage.clip(max=MAX_LEVERAGE))
+            members, pattern = (
+                torch.as_tensor(x, device=data.device) for x in (patterns.members, patterns.pattern)
+            )
+            own = _basis(node, data)[1].reshape(-1, len(patterns))[:, pattern]
+            leverage[:, members] = leverage[:, members].maximum(own)
+    return 1 / (1 - leverage.clamp(max=MAX_LEVERAGE))

@@ -4,6 +4,7 @@
 """
 
 import numpy as np
+import torch
 from scipy import sparse
 from torch import Tensor
 
@@ -11,7 +12,9 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.spec.clusters import is_nested
 
 NUDGE = 1e-4
@@ -22,13 +25,34 @@ class _NoRows(Likelihood):
         return next(iter(parameters.values())).new_zeros(1)
 
 
-def prior_precision(target: Target, nearby: Tensor, guide: Normal) -> np.ndarray:
+def prior_precision(target: Target, nearby: Tensor, guide: Normal) -> Tensor:
     """Return [analyses, size, size]."""
     return -_slopes(target.with_gradient(nearby, _NoRows())[1] @ guide.scale)
 
 
-def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: np.ndarray) -> np.ndarray:
+def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Tensor) -> Tensor:
     """Return [analyses, units, size], for each row's weight, [1 or analyses, rows]."""
+    if isinstance(target.data, Stack):
+        return _of_stack(target, nearby, bootstrap, weights)
+    return nearby.new_tensor(_of_patterns(target, nearby, bootstrap, weights.cpu().numpy()))
+
+
+def _of_stack(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Tensor) -> Tensor:
+    (analyses, _, size), parameters, (part,) = nearby.shape, target.constrain(nearby)[0], target.complete
+    assert part.weights is not None
+    weights = (weights[:, None] * (part.weights > 0)).expand(analyses, -1, -1)
+    scores = nearby.new_zeros(analyses, size, len(bootstrap.mass))
+    unit = torch.as_tensor(bootstrap.unit, device=nearby.device)
+    for some in slices(analyses, chunk_size(nearby.device) // (2 * size * part.cost)):
+        own, values = (
+            {site: x[some, :, None] for site, x in parameters.items()},
+            part.values.part(ALL, {}, some),
+        )
+        scores[some].index_add_(-1, unit, _slopes(part.nodes[0].log_prob(own, values)) * weights[some])
+    return scores.mT
+
+
+def _of_patterns(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: np.ndarray) -> np.ndarray:
     (analyses, _, size), parameters = nearby.shape, target.constrain(nearby)[0]
     scores, sampling = np.zeros((analyses, len(bootstrap.mass), size)), target.data.sampling
     effects = _effects(target, {site: x[0] for site, x in parameters.items()})
@@ -40,7 +64,7 @@ def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: n
         shares = [sparse.csc_array((own[rows.members], place), shape) for own in each]
         for some in slices(len(rows), 4 * chunk_size(nearby.device) // (analyses * size * part.width)):
             own = {name: x[:, index[rows.example[some]]] for name, (x, index) in effects.items()}
-            slopes = _slopes(part.by_row(parameters, some, own)).swapaxes(1, 2)
+            slopes = _slopes(part.by_row(parameters, some, own)).mT.cpu().numpy()
             scores += np.stack([shares[number % len(shares)][:, some] @ x for number, x in enumerate(slopes)])
     return scores
 
@@ -61,6 +85,6 @@ def _effects(target: Target, parameters: Parameters) -> dict[str, tuple[Tensor, 
     return found
 
 
-def _slopes(values: Tensor) -> np.ndarray:
-    up, down = values.cpu().chunk(2, 1)
-    return ((up - down) / (2 * NUDGE)).numpy()
+def _slopes(values: Tensor) -> Tensor:
+    up, down = values.chunk(2, 1)
+    return (up - down) / (2 * NUDGE)

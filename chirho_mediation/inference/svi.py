@@ -21,11 +21,14 @@ from pytorch_lightning.trainer.connectors import callback_connector
 from torch import Tensor
 from tqdm import tqdm
 
+from chirho_mediation.inference.importance import COSTLY
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.progress import progress_bar
 
 STEPS = 30
+MANY = 32  # analyses
+NEWTON = 1.0  # in the whitened space, a plain step at this rate is nearly Newton's
 
 
 class Learner(torch.nn.Module):
@@ -51,7 +54,8 @@ class Guide(Learner):
         super().__init__()
         self.target, self.laplace = target, laplace
         size = laplace.mean.shape[-1]
-        half = rng.standard_normal((max(32, 2 * size), size))
+        is_costly = target.likelihood.cost > COSTLY or target.analyses > MANY
+        half = rng.standard_normal((size if is_costly else max(32, 2 * size), size))
         half = np.linalg.qr(half).Q * sqrt(len(half))
         self.particles = laplace.mean.new_tensor(np.vstack([half, -half]))
         self.shift = torch.nn.Parameter(torch.zeros_like(laplace.mean))
@@ -128,6 +132,8 @@ class _Training(lightning.LightningModule):
 
     def configure_optimizers(self) -> Any:
         parameters = [parameter for guide in self.guides for parameter in guide.parameters()]
+        if self.rate == NEWTON:
+            return torch.optim.SGD(parameters, NEWTON)
         if self.rate is None:
             return torch.optim.LBFGS(
                 parameters,
@@ -146,7 +152,8 @@ def fit_guides(
 ) -> list[Normal] | None:
     """Return each target's variational posterior, or None if the ELBO has no finite value."""
     guides = [Guide(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
-    if not train(guides, STEPS):
+    # In a large stack, L-BFGS would spend most of its steps on finding their length.
+    if not (train(guides, 1, rate=NEWTON) if targets[0].analyses > MANY else train(guides, STEPS)):
         return None
     with torch.no_grad():
         return [guide.normal()[0] for guide in guides]

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.model.chunks import summed
-from chirho_mediation.model.dataset import Dataset, Observed, Patterns
+from chirho_mediation.model.chunks import by_analyses, summed
+from chirho_mediation.model.dataset import ALL, Dataset, Observed, Patterns
 from chirho_mediation.model.node import Node, Parameters
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.model.transforms import Values
 
 
@@ -26,10 +27,12 @@ class RowLikelihood(Likelihood):
     log_weights: Tensor | None = None  # [rows, completions]
     filled: Values = field(default_factory=dict)  # [rows, completions], NaN where not filled
     stride: tuple[int, int] = (0, 1)  # a minibatch takes every so many rows, from some first one
+    weights: Tensor | None = None  # in a stack, each analysis's own counts, [1 or analyses, 1, rows]
 
     @classmethod
     def of_complete_rows(cls, node: Node, data: Dataset) -> "RowLikelihood":
-        return cls([node], *data.complete(node.equation))
+        weights = data.counts(node.equation) if isinstance(data, Stack) else None
+        return cls([node], *data.complete(node.equation), weights=weights)
 
     @property
     def completions(self) -> int:
@@ -71,13 +74,24 @@ class RowLikelihood(Likelihood):
 
     def __call__(self, parameters: Parameters) -> Tensor:
         first, step = self.stride
+        own = {site: parameters[site] for node in self.nodes for site in node.priors}
 
         def total(own: Parameters, some: slice) -> Tensor:
             rows = slice(first + step * some.start, first + step * some.stop, step)
             return self.by_row(own, rows, {}) @ (step * self.counts[rows])
 
-        own = {site: parameters[site] for node in self.nodes for site in node.priors}
+        if self.weights is not None:
+            return by_analyses(self._of_analyses, own, self.cost)
         return summed(total, own, len(range(first, len(self.patterns), step)), self.width)
+
+    def _of_analyses(self, parameters: Parameters, some: slice) -> Tensor:
+        assert self.weights is not None
+        values, counts = (
+            self.values.part(ALL, analyses=some),
+            self.weights[some if len(self.weights) > 1 else ALL],
+        )
+        (node,), own = self.nodes, {site: x[..., None, :] for site, x in parameters.items()}
+        return (node.log_prob(own, values) @ counts.mT)[..., 0]
 
     def adapt(self, parameters: Parameters) -> bool:
         return bool(sum(node.adapt(parameters) for node in self.nodes))

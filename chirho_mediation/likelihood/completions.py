@@ -20,6 +20,7 @@ from chirho_mediation.model.node import Node, Parameters
 
 MAX_COMBINATIONS = 64
 MAX_SAMPLES = 2**14
+LACKED, COUNTS = "<lacked> ", "<counts> "  # each goes before a name
 WIDER = 1.4  # the noise's sd in the proposal, so that rows far out are still covered
 
 
@@ -56,7 +57,7 @@ class Completer:
         self.combinations = list(product(*self.summed.values()))
         simple = self.noises == 1 and not self.summed
         self.kept = kept * (1 if simple else 2) if self.noises else len(self.combinations)
-        self.enough = 16 if self.noises == 1 else 48
+        self.enough, self.first_samples = (16, 64) if self.noises == 1 else (48, 256)
 
     def enumerated(self, like: Tensor, rows: int) -> Completed:
         """With nothing to draw, the completions are exact, whatever the parameters."""
@@ -74,7 +75,7 @@ class Completer:
     ) -> Iterator[Completed]:
         """`known` holds [rows] for the other variables, and `cluster` their standardised cluster effects."""
         shifts = counts.new_tensor(np.random.default_rng(self.seed).random((len(counts), self.noises + 1)))
-        pending, samples = np.arange(len(counts)), 64 if self.noises == 1 else 256
+        pending, samples = np.arange(len(counts)), self.first_samples
         while len(pending):
             points = qmc.Sobol(self.noises, scramble=False).random(samples)
             points = counts.new_tensor(points[np.argsort(points[:, 0])])
@@ -132,8 +133,11 @@ class Completer:
         self, parameters: Parameters, values: dict[str, Tensor], effects: dict[str, Tensor]
     ) -> Tensor:
         values = values | cluster_effects(self.clusters, parameters, effects)
-        first, *others = (node.log_prob(parameters, values) for node in self.involved)
+        first, *others = (self._scored(node, parameters, values) for node in self.involved)
         return sum(others, first)
+
+    def _scored(self, node: Node, parameters: Parameters, values: dict[str, Tensor]) -> Tensor:
+        return node.log_prob(parameters, values)
 
     def _gradient(
         self,
@@ -165,3 +169,55 @@ class Completer:
         level = log_weights.logsumexp(0) - (log_weights.T - log_chance).gather(1, chosen).logsumexp(1)
         kept = {name: x.T.gather(1, chosen) for name, x in values.items()}
         return kept, (base.T - log_chance).gather(1, chosen) + level[:, None]
+
+
+class MixedCompleter(Completer):
+    """For rows that each lack other variables, since a round of calls for each rare pattern would cost too much.
+
+    `known` has every variable, with any value in its gaps. It marks where each is `LACKED`, and where it `COUNTS`.
+    """
+
+    def __init__(
+        self,
+        involved: Sequence[Node],
+        clusters: Sequence[Node],
+        latent: Sequence[str],
+        kept: int,
+        seed: int,
+        noises: int,
+    ) -> None:
+        """`noises` is the most that any row needs."""
+        super().__init__(involved, clusters, latent, kept, seed)
+        self.summed, self.combinations, self.noises, self.kept = {}, [()], noises, kept
+        self.enough, self.first_samples = 16, 64
+
+    def _propose(
+        self, parameters: Parameters, given: dict[str, Tensor], effects: dict[str, Tensor], uniform: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """A row's first gap takes the first dimensions of noise, which are the most even."""
+        noise, values = WIDER * torch.special.ndtri(uniform.clamp(min=1e-12)), dict[str, Tensor]()
+        base, used = (
+            uniform.new_full(uniform.shape[:2], -log(len(uniform))),
+            uniform.new_zeros(uniform.shape[1]).long(),
+        )
+        known = given | cluster_effects(self.clusters, parameters, effects)
+        for node in (node for node in self.involved if node.equation.name in self.latent):
+            name, count = node.equation.name, node.equation.noises
+            rows = given[LACKED + name].nonzero()[:, 0]
+            values[name] = given[name].expand(base.shape).clone()
+            own = noise[:, rows[:, None], used[rows, None] + torch.arange(count, device=rows.device)]
+            parents = {n: (known | values)[n][..., rows] for n in (name, *node.equation.parents)}
+            conditional = node.forward(
+                parameters, parents | {n: known[n][..., rows, :] for n in node.equation.cluster_nodes}
+            )
+            values[name][:, rows] = drawn = conditional.value(own)
+            base[:, rows] += (
+                count * log(WIDER)
+                - 0.5 * (1 - WIDER**-2) * own.square().sum(-1)
+                - conditional.log_prob(drawn)
+            )
+            used[rows] += count
+        return values, base
+
+    def _scored(self, node: Node, parameters: Parameters, values: dict[str, Tensor]) -> Tensor:
+        return node.log_prob(parameters, values).where(values[COUNTS + node.equation.name], 0.0)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
 from chirho_mediation.likelihood.clusters import ClusterLikelihood
@@ -20,8 +21,9 @@ from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.node import Node
+from chirho_mediation.model.node import Node, Pinned
 from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.stack import Stack
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.sets import connected
 
@@ -37,7 +39,17 @@ def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     def ties(node: Node) -> set[str]:
         return {*node.priors, *unseen.intersection((node.equation.name, *node.equation.inputs))}
 
-    return [_target(model, group, latent, data, seed) for group in connected(nodes, ties)]
+    groups = (
+        group for group in connected(nodes, ties) if not all(isinstance(node, Pinned) for node in group)
+    )
+    return [_target(model, group, latent, data, seed) for group in groups]
+
+
+def of_analyses(target: Target, index: Tensor) -> Target:
+    """The same target for some of a stack's analyses."""
+    assert isinstance(target.data, Stack)
+    nodes = [target.model.nodes[name] for name in target.nodes]
+    return on_complete_rows(target.model, nodes, target.data.of_analyses(index))
 
 
 def _with_block(model: StructuralModel, nodes: list[Node], data: Dataset) -> tuple[list[Node], Dataset]:
@@ -63,9 +75,9 @@ def _target(
     latent = {name: rows for name, rows in latent.items() if name in names}
     nodes = [n for n in nodes if n not in clusters]
     if not latent and not clusters:
-        return _on_complete_rows(model, nodes, data)
-    scored = [node for node in nodes if not isinstance(node, Proposer)]
-    each = (_on_complete_rows(model, some, data) for some in connected(scored, lambda node: set(node.priors)))
+        return on_complete_rows(model, nodes, data)
+    scored = [node for node in nodes if not isinstance(node, Proposer | Pinned)]
+    each = (on_complete_rows(model, some, data) for some in connected(scored, lambda node: set(node.priors)))
     simpler = [target for target in each if target.complete]
     plain: list[Likelihood] = []
     clustered: list[RowLikelihood] = []
@@ -95,7 +107,7 @@ def _target(
     return Target(model, names, data, likelihood, 1, complete, simpler)
 
 
-def _on_complete_rows(model: StructuralModel, nodes: list[Node], data: Dataset) -> Target:
+def on_complete_rows(model: StructuralModel, nodes: list[Node], data: Dataset) -> Target:
     """The nodes share their parameters. Any cluster effects are left out."""
     seen = [node for node in nodes if len(data.complete(node.equation)[0])]
     complete = [RowLikelihood.of_complete_rows(node, data) for node in seen]

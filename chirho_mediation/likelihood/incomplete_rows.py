@@ -2,19 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
-from chirho_mediation.likelihood.completions import Completed, Completer, cluster_effects
+from chirho_mediation.likelihood.completions import (
+    COUNTS,
+    LACKED,
+    Completed,
+    Completer,
+    MixedCompleter,
+    cluster_effects,
+)
 from chirho_mediation.model.dataset import Dataset, Observed, Patterns
-from chirho_mediation.model.node import Node, Parameters
+from chirho_mediation.model.node import Node, Parameters, Pinned
 from chirho_mediation.tables.patterns import equal_rows
 
 KEPT = 12  # completions of a row with one gap to draw
+FEW_PATTERNS, RARE = 8, 16  # past so many patterns, those with few rows for each other one go together
 MIN_ESS = 4  # effective completions of a row
 
 
@@ -32,6 +40,7 @@ def latent_rows(nodes: Sequence[Node], data: Dataset) -> dict[str, np.ndarray]:
 class _Group:
     completer: Completer
     rows: Patterns
+    is_mixed: bool = False
 
 
 class IncompleteRows:
@@ -54,18 +63,35 @@ class IncompleteRows:
         example, pattern = equal_rows(keys, len(incomplete))
         # The completions must also cover the doubt about cluster effects.
         kept = KEPT * (2 if clusters else 1)
-        self.groups = []
+        self.latent, self.groups, rare = latent, [], []
+        # For each node, the rows in which it reads or gives a gap.
+        self.involves = {
+            n: counted[n] & np.any([latent[name] for name in n.equation.columns if name in latent], axis=0)
+            for n in nodes
+        }
         for number, row in enumerate(incomplete[example]):
             absent = [name for name in latent if latent[name][row]]
-            involved = [
-                node for node in nodes if counted[node][row] and set(node.equation.columns) & set(absent)
-            ]
-            completer = Completer(involved, clusters, absent, kept, seed + number)
+            completer = Completer(
+                [n for n in nodes if self.involves[n][row]], clusters, absent, kept, seed + number
+            )
+            members = incomplete[pattern == number]
+            if completer.noises and len(members) < RARE * min(len(example) - FEW_PATTERNS, FEW_PATTERNS):
+                rare.append(members)
+                continue
             # Rows that shared drawn completions would share their errors too.
             alike = None if completer.noises else self.names
-            self.groups.append(
-                _Group(completer, data.patterns(alike, incomplete[pattern == number], data.sampling))
-            )
+            self.groups.append(_Group(completer, data.patterns(alike, members, data.sampling)))
+        if rare:
+            rows = np.sort(np.concatenate(rare))
+            involved = [node for node in nodes if self.involves[node][rows].any()]
+            absent = [name for name in latent if latent[name][rows].any()]
+            needs = [
+                n.equation.noises * latent[n.equation.name][rows]
+                for n in involved
+                if n.equation.name in absent
+            ]
+            mixed = MixedCompleter(involved, clusters, absent, kept, seed, int(np.sum(needs, 0).max()))
+            self.groups.append(_Group(mixed, data.patterns(None, rows, data.sampling), is_mixed=True))
         self.is_exact = not any(group.completer.noises for group in self.groups)
         self.low_ess_rows = 0  # those for which hardly any completion fits
 
@@ -82,7 +108,8 @@ class IncompleteRows:
             if completer.noises:
                 known = self.data.columns((n for n in self.names if n not in completer.latent), rows.example)
                 effects = {name: x[rows.example] for name, x in modes.items()}
-                parts = list(completer.drawn(parameters, known, self.like.new_tensor(rows.counts), effects))
+                given = self._marked(rows.example) if group.is_mixed else known
+                parts = list(completer.drawn(parameters, given, self.like.new_tensor(rows.counts), effects))
             for part in parts:
                 by_size[completer.kept, bool(completer.noises)].append((group, part))
                 effective.append(part.effective)
@@ -108,6 +135,18 @@ class IncompleteRows:
             self.clusters, {site: x[:, None] for site, x in parameters.items()}, standardised
         )
 
+    def _marked(self, rows: np.ndarray) -> dict[str, Tensor]:
+        marks = {LACKED + name: x for name, x in self.latent.items()}
+        marks |= {COUNTS + node.equation.name: x for node, x in self.involves.items()}
+        values = {name: self._finite(name, x) for name, x in self.data.columns(self.names, rows).items()}
+        return values | {name: torch.as_tensor(x[rows], device=self.like.device) for name, x in marks.items()}
+
+    def _finite(self, name: str, values: Tensor) -> Tensor:
+        """What is missing and is not filled is masked, but must be finite."""
+        return values.nan_to_num(
+            np.nan_to_num(self.data.values[name][np.argmin(self.data.gaps[name])], nan=1.0)
+        )
+
     def _merge(self, parts: list[tuple[_Group, Completed]]) -> RowLikelihood:
         """Make one likelihood of groups with as many completions a row, since each one costs a round of calls."""
         rows = _joined([(group.rows, part.rows) for group, part in parts])
@@ -117,18 +156,28 @@ class IncompleteRows:
             values[name] = observed[:, None].expand(log_weights.shape)
             if any(name in part.values for _, part in parts):
                 blocks = [p.values.get(name, torch.full_like(p.log_weights, torch.nan)) for _, p in parts]
-                filled[name] = torch.cat(blocks)
+                lacked = torch.as_tensor(self.latent[name][rows.example, None], device=self.like.device)
+                filled[name] = torch.cat(blocks).where(lacked, torch.nan)
                 values[name] = values[name].where(filled[name].isnan(), filled[name])
-            # What is still missing is masked, but must be finite.
-            any_value = self.data.values[name][np.argmin(self.data.gaps[name])]
-            values[name] = values[name].nan_to_num(np.nan_to_num(any_value, nan=1.0)).flatten()
-        nodes, masks = [], {}
-        for node in self.nodes:
-            applies = np.concatenate([np.full(len(p.rows), node in g.completer.involved) for g, p in parts])
-            nodes += [node] * bool(applies.any())
-            if not applies.all():
-                masks[node.equation.name] = torch.as_tensor(applies, device=self.like.device)
-        return RowLikelihood(nodes, rows, Observed(values), masks, log_weights, filled)
+            values[name] = self._finite(name, values[name]).flatten()
+        applies = {node: self.involves[node][rows.example] for node in self.nodes}
+        masks = {
+            n.equation.name: torch.as_tensor(x, device=self.like.device)
+            for n, x in applies.items()
+            if not x.all()
+        }
+        nodes = [node for node in self.nodes if applies[node].any()]
+        merged = RowLikelihood(nodes, rows, Observed(values), masks, log_weights, filled)
+        if pinned := [node for node in nodes if isinstance(node, Pinned)]:  # their densities never change
+            log_weights = (
+                replace(merged, nodes=pinned)
+                .by_completion({}, slice(0, len(rows)), {})
+                .reshape(len(rows), -1)
+            )
+            merged = replace(
+                merged, nodes=[node for node in nodes if node not in pinned], log_weights=log_weights
+            )
+        return merged
 
 
 def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> Patterns:

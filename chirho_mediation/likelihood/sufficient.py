@@ -12,7 +12,13 @@ from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.least_squares import by_arm, r_factors, regression_columns
+from chirho_mediation.model.least_squares import (
+    by_arm,
+    cholesky,
+    cross_products,
+    r_factors,
+    regression_columns,
+)
 from chirho_mediation.model.node import Parameters, SitePrior
 
 
@@ -25,13 +31,24 @@ class NormalLikelihood(Likelihood):
         self.equation, self.cost, self.arms = equation, factors.shape[-1], factors.shape[-3]
         self.rows = factors[..., -2].square().sum(-1)[..., None, :]
         self.x, self.y = factors[..., :-2].flatten(-3, -2).mT, factors[..., -1].flatten(-2)[..., None, :]
+        self.of_arm = factors.new_ones(self.arms).diag().repeat_interleave(self.cost, 0)
         self.constant = HALF_LOG_TAU * self.rows.sum(-1) + _log_jacobian(equation, data)
 
     def __call__(self, parameters: Parameters) -> Tensor:
         coefficients, sd = (parameters[self.equation.site(name)] for name in ("coefficients", "sd"))
-        squares = (coefficients @ self.x - self.y).square().unflatten(-1, (self.arms, -1)).sum(-1)
+        squares = (coefficients @ self.x - self.y).square() @ self.of_arm
         squares = squares + self.rows * self.equation.min_sd**2 if self.equation.min_sd else squares
         return -(0.5 * squares / sd.square() + self.rows * sd.log()).sum(-1) - self.constant
+
+    def least_squares(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the coefficients, [..., 1, width], the root of their precision, and each arm's sd."""
+        weights = self.y.new_ones(self.y.shape[-1])
+        for _ in range(2):
+            factor = cholesky(cross_products(self.x, weights))
+            coefficients = torch.cholesky_solve(self.x @ (self.y * weights[..., None, :]).mT, factor).mT
+            variance = (coefficients @ self.x - self.y).square() @ self.of_arm / self.rows
+            weights = (variance.clamp(min=1e-100).reciprocal() @ self.of_arm.T)[..., 0, :]
+        return coefficients, factor, variance.sqrt()
 
 
 class CorrelatedNormalLikelihood(Likelihood):
@@ -67,9 +84,8 @@ class CorrelatedNormalLikelihood(Likelihood):
 
 
 def _log_jacobian(equation: FormulaEquation, data: Dataset) -> Tensor | float:
-    patterns, values = data.complete(equation)
-    y = equation.position(values[equation.name])
-    return y.log() @ y.new_tensor(patterns.counts) if equation.link == "log" else 0.0
+    y = equation.position(data.complete(equation)[1][equation.name])
+    return (y.log() * data.counts(equation)).sum(-1) if equation.link == "log" else 0.0
 
 
 class LaplaceLikelihood(Likelihood):

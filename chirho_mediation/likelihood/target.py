@@ -31,6 +31,9 @@ class Normal(NamedTuple):
         """Map whitened points [..., particles, size] to [analyses, particles, size]."""
         return self.mean[..., None, :] + z @ self.scale.mT
 
+    def of_analyses(self, index: Tensor) -> "Normal":
+        return Normal(self.mean[index], self.scale[index])
+
     @classmethod
     def joined(cls, parts: Sequence["Normal"]) -> "Normal":
         """Put independent parts side by side."""

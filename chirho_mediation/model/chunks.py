@@ -1,18 +1,17 @@
 """Sums over rows, taken a chunk at a time so that memory does not grow with rows x particles."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.errors import FitError
 
 Part = Callable[[Mapping[str, Tensor], slice], Tensor]
-_Item = TypeVar("_Item")
 _Found = TypeVar("_Found")
 _shrunk: ContextVar[int] = ContextVar("shrunk", default=1)
 
@@ -45,13 +44,13 @@ def within_memory(work: Callable[[], _Found]) -> _Found:
     raise FitError("the device is out of memory even in small chunks; use device='cpu'")
 
 
-def in_halves(work: Callable[[Sequence[_Item]], list[_Found]], items: Sequence[_Item]) -> list[_Found]:
-    """Work on all the items at once or, if the device runs out of memory, on each half in turn."""
-    if len(items) == 1:
-        return within_memory(lambda: work(items))
-    with suppress(torch.OutOfMemoryError):
-        return work(items)
-    return in_halves(work, items[: len(items) // 2]) + in_halves(work, items[len(items) // 2 :])
+def in_order(x: Tensor) -> Tensor:
+    """Sort along the last axis. On a CPU, NumPy is ten times as fast."""
+    return torch.from_numpy(np.sort(x.numpy())) if x.device.type == "cpu" else x.sort().values
+
+
+def order_of(x: Tensor) -> Tensor:
+    return torch.from_numpy(np.argsort(x.numpy())) if x.device.type == "cpu" else x.argsort()
 
 
 def slices(total: int, step: int) -> Iterator[slice]:
@@ -77,6 +76,22 @@ def summed(part: Part, parameters: Mapping[str, Tensor], rows: int, width: int =
         else:
             totals.append(sum(part(particles, chunk) for chunk in chunks))
     return torch.cat(totals, dim=-1)
+
+
+def by_analyses(part: Part, parameters: Mapping[str, Tensor], numbers: int) -> Tensor:
+    """Join `part(parameters, some analyses)`, for parameters [analyses, particles, size] that each take `numbers`."""
+    like, totals = next(iter(parameters.values())), []
+    step = max(chunk_size(like.device) // (numbers * like.shape[1]), 1)
+    split = zip(*(x.split(step) for x in parameters.values()), strict=True)
+    for some, own in zip(slices(len(like), step), split, strict=True):
+        if like.requires_grad and torch.is_grad_enabled():
+            totals.append(_SumWithGradient.apply(part, [some], list(parameters), *own))
+        else:
+            pieces = zip(*(x.split(max(chunk_size(like.device) // numbers, 8), 1) for x in own), strict=True)
+            totals.append(
+                torch.cat([part(dict(zip(parameters, each, strict=True)), some) for each in pieces], 1)
+            )
+    return torch.cat(totals)
 
 
 class _SumWithGradient(torch.autograd.Function):

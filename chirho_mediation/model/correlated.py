@@ -36,6 +36,9 @@ class CorrelatedEquation(FormulaEquation):
     def is_linear_in(self, names: set[str]) -> bool:
         return False
 
+    def splits_by(self, names: set[str]) -> bool:
+        return False
+
 
 class Correlated(Regression):
     """It reads the mediator's noise from the mediator's value, so it is not for worlds that set that value."""

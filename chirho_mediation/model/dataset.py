@@ -14,21 +14,27 @@ from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.patterns import equal_rows
 
+ALL = slice(None)
+
 
 class Observed(dict[str, Tensor]):
     """Columns that stay the same throughout a fit, so that a design matrix is built from them only once."""
 
-    def __init__(self, values: Values, whole: "Observed | None" = None, rows: slice = slice(None)) -> None:
+    def __init__(
+        self, values: Values, whole: "Observed | None" = None, rows: slice = ALL, analyses: slice = ALL
+    ) -> None:
         super().__init__(values)
-        self.whole, self.rows, self.known = whole, rows, dict[object, Any]()
+        self.whole, self.rows, self.analyses, self.known = whole, rows, analyses, dict[object, Any]()
 
-    def part(self, rows: slice, more: Values = {}) -> "Observed":
-        return Observed({name: x[..., rows] for name, x in self.items()} | dict(more), self, rows)
+    def part(self, rows: slice, more: Values = {}, analyses: slice = ALL) -> "Observed":
+        values = {name: x[analyses, :, rows] if x.dim() > 2 else x[..., rows] for name, x in self.items()}
+        return Observed(values | dict(more), self, rows, analyses)
 
     def remember(self, key: object, compute: Callable[[Values], Tensor]) -> Tensor:
         """`compute` gives [..., rows, any]."""
         if self.whole is not None:
-            return self.whole.remember(key, compute)[..., self.rows, :]
+            found = self.whole.remember(key, compute)
+            return found[self.analyses, :, self.rows] if found.dim() > 3 else found[..., self.rows, :]
         if key not in self.known:
             self.known[key] = compute(self)
         return self.known[key]
@@ -48,13 +54,14 @@ class Patterns:
 
 
 class Dataset:
-    """Each variable's values, with NaN for a gap. They are [rows], or [analyses, 1, rows] where analyses differ."""
+    """Each variable's values, [rows], with NaN for a gap."""
+
+    analyses = 1
 
     def __init__(self, values: Mapping[str, np.ndarray], sampling: Sampling, device: torch.device) -> None:
         self.values, self.sampling, self.device = values, sampling, device
-        self.gaps = {name: np.isnan(x).any(tuple(range(x.ndim - 1))) for name, x in values.items()}
+        self.gaps = {name: np.isnan(x) for name, x in values.items()}
         self.rows = len(next(iter(self.gaps.values())))
-        self.analyses = max(len(x) if x.ndim > 1 else 1 for x in values.values())
         self._complete: dict[tuple[str, ...], tuple[Patterns, Observed]] = {}
 
     @classmethod
@@ -81,17 +88,19 @@ class Dataset:
                 seen &= self.values[treatment] != arm
             if equation.per_cluster and sampling.clusters is not None:
                 sampling = replace(sampling, weights=1 / np.bincount(sampling.clusters)[sampling.clusters])
-            patterns = self.patterns(
-                equation.columns if self.analyses == 1 else None, np.flatnonzero(seen), sampling
-            )
+            patterns = self.patterns(equation.columns, np.flatnonzero(seen), sampling)
             self._complete[equation.columns] = patterns, self.columns(equation.columns, patterns.example)
         return self._complete[equation.columns]
+
+    def counts(self, equation: Equation) -> Tensor:
+        """The weight of each of those patterns, [..., patterns]."""
+        return torch.as_tensor(self.complete(equation)[0].counts, device=self.device)
 
     def patterns(self, names: Iterable[str] | None, members: np.ndarray, sampling: Sampling) -> Patterns:
         """Take together the members that agree in `names` and in their clusters. With None, keep all apart."""
         example = pattern = np.arange(len(members))
         if names is not None:
-            keys = [*sampling.groupings.values(), *(self.values[name].ravel() for name in names)]
+            keys = [*sampling.groupings.values(), *(self.values[name] for name in names)]
             example, pattern = equal_rows(
                 (key if len(members) == self.rows else key[members] for key in keys), len(members)
             )

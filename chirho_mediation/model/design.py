@@ -1,6 +1,6 @@
 """A formula's columns: as a matrix for fitting, and as a linear predictor across worlds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations, product
@@ -49,7 +49,7 @@ class Design:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for factor in self.factors for name in factor.columns))
 
-    @property
+    @cached_property
     def columns_by_term(self) -> list[set[str]]:
         return [{name for f, _ in term for name in self.factors[f].columns} for term in self.terms]
 
@@ -75,21 +75,35 @@ class Design:
         the rest are the same in all. Each product of moving columns gets one slope, built from the small tensors,
         so that the large ones are touched once.
         """
-        moving = (name for name in self.columns if name != treatment and values[name].dim() > 1)
+        return _sum_of_products([pair for _, pair in self._slopes(values, coefficients, treatment)])
+
+    def parts(
+        self, values: Values, coefficients: Tensor, treatment: str, names: frozenset[str]
+    ) -> dict[str, Tensor]:
+        """Split the predictors by which of some variables a term reads. Under "" are the terms that read none."""
+        found: dict[str, list[tuple[Tensor, Tensor | None]]] = {}
+        for moving, pair in self._slopes(values, coefficients, treatment, names):
+            read = (name for f, _, _ in moving for name in self.factors[f].columns if name in names)
+            found.setdefault(next(read, ""), []).append(pair)
+        return {name: _sum_of_products(pairs) for name, pairs in found.items()}
+
+    def _slopes(
+        self, values: Values, coefficients: Tensor, treatment: str, also: frozenset[str] = frozenset()
+    ) -> Iterator[tuple[Product, tuple[Tensor, Tensor | None]]]:
+        """Yield each product of moving columns, with its slope and its value."""
+        moving = also.union(name for name in self.columns if name != treatment and values[name].dim() > 1)
         coder = _Coder(self, values)
-        parts = []
-        for by_moving, by_treatment in self._grouped(frozenset(moving), treatment).items():
+        for by_moving, by_treatment in self._grouped(moving, treatment).items():
             slopes = []
             for of_treatment, members in by_treatment.items():
-                slope = coefficients[..., [position for position, _ in members]]
-                if any(fixed for _, fixed in members):
+                if len(members) == 1 and not members[0][1]:
+                    slope = coefficients[..., members[0][0]]
+                else:
+                    slope = coefficients[..., [position for position, _ in members]]
                     fixed = torch.broadcast_tensors(*(coder(coded_columns) for _, coded_columns in members))
                     slope = torch.einsum("...ep,...pn->...en", slope.squeeze(-3), torch.stack(fixed, -2)).mT
-                else:
-                    slope = slope.sum(-1)
                 slopes.append((slope, coder(of_treatment)[..., None] if of_treatment else None))
-            parts.append((_sum_of_products(slopes), coder(by_moving)[..., None] if by_moving else None))
-        return _sum_of_products(parts)
+            yield by_moving, (_sum_of_products(slopes), coder(by_moving)[..., None] if by_moving else None)
 
     def _grouped(
         self, moving: frozenset[str], treatment: str

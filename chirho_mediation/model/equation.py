@@ -48,6 +48,8 @@ class Equation(ABC):
     arms: tuple[float, ...] = ()  # the treatment's values, if each has its own residual sd or baseline hazard
     observed_noise: bool = False  # its noise follows its residuals, and not the normal
     point_masses: tuple[PointMass, ...] = ()  # the arms in which it is a constant
+    # Of its noise with that of each earlier node that has any, and then the 1 with itself.
+    correlations: tuple[float, ...] = ()
 
     @property
     @abstractmethod
@@ -94,6 +96,10 @@ class Equation(ABC):
 
     def is_linear_in(self, names: set[str]) -> bool:
         """Whether its mean is linear in these inputs, jointly."""
+        return False
+
+    def splits_by(self, names: set[str]) -> bool:
+        """Whether it is additive in these, and its conditional distribution can give the `parts` of its mean."""
         return False
 
     def is_additive_in(self, names: set[str]) -> bool:

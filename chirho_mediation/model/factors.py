@@ -1,6 +1,7 @@
 """One factor of a term, coded as numeric columns."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import sqrt
 from weakref import WeakKeyDictionary
 
@@ -34,7 +35,7 @@ class Factor:
     scale: float = 1.0
     discrete: bool = False  # it has levels, or is a number with two values
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return columns_of(self.expression)
 
@@ -50,7 +51,7 @@ class Factor:
         """Return `width` tensors, each of the shape of the variables that it reads."""
         x = evaluate(self.expression, values)
         if not self.levels:
-            return ((x - self.centre if reduced else x) / self.scale,)
+            return (torch.add(x.new_full((), -self.centre / self.scale * reduced), x, alpha=1 / self.scale),)
         coding = sum_to_zero(len(self.levels)) if reduced else np.eye(len(self.levels))
         if len(self.levels) == 2:  # as a line through both, so that a probability may stand in for the level
             second = (x - self.levels[0]) / (self.levels[1] - self.levels[0])

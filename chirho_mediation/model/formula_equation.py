@@ -119,9 +119,16 @@ class FormulaEquation(ColumnEquation):
             len(names & term) <= 1 for term in (*terms, set(self._offset_columns))
         )
 
+    def splits_by(self, names: set[str]) -> bool:
+        elsewhere = {*self._offset_columns, *(name for each in self.varying for name in each.design.columns)}
+        return self.is_additive_in(names) and not elsewhere & names
+
     def linear_predictors(self, coefficients: Tensor, values: Values) -> Tensor:
         """Map coefficients [..., 1, predictors x width] to [..., rows, predictors]."""
-        eta = self._predict("design", self.design, coefficients, values)
+        return self.shifted(self._predict("design", self.design, coefficients, values), values)
+
+    def shifted(self, eta: Tensor, values: Values) -> Tensor:
+        """Add any offset and cluster effects."""
         if self.offset:
             eta = eta + self.offset_of(values)[..., None]
         for each in (each for each in self.varying if each.node in values):

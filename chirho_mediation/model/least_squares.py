@@ -12,6 +12,7 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 
 RANK_TOLERANCE = 1e-8
 NEGLIGIBLE = 1e-9  # the share of a column's square that is only rounding
+RIDGE = 1e-11
 
 
 class LeastSquares(NamedTuple):
@@ -43,15 +44,40 @@ def regression_columns(equation: FormulaEquation, values: Observed) -> list[Tens
 
 def by_arm(columns: list[Tensor], counts: Tensor, arm: Tensor, arms: int) -> Tensor:
     """Return each arm's R factor, [..., arms, width, width]."""
+    if counts.dim() > 1:
+        return _by_products(columns, [counts * (arm == number) for number in range(arms)])
     return torch.stack([r_factor(columns, counts * (arm == number)) for number in range(arms)], -3)
+
+
+def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
+    """For a stack, from cross products, which are several times cheaper than QR. The last two are 1 and y."""
+    *others, y = (x.mT for x in columns)
+    centre = y.mean(-1, keepdim=True)  # its size would take the digits of its spread
+    shape = np.broadcast_shapes(*(x.shape[:-2] for x in columns))
+    rows = torch.cat([x.expand(*shape, -1, -1) for x in (*others, y - centre)], -2)
+    factors = torch.stack([cholesky(cross_products(rows, own)).mT for own in counts], -3)
+    factors[..., -1] += factors[..., -2] * centre
+    return factors
+
+
+def cross_products(rows: Tensor, counts: Tensor) -> Tensor:
+    """Map columns [..., width, rows] and counts [..., rows] to [..., width, width]."""
+    if rows.dim() == 2 and counts.dim() > 1:  # only the counts differ between analyses
+        return (counts @ (rows[:, None] * rows).flatten(0, 1).T).unflatten(-1, (len(rows), -1))
+    return (rows * counts[..., None, :]) @ rows.mT
+
+
+def cholesky(products: Tensor) -> Tensor:
+    """Of cross products that may be singular. A column that adds nothing keeps a trace of its length."""
+    diagonal = products.diagonal(dim1=-2, dim2=-1)
+    return torch.linalg.cholesky_ex(products + (RIDGE * diagonal + 1e-300).diag_embed()).L
 
 
 def r_factors(equation: FormulaEquation, data: Dataset) -> Tensor:
     """Return each arm's R factor of [X 1 y] on the complete rows."""
-    patterns, values = data.complete(equation)
+    values = data.complete(equation)[1]
     if "r factors" not in values.known:
-        counts = torch.as_tensor(patterns.counts, device=data.device)
-        columns = regression_columns(equation, values)
+        counts, columns = data.counts(equation), regression_columns(equation, values)
         values.known["r factors"] = by_arm(columns, counts, equation.arm(values), len(equation.arms) or 1)
     return values.known["r factors"]
 

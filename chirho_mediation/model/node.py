@@ -1,7 +1,7 @@
 """One structural equation: a variable as a function of its parents and its own noise."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
@@ -105,7 +105,7 @@ class Conditional(Broadcasting):
         self, node: "Node", parameters: Parameters, values: Values, event_shape: Sequence[int] = ()
     ) -> None:
         self.node, self.equation, self.parameters, self.values = node, node.equation, parameters, values
-        self.noise: Tensor | None = None  # if it was drawn beforehand, as it is once for a whole cluster
+        self.shared_noise: Callable[[], Tensor] | None = None  # if a cluster, or other nodes, share in it
         self._batch_shape, self._event_shape = None, torch.Size(event_shape)  # type: ignore[assignment]
 
     @property
@@ -128,7 +128,7 @@ class Conditional(Broadcasting):
         return self.values.get(self.node.edges.get(name, name), self.values[name])
 
     def sample_noise(self) -> Tensor:
-        return sample_noise(self.equation, self.like) if self.noise is None else self.noise
+        return self.shared_noise() if self.shared_noise else sample_noise(self.equation, self.like)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         noise = self.sample_noise()
@@ -143,6 +143,10 @@ class Conditional(Broadcasting):
 
     def recover_noise(self, value: Tensor, fresh: Tensor) -> Tensor:
         """Draw noise that produces an observed value. `fresh` settles what the value leaves open."""
+        raise NotImplementedError
+
+    def parts(self, names: frozenset[str]) -> dict[str, Tensor]:
+        """Split its mean by which of these parents a term reads. Under "" is the rest."""
         raise NotImplementedError
 
     def probability(self, level: int) -> Tensor:
@@ -210,3 +214,14 @@ class Node(PyroModule):
     def adapt(self, parameters: Parameters) -> bool:
         """Place any integration nodes of its own for parameters near these. Say whether there are any."""
         return False
+
+
+class Pinned(Node):
+    """Another node, with its parameters held at some values, [1, size]."""
+
+    def __init__(self, node: Node, values: Parameters) -> None:
+        super().__init__(node.equation, {})
+        self.__dict__.update(node=node, values=values)
+
+    def forward(self, parameters: Parameters, values: Values) -> Conditional:
+        return self.node.forward({**parameters, **self.values}, values)

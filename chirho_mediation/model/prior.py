@@ -26,10 +26,8 @@ _TRANSFORMS = {
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Where analyses differ, `mean` and `scale` have leading axes [analyses, 1]."""
-
-    mean: np.ndarray  # [..., size]
-    scale: np.ndarray  # [..., size, size], lower triangular
+    mean: np.ndarray  # [size]
+    scale: np.ndarray  # [size, size], lower triangular
     link: str = "identity"
     null_space: np.ndarray | None = None
     initial: tuple[np.ndarray, np.ndarray] | None = None  # a better start than its own mean and scale
@@ -65,8 +63,6 @@ class LinkedNormal(Broadcasting):
             np.log(np.diagonal(prior.scale, axis1=-2, axis2=-1)).sum(-1) + prior.mean.shape[-1] * HALF_LOG_TAU
         )
         arrays = [prior.mean, prior.scale, np.linalg.inv(prior.scale), np.asarray(log_volume)]
-        if prior.scale.ndim > 2:
-            arrays = [x[:, :, None] for x in arrays]  # the rows' axis
         self.loc, self.scale_tril, self.whitener, self.log_volume = (
             torch.as_tensor(x, device=device) for x in arrays
         )
@@ -76,17 +72,13 @@ class LinkedNormal(Broadcasting):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         z = self.loc.new_empty(*sample_shape, *self.batch_shape, *self.event_shape).normal_()
-        return self.transform(self.loc + _times(self.scale_tril, z))
+        return self.transform(self.loc + z @ self.scale_tril.T)
 
     def log_prob(self, value: Tensor) -> Tensor:
         free = self.transform.inv(value)
-        density = -0.5 * _times(self.whitener, free - self.loc).square().sum(-1) - self.log_volume
+        density = -0.5 * ((free - self.loc) @ self.whitener.T).square().sum(-1) - self.log_volume
         return (
             density
             if self.link == "identity"
             else density - self.transform.log_abs_det_jacobian(free, value).sum(-1)
         )
-
-
-def _times(matrix: Tensor, vectors: Tensor) -> Tensor:
-    return vectors @ matrix.T if matrix.dim() == 2 else torch.einsum("...jk,...k->...j", matrix, vectors)

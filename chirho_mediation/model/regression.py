@@ -177,6 +177,13 @@ class RegressionConditional(Conditional):
             else self._or_constant(density, -ENDLESS * (value != self.constant))
         )
 
+    def parts(self, names: frozenset[str]) -> dict[str, Tensor]:
+        equation, inputs = self.equation, self.inputs
+        coefficients = self.parameters[equation.site("coefficients")][..., None, :]
+        parts = equation.design.parts(inputs, coefficients, equation.treatment, names)
+        parts[""] = equation.shifted(parts.get("", self.like.new_zeros(1, 1)), inputs)
+        return {name: x[..., 0] for name, x in parts.items()}
+
     def probability(self, level: int) -> Tensor:
         return self.family.probability(level)
 

@@ -1,10 +1,11 @@
 """The structural causal model, as a Pyro module. Conditioned on data it is fitted, and under `do` it is queried."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
-from operator import is_
+from functools import cached_property, partial
+from operator import getitem, is_
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro.nn import PyroModule
@@ -101,6 +102,24 @@ class StructuralModel(PyroModule):
         read = (parent for name in self.generated for parent in self.nodes[name].equation.parents)
         return tuple(name for name in dict.fromkeys(read) if name not in (self.treatment, *self.generated))
 
+    @cached_property
+    def correlated(self) -> tuple[str, ...]:
+        """The nodes whose noises go together."""
+        return tuple(name for name, node in self.nodes.items() if node.equation.correlations)
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        matrix = np.eye(len(self.correlated))
+        for number, name in enumerate(self.correlated):
+            matrix[number, : number + 1] = matrix[: number + 1, number] = self.nodes[
+                name
+            ].equation.correlations
+        return matrix
+
+    @cached_property
+    def _noise_factor(self) -> np.ndarray:
+        return np.linalg.cholesky(self.correlations)
+
     def with_nodes(self, *nodes: Node) -> "StructuralModel":
         """Return a model in which these nodes replace those of their names, or come last."""
         changed = self.nodes | {node.equation.name: node for node in nodes}
@@ -129,19 +148,30 @@ class StructuralModel(PyroModule):
         with casts, pyro.plate("rows", max(x.shape[-1] if x.dim() else 1 for x in given.values()), dim=-1):
             if only is None or self.treatment not in only:
                 values[self.treatment] = casts.cast(deterministic(self.treatment, like))
-            edges: dict[str, Tensor] = {}
+            edges, noises = dict[str, Tensor](), list[Tensor]()
             for node in running:
                 name = node.equation.name
                 edges |= {edge: deterministic(edge, values[cause]) for cause, edge in node.edges.items()}
                 conditional = node(parameters, values | edges)
                 if name in shared:
-                    conditional.noise, share = shared[name]
-                    with pyro.poutine.scale(scale=share):
+                    conditional.shared_noise = partial(getitem, shared[name], 0)
+                    with pyro.poutine.scale(scale=shared[name][1]):
                         value = pyro.sample(name, conditional)
                 else:
+                    if node.equation.correlations:
+                        conditional.shared_noise = partial(self._correlated_noise, name, noises, like)
                     value = pyro.sample(name, conditional)
                 values[name] = casts.cast(value)
         return values
+
+    def _correlated_noise(self, name: str, noises: list[Tensor], like: Tensor) -> Tensor:
+        """`noises` keeps them all, once the first node has asked for its own."""
+        if not noises:
+            apart = torch.broadcast_tensors(
+                *(sample_noise(self.nodes[n].equation, like) for n in self.correlated)
+            )
+            noises += torch.tensordot(like.new_tensor(self._noise_factor), torch.stack(apart), 1).unbind()
+        return noises[self.correlated.index(name)]
 
     def _cluster_noise(self, running: list[Node], given: Values) -> dict[str, tuple[Tensor, Tensor]]:
         """Draw noise once a cluster for the nodes that belong to one. Also return each row's share of its cluster."""

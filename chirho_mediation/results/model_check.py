@@ -45,7 +45,7 @@ class ModelCheck:
 
 
 def check(fit: Fit) -> ModelCheck:
-    fit.need_equations("check")
+    fit.need_every_equation("check")
     return ModelCheck(
         (
             *formula_findings(fit),

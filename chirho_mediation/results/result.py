@@ -44,6 +44,7 @@ from chirho_mediation.storage.fits import load_fit, packed, save_fit
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
+from chirho_mediation.worlds.shares import inclusion
 from chirho_mediation.worlds.summary import Effect
 
 if TYPE_CHECKING:
@@ -134,6 +135,10 @@ class Result(Estimates):
         """Each item's loading, raw and standardised, and each latent variable's reliability and sd."""
         return loadings(self._fit, self._answer.question.level)
 
+    def inclusion(self) -> pd.DataFrame:
+        """Under a sparse prior, each mediator's probability of mattering, and of each of its two paths."""
+        return inclusion(self._fit)
+
     def overlap(self) -> pd.DataFrame:
         """Each row's arm and propensity score, and whether its effect is an extrapolation."""
         return propensity(self._fit, self._answer.contrasts[0])
@@ -152,7 +157,7 @@ class Result(Estimates):
         A positive difference favours this one.
         """
         for fit in (self._fit, other._fit):
-            fit.need_equations("compare")
+            fit.need_every_equation("compare")
         # Leaving a row out by importance sampling needs the posterior itself.
         return compare_fits(with_plain_posterior(self._fit), with_plain_posterior(other._fit))
 
@@ -222,7 +227,7 @@ class Result(Estimates):
                 if len(arms) == 1
                 else [label(each.treated) for each in arms],
             },
-            "mediators": list(fit.roles.mediators),
+            "mediators": list(fit.roles.pooled or fit.roles.mediators),
             "outcome": {
                 "column": fit.roles.outcome,
                 "effects_on": [r.description for r in self._answer.readouts],

@@ -75,7 +75,11 @@ class Selection:
         self._add_for_groups(names)
         if not (self.is_discrete or self.roles.treatment in self.roles.latent):
             self._add(names, [Addition((self.roles.treatment,), "small")], "it is a dose")
-        measured = [name for name in self.roles.modelled[:-1] if name not in self.roles.latent]
+        measured = [
+            name
+            for name in self.roles.modelled[:-1]
+            if name not in (*self.roles.latent, *self.roles.stand_ins)
+        ]
         for name in measured:
             self._shape_mediator(name)
         self._take(
@@ -117,7 +121,7 @@ class Selection:
 
     def _search(self, plans: Iterable[EquationPlan], strictness: float) -> Iterator[Tested]:
         complete = Columns(self.table, self.table.observed(self.roles.columns))
-        for plan in plans:
+        for plan in (plan for plan in plans if plan.column not in self.roles.stand_ins):
             sample, among = (
                 self.sample(plan),
                 len(self.plans) - 1 if plan.column in self.roles.modelled[:-1] else 1,
@@ -143,10 +147,12 @@ class Selection:
 
     def parents(self, plan: EquationPlan) -> Parents:
         roles, read = self.roles, plan.formula.own_columns
-        origins = {name: curve_origin(p, self.options, self.whole) for name, p in self.plans.items()}
+        origins = {
+            name: curve_origin(p, self.options, self.whole) for name, p in self.plans.items() if name in read
+        }
         return Parents(
             roles.treatment if roles.treatment in read else None,
-            [name for name in roles.modelled if name in read],
+            [name for name in roles.modelled if name in read and name not in roles.stand_ins],
             [name for name in roles.covariates if name in read],
             plan.column == roles.outcome,
             self.options.interaction is not False,

@@ -38,6 +38,10 @@ class Response:
         )
         return min(len(y) / 10, events / 5)
 
+    def take(self, rows: np.ndarray) -> "Response":
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        return replace(self, y=self.y[rows], weights=self.weights[rows], offset=offset)
+
     def among(self, rows: np.ndarray) -> "Response":
         return replace(self, weights=self.weights * rows)
 

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from chirho_mediation.equations.plan import plan_equations
+from chirho_mediation.equations.side_by_side import needs_chain
 from chirho_mediation.fitting import refit
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import within_memory
 from chirho_mediation.selection.asked import allows_family, named_groups
 from chirho_mediation.sensitivity.reliability import reliability_effects, stated_reliabilities
 from chirho_mediation.sensitivity.rho import rho_effects, rho_mediator
+from chirho_mediation.sparse import pool
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer, answer, caveat_notes
 from chirho_mediation.worlds.from_means import answer_from_means
@@ -26,15 +28,19 @@ def check_question(outline: Outline, question: Question) -> None:
 
 
 def fit_for(fit: Fit, question: Question) -> Fit:
-    """Refit default equations if the question would have changed them: by a new group, or by ruling out a family."""
+    """Refit default equations if the question would have changed them: by a group, a family or an order."""
     options, roles, table = fit.options, fit.roles, fit.table
+    if roles.pooled:
+        pool.check_question(question)
+        return fit
     plans = plan_equations(options, roles, table) if fit.model.regressions and options.flexible else ()
     equations = (fit.model.regressions[plan.column].equation for plan in plans if plan.default_family)
     scales_suit = all(
         allows_family(question, table, e.name, e.family, e.origin) for e in equations if e.link == "log"
     )
     wanted, fitted = (named_groups(asked, roles, table) for asked in (question, options))
-    if not any(plan.flexible for plan in plans) or (scales_suit and wanted.within(fitted)):
+    terms_suit = not any(plan.flexible for plan in plans) or (scales_suit and wanted.within(fitted))
+    if terms_suit and not (roles.side_by_side and needs_chain(question, roles)):
         return fit
     other = refit(fit, options.model_copy(update=dict(question.question())))
     own = ("terms_added", "gap_equations", "arm_means")

@@ -17,7 +17,7 @@ from chirho_mediation.worlds.from_means import answer_from_means
 
 
 def robustness(fit: Fit, question: Question) -> pd.DataFrame:
-    fit.need_equations("robustness")
+    fit.need_every_equation("robustness")
     if not fit.model.regressions:
         raise OptionError("robustness varies equations and priors, so it cannot go with your own model")
     rows: list[dict[str, object]] = []

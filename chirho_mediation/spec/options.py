@@ -1,6 +1,7 @@
 """The options of `mediate`. Each has one name as a Python keyword, a YAML key and a command-line flag."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -23,7 +24,7 @@ MAX_DRAWS = 100_000
 _NEED_EQUATIONS = (
     *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
     *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
-    *("auxiliary", "inference", "cluster_effects", "latent", "instrument", "order"),
+    *("auxiliary", "inference", "cluster_effects", "latent", "instrument", "order", "sparse"),
 )
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
@@ -277,7 +278,15 @@ class Options(Question, FitOptions):
     """Everything that `mediate` takes besides the data."""
 
     treatment: Name = Field(description="the treatment's column")
-    mediators: Names = Field(min_length=1, description="a mediator's column; repeat for several")
+    mediators: Names = Field(
+        min_length=1, description="a mediator's column, or a pattern such as cg*; repeat for several"
+    )
+    blocks: dict[Name, Annotated[Names, Field(min_length=1)]] = Field(
+        {}, description="{name: [mediator, ...]}: mediators whose effect is taken together"
+    )
+    sparse: bool | None = Field(
+        None, description="a prior under which few mediators matter (default: if they are many for the rows)"
+    )
     post_treatment: Names = Field((), description="a mediator-outcome confounder that the treatment affects")
     order: Names = Field((), description="the mediators and post_treatment in time order, if they alternate")
     estimator: Literal["model", "multiply_robust"] = Field(
@@ -286,6 +295,19 @@ class Options(Question, FitOptions):
     learner: str | None = Field(
         None, description="for multiply_robust: stack (the default), linear, boosting or forest"
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blocks_as_mediators(cls, given: Any) -> Any:
+        blocks = given.get("mediators") or given.get("blocks")
+        if not isinstance(blocks, Mapping):
+            return given
+        if given.get("blocks") not in (None, blocks):
+            raise ValueError("give the blocks once, as mediators or as blocks")
+        return given | {
+            "blocks": blocks,
+            "mediators": [name for each in blocks.values() for name in listed(each)],
+        }
 
     @model_validator(mode="after")
     def _estimator(self) -> Self:

@@ -1,7 +1,7 @@
 """The options of `effect`, `attribute`, `decompose`, `batch` and `power`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -105,6 +105,10 @@ class BatchOptions(Checked):
         {}, description="{option: [value, ...]}: every combination is run"
     )
     by: Name | None = Field(None, description="a column whose groups are analysed apart")
+    posteriors: Annotated[int, Field(ge=0)] | Literal["all"] | None = Field(
+        None,
+        description="how many of a screen's strongest candidates get effects, or all (default: up to 5,000)",
+    )
     out: Path | None = Field(
         None, description="a folder that keeps finished work, so that the batch can resume"
     )

@@ -30,6 +30,21 @@ class Roles:
     instrument: str | None = None
     order: tuple[str, ...] = ()  # the mediators and post_treatment, if it is not the usual one
     front_door: bool = False  # the outcome reads the treatment only as a stand-in for their hidden cause
+    blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    side_by_side: bool = False  # no mediator reads another, and their noises are correlated instead
+    pooled: tuple[str, ...] = ()  # under a sparse prior, the columns whose weighted sum is the one mediator
+    stand_ins: tuple[
+        str, ...
+    ] = ()  # the columns that only hold a place for others, and so must choose no terms
+
+    @property
+    def routes(self) -> dict[str, tuple[str, ...]]:
+        """The blocks, and the mediators that are in none, each with its columns, in the mediators' order."""
+        block_of = {name: block for block, names in self.blocks.items() for name in names}
+        return {
+            block_of.get(name, name): self.blocks[block_of[name]] if name in block_of else (name,)
+            for name in self.pooled or self.mediators
+        }
 
     @property
     def items(self) -> tuple[str, ...]:
@@ -131,7 +146,24 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         order=order,
         groupings=tuple(groupings),
         strata=options.strata and resolve(options.strata),
+        blocks=_blocks(options, resolve, having("a mediator")),
     )
+
+
+def _blocks(
+    options: Options, resolve: Callable[[str], str], mediators: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    blocks, free = {name: tuple(map(resolve, own)) for name, own in options.blocks.items()}, set(mediators)
+    for block, names in blocks.items():
+        for name in names:
+            if name not in free:
+                raise OptionError(
+                    f"the block {block!r} has {name!r}, which is no mediator or is in another block"
+                )
+            free.remove(name)
+    for name in free & blocks.keys():
+        raise OptionError(f"{name!r} names both a block and a mediator outside it; rename the block")
+    return blocks
 
 
 def _entry(options: Options) -> str | None:

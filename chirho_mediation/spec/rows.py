@@ -30,21 +30,11 @@ def read_columns(
     may_be_stacked: bool = False,
 ) -> Table:
     """`sites` are those of the names that come from a user's module, and `by` is the one that names groups."""
-    codes: dict[str | None, tuple[object, ...]] = {}
-    for entry in options.missing_values:
-        by_column: Mapping[Any, tuple[object, ...]] = entry if isinstance(entry, dict) else {None: (entry,)}
-        for name, more in by_column.items():
-            codes[name] = (*codes.get(name, ()), *more)
     identifiers = [by]
     if isinstance(options, FitOptions):
         identifiers += [*cluster_columns(options), options.strata, options.imputation]
     reading = replace(
-        _locating(options),
-        decimal=options.decimal,
-        letter_case=options.letter_case,
-        missing_values=codes,
-        types=options.types,
-        identifiers=tuple(name for name in identifiers if name and name in names),
+        reading_of(options), identifiers=tuple(name for name in identifiers if name and name in names)
     )
     try:
         table = read_table(data, names, reading)
@@ -67,6 +57,21 @@ def read_columns(
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
     return replace(table, header=())
+
+
+def reading_of(options: ReadingOptions) -> Reading:
+    codes: dict[str | None, tuple[object, ...]] = {}
+    for entry in options.missing_values:
+        by_column: Mapping[Any, tuple[object, ...]] = entry if isinstance(entry, dict) else {None: (entry,)}
+        for name, more in by_column.items():
+            codes[name] = (*codes.get(name, ()), *more)
+    return replace(
+        _locating(options),
+        decimal=options.decimal,
+        letter_case=options.letter_case,
+        missing_values=codes,
+        types=options.types,
+    )
 
 
 def column_names(data: Source, some: list[str], options: ReadingOptions) -> list[str]:

@@ -90,7 +90,7 @@ EQUATION = record(
     FormulaEquation,
     "name prefix treatment formula link support offset event arms min_sd observed_noise "
     "per_cluster for_gaps family zero_formula trials origin scores bands mixture causes entry time_varying_formula "
-    "latent risks_from",
+    "latent risks_from correlations",
     renamed={"family": "family_name"},
     design=DESIGN,
     varying=sequence(record(VaryingTerms, "grouping node start", design=DESIGN)),
@@ -132,12 +132,13 @@ DIAGNOSTICS = record(
 # All of a `Fit` but its model.
 FIT = record(
     dict,
-    "versions rows_read gaps imputed stacked cluster_effects",
+    "versions rows_read gaps imputed stacked cluster_effects pool",
     options=options(Options),
     roles=record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
-        "mediators_confounded later_treatments groupings strata entry latent instrument order front_door",
+        "mediators_confounded later_treatments groupings strata entry latent instrument order front_door "
+        "blocks side_by_side pooled",
     ),
     table=TABLE,
     source=optional(TABLE),

@@ -22,6 +22,7 @@ from chirho_mediation.tables.numbers import MIGHT_BE_GROUPED
 from chirho_mediation.tables.raw import RawColumn, RawTable, Reading, context_positions
 
 _NULLS = ["", "NA", "N/A", "NaN", "NULL", ".", "#N/A"]
+_VERY_WIDE = 20_000  # columns, at which Arrow spends longer on the names of a block than on its cells
 _BLANK_LINE = re.compile(rb'\n[,;|" \t\r]*(?:\n|\Z)')
 
 
@@ -80,7 +81,7 @@ def _read_regular(
     """Read at Arrow's speed if every line is one full row, which it is in most large files."""
     check_rows(lines)
     padded = layout.separator != " " and any(f'{layout.separator} "' in line for line in head[layout.lines :])
-    if padded or not lines or reading.skip_lines:
+    if padded or not lines or reading.skip_lines or len(layout.header) > _VERY_WIDE:
         return None
     wanted = {*context_positions(width_of(layout.header), lines), *positions.values()}
     as_text = {str(position): pa.large_binary() for position in wanted}

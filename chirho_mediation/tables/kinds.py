@@ -27,7 +27,7 @@ _BAND = re.compile(
     r"[<>≤≥]=? ?\d+|\d+ ?(?:\+|[-–] ?\d+|to \d+|(?:or|and) \w+)|(?:over|under|\w+ than) \d+", re.I
 )
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D+)")
-_USUAL_CODES = (
+USUAL_CODES = (
     -9999,
     -999,
     -99,
@@ -72,7 +72,7 @@ def type_column(
             return labelled_column(column, cells.source.labels)
         if declared == "text":
             return column.with_levels(column.distinct), []
-        return column, [*cells.notes, *_suspect_codes(column)]
+        return column, [*cells.notes, *suspect_codes(column)]
 
     distinct = np.unique(numbers[~np.isnan(numbers)])
     words = [cells.vocabulary[word] for word in np.flatnonzero(np.bincount(cells.words[has_word]))]
@@ -122,9 +122,9 @@ def _refuse_disguised(name: str, words: list[str]) -> None:
         )
 
 
-def _suspect_codes(column: Column) -> list[Note]:
-    for code in {np.nanmin(column.values), np.nanmax(column.values)}.intersection(_USUAL_CODES):
-        rest = column.distinct[~np.isin(column.distinct, _USUAL_CODES)]
+def suspect_codes(column: Column) -> list[Note]:
+    for code in {np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES):
+        rest = column.distinct[~np.isin(column.distinct, USUAL_CODES)]
         if len(rest) > 1 and (np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]):
             message = (
                 f"{column.name} is {code:g} in {np.count_nonzero(column.values == code):,} rows, far from its other "

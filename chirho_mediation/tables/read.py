@@ -31,7 +31,7 @@ from chirho_mediation.tables.workbook import read_workbook
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Table
 
-_READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
+READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys(LABELLED_READERS, read_labelled),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
@@ -122,8 +122,9 @@ def _people(
 
 def read_header(source: Source, names: Sequence[str], reading: Reading) -> list[str]:
     """Return every column's name. `names` are some of them, which show which row is the header."""
-    raw = _read_raw(source, names, reading)
-    return [tidy(name) for name in raw.header]
+    if isinstance(source, Table):
+        return list(source.columns)
+    return [tidy(name) for name in _read_raw(source, names, reading).header]
 
 
 def _read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTable:
@@ -137,7 +138,7 @@ def _read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTabl
     path = user_path(source)
     try:
         with unpacked(path) as plain:
-            reader = _READERS.get(plain.suffix.lower(), read_delimited)
+            reader = READERS.get(plain.suffix.lower(), read_delimited)
             _check_options(reader, reading)
             return reader(plain, names, reading)
     except OSError as error:

@@ -120,7 +120,8 @@ def by_instrument(
         else f"{outcome.name} follows a straight line in {treatment.name}, with the same slope for all.",
     )
     reason = (
-        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below hold given the instrument, and are not causal"
+        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below hold given the "
+        "instrument, and are not causal"
     )
     notes += [replace(note, code="not_determined") for note in caveat_notes(effects)]
     return TotalEffect(
@@ -171,13 +172,14 @@ def _check_options(asked: EffectOptions) -> None:
 
 
 def _check_varies(table: Table, offer: Column) -> None:
-    for column in table.columns.values():
-        if column.kind == "text" and column.name != offer.name:
-            if pd.Series(offer.values).groupby(column.values).nunique().max() == 1:
-                raise DataError(
-                    f"the instrument {offer.name!r} is the same throughout each {column.name}, so adjusting for "
-                    f"that leaves nothing of it; make {column.name!r} the cluster instead"
-                )
+    for column in (
+        each for each in table.columns.values() if each.kind == "text" and each.name != offer.name
+    ):
+        if pd.Series(offer.values).groupby(column.values).nunique().max() == 1:
+            raise DataError(
+                f"the instrument {offer.name!r} is the same throughout each {column.name}, so adjusting for "
+                f"that leaves nothing of it; make {column.name!r} the cluster instead"
+            )
 
 
 def _as_number(column: Column, one: float) -> Column:

@@ -11,14 +11,16 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import MAX_DRAWS, Question
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds import estimands as catalogue
-from chirho_mediation.worlds.average import ALL_ROWS
+from chirho_mediation.worlds.average import ALL_ROWS, LOOSER
 from chirho_mediation.worlds.estimate import estimate
 from chirho_mediation.worlds.groups import lack_of_overlap
 from chirho_mediation.worlds.keys import Key
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.query import Outline, People, Query
 from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.shares import shares_of
 from chirho_mediation.worlds.summary import Effect, compare, proportions, summarise
 from chirho_mediation.worlds.world import Estimand
 
@@ -45,11 +47,7 @@ def answer(
     readouts = readouts or query.readouts
     effects: list[Effect] = []
     for arms in query.contrasts:
-        dose = (
-            f"{roles.treatment}={fit.table[roles.treatment].label(arms.treated)}"
-            if len(query.contrasts) > 1
-            else ""
-        )
+        dose = query.dose_tag(arms)
         groups = [list(_effects(fit, question, query, arms, readouts, p, all_rows)) for p in query.people]
         labels = [people.label if len(groups) > 1 else "" for people in query.people]
         for label, group in zip(labels, groups, strict=True):
@@ -65,23 +63,42 @@ def answer(
         share = Estimand(Key("compliers"), "share of compliers", f"those whom {roles.instrument} moves", {})
         effects.append(summarise(share, shares.clip(0, 1), question.level, len(shares), 0.0))
     notes = [
+        *identification_notes(roles),
         *query.notes,
         *caveat_notes(effects),
         *draws_notes(len(fit.posterior), question.level),
     ]
-    if roles.post_treatment:
-        message = (
-            f"Natural effects are left out: {roles.treatment} affects {listing(roles.post_treatment)}, which confounds "
-            "the mediators and the outcome, so no data can identify them. The interventional effects stand in."
-        )
-        if roles.front_door:
-            message = (
-                f"The front door runs through {listing(roles.post_treatment)} too, so the effects are "
-                "interventional."
-            )
-        notes.insert(0, Note("natural_not_identified", message))
     by_key = {str(effect.key): effect for effect in effects}
     return Answer(question.question(), tuple(query.contrasts), tuple(readouts), by_key, tuple(notes))
+
+
+def identification_notes(roles: Roles) -> list[Note]:
+    message = (
+        f"Natural effects are left out: {roles.treatment} affects {listing(roles.post_treatment)}, which confounds "
+        "the mediators and the outcome, so no data can identify them. The interventional effects stand in."
+    )
+    if roles.front_door:
+        message = f"The front door runs through {listing(roles.post_treatment)} too, so the effects are interventional."
+    return [Note("natural_not_identified", message)] * bool(roles.post_treatment)
+
+
+def wanted_effects(
+    query: Query, question: Question, arms: Arms, readouts: Sequence[Readout]
+) -> tuple[list[Estimand], dict[str, Estimand]]:
+    """Return all that a question asks of one contrast and, among them, the split under the natural effects' names."""
+    roles, model, split = query.roles, query.model, catalogue.split_effects(query.roles, arms)
+    estimands = [*[catalogue.total_effect(roles, arms)] * bool(roles.post_treatment), *split.values()]
+    if not roles.pooled and (
+        question.via or (question.via is None and len(catalogue.via_paths(roles, model)) > 1)
+    ):
+        estimands += catalogue.via_effects(roles, arms, split["tnie"], model)
+    if question.ordered:
+        estimands += catalogue.path_effects(roles, arms)
+    estimands += catalogue.controlled_effects(
+        roles, arms, query.controlled, split, question.scale != "difference"
+    )
+    estimands += catalogue.written_effects(query.worlds)
+    return estimands + (catalogue.world_risks(split) if readouts[0].horizon else []), split
 
 
 def _effects(
@@ -94,18 +111,8 @@ def _effects(
     all_rows: int,
 ) -> Iterator[Effect]:
     """The effects of one contrast, for one group of people."""
-    roles, split = fit.roles, catalogue.split_effects(fit.roles, arms)
-    estimands = [*[catalogue.total_effect(roles, arms)] * bool(roles.post_treatment), *split.values()]
-    after_split = len(estimands)
-    if question.via or (question.via is None and len(catalogue.via_paths(roles, fit.model)) > 1):
-        estimands += catalogue.via_effects(roles, arms, split["tnie"], fit.model)
-    if question.ordered:
-        estimands += catalogue.path_effects(roles, arms)
-    estimands += catalogue.controlled_effects(
-        roles, arms, query.controlled, split, question.scale != "difference"
-    )
-    estimands += catalogue.written_effects(query.worlds)
-    estimands += catalogue.world_risks(split) if readouts[0].horizon else []
+    roles, (estimands, split) = fit.roles, wanted_effects(query, question, arms, readouts)
+    after_split = estimands.index(split["pnie"]) + 1
     population = Population(
         fit, question.average_over == "population", people.at, people.among, roles.front_door
     )
@@ -116,6 +123,8 @@ def _effects(
     ):
         parts = {key: differences[estimands.index(estimand)] for key, estimand in split.items()}
         shares = proportions(parts, question.level, fit.posterior.effective)
+        if roles.pooled and question.via is not False:
+            found += shares_of(fit, arms, found[estimands.index(split["tnie"])], question.level)
         yield from (
             readout.tagged(replace(effect, caveat=caveat or effect.caveat))
             for effect in (*found[:after_split], *shares, *found[after_split:])
@@ -132,13 +141,17 @@ def caveat_notes(effects: list[Effect]) -> list[Note]:
     for (is_proportion, caveat), keys in by_caveat.items():
         code = "proportion_not_meaningful" if is_proportion else "not_determined"
         notes.append(Note(code, f"{listing(keys)}: not meaningful, because {caveat}."))
-    if rough := [effect.key for effect in effects if effect.simulation_error > MAX_ERROR]:
+    if rough := [effect.key for effect in effects if effect.simulation_error > _most_error(effect)]:
         message = (
             f"The simulation error of {listing(rough)} is over {MAX_ERROR:.0%} of the posterior sd, as happens with "
             "step functions, very heavy tails and effects near 0. It is included in mcse."
         )
         notes.append(Note("simulation_error", message))
     return notes
+
+
+def _most_error(effect: Effect) -> float:
+    return MAX_ERROR * (LOOSER if effect.key.name == "via_remainder" else 1)
 
 
 def draws_notes(draws: int, level: float) -> list[Note]:

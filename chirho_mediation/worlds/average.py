@@ -21,6 +21,7 @@ from chirho_mediation.errors import FitError
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.progress import progress_bar
+from chirho_mediation.worlds.calibration import calibrated
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.sweep import Evaluator, power_of_two, sweep
 
@@ -32,6 +33,9 @@ COARSE_TOLERANCE = 0.025  # of the posterior sd
 FINE_TOLERANCE = 0.015
 MAX_COARSE_POINTS = 2**15
 MAX_FINE_POINTS = 2**21
+# Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
+MUCH_WORK = 2**17  # coarse points x their cost
+LOOSER = 4  # times the tolerance, past that much work or for what is left over by many worlds
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +107,7 @@ class _Averager:
         truth, influence = self._probe()
         pilot = self._with_centre(48)
         # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
-        usual = 512 if self.evaluate.nodes <= 8 else 128
+        usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
         size = FEW_POINTS if len(self.population) > all_rows else usual
         while True:
             patterns = len(self.population)
@@ -116,15 +120,24 @@ class _Averager:
             error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
             excess = self._excess(error, sd, COARSE_TOLERANCE / (8 if size < usual else 1))
             exact = len(points.rows) == patterns and not self.evaluate.noises
-            if excess <= 1 or exact or size >= MAX_COARSE_POINTS:
+            work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
+            if excess <= (LOOSER if work > 0.5 else 1) or exact or size >= MAX_COARSE_POINTS or work > 4:
                 return points, error, sd
-            size = usual if size < usual else min(size * (2 if excess < 3 else 4), MAX_COARSE_POINTS)
+            size = (
+                usual
+                if size < usual
+                else min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
+            )
 
     def _probe(self) -> tuple[np.ndarray, np.ndarray]:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
         # Imputations add many patterns with little weight, which would leave too little noise for the others.
         uneven = min(len(self.population) * np.square(self.population.share).sum(), 8)
-        points = self._everyone(int(max(2**15 // self.evaluate.nodes, 2**12) * max(uneven / 1.5, 1)))
+        points = self._everyone(
+            int(
+                max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12) * max(uneven / 1.5, 1)
+            )
+        )
         truth = np.zeros((PROBES, len(self.contrasts)))
         moved = np.empty((len(self.contrasts), len(self.population)))
         self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
@@ -148,9 +161,10 @@ class _Averager:
         taken = np.searchsorted(np.cumsum(chance), np.arange(size) + self.rng.random())
         taken = np.unique(taken.clip(max=len(chance) - 1))
         weights = share[taken] / chance[taken].clip(max=1)
-        return _Points(
-            self.order[taken], weights / weights.sum(), 2 if self.evaluate.noises else 1, self._seed()
-        )
+        rows, weights = self.order[taken], weights / weights.sum()
+        if 0 < len(columns := self.population.centred_covariates) <= len(rows) // 2:
+            weights = calibrated(torch.from_numpy(weights), torch.from_numpy(columns[:, rows])).numpy()
+        return _Points(rows, weights, 2 if self.evaluate.noises else 1, self._seed())
 
     def _refine(self, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return every row's value at the centre, [cells, patterns], and the error of their average."""
@@ -165,9 +179,8 @@ class _Averager:
                 fine += values / REPLICATES
                 totals.append(self.contrasts @ (values @ points.weights))
             error = np.std(totals, axis=0, ddof=1) / np.sqrt(REPLICATES)
-            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= max(
-                MAX_FINE_POINTS, 8 * len(self.order)
-            ):
+            most = max(min(MAX_FINE_POINTS, 256 * MUCH_WORK // self.evaluate.cost), 8 * len(self.order))
+            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= most:
                 return fine[:, np.argsort(self.order)], error
             size *= 4
 
@@ -219,7 +232,10 @@ class _Averager:
 
     def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
         """How many times too large the worst error is. Rounding is no error."""
-        return float(np.max(error / (tolerance * sd + self.rounding), initial=0.0))
+        is_remainder = np.count_nonzero(self.contrasts, axis=1) > 4
+        return float(
+            np.max(error / (tolerance * np.where(is_remainder, LOOSER, 1) * sd + self.rounding), initial=0.0)
+        )
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**62))

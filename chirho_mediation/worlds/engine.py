@@ -5,8 +5,12 @@ summed over, and one for the noise values of each row.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add, mul
 from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
@@ -40,6 +44,9 @@ class Worlds:
     ) -> None:
         self.model, self.readouts, self.outcome = model, readouts, model.generated[-1]
         self.worlds = sorted(worlds, key=lambda world: not world.is_plain)
+        whole = [replace(world, part=()) if world.part else world for world in self.worlds]
+        slots = {world: number for number, world in enumerate(dict.fromkeys(whole))}
+        self.slot_of = [slots[world] for world in whole]
         # A mediator's cluster mean is drawn with it, unless it is a group of its own.
         apart = {name for group, _ in worlds[0].drawn for name in group}
         means = {mean: of for mean, of in model.moving_means.items() if mean not in apart}
@@ -49,14 +56,28 @@ class Worlds:
         equations = {name: model.nodes[name].equation for name in model.generated}
         self.copies = unroll(equations, self.groups)
         shared = {*shared, *model.cluster_effects}
-        self.plan = plan_integration(
-            {key: copy for part in self.copies for key, copy in part.items()}, ceilings, shared
+        self.moving = frozenset(name for name in model.generated[:-1] if name not in model.cluster_effects)
+        splits = equations[self.outcome].splits_by(set(self.moving)) and all(
+            getattr(readout, "is_mean", False) for readout in readouts
         )
+        self.plan = plan_integration(
+            {key: copy for part in self.copies for key, copy in part.items()},
+            self.groups,
+            ceilings,
+            shared,
+            splits,
+        )
+        self.by_parts = bool(self.plan.leaves) or any(world.part for world in worlds)
         self.noises, self.nodes = self.plan.noises, self.plan.nodes
-        self.axis = -4 - len(self.plan.summed) - batch_dims
-        self.own = Interventions(model, self.worlds, like, self.axis)
-        # How many numbers are held for one draw, sample and row.
+        self.mixing = self._mixing(like)
+        self.axis = -4 - self.plan.dims - batch_dims
+        self.own = Interventions(model, list(slots), like, self.axis)
+        # How many numbers a tensor holds for one draw, sample and row, and about how many are computed in all.
         self.width = len(self.own.slots) * self.plan.nodes * max(e.width for e in model.equations.values())
+        inputs = [
+            len(copy.parents) + 4 * (key in self.plan.sampled) for p in self.copies for key, copy in p.items()
+        ]
+        self.cost = 3 * self.width + sum(inputs) + (self.width if not self.plan.summed else 0) * inputs[-1]
         if arms := sorted({arm for world in worlds for _, arm in world.drawn}):
             self.by_arm = Interventions(
                 model, [World.under(arm, model.equations) for arm in arms], like, self.axis
@@ -74,25 +95,57 @@ class Worlds:
         `draws` holds [..., draws, size] for each site, `given` holds [..., rows] for the treatment and
         each covariate, and `noise` is [samples, rows, noises].
         """
-        inner = (None,) * (len(self.plan.summed) + 2)
+        inner = (None,) * (self.plan.dims + 2)
         parameters = {site: x[..., *inner, :] for site, x in draws.items()}
         given = {name: x[..., *inner, :] if x.dim() > 1 else x for name, x in given.items()}
+        noise = noise if self.mixing is None else noise[..., : self.noises] @ self.mixing
         drawn, weights = self._draw_groups(parameters, given, noise)
         own = self._run(self.own, list(self.copies[-1]), parameters, given | drawn, noise)
+        weights = [reduce(mul, weights + own.weights)] if weights or own.weights else []
         shape = (
-            len(self.worlds),
+            max(self.slot_of) + 1,
             *(next(iter(draws.values())).shape[:-1] if draws else (1,)),
             noise.shape[-2],
         )
-        cells = []
-        for readout in self.readouts:
-            value = readout(own.outcome)
-            for weight in (*weights, *own.weights):
+
+        def mean(value: Tensor, weights: list[Tensor]) -> Tensor:
+            for weight in weights:
                 value = value * weight
             value = self.own.read(value[(None,) * (-self.axis - value.dim())])
             samples, value = value.shape[-2], value.flatten(-len(inner), -2)
-            cells.append((value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]).expand(shape))
-        return torch.stack(cells, 1).flatten(0, 1) if len(cells) > 1 else cells[0]
+            return (value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]).expand(shape)
+
+        if not self.by_parts:
+            cells = [mean(readout(own.outcome), weights) for readout in self.readouts]
+            return torch.stack(cells, 1).flatten(0, 1) if len(cells) > 1 else cells[0]
+        parts = {
+            name: mean(part, [*own.leaf_weights.get(name, ()), *weights])
+            for name, part in own.outcome.parts(self.moving).items()
+        }
+        total = reduce(add, parts.values())
+        nothing = total.new_zeros(()).expand(shape[1:])
+        return torch.stack(
+            [
+                reduce(add, [parts[name][slot] for name in world.part if name in parts] or [nothing])
+                if world.part
+                else total[slot]
+                for world, slot in zip(self.worlds, self.slot_of, strict=True)
+            ]
+        )
+
+    def _mixing(self, like: Tensor) -> Tensor | None:
+        """Return the matrix that correlates the noises within each copy, if any are to be."""
+        matrix, place = np.eye(self.noises), {name: n for n, name in enumerate(self.model.correlated)}
+        for part in self.copies:
+            if len(own := [key for key in part if key.name in place and key in self.plan.sampled]) > 1:
+                columns, rows = (
+                    [self.plan.sampled[key].start for key in own],
+                    [place[key.name] for key in own],
+                )
+                matrix[np.ix_(columns, columns)] = np.linalg.cholesky(
+                    self.model.correlations[np.ix_(rows, rows)]
+                ).T
+        return like.new_tensor(matrix) if np.triu(matrix, 1).any() else None
 
     def _draw_groups(
         self, parameters: Parameters, given: Values, noise: Tensor
@@ -114,7 +167,12 @@ class Worlds:
                 else self._run(self.by_arm, list(self.copies[number]), parameters, given, noise)
             )
             drawn |= {name: self._by_world(run.values[name], number) for name in group}
-            weights += [self._by_world(weight, number) for weight in run.weights]
+            own = [self.plan.axes.get(NodeCopy(number, name)) for name in group]
+            others = {-3 - self.plan.axes[key] for key in self.copies[number] if key in self.plan.axes}
+            others -= {-3 - axis for axis in own if axis is not None}
+            for weight in run.weights:
+                weight = weight.sum(sorted(others), keepdim=True) if others and None not in own else weight
+                weights.append(self._by_world(weight, number))
         return drawn, weights
 
     def _by_world(self, by_arm: Tensor, group: int) -> Tensor:
@@ -146,6 +204,7 @@ class _Integrator(pyro.poutine.messenger.Messenger):
         super().__init__()
         self.plan, self.parameters, self.outcome_name, self.noise = plan, parameters, outcome, noise
         self.nodes, self.weights = {key.name: key for key in nodes}, list[Tensor]()
+        self.leaf_weights: dict[str, list[Tensor]] = {}
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         name = site["name"]
@@ -162,10 +221,13 @@ class _Integrator(pyro.poutine.messenger.Messenger):
             return conditional.value(self.noise[..., self.plan.sampled[node]])
         if node not in self.plan.summed:
             return conditional.mean
-        axis = -3 - list(self.plan.summed).index(node)
+        axis = -3 - self.plan.axes[node]
         value = self.noise.new_tensor(self.plan.summed[node]).view(-1, *[1] * (-axis - 1))
         chance = conditional.log_prob(value).exp()
         if conditional.equation.traits.counts:  # the ceiling stands for all that lies beyond it
             chance = chance + (value == self.plan.summed[node][-1]) * (1 - chance.sum(axis, keepdim=True))
-        self.weights = [chance * self.weights[0] if self.weights else chance]
+        if node in self.plan.leaves:
+            self.leaf_weights[node.name] = [chance]
+        else:
+            self.weights = [chance * self.weights[0] if self.weights else chance]
         return value

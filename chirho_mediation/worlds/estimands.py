@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import accumulate
 
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.contrast import Arms
@@ -112,11 +113,11 @@ def controlled_effects(
 
 
 def via_paths(roles: Roles, model: StructuralModel) -> dict[str, Group]:
-    """Name each mediator, and then its cluster mean if that moves, with the nodes concerned."""
+    """Name each mediator or block, and then its cluster mean if that moves, with the nodes concerned."""
     paths: dict[str, Group] = {}
-    for name in roles.mediators:
-        means = tuple(mean for mean, of in model.moving_means.items() if of == name)
-        paths |= {name: (name,)} | ({f"mean({name})": means} if means else {})
+    for name, members in roles.routes.items():
+        means = tuple(mean for mean, of in model.moving_means.items() if of in members)
+        paths |= {name: members} | ({f"mean({name})": means} if means else {})
     return paths
 
 
@@ -128,20 +129,24 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
     }
     read = {name: nodes for name, nodes in paths.items() if set(nodes) & reached}
     later = any(set(model.equations[name].parents) & set(roles.mediators) for name in roles.post_treatment)
+    treated = under(roles, arms.treated)
+    splits = not later and outcome.splits_by(set(model.generated[:-1]) - model.cluster_effects.keys())
 
     def world(at_control: str | None) -> World:
         drawn = tuple(
             (nodes, arms.control if name == at_control else arms.treated) for name, nodes in read.items()
         )
-        return replace(under(roles, arms.treated), drawn=drawn)
+        return replace(treated, drawn=drawn)
+
+    def signs(name: str) -> dict[World, int]:
+        """Where the outcome is a sum of parts, a mediator's own part feels no other."""
+        if splits:
+            return {replace(each, part=paths[name]): sign for each, sign in indirect.signs.items()}
+        return signed((1, world(None)), (-1, world(name)))
 
     parts = [
-        difference(
-            Key("via", name),
-            f"effect through {name}",
-            "its distribution moves from 0 to 1",
-            world(None),
-            world(name),
+        Estimand(
+            Key("via", name), f"effect through {name}", "its distribution moves from 0 to 1", signs(name)
         )
         for name in paths
     ]
@@ -161,13 +166,13 @@ def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
     """From Y(1, M(0)), the mediators' equations switch to the treated value, the last first."""
     worlds = [
         under(roles, arms.treated, dict.fromkeys(roles.mediators[:count], arms.control))
-        for count in range(len(roles.mediators) + 1)
+        for count in accumulate(map(len, roles.routes.values()), initial=0)
     ]
     return [
         difference(
             Key("path", name), "path-specific effect", f"paths that start with {name}", *worlds[i : i + 2]
         )
-        for i, name in enumerate(roles.mediators)
+        for i, name in enumerate(roles.routes)
     ]
 
 

@@ -39,15 +39,13 @@ def estimate(
     with isolated():
         wanted = [world for estimand in estimands for world in estimand.signs]
         evaluate = AnyWorlds.of(fit, wanted, readouts, population)
-        signs = np.array(
-            [[estimand.signs.get(world, 0) for world in evaluate.worlds] for estimand in estimands]
-        )
+        signs = evaluate.signs(estimands)
         contrasts = np.kron(signs, np.eye(len(readouts)))
         averages = average(
             evaluate, draws, population, contrasts, _null_space_moves(fit, for_moves), for_average, all_rows
         )
         if within_data and readouts[0].level is None and readouts[0].horizon is None:
-            check_world_means(fit, averages.means)
+            check_world_means(fit, averages.means[:, [not world.part for world in evaluate.worlds]])
     # Each contrast's simulation error and dependence on unseen cells, beside its posterior sd.
     sd = (averages.means @ contrasts.T).std(0) + 1e-11 * np.abs(averages.means).max() + 1e-300
     error = (averages.error / sd).reshape(len(signs), -1)

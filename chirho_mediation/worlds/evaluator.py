@@ -14,7 +14,7 @@ from chirho_mediation.model.transforms import Values
 from chirho_mediation.worlds.counterfactual import Interventions
 from chirho_mediation.worlds.engine import Worlds
 from chirho_mediation.worlds.population import Population
-from chirho_mediation.worlds.world import Group, World
+from chirho_mediation.worlds.world import Estimand, Group, World
 
 
 class AnyWorlds:
@@ -40,6 +40,7 @@ class AnyWorlds:
         self.noises = max(part.noises for part in self.parts)
         self.nodes = max(part.nodes for part in self.parts)
         self.width = max(part.width for part in self.parts)
+        self.cost = sum(part.cost for part in self.parts)
 
     @classmethod
     def of(
@@ -54,6 +55,14 @@ class AnyWorlds:
         return cls(
             fit.model, worlds, readouts, like, _count_ceilings(fit, worlds, population, like), (), batch_dims
         )
+
+    def signs(self, estimands: Sequence[Estimand]) -> np.ndarray:
+        """Return [estimands, worlds]."""
+        place = {world: number for number, world in enumerate(self.worlds)}
+        signs = np.zeros((len(estimands), len(place)))
+        for row, estimand in zip(signs, estimands, strict=True):
+            row[[place[world] for world in estimand.signs]] = list(estimand.signs.values())
+        return signs
 
     def __call__(self, draws: Parameters, given: Values, noise: Tensor) -> Tensor:
         cells = [part(draws, given, noise) for part in self.parts]

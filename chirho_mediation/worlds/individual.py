@@ -34,7 +34,7 @@ Evaluate = Callable[[Parameters, dict[str, Tensor], np.ndarray], Tensor]  # to [
 
 
 def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
-    fit.need_equations("an effect for each person")
+    fit.need_every_equation("an effect for each person")
     if fit.roles.front_door or fit.roles.instrument or fit.has_means:
         raise OptionError("an effect for each person cannot go with an instrument, a front door or a network")
     if kind not in ("expected", "counterfactual"):

@@ -1,73 +1,109 @@
 """How each node is integrated out: by its mean, by summing over its values, or by sampling its noise."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from math import prod
 
 from chirho_mediation.worlds.copies import Copied, NodeCopy
+from chirho_mediation.worlds.world import Group
 
 MAX_NODES = 256  # combinations of values
 
 
 @dataclass(frozen=True)
 class Plan:
-    summed: Mapping[NodeCopy, tuple[float, ...]]  # each gets an axis for these values
+    summed: Mapping[NodeCopy, tuple[float, ...]]  # with the values that it takes
+    axes: Mapping[NodeCopy, int]  # of those, from 0. Nodes whose levels never meet share one
+    leaves: Collection[NodeCopy]  # summed nodes that only the outcome reads, each in terms of its own
     sampled: Mapping[NodeCopy, slice]  # its share of the noise dimensions
     noises: int
 
     @property
+    def dims(self) -> int:
+        return len(set(self.axes.values()))
+
+    @property
     def nodes(self) -> int:
-        return prod(map(len, self.summed.values()))
+        return _combinations(self.summed, self.axes)
 
     def is_mean(self, node: NodeCopy) -> bool:
         return node not in self.summed and node not in self.sampled
 
 
 def plan_integration(
-    copies: Mapping[NodeCopy, Copied], ceilings: Mapping[str, int], shared: Collection[str]
+    copies: Mapping[NodeCopy, Copied],
+    groups: Sequence[Group],
+    ceilings: Mapping[str, int],
+    shared: Collection[str],
+    by_parts: bool,
 ) -> Plan:
     """The last equation is the outcome's. `ceilings` gives, for counts, a value that they hardly ever pass.
 
-    The copies of a `shared` node have the same noise, which only sampling can give them.
+    The copies of a `shared` node have the same noise, which only sampling can give them. `by_parts` says that the
+    outcome's mean is taken a parent at a time.
     """
     tied = {
         name for name, count in Counter(node.name for node in copies).items() if count > 1 and name in shared
     }
     linear = _enter_linearly(copies)
     others = {node: copy.equation for node, copy in copies.items() if node not in linear or node.name in tied}
-    summed = {
-        node: equation.support
-        for node, equation in others.items()
-        if equation.support and node.name not in tied
+    summed = {node: e.support for node, e in others.items() if e.support and node.name not in tied}
+    read = {parent for copy in list(copies.values())[:-1] for parent in copy.parents}
+    leaves = {node for node in others if by_parts and not groups and node not in read}
+    # A group with levels needs only their chances, so its copy's other levels are summed away at once.
+    folded = {
+        n: group for n, group in enumerate(groups) if all(NodeCopy(n, name) in summed for name in group)
     }
-    if len(summed) > 1 and prod(map(len, summed.values())) > MAX_NODES:
-        summed = {}  # once any level is sampled, so many samples are needed that summing the rest does not pay
-    for node in others:
-        ceiling = ceilings.get(node.name, MAX_NODES)
-        if (ceiling + 1) * prod(map(len, summed.values())) <= MAX_NODES:
-            summed[node] = tuple(range(ceiling + 1))
+    names = {name for group in folded.values() for name in group}
+    owners: dict[NodeCopy, object] = {
+        node: "" if node in leaves else node.name if node.copy in folded and node.name in names else node
+        for node in others
+    }
+    if len(summed) > 1 and _combinations(summed, owners) > MAX_NODES:
+        # Once any level is sampled, so many samples are needed that summing the rest does not pay.
+        summed = {node: support for node, support in summed.items() if node in leaves}
+    for node in (node for node in others if ceilings.get(node.name, MAX_NODES) < MAX_NODES):
+        if _combinations(more := summed | {node: tuple(range(ceilings[node.name] + 1))}, owners) <= MAX_NODES:
+            summed = more
     sampled, dimensions, noises = {}, dict[object, slice](), 0
-    for node, equation in others.items():
-        if node not in summed:
-            owner = node.name if node.name in tied else node
-            if owner not in dimensions:
-                dimensions[owner] = slice(noises, noises := noises + equation.noises)
-            sampled[node] = dimensions[owner]
-    return Plan(summed, sampled, noises)
+    # A drawn variable takes the noise that it has in the natural worlds, so that their errors cancel.
+    drawn = {NodeCopy(number, name) for number, group in enumerate(groups) for name in group}
+    for node in sorted((node for node in others if node not in summed), key=lambda node: node not in drawn):
+        owner = node.name if node.name in tied else node
+        if owner not in dimensions:
+            dimensions[owner] = slice(noises, noises := noises + others[node].noises)
+        sampled[node] = dimensions[owner]
+    order = list(dict.fromkeys(owners[node] for node in summed))
+    return Plan(
+        summed, {node: order.index(owners[node]) for node in summed}, leaves & summed.keys(), sampled, noises
+    )
+
+
+def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, object]) -> int:
+    longest: dict[object, int] = {}
+    for node, values in summed.items():
+        longest[axes[node]] = max(longest.get(axes[node], 1), len(values))
+    return prod(longest.values())
 
 
 def _enter_linearly(copies: Mapping[NodeCopy, Copied]) -> set[NodeCopy]:
     """Find the outcome, and the nodes in which its mean is linear, so that their own means are exact."""
     *earlier, outcome = copies
-    linear = {outcome}
+    linear, children = {outcome}, {node: list[NodeCopy]() for node in copies}
+    for node, copy in copies.items():
+        for parent in copy.parents & children.keys():
+            children[parent].append(node)
+    reaches: dict[NodeCopy, set[NodeCopy]] = {outcome: {outcome}}
     for node in reversed(earlier):
-        reached = {node}
-        for other, (equation, parents) in copies.items():
-            if touched := reached & parents:
-                reached.add(other)
-                if other not in linear or not equation.is_linear_in({parent.name for parent in touched}):
-                    break
-        else:
-            linear.add(node)
+        if all(child in linear for child in children[node]):
+            reached = {node}.union(*(reaches[child] for child in children[node]))
+            if all(
+                copies[other].equation.is_linear_in(
+                    {parent.name for parent in reached & copies[other].parents}
+                )
+                for other in reached - {node}
+            ):
+                linear.add(node)
+                reaches[node] = reached
     return linear

@@ -1,6 +1,7 @@
 """The people that effects average over, and the uncertainty about who they are."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.tables.patterns import equal_rows
+from chirho_mediation.worlds.calibration import covariate_columns
+
+MAX_CODED = 200_000  # patterns
 
 
 class Population:
@@ -29,7 +33,7 @@ class Population:
         with_treatment: bool = False,
     ) -> None:
         """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
-        at, among = at or {}, among or {}
+        self.model, at, among = fit.model, at or {}, among or {}
         free = [name for name in (*fit.given, *[fit.roles.treatment] * with_treatment) if name not in at]
         complete = fit.is_known([*free, *among])
         whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
@@ -66,6 +70,14 @@ class Population:
 
     def __len__(self) -> int:
         return len(self.share)
+
+    @cached_property
+    def centred_covariates(self) -> np.ndarray:
+        """As the equations code them, [columns, patterns]. There are none if they would be too large to be of use."""
+        if len(self) > MAX_CODED or not (columns := covariate_columns(self.model, self.given)):
+            return np.empty((0, len(self)))
+        coded = torch.stack(columns).cpu().numpy()
+        return (coded - (coded @ self.share)[:, None])[np.ptp(coded, axis=1) > 0]
 
     def rows(self, which: np.ndarray) -> dict[str, Tensor]:
         index = torch.as_tensor(which, device=next(iter(self.given.values())).device)

@@ -81,6 +81,10 @@ class Query:
         self.notes = list(dict.fromkeys(self.notes))
         self.within_data = all(note.code != "extrapolation" for note in self.notes)
 
+    def dose_tag(self, arms: Arms) -> str:
+        column = self.table[self.roles.treatment]
+        return f"{column.name}={column.label(arms.treated)}" * (len(self.contrasts) > 1)
+
     def _check_horizons(self) -> None:
         for horizon in (readout.horizon for readout in self.readouts if readout.horizon):
             first, last, where = followed(self.table, self.roles, self.contrasts)
@@ -209,6 +213,9 @@ class Query:
             raise OptionError(
                 "ordered cannot go with post_treatment, which rules out path-specific effects; make them mediators"
             )
+        place = {name: n for n, members in enumerate(roles.routes.values()) for name in members}
+        if (places := [place[name] for name in roles.mediators]) != sorted(places):
+            raise OptionError("ordered needs the mediators of each block to follow one another")
         for position, name in enumerate(roles.mediators):
             if later := set(self.model.equations[name].parents) & set(roles.mediators[position:]):
                 raise OptionError(

@@ -33,6 +33,10 @@ class Readout:
         return effect.tagged("readout", self.tag).tagged("horizon", self.horizon_tag)
 
     @property
+    def is_mean(self) -> bool:
+        return self.level is None and self.horizon is None
+
+    @property
     def is_probability(self) -> bool:
         return self.level is not None or (self.horizon is not None and not self.tag)
 

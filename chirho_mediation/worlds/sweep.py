@@ -21,6 +21,7 @@ class Evaluator(Protocol):
     noises: int
     nodes: int
     width: int
+    cost: int
 
     def __call__(self, draws: Parameters, given: Values, noise: Tensor) -> Tensor: ...
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from chirho_mediation.worlds.keys import Key
@@ -24,12 +25,25 @@ class World:
     """Which treatment value each equation sees. Y(1, M(0)) is `{M: 0, Y: 1}`.
 
     `fixed` sets variables to values. Each group in `drawn` is not the person's own: it is drawn afresh, given
-    the covariates, as it would be under a treatment value.
+    the covariates, as it would be under a treatment value. With `part`, only the outcome's terms that read
+    those variables count.
     """
 
     sees: tuple[tuple[str, Treatment], ...]
     fixed: tuple[tuple[str, float], ...] = ()
     drawn: tuple[tuple[Group, float], ...] = ()
+    part: Group = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.sees, self.fixed, self.drawn, self.part))
+
+    @cached_property
+    def _seen(self) -> dict[str, Treatment]:
+        return dict(self.sees)
 
     @classmethod
     def under(
@@ -44,7 +58,7 @@ class World:
         return not self.fixed and len({value for _, value in self.sees}) == 1
 
     def seen_by(self, name: str) -> Treatment:
-        return dict(self.sees)[name]
+        return self._seen[name]
 
 
 @dataclass(frozen=True)

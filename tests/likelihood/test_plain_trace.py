@@ -13,7 +13,6 @@ from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.sufficient import CorrelatedNormalLikelihood, NormalLikelihood
 from chirho_mediation.model import chunks
 from chirho_mediation.model.correlated import Correlated
-from chirho_mediation.model.measurement import Measurement, MeasurementEquation
 from tests.families.test_contract import CASES, equation_for, simulate
 from tests.fitting import built
 from tests.studies import linear, mixed
@@ -218,10 +217,10 @@ def test_gaps(name, tolerance):
 
 
 def test_a_latent_mediator():
-    model, (first, _), values = built(linear(150, a=1, b=0.5, direct=1), equations={"m": "x", "y": "x + m"})
-    measured = Measurement(MeasurementEquation(name="m.measured", prefix="m.measured.", of="m", sd=0.5), {})
-    (target,) = factorise(model.with_nodes(measured), first.data.measuring({"m": "m.measured"}), 0)
-    values = values | {"m.measured": values["m"], "m": GRID[:, None]}
+    data, errors = linear(150, a=1, b=0.5, direct=1), np.random.default_rng(2).normal(size=(3, 150))
+    items = {f"i{number}": data.m + 0.5 * error for number, error in enumerate(errors)}
+    _, (target,), values = built(data.drop(columns="m").assign(**items), latent={"m": list(items)})
+    values = values | {"m": GRID[:, None]}
     assert_changes_like_the_integral(
         target, lambda densities: sum(densities(values).values()).logsumexp(0).sum(), 0.1
     )

@@ -117,7 +117,7 @@ def test_several_mediators_with_gaps_and_a_prior():
         ({"reliability": 0}, "greater than 0"),
         ({"reliability": 1.2}, "less than or equal to 1"),
         ({"reliability": 0.1}, "next to no true variation"),
-        ({"reliability": 0.8, "mediators": ["k"]}, "gaussian mediators"),
+        ({"reliability": 0.8, "mediators": ["k"]}, "gaussian variables"),
     ],
 )
 def test_refusals(options, message):

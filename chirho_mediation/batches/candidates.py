@@ -1,0 +1,260 @@
+"""Fitting a block of a screen's candidates: in stacks of those that are alike, each under a template of its own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from chirho_mediation.batches import outcomes
+from chirho_mediation.batches.combinations import MIN_STACK, Series
+from chirho_mediation.batches.stacked import fit_stack
+from chirho_mediation.batches.tasks import Alone, Task, own_tests
+from chirho_mediation.batches.templates import Template
+from chirho_mediation.errors import DataError, MediationError
+from chirho_mediation.formula.terms import SPLINES, columns_of
+from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.stack import Stack
+from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.derived import find_derived, made_from_outcome
+from chirho_mediation.spec.options import EquationOptions
+from chirho_mediation.spec.roles import written_formulas
+from chirho_mediation.study import study_of
+from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Column, Table
+from chirho_mediation.tables.kinds import USUAL_CODES, suspect_codes
+
+STANDARD, ALONE = (
+    "standard",
+    "alone",
+)  # kinds of candidates; the others are known by their size or their levels
+MAY_BE_DERIVED = 0.25  # the share of a candidate's variance, or of its square's, that the covariates explain
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates(Task):
+    series: int
+    shared: Series  # its data are the table of the columns that all candidates share
+    count: int  # of the whole screen
+    device: str
+    names: Sequence[str] = ()
+    values: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # [candidates, rows]
+    standard: Template | None = None
+
+    @property
+    def members(self) -> Sequence[str]:
+        return self.names
+
+    @property
+    def table(self) -> Table:
+        assert isinstance(self.shared.data, Table)
+        return self.shared.data
+
+    @cached_property
+    def is_affine(self) -> bool:
+        """Whether its effects are the same in any units, so that candidates can be standardised."""
+        options, name = self.shared.options, self.shared.placeholder
+        own, formulas = options.equations.get(name, EquationOptions()), written_formulas(options)
+        plain = ("column", name)
+        return (
+            own.family in (None, "gaussian")
+            and not (own.event or own.entry or own.exposure)
+            and (name not in formulas or (() in formulas[name].terms and not formulas[name].offset))
+            and all(f == plain for each in formulas.values() for f in each.factors if name in columns_of(f))
+            and all(
+                set(term) - {plain} in map(set, each.terms)
+                for each in formulas.values()
+                for term in each.terms
+            )
+        )
+
+    def alone(self, place: int) -> Alone:
+        column = Column(self.names[place], "number", self.values[place].copy())
+        notes = () if column.gaps.all() else suspect_codes(column)
+        table = replace(self.table.with_column(column), notes=(*self.table.notes, *notes))
+        return Alone(
+            self.series, column.name, table, self.shared.options_of(column.name), self.shared.is_tested
+        )
+
+    def apart(self) -> list[Task]:
+        return [self.alone(place) for place in range(len(self.names))]
+
+    def for_sending(self) -> "Candidates":
+        return replace(self, standard=None)
+
+    def run(self) -> Iterator[pd.DataFrame | Task]:
+        x, is_done = torch.as_tensor(self.values, device=self.device), np.zeros(len(self.names), dtype=bool)
+        for place in (~x.isfinite().any(-1) | x.isinf().any(-1)).nonzero()[:, 0].tolist():
+            fault = "is infinite in some row" if np.isinf(self.values[place]).any() else "has no values"
+            is_done[place] = True
+            yield outcomes.refused(self.series, [self.names[place]], f"{self.names[place]!r} {fault}")
+        for kind, places in self._kinds(x).items():
+            if kind != ALONE and len(places) >= MIN_STACK:
+                for done, table in self._stacks(kind, places, x):
+                    is_done[done] = True
+                    yield table
+        yield from (self.alone(place) for place in np.flatnonzero(~is_done).tolist())
+
+    def _kinds(self, x: Tensor) -> dict[object, np.ndarray]:
+        options, name = self.shared.options, self.shared.placeholder
+        low, high = x.nan_to_num(torch.inf).amin(-1, True), x.nan_to_num(-torch.inf).amax(-1, True)
+        is_binary = ~((x > low) & (x < high)).any(-1)
+        share, (mean, sd) = (x == high).sum(-1) / x.isfinite().sum(-1), _moments(x)
+        sizes = torch.stack(
+            [
+                low[:, 0],
+                high[:, 0],
+                is_binary.to(x),
+                share.logit().round().to(x),
+                mean.abs().log2().round(),
+                sd.log2().round(),
+            ],
+            -1,
+        )
+        family = options.equations.get(name, EquationOptions()).family
+        curves = any(
+            f[0] in SPLINES and name in columns_of(f)
+            for e in written_formulas(options).values()
+            for f in e.factors
+        )
+        found: dict[object, list[int]] = {}
+        for place, (least, most, binary, odds, *size) in enumerate(sizes.tolist()):
+            if not -1e300 < least < most < 1e300 or curves or options.controlled or options.worlds:
+                kind: object = ALONE
+            elif family in ("ordinal", "categorical"):
+                kind = tuple(np.unique(self.values[place][~np.isnan(self.values[place])]))
+            elif binary and family in (None, "bernoulli"):
+                kind = (least, most, odds)
+            else:
+                kind = STANDARD if self.is_affine else tuple(size)
+            if least in USUAL_CODES or most in USUAL_CODES:
+                kind = ALONE if suspect_codes(Column(name, "number", self.values[place])) else kind
+            found.setdefault(kind, []).append(place)
+        return {kind: np.array(places) for kind, places in found.items()}
+
+    def _stacks(
+        self, kind: object, places: np.ndarray, x: Tensor
+    ) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
+        name, options = self.shared.placeholder, self.shared.options
+        try:
+            template = (
+                self.standard
+                if kind == STANDARD and self.standard
+                else self.template(None if kind == STANDARD else self.values[places[0]])
+            )
+            notes = outcomes.codes(template.notes) if template.is_usable else None
+        except MediationError:  # on their own, each gets its message
+            return
+        if notes is None:
+            return
+        fit, equation = template.fit, template.fit.model.regressions[name].equation
+        rows = np.isin(self.table.places, fit.table.places)
+        x = x if rows.all() else x[:, torch.as_tensor(rows, device=x.device)]
+        if kind != STANDARD and not equation.support:
+            seen = (own[~np.isnan(own)] for own in self.values[places])
+            places = places[[bool(equation.family.supports(own - equation.origin).all()) for own in seen]]
+        places = places[~self._are_derived(template, x[places], places, rows)]
+        shared = {n: x.new_tensor(c.values) for n, c in fit.table.columns.items() if n != name}
+        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4)
+        count = -(-len(places) // stack_size(x.device, numbers))
+        for some in slices(len(places), -(-len(places) // max(count, 1))):
+            own, units = x[places[some]], None
+            if kind == STANDARD:
+                units = torch.stack(_moments(own))
+                own = (own - units[0, :, None]) / units[1, :, None]
+            weights, gaps = x.new_tensor(fit.sampling.weights_of(np.arange(len(fit.table)))), own.isnan()
+            weights = (
+                (weights * ~gaps)[:, None]
+                if options.missing == "drop" and gaps.any()
+                else weights[None, None]
+            )
+            stack = Stack.with_gaps(shared | {name: own[:, None]}, weights, fit.sampling)
+            lacking, is_dropped = gaps.sum(-1).cpu().numpy(), options.missing == "drop"
+            of_gaps = " ".join(
+                dict.fromkeys(["rows_dropped" if is_dropped else "gaps_modelled", *notes.split()])
+            )
+            strictness = max(self.count / 10, self.count - 100, 1)
+            for done, figures in fit_stack(
+                template, stack, strictness, units if self.shared.varies == "outcome" else None
+            ):
+                own_places = places[some][done]
+                members = [self.names[place] for place in own_places]
+                used, said = (
+                    len(fit.table) - lacking[done] * is_dropped,
+                    np.where(lacking[done], of_gaps, notes),
+                )
+                table = outcomes.fitted(self.series, members, figures, used.tolist(), said.tolist())
+                yield own_places, self._with_tests(table, template, own_places, rows)
+
+    def _with_tests(
+        self, table: pd.DataFrame, template: Template, places: np.ndarray, rows: np.ndarray
+    ) -> pd.DataFrame:
+        """Mediators have all been tested before. Where it is the outcome that varies, each needs its own null model."""
+        fit = template.fit
+        if not (
+            self.shared.is_tested
+            and self.shared.varies == "outcome"
+            and len(fit.roles.mediators) == 1
+            and len(places)
+        ):
+            return table
+        tables = (
+            fit.table.with_column(Column(fit.roles.outcome, "number", self.values[p, rows])) for p in places
+        )
+        found = [own_tests(fit, template.query, own, fit.sampling) for own in tables]
+        members = [self.names[place] for place in places]
+        return outcomes.with_tests(
+            table, outcomes.tested(self.series, members, found[0][0], np.concatenate([p for _, p in found]))
+        )
+
+    def template(self, example: np.ndarray | None) -> Template:
+        """Its stand-in is normal noise, or the values of an example in a random order."""
+        rng, name = Stream.TEMPLATE.generator(0), self.shared.placeholder
+        if example is None:
+            values = rng.standard_normal(len(self.table))
+        else:
+            values = np.resize(rng.permutation(example[np.isfinite(example)]), len(self.table))
+        table = self.table.with_column(Column(name, "number", values))
+        kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
+        return Template.of(study_of(replace(table, columns=kept), self.shared.options), [name])
+
+    def _are_derived(self, template: Template, x: Tensor, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A covariate that is computed from a candidate goes closely with it, so only such candidates are searched."""
+        table, roles, name = template.fit.table, template.fit.roles, self.shared.placeholder
+        found = np.zeros(len(places), dtype=bool)
+        if not (roles.covariates and len(places)):
+            return found
+        covariates = np.nan_to_num(coded(table, roles.covariates, np.arange(len(table))))
+        basis, z = (
+            x.new_tensor(np.linalg.qr(covariates - covariates.mean(0)).Q),
+            (x - x.nanmean(-1, True)).nan_to_num(),
+        )
+        powers = (z, (squares := z.square()) - squares.mean(-1, True))
+        shares = torch.stack([(own @ basis).square().sum(-1) / own.square().sum(-1) for own in powers]).amax(
+            0
+        )
+        for number in (shares > MAY_BE_DERIVED + basis.shape[1] / len(table)).nonzero()[:, 0].tolist():
+            own = table.with_column(Column(name, "number", self.values[places[number], rows]))
+            found[number] = bool(
+                made_from_outcome(own, roles, name)
+                if name == roles.outcome
+                else find_derived(own, roles, (name,))
+            )
+        return found
+
+
+def template_for(screen: Candidates, first: tuple[np.ndarray, np.ndarray]) -> Template:
+    """One that suits a screen's tests, given its `first` candidates and which of them are plain."""
+    if screen.is_affine:
+        return screen.template(None)
+    for values in (own for own in first[0][first[1]] if len(np.unique(own[np.isfinite(own)])) > 1):
+        return screen.template(values)
+    raise DataError("no candidate is a column of numbers")
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    mean = x.nanmean(-1)
+    return mean, (x - mean[:, None]).square().nanmean(-1).sqrt()

@@ -1,0 +1,133 @@
+"""Analyses with the same options and rows of their own, such as groups or simulated studies, in stacks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from chirho_mediation.batches import outcomes
+from chirho_mediation.batches.combinations import MIN_STACK
+from chirho_mediation.batches.stacked import fit_stack
+from chirho_mediation.batches.stacked_effects import Figures
+from chirho_mediation.batches.tasks import Alone, Task, own_tests
+from chirho_mediation.batches.templates import Template
+from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.equations.plan import MAX_ARMS, plan_equations
+from chirho_mediation.errors import MediationError
+from chirho_mediation.formula.terms import SPLINES
+from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.stack import Stack
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study import Study, study_of
+from chirho_mediation.tables.column import Table
+from chirho_mediation.worlds.query import Outline, Query
+
+FEW = 10  # analyses: among more, a term must be that much clearer to send one to be fitted on its own
+
+
+class Fitted(NamedTuple):
+    template: Template
+    tables: np.ndarray  # the positions of those that were fitted
+    figures: Figures
+
+
+def fit_tables(first: Study, tables: Sequence[Table], count: int, device: torch.device) -> Iterator[Fitted]:
+    """The tables have the columns and levels of the `first` study. `count` analyses are being run in all."""
+    options, names = first.options, list(first.table.columns)
+    try:
+        template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
+        if not template.is_usable or len(template.fit.model.nodes) > len(template.model.nodes):
+            return
+    except MediationError:
+        return
+    rows, sampling = max(map(len, tables)), Sampling()
+    for some in slices(len(tables), stack_size(device, max(rows, options.draws) * (len(names) + 8))):
+        padded = {name: np.array([np.resize(t[name].values, rows) for t in tables[some]]) for name in names}
+        columns = {name: torch.as_tensor(x[:, None], device=device) for name, x in padded.items()}
+        sizes = torch.tensor([len(table) for table in tables[some]], device=device)
+        present = torch.arange(rows, device=device) < sizes[:, None, None]
+        stack = Stack.with_gaps(columns, present.double(), sampling)
+        for done, figures in fit_stack(template, stack, max(count / FEW, 1)):
+            yield Fitted(template, some.start + done, figures)
+
+
+def shape_of(table: Table) -> tuple[object, ...]:
+    """What tables must share, to share a model."""
+    return tuple(
+        (c.kind, c.levels, tuple(c.distinct.tolist()) if len(c.distinct) <= MAX_ARMS else None)
+        for c in table.columns.values()
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Task):
+    series: int
+    tables: dict[str, Table]
+    options: Options
+    is_tested: bool
+    count: int  # of the whole series
+    device: str
+
+    @property
+    def members(self) -> list[str]:
+        return list(self.tables)
+
+    def apart(self) -> list[Task]:
+        return [
+            Alone(self.series, name, table, self.options, self.is_tested)
+            for name, table in self.tables.items()
+        ]
+
+    def run(self) -> Iterator[pd.DataFrame | Task]:
+        alike: dict[object, dict[str, Study]] = {}
+        done: set[str] = set()
+        for name, table in self.tables.items():
+            try:
+                study = study_of(table, self.options)
+                plans = plan_equations(study.options, study.roles, study.table)
+            except MediationError as error:
+                done.add(name)
+                yield outcomes.refused(self.series, [name], str(error))
+                continue
+            # A spline's knots, a baseline hazard and a model of the covariates' gaps are each group's own.
+            own_shapes = any(p.times or any(f[0] in SPLINES for f in p.formula.factors) for p in plans)
+            if (
+                not own_shapes
+                and study.table.observed([study.roles.treatment, *study.roles.covariates]).all()
+            ):
+                shape = [(p.formula.text, p.family, p.variance_by_arm, p.point_masses) for p in plans]
+                alike.setdefault((*shape, shape_of(study.table), len(study.table).bit_length() // 2), {})[
+                    name
+                ] = study
+        for studies in (studies for studies in alike.values() if len(studies) >= MIN_STACK):
+            names, own = list(studies), list(studies.values())
+            largest = max(own, key=lambda study: len(study.table))
+            for found in fit_tables(
+                largest, [study.table for study in own], self.count, torch.device(self.device)
+            ):
+                if len(found.tables):
+                    done.update(members := [names[place] for place in found.tables])
+                    yield self._outcomes(found, members, [own[place] for place in found.tables])
+        yield from (task for task in self.apart() if task.members[0] not in done)
+
+    def _outcomes(self, found: Fitted, members: list[str], studies: list[Study]) -> pd.DataFrame:
+        template, notes, tests = found.template, [], []
+        general = [note for note in template.fit.notes if note.code in ("terms_added", "covariate_unused")]
+        for study in studies:
+            fit = replace(template.fit, table=study.table)
+            asked = replace(template, fit=fit, query=Query(Outline.of(fit), self.options))
+            own = overlap_notes(fit, template.query.contrasts[0])
+            notes.append(outcomes.codes([*study.notes, *general, *own, *asked.question_notes]))
+            if self.is_tested and len(fit.roles.mediators) == 1:
+                tests.append(own_tests(fit, asked.query, study.table, study.sampling))
+        table = outcomes.fitted(
+            self.series, members, found.figures, [len(study.table) for study in studies], notes
+        )
+        if not tests:
+            return table
+        p_values = np.concatenate([own for _, own in tests])
+        return outcomes.with_tests(table, outcomes.tested(self.series, members, tests[0][0], p_values))

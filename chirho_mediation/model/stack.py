@@ -1,0 +1,68 @@
+"""The rows of many analyses that share one model."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import and_
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chirho_mediation.model.dataset import Dataset, Observed, Patterns
+from chirho_mediation.model.equation import Equation
+from chirho_mediation.spec.sampling import Sampling
+
+
+class Stack(Dataset):
+    """A column is [rows] where the analyses share it, and [analyses, 1, rows] where each has its own.
+
+    All analyses have as many rows. One that lacks a row, or has a gap in it, gives that row a count of 0.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Tensor], seen: Mapping[str, Tensor], weights: Tensor, sampling: Sampling
+    ) -> None:
+        """`seen` marks the observed values of the columns that have gaps. `weights` are [1 or analyses, 1, rows]."""
+        self.tensors, self.seen, self.weights = columns, seen, weights
+        self.sampling, self.device, self.rows = sampling, weights.device, weights.shape[-1]
+        self.analyses = max(len(x) for x in (weights, *columns.values()) if x.dim() > 1)
+        self.values = dict.fromkeys(columns, np.empty(0))
+        self.gaps = dict.fromkeys(columns, np.zeros(self.rows, dtype=bool))
+        self._complete = {}
+        self._patterns = Patterns(every := np.arange(self.rows), every, every, np.ones(self.rows))
+
+    @classmethod
+    def with_gaps(cls, columns: Mapping[str, Tensor], weights: Tensor, sampling: Sampling) -> "Stack":
+        """Put an observed value in each gap, so that every density stays finite."""
+        filled, seen = dict(columns), {}
+        for name, x in columns.items():
+            if (gaps := x.isnan()).any():
+                any_value = x.nan_to_num(-torch.inf).amax(-1, keepdim=True)
+                filled[name], seen[name] = any_value.where(gaps, x), ~gaps
+        return cls(filled, seen, weights, sampling)
+
+    def of_analyses(self, index: Tensor) -> "Stack":
+        columns, seen = (
+            {name: x[index] if x.dim() > 1 else x for name, x in part.items()}
+            for part in (self.tensors, self.seen)
+        )
+        return Stack(columns, seen, self.weights.expand(self.analyses, -1, -1)[index], self.sampling)
+
+    def columns(self, names: Iterable[str], rows: np.ndarray | slice = slice(None)) -> Observed:
+        return Observed({name: self.tensors[name][..., rows] for name in names})
+
+    def complete(self, equation: Equation) -> tuple[Patterns, Observed]:
+        if equation.columns not in self._complete:
+            self._complete[equation.columns] = self._patterns, self.columns(equation.columns)
+        return self._complete[equation.columns]
+
+    def is_seen(self, names: Iterable[str]) -> Tensor:
+        return reduce(and_, (self.seen[name] for name in names if name in self.seen), self.weights > 0)
+
+    def counts(self, equation: Equation) -> Tensor:
+        known = self.complete(equation)[1].known
+        if "counts" not in known:
+            known["counts"] = self.weights * self.is_seen(equation.columns)
+            for treatment, arm, _ in equation.point_masses:
+                known["counts"] = known["counts"] * (self.tensors[treatment] != arm)
+        return known["counts"]

@@ -1,0 +1,36 @@
+"""Weights under which a few rows have the covariates of all. In a linear model, they then stand for all exactly."""
+
+import torch
+from torch import Tensor
+
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.model.transforms import Values
+
+
+def covariate_columns(model: StructuralModel, given: Values) -> list[Tensor]:
+    """Code the factors that stay as they are in every world, each column [..., rows]."""
+    fixed = given.keys() - {model.treatment}
+    factors = {
+        f.expression: f for e in model.equations.values() for f in e.factors if fixed >= set(f.columns)
+    }
+    return [column for factor in factors.values() for column in factor.code(given, True)]
+
+
+def calibrated(weights: Tensor, columns: Tensor) -> Tensor:
+    """Move weights [..., rows] as little as will give columns [..., any, rows] a mean of 0, and keep their sum."""
+    columns = columns / (columns.square().mean(-1, keepdim=True).sqrt() + 1e-300)
+    design = torch.cat([columns, torch.ones_like(columns[..., :1, :])], -2)
+    missed = torch.nn.functional.pad(-(columns * weights[..., None, :]).sum(-1), (0, 1))
+    products = (design * weights[..., None, :]) @ design.mT + 1e-9 * design.new_ones(design.shape[-2]).diag()
+    return weights * (1 + (torch.linalg.solve(products, missed[..., None]) * design).sum(-2))
+
+
+def spanning_rows(columns: Tensor, present: Tensor) -> Tensor:
+    """Choose rows [..., any + 1] that span centred columns [..., any, rows] and a constant, by pivoting."""
+    left = torch.cat([columns, torch.ones_like(columns[..., :1, :])], -2) * present[..., None, :]
+    chosen = []
+    for _ in range(left.shape[-2]):
+        chosen.append(row := (left.square().sum(-2) + present).argmax(-1, keepdim=True))
+        pivot = left.take_along_dim(row[..., None], -1)
+        left = left - pivot * (pivot.mT @ left) / (pivot.square().sum(-2, keepdim=True) + 1e-12)
+    return torch.cat(chosen, -1)

@@ -1,0 +1,159 @@
+"""Averaging the worlds of a stack's analyses, as `average` does for one, but wholly on their device.
+
+    mean(draw) = fine(centre) + coarse(draw) - coarse(centre)
+
+The coarse points are a few calibrated rows. Their error is measured on the analyses whose worlds differ most.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from scipy.stats import qmc
+from torch import Tensor
+
+from chirho_mediation.inference.bootstrap import Bootstrap
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.dataset import ALL
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.transforms import Values
+from chirho_mediation.worlds.calibration import calibrated, covariate_columns, spanning_rows
+from chirho_mediation.worlds.evaluator import AnyWorlds
+from chirho_mediation.worlds.sweep import power_of_two
+
+FINE_POINTS = 2048  # for each dimension of noise
+ROWS = (16, 48, 192, 768)
+PROBED, PROBES, PILOT = 16, 4, 32  # analyses, draws and draws
+TOLERANCE = 0.06  # of the posterior sd
+
+
+class _Points(NamedTuple):
+    given: Values  # [rows], or [analyses, rows]
+    noise: Tensor
+    weights: Tensor  # [1 or analyses, rows]
+
+
+def stacked_means(
+    evaluate: AnyWorlds,
+    draws: Parameters,
+    given: Values,
+    weights: Tensor,
+    contrasts: Tensor,
+    bootstrap: Bootstrap | None,
+    rng: np.random.Generator,
+) -> tuple[Tensor, Tensor]:
+    """Return each cell's mean, [cells, analyses, draws], and each contrast's error as a share of its sd.
+
+    `draws` are [analyses, draws or 1, size], and `weights` those of the rows, [1 or analyses, rows].
+    """
+    centre, rows = {site: x.mean(1, keepdim=True) for site, x in draws.items()}, weights.shape[-1]
+    samples = power_of_two(FINE_POINTS * evaluate.noises / rows + 1) if evaluate.noises else 1
+    every = _Points(
+        given, _noise(evaluate, max(samples, 2), rows, weights, rng), weights / weights.sum(-1, True)
+    )
+    fine = torch.cat([values[:, :, 0] for _, values in _sweep(evaluate, centre, every)], 1)
+    level = (fine * every.weights).sum(-1, keepdim=True)
+    probed = (contrasts @ level[..., 0]).abs().argsort(descending=True)[:, :PROBED].T.flatten()[:PROBED]
+    pilot = {
+        site: torch.cat([centre[site], x[:, :PILOT]], 1)[probed] if x.shape[1] > 1 else x[probed]
+        for site, x in draws.items()
+    }
+
+    def changes(points: _Points, count: int) -> Tensor:
+        means = _weighted(
+            evaluate, {site: x[:, : count + 1] for site, x in pilot.items()}, _of(points, probed)
+        )
+        return torch.tensordot(contrasts, means[..., 1:] - means[..., :1], 1)
+
+    truth, rounding = changes(every, PROBES), 1e-12 * level.abs().max()
+    for coarse in _coarse(evaluate, every, fine, rng):
+        found = changes(coarse, PILOT)
+        error = ((found[..., :PROBES] - truth).square().mean(-1).sqrt() / (found.std(-1) + rounding)).mean(-1)
+        if error.max() < TOLERANCE:
+            break
+    means = _weighted(evaluate, draws, coarse).add_(level - _weighted(evaluate, centre, coarse))
+    if bootstrap:
+        means += _resampled((fine - level) * every.weights, every.weights, bootstrap, means.shape[-1])
+    return means, error
+
+
+def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Generator) -> Iterator[_Points]:
+    """Yield ever more points. The first are as few as a linear model needs."""
+    model, shares = evaluate.parts[0].model, every.weights
+
+    def centred(columns: list[Tensor]) -> Tensor:
+        stacked = torch.stack(torch.broadcast_tensors(*columns, shares)[:-1], -2)
+        return stacked - (stacked * shares[:, None]).sum(-1, keepdim=True)
+
+    def points(rows: Tensor, *columns: Tensor) -> _Points:
+        given = {
+            name: x[rows[0]]
+            if x.dim() == 1 and len(rows) == 1
+            else torch.atleast_2d(x).take_along_dim(rows, -1)
+            for name, x in every.given.items()
+        }
+        chosen = [x.take_along_dim(rows[:, None], -1) for x in columns]
+        joined = torch.cat([x.expand(max(map(len, chosen)), -1, -1) for x in chosen], 1)
+        weights = calibrated(shares.new_full(rows.shape, 1 / rows.shape[-1]), joined)
+        return _Points(given, _noise(evaluate, 2, rows.shape[-1], shares, rng), weights)
+
+    covariates = centred(covariate_columns(model, every.given) or [0 * shares])
+    if not evaluate.noises and all(equation.link == "identity" for equation in model.equations.values()):
+        yield points(spanning_rows(covariates, shares > 0), covariates)
+    values = centred([fine[0], fine[0].square(), fine[-1].square()])
+    order = fine[0].mean(0, keepdim=True).argsort() if len(covariates) == 1 else fine[0].argsort()
+    below = shares.take_along_dim(order, -1).cumsum(-1)
+    for count in (count + covariates.shape[1] for count in ROWS):
+        marks = shares.new_tensor((np.arange(count) + 0.5) / count).expand(len(below), -1).contiguous()
+        yield points(order.take_along_dim(torch.searchsorted(below, marks), -1), covariates, values)
+
+
+def _noise(evaluate: AnyWorlds, samples: int, rows: int, like: Tensor, rng: np.random.Generator) -> Tensor:
+    """Return quasi-random noise and its mirror image, [samples, rows, noises], with a variance of exactly 1."""
+    if not evaluate.noises:
+        return like.new_zeros(1, rows, 0)
+    uniform = qmc.Sobol(evaluate.noises, rng=rng).random(power_of_two(rows * samples // 2))[
+        : rows * samples // 2
+    ]
+    half = ndtri(0.5 + uniform / 2 if evaluate.noises == 1 else uniform + 2.0**-31)
+    half = (half / np.sqrt(np.mean(half**2, 0))).reshape(rows, samples // 2, -1).swapaxes(0, 1)
+    return like.new_tensor(np.concatenate([half, -half]))
+
+
+def _of(points: _Points, index: Tensor | slice) -> _Points:
+    given = {name: x[index] if x.dim() > 1 else x for name, x in points.given.items()}
+    return _Points(given, points.noise, points.weights[index if len(points.weights) > 1 else ALL])
+
+
+def _sweep(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield, for some analyses at a time, their rows' weights and values, [cells, analyses, draws, rows]."""
+    like, (samples, rows, _) = next(iter(parameters.values())), points.noise.shape
+    numbers = evaluate.width * like.shape[1] * samples * rows
+    for some in slices(len(like), 4 * chunk_size(like.device) // numbers):
+        own = _of(points, some)
+        yield own.weights, evaluate({site: x[some] for site, x in parameters.items()}, own.given, own.noise)
+
+
+def _weighted(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Tensor:
+    sums = (
+        values @ (w[0, :, None] if len(w) == 1 else w[..., None])
+        for w, values in _sweep(evaluate, parameters, points)
+    )
+    return torch.cat(list(sums), 1)[..., 0]
+
+
+def _resampled(deviations: Tensor, shares: Tensor, bootstrap: Bootstrap, draws: int) -> Tensor:
+    """How far each draw's bootstrap moves the means. Single precision is ample for so small a part."""
+    unit = torch.as_tensor(bootstrap.unit, device=shares.device)
+
+    def sums(x: Tensor) -> Tensor:
+        if len(bootstrap.mass) == len(unit):
+            totals = x.float()[..., unit.argsort()]
+        else:
+            totals = x.new_zeros(*x.shape[:-1], len(bootstrap.mass)).index_add_(-1, unit, x).float()
+        return torch.cat([totals @ weights.T for weights in bootstrap.multipliers(draws, totals)], -1)
+
+    moves = sums(deviations) / (1 + sums(shares))
+    return moves * moves.new_tensor(bootstrap.stretch(draws)[:, 0]) if bootstrap.is_stratified else moves
