@@ -13,7 +13,7 @@ from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.errors import OptionError
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.isolation import isolated, keeping_freed_memory
 from chirho_mediation.model.chunks import within_memory
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.nodes import known_nodes
@@ -65,6 +65,7 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     return Result(*analyse(data, Options.checked(options | named), model, learner))
 
 
+@keeping_freed_memory()
 def analyse(data: Source, options: Options, model: Any = None, learner: Any = None) -> tuple[Fit, Answer]:
     options = with_matches(data, options)
     options, plan = follow_graph(options) if options.graph else (options, None)

@@ -19,7 +19,7 @@ from chirho_mediation.batches.screens import Tests, screen_tasks
 from chirho_mediation.batches.tasks import Alone, of_group, read
 from chirho_mediation.batches.templates import could_stack
 from chirho_mediation.errors import MediationError, OptionError
-from chirho_mediation.inference.isolation import choose_device
+from chirho_mediation.inference.isolation import choose_device, keeping_freed_memory
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.paths import user_path
 from chirho_mediation.progress import progress_bar
@@ -74,7 +74,7 @@ def batch(data: Source | None = None, **options: Any) -> pd.DataFrame:
     work = chain(*(_work(n, series, finished.get(n, set()), asked) for n, series in enumerate(plan.series)))
     left, tests = len(plan.shown) - len(plan.errors) - sum(map(len, finished.values())), list[Tests]()
     on_cluster = left and (asked.workers or asked.scheduler)
-    with progress_bar("Analyses", left) as bar:
+    with keeping_freed_memory(), progress_bar("Analyses", left) as bar:
         for done in run_on_cluster(work, asked.workers, asked.scheduler) if on_cluster else run_here(work):
             if isinstance(done, Tests):
                 tests.append(done)

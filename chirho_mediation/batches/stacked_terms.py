@@ -16,6 +16,7 @@ from torch import Tensor
 from chirho_mediation.batches.templates import Template
 from chirho_mediation.checks.departures import STRICTNESS
 from chirho_mediation.likelihood.target import Target
+from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.least_squares import cholesky, cross_products
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.selection.additions import Addition
@@ -88,10 +89,16 @@ def lacks_terms(
             cross_products(x, weights).double() * (1 + 1e-5 * mode.new_ones(design.width).diag())
         )
         for alike in tested.values():
-            z = torch.stack(torch.broadcast_tensors(*(column for column, _ in alike)), -2)
             limits = mode.new_tensor(chdtri(1, np.array([threshold for _, threshold in alike])))
-            found |= (_statistics(z, x, factor, scores, weights) > limits).any(-1)[:, 0]
+            for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
+                z = torch.stack(torch.broadcast_tensors(*(_of(column, some) for column, _ in alike)), -2)
+                statistics = _statistics(z, *(_of(each, some) for each in (x, factor, scores, weights)))
+                found[some] |= (statistics > limits).any(-1)[:, 0]
     return found
+
+
+def _of(x: Tensor, some: slice) -> Tensor:
+    return x[some] if x.dim() > 2 and len(x) > 1 else x
 
 
 def _statistics(z: Tensor, x: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:

@@ -56,6 +56,7 @@ class Bootstrap:
         groups = self.starts[strata] + rank % self.counts[strata]
         self.unit = groups[of_rows]
         self.mass = np.bincount(self.unit, sampling.weights, len(self.stratum)).astype(float)
+        self.is_plain = sampling.weights is None and sampling.clusters is None
         self._kept: dict[object, Tensor] = {}
         self.kept = np.bincount(groups).astype(float) if self.is_stratified else self.mass
 

@@ -1,5 +1,7 @@
 """Running Pyro without disturbing, or being disturbed by, the rest of the process."""
 
+import ctypes
+import platform
 import re
 import threading
 from collections.abc import Iterator
@@ -14,14 +16,17 @@ from threadpoolctl import ThreadpoolController
 from chirho_mediation.errors import OptionError
 
 GPU_ROWS = 200_000
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _LARGEST_BLOCK = -1, -3, 2**25
+_keeping: list[None] = []
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 
 
 @contextmanager
 def isolated() -> Iterator[None]:
     """Hide our sites from the caller's handlers, and our work from the caller's autograd modes."""
-    _keep_freed_memory()
     with (
+        keeping_freed_memory(),
         _PYRO_LOCK,
         pyro.poutine.block(),
         pyro.validation_enabled(False),
@@ -32,13 +37,22 @@ def isolated() -> Iterator[None]:
         yield
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed blocks back to the system until it has seen a larger one freed.
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """glibc hands freed blocks back to the system, and faulting them in again would halve our speed.
 
-    Refaulting them halves our speed.
+    Afterwards its limits are those that it would itself have settled on.
     """
-    torch.empty(30 * 2**20, dtype=torch.uint8)
+    mallopt = ctypes.CDLL(None).mallopt if _IS_GLIBC else lambda *_: None
+    mallopt(_MMAP_THRESHOLD, _LARGEST_BLOCK)
+    mallopt(_TRIM_THRESHOLD, 16 * _LARGEST_BLOCK)
+    _keeping.append(None)
+    try:
+        yield
+    finally:
+        _keeping.pop()
+        if not _keeping:
+            mallopt(_TRIM_THRESHOLD, 2 * _LARGEST_BLOCK)
 
 
 @cache

@@ -85,6 +85,9 @@ class Target:
         for (site, prior), free in zip(
             self.priors.items(), points.tensor_split(self.boundaries, -1), strict=True
         ):
+            free = (
+                free.contiguous() if free.shape[-1] < 4 else free
+            )  # kernels crawl over a short strided axis
             parameters[site] = value = prior.transform(free)
             if value is not free:
                 stretch = prior.transform.log_abs_det_jacobian(free, value)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.model.chunks import slices
+from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.formula_equation import FormulaEquation
 
@@ -53,9 +53,15 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     """For a stack, from cross products, which are several times cheaper than QR. The last two are 1 and y."""
     *others, y = (x.mT for x in columns)
     centre = y.mean(-1, keepdim=True)  # its size would take the digits of its spread
-    shape = np.broadcast_shapes(*(x.shape[:-2] for x in columns))
-    rows = torch.cat([x.expand(*shape, -1, -1) for x in (*others, y - centre)], -2)
-    factors = torch.stack([cholesky(cross_products(rows, own)).mT for own in counts], -3)
+    blocks, y, products = [*others, y - centre], y[..., 0, :], []
+    analyses = max(len(x) if x.dim() > 2 else 1 for x in (*blocks, *counts))
+    for some in slices(analyses, chunk_size(y.device) // (sum(x.shape[-2] for x in blocks) * y.shape[-1])):
+        own, weights = (
+            [x[some] if x.dim() > 2 and len(x) > 1 else x for x in part] for part in (blocks, counts)
+        )
+        rows = torch.cat([x.expand(some.stop - some.start, 1, -1, -1) for x in own], -2)
+        products.append(torch.stack([cross_products(rows, each) for each in weights], -3))
+    factors = cholesky(torch.cat(products)).mT
     factors[..., -1] += factors[..., -2] * centre
     return factors
 

@@ -39,7 +39,9 @@ def on_log_scale(sample: Sample, arm: np.ndarray, options: Options, table: Table
     if not _is_open(plan):
         return None
     x = sample.design(plan.formula)[1]
-    origin = log_origin(sample.values[name], x, arm, least_setting(options, table, name))
+    origin = log_origin(
+        sample.values[name], x, arm, least_setting(options, table, name), max(len(options.mediators), 1)
+    )
     if origin is None or origin >= table[name].distinct[0]:
         return None
     plan = replace(plan, family=LogNormal, origin=origin)

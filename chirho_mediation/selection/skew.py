@@ -6,6 +6,7 @@ Skew alone is no reason, because observed residuals carry any shape. The reason 
 from math import floor, log10
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
 from chirho_mediation.selection.working_model import orthonormal
@@ -15,10 +16,15 @@ MIN_Z = 3.0
 GAPS = (1 / 64, 1 / 16, 1 / 4, 1.0)
 
 
-def log_origin(y: np.ndarray, x: np.ndarray, arm: np.ndarray, below: float = np.inf) -> float | None:
-    """Return an L under `below`, if log(y - L) evens the spread out. `x` is the design, [columns, rows]."""
+def log_origin(
+    y: np.ndarray, x: np.ndarray, arm: np.ndarray, below: float = np.inf, among: int = 1
+) -> float | None:
+    """Return an L under `below`, if log(y - L) evens the spread out.
+
+    `x` is the design, [columns, rows]. It is one `among` so many mediators that are tried.
+    """
     step = float(np.median(y) - y.min())
-    if not step or (z := growth(y, basis := orthonormal(x), arm)) <= MIN_Z:
+    if not step or (z := growth(y, basis := orthonormal(x), arm)) <= -ndtri(ndtr(-MIN_Z) / among):
         return None
 
     def likelihood(origin: float) -> float:

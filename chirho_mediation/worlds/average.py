@@ -118,7 +118,9 @@ class _Averager:
             differences = self._differences(pilot, points)
             sd = differences.std(0)
             error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
-            excess = self._excess(error, sd, COARSE_TOLERANCE / (8 if size < usual else 1))
+            excess = self._excess(
+                error, sd, COARSE_TOLERANCE / (8 if size < usual and self.evaluate.cost <= 256 else 1)
+            )
             exact = len(points.rows) == patterns and not self.evaluate.noises
             work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
             if excess <= (LOOSER if work > 0.5 else 1) or exact or size >= MAX_COARSE_POINTS or work > 4:

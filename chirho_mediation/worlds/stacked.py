@@ -17,6 +17,7 @@ from torch import Tensor
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
+from chirho_mediation.model.least_squares import cholesky
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.worlds.calibration import calibrated, covariate_columns, spanning_rows
@@ -75,7 +76,13 @@ def stacked_means(
             break
     means = _weighted(evaluate, draws, coarse).add_(level - _weighted(evaluate, centre, coarse))
     if bootstrap:
-        means += _resampled((fine - level) * every.weights, every.weights, bootstrap, means.shape[-1])
+        deviations = (fine - level).mul_(every.weights)
+        if bootstrap.is_plain:  # no parameter shares its weights, so only the covariance matters
+            factor = cholesky(torch.einsum("can,dan->acd", deviations, deviations))
+            half = rng.standard_normal((len(fine), means.shape[-1] // 2 + 1))
+            means += (factor @ means.new_tensor(np.hstack([half, -half])[:, : means.shape[-1]])).movedim(1, 0)
+        else:
+            means += _resampled(deviations, every.weights, bootstrap, means.shape[-1])
     return means, error
 
 
@@ -131,7 +138,7 @@ def _sweep(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Iter
     """Yield, for some analyses at a time, their rows' weights and values, [cells, analyses, draws, rows]."""
     like, (samples, rows, _) = next(iter(parameters.values())), points.noise.shape
     numbers = evaluate.width * like.shape[1] * samples * rows
-    for some in slices(len(like), 4 * chunk_size(like.device) // numbers):
+    for some in slices(len(like), 2 * chunk_size(like.device) // numbers):
         own = _of(points, some)
         yield own.weights, evaluate({site: x[some] for site, x in parameters.items()}, own.given, own.noise)
 
@@ -149,10 +156,7 @@ def _resampled(deviations: Tensor, shares: Tensor, bootstrap: Bootstrap, draws: 
     unit = torch.as_tensor(bootstrap.unit, device=shares.device)
 
     def sums(x: Tensor) -> Tensor:
-        if len(bootstrap.mass) == len(unit):
-            totals = x.float()[..., unit.argsort()]
-        else:
-            totals = x.new_zeros(*x.shape[:-1], len(bootstrap.mass)).index_add_(-1, unit, x).float()
+        totals = x.new_zeros(*x.shape[:-1], len(bootstrap.mass)).index_add_(-1, unit, x).float()
         return torch.cat([totals @ weights.T for weights in bootstrap.multipliers(draws, totals)], -1)
 
     moves = sums(deviations) / (1 + sums(shares))
