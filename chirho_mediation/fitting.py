@@ -144,7 +144,8 @@ def _fit(
     options, table = study.options, study.table
     fitted, pinned = with_pinned_gap_equations(model, data, table, options.seed)
     fitted, slopes = with_fixed_mixtures(fitted, data, options.seed)
-    model, targets = model.with_nodes(*fitted.regressions.values()), factorise(fitted, data, options.seed)
+    model = model.with_nodes(*fitted.regressions.values()) if pinned else fitted
+    targets = factorise(fitted, data, options.seed)
     together = study.roles.mediators if study.roles.side_by_side else ()
     posterior = with_doubt(sample_posterior(targets, options, earlier, together), model, slopes, options.seed)
     held = {site: x.repeat(options.draws, 1) for site, x in pinned.items()}

@@ -203,7 +203,7 @@ def test_rho_for_a_latent_mediator():
         ({"latent": {"m": []}}, "gives 'm' no items"),
         ({"latent": {"m": ["a", "m0", "m1"]}}, "list 'm0' first"),
         ({"latent": {"m": ["a", "b"]}}, "show no correlation"),
-        ({"latent": {"m": ["a", "near_a"]}}, "must both correlate with another variable"),
+        ({"latent": {"m": ["a", "near_a"]}}, "both must correlate with another variable"),
         ({"latent": {"m": ["m0", "m1", "copy"]}}, "are copies"),
         ({"latent": {"m": ["m0", "m1", "y"]}}, "both the outcome and an item"),
         ({"latent": {"m": ["m0", "m1"], "k": ["m2", "a"]}}, "latent names 'k'"),

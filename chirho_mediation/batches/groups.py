@@ -15,11 +15,12 @@ from chirho_mediation.batches.stacked_effects import Figures
 from chirho_mediation.batches.tasks import Alone, Task, own_tests
 from chirho_mediation.batches.templates import Template
 from chirho_mediation.checks.overlap import overlap_notes
-from chirho_mediation.equations.plan import MAX_ARMS, plan_equations
+from chirho_mediation.equations.plan import plan_equations
 from chirho_mediation.errors import MediationError
 from chirho_mediation.formula.terms import SPLINES
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.stack import Stack
+from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.study import Study, study_of

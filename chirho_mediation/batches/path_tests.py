@@ -13,17 +13,17 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.checks.departures import fitted_plans
-from chirho_mediation.equations.plan import MAX_ARMS, EquationPlan
+from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.formula.terms import columns_of
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import order_of
 from chirho_mediation.selection.sample import Sample, of_rows
 from chirho_mediation.selection.working_model import Response, WorkingModel
-from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.spec.contrast import MAX_ARMS, Arms
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.estimands import split_effects
 from chirho_mediation.worlds.query import Query
 
 REFILLS = 3  # rounds that fill a candidate's gaps with its fitted values
@@ -70,10 +70,11 @@ class PathTests:
         self.sampling = sampling if sampling.weights is not None else Sampling()
         self.table, self.treatment = table, table[roles.treatment]
         self.has_arms = bool(self.treatment.levels) or len(self.treatment.distinct) <= MAX_ARMS
-        if len(query.people) > 1:
+        people = query.everyone or query.people[0]
+        if len(query.people) > 1 and not query.everyone:
             return
         self.inside = np.all(
-            [~self.treatment.gaps, *(table[n].values == x for n, x in query.people[0].among.items())], 0
+            [~self.treatment.gaps, *(table[n].values == x for n, x in people.among.items())], 0
         )
         (mediator,), outcome = (plans[name] for name in roles.mediators), plans[roles.outcome]
         confounders = replace(_without(mediator, {*roles.modelled, roles.treatment}).formula, offset=None)
@@ -87,9 +88,9 @@ class PathTests:
             for number, readout in enumerate(query.readouts):
                 if by_level or not number:
                     level = table[roles.outcome].distinct[readout.level or 0] if by_level else None
-                    arm = arms.treated if is_crossed and self.has_arms else None
+                    arm = arms.treated if is_crossed and self.has_arms and not arms.is_shift else None
                     self.nulls.append((first, self._second(_without(outcome, {mediator.column}), arm, level)))
-                key = Key("tnie", interventional=bool(roles.post_treatment)).tagged("readout", readout.tag)
+                key = split_effects(roles, arms, query.disparity)["tnie"].key.tagged("readout", readout.tag)
                 key = key.tagged("horizon", readout.horizon_tag).tagged("dose", query.dose_tag(arms))
                 self.keys[str(key)] = len(self.nulls) - 1
 
@@ -107,7 +108,7 @@ class PathTests:
     def _first(self, plan: EquationPlan, arms: Arms) -> list[_Null]:
         sample = Sample(plan, self.table, self.sampling)
         (response,), x = sample.responses, sample.values[plan.column]
-        if not (self.has_arms and {arms.control, arms.treated} <= set(self.treatment.distinct)):
+        if not (self.has_arms and arms.occur_in(self.treatment)):
             return [self._null(sample, response, np.ones(len(x), dtype=bool))]
         response = Response(1.0 * (x == arms.treated), "logit", response.weights, is_binary=True)
         return [self._null(sample, response, np.isin(x, [arms.control, arms.treated]))]

@@ -24,6 +24,7 @@ from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.results.result import Result
+from chirho_mediation.spec.moderator import listed_values, moderator_values
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import PowerOptions
 from chirho_mediation.spec.roles import named_columns
@@ -51,7 +52,8 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
     -------
     DataFrame
         For each size and effect: `power`, its standard error, and how many studies were `refused`. Those
-        count as misses.
+        count as misses. If the outcome's equation is the default, `power_without_interaction` is the power of the
+        same studies under `interaction=False`.
     """
     asked = PowerOptions.checked(
         {name: options.pop(name) for name in PowerOptions.model_fields if name in options}
@@ -74,32 +76,61 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
             "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "
             "imputation, auxiliary or censoring"
         )
-    rows = []
     with isolated():
         simulate = (
             _from_fit(model._fit) if isinstance(model, Result) else _from_program(Program(model), planned)
         )
-    with isolated(), seeded(planned.seed), progress_bar("Studies", asked.studies * len(asked.rows)) as bar:
-        for size in asked.rows:
-            hits: dict[str, int] = {}
-            refusals = []
-            for found in _analysed(simulate, size, asked.studies, planned):
-                if isinstance(found, MediationError):
-                    refusals.append(found)
-                    bar.update()
-                    continue
-                mean, _, _, lower, upper, _, meaningful = np.moveaxis(found.values, -1, 0)
-                clear = (meaningful > 0) & ((lower > found.is_ratio) | (upper < found.is_ratio))
-                for key, count, has_mean in zip(
-                    found.keys, clear.sum(0), np.isfinite(mean).any(0), strict=True
-                ):
-                    hits |= {str(key): hits.get(str(key), 0) + count} if has_mean else {}
-                bar.update(len(mean))
-            if not hits:
-                raise refusals[0]
-            for name, share in ((name, count / asked.studies) for name, count in hits.items()):
-                rows.append((size, name, share, np.sqrt(share * (1 - share) / asked.studies), len(refusals)))
-    return pd.DataFrame(rows, columns=["rows", "effect", "power", "se", "refused"])
+    analyses = {"power": _with_fixed_values(planned, model, simulate)}
+    outcome = planned.equations.get(planned.outcome)
+    if planned.interaction is None and planned.estimator == "model" and not (outcome and outcome.formula):
+        analyses["power_without_interaction"] = analyses["power"].model_copy(update={"interaction": False})
+    tables = {}
+    with isolated(), progress_bar("Studies", asked.studies * len(asked.rows) * len(analyses)) as bar:
+        for column, analysis in analyses.items():
+            with seeded(planned.seed):  # so both analyse the same studies
+                rows = [
+                    row
+                    for size in asked.rows
+                    for row in _rows(simulate, size, asked.studies, analysis, bar.update)
+                ]
+            tables[column] = pd.DataFrame(rows, columns=["rows", "effect", "power", "se", "refused"])
+    table = tables.pop("power")
+    for column, other in tables.items():
+        table = table.merge(other[["rows", "effect", "power"]].rename(columns={"power": column}), how="left")
+    return table
+
+
+def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Options:
+    """Each study would take its own percentiles of a moderator, and so its own keys."""
+    if not options.moderator or listed_values(options):
+        return options
+    with isolated(), seeded(options.seed):
+        table = model._fit.table if isinstance(model, Result) else simulate(10_000)
+    if table.resolve(options.moderator) not in table.columns:
+        return options
+    values = moderator_values(table[options.moderator], options)
+    others = options.at[0] if options.at else {}
+    return options.model_copy(update={"at": tuple(others | {options.moderator: value} for value in values)})
+
+
+def _rows(
+    simulate: Simulate, size: int, studies: int, options: Options, advance: Callable[[int], object]
+) -> Iterator[tuple[int, str, float, float, int]]:
+    hits, refusals = dict[str, int](), []
+    for found in _analysed(simulate, size, studies, options):
+        if isinstance(found, MediationError):
+            refusals.append(found)
+            advance(1)
+            continue
+        mean, _, _, lower, upper, _, meaningful = np.moveaxis(found.values, -1, 0)
+        clear = (meaningful > 0) & ((lower > found.is_ratio) | (upper < found.is_ratio))
+        for key, count, has_mean in zip(found.keys, clear.sum(0), np.isfinite(mean).any(0), strict=True):
+            hits |= {str(key): hits.get(str(key), 0) + count} if has_mean else {}
+        advance(len(mean))
+    if not hits:
+        raise refusals[0]
+    for name, share in ((name, count / studies) for name, count in hits.items()):
+        yield size, name, share, np.sqrt(share * (1 - share) / studies), len(refusals)
 
 
 def _analysed(

@@ -8,7 +8,6 @@ candidates. So the shares of the three kinds of null are estimated (Dai, Stanfor
 from collections.abc import Mapping
 
 import numpy as np
-import torch
 from scipy.linalg import orth
 from scipy.special import fdtrc
 from torch import Tensor
@@ -31,9 +30,7 @@ def wald_p_values(
     """
     *_, of_mediator, of_outcome = model.regressions.values()
     mediator, like = of_mediator.equation.name, values[model.treatment]
-    control, treated = (
-        {**values, model.treatment: torch.full_like(like, x)} for x in (arms.control, arms.treated)
-    )
+    control, treated = ({**values, model.treatment: x} for x in arms.of_rows(like))
     found = []
     for node, other in (
         (of_mediator, control),

@@ -93,7 +93,7 @@ def _drawn(
     rng: np.random.Generator,
 ) -> Iterator[_Drawn]:
     options, model, readouts, like = template.options, template.model, template.query.readouts, stack.weights
-    estimands, split = wanted_effects(template.query, options, arms, readouts)
+    estimands, split = wanted_effects(template.query, options, arms)
     evaluate = AnyWorlds(
         model, [world for each in estimands for world in each.signs], readouts, like, batch_dims=1
     )
@@ -111,6 +111,7 @@ def _drawn(
     for name, value in people.among.items():
         weights = weights * (columns[name] == value)
     fixed = {name: like.new_full((stack.rows,), x) for name, x in {model.treatment: 0.0, **people.at}.items()}
+    fixed |= {model.treatment: columns[model.treatment]} if arms.is_shift else {}
     means, errors = stacked_means(
         evaluate,
         draws,
@@ -140,12 +141,11 @@ def _drawn(
             parts = {
                 key: _on_scale(each, own, baseline, "difference", readout) for key, each in split.items()
             }
-        after = estimands.index(split["pnie"]) + 1
+        after = max(map(estimands.index, split.values())) + 1
         for each in (*found[:after], *_proportions(split["te"].key, parts, options.level), *found[after:]):
-            if each.key.name != "risk" or readout.is_probability:
-                yield each._replace(
-                    key=each.key.tagged("readout", readout.tag).tagged("horizon", readout.horizon_tag)
-                )
+            yield each._replace(
+                key=each.key.tagged("readout", readout.tag).tagged("horizon", readout.horizon_tag)
+            )
 
 
 def _on_scale(
@@ -159,8 +159,6 @@ def _on_scale(
             found.add_(values[world], alpha=sign)
         return found
 
-    if estimand.kind == "risk":
-        return total(means) if readout.is_risk else 1 - total(means)
     if scale == "difference" or estimand.kind == "mean":
         return total(means)
     used = {world: means[world] for world in (*estimand.signs, baseline)}
@@ -178,7 +176,9 @@ def _proportions(total: Key, parts: dict[str, Tensor], level: float) -> Iterator
         return (above > (1 + level) / 2).int() - (above < (1 - level) / 2).int()
 
     is_clear = sign(parts["te"]) != 0
-    for name, indirect, direct in (("mediated", "tnie", "pnde"), ("explained", "pnie", "tnde")):
+    for name, indirect, direct in (("mediated", "tnie", "pnde"), ("explained", "pnie", "tnde"))[
+        : len(parts) // 2
+    ]:
         meaningful = is_clear & (sign(parts[indirect]) * sign(parts[direct]) >= 0)
         yield _Drawn(
             replace(total, name=f"proportion_{name}"), parts[indirect] / parts["te"], meaningful=meaningful

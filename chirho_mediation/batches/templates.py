@@ -25,7 +25,7 @@ from chirho_mediation.worlds.summary import Effect
 
 _ALONE = (
     *("graph", "latent", "instrument", "imputation", "auxiliary", "priors", "sparse", "order"),
-    *("rho", "rho_prior", "reliability"),
+    *("rho", "rho_prior", "reliability", "moderator", "standardize"),
 )
 
 
@@ -75,7 +75,7 @@ class Template:
     def question_notes(self) -> list[Note]:
         options = self.options
         return [
-            *identification_notes(self.fit.roles),
+            *identification_notes(self.fit.roles, options),
             *self.query.notes,
             *draws_notes(options.draws, options.level),
         ]

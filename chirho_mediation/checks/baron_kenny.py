@@ -18,12 +18,14 @@ MAX_GAP = 0.5  # posterior standard deviations
 def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     fit.need_every_equation("baron_kenny")
     roles = fit.roles
-    if roles.latent or roles.instrument or roles.front_door:
-        raise OptionError("Baron and Kenny's regressions cannot go with latent, instrument or a front door")
+    if roles.latent or roles.instrument or roles.front_door or question.disparity or question.standardize:
+        raise OptionError(
+            "Baron and Kenny's regressions cannot go with latent, instrument, disparity, standardize or a front door"
+        )
     is_binary = len(fit.model.equations[roles.outcome].support) == 2
     kept = {
         name: getattr(question, name)
-        for name in ("control", "treated", "outcome_level", "horizon", "average_over")
+        for name in ("control", "treated", "shift", "outcome_level", "horizon", "average_over")
     }
     causal = answer(
         fit, Question.checked(kept | {"scale": "odds_ratio" if is_binary else "difference", "via": False})
@@ -37,7 +39,7 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
 
     treatment = fit.table[roles.treatment]
     x = treatment.values[complete, None]
-    if len(treatment.distinct) <= 6 and {arms.control, arms.treated} <= set(treatment.distinct):
+    if len(treatment.distinct) <= 6 and arms.occur_in(treatment):
         x = x == [
             arms.treated,
             *(value for value in treatment.distinct if value not in (arms.control, arms.treated)),

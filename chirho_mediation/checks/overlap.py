@@ -47,7 +47,8 @@ def overlap_notes(fit: Fit, arms: Arms) -> list[Note]:
         return []
     share = propensity(fit, arms, 2000)["extrapolated"].mean()
     message = (
-        f"About {share:.0%} of rows have covariates that hardly occur in the other arm. For them the effects are an "
+        f"About {share:.0%} of rows have covariates that hardly occur at the other value of "
+        f"{fit.roles.treatment}. For them the effects are an "
         "extrapolation from the form of the equations; see overlap()."
     )
     return [Note("poor_overlap", message)] if share > MAX_SHARE else []
@@ -55,6 +56,4 @@ def overlap_notes(fit: Fit, arms: Arms) -> list[Note]:
 
 def _has_arms(fit: Fit, arms: Arms) -> bool:
     column = fit.table[fit.roles.treatment]
-    return len(column.distinct) <= max(20, len(column.levels)) and {arms.control, arms.treated} <= set(
-        column.distinct
-    )
+    return len(column.distinct) <= max(20, len(column.levels)) and arms.occur_in(column)

@@ -11,7 +11,6 @@ from chirho_mediation.checks.departures import fitted_plans
 from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.classical import some_rows
 from chirho_mediation.equations.baseline import FollowUp
-from chirho_mediation.equations.plan import MAX_ARMS
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
@@ -19,6 +18,7 @@ from chirho_mediation.model.regression import RegressionConditional
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.proportional import proportionality, time_varying_terms
 from chirho_mediation.selection.sample import Sample, thinned
+from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.worlds.readouts import Readout
 
 FALSE_ALARMS = 0.005  # for each kind of test

@@ -19,6 +19,8 @@ from chirho_mediation.spec.config import read_config
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import AttributionOptions, BatchOptions, EffectOptions
 
+_DETAILS = "print every effect, the equations and the assumptions"
+
 
 def program() -> int:
     """The console script. Collecting garbage while torch and Lightning load, and again at exit, costs a second."""
@@ -67,6 +69,7 @@ def _parser() -> Parser:
             metavar="FOLDER",
             help="write the fit, which holds every row, and its tables there",
         )
+        analysis.add_argument("--details", action="store_true", help=_DETAILS)
         add_flags(analysis, Options)
     check = command("check", _check, "check the equations of a fit against the data")
     check.add_argument(
@@ -97,6 +100,8 @@ def _parser() -> Parser:
     identify.add_argument("-m", "--mediators", action="append", help="repeat for several")
     effect = command("effect", _effect, "estimate the total effect and the effect on the treated")
     effect.add_argument("file", type=Path, help="a table, or a YAML config")
+    effect.add_argument("--details", action="store_true", help=_DETAILS)
+    effect.add_argument("--report", type=Path, metavar="FOLDER", help="write a report there")
     add_flags(effect, EffectOptions)
     add_flags(command("attribute", _attribute, "bound the probabilities of causation"), AttributionOptions)
     return parser
@@ -157,7 +162,9 @@ def _identify(arguments: Namespace) -> None:
 
 def _effect(arguments: Namespace) -> None:
     data, options = _data_and_options(arguments, EffectOptions)
-    _show(cm.effect(data, **options), arguments)
+    _show(result := cm.effect(data, **options), arguments)
+    if arguments.report:
+        print(f"Wrote {result.report(arguments.report)}", file=sys.stderr)
 
 
 def _attribute(arguments: Namespace) -> None:
@@ -185,4 +192,11 @@ def _example(arguments: Namespace) -> None:
 
 
 def _show(result: Any, arguments: Namespace) -> None:
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if arguments.json else result)
+    if arguments.json:
+        print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+    else:
+        print(
+            result.details()
+            if getattr(arguments, "details", False)
+            else str(result).replace("\ndetails()", "\n--details")
+        )

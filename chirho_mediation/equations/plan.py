@@ -18,12 +18,12 @@ from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_o
 from chirho_mediation.formula.tokens import substitute
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
-from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
+from chirho_mediation.spec.moderator import is_coded
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
 from chirho_mediation.tables.column import Column, Table
 
-MAX_ARMS = 6
 MIN_ARM_ROWS = 10
 ROWS_A_TERM = 30
 _Entry = TypeVar("_Entry")
@@ -284,11 +284,12 @@ def omitted_covariates(options: Options, equations: Sequence[EquationPlan], tabl
 def _coded_arms(options: Options, roles: Roles, table: Table) -> list[str]:
     """List the treatments that are a few whole numbers: levels are right for arms and doses, a line only for doses."""
     contrasts = choose_contrasts(table[roles.treatment], options)
-    named = {roles.treatment: {value for arms in contrasts for value in (arms.control, arms.treated)}}
+    named = {roles.treatment: {value for arms in contrasts for value in arms.values}}
     return [
         column.name
         for column in (table[name] for name in (roles.treatment, *roles.later_treatments))
-        if column.kind == "number"
+        if not contrasts[0].is_shift
+        and column.kind == "number"
         and 2 < len(column.distinct) <= MAX_ARMS
         and not (column.distinct % 1).any()
         and named.get(column.name, set()) <= set(column.distinct)
@@ -332,12 +333,22 @@ def _default_formula(
         columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
         crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) * max(2 ** len(treatments) - 1, 1) else []
     if options.interaction is False or not treatments:
-        return " + ".join([*treatments, *map(quote, read), *means.values()]) or "1"
-    if crossed:
-        treatments.append(quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})")
-    return " + ".join(
-        [" * ".join(treatments), *(quote(other) for other in read if other not in crossed), *means.values()]
-    )
+        causes, crossed = treatments, []
+    else:
+        inner = (
+            [quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})"]
+            if crossed
+            else []
+        )
+        causes = [" * ".join([*treatments, *inner])]
+    rest = [other for other in read if other not in crossed]
+    if options.moderator and (moderator := table.resolve(options.moderator)) in rest:
+        causes = [*causes, *(quote(other) for other in rest if other in roles.modelled)]
+        rest = [other for other in rest if other not in (moderator, *roles.modelled)]
+        term = f"C({quote(moderator)})" if is_coded(table[moderator], options) else quote(moderator)
+        paths = causes[0] if len(causes) == 1 else f"({' + '.join(causes)})"
+        causes = [f"{paths} * {term}" if causes else term]
+    return " + ".join([*causes, *map(quote, rest), *means.values()]) or "1"
 
 
 def _check_against_graph(name: str, columns: tuple[str, ...], roles: Roles, trials: str | None) -> None:

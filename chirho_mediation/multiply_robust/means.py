@@ -84,9 +84,8 @@ def robust_means(
         rows.sampling.weights_of(np.arange(count)),
     )
     centre = np.average(values := found.values.reshape(4, -1), 1, weights)
-    errors = bootstrap.errors(
-        bootstrap.totals((values.T - centre) * weights[:, None]) / weights.sum(), options.draws
-    )
+    scores = bootstrap.totals((values.T - centre) * weights[:, None]) / weights.sum()
+    errors = bootstrap.errors(torch.from_numpy(scores), options.draws).numpy()
     diagnostics, notes = _weights(found, options)
     return Posterior({MEANS: torch.from_numpy(centre + errors - errors.mean(0))}, (diagnostics,)), notes
 
@@ -102,7 +101,7 @@ def check_rows(table: Table, roles: Roles, options: Options) -> tuple[Arms, Read
             f"{name} takes gaps in the outcome only, and there are some in {listing(holed)}; use missing='drop'"
         )
     arms, readout = arms_and_readout(table, roles, options)
-    if len(treatment.distinct) > MAX_ARMS or not {arms.control, arms.treated} <= set(treatment.distinct):
+    if len(treatment.distinct) > MAX_ARMS or not arms.occur_in(treatment):
         raise OptionError(
             f"{name} compares two arms, and {treatment.name!r} has {treatment.describe_values()}"
         )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from chirho_mediation.errors import listing
-from chirho_mediation.results.estimates import Estimates
+from chirho_mediation.results.estimates import Estimates, figures_of
+from chirho_mediation.results.numbers import plain
 from chirho_mediation.results.text import grid, paragraph
 from chirho_mediation.spec.other_options import KnownOptions
 from chirho_mediation.worlds.summary import Effect
@@ -24,7 +25,7 @@ class Decomposition(Estimates):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "effects": self._figures(),
+            "effects": figures_of(self._effects),
             "inference": {"method": "simulation", "device": "cpu"},
             "notes": [],
         }
@@ -34,7 +35,9 @@ class Decomposition(Estimates):
         rows = [["", "", "value", "mcse", "definition"]]
         for effect in self._known.values():
             figures = (
-                ["", "not meaningful"] if effect.caveat else [f"{effect.median:z.4g}", f"{effect.mcse:.1g}"]
+                ["", "not meaningful"]
+                if effect.caveat
+                else [plain(effect.median or 0, 4), plain(effect.mcse or 0, 1)]
             )
             rows.append([str(effect.key), effect.title, *figures, effect.definition])
         heading = (

@@ -7,6 +7,7 @@ import numpy as np
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.spec.clusters import cluster_means, is_nested, varies_within
 
 
@@ -31,63 +32,70 @@ def rows_phrase(fit: Fit) -> str:
     return "".join(f", {part}" for part in said)
 
 
-def comparison_sentence(fit: Fit) -> str:
+def comparison_sentence(fit: Fit, phrases: Phrases) -> str:
     """Say whether the effects come from within the clusters or from between them."""
     roles, means = fit.roles, list(dict.fromkeys(fit.model.moving_means.values()))
     if not (fit.model.cluster_effects or means):
         return ""
+    treatment, cluster = phrases.name(roles.treatment), phrases.name(str(roles.cluster))
     if not treats_whole_clusters(roles, fit.table):
         how = (
             "mix comparisons within clusters with those between them"
             if roles.cluster in _exposed(fit)
             else "come from comparisons within clusters"
         )
-        varies = varies_within(fit.table, roles.treatment, str(roles.cluster))
-        where = (
-            f"each {roles.cluster}"
-            if varies.sum() == fit.sampling.cluster_count
-            else f"{varies.sum():,} of the {fit.sampling.cluster_count:,} clusters of {roles.cluster}"
+        varies, count = (
+            varies_within(fit.table, roles.treatment, str(roles.cluster)).sum(),
+            fit.sampling.cluster_count,
         )
-        return f"{roles.treatment} varies within {where}, and the effects {how}."
+        where = f"each {cluster}" if varies == count else f"{varies:,} of the {count:,} clusters of {cluster}"
+        return f"Since {treatment} varies within {where}, the estimates {how}."
     said = (
-        f"Whole clusters of {roles.cluster} are treated, so the effect of {roles.treatment} comes from "
-        "comparisons between them."
+        f"Since {treatment} is the same throughout each {cluster}, the estimates come from comparisons "
+        "between clusters."
     )
     if shown := [name for name in means if name in roles.mediators]:
-        said += (
-            f" The cluster's mean of {listing(shown)} moves too: via[{shown[0]}] is one's own path, and "
-            f"via[mean({shown[0]})] the cluster's."
-        )
+        said += f" The cluster's mean of {phrases.names(shown)} moves too, and its path is told apart from one's own."
     return said
 
 
-def cluster_assumptions(fit: Fit) -> list[str]:
-    roles, means = fit.roles, list(dict.fromkeys(fit.model.moving_means.values()))
+def cluster_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
+    roles, name, means = fit.roles, phrases.name, list(dict.fromkeys(fit.model.moving_means.values()))
     if not roles.cluster:
         return []
     if not fit.model.cluster_effects:
         held = listing(
-            name for name in fit.table.columns if name.startswith("mean(") and name not in fit.gaps
+            each for each in fit.table.columns if each.startswith("mean(") and each not in fit.gaps
         )
         return [
-            f"No hidden trait of any {roles.cluster} confounds these"
+            f"No hidden trait of any {name(roles.cluster)} confounds these"
             + (f", beyond what {held} stand for." if held else ": the clusters only widen the intervals.")
         ]
-    groupings = listing(dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values()))
+    groupings = phrases.names(
+        dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values())
+    )
     said = [
         f"The effects of {groupings} are normal, {fit.options.cluster_effects} between equations, and "
         "unrelated to a cluster's size."
     ]
     exposed = _exposed(fit)
     if means:
-        exposed[roles.cluster] = [*exposed.get(roles.cluster, ()), *(f"mean({name})" for name in means)]
-    said += [
-        f"No hidden trait of any {grouping} confounds the effect of {' or '.join(names)}."
-        for grouping, names in exposed.items()
-    ]
+        exposed[roles.cluster] = [
+            *exposed.get(roles.cluster, ()),
+            *(f"the mean of {name(each)}" for each in means),
+        ]
+    for grouping, names in exposed.items():
+        if causes := [
+            name(each)
+            for each in names
+            if not (each == roles.treatment and phrases.answer.question.disparity)
+        ]:
+            said.append(
+                f"No hidden trait of any {name(grouping)} confounds the effect of {' or '.join(causes)}."
+            )
     if roles.cluster not in exposed:
         said.append(
-            f"Hidden traits of each {roles.cluster} are allowed for, since the comparisons are within clusters."
+            f"Hidden traits of each {name(roles.cluster)} are allowed for, since the comparisons are within clusters."
         )
     return said
 

@@ -21,16 +21,19 @@ from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.paths import user_path
-from chirho_mediation.results.estimates import Estimates
+from chirho_mediation.results.estimates import Estimates, figures_of, frame_of
 from chirho_mediation.results.exports import coefficient_table, to_arviz, variance_components
 from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.model_check import ModelCheck, check
-from chirho_mediation.results.text import summary
+from chirho_mediation.results.phrases import Phrases
+from chirho_mediation.results.text import details, summary
 from chirho_mediation.results.wording import assumptions
 from chirho_mediation.sensitivity.ask import ask, fit_for
 from chirho_mediation.sensitivity.e_values import e_values
 from chirho_mediation.sensitivity.robustness import robustness
 from chirho_mediation.spec.checked import listed
+from chirho_mediation.spec.contrast import reference_value
+from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.storage.files import (
     FIT_FILE,
@@ -41,9 +44,10 @@ from chirho_mediation.storage.files import (
     write_folder,
 )
 from chirho_mediation.storage.fits import load_fit, packed, save_fit
-from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.answer import Answer, curves_of
 from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
+from chirho_mediation.worlds.paths import path_table
 from chirho_mediation.worlds.shares import inclusion
 from chirho_mediation.worlds.summary import Effect
 
@@ -66,6 +70,15 @@ class Result(Estimates):
     def notes(self) -> tuple[Note, ...]:
         """What a reader should know about the data and the fit."""
         return (*self._fit.notes, *self._answer.notes)
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """The outcome's mean, or its risk, in the three worlds that the effects compare."""
+        return frame_of(self._answer.means, "world")
+
+    def details(self) -> str:
+        """Every effect with its definition, the columns, the equations, the fit's check and the assumptions."""
+        return details(self._fit, self._answer)
 
     @property
     def model(self) -> StructuralModel:
@@ -94,10 +107,23 @@ class Result(Estimates):
         """
         for name in options.keys() & Options.model_fields.keys() - Question.model_fields.keys():
             raise OptionError(f"{name!r} changes the fit, so query cannot take it; call mediate again")
-        asked = self._answer.question.model_dump() | options
+        asked = self._answer.question.model_dump()
+        for given, cleared in (
+            ("shift", "control"),
+            ("shift", "treated"),
+            ("control", "shift"),
+            ("treated", "shift"),
+        ):
+            asked |= {} if options.get(given) is None else {cleared: None}
+        if options.get("moderator", asked["moderator"]) != asked["moderator"]:  # its values go with it
+            asked["at"] = self._answer.question.bare().at
+        asked |= options
         if not (len(listed(asked["rho"])) or asked["rho_prior"] or "rho_mediator" in options):
             del asked["rho_mediator"]
-        fit = fit_for(self._fit, question := Question.checked(asked))
+        question, roles = Question.checked(asked), self._fit.roles
+        known = [*self._fit.table.columns, *self._fit.table.aliases, *roles.pooled, *roles.blocks]
+        check_labels(options, [*known, *self._answer.question.labels, *self._answer.question.units])
+        fit = fit_for(self._fit, question)
         return Result(fit, ask(fit, question))
 
     def dose_response(self) -> pd.DataFrame:
@@ -105,7 +131,12 @@ class Result(Estimates):
         result = (
             self
             if len(self._answer.contrasts) > 1
-            else self.query(treated="all", control=self.to_dict()["treatment"]["control"])
+            else self.query(
+                treated="all",
+                control=reference_value(
+                    self._fit.table[self._fit.roles.treatment], self._answer.contrasts[0]
+                ),
+            )
         )
         column, effects, parts = self._fit.table[self._fit.roles.treatment], result.effects.reset_index(), []
         keys = [effect.key for effect in result._effects.values()]
@@ -114,6 +145,15 @@ class Result(Estimates):
             part = effects.assign(effect=[str(key.without("dose")) for key in keys])[own]
             parts.append(part.assign(treated=column.label(arms.treated) if column.levels else arms.treated))
         return pd.concat(parts, ignore_index=True)[["treated", *effects.columns]]
+
+    def paths(self) -> pd.DataFrame:
+        """Where the equations are linear: every path to the outcome, its coefficients, and their product."""
+        return path_table(self._fit, self._answer)
+
+    def johnson_neyman(self) -> pd.DataFrame:
+        """The ranges of the moderator in which the indirect effect's interval lies above (`sign` 1) or below 0."""
+        rows = [(key, *each) for key, curve in curves_of(self._answer).items() for each in curve.ranges()]
+        return pd.DataFrame(rows, columns=["effect", "start", "end", "sign"])
 
     def individual_effects(self, kind: str = "expected") -> pd.DataFrame:
         """Effects for each row, with intervals, and its outcome under each arm.
@@ -184,11 +224,11 @@ class Result(Estimates):
         return plot(self._fit, self._answer, kind, options)
 
     def report(self, folder: str | PathLike[str], refit: bool = True) -> Path:
-        """Write `report.html` with its figures and tables, and return the page's path.
+        """Write the report, its supplement and a checklist, as HTML and Word, and return the path of `report.html`.
 
         With `refit`, the curve along rho and the robustness table are computed for it.
         """
-        from chirho_mediation.results.report.page import write_report
+        from chirho_mediation.results.report.mediation import write_report
 
         return write_report(self._fit, self._answer, user_path(folder), refit)
 
@@ -205,10 +245,11 @@ class Result(Estimates):
             save_fit(self._fit, self._answer, folder if (folder / MANIFEST).exists() else path)
 
     def write(self, folder: str | PathLike[str]) -> None:
-        """Write the saved fit, the summary, the JSON, and the effects and their draws as CSV."""
+        """Write the saved fit, the summary, the details, the JSON, and the effects and their draws as CSV."""
         contents = (
             packed(self._fit, self._answer),
             f"{self}\n".encode(),
+            f"{self.details()}\n".encode(),
             json.dumps(self.to_dict(), indent=2, allow_nan=False).encode(),
             spreadsheet_csv(self.effects.reset_index()),
             spreadsheet_csv(self.draws),
@@ -219,14 +260,14 @@ class Result(Estimates):
         """Return the result as strict JSON values. A figure that does not exist is None."""
         fit, question, arms = self._fit, self._answer.question, self._answer.contrasts
         label = fit.table[fit.roles.treatment].label
+        treated = [label(each.treated) for each in arms]
         return {
             "treatment": {
                 "column": fit.roles.treatment,
-                "control": label(arms[0].control),
-                "treated": label(arms[0].treated)
-                if len(arms) == 1
-                else [label(each.treated) for each in arms],
-            },
+                "control": None if arms[0].is_shift else label(arms[0].control),
+                "treated": None if arms[0].is_shift else treated if len(arms) > 1 else treated[0],
+            }
+            | ({"shift": arms[0].treated} if arms[0].is_shift else {}),
             "mediators": list(fit.roles.pooled or fit.roles.mediators),
             "outcome": {
                 "column": fit.roles.outcome,
@@ -246,10 +287,13 @@ class Result(Estimates):
             "average_over": question.average_over,
             "post_treatment": list(fit.roles.post_treatment),
             "scale": question.scale,
+            "standardize": question.standardize,
+            "moderator": question.moderator,
             "at": [dict(values) for values in question.at],
             "among": [entry if isinstance(entry, str) else dict(entry) for entry in question.among],
             "level": question.level,
-            "effects": self._figures(),
+            "effects": figures_of(self._effects),
+            "means": figures_of(self._answer.means),
             "inference": {
                 "method": fit.posterior.method,
                 "device": fit.posterior.fitted_on,
@@ -258,7 +302,7 @@ class Result(Estimates):
                 "checks": [found.to_dict() for found in fit.posterior.diagnostics],
             },
             "versions": dict(fit.versions),
-            "assumptions": assumptions(fit),
+            "assumptions": assumptions(fit, Phrases.of(fit, self._answer)),
             "notes": [asdict(note) for note in self.notes],
         }
 

@@ -1,23 +1,27 @@
-"""The printed summary."""
+"""The printed summary, and the details behind it."""
 
 from collections.abc import Iterable, Sequence
-from math import floor, log10
+from itertools import pairwise
 from textwrap import fill
 
 import numpy as np
 
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.notes import Note
 from chirho_mediation.results.design import comparison_sentence, rows_phrase
 from chirho_mediation.results.exports import variance_components
+from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
+from chirho_mediation.results.main_effects import Row, effect_rows, main_table
+from chirho_mediation.results.numbers import fixed, interval_decimals, percent
+from chirho_mediation.results.phrases import Phrases, figures
 from chirho_mediation.results.wording import (
+    adjusted_for,
     assumptions,
     check_sentence,
     contrast_sentence,
     equation_details,
     notation_sentence,
-    percent,
-    scale_sentence,
 )
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.summary import Effect
@@ -26,28 +30,92 @@ WIDTH = 100
 MAX_COMPONENTS = 15
 
 
+_ONLY_IN_DETAILS = ("gap_equations", "proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
+MAX_VARIED = 8  # rows of a sensitivity analysis
+
+
+class Text(str):
+    """Shows as itself at a prompt, and in a notebook."""
+
+    def __repr__(self) -> str:
+        return self
+
+
 def summary(fit: Fit, answer: Answer) -> str:
+    phrases, read = Phrases.of(fit, answer), adjusted_for(fit)
+    what = "The reduction is" if answer.question.disparity else "The effects are"
+    confounded = (
+        f"{phrases.mediators} with {phrases.name(fit.roles.outcome)}"
+        if answer.question.disparity or fit.roles.instrument
+        else "the treatment, the mediators and the outcome"
+    )
+    basis = [
+        f"From {len(fit.table):,}{f' of {fit.rows_read:,}' * (len(fit.table) < fit.rows_read)} rows{rows_phrase(fit)}, "
+        f"adjusted for {phrases.names(read, 12) or 'no covariates'}.",
+        comparison_sentence(fit, phrases),
+        check_sentence(fit) * (fit.posterior.method != "svi"),
+        "The causal graph is taken as right."
+        if fit.options.graph
+        else f"{what} causal only if nothing else confounds {confounded}.",
+    ]
+    measured = [_measurement(fit)] if fit.roles.items and fit.model.regressions else []
+    return brief(phrases, [paragraph(" ".join(filter(None, basis))), *measured], (*fit.notes, *answer.notes))
+
+
+def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
+    """The finding, the main effects, what they rest on, and what needs attention."""
+    varied = [
+        e
+        for e in phrases.answer.effects.values()
+        if e.key.is_sensitivity and e.key.name in ("tnie", "rho_at_zero")
+    ]
+    rows = effect_rows(
+        phrases,
+        varied
+        if len(varied) <= MAX_VARIED
+        else [e for e in varied if e.key.tag("rho") in (None, "rho=prior")],
+    )
     parts = [
-        paragraph(contrast_sentence(fit, answer))
-        + "\n"
-        + paragraph(scale_sentence(answer.question, answer.readouts, bool(fit.roles.instrument))),
-        effects_grid(answer.effects.values(), answer.question.level),
-        paragraph(notation_sentence(fit, answer)),
-        *fit_sections(fit),
-        bullets("Assumed", assumptions(fit)),
-        bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
+        paragraph(finding(phrases)),
+        _table(main_table(phrases)),
+        _table(rows) if rows else "",
+        *basis,
+        bullets("Notes", [note.message for note in notes if note.code not in _ONLY_IN_DETAILS]),
+        "details() has every effect, the equations and the assumptions.",
     ]
     return "\n\n".join(part for part in parts if part)
 
 
-def fit_sections(fit: Fit) -> list[str]:
+def _table(rows: Sequence[Row]) -> str:
+    """A table of three effects is too wide for keys, and its later headers for their columns."""
+    if len(rows[0].cells) == 2:
+        return grid([[row.key, row.title, *row.cells] for row in rows], right=(2, 3))
+    starts = [number for number, row in enumerate(rows) if row.is_header]
+    blocks = (rows[start:end] for start, end in pairwise([*starts, len(rows)]))
+    return "\n\n".join(grid([[row.title, *row.cells] for row in block], right=(1, 2, 3)) for block in blocks)
+
+
+def details(fit: Fit, answer: Answer) -> Text:
+    phrases = Phrases.of(fit, answer)
+    parts = [
+        paragraph(contrast_sentence(phrases)),
+        effects_grid([*answer.effects.values(), *answer.means.values()], answer.question.level),
+        paragraph(notation_sentence(phrases)),
+        *fit_sections(fit, phrases),
+        bullets("Assumed", assumptions(fit, phrases)),
+        bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
+    ]
+    return Text("\n\n".join(part for part in parts if part))
+
+
+def fit_sections(fit: Fit, phrases: Phrases) -> list[str]:
     return [
         paragraph(f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read{rows_phrase(fit)}", "", "  ")
         + "\n"
         + _columns(fit),
         *["Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit))]
         * fit.has_equations,
-        *([_clusters(fit)] if fit.model.cluster_effects else []),
+        *([_clusters(fit, phrases)] if fit.model.cluster_effects else []),
         *([_measurement(fit)] if fit.roles.items and fit.model.regressions else []),
         paragraph(check_sentence(fit)),
     ]
@@ -69,51 +137,30 @@ def _measurement(fit: Fit) -> str:
     )
 
 
-def _clusters(fit: Fit) -> str:
+def _clusters(fit: Fit, phrases: Phrases) -> str:
     table = variance_components(fit, fit.options.level).query("kind != 'covariance'")
     rows = [
         [
             cluster,
             kind,
             f"{first} with {second}" if second else first,
-            f"{mean:z.3g}",
-            f"{lower:z.3g} to {upper:z.3g}",
+            fixed(mean, decimals := interval_decimals(mean, lower, upper)),
+            f"{fixed(lower, decimals)} to {fixed(upper, decimals)}",
         ]
         for cluster, kind, first, second, mean, _, lower, upper in table.head(MAX_COMPONENTS).itertuples(
             index=False
         )
     ]
     more = f"\n  and {len(table) - len(rows):,} more in variance_components()" * (len(table) > len(rows))
-    return f"Clusters\n{paragraph(comparison_sentence(fit), '  ', '  ')}\n{grid(rows, right=(3, 4))}{more}"
+    return f"Clusters\n{paragraph(comparison_sentence(fit, phrases), '  ', '  ')}\n{grid(rows, right=(3, 4))}{more}"
 
 
 def effects_grid(effects: Iterable[Effect], level: float) -> str:
     rows = [["", "", "estimate", f"{percent(level)} interval", "definition"]]
     for effect in effects:
-        figures = ["", "not meaningful"] if effect.caveat else list(estimate_and_interval(effect))
-        rows.append([str(effect.key), effect.title, *figures, effect.definition])
+        cells = ("", "not meaningful") if effect.caveat else figures(effect)
+        rows.append([str(effect.key), effect.title, *cells, effect.definition])
     return grid(rows, right=(2, 3))
-
-
-def estimate_and_interval(effect: Effect) -> tuple[str, str]:
-    """Round to the precision that the interval's width justifies."""
-    estimate = effect.estimate
-    if estimate is None or effect.lower is None or effect.upper is None:
-        return "" if estimate is None else f"{estimate:.3g}", ""
-    width = effect.upper - effect.lower
-    decimals = max(0, 2 - floor(log10(width / 2))) if width > 1e-9 * abs(estimate) else None
-    style = ".4g" if decimals is None or decimals > 8 else f"z,.{decimals}f"
-    return f"{estimate:{style}}", f"{effect.lower:{style}} to {effect.upper:{style}}"
-
-
-def rounded(value: float, sd: float) -> str:
-    """Keep the digits that reach the second of the sd."""
-    decimals = 1 - floor(log10(sd)) if sd > 1e-9 * abs(value) and sd > 0 else None
-    return f"{value:z.4g}" if decimals is None or decimals > 8 else f"{value:z,.{max(decimals, 0)}f}"
-
-
-def estimate_with_interval(effect: Effect) -> str:
-    return "not meaningful" if effect.caveat else "{} ({})".format(*estimate_and_interval(effect))
 
 
 def _columns(fit: Fit) -> str:

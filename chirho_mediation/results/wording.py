@@ -1,53 +1,34 @@
 """Sentences about an analysis, shared by every form of output."""
 
-from collections.abc import Sequence
-
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.results.design import cluster_assumptions
-from chirho_mediation.spec.contrast import label_of
-from chirho_mediation.spec.options import Question
-from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.summary import Effect
-
-SCALE_WORDS = {
-    "difference": ("difference in", "differences in"),
-    "ratio": ("ratio of", "ratios of"),
-    "odds_ratio": ("odds ratio of", "odds ratios of"),
-    "hazard_ratio": ("cumulative hazard ratio for", "ratios of the cumulative hazard behind"),
-}
+from chirho_mediation.results.numbers import plain
+from chirho_mediation.results.phrases import Phrases
 
 
-def contrast_sentence(fit: Fit, answer: Answer) -> str:
-    roles, (control, treated) = fit.roles, arm_labels(fit, answer)
-    return f"Effect of {treated} against {control} on {roles.outcome}, through {listing(roles.mediators)}."
-
-
-def headline(answer: Answer) -> tuple[dict[str, Effect], str]:
-    """Return the first total, direct and indirect effects, under the natural effects' names, and their tags."""
-    found: dict[str, Effect] = {}
-    for effect in answer.effects.values():
-        found.setdefault(effect.key.name, effect)
-    return {name: found[name] for name in ("te", "pnde", "tnie")}, found["te"].key.suffix
-
-
-def arm_labels(fit: Fit, answer: Answer) -> tuple[str, str]:
-    name, label = fit.roles.treatment, fit.table[fit.roles.treatment].label
+def contrast_sentence(phrases: Phrases) -> str:
+    answer, question = phrases.answer, phrases.answer.question
+    people = (
+        "the population that the rows come from" if question.average_over == "population" else "these rows"
+    )
+    scale = phrases.scale(answer.readouts).replace(", in percentage points", "")
+    subject = f"{'Disparity by' if question.disparity else 'Effect of'} {phrases.contrast(*answer.contrasts)}"
+    through = f", through {phrases.mediators}" * bool(phrases.roles.mediators)
     return (
-        f"{name} = {label(answer.contrasts[0].control)}",
-        f"{name} = {listing(label(a.treated) for a in answer.contrasts)}",
+        f"{subject}{through}. The figures are {scale}, averaged over "
+        f"{people}{f', {phrases.people}' * bool(phrases.people)}."
     )
 
 
 def equation_details(fit: Fit, equation: Equation) -> str:
     """What an equation has besides its formula, family and link, each after a comma."""
-    details = ["a baseline for each arm" if equation.traits.survival else "a variance for each arm"] * bool(
-        equation.arms
-    ) + ["observed residuals as noise"] * equation.observed_noise
+    details = [
+        f"a {'baseline' if equation.traits.survival else 'variance'} for each value of {fit.roles.treatment}"
+    ] * bool(equation.arms) + ["observed residuals as noise"] * equation.observed_noise
     details += [
         f"always {value:g} when {name} = {fit.table[name].label(arm)}"
         for name, arm, value in equation.point_masses
@@ -68,33 +49,29 @@ def equation_details(fit: Fit, equation: Equation) -> str:
     return "".join(f", {detail}" for detail in details)
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.10g}%"
-
-
-def scale_sentence(question: Question, readouts: Sequence[Readout], among_compliers: bool = False) -> str:
-    people = (
-        "the population that the rows come from" if question.average_over == "population" else "these rows"
+def notation_sentence(phrases: Phrases) -> str:
+    roles, contrasts, question = phrases.roles, phrases.answer.contrasts, phrases.answer.question
+    x, y, label = (
+        phrases.name(roles.treatment),
+        phrases.name(roles.outcome),
+        phrases.table[roles.treatment].label,
     )
-    people = f"the compliers in {people}" if among_compliers else people
-    if len(question.among) == 1:
-        among = question.among[0]
-        people += f", among {f'the {among}' if isinstance(among, str) else f'those with {label_of(among)}'}"
-    if len(question.at) == 1:
-        people += f", with {label_of(question.at[0])} set for all"
-    return (
-        f"Effects are {SCALE_WORDS[question.scale][1]} "
-        f"{listing(readout.description for readout in readouts)}, averaged over {people}."
+    codes = (
+        f"0 stands for {x} = {label(contrasts[0].control)}, and 1 for "
+        f"{listing(label(arms.treated) for arms in contrasts)}."
     )
-
-
-def notation_sentence(fit: Fit, answer: Answer) -> str:
-    roles, (control, treated) = fit.roles, arm_labels(fit, answer)
+    if contrasts[0].is_shift:
+        codes = f"0 stands for each one's own {x}, and 1 for that plus {plain(contrasts[0].treated, 4)}."
+    if question.disparity:
+        return (
+            f"Y(a) is {y} in group a. Y(1, G(0)) is what it would be in group 1, with {phrases.mediators} drawn from "
+            f"the distribution in group 0. {codes}"
+        )
     letter, how = ("G", "drawn from their distribution") if roles.post_treatment else ("M", "as")
-    sign = "+" if answer.question.scale == "difference" else "x"
+    sign = "+" if question.scale == "difference" else "x"
     return (
-        f"Y(a, {letter}(b)) is {roles.outcome} with {roles.treatment} set to a, and {listing(roles.mediators)} {how} "
-        f"under b. 0 stands for {control}, and 1 for {treated}. te = pnde {sign} tnie = tnde {sign} pnie."
+        f"Y(a, {letter}(b)) is {y} with {x} set to a, and {phrases.mediators} {how} under b. {codes} "
+        f"te = pnde {sign} tnie = tnde {sign} pnie."
     )
 
 
@@ -105,14 +82,14 @@ def check_sentence(fit: Fit) -> str:
         return (
             "Fit: the multiply robust estimator, cross-fitted with "
             f"{'a stack of a linear model and boosting' if learner == 'stack' else f'{learner} as the learner'}. "
-            f"The largest weight is {weights.largest_weight:.1f} times its arm's mean. {len(fit.posterior):,} draws "
+            f"The largest weight is {weights.largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
             f"from a Bayesian bootstrap of its influence function, seed {fit.options.seed}."
         )
     if fit.has_means:
         return (
             "Fit: the network was trained by minibatch SVI on each half of the rows, and its effects were corrected on "
             "the other half by their influence function. The largest weight is "
-            f"{fit.posterior.diagnostics[0].largest_weight:.1f} times its arm's mean. {len(fit.posterior):,} draws "
+            f"{fit.posterior.diagnostics[0].largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
             f"from a Bayesian bootstrap, seed {fit.options.seed}, on {fit.posterior.fitted_on}."
         )
     found, alike = [], dict[tuple[str, bool], list[Diagnostics]]()
@@ -123,7 +100,9 @@ def check_sentence(fit: Fit) -> str:
             "svi": "SVI",
             "laplace": "the Laplace approximation",
             "mcmc": "MCMC",
-            "bootstrap": f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
+            "bootstrap": "a Bayesian bootstrap of the rows"
+            if not fit.options.is_weighted
+            else f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
             f"{'within strata ' * bool(fit.roles.strata)}around a {'kappa-' * bool(fit.roles.instrument)}weighted fit",
             "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
         }[method] + " with importance resampling" * resampled
@@ -145,81 +124,97 @@ def check_sentence(fit: Fit) -> str:
     return f"Fit: {'; '.join(found)}.{spread * bool(widened)}{pooled} {run}."
 
 
-def assumptions(fit: Fit) -> list[str]:
-    roles = fit.roles
-    treatment, mediators, outcome = roles.treatment, listing(roles.mediators), roles.outcome
-    read = [
+def adjusted_for(fit: Fit) -> list[str]:
+    """The covariates that the equations really read."""
+    return [
         name
-        for name in roles.covariates
+        for name in fit.roles.covariates
         if name in fit.model.given or fit.options.graph or not fit.has_equations
     ]
-    given = f"Given {listing(read)}" if read else "With no covariates"
+
+
+def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
+    roles, name, names, read = fit.roles, phrases.name, phrases.names, adjusted_for(fit)
+    treatment, mediators, outcome = name(roles.treatment), phrases.mediators, name(roles.outcome)
+    given = f"Given {names(read, 12)}" if read else "With no covariates"
+    if phrases.answer.question.disparity:
+        return [
+            f"The groups of {treatment} are compared as they are{f', at the same {names(read, 12)}' * bool(read)}. "
+            "Nothing is assumed about why they differ.",
+            f"Given {names([roles.treatment, *read, *roles.post_treatment], 12)}, nothing confounds the "
+            f"effect of {mediators} on {outcome}.",
+            f"Every value of {mediators} that occurs in one group could occur in the other.",
+            *data_assumptions(fit, phrases),
+        ]
     if roles.front_door:
         return [
-            "The graph is right.",
-            f"{treatment} affects {outcome} only through {listing(roles.modelled[:-1])}. A hidden cause of "
+            "The causal graph is right.",
+            f"The only paths from {treatment} to {outcome} run through {names(roles.modelled[:-1])}. A hidden cause of "
             f"{treatment} and {outcome} is allowed for, by the front door.",
             f"{given}, nothing confounds those with {treatment}, or with {outcome} once {treatment} is known.",
-            *data_assumptions(fit),
+            *data_assumptions(fit, phrases),
         ]
-    first = [f"{given}, nothing confounds the effects of {treatment} on {mediators} and {outcome}."]
-    if offer := roles.instrument:
+    first = [f"{given}, nothing confounds the effects of {treatment} on {mediators} and on {outcome}."]
+    if offer := roles.instrument and name(roles.instrument):
         first = [
             f"{given}, {offer} is as good as random. It affects {mediators} and {outcome} only through {treatment}.",
             f"Nobody defies {offer} by doing the opposite. The effects are those among compliers, whose "
             f"{treatment} follows it.",
         ]
-    but = f" but {listing(roles.post_treatment)}" if roles.post_treatment else ""
+    but = f" but {names(roles.post_treatment)}" if roles.post_treatment else ""
     where = (
         " among compliers" if offer else ", given all that came before each" if roles.order and but else ""
     )
+    ordered = (
+        "The mediators are in the causal order given, and nothing unmeasured confounds one with another."
+    )
     return [
-        *["The graph is right."] * bool(fit.options.graph),
+        *["The causal graph is right."] * bool(fit.options.graph),
         *first,
         f"Nothing unmeasured confounds the effect of {mediators} on {outcome}{where}, and {treatment} "
         f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
-        *data_assumptions(fit),
+        *[ordered] * bool(phrases.answer.question.ordered and len(roles.routes) > 1),
+        *data_assumptions(fit, phrases),
     ]
 
 
-def data_assumptions(fit: Fit) -> list[str]:
-    roles = fit.roles
+def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
+    roles, name, names, disparity = fit.roles, phrases.name, phrases.names, phrases.answer.question.disparity
     form = (
         "The equations have the right form"
         if fit.has_equations
-        else "The arms overlap, the learners predict well"
+        else "The groups overlap, the learners predict well"
     )
-    unit = roles.cluster if fit.model.moving_means else "row"
-    assumed = [f"{form}, and one {unit}'s treatment does not affect another {unit}."]
+    unit = name(str(roles.cluster)) if fit.model.moving_means else "observation"
+    assumed = [
+        f"{form}, and one {unit}'s {'mediators do' if disparity else 'treatment does'} not affect another {unit}."
+    ]
     assumed += [
-        f"{name} is normal given its causes, and {listing(items)} depend on nothing else: their errors "
-        "are independent, "
-        "and the same in each arm."
+        f"Given its causes {name(latent)} is normal, and {names(items)} depend on nothing else: their errors are "
+        f"independent, and the same at each value of {name(roles.treatment)}."
         if fit.model.regressions
-        else f"Nobody measured {name}. The model's distributions for {listing([name, *items])} are right, "
-        "and identify it."
-        for name, items in roles.latent.items()
+        else f"Nobody measured {name(latent)}. The model's distributions for {names([latent, *items])} are right, and identify it."
+        for latent, items in roles.latent.items()
     ]
     if not fit.table.observed([*roles.columns, *roles.items]).all():
         assumed.append(
-            "Values are missing at random: given the rest of its row, a gap does not depend on the value."
+            "Values are missing at random: given what else was observed, a gap does not depend on the value."
         )
     if roles.event:
         assumed.append("Given the outcome's predictors, censoring is independent of the time to the event.")
     if roles.entry:
         assumed.append(
-            f"Given those predictors, {roles.entry} is independent of the time to the event, and those "
-            "who entered have "
-            "the covariates and mediators of the population at the start."
+            f"Given those predictors, {name(roles.entry)} is independent of the time to the event, and those who "
+            "entered have the covariates and mediators of the population at the start."
         )
-    assumed += cluster_assumptions(fit)
+    assumed += cluster_assumptions(fit, phrases)
     if fit.options.imputation:
         assumed.append(
             "The imputations are proper, and their model had every variable, product and cluster of this one."
         )
     if roles.weights:
         assumed.append(
-            f"{roles.weights} is in proportion to the inverse of each row's chance of being sampled."
+            f"The weights, {name(roles.weights)}, are in proportion to the inverse of the chance of being sampled."
         )
     if fit.options.prevalence:
         assumed.append(

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.equations.plan import MAX_ARMS
 from chirho_mediation.errors import MediationError
 from chirho_mediation.families.family import Family
+from chirho_mediation.spec.contrast import MAX_ARMS
+from chirho_mediation.spec.moderator import is_coded
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -30,6 +31,11 @@ class Groups(NamedTuple):
 def named_groups(question: Question, roles: Roles, table: Table) -> Groups:
     """A name or a value that is wrong is left for the question's own checks to refuse."""
     columns, between = set(), set()
+    if question.moderator:  # the default formulas have its products from the start
+        between = {
+            name for name in _covariates([question.moderator], roles) if not is_coded(table[name], question)
+        }
+        question = question.bare()
     for at in question.at or [{}]:
         for among in question.among or [{}]:
             names = [*at, *(() if isinstance(among, str) else among), *filter(None, [question.subgroups])]

@@ -9,11 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from chirho_mediation.equations.plan import (
-    MAX_ARMS,
-    EquationPlan,
-    default_family,
-)
+from chirho_mediation.equations.plan import EquationPlan, default_family
 from chirho_mediation.families import Categorical
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
@@ -36,7 +32,7 @@ from chirho_mediation.selection.room import Room
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.search import Search, Tested, p_words
 from chirho_mediation.selection.written import entry, given_for
-from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
@@ -237,7 +233,7 @@ class Selection:
             and arms_lie_apart(sample, self.plans[name], treatment, self._dose())
         ):
             curve = Addition((name,), "large", self.parents(outcome).origins.get(name))
-            self._add([outcome.column], [curve], "the arms lie far apart in it")
+            self._add([outcome.column], [curve], f"it differs widely with {treatment}")
 
     def _dose(self) -> float | None:
         if self.is_discrete:

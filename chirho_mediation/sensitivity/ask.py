@@ -40,7 +40,11 @@ def fit_for(fit: Fit, question: Question) -> Fit:
     )
     wanted, fitted = (named_groups(asked, roles, table) for asked in (question, options))
     terms_suit = not any(plan.flexible for plan in plans) or (scales_suit and wanted.within(fitted))
-    if terms_suit and not (roles.side_by_side and needs_chain(question, roles)):
+    if (
+        terms_suit
+        and _formulas_suit(fit, question)
+        and not (roles.side_by_side and needs_chain(question, roles))
+    ):
         return fit
     other = refit(fit, options.model_copy(update=dict(question.question())))
     own = ("terms_added", "gap_equations", "arm_means")
@@ -49,6 +53,18 @@ def fit_for(fit: Fit, question: Question) -> Fit:
         *(note for note in other.notes if note.code in own),
     )
     return replace(other, notes=notes)
+
+
+def _formulas_suit(fit: Fit, question: Question) -> bool:
+    """A moderator brings products, and a shift takes a treatment of a few whole numbers as a line."""
+    if not (fit.model.regressions and (question.moderator or question.shift)):
+        return True
+    asked = fit.options.model_copy(update=dict(question.question()))
+    before, after = (
+        [plan.formula.text for plan in plan_equations(options, fit.roles, fit.table)]
+        for options in (fit.options, asked)
+    )
+    return before == after
 
 
 def ask(fit: Fit, question: Question) -> Answer:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
+from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.readouts import choose_readouts
 
@@ -20,10 +21,15 @@ def e_values(fit: Fit, question: Question) -> pd.DataFrame:
     equation = fit.model.equations[fit.roles.outcome]
     converted = not (equation.support or equation.traits.positive)
     sd, rows = float(np.nanstd(fit.table[fit.roles.outcome].values)), {}
+    if question.standardize:  # they concern the same contrast, which would otherwise become one unit
+        arms = choose_arms(fit.table[fit.roles.treatment], question)
+        question = question.model_copy(update={"shift": arms.treated if arms.is_shift else None})
     readouts = choose_readouts(equation, fit.table, question) if question.horizon else []
     risk = [replace(readout, is_risk=True) for readout in readouts if readout.is_probability]
     for effect in split_under(
-        fit, question.model_copy(update={"scale": "difference" if converted else "ratio"}), risk
+        fit,
+        question.model_copy(update={"scale": "difference" if converted else "ratio", "standardize": False}),
+        risk,
     ):
         if effect.key.name != "te" and not effect.caveat:
             figures = [x or 0.0 for x in (effect.median, effect.lower, effect.upper)]

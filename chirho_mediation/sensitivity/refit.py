@@ -38,6 +38,6 @@ def named_mediator(outline: Outline, name: str | None, fix: str) -> str:
 
 def split_under(fit: Fit, question: Question, readouts: Sequence[Readout] = ()) -> list[Effect]:
     """Return the total, direct and indirect effects alone."""
-    bare = question.model_copy(update={"controlled": (), "worlds": {}, "via": False, "ordered": False})
+    bare = question.bare()
     found = answer_from_means(fit, bare) if fit.has_means else answer(fit, bare, readouts=readouts)
     return [effect for effect in found.effects.values() if effect.key.in_split]

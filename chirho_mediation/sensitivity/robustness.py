@@ -13,7 +13,6 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.study import study_of
-from chirho_mediation.worlds.from_means import answer_from_means
 
 
 def robustness(fit: Fit, question: Question) -> pd.DataFrame:
@@ -24,17 +23,13 @@ def robustness(fit: Fit, question: Question) -> pd.DataFrame:
     for variant, options in [("as fitted", fit.options), *_variants(fit), ("multiply robust", None)]:
         try:
             other = (
-                _second_opinion(fit, question)
+                _second_opinion(fit, question.bare())
                 if options is None
                 else fit
                 if options is fit.options
                 else refit(fit, options)
             )
-            found = (
-                split_under(other, question)
-                if options
-                else list(answer_from_means(other, other.options).effects.values())[:5]
-            )
+            found = split_under(other, question if options else other.options)
         except MediationError as error:
             rows.append({"variant": variant, "error": str(error)})
             continue
@@ -75,7 +70,18 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
         name: getattr(roles, name)
         for name in ("treatment", "mediators", "outcome", "covariates", "post_treatment", "cluster")
     }
-    asked = ("control", "treated", "outcome_level", "horizon", "scale", "level", "at", "among", "subgroups")
+    asked: tuple[str, ...] = (
+        "control",
+        "treated",
+        "outcome_level",
+        "horizon",
+        "scale",
+        "level",
+        "at",
+        "among",
+        "subgroups",
+    )
+    asked += ("shift", "standardize", "disparity")
     options = Options.checked(
         given | {name: getattr(question, name) for name in asked} | {"estimator": "multiply_robust"}
     )

@@ -25,6 +25,7 @@ _OF_QUESTIONS = (
     "at",
     "among",
     "subgroups",
+    "moderator",
     "ordered",
     "controlled",
     "worlds",
@@ -53,10 +54,11 @@ def check_question(question: Question) -> None:
 
 def is_sparse(read: Table, options: Options) -> bool:
     """Refuse a sparse fit that is asked for, or that nothing else can replace, if the options rule it out."""
-    count, outcome = len(options.mediators), read[options.outcome]
+    count = len(options.mediators)
     if not (options.sparse or (options.sparse is None and max(FEW, len(read) / ROWS_A_MEDIATOR) < count)):
         return False
     stated = options.equations.get(options.outcome, EquationOptions())
+    outcome = read[(options.latent.get(options.outcome) or [options.outcome])[0]]
     usual = ("bernoulli", "probit") if len(outcome.distinct) == 2 else ("gaussian", "identity")
     is_usual = stated.family in (None, usual[0]) and stated.link in (None, usual[1])
     is_usual &= stated.model_dump(exclude_defaults=True).keys() <= {"family", "link"}
@@ -65,9 +67,10 @@ def is_sparse(read: Table, options: Options) -> bool:
     against += [f"inference={options.inference!r}"] * (options.inference not in ("auto", "mcmc"))
     against += [f"device={options.device!r}"] * (options.device not in ("auto", "cpu"))
     against += ["equations"] * bool(options.equations.keys() - {options.outcome} or not is_usual)
+    measured = [name for name in options.mediators if name not in options.latent]
     against += ["an outcome with several levels"] * (len(outcome.levels) > 2)
-    against += [f"the levels of {name}" for name in options.mediators if len(read[name].levels) > 2]
-    if options.missing == "model":
+    against += [f"the levels of {name}" for name in measured if len(read[name].levels) > 2]
+    if options.missing == "model" and not options.latent:
         against += [f"gaps in {n}" for n in (options.treatment, *options.covariates) if read[n].gaps.any()]
     if against and (options.sparse or count > len(read) / LEAST_ROWS_A_MEDIATOR):
         why = (

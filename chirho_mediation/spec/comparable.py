@@ -61,7 +61,7 @@ def _numbers_the_rows(column: Column) -> bool:
 def check_arms_have_rows(table: Table, treatment: str, arms: Arms, needed: list[str]) -> None:
     """Each arm that occurs at all must have a row that is complete in the `needed` columns."""
     column, complete = table[treatment], table.observed(needed)
-    for value in (arms.control, arms.treated):
+    for value in arms.values:
         in_arm = column.values == value
         if in_arm.any() and not complete[in_arm].any() and (column.levels or len(column.distinct) <= _MANY):
             absent = [name for name in needed if table[name].gaps[in_arm].all()]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import floor, log10
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +12,42 @@ from chirho_mediation.notes import Note
 from chirho_mediation.spec.options import PlanOptions, Question
 from chirho_mediation.tables.column import Column, Value, number_label
 
+MAX_ARMS = 6
 MAX_DOSES = 12
+MAX_BEYOND = 0.2  # the share of rows that a shift may take outside the observed range
 
 
 @dataclass(frozen=True)
 class Arms:
+    """Two values of the treatment or, for a shift, two amounts that are added to each row's own."""
+
     control: float
     treated: float
+    is_shift: bool = False
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        """Those that it gives to everyone."""
+        return () if self.is_shift else (self.control, self.treated)
+
+    def occur_in(self, treatment: Column) -> bool:
+        return not self.is_shift and set(self.values) <= set(treatment.distinct)
+
+    def of_rows(self, observed: Any) -> tuple[Any, Any]:
+        """Return each row's control and treated value, given an array or a tensor of its own."""
+        return observed * self.is_shift + self.control, observed * self.is_shift + self.treated
+
+
+def is_continuous(column: Column) -> bool:
+    """A few whole numbers may only be the names of arms."""
+    values = column.distinct
+    return not column.levels and (len(values) > MAX_ARMS or (len(values) > 2 and bool((values % 1).any())))
 
 
 def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
     """`treated` may be a list, or "all": every other level, or doses across the observed range."""
+    if question.shift or (question.control is None and question.treated is None and is_continuous(treatment)):
+        return [_shift(treatment, question)]
     treated: Sequence[Value | None] = (
         question.treated if isinstance(question.treated, tuple) else [question.treated]
     )
@@ -29,10 +55,14 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
     labels = dict(zip(named, treatment.as_labels(named, "control and treated"), strict=True))
     named_control = None if question.control is None else labels[question.control]
     treated = [None if value is None else labels[value] for value in treated]
-    if question.treated == "all" and "all" not in treatment.levels:
+    has_arms = len(treatment.distinct) > 2 and not is_continuous(treatment)
+    if (question.treated == "all" and "all" not in treatment.levels) or (
+        has_arms and question.treated is None
+    ):
         if question.control is None and not treatment.is_indicator:
             raise OptionError(
-                f"treated='all' needs control=; treatment {treatment.name!r} has {treatment.describe_values()}"
+                f"treatment {treatment.name!r} has {treatment.describe_values()}; name the one to compare the others "
+                f"against with control={', or give shift=1 if it is a quantity' * (has_arms and not treatment.levels)}"
             )
         values = treatment.distinct
         if treatment.kind == "number" and len(values) > MAX_DOSES:
@@ -45,6 +75,19 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
             _arms(treatment, named_control, value, isinstance(question, PlanOptions))
             for value in treated or [None]
         )
+    )
+
+
+def _shift(treatment: Column, question: Question) -> Arms:
+    has = f"treatment {treatment.name!r} has {treatment.describe_values()}"
+    if question.disparity or isinstance(question, PlanOptions):
+        raise OptionError(f"{has}; name two with control= and treated=, since this cannot go with a shift")
+    if treatment.levels or len(treatment.distinct) <= 2:
+        raise OptionError(f"shift needs a treatment that is a quantity, but {has}; use control= and treated=")
+    return Arms(
+        0.0,
+        question.shift or (float(np.nanstd(treatment.values, ddof=1)) if question.standardize else 1.0),
+        True,
     )
 
 
@@ -123,3 +166,20 @@ def extrapolation(column: Column, value: float) -> list[Note]:
         "effects there are an extrapolation that rests on the form of the equations."
     )
     return [Note("extrapolation", message)]
+
+
+def shift_extrapolation(column: Column, shift: float) -> list[Note]:
+    low, high = column.distinct[[0, -1]]
+    moved = column.values[~column.gaps] + shift
+    share = np.mean((moved < low) | (moved > high))
+    message = (
+        f"A shift of {shift:g} takes {share:.0%} of the rows outside the observed range of {column.name}, {low:g} to "
+        f"{high:g}: the effects are an extrapolation that rests on the form of the equations. Use a smaller shift."
+    )
+    return [Note("extrapolation", message)] if share > MAX_BEYOND else []
+
+
+def reference_value(treatment: Column, arms: Arms) -> str:
+    """The value against which doses are set: the control or, since a shift has none, the median."""
+    median = np.nanquantile(treatment.values, 0.5, method="lower")
+    return treatment.label(float(median) if arms.is_shift else arms.control)

@@ -35,6 +35,8 @@ def graph_for(
     ):
         spelling.setdefault(graph.find(name, role), name)
     extra = [spelling.setdefault(graph.find(name, "a term of a formula"), name) for name in in_formulas]
+    if moderator := getattr(options, "moderator", None):
+        extra.append(spelling.setdefault(graph.find(moderator, "the moderator"), moderator))
     extra += [
         spelling.get(name, name) for name in graph.marked["adjusted"] if spelling.get(name) != options.outcome
     ]

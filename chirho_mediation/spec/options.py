@@ -19,12 +19,14 @@ from chirho_mediation.spec.checked import (
     one_value_each,
     plain,
 )
+from chirho_mediation.tables.names import loose
 
 MAX_DRAWS = 100_000
 _NEED_EQUATIONS = (
     *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
     *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
     *("auxiliary", "inference", "cluster_effects", "latent", "instrument", "order", "sparse"),
+    *("moderator", "shift"),
 )
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
@@ -109,6 +111,28 @@ class Summary(Checked):
         "difference", description="difference, ratio, odds_ratio or hazard_ratio"
     )
     level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
+    shift: float | None = Field(
+        None,
+        description="raise everyone's treatment by this much (default: 1, if it is continuous and no value is named)",
+    )
+    standardize: bool = Field(
+        False,
+        description="effects in sds of the outcome and, for a continuous treatment, for each of its sds",
+    )
+    labels: dict[Name, Name] = Field(
+        {}, description="{column: text}: what the summary, plots and report call it"
+    )
+    units: dict[Name, Name] = Field({}, description="{column: text}: its unit, such as mmHg")
+
+    @model_validator(mode="after")
+    def _shift(self) -> Self:
+        if self.shift == 0:
+            raise ValueError("a shift of 0 changes nothing")
+        if self.shift and any(getattr(self, arm, None) not in (None, ()) for arm in ("control", "treated")):
+            raise ValueError("shift moves each row's own treatment, so it cannot go with control or treated")
+        if self.standardize and self.scale != "difference":
+            raise ValueError(f"standardize cannot go with scale={self.scale!r}, whose ratios have no units")
+        return self
 
 
 class Question(Summary):
@@ -128,6 +152,10 @@ class Question(Summary):
         (), description="treated, control, or {covariate: value}: the rows to average over; repeat to compare"
     )
     subgroups: Name | None = Field(None, description="a covariate for each of whose values effects are given")
+    moderator: Name | None = Field(None, description="a column along which the effects may vary")
+    disparity: bool = Field(
+        False, description="the treatment is a group that nobody assigns, such as race or sex"
+    )
     via: bool | None = Field(
         None, description="give the effect through each mediator (default: if there are several)"
     )
@@ -158,6 +186,23 @@ class Question(Summary):
         if isinstance(self.rho_prior, NormalPrior) and not abs(self.rho_prior.mean) < 1:
             raise ValueError("the mean of rho_prior must lie between -1 and 1")
         return self
+
+    @model_validator(mode="after")
+    def _disparity(self) -> Self:
+        for name in ("controlled", "ordered", "worlds", "shift", "graph", "instrument") * self.disparity:
+            if getattr(self, name, None):
+                raise ValueError(f"{name} cannot go with disparity, in which nobody's group is changed")
+        return self
+
+    def bare(self) -> Self:
+        """Return the question of the total, direct and indirect effects alone, for the same people."""
+        changes = {"controlled": (), "worlds": {}, "via": False, "ordered": False, "moderator": None}
+        if self.moderator:
+            others = (
+                {n: x for n, x in at.items() if loose(n) != loose(self.moderator)} for at in self.at[:1]
+            )
+            changes["at"] = tuple(filter(None, others))
+        return self.model_copy(update=changes)
 
     def check_without_equations(self, what: str = "estimator='multiply_robust'") -> None:
         """Refuse the options that only equations can honour."""

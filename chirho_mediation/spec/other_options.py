@@ -29,6 +29,8 @@ class EffectOptions(Summary, FitOptions):
             raise ValueError("control and treated are the same")
         if self.policy is not None and len(self.treatment) > 1:
             raise ValueError("policy cannot go with several treatments")
+        if self.standardize and len(self.treatment) > 1:
+            raise ValueError("standardize cannot go with several treatments")
         return self
 
     def as_options(self, treatment: str) -> Options:

@@ -79,7 +79,7 @@ def named_columns(options: Options) -> list[str]:
     """List every column that the options name, as they spell it."""
     names = [name for _, name in _declared(options, str)] + [*options.equations, *options.priors]
     names += filter(None, [options.strata, _entry(options)])  # which may be covariates too
-    names += _read_by_equations(options, str)
+    names += [*_read_by_equations(options, str), *filter(None, [options.moderator])]
     return [name for name in dict.fromkeys(names) if name not in options.latent]
 
 
@@ -106,6 +106,14 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
             raise OptionError(
                 f"{name!r} is {role_of[name]}, so no equation can read it; give each column one role"
             )
+
+    if (
+        options.moderator
+        and (role := role_of.setdefault(resolve(options.moderator), "a covariate")) != "a covariate"
+    ):
+        raise OptionError(
+            f"{options.moderator!r} is both {role} and the moderator, which must precede the treatment"
+        )
 
     def having(role: str) -> tuple[str, ...]:
         return tuple(name for name in role_of if role_of[name] == role)

@@ -13,6 +13,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.events import check_blanks
 from chirho_mediation.spec.imputations import aligned, refuse_stacked
+from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.roles import Roles, cluster_columns
 from chirho_mediation.tables.column import Table
@@ -45,6 +46,11 @@ def read_columns(
             f"the model's site {error.name!r} matches no column: {error}. If each row has its own and nobody "
             f"measured it, say so with latent={{{error.name!r}: []}}. Only one number for all rows is a PyroSample"
         ) from None
+
+    if isinstance(options, FitOptions) and table.header:
+        check_labels(
+            dict(options), [*table.header, *table.aliases, *options.latent, *getattr(options, "blocks", ())]
+        )
 
     def with_one_more(name: str) -> Table:
         return read_table(data, [*names, name], replace(reading, identifiers=(*reading.identifiers, name)))

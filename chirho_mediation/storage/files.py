@@ -16,8 +16,10 @@ from chirho_mediation.errors import StorageError
 
 MANIFEST = ".chirho-mediation.json"
 FIT_FILE = "fit.safetensors"
-RESULT_FILES = (FIT_FILE, "summary.txt", "result.json", "effects.csv", "draws.csv")
-_REPORT_FILE = re.compile(r"report\.html|config\.yaml|(figures|tables)/\w+\.\w+")
+RESULT_FILES = (FIT_FILE, "summary.txt", "details.txt", "result.json", "effects.csv", "draws.csv")
+_REPORT_FILE = re.compile(
+    r"(report|supplement|checklist)\.(html|docx)|config\.yaml|(figures|tables)/\w+\.\w+"
+)
 
 
 def write_atomically(files: Mapping[Path, bytes], private: Collection[Path] = ()) -> None:

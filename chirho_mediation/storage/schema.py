@@ -30,6 +30,7 @@ from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.keys import Key, Tag
+from chirho_mediation.worlds.moderation import Curve
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
 
@@ -79,7 +80,7 @@ NOTES = sequence(record(Note, "code message"))
 TABLE = record(
     Table,
     "places place_word aliases origin",
-    columns=mapping(record(Column, "name kind values levels ordered title codes")),
+    columns=mapping(record(Column, "name kind values levels ordered title codes description")),
     notes=NOTES,
 )
 DESIGN = record(
@@ -148,19 +149,22 @@ FIT = record(
     posterior=record(Posterior, "fitted_on", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)),
     notes=NOTES,
 )
+EFFECTS = mapping(
+    record(
+        Effect,
+        "title definition draws mean median sd lower upper mcse caveat is_ratio is_excess simulation_error",
+        key=record(Key, "name of interventional excess disparity", tags=sequence(record(Tag, "kind text"))),
+    )
+)
 # The answer is kept, so that a later release prints the same numbers.
 ANSWER = record(
     Answer,
     "",
     question=options(Question),
-    contrasts=sequence(record(Arms, "control treated")),
-    readouts=sequence(record(Readout, "description tag level horizon is_risk cause horizon_tag")),
-    effects=mapping(
-        record(
-            Effect,
-            "title definition draws mean median sd lower upper mcse caveat is_ratio is_excess simulation_error",
-            key=record(Key, "name of interventional excess", tags=sequence(record(Tag, "kind text"))),
-        )
-    ),
+    contrasts=sequence(record(Arms, "control treated is_shift")),
+    readouts=sequence(record(Readout, "description tag level horizon is_risk cause horizon_tag risk")),
+    effects=EFFECTS,
     notes=NOTES,
+    means=EFFECTS,
+    curves=mapping(record(Curve, "values estimate lower upper is_ratio")),
 )

@@ -37,6 +37,7 @@ class Column:
     ordered: bool = False  # the source stated the order of `levels`
     title: str = ""  # the name as the source spells it
     codes: Mapping[str, float] = field(default_factory=dict)  # the source's number for each labelled level
+    description: str = ""  # its variable label, in Stata, SPSS or SAS
 
     @cached_property
     def gaps(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Sources whose columns already have types: DataFrames, Parquet, Stata, SPSS and SAS."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -171,4 +172,6 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
             cells = cells.astype(np.float32 if stored == "float" else float)
         return _raw(cells, about.variable_value_labels.get(title, {}))
 
-    return _table(header, names, wanted, column, len(frame), reading)
+    return replace(
+        _table(header, names, wanted, column, len(frame), reading), descriptions=about.column_names_to_labels
+    )

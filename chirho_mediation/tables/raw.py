@@ -66,6 +66,7 @@ class RawTable:
     point_is_decimal: bool = True  # whether 1.234 may be taken for a fraction with no other evidence
     blank_places: tuple[int, ...] = ()  # of the blank rows, which the reader has left out
     footnote_places: tuple[int, ...] = ()  # of the lines of prose, likewise
+    descriptions: Mapping[str, str | None] = field(default_factory=dict)  # variable labels, by title
 
     def take(self, keep: np.ndarray) -> "RawTable":
         if keep.all():

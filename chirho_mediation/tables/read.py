@@ -89,7 +89,10 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
         column, found = type_column(
             name, cells.pop(name), reading.kind_of(name), reading.letter_case, table.place
         )
-        table = table.with_column(replace(column, title=tidy(raw.header[position])))
+        title = raw.header[position]
+        table = table.with_column(
+            replace(column, title=tidy(title), description=tidy(raw.descriptions.get(title) or ""))
+        )
         notes += found
     return replace(
         table,

@@ -8,17 +8,20 @@ from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.graph.expressions import variables_of
 from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.verdicts import Verdict
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import ReadingOptions
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.rows import choose_rows, read_columns
 from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import caveat_notes, draws_notes
+from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
 from chirho_mediation.worlds.estimate import MAX_FROM_PRIOR, NOT_DETERMINED
 from chirho_mediation.worlds.identifying_formula import means_by_formula
 from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.readouts import plain_readout
 from chirho_mediation.worlds.summary import summarise
 from chirho_mediation.worlds.world import Estimand
 
@@ -33,6 +36,8 @@ _HONOURED = {
     "missing",
     "draws",
     "seed",
+    "labels",
+    "units",
 }
 
 
@@ -64,6 +69,10 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
         )
     scores = np.eye(len(outcome.distinct))[levels[0]] if levels else outcome.distinct
 
+    if arms[first].is_shift:
+        raise OptionError("a shift cannot go with this graph, whose effect needs the general formula")
+    labels = Labels(table, asked)
+
     def position(name: str, arm: str) -> int:
         if getattr(arms[name], arm) not in table[name].distinct:
             raise OptionError(f"{arm} never occurs: {name!r} has {table[name].describe_values()}")
@@ -94,17 +103,22 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
     ]
     if from_prior[:2].max() > MAX_FROM_PRIOR * found[0].draws.std():
         found = [replace(effect, caveat=NOT_DETERMINED) for effect in found]
-    sides = [
-        listing(f"{name} = {table[name].label(getattr(arms[name], arm))}" for name in arms)
-        for arm in ("treated", "control")
+    means = [
+        summarise(
+            Estimand(Key("mean", label), "mean in one world", label, {}), x, asked.level, asked.draws, 0.0
+        )
+        for label, x in (("Y(0)", control), ("Y(1)", treated))
+        if not found[0].caveat
     ]
-    on = (
-        f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}"
-        if levels
-        else f"the mean of {outcome.name}"
+    answer = Answer(
+        asked.as_options(first).question(),
+        (arms[first],),
+        (plain_readout(outcome, levels[0] if levels else None, labels),),
+        by_key(found),
+        (*read.notes, *notes, *caveat_notes(found), *draws_notes(asked.draws, asked.level)),
+        by_key(means),
     )
-    heading = f"Effect of {sides[0]} against {sides[1]} on {on}."
-    all_notes = (*read.notes, *notes, *caveat_notes(found), *draws_notes(asked.draws, asked.level))
+    later = {name: each for name, each in arms.items() if name != first}
     return TotalEffect(
-        heading, {str(e.key): e for e in found}, asked.level, verdict, (len(read), len(table)), all_notes
+        asked, Phrases(table, Roles(first, (), outcome.name, ()), answer, later=later), verdict, len(read)
     )

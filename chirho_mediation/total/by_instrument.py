@@ -22,24 +22,27 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.model.coefficients import parameter_draws
 from chirho_mediation.notes import Note
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.compliance import WEAK
 from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import EquationOptions, Options
 from chirho_mediation.spec.other_options import EffectOptions
-from chirho_mediation.spec.roles import named_columns, written_formulas
+from chirho_mediation.spec.roles import Roles, named_columns, written_formulas
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.study import study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.read import Source
 from chirho_mediation.total.bounds import bound_effects
-from chirho_mediation.worlds.answer import caveat_notes, draws_notes
+from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
 from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.readouts import plain_readout
 from chirho_mediation.worlds.summary import Effect, summarise
 from chirho_mediation.worlds.world import Estimand
 
-_REFUSED = ("policy", "horizon", "priors", "latent", "prevalence")
+_REFUSED = ("policy", "horizon", "priors", "latent", "prevalence", "standardize")
 FURTHEST = 0.9  # of the first stage's t, for the draws beyond the interval
 
 
@@ -70,6 +73,7 @@ def by_instrument(
     if len(treatment.distinct) == 2 and {arms.control, arms.treated} != set(treatment.distinct):
         raise OptionError(f"control and treated must be the two values of {treatment.name!r}")
     _check_varies(table, offer)
+    labels = Labels(read, asked)
     fit = _fit(table, options, offer.name, treatment.name, outcome.name)
 
     first, second = (
@@ -102,38 +106,26 @@ def by_instrument(
         if levels:
             bounds, more = bound_effects(fit, asked.level)
             effects, notes = effects + bounds, notes + more
-    on = (
-        f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}"
-        if levels
-        else f"the mean of {outcome.name}"
+    x, y, z = (labels(column.name) for column in (treatment, outcome, offer))
+    given = (
+        f"Given {listing(map(labels, fit.roles.covariates))}, nothing" if fit.roles.covariates else "Nothing"
     )
-    heading = (
-        f"Effect of {treatment.name} = {treatment.label(arms.treated)} against {treatment.name} = "
-        f"{treatment.label(arms.control)} on {on}{', among compliers' * is_binary}."
-    )
-    given = f"Given {listing(fit.roles.covariates)}, nothing" if fit.roles.covariates else "Nothing"
     assumed = (
-        f"{given} confounds {offer.name} with {treatment.name} or {outcome.name}.",
-        f"{offer.name} affects {outcome.name} only through {treatment.name}.",
-        f"{offer.name} moves nobody's {treatment.name} the other way, and the effect is that on those whom it moves."
+        f"{given} confounds {z} with {x} or {y}.",
+        f"The only path from {z} to {y} runs through {x}.",
+        f"Nobody's {x} moves the other way with {z}, and the effect is that on those whom it moves."
         if is_binary
-        else f"{outcome.name} follows a straight line in {treatment.name}, with the same slope for all.",
+        else f"The effect of {x} on {y} follows a straight line, with the same slope for all.",
     )
-    reason = (
-        f"{verdict.reason}; its first-stage F is {strength:.3g}. The equations below hold given the "
-        "instrument, and are not causal"
-    )
+    reason = f"{verdict.reason}; its first-stage F is {strength:,.1f}"
     notes += [replace(note, code="not_determined") for note in caveat_notes(effects)]
-    return TotalEffect(
-        heading,
-        {str(effect.key): effect for effect in effects},
-        asked.level,
-        replace(verdict, reason=reason),
-        (fit.rows_read, len(fit.table)),
-        tuple(notes),
-        fit,
-        _assumed=assumed,
+    readout = plain_readout(outcome, levels[0] if levels else None, labels)
+    answer = Answer(options.question(), (arms,), (readout,), by_key(effects), tuple(notes))
+    roles = Roles(treatment.name, (), outcome.name, fit.roles.covariates, instrument=offer.name)
+    phrases = Phrases(
+        read.take(np.isin(read.places, fit.table.places)), roles, answer, asked.intervals == "model"
     )
+    return TotalEffect(asked, phrases, replace(verdict, reason=reason), fit.rows_read, fit, assumed)
 
 
 def first_stage_strength(
@@ -186,7 +178,11 @@ def _as_number(column: Column, one: float) -> Column:
     """Two values become 0 and 1."""
     if len(column.distinct) == 2:
         return Column(
-            column.name, "number", np.where(column.gaps, np.nan, column.values == one), title=column.title
+            column.name,
+            "number",
+            np.where(column.gaps, np.nan, column.values == one),
+            title=column.title,
+            description=column.description,
         )
     if column.kind == "text" or len(column.distinct) < 2:
         raise DataError(
@@ -208,6 +204,7 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
         "treatment": offer,
         "graph": None,
         "outcome_level": None,
+        "shift": None,
     }
     shared |= dict(zip(("control", "treated"), table[offer].distinct[[0, -1]].tolist(), strict=True))
     if outcome in written:

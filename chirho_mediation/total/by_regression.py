@@ -10,7 +10,7 @@ from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
 from chirho_mediation.checks.survival import hazard_notes
-from chirho_mediation.errors import FormulaError, listing
+from chirho_mediation.errors import FormulaError, OptionError
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.formula.parse import parse_condition
 from chirho_mediation.formula.terms import columns_of
@@ -19,17 +19,19 @@ from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.transforms import Values, evaluate, freeze
 from chirho_mediation.notes import Note
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
-from chirho_mediation.results.wording import scale_sentence
 from chirho_mediation.spec.contrast import Arms, choose_arms
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import caveat_notes, draws_notes
-from chirho_mediation.worlds.estimate import estimate
+from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
+from chirho_mediation.worlds.estimands import sides, world_means
+from chirho_mediation.worlds.estimate import as_risk, estimate
 from chirho_mediation.worlds.keys import Key
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.query import Outline, Query
+from chirho_mediation.worlds.standardize import unit_of
 from chirho_mediation.worlds.summary import Effect
 from chirho_mediation.worlds.world import Estimand, FromColumn, Treatment, World, difference
 
@@ -49,6 +51,8 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
             {name: table[name].label(getattr(arms[name], arm)) for name in arms if name != first}
             for arm in ("control", "treated")
         )
+        if asked.policy is not None and arms[first].is_shift:
+            raise OptionError("policy cannot go with a shift; name two values with control= and treated=")
         if asked.policy is not None:
             _treats(asked, table, {name: torch.from_numpy(table[name].values[:1]) for name in table.columns})
         return arms, Query(outline, options.model_copy(update={"controlled": tuple(filter(None, held))}))
@@ -69,24 +73,25 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
             fixed=fixed,
         )
 
-    control, treated = world(own.control, "control"), world(own.treated, "treated")
+    control, treated = map(world, sides(roles, own), ("control", "treated"))
     total = difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
-    uncertain = options.average_over == "population"
-    everyone = Population(fit, uncertain, with_treatment=through_door)
-    asks: list[tuple[list[Estimand], Population]] = [([total], everyone)]
+    uncertain, by_row = options.average_over == "population", through_door or own.is_shift
+    everyone, unit = Population(fit, uncertain, with_treatment=by_row), unit_of(fit, options, own)
+    asks: list[tuple[list[Estimand], Population]] = [([total, *world_means(total)], everyone)]
     on_treated = replace(
         total, key=Key("ett"), title="effect on the treated", definition="Y(1) - Y(0), given treatment 1"
     )
-    if len(arms) == 1 and np.count_nonzero(table[first].values == own.treated) > 1:
+    has_treated = len(arms) == 1 and not own.is_shift
+    if has_treated and np.count_nonzero(table[first].values == own.treated) > 1:
         asks.append(
             (
                 [on_treated],
                 Population(fit, uncertain, among={first: own.treated}, with_treatment=through_door),
             )
         )
-    elif len(arms) == 1 and not roles.covariates:
+    elif has_treated and not roles.covariates:
         asks.append(([on_treated], Population(fit, uncertain, at={first: own.treated})))
-    elif len(arms) == 1:
+    elif has_treated:
         notes.append(
             Note("no_ett", f"No rows have {first} = {own.treated:g}, so there is no effect on the treated.")
         )
@@ -105,25 +110,25 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
             )
         )
 
-    found: list[Effect] = []
+    found, means = list[Effect](), list[Effect]()
     for estimands, population in asks:
         for readout, effects, _ in estimate(
-            fit, options, estimands, readouts, population, control, within_data=query.within_data
+            fit, options, estimands, readouts, population, control, within_data=query.within_data, unit=unit
         ):
-            found += map(readout.tagged, effects)
+            found += (readout.tagged(effect) for effect in effects if effect.key.name != "mean")
+            means += (
+                readout.tagged(as_risk(e, readout, options.level, fit.posterior.effective))
+                for e in effects
+                if e.key.name == "mean"
+            )
 
     def total_under(other: Fit) -> list[Effect]:
-        people = Population(other, uncertain, with_treatment=through_door)
-        parts = estimate(other, options, [total], readouts, people, control, within_data=query.within_data)
+        people = Population(other, uncertain, with_treatment=by_row)
+        parts = estimate(
+            other, options, [total], readouts, people, control, within_data=query.within_data, unit=unit
+        )
         return [readout.tagged(effects[0]) for readout, effects, _ in parts]
 
-    sides = [
-        listing(f"{name} = {table[name].label(getattr(arms[name], arm))}" for name in arms)
-        for arm in ("treated", "control")
-    ]
-    heading = (
-        f"Effect of {sides[0]} against {sides[1]} on {roles.outcome}. {scale_sentence(options, readouts)}"
-    )
     notes += [
         *caveat_notes(found),
         *(overlap_notes(fit, own) if len(arms) == 1 else ()),
@@ -132,10 +137,10 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
         *hazard_notes(fit),
         *noise_notes(fit),
     ]
-    rows, by_key = (fit.rows_read, len(table)), {str(effect.key): effect for effect in found}
-    return TotalEffect(
-        heading, by_key, options.level, verdict, rows, tuple(notes), fit, own if len(arms) == 1 else None
-    )
+    answer = Answer(options.question(), (own,), tuple(readouts), by_key(found), tuple(notes), by_key(means))
+    later = {name: each for name, each in arms.items() if name != first}
+    phrases = replace(Phrases.of(fit, answer), roles=replace(roles, mediators=(), order=()), later=later)
+    return TotalEffect(asked, phrases, verdict, fit.rows_read, fit)
 
 
 def _treats(asked: EffectOptions, table: Table, given: Values) -> torch.Tensor:

@@ -63,7 +63,7 @@ def effect(data: Source, **options: Any) -> TotalEffect:
         result = _by_instrument(
             data, asked, graph, [name for name in in_formulas if name != asked.treatment[0]]
         )
-        return replace(result, notes=(*result.notes, *graph_notes(data, asked, feedback)))
+        return result.with_notes(graph_notes(data, asked, feedback))
     if not verdict.identified:
         raise NotIdentified(f"the graph does not identify the total effect.\n{describe('te', verdict)}")
     if later.intersection(policy):
@@ -82,7 +82,7 @@ def effect(data: Source, **options: Any) -> TotalEffect:
     result = (
         by_regression(data, asked, plan_found, verdict) if plan_found else by_formula(data, asked, verdict)
     )
-    return replace(result, notes=(*result.notes, *graph_notes(data, asked)))
+    return result.with_notes(graph_notes(data, asked))
 
 
 def _by_instrument(data: Source, asked: EffectOptions, graph: Graph, also: list[str]) -> TotalEffect:

@@ -1,7 +1,7 @@
 """From a fit and a question to effects."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from math import ceil
 
 from chirho_mediation.errors import OptionError, listing
@@ -14,13 +14,15 @@ from chirho_mediation.spec.options import MAX_DRAWS, Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds import estimands as catalogue
 from chirho_mediation.worlds.average import ALL_ROWS, LOOSER
-from chirho_mediation.worlds.estimate import estimate
+from chirho_mediation.worlds.estimate import as_risk, estimate
 from chirho_mediation.worlds.groups import lack_of_overlap
 from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.moderation import Curve, curve_through, indexes, nodes_of
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.query import Outline, People, Query
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.shares import shares_of
+from chirho_mediation.worlds.standardize import unit_of
 from chirho_mediation.worlds.summary import Effect, compare, proportions, summarise
 from chirho_mediation.worlds.world import Estimand
 
@@ -35,6 +37,10 @@ class Answer:
     readouts: tuple[Readout, ...]
     effects: dict[str, Effect]
     notes: tuple[Note, ...]
+    means: dict[str, Effect] = field(
+        default_factory=dict
+    )  # of the worlds that the total effect passes through
+    curves: dict[str, Curve] = field(default_factory=dict)  # of each indirect effect, along a moderator
 
 
 def answer(
@@ -45,49 +51,81 @@ def answer(
         raise OptionError("that cannot go with a network, whose effects do not come from equations")
     roles, query = fit.roles, Query(Outline.of(fit), question)
     readouts = readouts or query.readouts
-    effects: list[Effect] = []
+    effects, means, curves = list[Effect](), list[Effect](), dict[str, Curve]()
+    level, worth = question.level, fit.posterior.effective
     for arms in query.contrasts:
-        dose = query.dose_tag(arms)
-        groups = [list(_effects(fit, question, query, arms, readouts, p, all_rows)) for p in query.people]
-        labels = [people.label if len(groups) > 1 else "" for people in query.people]
-        for label, group in zip(labels, groups, strict=True):
-            effects += [effect.tagged("dose", dose).tagged("group", label) for effect in group]
-        for label, group in zip(labels[1:], groups[1:], strict=True):
-            for later, first in zip(group, groups[0], strict=True):
+        dose, asked = query.dose_tag(arms), _Contrast(fit, question, query, arms, readouts, all_rows)
+        labels = [people.label if len(query.people) > 1 else "" for people in query.people]
+        every = [*([("", query.everyone)] if query.everyone else []), *zip(labels, query.people, strict=True)]
+        groups = []
+        for label, people in every:
+            groups.append(found := asked.effects(people))
+            for kept, part in zip((effects, means), found, strict=True):
+                kept += [effect.tagged("dose", dose).tagged("group", label) for effect in part]
+        by_group = [own for own, _ in groups[-len(labels) :]]
+        for label, group in zip(labels[1:], by_group[1:], strict=True):
+            for later, first in zip(group, by_group[0], strict=True):
                 if later.mean is not None:
-                    gap = compare(later, first, question.level, fit.posterior.effective)
+                    gap = compare(later, first, level, worth)
                     effects.append(gap.tagged("dose", dose).tagged("comparison", f"{label} vs {labels[0]}"))
+        if query.everyone:
+            column, values = (
+                fit.table[query.moderator],
+                [people.at[query.moderator] for people in query.people],
+            )
+            effects += [
+                index.tagged("dose", dose) for index in indexes(column, values, by_group, level, worth)
+            ]
+            if len(column.distinct) > 2 and not query.has_levels(column.name):
+                curves |= {
+                    str(key.tagged("dose", dose)): curve for key, curve in asked.curves(query.everyone)
+                }
     if (kappa := fit.sampling.kappa) is not None:
         bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.options.seed)
         shares = complier_shares(bootstrap, kappa, fit.sampling.design_weights, len(fit.posterior))
         share = Estimand(Key("compliers"), "share of compliers", f"those whom {roles.instrument} moves", {})
         effects.append(summarise(share, shares.clip(0, 1), question.level, len(shares), 0.0))
     notes = [
-        *identification_notes(roles),
+        *identification_notes(roles, question),
         *query.notes,
         *caveat_notes(effects),
         *draws_notes(len(fit.posterior), question.level),
     ]
-    by_key = {str(effect.key): effect for effect in effects}
-    return Answer(question.question(), tuple(query.contrasts), tuple(readouts), by_key, tuple(notes))
+    return Answer(
+        question.question(),
+        tuple(query.contrasts),
+        tuple(readouts),
+        by_key(effects),
+        tuple(notes),
+        by_key(means),
+        curves,
+    )
 
 
-def identification_notes(roles: Roles) -> list[Note]:
+def by_key(effects: Iterable[Effect]) -> dict[str, Effect]:
+    return {str(effect.key): effect for effect in effects}
+
+
+def identification_notes(roles: Roles, question: Question) -> list[Note]:
     message = (
         f"Natural effects are left out: {roles.treatment} affects {listing(roles.post_treatment)}, which confounds "
         "the mediators and the outcome, so no data can identify them. The interventional effects stand in."
     )
     if roles.front_door:
         message = f"The front door runs through {listing(roles.post_treatment)} too, so the effects are interventional."
-    return [Note("natural_not_identified", message)] * bool(roles.post_treatment)
+    return [Note("natural_not_identified", message)] * bool(roles.post_treatment and not question.disparity)
 
 
 def wanted_effects(
-    query: Query, question: Question, arms: Arms, readouts: Sequence[Readout]
+    query: Query, question: Question, arms: Arms
 ) -> tuple[list[Estimand], dict[str, Estimand]]:
     """Return all that a question asks of one contrast and, among them, the split under the natural effects' names."""
-    roles, model, split = query.roles, query.model, catalogue.split_effects(query.roles, arms)
-    estimands = [*[catalogue.total_effect(roles, arms)] * bool(roles.post_treatment), *split.values()]
+    roles, model, split = (
+        query.roles,
+        query.model,
+        catalogue.split_effects(query.roles, arms, question.disparity),
+    )
+    estimands = [*[catalogue.total_effect(roles, arms)] * split["te"].key.interventional, *split.values()]
     if not roles.pooled and (
         question.via or (question.via is None and len(catalogue.via_paths(roles, model)) > 1)
     ):
@@ -97,38 +135,74 @@ def wanted_effects(
     estimands += catalogue.controlled_effects(
         roles, arms, query.controlled, split, question.scale != "difference"
     )
-    estimands += catalogue.written_effects(query.worlds)
-    return estimands + (catalogue.world_risks(split) if readouts[0].horizon else []), split
+    return estimands + catalogue.written_effects(query.worlds), split
 
 
-def _effects(
-    fit: Fit,
-    question: Question,
-    query: Query,
-    arms: Arms,
-    readouts: Sequence[Readout],
-    people: People,
-    all_rows: int,
-) -> Iterator[Effect]:
-    """The effects of one contrast, for one group of people."""
-    roles, (estimands, split) = fit.roles, wanted_effects(query, question, arms, readouts)
-    after_split = estimands.index(split["pnie"]) + 1
-    population = Population(
-        fit, question.average_over == "population", people.at, people.among, roles.front_door
-    )
-    baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
-    caveat = lack_of_overlap(fit.table, roles, arms, people.at, people.among)
-    for readout, found, differences in estimate(
-        fit, question, estimands, readouts, population, baseline, all_rows, query.within_data
-    ):
-        parts = {key: differences[estimands.index(estimand)] for key, estimand in split.items()}
-        shares = proportions(parts, question.level, fit.posterior.effective)
-        if roles.pooled and question.via is not False:
-            found += shares_of(fit, arms, found[estimands.index(split["tnie"])], question.level)
-        yield from (
-            readout.tagged(replace(effect, caveat=caveat or effect.caveat))
-            for effect in (*found[:after_split], *shares, *found[after_split:])
-            if effect.key.name != "risk" or readout.is_probability
+class _Contrast:
+    """Answers a question for one pair of arms."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        question: Question,
+        query: Query,
+        arms: Arms,
+        readouts: Sequence[Readout],
+        all_rows: int,
+    ) -> None:
+        self.fit, self.question, self.query, self.arms = fit, question, query, arms
+        self.readouts, self.all_rows = readouts, all_rows
+        self.estimands, self.split = wanted_effects(query, question, arms)
+
+    def effects(self, people: People) -> tuple[list[Effect], list[Effect]]:
+        """Also return the worlds' means."""
+        fit, estimands, split, level = self.fit, self.estimands, self.split, self.question.level
+        after_split, worth = max(map(estimands.index, split.values())) + 1, fit.posterior.effective
+        caveat = lack_of_overlap(fit.table, fit.roles, self.arms, people.at, people.among)
+        wanted, effects, means = (
+            [*estimands, *catalogue.world_means(split["te"], split["tnie"])],
+            list[Effect](),
+            list[Effect](),
+        )
+        for readout, found, differences in self._estimate(wanted, people, self.query.within_data):
+            shares = proportions(
+                {key: differences[estimands.index(each)] for key, each in split.items()}, level, worth
+            )
+            own = [*found[:after_split], *shares, *found[after_split : len(estimands)]]
+            if fit.roles.pooled and self.question.via is not False:
+                own += shares_of(fit, self.arms, found[estimands.index(split["tnie"])], level)
+            risks = [as_risk(mean, readout, level, worth) for mean in found[len(estimands) :]]
+            for kept, part in ((effects, own), (means, risks)):
+                kept += [readout.tagged(replace(effect, caveat=caveat or effect.caveat)) for effect in part]
+        return effects, means
+
+    def curves(self, everyone: People) -> Iterator[tuple[Key, Curve]]:
+        """Yield each readout's indirect effect along the moderator."""
+        name, wanted = self.query.moderator, [self.split["te"], self.split["tnie"]]
+        nodes = nodes_of(self.fit.table[name])
+        by_node = [
+            [
+                readout.tagged(found[1])
+                for readout, found, _ in self._estimate(
+                    wanted, replace(everyone, at={**everyone.at, name: x}), False
+                )
+            ]
+            for x in nodes.tolist()
+        ]
+        for along in zip(*by_node, strict=True):
+            if not any(effect.caveat for effect in along):
+                yield along[0].key, curve_through(nodes, along, self.question.level)
+
+    def _estimate(
+        self, estimands: Sequence[Estimand], people: People, within_data: bool
+    ) -> Iterator[tuple[Readout, list[Effect], list[Effect]]]:
+        fit, question = self.fit, self.question
+        by_row = fit.roles.front_door or self.arms.is_shift
+        population = Population(fit, question.average_over == "population", people.at, people.among, by_row)
+        baseline = next(world for world, sign in self.split["te"].signs.items() if sign < 0)
+        unit = unit_of(fit, question, self.arms)
+        return estimate(
+            fit, question, estimands, self.readouts, population, baseline, self.all_rows, within_data, unit
         )
 
 
@@ -161,3 +235,9 @@ def draws_notes(draws: int, level: float) -> list[Note]:
         f"{draws:,} draws are too few for {100 * level:.10g}% intervals, which come out too narrow. {fix}"
     )
     return [Note("few_draws", message)] if draws < enough else []
+
+
+def curves_of(answer: Answer) -> dict[str, Curve]:
+    if not answer.curves:
+        raise OptionError("a Johnson-Neyman range needs a moderator that the equations take as a number")
+    return answer.curves

@@ -22,6 +22,7 @@ from chirho_mediation.worlds.estimands import split_effects
 from chirho_mediation.worlds.evaluator import AnyWorlds
 from chirho_mediation.worlds.individual import even_noise, one_contrast
 from chirho_mediation.worlds.population import Population
+from chirho_mediation.worlds.standardize import unit_of
 
 MAX_DRAWS = 400
 SAMPLES = 32
@@ -46,15 +47,18 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
         {site: x[:MAX_DRAWS, None] for site, x in fit.draws.items()},
         fit.sampling.groupings[grouping],
     )
+    own_columns = (*fit.given, *[fit.roles.treatment] * arms.is_shift)
     example, pattern = equal_rows(
-        [*fit.sampling.groupings.values(), *(fit.filled(n, np.arange(len(index)))[0] for n in fit.given)],
+        [*fit.sampling.groupings.values(), *(fit.filled(n, np.arange(len(index)))[0] for n in own_columns)],
         len(index),
     )
     shares = np.bincount(pattern) / np.bincount(index)[index[example]]
     with isolated(), progress_bar("Effects by cluster", len(example)) as bar:
         noises, own = _own_noise(fit, rng), _with_known_effects(fit)
         worlds = [world for estimand in estimands for world in estimand.signs]
-        engine = AnyWorlds.of(own, worlds, answer.readouts[:1], Population(fit, False), batch_dims=1)
+        engine = AnyWorlds.of(
+            own, worlds, answer.readouts[:1], Population(fit, False, with_treatment=True), batch_dims=1
+        )
         like, count = next(iter(draws.values())), min(len(fit.posterior), MAX_DRAWS)
         noise, means = (
             even_noise(engine.noises, SAMPLES, like, rng),
@@ -77,7 +81,11 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
     )
     table = {"rows": np.bincount(index)}
     for estimand in estimands:
-        own_draws = means @ [estimand.signs.get(world, 0) for world in engine.worlds]
+        own_draws = (
+            means
+            @ [estimand.signs.get(world, 0) for world in engine.worlds]
+            * unit_of(fit, answer.question, arms)
+        )
         figures = own_draws.mean(1), *np.quantile(own_draws, [tail, 1 - tail], axis=1)
         table |= {
             f"{estimand.key}{end}": figure

@@ -7,9 +7,9 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 
 
-def covariate_columns(model: StructuralModel, given: Values) -> list[Tensor]:
+def covariate_columns(model: StructuralModel, given: Values, with_treatment: bool) -> list[Tensor]:
     """Code the factors that stay as they are in every world, each column [..., rows]."""
-    fixed = given.keys() - {model.treatment}
+    fixed = given.keys() - (() if with_treatment else {model.treatment})
     factors = {
         f.expression: f for e in model.equations.values() for f in e.factors if fixed >= set(f.columns)
     }

@@ -86,7 +86,9 @@ class Interventions:
         return gather(value, wanted, name_to_dim={WORLD: self.axis}) if self.spare else value
 
     def _actions(self, row: tuple[float | FromColumn, ...], given: Values) -> tuple[Tensor, ...]:
-        return tuple(given[x.name] if isinstance(x, FromColumn) else self.like.new_full((), x) for x in row)
+        return tuple(
+            given[x.name] + x.plus if isinstance(x, FromColumn) else self.like.new_full((), x) for x in row
+        )
 
     def _holding(self, name: str, level: float | None = None) -> Callable[[Tensor], tuple[Tensor, ...]]:
         """An action of None would copy the factual value, so the worlds that leave it alone pass their own back."""

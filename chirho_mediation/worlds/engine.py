@@ -78,13 +78,14 @@ class Worlds:
             len(copy.parents) + 4 * (key in self.plan.sampled) for p in self.copies for key, copy in p.items()
         ]
         self.cost = 3 * self.width + sum(inputs) + (self.width if not self.plan.summed else 0) * inputs[-1]
-        if arms := sorted({arm for world in worlds for _, arm in world.drawn}):
+        if arms := list(dict.fromkeys(arm for world in worlds for _, arm in world.drawn)):
             self.by_arm = Interventions(
                 model, [World.under(arm, model.equations) for arm in arms], like, self.axis
             )
         self.arm_of = [
             torch.as_tensor(
-                [arms.index(world.drawn[number][1]) for world in self.own.slots], device=like.device
+                [arms.index(world.drawn[number][1]) + self.by_arm.spare for world in self.own.slots],
+                device=like.device,
             )
             for number in range(len(self.groups))
         ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, combinations
 
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.contrast import Arms
@@ -18,26 +18,49 @@ _SPLIT = (
     ("tnde", "total direct effect", (1, 1), (0, 1)),
     ("pnie", "pure indirect effect", (0, 1), (0, 0)),
 )
+_DISPARITY = (
+    ("te", "disparity", "Y(1)", "Y(0)"),
+    ("pnde", "disparity that would remain", "Y(1, G(0))", "Y(0)"),
+    ("tnie", "disparity that would close", "Y(1)", "Y(1, G(0))"),
+)
+MAX_COMPARED = 4  # mediators or blocks
 
 
-def under(roles: Roles, arm: float, but: Mapping[str, Treatment] = {}) -> World:
+def sides(roles: Roles, arms: Arms) -> tuple[Treatment, Treatment]:
+    """What the equations see under control, and under treatment."""
+    if arms.is_shift:
+        return FromColumn(roles.treatment, arms.control), FromColumn(roles.treatment, arms.treated)
+    return arms.control, arms.treated
+
+
+def under(roles: Roles, arm: Treatment, but: Mapping[str, Treatment] = {}) -> World:
     """At a front door the outcome keeps each row's own treatment, which stands for their hidden cause."""
     own: dict[str, Treatment] = {roles.outcome: FromColumn(roles.treatment)} if roles.front_door else {}
     return World.under(arm, roles.modelled, {**but, **own})
 
 
-def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
+def split_effects(roles: Roles, arms: Arms, disparity: bool = False) -> dict[str, Estimand]:
     """The natural effects or, where a post-treatment confounder rules them out, the interventional ones.
 
     The result is keyed by the natural effects' names.
     """
-    value, drawn = (arms.control, arms.treated), bool(roles.post_treatment)
+    value, drawn = sides(roles, arms), bool(roles.post_treatment)
 
     def world(outer: int, inner: int) -> World:
         if drawn:
             return replace(under(roles, value[outer]), drawn=((roles.mediators, value[inner]),))
         return under(roles, value[outer], dict.fromkeys(roles.mediators, value[inner]))
 
+    if (
+        disparity
+    ):  # the groups stay as they are, and only the mediators are drawn (Jackson and VanderWeele, 2018)
+        worlds = {"Y(0)": under(roles, value[0]), "Y(1, G(0))": world(1, 0), "Y(1)": under(roles, value[1])}
+        return {
+            key: difference(
+                Key(key, disparity=True), title, f"{first} - {second}", worlds[first], worlds[second]
+            )
+            for key, title, first, second in _DISPARITY
+        }
     return {
         key: difference(
             Key(key, interventional=drawn),
@@ -50,19 +73,20 @@ def split_effects(roles: Roles, arms: Arms) -> dict[str, Estimand]:
 
 
 def total_effect(roles: Roles, arms: Arms) -> Estimand:
-    treated, control = (under(roles, arm) for arm in (arms.treated, arms.control))
+    control, treated = (under(roles, arm) for arm in sides(roles, arms))
     return difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
 
 
-def world_risks(split: Mapping[str, Estimand]) -> list[Estimand]:
-    """The three worlds that the total effect passes through, on its way from the control to the treated."""
-    found = {}
-    for estimand in (each for each in (split["pnde"], split["tnie"]) if each.signs):
-        for world, label in reversed(
-            list(zip(estimand.signs, estimand.definition.split(" - "), strict=True))
-        ):
-            found[label] = Estimand(Key("risk", label), "risk in one world", "", {world: 1}, "risk")
-    return list(found.values())
+def world_means(*effects: Estimand) -> list[Estimand]:
+    """The worlds that the total effect passes through. Give that effect, and then any indirect one."""
+    total, *others = (
+        [
+            Estimand(Key("mean", label), "mean in one world", label, {world: 1}, "mean")
+            for world, label in pairs
+        ]
+        for pairs in (zip(effect.signs, effect.definition.split(" - "), strict=False) for effect in effects)
+    )
+    return [*total[1:], *(mean for means in others for mean in means[1:]), *total[:1]]
 
 
 def controlled_effects(
@@ -77,9 +101,7 @@ def controlled_effects(
     found: list[Estimand] = []
     excess: list[Estimand] = []
     for label, values in settings.items():
-        pair = (
-            replace(under(roles, arm), fixed=tuple(values.items())) for arm in (arms.treated, arms.control)
-        )
+        pair = (replace(under(roles, arm), fixed=tuple(values.items())) for arm in sides(roles, arms)[::-1])
         found.append(
             direct := difference(Key("cde", label), "controlled direct effect", "Y(1, m) - Y(0, m)", *pair)
         )
@@ -129,13 +151,12 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
     }
     read = {name: nodes for name, nodes in paths.items() if set(nodes) & reached}
     later = any(set(model.equations[name].parents) & set(roles.mediators) for name in roles.post_treatment)
-    treated = under(roles, arms.treated)
+    untreated, arm = sides(roles, arms)
+    treated = under(roles, arm)
     splits = not later and outcome.splits_by(set(model.generated[:-1]) - model.cluster_effects.keys())
 
     def world(at_control: str | None) -> World:
-        drawn = tuple(
-            (nodes, arms.control if name == at_control else arms.treated) for name, nodes in read.items()
-        )
+        drawn = tuple((nodes, untreated if name == at_control else arm) for name, nodes in read.items())
         return replace(treated, drawn=drawn)
 
     def signs(name: str) -> dict[World, int]:
@@ -146,34 +167,63 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
 
     parts = [
         Estimand(
-            Key("via", name), f"effect through {name}", "its distribution moves from 0 to 1", signs(name)
+            Key("via", name),
+            f"{'part' if indirect.key.disparity else 'effect'} through {name}",
+            "its distribution moves from 0 to 1",
+            signs(name),
         )
         for name in paths
     ]
     # Where the mediators' effects add up, their dependence carries nothing, and there is nothing to simulate.
+    moving = {node for nodes in paths.values() for node in nodes}.union(
+        roles.post_treatment * indirect.key.disparity
+    )
     rest = (
         {}
-        if outcome.is_additive_in({node for nodes in paths.values() for node in nodes}) and not later
+        if outcome.is_additive_in(moving) and not later
         else signed((1, indirect), *((-1, part) for part in parts))
     )
     return [
         *parts,
         Estimand(Key("via_remainder"), "through their dependence", f"{indirect.key} - the sum of via", rest),
+        *_differences(roles, parts),
+    ]
+
+
+def compared_routes(roles: Roles) -> list[tuple[str, str]]:
+    return list(combinations(roles.routes, 2)) if len(roles.routes) <= MAX_COMPARED else []
+
+
+def difference_names(name: str, first: str, second: str) -> tuple[Key, str, str]:
+    return (
+        Key(name, f"{first} vs {second}"),
+        "difference between mediators",
+        f"{name}[{first}] - {name}[{second}]",
+    )
+
+
+def _differences(roles: Roles, parts: list[Estimand]) -> list[Estimand]:
+    own = {part.key.of: part for part in parts}
+    return [
+        difference(*difference_names(own[a].key.name, a, b), own[a], own[b])
+        for a, b in compared_routes(roles)
     ]
 
 
 def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
     """From Y(1, M(0)), the mediators' equations switch to the treated value, the last first."""
+    control, treated = sides(roles, arms)
     worlds = [
-        under(roles, arms.treated, dict.fromkeys(roles.mediators[:count], arms.control))
+        under(roles, treated, dict.fromkeys(roles.mediators[:count], control))
         for count in accumulate(map(len, roles.routes.values()), initial=0)
     ]
-    return [
+    paths = [
         difference(
             Key("path", name), "path-specific effect", f"paths that start with {name}", *worlds[i : i + 2]
         )
         for i, name in enumerate(roles.routes)
     ]
+    return paths + _differences(roles, paths)
 
 
 def written_effects(worlds: Mapping[str, World]) -> list[Estimand]:

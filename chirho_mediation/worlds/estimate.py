@@ -32,8 +32,9 @@ def estimate(
     baseline: World,
     all_rows: int = ALL_ROWS,
     within_data: bool = True,
+    unit: float = 1.0,
 ) -> Iterator[tuple[Readout, list[Effect], list[Effect]]]:
-    """Yield each readout with its effects, on the question's scale and as differences."""
+    """Yield each readout with its effects, on the question's scale and as differences, times `unit`."""
     draws = fit.draws
     for_moves, for_average = Stream.WORLDS.generator(fit.options.seed).spawn(2)
     with isolated():
@@ -60,7 +61,7 @@ def estimate(
                 values = on_scale(estimand, means, baseline, scale, readout.is_risk)
                 effect = summarise(
                     worded(estimand, scale),
-                    values,
+                    values if estimand.kind == "mean" else values * unit,
                     question.level,
                     fit.posterior.effective,
                     error[position, number],
@@ -75,6 +76,17 @@ def estimate(
                     )
                 )
         yield readout, by_scale[question.scale], by_scale["difference"]
+
+
+def as_risk(mean: Effect, readout: Readout, level: float, effective: float) -> Effect:
+    """At a horizon a world's figure is its risk, also where the effects are on survival."""
+    if readout.horizon is None or not readout.is_probability:
+        return mean
+    named = replace(mean, key=replace(mean.key, name="risk"), title="risk in one world")
+    risk = summarise(
+        named, mean.draws if readout.is_risk else 1 - mean.draws, level, effective, mean.simulation_error
+    )
+    return replace(risk, caveat=mean.caveat)
 
 
 def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:

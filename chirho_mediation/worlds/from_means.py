@@ -5,13 +5,15 @@ from dataclasses import replace
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.spec.contrast import Arms, choose_contrasts, choose_levels
+from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.answer import Answer, caveat_notes, draws_notes
-from chirho_mediation.worlds.estimands import split_effects
-from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
+from chirho_mediation.worlds.estimands import split_effects, world_means
+from chirho_mediation.worlds.readouts import Readout, plain_readout
 from chirho_mediation.worlds.scales import on_scale, worded
+from chirho_mediation.worlds.standardize import check_standardize, unit_of
 from chirho_mediation.worlds.summary import proportions, summarise
 
 
@@ -26,26 +28,31 @@ def arms_and_readout(table: Table, roles: Roles, question: Question) -> tuple[Ar
         raise OptionError("an influence function takes one value of treated, and one outcome_level")
     if question.scale == "hazard_ratio":
         raise OptionError("scale='hazard_ratio' needs a time to an event, and a horizon")
+    labels = Labels(table, question)
+    readout = plain_readout(outcome, levels[0] if levels else None, labels)
+    check_standardize(question, readout)
     if levels:
-        return contrasts[0], Readout(
-            f"the probability that {outcome.name} = {outcome.label(outcome.distinct[levels[0]])}",
-            level=levels[0],
-        )
+        return contrasts[0], readout
     if question.scale == "odds_ratio" or (question.scale == "ratio" and outcome.distinct[0] < 0):
         raise OptionError(
             f"scale={question.scale!r} does not suit {outcome.name!r}, which has {outcome.describe_values()}"
         )
-    return contrasts[0], Readout(f"the mean of {outcome.name}, in its own units")
+    return contrasts[0], readout
 
 
 def answer_from_means(fit: Fit, question: Question) -> Answer:
     question.question().check_without_equations(estimator_name(fit.options))
     arms, readout = arms_and_readout(fit.table, fit.roles, question)
-    if (arms, readout) != arms_and_readout(fit.table, fit.roles, fit.options):
+    own_arms, own_readout = arms_and_readout(fit.table, fit.roles, fit.options)
+    if (arms, readout.level) != (own_arms, own_readout.level):
         raise OptionError(
             f"{estimator_name(fit.options)} was fitted for other arms or another outcome_level; call mediate again"
         )
-    split, level, worth = split_effects(fit.roles, arms), question.level, fit.posterior.effective
+    split, level, worth = (
+        split_effects(fit.roles, arms, question.disparity),
+        question.level,
+        fit.posterior.effective,
+    )
     draws, sides = fit.posterior.draws[MEANS].cpu().numpy(), (fit.roles.outcome, fit.roles.mediators[0])
     means = {}
     for world in (world for estimand in split.values() for world in estimand.signs):
@@ -54,7 +61,13 @@ def answer_from_means(fit: Fit, question: Question) -> Answer:
     baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
     differences, scaled = (
         {
-            key: summarise(worded(each, scale), on_scale(each, means, baseline, scale), level, worth, 0.0)
+            key: summarise(
+                worded(each, scale),
+                on_scale(each, means, baseline, scale) * unit_of(fit, question, arms),
+                level,
+                worth,
+                0.0,
+            )
             for key, each in split.items()
         }
         for scale in ("difference", question.scale)
@@ -62,6 +75,8 @@ def answer_from_means(fit: Fit, question: Question) -> Answer:
     effects = [replace(effect, is_ratio=question.scale != "difference") for effect in scaled.values()]
     effects += proportions(differences, level, worth)
     notes = (*caveat_notes(effects), *draws_notes(len(draws), level))
-    return Answer(
-        question.question(), (arms,), (readout,), {str(effect.key): effect for effect in effects}, notes
-    )
+    worlds = [
+        summarise(each, means[next(iter(each.signs))], level, worth, 0.0)
+        for each in world_means(split["te"], split["tnie"])
+    ]
+    return Answer(question.question(), (arms,), (readout,), by_key(effects), notes, by_key(worlds))

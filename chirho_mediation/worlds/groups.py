@@ -26,9 +26,9 @@ def lack_of_overlap(
     # `at` a value that nobody has is an extrapolation, and has its own note.
     if not values or not inside.any():
         return None
-    if not treatment.levels and len(treatment.distinct) > MAX_SUBGROUPS:
+    if arms.is_shift or (not treatment.levels and len(treatment.distinct) > MAX_SUBGROUPS):
         return None if np.ptp(treatment.values[inside]) else f"{treatment.name} does not vary in this group"
-    for arm, value in (("control", arms.control), ("treated", arms.treated)):
+    for value in arms.values:
         rows = inside & (treatment.values == value)
         numbers = (
             (table[name].values[rows], values[name]) for name in values if name not in (*by_level, *at)
@@ -36,11 +36,13 @@ def lack_of_overlap(
         if value in treatment.distinct and not (
             rows.any() and all((x <= wanted).any() and (x >= wanted).any() for x, wanted in numbers)
         ):
-            return f"this group has no {arm} rows, so there is no overlap"
+            return f"this group has no rows with {treatment.name} = {treatment.label(value)}, so there is no overlap"
     return None
 
 
-def moderation_notes(model: StructuralModel, roles: Roles, names: set[str]) -> list[Note]:
+def moderation_notes(
+    model: StructuralModel, roles: Roles, names: set[str], only_indirect: bool = False
+) -> list[Note]:
     """Say which paths the formulas hold equal, whatever the value of the columns that pick a group."""
     terms = {name: node.equation.design.columns_by_term for name, node in model.regressions.items()}
     if not terms:
@@ -51,7 +53,9 @@ def moderation_notes(model: StructuralModel, roles: Roles, names: set[str]) -> l
         by = set(roles.covariates) if name == treatment else {name}
         crossed = {column: set().union(*(term for term in own if term & by)) for column, own in terms.items()}
         direct = (
-            treatment in crossed[roles.outcome] or treatment not in model.equations[roles.outcome].parents
+            only_indirect
+            or treatment in crossed[roles.outcome]
+            or treatment not in model.equations[roles.outcome].parents
         )
         indirect = between & crossed[roles.outcome] or any(treatment in crossed[m] for m in between)
         if by and not (direct and indirect):

@@ -21,10 +21,11 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.counterfactual import Interventions
-from chirho_mediation.worlds.estimands import split_effects, total_effect
+from chirho_mediation.worlds.estimands import sides, split_effects, total_effect
 from chirho_mediation.worlds.evaluator import AnyWorlds
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.standardize import unit_of
 from chirho_mediation.worlds.world import World
 
 MAX_DRAWS = 512
@@ -41,7 +42,8 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
         raise OptionError(f"kind cannot be {kind!r}; use 'expected' or 'counterfactual'")
     question, roles, arms = answer.question, fit.roles, one_contrast(answer, "person")
     signs = {
-        f"y_{arm}": {World.under(getattr(arms, arm), roles.modelled): 1} for arm in ("control", "treated")
+        f"y_{arm}": {World.under(value, roles.modelled): 1}
+        for arm, value in zip(("control", "treated"), sides(roles, arms), strict=True)
     }
     estimands = [total_effect(roles, arms)]
     # A draw from a distribution is nobody's own counterfactual.
@@ -56,6 +58,7 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
             fit, worlds, answer.readouts[0], rng
         )
         contrasts = np.array([[part.get(world, 0) for world in worlds] for part in signs.values()])
+        contrasts = contrasts * np.c_[[1, 1, *[unit_of(fit, question, arms)] * len(estimands)]]
         for values in _by_rows(fit, evaluate, width):
             draws = np.tensordot(contrasts, values, 1)
             figures.append(np.stack([draws.mean(1), *np.quantile(draws, [tail, 1 - tail], axis=1)], 1))
@@ -67,6 +70,10 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
 
 def one_contrast(answer: Answer, whose: str) -> Arms:
     question = answer.question
+    if question.disparity:
+        raise OptionError(
+            f"effects for each {whose} cannot go with disparity, which compares groups as they are"
+        )
     if (
         len(answer.contrasts) > 1
         or question.at
@@ -116,7 +123,7 @@ def _expected(
     fit: Fit, worlds: list[World], readout: Readout, rng: np.random.Generator
 ) -> tuple[list[World], Evaluate, int]:
     roles, like = fit.roles, next(iter(fit.draws.values()))
-    engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, False))
+    engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, False, with_treatment=True))
     noise = even_noise(engine.noises, SAMPLES, like, rng)
 
     def evaluate(parameters: Parameters, values: dict[str, Tensor], rows: np.ndarray) -> Tensor:

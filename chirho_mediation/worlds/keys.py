@@ -5,6 +5,12 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["readout", "horizon", "dose", "group", "comparison", "rho", "reliability"]
 SPLIT = ("te", "pnde", "tnie", "tnde", "pnie")
+_AS_DISPARITY = {
+    "te": "disparity",
+    "pnde": "disparity_remaining",
+    "tnie": "disparity_reduction",
+    "proportion_mediated": "proportion_reduced",
+}
 TIPPING_POINTS = ("rho_at_zero", "r2_at_zero", "rho_at_interval")
 
 
@@ -20,10 +26,12 @@ class Key:
     interventional: bool = False
     excess: bool = False
     tags: tuple[Tag, ...] = ()
+    disparity: bool = False  # it plays the part of the effect that it is named for, under another name
 
     def __str__(self) -> str:
         prefix = "excess_" * self.excess + "interventional_" * self.interventional
-        return prefix + self.name + f"[{self.of}]" * bool(self.of) + self.suffix
+        name = _AS_DISPARITY.get(self.name, self.name) if self.disparity else self.name
+        return prefix + name + f"[{self.of}]" * bool(self.of) + self.suffix
 
     @property
     def suffix(self) -> str:

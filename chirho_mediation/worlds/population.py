@@ -33,7 +33,7 @@ class Population:
         with_treatment: bool = False,
     ) -> None:
         """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
-        self.model, at, among = fit.model, at or {}, among or {}
+        self.model, self.with_treatment, at, among = fit.model, with_treatment, at or {}, among or {}
         free = [name for name in (*fit.given, *[fit.roles.treatment] * with_treatment) if name not in at]
         complete = fit.is_known([*free, *among])
         whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
@@ -74,7 +74,9 @@ class Population:
     @cached_property
     def centred_covariates(self) -> np.ndarray:
         """As the equations code them, [columns, patterns]. There are none if they would be too large to be of use."""
-        if len(self) > MAX_CODED or not (columns := covariate_columns(self.model, self.given)):
+        if len(self) > MAX_CODED or not (
+            columns := covariate_columns(self.model, self.given, self.with_treatment)
+        ):
             return np.empty((0, len(self)))
         coded = torch.stack(columns).cpu().numpy()
         return (coded - (coded @ self.share)[:, None])[np.ptp(coded, axis=1) > 0]

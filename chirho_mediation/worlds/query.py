@@ -10,7 +10,14 @@ from chirho_mediation.errors import DataError, NotIdentified, OptionError, listi
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.contrast import Arms, choose_contrasts, extrapolation, label_of
+from chirho_mediation.spec.contrast import (
+    Arms,
+    choose_contrasts,
+    extrapolation,
+    label_of,
+    shift_extrapolation,
+)
+from chirho_mediation.spec.moderator import moderator_values
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table, Value
@@ -19,6 +26,7 @@ from chirho_mediation.worlds.estimands import under
 from chirho_mediation.worlds.groups import MAX_SUBGROUPS, moderation_notes
 from chirho_mediation.worlds.readouts import choose_readouts, followed
 from chirho_mediation.worlds.scales import check_scale
+from chirho_mediation.worlds.standardize import check_standardize
 from chirho_mediation.worlds.world import World
 
 
@@ -52,10 +60,12 @@ class Query:
         self.readouts = check_scale(question.scale, outcome, choose_readouts(outcome, self.table, question))
         roles, treatment = self.roles, self.table[self.roles.treatment]
         self.contrasts: list[Arms] = choose_contrasts(treatment, question)
-        for value in dict.fromkeys(
-            value for arms in self.contrasts for value in (arms.control, arms.treated)
-        ):
+        self.disparity = question.disparity
+        check_standardize(question, self.readouts[0])
+        for value in dict.fromkeys(value for arms in self.contrasts for value in arms.values):
             self._check(roles.treatment, value, "treated")
+        if self.contrasts[0].is_shift:
+            self._check_shift(self.contrasts[0].treated)
         self._check_horizons()
         self.controlled = {
             label_of(values): self._encode(values, roles.mediators, "controlled", "mediators")
@@ -65,7 +75,9 @@ class Query:
             label: self._world(world.treatment, world.sees, world.fixed)
             for label, world in question.worlds.items()
         }
-        self.people = self._people(question)
+        # With a moderator, the groups are its values, and `everyone` has it as it is.
+        self.everyone = self._people(question.bare())[0] if question.moderator else None
+        self.people = self._moderated(question) if question.moderator else self._people(question)
         apart = (
             question.ordered
             or question.worlds
@@ -97,6 +109,31 @@ class Query:
                 raise OptionError(
                     f"horizon={horizon:g} lies outside the follow-up, which {side}; choose a time within it"
                 )
+
+    def _check_shift(self, shift: float) -> None:
+        name = self.roles.treatment
+        if self.has_levels(name) or any(equation.point_masses for equation in self.model.equations.values()):
+            raise OptionError(
+                f"shift needs equations that take {name!r} as a number, and these take it by level"
+            )
+        self.notes += shift_extrapolation(self.table[name], shift)
+
+    def _moderated(self, question: Question) -> list[People]:
+        assert self.everyone is not None
+        roles, table, rest = self.roles, self.table, self.everyone
+        name = self._name(str(question.moderator), roles.covariates, "moderator", "covariates")
+        if question.subgroups or len(question.among) > 1 or name in rest.among:
+            raise OptionError(
+                "moderator cannot go with subgroups, several entries of among, or among of itself"
+            )
+        self.moderator, people = name, []
+        for value in moderator_values(
+            table[name], question, table[roles.weights].values if roles.weights else None
+        ):
+            own = self._encode({name: value}, [name], "at", "covariates")
+            people.append(People(f"{name}={table[name].label(own[name])}", {**rest.at, **own}, rest.among))
+        self.notes += moderation_notes(self.model, roles, {name}, only_indirect=True)
+        return people
 
     def _people(self, question: Question) -> list[People]:
         roles, table = self.roles, self.table
@@ -136,9 +173,9 @@ class Query:
 
     def _arm(self, entry: str) -> dict[str, Value]:
         column = self.table[self.roles.treatment]
-        if len(self.contrasts) > 1:
+        if len(self.contrasts) > 1 or self.contrasts[0].is_shift:
             raise OptionError(
-                f"among={entry!r} is unclear with several treated values; write {{{column.name}: value}}"
+                f"among={entry!r} is unclear with a shift or several treated values; write {{{column.name}: value}}"
             )
         return {column.name: column.label(getattr(self.contrasts[0], entry))}
 
@@ -183,14 +220,18 @@ class Query:
             raise OptionError(f"{option} names {spelling!r}, which is not among the fit's {plural}; {hint}")
         return alike[0]
 
-    def _check(self, name: str, value: float, option: str) -> None:
-        """Refuse a value that the variable or the equations cannot take, and mark one beyond the data."""
-        column, equations = self.table[name], self.model.equations
+    def has_levels(self, name: str) -> bool:
+        """Whether the equations know only the observed values of a variable."""
+        equations = self.model.equations
         by_arm = name == self.roles.treatment and any(equation.arms for equation in equations.values())
         by_level = any(
             f.levels and f.columns == (name,) for equation in equations.values() for f in equation.factors
         )
-        has_levels = by_arm or by_level or (name in equations and equations[name].support)
+        return by_arm or by_level or bool(name in equations and equations[name].support)
+
+    def _check(self, name: str, value: float, option: str) -> None:
+        """Refuse a value that the variable or the equations cannot take, and mark one beyond the data."""
+        column, has_levels = self.table[name], self.has_levels(name)
         own = self.model.regressions.get(name)
         if has_levels and value not in column.distinct:
             raise OptionError(

@@ -1,21 +1,21 @@
 """The number that is reported of the outcome: its mean, a level's probability, or survival or risk by a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from chirho_mediation.equations.plan import MAX_ARMS
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.node import Conditional
 from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.contrast import Arms, choose_levels
+from chirho_mediation.spec.contrast import MAX_ARMS, Arms, choose_levels
 from chirho_mediation.spec.events import risks_from
+from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.worlds.summary import Effect
 
 
@@ -28,6 +28,7 @@ class Readout:
     is_risk: bool = False  # of an event by the horizon, in place of survival
     cause: int | None = None  # that event's position, if it is not any of them
     horizon_tag: str = ""
+    risk: str = ""  # describes the risk that goes with a probability at a horizon
 
     def tagged(self, effect: Effect) -> Effect:
         return effect.tagged("readout", self.tag).tagged("horizon", self.horizon_tag)
@@ -68,7 +69,7 @@ class Readout:
 
 
 def choose_readouts(equation: ColumnEquation, table: Table, question: Question) -> list[Readout]:
-    outcome, name = table[equation.name], equation.name
+    outcome, name, labels = table[equation.name], equation.name, Labels(table, question)
     if question.horizon is not None:
         if not equation.traits.survival:
             raise OptionError(
@@ -83,30 +84,61 @@ def choose_readouts(equation: ColumnEquation, table: Table, question: Question) 
         )
     levels = choose_levels(outcome, bool(equation.support), question)
     if levels is None:
-        return [Readout(f"the mean of {name}, in its own units")]
+        return [plain_readout(outcome, None, labels)]
     return [
-        Readout(
-            f"the probability that {name} = {outcome.label(value)}",
-            f"{name}={outcome.label(value)}" if len(levels) > 1 else "",
-            equation.support.index(value),
+        replace(
+            plain_readout(outcome, level, labels),
+            tag=f"{name}={outcome.label(outcome.distinct[level])}" * (len(levels) > 1),
+            level=equation.support.index(outcome.distinct[level]),
         )
-        for value in outcome.distinct[list(levels)]
+        for level in levels
     ]
+
+
+def plain_readout(outcome: Column, level: int | None, labels: Labels) -> Readout:
+    """The outcome's mean, or the probability of one of its distinct values."""
+    if level is None:
+        return Readout(f"mean {labels(outcome.name)}")
+    value = outcome.distinct[level]
+    if outcome.is_indicator and value and labels.given(outcome.name):
+        return Readout(f"the probability of {labels(outcome.name)}", level=level)
+    return Readout(f"the probability that {labels(outcome.name)} = {outcome.label(value)}", level=level)
 
 
 def at_horizon(equation: ColumnEquation, table: Table, question: Question, horizon: float) -> list[Readout]:
     """Survival and the restricted mean time or, with `outcome_level`, that event's risk."""
-    tag, when = (
-        f"horizon={horizon:.15g}" * isinstance(question.horizon, tuple),
-        f"{equation.name} = {horizon:g}",
+    labels, tag = Labels(table, question), f"horizon={horizon:.15g}" * isinstance(question.horizon, tuple)
+    when, since = (
+        labels.quantity(equation.name, horizon),
+        f" from {equation.risks_from:g}" * bool(equation.risks_from),
     )
-    since = f" from {equation.risks_from:g}" * bool(equation.risks_from)
+
+    def risk_of(code: float | None) -> str:
+        event = "the event" if len(equation.causes) <= 1 else "any event"
+        if equation.event and code is not None:
+            events = table[equation.event]
+            event = (
+                events.label(code)
+                if events.kind == "text"
+                else f"{labels(events.name)} = {events.label(code)}"
+            )
+            event = (
+                labels(events.name) if events.is_indicator and code and labels.given(events.name) else event
+            )
+        return f"the risk of {event}{since} {'to' if since else 'by'} {when}"
+
     if question.outcome_level is None:
-        free = " free of any event" * (len(equation.causes) > 1)
+        free, risk = " free of any event" * (len(equation.causes) > 1), risk_of(None)
+        risk = risk_of(equation.causes[0]) if len(equation.causes) == 1 else risk
         return [
-            Readout(f"the probability of surviving{free}{since} to {when}", horizon=horizon, horizon_tag=tag),
             Readout(
-                f"the mean time survived{free}{since} up to {horizon:g} (rmst)",
+                f"the probability of surviving{free}{since} to {when}",
+                horizon=horizon,
+                horizon_tag=tag,
+                risk=risk,
+            ),
+            Readout(
+                f"the restricted mean survival time{free}{since} up to {when}",
                 "rmst",
                 horizon=horizon,
                 horizon_tag=tag,
@@ -122,10 +154,10 @@ def at_horizon(equation: ColumnEquation, table: Table, question: Question, horiz
             f"outcome_level={question.outcome_level!r} is not an event; those in {events.name!r} are "
             f"{listing(map(events.label, equation.causes))}"
         )
-    description = f"the risk of {events.name} = {events.label(code)}{since} {'to' if since else 'by'} {when}"
+    cause = equation.causes.index(code)
     return [
         Readout(
-            description, horizon=horizon, is_risk=True, cause=equation.causes.index(code), horizon_tag=tag
+            risk_of(code), horizon=horizon, is_risk=True, cause=cause, horizon_tag=tag, risk=risk_of(code)
         )
     ]
 
@@ -135,9 +167,7 @@ def followed(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[flo
     time, treatment = table[roles.outcome], table[roles.treatment]
     ends = [(float(time.distinct[-1]), "")]
     for value in (
-        {x for arms in contrasts for x in (arms.control, arms.treated)}
-        if len(treatment.distinct) <= MAX_ARMS
-        else ()
+        {x for arms in contrasts for x in arms.values} if len(treatment.distinct) <= MAX_ARMS else ()
     ):
         if len(own := time.values[(treatment.values == value) & ~time.gaps]):
             ends.append((float(own.max()), f" where {treatment.name} = {treatment.label(value)}"))

@@ -35,11 +35,11 @@ def on_scale(
     """Return an estimand's draws from the draws of each world's mean, which at a horizon `is_risk` or survival."""
     zero = np.zeros_like(means[baseline])
     total = sum((sign * means[world] for world, sign in estimand.signs.items()), zero)
-    if estimand.kind == "risk":
-        return total if is_risk else 1 - total
+    if estimand.kind == "mean":
+        return total
     if np.abs(total).max() <= 1e-13 * np.abs(means[baseline]).max():  # the equations rule it out
         return zero + (scale != "difference" and estimand.kind == "effect")
-    if scale == "difference" or estimand.kind == "mean":
+    if scale == "difference":
         return total
     used = {world: means[world] for world in (*estimand.signs, baseline)}
     if any(mean.min() <= 0 or (scale != "ratio" and mean.max() >= 1) for mean in used.values()):
@@ -56,7 +56,7 @@ def on_scale(
 
 def worded(estimand: Estimand, scale: str) -> Estimand:
     """Reword a definition for the scale."""
-    if scale == "difference" or estimand.kind in ("mean", "risk"):
+    if scale == "difference" or estimand.kind == "mean":
         return estimand
     if estimand.kind == "excess":
         return replace(estimand, definition=f"({estimand.definition}, as differences) / Y(0)")

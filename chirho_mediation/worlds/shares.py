@@ -4,23 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.worlds.estimands import compared_routes, difference_names
 from chirho_mediation.worlds.keys import Key
 from chirho_mediation.worlds.summary import Effect, summarise
 
 
 def design_contrast(equation: FormulaEquation, rows: Values, arms: Arms) -> np.ndarray:
     """How far the treatment moves each column of the design, on average."""
-    like = rows[equation.treatment]
     control, treated = (
-        equation.design.matrix({**rows, equation.treatment: torch.full_like(like, x)}).mean(0)
-        for x in (arms.control, arms.treated)
+        equation.design.matrix({**rows, equation.treatment: x}).mean(0)
+        for x in arms.of_rows(rows[equation.treatment])
     )
     return (treated - control).cpu().numpy()
 
@@ -47,6 +46,8 @@ def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effe
         )
         for name, members in roles.routes.items()
     ]
+    own = {key.of: draws for key, _, _, draws in named}
+    named += [(*difference_names("via", a, b), own[a] - own[b]) for a, b in compared_routes(roles)]
     named.append((Key("via_remainder"), "through many small effects", "tnie - the sum of via", parts[-2]))
     return [
         replace(

@@ -106,7 +106,9 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
         weights = calibrated(shares.new_full(rows.shape, 1 / rows.shape[-1]), joined)
         return _Points(given, _noise(evaluate, 2, rows.shape[-1], shares, rng), weights)
 
-    covariates = centred(covariate_columns(model, every.given) or [0 * shares])
+    covariates = centred(
+        covariate_columns(model, every.given, evaluate.parts[0].own.treatment is None) or [0 * shares]
+    )
     if not evaluate.noises and all(equation.link == "identity" for equation in model.equations.values()):
         yield points(spanning_rows(covariates, shares > 0), covariates)
     values = centred([fine[0], fine[0].square(), fine[-1].square()])

@@ -40,6 +40,13 @@ class Effect:
         error = 3 * (self.mcse or 0) if self.lower == self.upper else 0
         return int((self.lower or 0) > error) - int((self.upper or 0) < -error)
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether its interval leaves out 0 or, for a ratio, 1."""
+        if self.caveat or self.lower is None or self.upper is None:
+            return False
+        return not self.lower <= self.is_ratio <= self.upper
+
     def tagged(self, kind: Kind, text: str) -> "Effect":
         return replace(self, key=self.key.tagged(kind, text)) if text else self
 
@@ -92,7 +99,7 @@ def proportions(split: Mapping[str, Effect], level: float, effective: float) -> 
     return [
         _proportion(
             replace(split["te"].key, name=f"proportion_{key}"),
-            f"proportion {title} mediation",
+            "proportion that would close" if split["te"].key.disparity else f"proportion {title} mediation",
             split[part],
             split[rest],
             level,
@@ -102,6 +109,7 @@ def proportions(split: Mapping[str, Effect], level: float, effective: float) -> 
             ("mediated", "owed to", "tnie", "pnde"),
             ("explained", "explained by", "pnie", "tnde"),
         )
+        if part in split
     ]
 
 
@@ -116,12 +124,17 @@ def _proportion(
     reasons = []
     low, high = np.quantile(total, [tail, 1 - tail])
     if low <= 0 <= high:
-        reasons.append("the total effect may be 0")
+        reasons.append(f"the {'disparity' if key.disparity else 'total effect'} may be 0")
     if indirect.sign * direct.sign < 0:
-        reasons.append("the direct and indirect effects have opposite signs")
+        reasons.append(
+            f"{'its two parts' if key.disparity else 'the direct and indirect effects'} have opposite signs"
+        )
     if indirect.caveat or direct.caveat:
         reasons.append("its parts are not determined by the data")
-    definition, caveat = f"{indirect.key} / te", ", and ".join(reasons) or None
+    definition, caveat = (
+        f"{indirect.key} / {Key('te', disparity=key.disparity)}",
+        ", and ".join(reasons) or None,
+    )
     if not np.isfinite(draws).all():
         return Effect(key, title, definition, draws, None, None, None, None, None, None, caveat)
     lower, below, median, above, upper = np.quantile(

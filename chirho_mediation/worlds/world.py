@@ -15,6 +15,7 @@ class FromColumn:
     """In place of one value for everyone, each row's own: its treatment, or the one that a policy gives it."""
 
     name: str
+    plus: float = 0.0
 
 
 Treatment = float | FromColumn
@@ -31,7 +32,7 @@ class World:
 
     sees: tuple[tuple[str, Treatment], ...]
     fixed: tuple[tuple[str, float], ...] = ()
-    drawn: tuple[tuple[Group, float], ...] = ()
+    drawn: tuple[tuple[Group, Treatment], ...] = ()
     part: Group = ()
 
     def __hash__(self) -> int:
@@ -66,14 +67,14 @@ class Estimand:
     """A signed sum of the outcome's means in some worlds.
 
     On a ratio scale an `effect` becomes a product of powers, an `excess` is divided by the mean under control,
-    and a `mean` or a `risk` stays as it is.
+    and a `mean` stays as it is.
     """
 
     key: Key
     title: str
     definition: str
     signs: Mapping[World, int]
-    kind: Literal["effect", "excess", "mean", "risk"] = "effect"
+    kind: Literal["effect", "excess", "mean"] = "effect"
 
 
 def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:

@@ -13,6 +13,7 @@ from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.target import Normal
 from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.stack import Stack
 from tests.fitting import built
 from tests.inference.test_exact_posterior import funnel
 from tests.studies import assert_agree, linear, mediate, mixed
@@ -97,8 +98,11 @@ def test_analyses_on_one_axis_equal_those_fitted_alone(sampler, node):
 
     def sampled(some):
         arrays = {name: np.stack([study[name].to_numpy(float) for study in some])[:, None] for name in "xmy"}
-        arrays = arrays if len(some) > 1 else {name: x[0, 0] for name, x in arrays.items()}
-        target = factorise(model, Dataset(arrays, first.data.sampling, first.data.device), 0)[node]
+        rows = Dataset({name: x[0, 0] for name, x in arrays.items()}, first.data.sampling, first.data.device)
+        if len(some) > 1:
+            columns = {name: torch.from_numpy(x) for name, x in arrays.items()}
+            rows = Stack(columns, {}, torch.ones(1, 1, 200).double(), first.data.sampling)
+        target = factorise(model, rows, 0)[node]
         (guide,) = svi.fit_guides([target], [find_mode(target)], rng())
         points, diagnostics = sampler(target, guide, 2000, rng())
         assert [found.passed for found in diagnostics] == [True] * len(some)

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from chirho_mediation.results.numbers import plain
 
 INK, GREY, PALE = "black", "0.45", "0.85"
 STYLES = ("-", "--", ":", "-.")
@@ -43,6 +46,25 @@ def panels(
         panel.spines[["top", "right"]].set_visible(False)
         panel.tick_params(labelsize=8)
     return figure, axes[:count]
+
+
+def mark_null(axes: Any, is_ratio: bool, along: str = "y") -> None:
+    """Draw the line of no effect. Ratios get a logarithmic axis with plain numbers, so call this last."""
+    getattr(axes, "axhline" if along == "y" else "axvline")(
+        float(is_ratio), color=GREY, linewidth=0.8, zorder=1.5
+    )
+    if not is_ratio:
+        return
+    axes.set(**{f"{along}scale": "log"})
+    axes.autoscale(axis=along)
+    axis = getattr(axes, f"{along}axis")
+    low, high = axis.get_view_interval()
+    for steps in ((1,), (1, 2, 5), (1, 1.5, 2, 3, 5, 7), None):
+        ticks = (LogLocator(subs=steps, numticks=9) if steps else MaxNLocator(5)).tick_values(low, high)
+        if len(shown := sorted({1.0, *ticks[(ticks >= low) & (ticks <= high)].round(12)})) >= 3:
+            break
+    axis.set_ticks(shown, [plain(tick, 6) for tick in shown])
+    axis.set_minor_locator(NullLocator())
 
 
 def label(text: object, width: int = 32, lines: int = 3) -> str:

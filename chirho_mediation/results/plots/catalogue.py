@@ -9,46 +9,44 @@ import numpy as np
 from chirho_mediation.checks.overlap import propensity
 from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots import data, survival
 from chirho_mediation.results.plots import effects as _effects
 from chirho_mediation.results.plots.canvas import Canvas
 from chirho_mediation.results.plots.diagram import diagram
 from chirho_mediation.sensitivity.ask import ask, fit_for
 from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.contrast import choose_contrasts, reference_value
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
 
 RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
-_BARE: dict[str, Any] = {
-    "rho": (),
-    "rho_prior": None,
-    "rho_mediator": None,
-    "reliability": None,
-    "controlled": (),
-    "worlds": {},
-    "via": False,
-}
+_NO_REFITS: dict[str, Any] = {"rho": (), "rho_prior": None, "rho_mediator": None, "reliability": None}
 
 
 def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas:
+    phrases = Phrases.of(fit, answer)
     kinds: dict[str, Any] = {
-        "diagram": lambda: diagram(fit, answer),
-        "forest": lambda effects=None: _effects.forest(answer, effects),
-        "densities": lambda effects=None: _effects.densities(answer, effects),
-        "sensitivity": lambda mediator=None: _effects.sensitivity(with_curve(fit, answer, mediator)),
-        "dose": lambda: _dose(fit, answer),
-        "moderator": lambda column=None, values=None: _moderator(fit, answer, column, values),
-        "individuals": lambda of="expected": _effects.individuals(individual_effects(fit, answer, of), of),
-        "clusters": lambda cluster=None: _effects.clusters(effects_by_cluster(fit, answer, cluster), answer),
-        "curves": lambda: survival.curves(fit, answer),
-        "time": lambda: survival.effects_in_time(fit, answer),
-        "kaplan_meier": lambda: survival.fitted_over_observed(fit, answer),
-        "predictive": lambda: data.predictive(fit),
+        "diagram": lambda: diagram(fit, phrases),
+        "forest": lambda effects=None: _effects.forest(phrases, effects),
+        "densities": lambda effects=None: _effects.densities(phrases, effects),
+        "sensitivity": lambda mediator=None: _effects.sensitivity(
+            Phrases.of(fit, with_curve(fit, answer, mediator))
+        ),
+        "dose": lambda: _dose(fit, phrases),
+        "moderator": lambda column=None, values=None: _moderator(fit, phrases, column, values),
+        "individuals": lambda of="expected": _effects.individuals(
+            phrases, individual_effects(fit, answer, of), of
+        ),
+        "clusters": lambda cluster=None: _effects.clusters(phrases, effects_by_cluster(fit, answer, cluster)),
+        "curves": lambda: survival.curves(fit, phrases),
+        "time": lambda: survival.effects_in_time(fit, phrases),
+        "kaplan_meier": lambda: survival.fitted_over_observed(fit, phrases),
+        "predictive": lambda: data.predictive(fit, phrases.name),
         "overlap": lambda: data.overlap(propensity(fit, answer.contrasts[0], 100_000)),
-        "missingness": lambda: data.missingness(fit),
+        "missingness": lambda: data.missingness(fit, phrases.name),
     }
     if kind not in kinds:
         raise OptionError(f"there is no plot {kind!r}; {suggestion(kind, kinds, 'plots')}")
@@ -65,31 +63,36 @@ def with_curve(fit: Fit, answer: Answer, mediator: str | None = None) -> Answer:
     if len(answer.question.rho) > 2 and mediator in (None, answer.question.rho_mediator):
         return answer
     rho = sorted({*RHO_GRID, *answer.question.rho})
-    return _asked(fit, answer, {"rho": rho, "rho_mediator": mediator or answer.question.rho_mediator})
+    asked = {"rho": rho, "rho_mediator": mediator or answer.question.rho_mediator}
+    question = Question.checked(answer.question.bare().model_dump() | asked)
+    return ask(fit_for(fit, question), question)
 
 
-def _asked(fit: Fit, answer: Answer, changes: dict[str, Any]) -> Answer:
-    return ask(fit, Question.checked(answer.question.model_dump() | changes))
+def _bare(answer: Answer, **changes: Any) -> Question:
+    return Question.checked(answer.question.bare().model_dump() | _NO_REFITS | changes)
 
 
-def _dose(fit: Fit, answer: Answer) -> Canvas:
+def _dose(fit: Fit, phrases: Phrases) -> Canvas:
+    answer = phrases.answer
     column, contrasts = fit.table[fit.roles.treatment], answer.contrasts
-    control = column.label(contrasts[0].control)
+    control = reference_value(column, contrasts[0])
     if len(contrasts) == 1:
         contrasts = tuple(choose_contrasts(column, Question.checked({"control": control, "treated": "all"})))
     doses = sorted(arms.treated for arms in contrasts)
     answers = [
-        _asked(fit, answer, _BARE | {"control": control, "treated": column.label(dose)}) for dose in doses
+        ask(fit, _bare(answer, control=control, treated=column.label(dose), shift=None)) for dose in doses
     ]
+    name = f"{phrases.name.axis(column.name)}, against {control}"
     return _effects.against(
-        f"{column.name}, against {control}",
-        list(map(column.label, doses)) if column.levels else doses,
-        answers,
+        phrases, name, list(map(column.label, doses)) if column.levels else doses, answers
     )
 
 
-def _moderator(fit: Fit, answer: Answer, name: str | None, values: Sequence[Any] | None) -> Canvas:
-    name = name or answer.question.subgroups
+def _moderator(fit: Fit, phrases: Phrases, name: str | None, values: Sequence[Any] | None) -> Canvas:
+    answer = phrases.answer
+    if answer.curves and name is None and values is None:
+        return _effects.johnson_neyman(phrases)
+    name = name or phrases.moderator or answer.question.subgroups
     if name is None or fit.table.resolve(name) not in fit.roles.covariates:
         raise OptionError(
             f"the moderator plot needs column=, one of the covariates: {listing(fit.roles.covariates) or 'none'}"
@@ -108,13 +111,10 @@ def _moderator(fit: Fit, answer: Answer, name: str | None, values: Sequence[Any]
         if len(answer.question.among) == 1
         and (isinstance(entry, str) or column.name not in map(fit.table.resolve, entry))
     ]
-    at = answer.question.at[0] if len(answer.question.at) == 1 else {}
-    at = {fit.table.resolve(other): value for other, value in at.items()}
-    bare, values = _BARE | {"subgroups": None, "among": among}, listed(values)
-    every = [at | {column.name: value} for value in values]
-    fit = fit_for(fit, Question.checked(answer.question.model_dump() | bare | {"at": every}))
-    return _effects.against(
-        column.name,
-        values,
-        [_asked(fit, answer, bare | {"at": one}) for one in every],
-    )
+    fixed = answer.question.bare().at
+    at = {fit.table.resolve(other): value for other, value in (fixed[0] if len(fixed) == 1 else {}).items()}
+    every = [at | {column.name: value} for value in listed(values)]
+    if column.name != phrases.moderator:
+        fit = fit_for(fit, _bare(answer, subgroups=None, among=among, at=every))
+    answers = [ask(fit, _bare(answer, subgroups=None, among=among, at=one)) for one in every]
+    return _effects.against(phrases, phrases.name.axis(column.name), listed(values), answers)

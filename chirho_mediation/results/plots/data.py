@@ -8,11 +8,13 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.plots.canvas import GREY, INK, PALE, STYLES, Canvas, label, panels
 from chirho_mediation.spec.imputations import unstacked
+from chirho_mediation.spec.labels import Labels
 
 MAX_PATTERNS = 15
 
 
-def predictive(fit: Fit) -> Canvas:
+def predictive(fit: Fit, labels: Labels) -> Canvas:
+    fit.need_every_equation("the predictive plot")
     replicated = replicate(fit)
     if not replicated:
         raise OptionError("no equation of this fit has a predictive check")
@@ -42,7 +44,7 @@ def predictive(fit: Fit) -> Canvas:
         low, high = np.quantile(shares[1:], [0.025, 0.975], axis=0)
         axes.stairs(high, edges, baseline=low, fill=True, color=PALE, label="generated, 95%")
         axes.stairs(shares[0], edges, color=INK, label="observed")
-        axes.set_title(label(name, 30), size=9)
+        axes.set_title(label(labels.axis(name), 30), size=9)
         axes.set_ylim(0, None)
     figure.legend(
         *grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False, fontsize=8
@@ -67,7 +69,7 @@ def overlap(scores: pd.DataFrame) -> Canvas:
     return figure
 
 
-def missingness(fit: Fit) -> Canvas:
+def missingness(fit: Fit, labels: Labels) -> Canvas:
     table = unstacked(fit.rows, fit.options.imputation)[0] if fit.options.imputation else fit.rows
     names = [name for name, column in table.columns.items() if column.gaps.any()] or list(table.columns)
     counts = pd.DataFrame({position: table[name].gaps for position, name in enumerate(names)}).value_counts()
@@ -83,7 +85,7 @@ def missingness(fit: Fit) -> Canvas:
     )
     axes.set_yticks(
         np.arange(len(names)) + 0.5,
-        [label(f"{name} ({table[name].gaps.mean():.1%})", 36, 2) for name in names],
+        [label(f"{labels(name)} ({table[name].gaps.mean():.1%})", 36, 2) for name in names],
     )
     axes.set_xticks(np.arange(len(shown)) + 0.5, [f"{count:,}" for count in shown])
     axes.invert_yaxis()

@@ -11,24 +11,31 @@ import numpy as np
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.paths import Arrow, arrows
+from chirho_mediation.results.main_effects import headline
+from chirho_mediation.results.numbers import decimals_for, fixed
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, Canvas, label
 from chirho_mediation.results.plots.sketch import Box, Link, Sketch, between
-from chirho_mediation.results.text import estimate_with_interval, rounded
-from chirho_mediation.results.wording import headline, percent, scale_sentence
-from chirho_mediation.worlds.answer import Answer
 
 MAX_ARCH, MAX_COLUMN, MAX_ARCS, MAX_MODERATORS, MAX_ITEMS = 4, 12, 10, 3, 6
 WIDTH, HEIGHT, ITEM = 1.9, 0.7, (0.78, 0.36)  # inches
 
 
-def diagram(fit: Fit, answer: Answer) -> Canvas:
-    return _Diagram(fit, answer).drawn()
+def diagram(fit: Fit, phrases: Phrases) -> Canvas:
+    return _Diagram(fit, phrases).drawn()
 
 
 class _Diagram:
-    def __init__(self, fit: Fit, answer: Answer) -> None:
-        self.fit, self.answer, self.roles, self.sketch = fit, answer, fit.roles, Sketch()
-        (self.main, self.tags), roles = headline(answer), fit.roles
+    def __init__(self, fit: Fit, phrases: Phrases) -> None:
+        self.fit, self.phrases, self.answer, self.roles, self.sketch = (
+            fit,
+            phrases,
+            phrases.answer,
+            fit.roles,
+            Sketch(),
+        )
+        self.main, roles = headline(self.answer)[0], fit.roles
+        self.tags = self.main["te"].key.suffix
         self.between = self._shown()
         ends = (roles.treatment, *self.between, roles.outcome)
         self.every = (
@@ -46,27 +53,35 @@ class _Diagram:
         self.boxes, self.notes = self._boxes(), list[str]()
 
     def drawn(self) -> Canvas:
-        links = {(a.cause, a.effect): link for a in self.paths if (link := self._link(a))}
+        groups = self.roles.treatment if self.answer.question.disparity else None
+        links = {
+            a[:2]: link._replace(has_head=a.cause != groups) for a in self.paths if (link := self._link(a))
+        }
         self.sketch.boxes += self.boxes.values()
         self.sketch.links += links.values()
         self._below(links)
         for name in (name for name in self.roles.latent if name in self.boxes):
             self._items(self.boxes[name], self.roles.latent[name], 1 if name in self.between else -1)
-        roles, question = self.roles, self.answer.question
-        heading = [
-            "     ".join(
-                f"{'interventional ' * self.main[key].key.interventional}{name} "
-                f"{estimate_with_interval(self.main[key])}"
-                for key, name in part
-            )
-            for part in ([("te", "total")], [("pnde", "direct"), ("tnie", "indirect")])
+        phrases, total = self.phrases, self.main["te"]
+        indexes = [
+            e for e in self.answer.effects.values() if e.key.name == "index" and e.key.tags == total.key.tags
         ]
-        heading[0] += label(f" {self.tags}", 60, 1).join(" " * 2) * bool(self.tags)
+        heading = [
+            "     ".join(f"{phrases.title(effect)} {phrases.cell(effect)}" for effect in line)
+            for line in ([total], [self.main["pnde"], self.main["tnie"]], indexes[:1])
+            if line
+        ]
+        where = ", ".join(
+            filter(None, (phrases.people, phrases.tags(t for t in total.key.tags if t.kind in ("group",))))
+        )
         said = [
-            f"{scale_sentence(question, self.answer.readouts[:1], bool(roles.instrument))} Brackets hold "
-            f"{percent(question.level)} intervals.",
-            *["Arrows carry their coefficients, on the scale of each equation's link."]
+            f"For {phrases.contrast(phrases.arms(total.key))}{f', {where}' * bool(where)}. The figures are "
+            f"{phrases.scale([phrases.readout(total.key)])}, with {phrases.interval}s.",
+            *[
+                "Arrows carry their coefficients, in the variables' own units and through each equation's link."
+            ]
             * any(x.text for x in links.values()),
+            *["A line without a head is a difference between the groups."] * total.key.disparity,
             *self.notes,
         ]
         return self.sketch.drawn(
@@ -117,13 +132,13 @@ class _Diagram:
         kind = "path" if self.answer.question.ordered else "via"
         own, shared = (self.answer.effects.get(f"{kind}[{of}]{self.tags}") for of in (name, f"mean({name})"))
         lines = (
-            [f"{kind} {estimate_with_interval(own)}"]
+            [f"{kind} {self.phrases.cell(own)}"]
             if own
             else ["confounder"] * (name in self.roles.post_treatment)
         )
         if own and shared:
-            lines = [f"own {estimate_with_interval(own)}", f"cluster {estimate_with_interval(shared)}"]
-        return "\n".join([label(name, 24, 3 - len(lines)), *lines])
+            lines = [f"own {self.phrases.cell(own)}", f"cluster {self.phrases.cell(shared)}"]
+        return "\n".join([label(self.phrases.name(name), 24, 3 - len(lines)), *lines])
 
     def _link(self, arrow: Arrow) -> Link | None:
         roles, cause, effect = self.roles, self.boxes[arrow.cause], self.boxes[arrow.effect]
@@ -137,7 +152,7 @@ class _Diagram:
             along = (
                 0.5 if not skips or effect.y == cause.y else 0.3 if arrow.cause == roles.treatment else 0.7
             )
-            return Link(*between(cause, effect), INK, _slope(arrow), along=along)
+            return Link(*between(cause, effect), INK, _slope(arrow, self.phrases), along=along)
         if arrow in self.inner:
             if len(self.inner) > MAX_ARCS:
                 self.notes = [f"The {len(self.inner)} arrows between the mediators are not drawn."]
@@ -152,7 +167,7 @@ class _Diagram:
             for box, side in ((cause, 1), (effect, -1))
         )
         along = 0.5 if cause.y == effect.y else 0.68 if effect.y else 0.32
-        return Link(start, end, INK, _slope(arrow), along=along)
+        return Link(start, end, INK, _slope(arrow, self.phrases), along=along)
 
     def _below(self, links: dict[tuple[str, str], Link]) -> None:
         """The instrument, the moderators, latent covariates and then the other covariates, from left to right."""
@@ -161,7 +176,7 @@ class _Diagram:
             readers.setdefault(arrow.cause, []).append(arrow.effect)
         moderators = [name for name in readers if any(name in a.moderators for a in self.paths)]
         if len(moderators) > MAX_MODERATORS:
-            self.notes.append(f"Paths vary with {listing(moderators)}.")
+            self.notes.append(f"Paths vary with {self.phrases.names(moderators, 12)}.")
             moderators = []
         apart = list(dict.fromkeys([*moderators, *(name for name in readers if name in roles.latent)]))
         others = [name for name in readers if name not in apart]
@@ -178,7 +193,7 @@ class _Diagram:
                 depth,
                 min(width, WIDTH) if name in apart else width,
                 HEIGHT,
-                label(listing(group, 8), int(13 * min(width, 2.8))),
+                label(listing(map(self.phrases.name, group), 8), int(13 * min(width, 2.8))),
                 "-" if name in apart else ":",
                 name in roles.latent,
             )
@@ -200,7 +215,7 @@ class _Diagram:
             self.notes.append(f"{hidden:,} mediators that carry less are not drawn.")
         if roles.instrument:
             self.sketch.boxes.append(
-                box := Box(-self.radius, depth, 1.5, HEIGHT, label(roles.instrument, 19))
+                box := Box(-self.radius, depth, 1.5, HEIGHT, label(self.phrases.name(roles.instrument), 19))
             )
             self.sketch.links.append(Link(*between(box, self.boxes[roles.treatment])))
 
@@ -215,19 +230,19 @@ class _Diagram:
                 box.x + (number - (len(names) - 1) / 2) * (ITEM[0] + 0.06),
                 box.y + side * 0.85,
                 *ITEM,
-                label(name, 12, 2),
+                label(self.phrases.name(name), 12, 2),
             )
             self.sketch.boxes.append(item)
             top = np.array([item.x, item.y - side * item.height / 2])
             self.sketch.links.append(Link(box.edge(tuple(top)), top, GREY))
 
 
-def _slope(arrow: Arrow) -> str:
+def _slope(arrow: Arrow, phrases: Phrases) -> str:
     """Write a slope as `0.41 + 0.05 age`, where that is short."""
     if arrow.slope is None or len(arrow.slope) > 3 or any("(" in name for name in arrow.slope):
         return ""
     terms = (
-        f"{rounded(x.mean(), x.std())} {label(name, 18, 1)}".strip()
+        f"{fixed(x.mean(), decimals_for(2 * x.std(), x.mean()))} {label(phrases.name(name), 18, 1)}".strip()
         for name, x in sorted(arrow.slope.items())
     )
     return "\n+ ".join(terms).replace("+ -", "- ")

@@ -9,14 +9,17 @@ import pandas as pd
 from scipy.stats import gaussian_kde
 
 from chirho_mediation.errors import OptionError, suggestion
-from chirho_mediation.results.plots.canvas import GREY, INK, PALE, Canvas, label, panels
-from chirho_mediation.results.wording import SCALE_WORDS, headline, percent
-from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.results.main_effects import headline, strata_of
+from chirho_mediation.results.numbers import percent
+from chirho_mediation.results.phrases import Phrases
+from chirho_mediation.results.plots.canvas import GREY, INK, PALE, Canvas, label, mark_null, panels
+from chirho_mediation.worlds.answer import Answer, curves_of
 from chirho_mediation.worlds.keys import rho_tag
+from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
 
 MAX_NAMED = 25  # clusters
-NAMES = {"pnde": "direct effect", "tnie": "indirect effect"}
+SIDES = ("pnde", "tnie")
 
 
 def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -> list[Effect]:
@@ -34,83 +37,90 @@ def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -
     return found
 
 
-def _axis_title(answer: Answer, first_only: bool = True) -> str:
-    kind = SCALE_WORDS[answer.question.scale][0]
-    is_one = len(answer.readouts) == 1 or first_only
-    return label(f"{kind} {answer.readouts[0].description if is_one else 'what each key names'}", 70)
+def axis_title(phrases: Phrases, readouts: Sequence[Readout], width: int = 70) -> str:
+    if len(readouts) > 1:
+        return phrases.measure(readouts[0])
+    text = (
+        phrases.scale(readouts).replace(", in percentage points", "").replace("differences", "difference", 1)
+    )
+    return label(text.replace("ratios of", "ratio of", text.startswith("ratios")), width)
 
 
-def forest(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
+def _named(phrases: Phrases, effect: Effect) -> str:
+    return ", ".join(filter(None, (phrases.title(effect), phrases.tags(effect.key.tags))))
+
+
+def forest(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
+    answer = phrases.answer
     is_ratio = answer.question.scale != "difference"
-    comparable = [
-        e
-        for e in answer.effects.values()
-        if e.mean is not None and e.is_ratio == is_ratio and not e.key.is_sensitivity
+    asked = [
+        effect
+        for stratum in strata_of(answer)
+        if not stratum.tag("comparison")
+        for effect in (
+            *stratum.named("te", "pnde", "tnie"),
+            *stratum.routes(MAX_NAMED),
+            *stratum.named("cde", "effect", "ett", "bound"),
+        )
     ]
     shown = _chosen(
-        answer,
-        effects,
-        [effect for effect in comparable if effect.key.name not in ("mean", "risk", "compliers")],
+        answer, effects, [effect for effect in asked if effect.is_ratio == is_ratio][: 2 * MAX_NAMED]
     )
-    labels = [label(e.key if e.key.name == "via" else f"{e.title}: {e.key}", 44, 2) for e in shown]
     figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
     rows = np.arange(len(shown))
-    axes.axvline(float(is_ratio), color=GREY, linewidth=0.8)
     axes.hlines(rows, [effect.lower for effect in shown], [effect.upper for effect in shown], color=INK)
     axes.plot([effect.estimate for effect in shown], rows, "o", color=INK)
-    axes.set_yticks(rows, labels)
-    axes.set(ylim=(len(shown) - 0.5, -0.5), xscale="log" if is_ratio else "linear")
-    axes.set_xlabel(_axis_title(answer, False), size=9)
+    axes.set_yticks(rows, [label(_named(phrases, effect), 44, 2) for effect in shown])
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    mark_null(axes, all(effect.is_ratio for effect in shown), "x")
+    axes.set_xlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
     return figure
 
 
-def densities(answer: Answer, effects: Sequence[str] | None = None) -> Canvas:
-    shown = _chosen(answer, effects, list(headline(answer)[0].values()))
+def densities(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
+    shown = _chosen(phrases.answer, effects, list(headline(phrases.answer)[0].values()))
     figure, grid = panels(len(shown), 2.4)
     for axes, effect in zip(grid, shown, strict=True):
-        axes.axvline(float(effect.is_ratio), color=GREY, linewidth=0.8)
-        if np.ptp(effect.draws) > 0:
-            x = np.linspace(np.quantile(effect.draws, 0.001), np.quantile(effect.draws, 0.999), 200)
-            density = gaussian_kde(effect.draws[:5000])(x)
+        if np.ptp(draws := np.log(effect.draws) if effect.is_ratio else effect.draws) > 0:
+            x = np.linspace(np.quantile(draws, 0.001), np.quantile(draws, 0.999), 200)
+            density, x = gaussian_kde(draws[:5000])(x), np.exp(x) if effect.is_ratio else x
             axes.fill_between(x, density, where=(x >= effect.lower) & (x <= effect.upper), color=PALE)
             axes.plot(x, density, color=INK)
-        axes.set_title(label(f"{effect.title}: {effect.key}", 30), size=9)
+        mark_null(axes, effect.is_ratio, "x")
+        axes.set_title(label(_named(phrases, effect), 30), size=9)
         axes.set(yticks=[], ylim=(0, None))
-    figure.supxlabel(_axis_title(answer, False), size=9)
+    figure.supxlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
     return figure
 
 
-def sensitivity(answer: Answer) -> Canvas:
-    (main, tags), rhos = headline(answer), sorted(set(answer.question.rho))
-    figure, grid = panels(2)
-    for axes, (key, name) in zip(grid, NAMES.items(), strict=True):
-        curve = [answer.effects[str(main[key].key.tagged("rho", rho_tag(rho)))] for rho in rhos]
-        band(
-            axes,
-            rhos,
-            ([getattr(effect, figure) for effect in curve] for figure in ("estimate", "lower", "upper")),
-            main[key].is_ratio,
-        )
-        axes.set_title(name, size=10)
-    tipping = answer.effects.get(f"rho_at_zero{tags}")
+def sensitivity(phrases: Phrases) -> Canvas:
+    answer = phrases.answer
+    main, rhos, (figure, grid) = headline(answer)[0], sorted(set(answer.question.rho)), panels(2)
+    for axes, key in zip(grid, (main[name].key for name in SIDES), strict=True):
+        curve = [answer.effects[str(key.tagged("rho", rho_tag(rho)))] for rho in rhos]
+        band(axes, rhos, figures_along(curve), curve[0].is_ratio)
+        axes.set_title(phrases.noun(key), size=10)
+    tipping = answer.effects.get(f"rho_at_zero{main['tnie'].key.suffix}")
     if tipping and not tipping.caveat:
-        grid[1].axvline(tipping.median, color=INK, linestyle=":", label=f"0 at rho = {tipping.median:.2f}")
+        grid[1].axvline(
+            tipping.estimate,
+            color=INK,
+            linestyle=":",
+            label=f"no effect at rho = {phrases.figures(tipping)[0]}",
+        )
         grid[1].legend(frameon=False, fontsize=8)
-    figure.supxlabel("rho: the correlation of the mediator's and the outcome's noise", size=9)
-    figure.supylabel(label(_axis_title(answer).replace(r"\$", "$"), 45), size=9)
+    figure.supxlabel("rho: the correlation of the mediator's and the outcome's residuals", size=9)
+    figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)
     return figure
 
 
-def against(name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canvas:
+def against(phrases: Phrases, name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canvas:
     """The direct and indirect effects at several doses, or at several values of a moderator."""
     figure, grid = panels(2)
-    for axes, (key, title) in zip(grid, NAMES.items(), strict=True):
+    for axes, key in zip(grid, SIDES, strict=True):
         effects = [headline(answer)[0][key] for answer in answers]
-        mean, lower, upper = np.array(
-            [[np.nan] * 3 if e.caveat else [e.estimate, e.lower, e.upper] for e in effects]
-        ).T
+        mean, lower, upper = figures_along(effects)
         if isinstance(values[0], str):
-            axes.axhline(float(effects[0].is_ratio), color=GREY, linewidth=0.8)
             axes.vlines(range(len(values)), lower, upper, color=INK)
             axes.plot(mean, "o", color=INK)
             axes.set_xticks(
@@ -119,16 +129,34 @@ def against(name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canv
                 rotation=90 if len(values) > 3 else 0,
             )
             axes.set_xlim(-0.5, len(values) - 0.5)
+            mark_null(axes, effects[0].is_ratio)
         else:
             band(axes, values, (mean, lower, upper), effects[0].is_ratio)
-        axes.set_title(title, size=10)
+        axes.set_title(phrases.noun(effects[0].key), size=10)
     figure.supxlabel(label(name, 70), size=9)
-    figure.supylabel(label(_axis_title(answers[0]).replace(r"\$", "$"), 45), size=9)
+    figure.supylabel(axis_title(phrases, answers[0].readouts[:1], 45), size=9)
     return figure
 
 
-def individuals(people: pd.DataFrame, kind: str) -> Canvas:
-    keys = [key for key in people if key.removeprefix("interventional_") in NAMES] or ["te"]
+def johnson_neyman(phrases: Phrases) -> Canvas:
+    """The indirect effect along the moderator, darker where its interval leaves out no effect."""
+    (key, curve), (figure, (axes,)) = next(iter(curves_of(phrases.answer).items())), panels(height=3.8)
+    band(axes, curve.values, (curve.estimate, curve.lower, curve.upper), curve.is_ratio)
+    for start, end, _ in curve.ranges():
+        inside = (curve.values >= start) & (curve.values <= end)
+        axes.fill_between(curve.values, curve.lower, curve.upper, where=inside, color="0.65", linewidth=0)
+        for edge in {start, end} - {*curve.values[[0, -1]]}:
+            axes.axvline(edge, color=INK, linestyle=":", linewidth=0.9)
+    axes.set_xlim(curve.values[[0, -1]])
+    axes.set_title(label(_named(phrases, phrases.answer.effects[key]), 80), size=10)
+    axes.set_xlabel(label(phrases.name.axis(str(phrases.moderator)), 70), size=9)
+    axes.set_ylabel(axis_title(phrases, phrases.answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def individuals(phrases: Phrases, people: pd.DataFrame, kind: str) -> Canvas:
+    main = {str(replace(effect.key, tags=())): effect.key for effect in headline(phrases.answer)[0].values()}
+    keys = [key for key in main if key in people and key != "te"] or ["te"]
     figure, grid = panels(len(keys))
     for axes, key in zip(grid, keys, strict=True):
         ranked = people.sort_values(key).iloc[:: len(people) // 1000 + 1]
@@ -138,14 +166,14 @@ def individuals(people: pd.DataFrame, kind: str) -> Canvas:
             (ranked[key + end] for end in ("", "_lower", "_upper")),
             False,
         )
-        axes.set_title(f"{kind} {NAMES.get(key.removeprefix('interventional_'), 'total effect')}", size=10)
+        axes.set_title(f"{kind} {phrases.noun(main[key])}", size=10)
     figure.supxlabel("people, ranked by their effect (%)", size=9)
     return figure
 
 
-def clusters(table: pd.DataFrame, answer: Answer) -> Canvas:
-    (figure, grid), main = panels(2), headline(answer)[0]
-    for axes, (key, title) in zip(grid, NAMES.items(), strict=True):
+def clusters(phrases: Phrases, table: pd.DataFrame) -> Canvas:
+    (figure, grid), main = panels(2), headline(phrases.answer)[0]
+    for axes, key in zip(grid, SIDES, strict=True):
         column = str(replace(main[key].key, tags=()))
         ranked = table.sort_values(column).iloc[:: len(table) // 1000 + 1]
         places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_NAMED
@@ -161,10 +189,10 @@ def clusters(table: pd.DataFrame, answer: Answer) -> Canvas:
         axes.axhline(main[key].estimate, color=INK, linestyle=":", label="over all clusters")
         if few:
             axes.set_xticks(places, [label(name, 12, 1) for name in ranked.index], rotation=90)
-        axes.set_title(title, size=10)
+        axes.set_title(phrases.noun(main[key].key), size=10)
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", frameon=False, fontsize=8)
-    figure.supxlabel(label(f"{table.index.name}, ranked by its own effect", 70), size=9)
-    figure.supylabel(label(_axis_title(answer).replace(r"\$", "$"), 45), size=9)
+    figure.supxlabel(label(f"{phrases.name(table.index.name)}, ranked by its own effect", 70), size=9)
+    figure.supylabel(axis_title(phrases, phrases.answer.readouts[:1], 45), size=9)
     return figure
 
 
@@ -172,7 +200,7 @@ def plot_screen(table: pd.DataFrame, rate: float = 0.05) -> Canvas:
     """Draw a `batch` over mediators: each indirect effect against its evidence. Discoveries at this rate are filled."""
     if "q_value" not in table:
         raise OptionError("plot_screen takes the table of a batch that varies single mediators")
-    tested = table.dropna(subset="q_value").assign(
+    tested = table.dropna(subset=["q_value", "median"]).assign(
         evidence=lambda rows: -np.log10(rows["p_value"].clip(lower=1e-300))
     )
     found = tested["q_value"] <= rate
@@ -217,5 +245,10 @@ def plot_screen(table: pd.DataFrame, rate: float = 0.05) -> Canvas:
 def band(axes: Any, x: Any, curves: Iterable[Any], is_ratio: bool) -> None:
     mean, lower, upper = curves
     axes.fill_between(x, lower, upper, color=PALE, linewidth=0)
-    axes.axhline(float(is_ratio), color=GREY, linewidth=0.8)
     axes.plot(x, mean, color=INK, marker="o" if len(x) == 1 else "")
+    mark_null(axes, is_ratio)
+
+
+def figures_along(effects: Iterable[Effect]) -> np.ndarray:
+    """Return the estimates, the lower limits and the upper limits, with NaN where they are not meaningful."""
+    return np.array([[np.nan] * 3 if e.caveat else [e.estimate, e.lower, e.upper] for e in effects]).T

@@ -35,6 +35,7 @@ class Link(NamedTuple):
     line: str = "-"
     bend: float = 0.0
     along: float = 0.5  # where its text stands
+    has_head: bool = True
 
     def at(self, share: float) -> np.ndarray:
         return self.start + share * (self.end - self.start)
@@ -64,7 +65,7 @@ class Sketch:
                     tuple(link.start),
                     tuple(link.end),
                     color=link.shade,
-                    arrowstyle="-|>",
+                    arrowstyle="-|>" if link.has_head else "-",
                     mutation_scale=10,
                     linewidth=0.8,
                     linestyle=link.line,

@@ -8,9 +8,10 @@ from matplotlib.ticker import MaxNLocator
 from chirho_mediation.checks.survival import arms_of, at_risk, fitted_curve, follow_up, observed_curve
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.main_effects import world_titles
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, STYLES, Canvas, label, panels
-from chirho_mediation.results.plots.effects import NAMES, band
-from chirho_mediation.results.wording import SCALE_WORDS
+from chirho_mediation.results.plots.effects import SIDES, band, figures_along
 from chirho_mediation.worlds.answer import Answer, answer
 from chirho_mediation.worlds.readouts import Readout, followed
 from chirho_mediation.worlds.summary import Effect
@@ -36,59 +37,69 @@ def _readouts(fit: Fit, asked: Answer, count: int) -> tuple[np.ndarray, list[Rea
 
 
 def _along_time(fit: Fit, asked: Answer, scale: str) -> tuple[np.ndarray, list[list[Effect]]]:
-    """Also return, for each key of the first contrast and group, its effect at each time."""
+    """Also return, for each effect and each world's risk, its value at each time."""
     times, readouts = _readouts(fit, asked, TIMES)
-    bare = {"controlled": (), "worlds": {}, "via": False, "ordered": False, "scale": scale}
+    found = answer(fit, asked.question.bare().model_copy(update={"scale": scale}), readouts=readouts)
     by_key: dict[object, list[Effect]] = {}
-    for effect in answer(fit, asked.question.model_copy(update=bare), readouts=readouts).effects.values():
+    for effect in (*found.effects.values(), *found.means.values()):
         by_key.setdefault(effect.key.without("horizon"), []).append(effect)
     return times, list(by_key.values())
 
 
-def _figures(effects: list[Effect]) -> np.ndarray:
-    return np.array([[np.nan] * 3 if e.caveat else [e.estimate, e.lower, e.upper] for e in effects]).T
-
-
-def _quantity(fit: Fit, readout: Readout) -> str:
-    if readout.cause is None or not fit.roles.event:
+def _quantity(phrases: Phrases) -> str:
+    """What is drawn, without its horizon."""
+    readout = phrases.answer.readouts[0]
+    if not readout.is_risk:
         return "survival"
-    events = fit.table[fit.roles.event]
-    return f"risk of {events.name} = {events.label(fit.model.equations[fit.roles.outcome].causes[readout.cause])}"
+    when = phrases.name.quantity(phrases.roles.outcome, readout.horizon or 0)
+    return (
+        (readout.risk or readout.description)
+        .removeprefix("the ")
+        .removesuffix(f" by {when}")
+        .removesuffix(f" to {when}")
+    )
 
 
-def curves(fit: Fit, asked: Answer) -> Canvas:
+def curves(fit: Fit, phrases: Phrases) -> Canvas:
+    asked = phrases.answer
     (times, found), (figure, (axes,)) = _along_time(fit, asked, "difference"), panels(height=4)
-    for effects, style in zip(
-        (each for each in found if each[0].key.name == "risk"), STYLES[:3], strict=False
+    worlds = [each for each in found if each[0].key.name == "risk"][:3]
+    for effects, title, style in zip(
+        worlds, world_titles(phrases, [each[0] for each in worlds]), STYLES, strict=False
     ):
-        risks = np.pad(_figures(effects), ((0, 0), (1, 0)))
+        risks = np.pad(figures_along(effects), ((0, 0), (1, 0)))
         middle, lower, upper = risks if asked.readouts[0].is_risk else 1 - risks
         axes.fill_between(times, lower, upper, color=GREY, alpha=0.22, linewidth=0)
-        axes.plot(times, middle, color=INK, linestyle=style, label=effects[0].key.of)
-    axes.legend(frameon=False, fontsize=8)
+        axes.plot(times, middle, color=INK, linestyle=style, label=label(title, 60))
+    axes.legend(axes.lines, [line.get_label() for line in axes.lines], frameon=False, fontsize=8)
     axes.set(
-        xlabel=label(fit.roles.outcome, 70),
-        ylabel=label(_quantity(fit, asked.readouts[0]), 45),
+        xlabel=label(phrases.name.axis(fit.roles.outcome), 70),
+        ylabel=label(_quantity(phrases), 45),
         xlim=times[[0, -1]],
     )
     return figure
 
 
-def effects_in_time(fit: Fit, asked: Answer) -> Canvas:
+def effects_in_time(fit: Fit, phrases: Phrases) -> Canvas:
+    asked = phrases.answer
     (times, found), (figure, grid) = _along_time(fit, asked, asked.question.scale), panels(3)
-    for axes, (name, title) in zip(grid, {"te": "total effect", **NAMES}.items(), strict=True):
+    for axes, name in zip(grid, ("te", *SIDES), strict=True):
         effects = next(each for each in found if each[0].key.name == name)
-        band(axes, times[1:], _figures(effects), effects[0].is_ratio)
-        axes.set_title(title, size=10)
-    figure.supxlabel(label(fit.roles.outcome, 70), size=9)
-    figure.supylabel(
-        label(f"{SCALE_WORDS[asked.question.scale][0]} {_quantity(fit, asked.readouts[0])}", 45), size=9
-    )
+        band(axes, times[1:], figures_along(effects), effects[0].is_ratio)
+        axes.set_title(phrases.noun(effects[0].key), size=10)
+    figure.supxlabel(label(phrases.name.axis(fit.roles.outcome), 70), size=9)
+    what = "" if asked.question.scale == "hazard_ratio" else f", {_quantity(phrases)}"
+    figure.supylabel(label(phrases.measure(asked.readouts[0]) + what, 45), size=9)
     return figure
 
 
-def fitted_over_observed(fit: Fit, asked: Answer) -> Canvas:
+def fitted_over_observed(fit: Fit, phrases: Phrases) -> Canvas:
+    asked = phrases.answer
     (times, readouts), arms, cause = _readouts(fit, asked, 60), arms_of(fit), asked.readouts[0].cause
+    arms = {
+        arm.replace(fit.roles.treatment, phrases.name(fit.roles.treatment), 1): rows
+        for arm, rows in arms.items()
+    }
     figure = Canvas(figsize=(7.5, 4 + 0.25 * len(arms)), layout="constrained")
     axes, table = figure.subplots(2, height_ratios=[3.5, 0.25 * len(arms)], sharex=True)
     start, ticks = (
@@ -133,12 +144,14 @@ def fitted_over_observed(fit: Fit, asked: Answer) -> Canvas:
     )
     axes.legend(frameon=False, fontsize=8)
     axes.set(
-        xticks=ticks, xlabel=label(fit.roles.outcome, 70), ylabel=label(_quantity(fit, asked.readouts[0]), 45)
+        xticks=ticks,
+        xlabel=label(phrases.name.axis(fit.roles.outcome), 70),
+        ylabel=label(_quantity(phrases), 45),
     )
     axes.tick_params(labelsize=8, labelbottom=True)
     axes.spines[["top", "right"]].set_visible(False)
     table.set_yticks(range(len(arms)), [label(arm, 24, 1) for arm in arms], size=8)
     table.set(ylim=(len(arms) - 0.5, -0.5), frame_on=False)
-    table.set_title("rows at risk", size=8, loc="left")
+    table.set_title("number at risk", size=8, loc="left")
     table.tick_params(length=0, labelbottom=False)
     return figure

@@ -1,1 +1,1 @@
-"""The report to submit: one page, with its figures and tables as files."""
+"""The report to submit, with its supplement and a checklist, each as a web page and a Word document."""

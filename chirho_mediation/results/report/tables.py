@@ -1,33 +1,42 @@
 """The report's tables, and how they are written for people and for LaTeX."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from chirho_mediation.equations.baseline import FollowUp
 from chirho_mediation.graph.notation import latex_text
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.results.estimates import FIGURES
+from chirho_mediation.results.numbers import decimals_for, fixed, interval_decimals, plain
+from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.spec.imputations import restacked
+from chirho_mediation.spec.labels import Labels
 from chirho_mediation.worlds.summary import Effect
 
 MAX_LEVELS = 12
+_ESTIMATES = ("estimate", "mean", "ratio")
+_SIGNS = str.maketrans({"\N{MULTIPLICATION SIGN}": r"$\times$", "\N{RIGHTWARDS ARROW}": r"$\to$"})
+_TITLES = {"e_value": "E-value", "e_value_interval": "of its interval"}
 
 
-def effect_table(effects: list[Effect]) -> pd.DataFrame:
+def effect_table(phrases: Phrases, effects: list[Effect]) -> pd.DataFrame:
     """An effect that is not meaningful has the reason in place of figures."""
     rows = []
     for effect in effects:
-        figures = (
-            dict.fromkeys(FIGURES) if effect.caveat else {name: getattr(effect, name) for name in FIGURES}
+        is_world = str(effect.key) in phrases.answer.means
+        title = f"{effect.key.name} of {effect.key.of}" if is_world else phrases.title(effect)
+        meaning = ", ".join(filter(None, (title, phrases.tags(effect.key.tags))))
+        figures = [None] * 4 if effect.caveat else [effect.estimate, effect.sd, effect.lower, effect.upper]
+        rows.append(
+            (str(effect.key), meaning + f"; not meaningful: {effect.caveat}" * bool(effect.caveat), *figures)
         )
-        estimate = None if effect.caveat else effect.estimate
-        meaning = f"{effect.title}; not meaningful: {effect.caveat}" if effect.caveat else effect.title
-        rows.append((str(effect.key), meaning, estimate, figures["sd"], figures["lower"], figures["upper"]))
     table = pd.DataFrame(rows, columns=["effect", "meaning", "estimate", "sd", "lower", "upper"])
     return table.astype(dict.fromkeys(table.columns[2:], float))
 
 
-def sample_table(fit: Fit) -> pd.DataFrame:
+def sample_table(fit: Fit, labels: Labels) -> pd.DataFrame:
     """Means and counts, by arm where the treatment has a few values. Means and percentages take any weights."""
     table, copies = restacked(fit.tables), len(fit.tables)
     treatment, weights = (
@@ -37,7 +46,7 @@ def sample_table(fit: Fit) -> pd.DataFrame:
     groups = {"all": np.ones(len(table), dtype=bool)}
     if len(treatment.distinct) <= 6:
         groups = {
-            f"{treatment.name} = {treatment.label(arm)}": treatment.values == arm
+            f"{labels(treatment.name)} = {treatment.label(arm)}": treatment.values == arm
             for arm in treatment.distinct
         } | groups
 
@@ -45,11 +54,10 @@ def sample_table(fit: Fit) -> pd.DataFrame:
         return f"{marks.sum() / copies:,.0f}"
 
     def mean_and_sd(x: np.ndarray, weights: np.ndarray) -> str:
-        return (
-            f"{number(np.average(x, weights=weights))} ({number(float(np.cov(x, aweights=weights)) ** 0.5)})"
-        )
+        mean, sd = np.average(x, weights=weights), float(np.cov(x, aweights=weights)) ** 0.5
+        return "{} ({})".format(*(fixed(each, decimals_for(sd / 2, mean)) for each in (mean, sd)))
 
-    rows = [["rows", *map(count, groups.values())]]
+    rows = [["observations", *map(count, groups.values())]]
     for column in (table[name] for name in fit.roles.columns[len(groups) > 1 :]):
         seen = [
             (column.values[marked & ~column.gaps], weights[marked & ~column.gaps])
@@ -61,7 +69,7 @@ def sample_table(fit: Fit) -> pd.DataFrame:
                 FollowUp.of(table, fit.roles, causes, marked & ~column.gaps) for marked in groups.values()
             ]
             kinds = {
-                f"events, {events.name} = {events.label(code)}": n for n, code in enumerate(causes, 1)
+                f"events, {labels(events.name)} = {events.label(code)}": n for n, code in enumerate(causes, 1)
             } | {"censored": 0}
             rows += [
                 [
@@ -75,15 +83,15 @@ def sample_table(fit: Fit) -> pd.DataFrame:
             ]
             rows.append(
                 [
-                    f"follow-up in {column.name}, total",
-                    *(number((own.time - own.entry).sum() / copies) for own in each),
+                    f"follow-up in {labels.unit(column.name) or labels(column.name)}, total",
+                    *(plain((own.time - own.entry).sum() / copies) for own in each),
                 ]
             )
             rows.append(
                 [
-                    f"follow-up in {column.name}, median",
+                    f"follow-up in {labels.unit(column.name) or labels(column.name)}, median",
                     *(
-                        number(
+                        plain(
                             np.quantile(own.time - own.entry, 0.5, weights=own.weights, method="inverted_cdf")
                         )
                         for own in each
@@ -96,36 +104,47 @@ def sample_table(fit: Fit) -> pd.DataFrame:
                     f"{count(x == level)} ({np.average(x == level, weights=w):.0%})" if len(x) else ""
                     for x, w in seen
                 )
-                rows.append([f"{column.name} = {column.label(level)}", *cells])
+                rows.append([f"{labels(column.name)} = {column.label(level)}", *cells])
         else:
             rows.append(
                 [
-                    f"{column.name}, mean (sd)",
+                    f"{labels.axis(column.name)}, mean (sd)",
                     *(mean_and_sd(x, w) if len(x) > 2 * copies else "" for x, w in seen),
                 ]
             )
         if column.gaps.any():
             rows.append(
-                [f"{column.name}, missing", *(count(marked & column.gaps) for marked in groups.values())]
+                [
+                    f"{labels(column.name)}, missing",
+                    *(count(marked & column.gaps) for marked in groups.values()),
+                ]
             )
     return pd.DataFrame(rows, columns=["variable", *groups])
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:z#.3g}".rstrip(".")
-
-
 def readable(table: pd.DataFrame) -> list[list[str]]:
-    """The header, then the rows, as text."""
+    """The header, then the rows, as text. An estimate has the digits that its interval supports."""
 
-    def cell(value: object) -> str:
-        if isinstance(value, bool | np.bool_):
-            return "yes" if value else "no"
-        return "" if pd.isna(value) else number(value) if isinstance(value, float) else str(value)
+    def cells(row: dict[str, Any]) -> Iterator[str]:
+        centre = next((row[name] for name in _ESTIMATES if name in row), np.nan)
+        figures = [centre, row.get("lower", np.nan), row.get("upper", np.nan)]
+        decimals = (
+            interval_decimals(figures[0], figures[1], figures[2], float("ratio" in row))
+            if np.isfinite(figures).all()
+            else None
+        )
+        for name, value in row.items():
+            if isinstance(value, tuple):
+                yield " \N{MULTIPLICATION SIGN} ".join(map(plain, value))
+            elif isinstance(value, float) and not np.isnan(value):
+                is_figure = decimals is not None and name in (*_ESTIMATES, "sd", "lower", "upper")
+                yield fixed(value, decimals) if is_figure else plain(value)
+            else:
+                yield "" if pd.isna(value) else str(value).replace(" -> ", " \N{RIGHTWARDS ARROW} ")
 
     return [
-        list(map(str, table.columns)),
-        *([cell(value) for value in row] for row in table.itertuples(index=False)),
+        [_TITLES.get(name, str(name)) for name in table.columns],
+        *(list(cells(row)) for row in table.to_dict("records")),
     ]
 
 
@@ -133,13 +152,15 @@ def is_numeric(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]
 
 
-def latex(table: pd.DataFrame) -> bytes:
+def latex(cells: Sequence[Sequence[str]], right: Sequence[bool]) -> bytes:
     """A plain tabular, which needs no package.
 
     A row starts with {} so that a * is no part of the line break before it.
     """
-    header, *rows = ("{}" + " & ".join(map(latex_text, row)) + r" \\" for row in readable(table))
-    columns = "".join("r" if numeric else "l" for numeric in is_numeric(table))
+    header, *rows = (
+        "{}" + " & ".join(latex_text(cell).translate(_SIGNS) for cell in row) + r" \\" for row in cells
+    )
+    columns = "".join("r" if numeric else "l" for numeric in right)
     return "\n".join(
         [
             rf"\begin{{tabular}}{{{columns}}}",

@@ -1,0 +1,267 @@
+"""What every report has: one table and one figure, a supplement with numbered parts, and the files behind both."""
+
+from collections.abc import Callable, Mapping, Sequence
+from io import StringIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+from ruamel.yaml import YAML
+
+from chirho_mediation.checks.residuals import Finding
+from chirho_mediation.errors import MediationError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.notes import Note
+from chirho_mediation.results.exports import coefficient_table, variance_components
+from chirho_mediation.results.finding import finding
+from chirho_mediation.results.loadings import loadings
+from chirho_mediation.results.main_effects import main_table, strata_of
+from chirho_mediation.results.model_check import check
+from chirho_mediation.results.phrases import Phrases, capital
+from chirho_mediation.results.plots import data
+from chirho_mediation.results.plots.canvas import Canvas
+from chirho_mediation.results.report.cautions import cautions
+from chirho_mediation.results.report.checklist import checklist
+from chirho_mediation.results.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Document,
+    Grid,
+    Heading,
+    Paragraph,
+    Picture,
+)
+from chirho_mediation.results.report.references import cited_in
+from chirho_mediation.results.report.tables import effect_table, is_numeric, latex, readable, sample_table
+from chirho_mediation.results.wording import equation_details
+from chirho_mediation.spec.options import FitOptions
+from chirho_mediation.storage.files import check_folder, spreadsheet_csv, write_folder
+
+DOCUMENTS = [
+    f"{name}.{suffix}" for name in ("report", "supplement", "checklist") for suffix in ("html", "docx")
+]
+MAX_ROWS = 80  # of a table in the supplement; its file has them all
+_Part = TypeVar("_Part")
+
+
+class Draft:
+    def __init__(self, phrases: Phrases, fit: Fit | None, folder: Path) -> None:
+        self.phrases, self.fit, self.folder, self.analysis = (
+            phrases,
+            fit,
+            folder,
+            fit.digest() if fit else phrases.table.digest(),
+        )
+        check_folder(folder, [*DOCUMENTS, "config.yaml"], self.analysis)
+        self.files, self.absent = dict[str, bytes](), dict[str, str]()
+        self.supplement, self.findings = list[Block](), list[Finding]()
+
+    def attempt(self, name: str, make: Callable[[], _Part]) -> _Part | None:
+        """A part that does not apply to this fit is left out, and the author is told why."""
+        try:
+            return make()
+        except MediationError as error:
+            self.absent[name] = str(error)
+            return None
+
+    def picture(self, name: str, caption: str, make: Callable[[], Canvas]) -> Picture | None:
+        if (figure := self.attempt(f"The {name} plot", make)) is None:
+            return None
+        forms = {suffix: figure.rendered(suffix) for suffix in ("svg", "pdf", "png")}
+        self.files |= {f"figures/{name}.{suffix}": content for suffix, content in forms.items()}
+        return Picture(caption, forms["svg"], forms["png"])
+
+    def section(self, title: str) -> None:
+        if self.supplement and isinstance(self.supplement[-1], Heading):  # it stayed empty
+            self.supplement.pop()
+        self.supplement.append(Heading(title))
+
+    def figure(self, name: str, caption: str, make: Callable[[], Canvas]) -> None:
+        if picture := self.picture(name, f"Figure S{self._next(Picture)}. {caption}", make):
+            self.supplement.append(picture)
+
+    def table(self, name: str, caption: str, table: pd.DataFrame | None, note: str = "") -> None:
+        if table is None or not len(table):
+            return
+        self.files |= {
+            f"tables/{name}.csv": spreadsheet_csv(table),
+            f"tables/{name}.tex": latex(readable(table), is_numeric(table)),
+        }
+        note += f" These are the first {MAX_ROWS} of {len(table):,} rows." * (len(table) > MAX_ROWS)
+        self.supplement.append(
+            Grid(
+                f"Table S{self._next(Grid)}. {caption}",
+                readable(table[:MAX_ROWS]),
+                is_numeric(table),
+                note=note.strip(),
+            )
+        )
+
+    def _next(self, kind: type) -> int:
+        return 1 + sum(isinstance(block, kind) for block in self.supplement)
+
+    def add_sample(self) -> None:
+        fit, phrases = self.fit, self.phrases
+        self.section("Sample")
+        if fit and not (phrases.roles.instrument and not fit.roles.instrument):
+            note = (
+                "Means, standard deviations and percentages are weighted, and counts are not. "
+                * fit.options.is_weighted
+            )
+            note += "Figures are averaged over the imputations." * bool(fit.options.imputation)
+            self.table("sample", "The observations analysed.", sample_table(fit, phrases.name), note)
+        if fit and any(fit.gaps.values()):
+            self.figure(
+                "missingness", "Patterns of missing values.", lambda: data.missingness(fit, phrases.name)
+            )
+
+    def add_estimates(self, notation: str = "") -> None:
+        answer = self.phrases.answer
+        effects = [effect for effect in answer.effects.values() if not effect.key.is_sensitivity]
+        self.section("Estimates")
+        caption = f"All estimates, with {self.phrases.interval}s. Probabilities are fractions here."
+        self.table(
+            "effects", caption, effect_table(self.phrases, [*effects, *answer.means.values()]), notation
+        )
+
+    def add_models(self) -> None:
+        fit, name = self.fit, self.phrases.name
+        if not (fit and fit.has_equations):
+            return
+        self.section("Models")
+        level, equations = self.phrases.answer.question.level, fit.model.equations
+        rows = [
+            (n, e.formula, f"{e.family_name}, {e.link} link{equation_details(fit, e)}")
+            for n, e in equations.items()
+        ]
+        self.table(
+            "equations", "The equations.", pd.DataFrame(rows, columns=["variable", "formula", "distribution"])
+        )
+        for note in (note for note in fit.notes if note.code == "terms_added"):
+            chosen, _, written = note.message.partition(" To fix them as they are, write ")
+            self.supplement += [Paragraph(chosen), *[Code(written.removesuffix("."))] * bool(written)]
+        if labelled := [
+            (column, name.axis(column)) for column in fit.table.columns if name.axis(column) != column
+        ]:
+            self.table(
+                "variables",
+                "The variables' names in the data.",
+                pd.DataFrame(labelled, columns=["name", "variable"]),
+            )
+        caption = "Coefficients, in the variables' own units and through each equation's link."
+        self.table(
+            "coefficients", caption, self.attempt("The coefficients", lambda: coefficient_table(fit, level))
+        )
+        if fit.roles.items and fit.model.regressions:
+            self.table("loadings", "How the items measure the latent variables.", loadings(fit, level))
+        if fit.model.cluster_effects:
+            self.table(
+                "variance_components",
+                "How intercepts and slopes vary between clusters.",
+                variance_components(fit, level),
+            )
+
+    def add_checks(self) -> None:
+        fit = self.fit
+        self.section("Checks")
+        if fit and fit.has_equations and (checked := self.attempt("The model checks", lambda: check(fit))):
+            self.findings, (header, *rows) = list(checked.findings), checked.counts()
+            self.table(
+                "checks",
+                "Residual tests and posterior predictive checks.",
+                pd.DataFrame(rows, columns=header),
+            )
+            caption = "Observed values beside those that each model generates."
+            self.figure("predictive", caption, lambda: data.predictive(fit, self.phrases.name))
+
+    def write(
+        self,
+        title: str,
+        figure: Picture | None,
+        methods: Sequence[str],
+        assumptions: Sequence[str],
+        notes: Sequence[Note],
+        options: FitOptions,
+        sensitivity: str | None = None,
+    ) -> Path:
+        """`sensitivity` sums up those analyses. It is None where there is no mediator."""
+        phrases, config = self.phrases, _config(options, self.phrases.table.origin)
+        command = "effect config.yaml --report FOLDER" if sensitivity is None else "report config.yaml"
+        versions = ", ".join(
+            f"{name} {version}" for name, version in (self.fit.versions if self.fit else {}).items()
+        )
+        self.section("Reproducibility")
+        self.supplement += [
+            Paragraph(
+                "With these options as config.yaml beside the data, the command chirho-mediation "
+                f"{command} repeats the analysis."
+            ),
+            Code(config),
+            Paragraph(
+                f"{versions}{'. ' * bool(versions)}SHA-256 of the columns analysed: {phrases.table.digest()}"
+            ),
+        ]
+        after = " ".join(filter(None, [sensitivity, *cautions(phrases, notes, self.findings)]))
+        report: list[Block] = [
+            Heading("Results"),
+            Paragraph(finding(phrases)),
+            self._main_table(),
+            *([figure._replace(caption=f"Figure 1. {figure.caption}")] if figure else []),
+            *[Paragraph(after)] * bool(after),
+            Heading("Methods"),
+            *map(Paragraph, methods),
+            Heading("Assumptions"),
+            Bullets(assumptions),
+            Heading("References"),
+            *map(Paragraph, cited_in(" ".join(methods))),
+        ]
+        for_author = [
+            *(note.message for note in notes),
+            *(each.message for each in self.findings if each.fails),
+        ]
+        documents = (
+            Document(title, report),
+            Document(f"Supplement. {title}", self.supplement),
+            checklist(
+                list(dict.fromkeys(for_author)),
+                self.absent,
+                None if sensitivity is None else bool(sensitivity),
+            ),
+        )
+        contents = (content for document in documents for content in (document.html(), document.word()))
+        files = self.files | {"config.yaml": config.encode()} | dict(zip(DOCUMENTS, contents, strict=True))
+        write_folder(self.folder, files, self.analysis)
+        return self.folder / DOCUMENTS[0]
+
+    def _main_table(self) -> Grid:
+        phrases, rows = self.phrases, main_table(self.phrases)
+        cells, right = [[row.title, *row.cells] for row in rows], [False, *[True] * len(rows[0].cells)]
+        self.files |= {
+            "tables/main.csv": spreadsheet_csv(pd.DataFrame(cells[1:], columns=cells[0])),
+            "tables/main.tex": latex(cells, right),
+        }
+        readouts = list(
+            dict.fromkeys(phrases.readout(stratum.effects[0].key) for stratum in strata_of(phrases.answer))
+        )
+        subject = "Disparity by" if phrases.answer.question.disparity else "Effects of"
+        where = f", {phrases.people}" * bool(phrases.people)
+        caption = f"Table 1. {subject} {phrases.contrast(*phrases.answer.contrasts)}{where}: {phrases.scale(readouts)}."
+        note = (
+            capital(f"brackets hold {phrases.interval}s. ") * (len(right) > 3)
+            + "The supplement has all estimates."
+        )
+        return Grid(caption, cells, right, [number for number, row in enumerate(rows) if row.is_header], note)
+
+
+def _config(options: FitOptions, origin: str) -> str:
+    """The YAML that repeats the analysis."""
+    stream, yaml = StringIO(), YAML(typ="safe", pure=True)
+    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = None, False
+    given: Mapping[str, Any] = options.model_dump(mode="json", exclude_defaults=True, exclude={"device"})
+    roles = {name: given[name] for name in ("treatment", "mediators", "outcome") if name in given}
+    yaml.dump(
+        {"data": origin or "your-table.csv", **roles, **given, "draws": options.draws, "seed": options.seed},
+        stream,
+    )
+    return stream.getvalue()

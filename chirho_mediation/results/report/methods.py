@@ -1,0 +1,222 @@
+"""How the models were specified and fitted, as a journal's methods section says it."""
+
+from collections.abc import Iterator
+
+from chirho_mediation.formula.terms import SPLINES
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.equation import ColumnEquation
+from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.results.design import comparison_sentence
+from chirho_mediation.results.phrases import Phrases, joined
+from chirho_mediation.results.wording import adjusted_for
+from chirho_mediation.worlds.query import Outline
+
+MAX_DESCRIBED = 4  # equations besides the outcome's
+_MODELS = {
+    "gaussian": "linear regression",
+    "lognormal": "log-normal regression",
+    "poisson": "Poisson regression",
+    "zero_inflated_poisson": "zero-inflated Poisson regression",
+    "zero_inflated_negative_binomial": "zero-inflated negative binomial regression",
+    "categorical": "multinomial logistic regression",
+    "weibull": "Weibull regression",
+    "flexible_hazard": "a piecewise exponential hazard model",
+}
+_LINKS = {"logit": "logistic", "cloglog": "complementary log-log"}
+
+
+def sample_and_models(fit: Fit, phrases: Phrases) -> str:
+    return " ".join(
+        filter(None, [*_sample(fit, phrases), *_models(fit, phrases), comparison_sentence(fit, phrases)])
+    )
+
+
+def _sample(fit: Fit, phrases: Phrases) -> Iterator[str]:
+    roles, options, sampling = fit.roles, fit.options, fit.sampling
+    counts = {name: index.max() + 1 for name, index in sampling.groupings.items()}
+    counts = counts or ({roles.cluster: sampling.cluster_count} if roles.cluster else {})
+    clusters = joined(f"{count:,} clusters ({phrases.name(name)})" for name, count in counts.items())
+    strata = f" within {fit.row_counts['strata']:,} strata" if roles.strata else ""
+    left_out = fit.rows_read - len(fit.table)
+    yield (
+        f"The analysis included {len(fit.table):,} observations{f' in {clusters}' * bool(clusters)}{strata}"
+        + f", after {left_out:,} that were incomplete{' or had no weight' * bool(roles.weights)} had been left out"
+        * bool(left_out)
+        + "."
+    )
+    covariates, chosen = (
+        phrases.names(adjusted_for(fit)),
+        ", as the causal graph required" * bool(options.graph),
+    )
+    yield (
+        f"We adjusted for {covariates}{chosen}." if covariates else f"We adjusted for no covariates{chosen}."
+    )
+    if roles.weights:
+        yield "Observations were weighted by their sampling weights."
+    if options.prevalence:
+        yield f"Cases and controls were weighted to a prevalence of {100 * options.prevalence:g}%."
+    if options.imputation:
+        yield (
+            f"We analysed each of {fit.imputations:,} imputed data sets, and pooled them by Rubin's rules "
+            "(Rubin, 1987)."
+        )
+    if incomplete := len(fit.table) - fit.table.observed([*roles.columns, *roles.items]).sum():
+        helped = f", with {phrases.names(roles.auxiliary)} as auxiliary variables" * bool(roles.auxiliary)
+        how = "weighted for" if not fit.has_equations else "modelled jointly with the other variables"
+        yield f"Missing values, in {incomplete:,} observations, were {how} as missing at random (Rubin, 1976){helped}."
+
+
+def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
+    roles, model = fit.roles, fit.model
+    if not model.regressions:
+        if fit.has_equations:
+            kind = "a neural network" if model.is_network else "a probabilistic program"
+            yield f"We modelled {phrases.names(model.equations)} by {kind} of our own."
+        return
+    *earlier, outcome = (node.equation for node in model.regressions.values())
+    if roles.pooled:
+        yield (
+            f"We modelled each mediator by linear regression, and {phrases.name(roles.outcome)} by {_kind(outcome)} on "
+            "all of them together, under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
+        )
+        return
+    if len(earlier) > MAX_DESCRIBED:
+        how = "with correlated residuals" if roles.side_by_side else "in turn"
+        yield f"We modelled the mediators by {joined(dict.fromkeys(map(_kind, earlier)))}, {how}."
+    for equation in (*earlier[: MAX_DESCRIBED * (len(earlier) <= MAX_DESCRIBED)], outcome):
+        yield _equation(fit, phrases, equation)
+    if Outline.of(fit).searched or any(note.code == "terms_added" for note in fit.notes):
+        yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
+    for name, items in roles.latent.items():
+        yield (
+            f"We took {phrases.name(name)} as a latent variable, measured by {phrases.names(items)} and "
+            "on the scale of the first."
+        )
+    if (
+        any(each.design.columns for node in model.regressions.values() for each in node.equation.varying)
+        and roles.mediators
+    ):
+        yield "The indirect effect includes any covariance between random slopes (Bauer et al., 2006)."
+
+
+def _kind(equation: ColumnEquation) -> str:
+    family, link = equation.family_name, _LINKS.get(equation.link, equation.link)
+    if family in ("bernoulli", "ordinal", "binomial"):
+        return f"{family} {link} regression".removeprefix("bernoulli ")
+    return _MODELS.get(family, f"{family.replace('_', ' ')} regression")
+
+
+def _equation(fit: Fit, phrases: Phrases, equation: FormulaEquation) -> str:
+    design, roles, name, names = equation.design, fit.roles, phrases.name, phrases.names
+    covariates = [each for each in adjusted_for(fit) if each in design.columns]
+    causes = [each for each in (roles.treatment, *roles.modelled) if each in design.columns]
+    read = [*map(name, causes)] if len(causes) <= MAX_DESCRIBED + 1 else [name(causes[0]), "the mediators"]
+    read += ["the covariates"] if len(covariates) == len(adjusted_for(fit)) > 1 else map(name, covariates)
+    read += ["cluster means"] * any(each.startswith("mean(") for each in design.columns)
+    products = dict.fromkeys(
+        " \N{MULTIPLICATION SIGN} ".join(name(each) for each in design.columns if each in term)
+        for term in design.columns_by_term
+        if len(term) > 1
+    )
+    splines = dict.fromkeys(each for f in design.factors if f.expression[0] in SPLINES for each in f.columns)
+    curved = dict.fromkeys(
+        each for f in design.factors if not (f.is_linear or f.levels) for each in f.columns
+    )
+    extras = [f"the interaction{'s' * (len(products) > 1)} {joined(products, 6)}"] * bool(products)
+    extras += [f"a spline for {names(splines, 6)}"] * bool(splines)
+    extras += [f"a transformation of {names(own, 6)}" for own in [curved.keys() - splines.keys()] if own]
+    for each in equation.varying:
+        slopes = f" and random slopes for {names(each.design.columns)}" * bool(each.design.columns)
+        extras.append(f"a random intercept{slopes} by {name(each.grouping)}")
+    if equation.arms:
+        what = "baseline hazard" if equation.traits.survival else "residual variance"
+        extras.append(f"a separate {what} for each value of {name(roles.treatment)}")
+    extras += ["a separate hazard for each competing event"] * (len(equation.causes) > 1)
+    extras += (
+        [f"time-varying coefficients for {names(equation.time_varying.columns)}"]
+        if equation.time_varying
+        else []
+    )
+    extras += ["delayed entry"] * bool(equation.entry) + ["an offset"] * bool(equation.offset)
+    listed = "; ".join([*extras[:-1], f"and {extras[-1]}"]) if len(extras) > 2 else ", and ".join(extras)
+    return (
+        f"We modelled {name(equation.name)} by "
+        f"{_kind(equation)}{f' on {joined(read)}' * bool(read)}{f', with {listed}' * bool(extras)}."
+    )
+
+
+def estimation(fit: Fit, phrases: Phrases) -> str:
+    return " ".join([*_fitting(fit, phrases), software(fit.versions["chirho-mediation"])])
+
+
+def software(version: str) -> str:
+    return (
+        f"Analyses used chirho-mediation {version}, which builds on Pyro (Bingham et al., 2019) and ChiRho."
+    )
+
+
+def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
+    options, roles, question, checks = (
+        fit.options,
+        fit.roles,
+        phrases.answer.question,
+        fit.posterior.diagnostics,
+    )
+    units = "clusters" if roles.cluster else "observations"
+    if fit.has_means:
+        learner = {
+            None: "a stack of linear models and gradient boosting",
+            "stack": "a stack of linear models and gradient boosting",
+            "linear": "linear models",
+            "boosting": "gradient boosting",
+            "forest": "random forests",
+        }
+        used = (
+            "the network"
+            if fit.has_equations
+            else learner.get(options.learner, str(options.learner).removeprefix("your "))
+        )
+        yield (
+            "Effects were estimated by the cross-fitted multiply robust estimator (Tchetgen Tchetgen and Shpitser, "
+            f"2012), with {used} for the nuisance functions. Intervals came from {len(fit.posterior):,} Bayesian "
+            f"bootstrap draws of the {units}' influence values (Rubin, 1981)."
+        )
+        return
+    stated = joined(
+        f"{term} in the model for {phrases.name(fit.table.resolve(column))} (mean {prior.mean:g}, "
+        f"standard deviation {prior.sd:g})"
+        for column, priors in options.priors.items()
+        for term, prior in priors.items()
+    )
+    scaled = f", with {options.prior_scale:g} times the default standard deviations" * (
+        options.prior_scale != 1
+    )
+    yield f"Priors were weakly informative{scaled}{f', apart from normal priors for {stated}' * bool(stated)}."
+    if options.is_weighted:
+        yield (
+            f"Uncertainty came from {len(fit.posterior):,} draws of a Bayesian bootstrap of the {units}"
+            f"{' within strata' * bool(roles.strata)} (Rubin, 1981), so that the intervals are design-based."
+        )
+    else:
+        how = {
+            "svi": "variational inference checked by importance sampling",
+            "laplace": "a Laplace approximation checked by importance sampling",
+            "mcmc": f"Markov chain Monte Carlo (R-hat at most {max(each.r_hat or 1 for each in checks):.2f})",
+            "bootstrap": "a Bayesian bootstrap",
+        }
+        used = joined(dict.fromkeys(how.get(each.method, "variational inference") for each in checks))
+        yield f"We took {len(fit.posterior):,} posterior draws by {used}."
+        if widened := [name for each in checks for name in each.widened]:
+            yield (
+                f"The posterior for {phrases.names(widened, 6)} was scaled to the sandwich variance "
+                "(MacKinnon and White, 1985)."
+            )
+    if not phrases.roles.instrument or roles.instrument:
+        carried = (
+            f", and a Bayesian bootstrap of the {units} (Rubin, 1981) carried the uncertainty about that "
+            "distribution"
+        )
+        is_sample = question.average_over == "sample" or not fit.given or options.is_weighted
+        over = " over the observed distribution of the covariates" * bool(fit.given)
+        yield f"Effects were computed in each draw by the g-formula (Robins, 1986){over}{carried * (not is_sample)}."
+    yield f"We report means of the draws, or medians for ratios and proportions, with equal-tailed {phrases.interval}s."

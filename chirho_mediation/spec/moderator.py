@@ -1,0 +1,50 @@
+"""The values of a moderator at which effects are given."""
+
+from math import floor, log10
+
+import numpy as np
+
+from chirho_mediation.errors import OptionError
+from chirho_mediation.spec.contrast import MAX_ARMS, is_continuous
+from chirho_mediation.spec.options import Question
+from chirho_mediation.tables.column import Column, Value
+from chirho_mediation.tables.names import loose
+
+PERCENTILES = (16, 50, 84)  # of a normal variable, the mean and one sd to either side
+
+
+def listed_values(question: Question) -> list[Value]:
+    """Those that `at` gives."""
+    name = loose(question.moderator or "")
+    return [value for at in question.at for spelling, value in at.items() if loose(spelling) == name]
+
+
+def is_coded(column: Column, question: Question) -> bool:
+    """Whether it is a few whole numbers, which may only name groups, and no value between them is asked for."""
+    if column.levels or is_continuous(column) or len(column.distinct) <= 2:
+        return False
+    return all(column.encode(value, "at") in column.distinct for value in listed_values(question))
+
+
+def moderator_values(column: Column, question: Question, weights: np.ndarray | None = None) -> list[Value]:
+    if listed := listed_values(question):
+        if len(listed) < 2 or len(listed) < len(question.at) or len(set(listed)) < len(listed):
+            raise OptionError(
+                f"with a moderator, at lists two or more different values of {column.name!r}, and one of anything else"
+            )
+        return listed
+    if len(question.at) > 1:
+        raise OptionError(f"with a moderator, at can list several values of {column.name!r} only")
+    if len(column.distinct) < 2:
+        raise OptionError(f"the moderator {column.name!r} does not vary: it has {column.describe_values()}")
+    if column.levels or len(column.distinct) <= MAX_ARMS:
+        return list(map(column.label, column.distinct))
+    seen = column.values[~column.gaps]
+    if weights is None:
+        values = np.percentile(seen, PERCENTILES)
+    else:
+        weights = np.nan_to_num(weights[~column.gaps])
+        values = np.percentile(seen, PERCENTILES, weights=weights, method="inverted_cdf")
+    if not np.ptp(values):  # most rows have the same value
+        values = np.append(values, np.median(seen[seen != values[0]]))
+    return np.unique(values.round(3 - floor(log10(np.ptp(values))))).tolist()

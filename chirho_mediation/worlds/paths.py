@@ -1,0 +1,117 @@
+"""Every path from the treatment to the outcome, as a product of coefficients, where the equations are linear.
+
+An arrow from the treatment is its effect with the other parents as under control. Any other is a slope under treatment.
+So the paths add up to the total effect even where the treatment changes what a mediator does.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice, pairwise
+from operator import mul
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from chirho_mediation.classical import some_rows
+from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.chunks import slices
+from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.spec.labels import Labels
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.query import Outline, People, Query
+from chirho_mediation.worlds.standardize import sd_of, unit_of
+
+MAX_PATHS = 256
+MAX_ROWS = 5000
+Arrow = tuple[str, str]
+
+
+def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
+    question, query, paths = answer.question, Query(Outline.of(fit), answer.question), _paths(fit, answer)
+    labels, tails, rows = (
+        Labels(fit.table, question),
+        [(1 - question.level) / 2, (1 + question.level) / 2],
+        [],
+    )
+    sds = {name: sd_of(fit, name) if question.standardize else 1.0 for name in fit.roles.modelled}
+    for arms in query.contrasts:
+        unit = unit_of(fit, question, arms)
+        own = sds | {fit.roles.treatment: unit * sds[fit.roles.outcome]}
+        for people in filter(None, [query.everyone, *query.people]):
+            with isolated():
+                slopes, products = _averages(fit, arms, people, paths)
+            group = people.label * (people is not query.everyone and len(query.people) > 1)
+            for path, draws in zip(paths, products * unit, strict=True):
+                coefficients = tuple(slopes[a, b] * own[a] / own[b] for a, b in pairwise(path))
+                figures = draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails)
+                rows.append(
+                    (query.dose_tag(arms), group, " -> ".join(map(labels, path)), coefficients, *figures)
+                )
+    table = pd.DataFrame(
+        rows, columns=["treated", "group", "path", "coefficients", "mean", "sd", "lower", "upper"]
+    )
+    return table.drop(columns=[name for name in ("treated", "group") if not table[name].any()])
+
+
+def _paths(fit: Fit, answer: Answer) -> list[list[str]]:
+    fit.need_every_equation("a table of paths")
+    roles, model = fit.roles, fit.model
+    if not model.regressions or roles.front_door or model.moving_means or answer.question.disparity:
+        raise OptionError(
+            "a table of paths cannot go with your own model, a front door, disparity or a moving cluster mean"
+        )
+    for name, node in model.regressions.items():
+        if not node.equation.is_linear_in(set(roles.modelled)):
+            fix = "; flexible=False keeps straight lines" * (
+                node.equation.link == "identity" and fit.options.flexible
+            )
+            raise OptionError(f"a table of paths needs linear equations, and that of {name!r} is not{fix}")
+        if any(set(each.design.columns) & set(roles.modelled) for each in node.equation.varying):
+            raise OptionError(f"a table of paths needs fixed slopes, and those of {name!r} vary by cluster")
+    graph = nx.DiGraph()
+    graph.add_nodes_from((roles.treatment, *roles.modelled))
+    graph.add_edges_from((p, name) for name, e in model.equations.items() for p in e.parents if p in graph)
+    paths = list(islice(nx.all_simple_paths(graph, roles.treatment, roles.outcome), MAX_PATHS + 1))
+    if len(paths) > MAX_PATHS:
+        raise OptionError(
+            f"these equations have over {MAX_PATHS} paths; ordered=True sums them by their first mediator"
+        )
+    return sorted(paths, key=len)
+
+
+def _averages(
+    fit: Fit, arms: Arms, people: People, paths: list[list[str]]
+) -> tuple[dict[Arrow, float], np.ndarray]:
+    """Return each arrow's mean coefficient, and draws of each path's product, [paths, draws], over the rows."""
+    inside = np.all([fit.table[name].values == x for name, x in people.among.items()] or [[True]], 0)
+    rows = some_rows(np.broadcast_to(inside, len(fit.table)), MAX_ROWS)
+    shares = (weights := fit.sampling.weights_of(rows)) / weights.sum()
+    slopes, products = dict[Arrow, float](), np.zeros((len(paths), len(fit.posterior)))
+    for some in slices(len(rows), 2**18 // len(fit.posterior)):
+        own = dict(_slopes(fit, arms, people, rows[some]))
+        share = next(iter(own.values())).new_tensor(shares[some])
+        for arrow, slope in own.items():
+            slopes[arrow] = slopes.get(arrow, 0.0) + (slope * share).sum(-1).mean().item()
+        for total, path in zip(products, paths, strict=True):
+            total += (reduce(mul, (own[arrow] for arrow in pairwise(path))) * share).sum(-1).cpu().numpy()
+    return slopes, products
+
+
+def _slopes(fit: Fit, arms: Arms, people: People, rows: np.ndarray) -> Iterator[tuple[Arrow, Tensor]]:
+    """Each is [draws, rows]."""
+    treatment, parameters = fit.roles.treatment, {site: x[:, None] for site, x in fit.draws.items()}
+    values = fit.values((treatment, *fit.given), rows)
+    values |= {name: values[name].new_full((len(rows),), x) for name, x in people.at.items()}
+    values[treatment], treated = arms.of_rows(values[treatment])
+    for name, equation in fit.model.equations.items():
+        control = fit.conditional(name, parameters, rows, values).mean
+        moved = fit.conditional(name, parameters, rows, values | {treatment: treated}).mean
+        yield (treatment, name), moved - control
+        for parent in set(equation.parents) & fit.model.equations.keys():
+            step = values | {treatment: treated, parent: values[parent] + 1}
+            yield (parent, name), fit.conditional(name, parameters, rows, step).mean - moved
+        values[name] = control
