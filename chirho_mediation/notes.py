@@ -9,3 +9,6 @@ class Note:
 
     code: str
     message: str
+
+
+TO_FIX = " To fix them as they are, write "  # in a note on added terms, what comes before the equations

@@ -4,3 +4,5 @@ treatment: conflict
 mediators: [rumination]
 outcome: sleep_minutes
 cluster: person
+labels: {sleep_minutes: sleep}
+units: {sleep_minutes: minutes}

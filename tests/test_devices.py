@@ -1,4 +1,4 @@
-"""Torch's lazy device computes real values and refuses CPU tensors, so it proves placement without a GPU."""
+"""Placement is proved without a GPU, on a stand-in that computes real values and refuses the host's tensors."""
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ from pyro.nn import PyroModule, PyroSample
 from scipy.stats import norm
 
 import chirho_mediation as cm
-from benchmarks.hidden import latent_mediator, network
-from chirho_mediation import fitting
-from chirho_mediation.batches import running, tasks
+from benchmarks.cohorts import Cohort
+from benchmarks.hidden import compliers, latent_mediator, network
+from benchmarks.stand_in import DEVICE, on_stand_in
+from chirho_mediation.batches import screens
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.user.program import Program
 from tests.batches.test_batch import FIXED, genes
-from tests.studies import assert_agree, assert_recovers, mediate, mixed
+from tests.studies import ROLES, assert_agree, assert_recovers, mediate, mixed
 
 OPTIONS = {"mediators": ["m", "k"], "covariates": ["z", "g"], "draws": 200}
 
@@ -28,21 +29,117 @@ def lazy():
     return torch.device("lazy")
 
 
-def test_every_tensor_stays_on_the_device(monkeypatch, lazy):
-    options = OPTIONS | {"via": False, "draws": 50}  # the lazy device compiles every operation
-    expected = mediate(mixed(80), **options, device="cpu")
-    monkeypatch.setattr(fitting, "choose_device", lambda *_: lazy)
-    result = mediate(mixed(80), **options)
-    assert result.to_dict()["inference"]["device"].startswith("lazy")
-    assert_agree(expected, result)
+def varied():
+    data, rng = mixed(240), np.random.default_rng(1)
+    more = pd.DataFrame(rng.normal(size=(240, 5)) + np.c_[data.x]).add_prefix("n")
+    return data.join(more).assign(
+        holed=data.m.where(data.index % 7 > 0),
+        school=data.index % 20,
+        region=data.index % 4,
+        w=1 + data.index % 3,
+        count=rng.poisson(np.exp(0.3 * data.m)) * (data.index % 4 > 0),
+        cost=rng.gamma(2, np.exp(0.3 * data.m)),
+        grade=pd.qcut(data.m + rng.normal(size=240), 4, labels=False),
+        score=data.m + data.x + rng.normal(size=240),
+    )
 
 
-def test_a_stacked_batch_stays_on_the_device(monkeypatch, lazy):
-    options = {"vary": {"mediators": "gene_*"}, **FIXED, "draws": 100, "flexible": False}
-    expected = cm.batch(genes(3), **options)
-    monkeypatch.setattr(tasks, "choose_device", lambda *_: lazy)
-    monkeypatch.setattr(running, "run_alone", None)
-    pd.testing.assert_frame_equal(cm.batch(genes(3), **options), expected, rtol=1e-4)
+def of_family(outcome, family):
+    return {"outcome": outcome, "equations": {outcome: {"family": family}}}
+
+
+FEATURES = {
+    "levels": {"mediators": ["m", "k"], "covariates": ["z", "g"]},
+    "ordered": {"mediators": ["m", "k"], "ordered": True, "controlled": {"m": 0}},
+    "side by side": {"mediators": "n*", "outcome": "score"},
+    "gaps": {"mediators": "holed"},
+    "gaps in a covariate": {"mediators": "n0", "covariates": "holed"},
+    "clusters": {"cluster": "school", "outcome": "score"},
+    "binary clusters": {"cluster": "school"},
+    "survey": {"cluster": "school", "strata": "region", "weights": "w"},
+    "post_treatment": {"post_treatment": "k"},
+    "rho": {"rho": [0.3], "outcome": "score"},
+    "reliability": {"reliability": 0.9, "outcome": "score"},
+    "moderator": {"moderator": "z", "scale": "ratio"},
+    "shift": {"treatment": "z", "outcome": "score", "standardize": True},
+    "disparity": {"disparity": True, "post_treatment": "n0"},
+    "mcmc": {"inference": "mcmc", "outcome": "score"},
+    "counts": of_family("count", "negative_binomial"),
+    "gamma": of_family("cost", "gamma"),
+    "ordinal": of_family("grade", "ordinal"),
+}
+STUDIES = {
+    name: lambda rng, options=options: (varied(), ROLES | options) for name, options in FEATURES.items()
+}
+STUDIES |= {"survival": Cohort("crossing", 400).study, "latent": latent_mediator, "compliers": compliers}
+
+
+@pytest.mark.parametrize("feature", STUDIES)
+def test_every_feature_runs_on_the_device(feature):
+    data, options = STUDIES[feature](np.random.default_rng(0))
+    expected = cm.mediate(data, **options, draws=400)
+    with on_stand_in():
+        result = cm.mediate(data, **options, draws=400)
+        assert result.details()
+    assert result.to_dict()["inference"]["device"] == str(DEVICE)
+    assert_agree(expected, result, list(expected.effects.index[:3]))
+
+
+def test_what_follows_a_fit_runs_on_the_device(tmp_path):
+    with on_stand_in():
+        result = mediate(
+            varied(), outcome="score", covariates=["z"], cluster="school", flexible=False, draws=50
+        )
+        tables = [result.individual_effects("counterfactual"), result.effects_by_cluster(), result.paths()]
+        assert result.check().findings
+        result.save(tmp_path / "fit")
+    assert all(table.notna().all().all() for table in tables)
+    assert_agree(result, cm.load(tmp_path / "fit").query())
+
+
+def test_the_stand_in_refuses_what_a_gpu_would():
+    with on_stand_in() as device:
+        there = torch.ones(3, device=DEVICE) * 2
+        for fault in (lambda: there + torch.ones(3), there.numpy, lambda: torch.ones(3)[there > 1]):
+            with pytest.raises((RuntimeError, TypeError), match="device"):
+                fault()
+        assert (there.cpu() + torch.ones(3)).numpy().sum() == 9
+    assert device.transfers == 1
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_a_screen_needs_no_more_kernels_or_transfers_for_more_candidates(is_binary):
+    counts = []
+    for candidates in (80, 640):
+        data = genes(candidates, 200).assign(
+            y=lambda d: d.x + d.z + np.random.default_rng(1).normal(size=200)
+        )
+        data = data.assign(y=data.y > 0.5, gene_1=data.gene_1.where(data.index > 3)) if is_binary else data
+        options = {
+            "vary": {"mediators": "gene_*"},
+            **FIXED,
+            "draws": 100,
+            "intervals": "model",
+            "flexible": False,
+        }
+        with on_stand_in(80) as device:
+            table = cm.batch(data, **options)
+        counts.append((device.kernels, device.transfers))
+    (kernels, transfers), (more_kernels, more_transfers) = counts
+    assert more_kernels < 1.5 * kernels < 30_000, counts
+    assert more_transfers < 1.5 * transfers < 2_000, counts
+    ours, on_cpu = (each.query("effect == 'tnie'") for each in (table, cm.batch(data, **options)))
+    assert ((ours["mean"] - on_cpu["mean"]).abs() < 0.3 * on_cpu["sd"]).all()
+    np.testing.assert_allclose(ours.p_value, on_cpu.p_value, rtol=1e-3)
+
+
+def test_auto_sees_the_whole_batch(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        screens, "choose_device", lambda wanted, size: sizes.append(size) or torch.device("cpu")
+    )
+    cm.batch(genes(600, 50), vary={"mediators": "gene_*"}, **FIXED, posteriors=0)
+    assert sizes == [600 * 50]
 
 
 @pytest.mark.cuda

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.scripts import berkeley, diary
+from data.scripts import berkeley, diary, workplace
 from data.scripts import family_intervention as study
 
 
@@ -47,3 +47,7 @@ def test_the_diary_is_what_its_script_generates_and_has_its_true_total_effect():
     assert diary.CSV.read_text().splitlines() == diary.simulate().to_csv(index=False).splitlines()
     nights = diary.simulate(20_000).pivot_table(index="person", columns="conflict", values="sleep_minutes")
     assert (nights.yes - nights.no).mean() == pytest.approx(diary.true_effects()["te"], abs=0.7)
+
+
+def test_the_workplace_survey_is_what_its_script_generates():
+    assert workplace.CSV.read_text().splitlines() == workplace.simulate().to_csv(index=False).splitlines()

@@ -65,7 +65,7 @@ def test_pair(pair, tmp_path):
         result.save(tmp_path / "fit")
         pd.testing.assert_frame_equal(cm.load(tmp_path / "fit").query().effects, effects)
     if "report" in pair:
-        assert "the indirect effect" in result.report(tmp_path, refit=False).read_text()
+        assert "The indirect effect" in result.report(tmp_path, refit=False).read_text()
     first, second = (
         smf.ols(formula, study(False)).fit().params for formula in ("m ~ x + z", "y ~ x * m + z")
     )

@@ -1,6 +1,7 @@
 """Times to events, against known curves and statsmodels' estimators."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,11 @@ def test_risks_and_ratios():
     cohort = Cohort("late", 6000)
     result = fitted(cohort)
     risks = {name: 1 - cohort.curves(*world)[0][300] for name, world in WORLDS.items()}
-    assert_recovers(result, {f"risk[{name}]": risk for name, risk in risks.items()}, sds=3.5)
+    assert_recovers(
+        SimpleNamespace(effects=result.means),
+        {f"risk[{name}]": risk for name, risk in risks.items()},
+        sds=3.5,
+    )
     none, direct, both = risks.values()
     assert_recovers(
         result.query(outcome_level=1, scale="ratio"), {"pnde": direct / none, "tnie": both / direct}, 3.5
@@ -241,7 +246,7 @@ def test_gaps_that_go_with_the_event():
     data["m"] = data.m.mask(chance[0] < 0.7 * expit(4 - 4 * data.y) * data.event)
     data["z"], data["event"] = data.z.mask(chance[1] < 0.1), data.event.mask(chance[2] < 0.02)
     assert_true(cm.mediate(data, **options), cohort)
-    dropped = cm.mediate(data, **options, missing="drop").effects.loc["risk[Y(1, M(1))]"]
+    dropped = cm.mediate(data, **options, missing="drop").means.loc["risk[Y(1, M(1))]"]
     assert 1 - cohort.curves(1, 1)[0][300] > dropped["mean"] + 3.5 * dropped["sd"]
 
 
@@ -300,9 +305,7 @@ def test_plots_show_the_effects_and_the_rows_at_risk():
     data, options = study(Cohort("crossing", 600), horizon=4)
     result = cm.mediate(data, **options)
     lines = result.plot("curves").axes[0].lines
-    assert [line.get_label() for line in lines] == list(WORLDS)
-    for line in lines:
-        risk = result.effects.loc[f"risk[{line.get_label()}]", "mean"]
+    for line, risk in zip(lines, result.means["mean"][:3], strict=True):
         assert np.interp(4, *line.get_data()) == pytest.approx(1 - risk, abs=0.01)
     total = result.plot("time").axes[0].lines
     assert any(
@@ -333,7 +336,10 @@ def test_one_early_entry_changes_nothing():
         return mediate(data, equations={"y": {"event": "event", "entry": "in"}}, horizon=60, draws=200)
 
     for result in (risk(40), risk(18)):
-        assert_recovers(result, {"risk[Y(0, M(0))]": -np.expm1(-1e-4 / 0.09 * (np.exp(5.4) - np.exp(3.6)))})
+        assert_recovers(
+            SimpleNamespace(effects=result.means),
+            {"risk[Y(0, M(0))]": -np.expm1(-1e-4 / 0.09 * (np.exp(5.4) - np.exp(3.6)))},
+        )
         assert "surviving from 40 to y = 60" in str(result)
 
 
@@ -349,7 +355,7 @@ def test_a_spike_of_events_keeps_its_place(rival):
         peer = CumIncidenceRight(*(data[name][data.x == 1] for name in ("y", "event")))
     for horizon in (2.9, 3, 4):
         expected = peer.cinc[0][np.searchsorted(peer.times, horizon, "right") - 1]
-        assert result.effects.loc[f"risk[Y(1, M(1))][horizon={horizon}]", "mean"] == pytest.approx(
+        assert result.means.loc[f"risk[Y(1, M(1))][horizon={horizon}]", "mean"] == pytest.approx(
             expected, abs=0.01
         )
 

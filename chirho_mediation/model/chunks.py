@@ -18,17 +18,17 @@ _shrunk: ContextVar[int] = ContextVar("shrunk", default=1)
 
 def chunk_size(device: torch.device) -> int:
     """How many numbers a working tensor should hold: within cache on a CPU, enough to fill a GPU."""
-    return max((min(2**26, _memory(device) // 1024) if device.type == "cuda" else 2**18) // _shrunk.get(), 64)
+    return max((min(2**26, _memory(device) // 1024) or 2**18) // _shrunk.get(), 64)
 
 
 def stack_size(device: torch.device, numbers: int) -> int:
     """How many analyses to fit at once, if each one's largest tensor holds this many numbers."""
-    return max((_memory(device) // 200 if device.type == "cuda" else 2**22) // numbers, 1)
+    return max((_memory(device) // 200 or 2**22) // numbers, 1)
 
 
 @cache
 def _memory(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
 
 
 def within_memory(work: Callable[[], _Found]) -> _Found:

@@ -40,13 +40,15 @@ def _split(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> 
     opening = capital(phrases.people or opening or ("overall" if is_first else "in turn"))
     rises = (total.estimate or 0) > total.is_ratio
     if total.key.disparity and direct and indirect:
-        how = ("was higher" if rises else "was lower") if total.is_clear else "was not clearly different"
-        treated, control = phrases.group(arms.treated), phrases.value(phrases.roles.treatment, arms.control)
+        how = (
+            ("was higher" if rises else "was lower") if total.is_clear else "was not clearly higher or lower"
+        )
+        treated, control = phrases.group(arms.treated), phrases.group(arms.control)
         alike = f", at the same {phrases.names(phrases.roles.covariates, MAX_TOLD)}" * bool(
             phrases.roles.covariates
         )
         yield (
-            f"{opening}, {quantity} {how} in the group with {treated} than in that with {control}{alike}: the "
+            f"{opening}, {quantity} {how} where {treated} than where {control}{alike}: the "
             f"disparity was {phrases.amount(total, is_first)}. If the first group had the second's distribution of "
             f"{phrases.mediators}, {_would(phrases, indirect, direct)}."
         )
@@ -103,11 +105,9 @@ def _variation(
     key, moderator = effects[0].key, phrases.moderator
     varies = index.is_clear if index else any(gap.is_clear for gap in gaps["tnie"])
     along = f"with {phrases.name(moderator)}" if moderator else "between the groups"
-    link = "between {} in {}, from equal {}," if key.disparity else "of {} on {}, through {},"
-    subject = link.format(
+    subject = ("by {} in {}, through {}," if key.disparity else "of {} on {}, through {},").format(
         phrases.contrast(phrases.arms(key)), phrases.quantity(phrases.readout(key)), phrases.mediators
     )
-    subject = subject.replace("between", "for", key.disparity)
     opening = capital(f"{phrases.people}, the" if phrases.people else "the")
     yield f"{opening} {phrases.noun(key)} {subject} {'varied' if varies else 'did not clearly vary'} {along}."
     ranked = sorted(
@@ -126,11 +126,11 @@ def _variation(
     ending = ", which are its 16th, 50th and 84th percentiles" * bool(are_percentiles)
     yield f"It was {joined(figures)}{ending}." if told is effects else f"It ran from {' to '.join(figures)}."
     if index and moderator and not index.caveat:
-        is_pair = len(phrases.table[moderator].distinct) == 2 and phrases.table[moderator].levels
+        levels, unit = phrases.table[moderator].levels, f"1 {phrases.name.unit(moderator)}".rstrip()
         step = (
-            "between the two"
-            if is_pair
-            else f"for an increase of {f'1 {phrases.name.unit(moderator)}'.rstrip()}"
+            f"from {levels[0]} to {levels[-1]}"
+            if levels
+            else f"for an increase of {unit} in {phrases.name(moderator)}"
         )
         change = "ratio" if index.is_ratio else "change"
         yield f"The index of moderated mediation, its {change} {step}, was {phrases.amount(index)}."

@@ -87,7 +87,7 @@ def effect_rows(phrases: Phrases, effects: Iterable[Effect]) -> list[Row]:
         Row(
             str(effect.key),
             "  " * (effect.key.name in ("via", "path", "via_remainder"))
-            + capital(", ".join(filter(None, (phrases.title(effect), phrases.tags(effect.key.tags))))),
+            + capital(phrases.full_title(effect)),
             ("", "not meaningful") if effect.caveat else phrases.figures(effect),
         )
         for effect in effects
@@ -95,7 +95,7 @@ def effect_rows(phrases: Phrases, effects: Iterable[Effect]) -> list[Row]:
 
 
 def _one_by_one(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
-    rows = [Row("", "", ("Estimate", capital(phrases.interval)), True)]
+    rows = [Row("", _measure(phrases, strata), ("Estimate", capital(phrases.interval)), True)]
     for stratum in strata[:MAX_STRATA]:
         parts = stratum.routes(MAX_ROUTES)
         parts += [e for e in stratum.named("via_remainder") if e.sd and not stratum.named("path")]
@@ -126,7 +126,7 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
     shown = [stratum for stratum in strata if not (has_index and stratum.tag("comparison"))]
     shown = shown if len(shown) <= MAX_STRATA else [s for s in shown if not s.tag("comparison")][:MAX_STRATA]
     first = [effect.key for name in _SPLIT if (effect := strata[0].get(name))]
-    rows = [Row("", "", tuple(capital(phrases.noun(key)) for key in first), True)]
+    rows = [Row("", _measure(phrases, strata), tuple(capital(phrases.noun(key)) for key in first), True)]
     for stratum in shown:
         key = stratum.effects[0].key.suffix
         rows.append(
@@ -172,6 +172,12 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
     return rows
 
 
+def _measure(phrases: Phrases, strata: list[Stratum]) -> str:
+    readout = phrases.readout(strata[0].effects[0].key)
+    unit = "" if phrases.answer.question.standardize else phrases.unit(readout)
+    return capital(phrases.measure(readout)) + f" ({unit})" * bool(unit)
+
+
 def _mean_title(phrases: Phrases, mean: Effect) -> str:
     readout, unit = phrases.readout(mean.key), phrases.name.unit(phrases.roles.outcome)
     title = capital((readout.risk or readout.description).removeprefix("the "))
@@ -180,16 +186,14 @@ def _mean_title(phrases: Phrases, mean: Effect) -> str:
 
 def world_titles(phrases: Phrases, means: list[Effect], for_any_arm: bool = False) -> list[str]:
     """For the worlds of control and of treatment and, between them, any with the mediators as under control."""
-    arms, treatment = phrases.arms(means[0].key), phrases.roles.treatment
+    arms, disparity = phrases.arms(means[0].key), phrases.answer.question.disparity
+    control, treated = phrases.group(arms.control), "each group" if disparity else "treated"
+    borrowed = "as in the first" if disparity else "as under control"
     if arms.is_shift:
         control, treated, borrowed = "as observed", "shifted", "as observed"
     elif phrases.later:
-        control, treated, borrowed = "under control", "under treatment", ""
-    else:
-        control, treated = (
-            phrases.group(arms.control),
-            "that value" if for_any_arm else phrases.group(arms.treated),
-        )
-        borrowed = f"as at {phrases.value(treatment, arms.control)}"
+        control = "control"
+    elif not for_any_arm:
+        treated = phrases.group(arms.treated)
     between = f"{treated}, mediator{'s' * (len(phrases.roles.routes) > 1)} {borrowed}"
     return [control, *[between] * (len(means) - 2), treated]

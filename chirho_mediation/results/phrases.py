@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
@@ -142,14 +143,17 @@ class Phrases:
             return ""
         if readout.is_probability:
             return "percentage points"
-        return (
-            "standard deviations" if self.answer.question.standardize else self.name.unit(self.roles.outcome)
-        )
+        return "SD" if self.answer.question.standardize else self.name.unit(self.roles.outcome)
 
     def scale(self, readouts: Sequence[Readout]) -> str:
         """Write `differences in mean pressure, in mmHg`."""
         first, question = readouts[0], self.answer.question
-        what = joined(dict.fromkeys(map(self.quantity, readouts)), MAX_NAMED)
+        every = [text.split(" ") for text in dict.fromkeys(map(self.quantity, readouts))]
+        shared = sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, zip(*every, strict=False)))
+        later = (
+            words[shared if shared > 2 else 0 :] for words in every[1:]
+        )  # the risk by 5 years and 10 years
+        what = joined(map(" ".join, (every[0], *later)), MAX_NAMED)
         if question.scale != "difference":
             return f"ratios of {what}"
         is_dose = self.answer.contrasts[0].is_shift or is_continuous(self.table[self.roles.treatment])
@@ -199,6 +203,9 @@ class Phrases:
             key.name, effect.title
         )
 
+    def full_title(self, effect: Effect) -> str:
+        return ", ".join(filter(None, (self.title(effect), self.tags(effect.key.tags))))
+
     def route(self, kind: str, of: str) -> str:
         routes, word = self.roles.routes, "through" if kind == "via" else "starting with"
         for name in (name for name in routes if of not in routes):
@@ -217,7 +224,8 @@ class Phrases:
         def spelt(found: re.Match[str]) -> str:
             name = self.table.resolve(found[2])
             unit = self.name.unit(name) * (name in self.table.columns and not self.table[name].levels)
-            return f"{ {',': ', ', ' vs ': ' versus '}.get(found[1], '') }{self.name(name)} = {found[3]} {unit}".rstrip()
+            before = {",": ", ", " vs ": " versus "}.get(found[1], "")
+            return f"{before}{self.name(name)} = {found[3]} {unit}".rstrip()
 
         return re.sub(
             rf"(^|,| vs )({names})=(.*?)(?=(?:,| vs )(?:{names})=|\Z)", spelt, text, flags=re.DOTALL

@@ -6,14 +6,15 @@ from textwrap import fill
 
 import numpy as np
 
+from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import TO_FIX, Note
 from chirho_mediation.results.design import comparison_sentence, rows_phrase
 from chirho_mediation.results.exports import variance_components
 from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.main_effects import Row, effect_rows, main_table
-from chirho_mediation.results.numbers import fixed, interval_decimals, percent
+from chirho_mediation.results.numbers import fixed, interval_decimals, percent, plain
 from chirho_mediation.results.phrases import Phrases, figures
 from chirho_mediation.results.wording import (
     adjusted_for,
@@ -24,6 +25,7 @@ from chirho_mediation.results.wording import (
     notation_sentence,
 )
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.paths import path_table
 from chirho_mediation.worlds.summary import Effect
 
 WIDTH = 100
@@ -80,10 +82,17 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
         _table(main_table(phrases)),
         _table(rows) if rows else "",
         *basis,
-        bullets("Notes", [note.message for note in notes if note.code not in _ONLY_IN_DETAILS]),
+        bullets("Notes", [_short(note) for note in notes if note.code not in _ONLY_IN_DETAILS]),
         "details() has every effect, the equations and the assumptions.",
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def _short(note: Note) -> str:
+    chosen, _, written = note.message.partition(TO_FIX)
+    return (
+        f"{chosen} The details have them as equations to paste." if len(written) > 3 * WIDTH else note.message
+    )
 
 
 def _table(rows: Sequence[Row]) -> str:
@@ -101,11 +110,24 @@ def details(fit: Fit, answer: Answer) -> Text:
         paragraph(contrast_sentence(phrases)),
         effects_grid([*answer.effects.values(), *answer.means.values()], answer.question.level),
         paragraph(notation_sentence(phrases)),
+        _paths(fit, answer),
         *fit_sections(fit, phrases),
         bullets("Assumed", assumptions(fit, phrases)),
         bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
     ]
     return Text("\n\n".join(part for part in parts if part))
+
+
+def _paths(fit: Fit, answer: Answer) -> str:
+    try:
+        table = path_table(fit, answer)
+    except OptionError:
+        return ""
+    rows = []
+    for *names, coefficients, mean, _, lower, upper in table.itertuples(index=False):
+        estimate, low, high = (fixed(x, interval_decimals(mean, lower, upper)) for x in (mean, lower, upper))
+        rows.append([*names, " x ".join(map(plain, coefficients)), estimate, f"{low} to {high}"])
+    return f"Paths\n{grid(rows, right=(len(table.columns) - 4, len(table.columns) - 3))}" if rows else ""
 
 
 def fit_sections(fit: Fit, phrases: Phrases) -> list[str]:

@@ -173,6 +173,7 @@ def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         *first,
         f"Nothing unmeasured confounds the effect of {mediators} on {outcome}{where}, and {treatment} "
         f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
+        "Everyone could have had each of the treatments that are compared.",
         *[ordered] * bool(phrases.answer.question.ordered and len(roles.routes) > 1),
         *data_assumptions(fit, phrases),
     ]
@@ -186,14 +187,14 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         else "The groups overlap, the learners predict well"
     )
     unit = name(str(roles.cluster)) if fit.model.moving_means else "observation"
-    assumed = [
-        f"{form}, and one {unit}'s {'mediators do' if disparity else 'treatment does'} not affect another {unit}."
-    ]
+    acts = "mediators do" if disparity else "treatment does"
+    assumed = [f"{form}, and one {unit}'s {acts} not affect another {unit}."]
     assumed += [
         f"Given its causes {name(latent)} is normal, and {names(items)} depend on nothing else: their errors are "
         f"independent, and the same at each value of {name(roles.treatment)}."
         if fit.model.regressions
-        else f"Nobody measured {name(latent)}. The model's distributions for {names([latent, *items])} are right, and identify it."
+        else f"Nobody measured {name(latent)}. The model's distributions for {names([latent, *items])} "
+        "are right, and identify it."
         for latent, items in roles.latent.items()
     ]
     if not fit.table.observed([*roles.columns, *roles.items]).all():

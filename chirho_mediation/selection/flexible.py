@@ -13,7 +13,7 @@ from chirho_mediation.equations.plan import EquationPlan, default_family
 from chirho_mediation.families import Categorical
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import TO_FIX, Note
 from chirho_mediation.selection.additions import Addition, Columns, by_level, extended
 from chirho_mediation.selection.asked import named_groups
 from chirho_mediation.selection.candidates import Parents
@@ -92,7 +92,7 @@ class Selection:
         for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
             self.plans[name] = replace(self.plans[name], variance_by_arm=False)
         message = (
-            f"The default equations took these: {'; '.join(self.reasons)}. To fix them as they are, write "
+            f"The default equations took these: {'; '.join(self.reasons)}.{TO_FIX}"
             f"equations={self.entries(self.plans)}."
         )
         return tuple(self.plans.values()), [Note("terms_added", message)] * bool(self.reasons)

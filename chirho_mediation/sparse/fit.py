@@ -21,7 +21,7 @@ from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import TO_FIX, Note
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.selection.working_model import orthonormal
@@ -97,7 +97,7 @@ def sparse_fit(read: Table, options: Options) -> Fit:
         "that is the same "
         "in every arm. inclusion() gives each one's probability of mattering."
     )
-    said = [replace(n, message=n.message.partition(" To fix them")[0]) for n in notes]
+    said = [replace(n, message=n.message.partition(TO_FIX)[0]) for n in notes]
     return Fit(
         options,
         replace(roles, stand_ins=()),

@@ -47,4 +47,4 @@ def moderator_values(column: Column, question: Question, weights: np.ndarray | N
         values = np.percentile(seen, PERCENTILES, weights=weights, method="inverted_cdf")
     if not np.ptp(values):  # most rows have the same value
         values = np.append(values, np.median(seen[seen != values[0]]))
-    return np.unique(values.round(3 - floor(log10(np.ptp(values))))).tolist()
+    return np.unique(values.round(2 - floor(log10(np.ptp(values))))).tolist()

@@ -23,7 +23,7 @@ from chirho_mediation.worlds.query import Outline, People, Query
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.shares import shares_of
 from chirho_mediation.worlds.standardize import unit_of
-from chirho_mediation.worlds.summary import Effect, compare, proportions, summarise
+from chirho_mediation.worlds.summary import SAME_EFFECT, Effect, compare, proportions, summarise
 from chirho_mediation.worlds.world import Estimand
 
 MIN_TAIL_DRAWS = 5
@@ -88,7 +88,10 @@ def answer(
     notes = [
         *identification_notes(roles, question),
         *query.notes,
-        *caveat_notes(effects),
+        # A moderator is often meant to move only some paths.
+        *caveat_notes(
+            [effect for effect in effects if not (query.everyone and effect.caveat == SAME_EFFECT)]
+        ),
         *draws_notes(len(fit.posterior), question.level),
     ]
     return Answer(

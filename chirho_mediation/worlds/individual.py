@@ -58,7 +58,7 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
             fit, worlds, answer.readouts[0], rng
         )
         contrasts = np.array([[part.get(world, 0) for world in worlds] for part in signs.values()])
-        contrasts = contrasts * np.c_[[1, 1, *[unit_of(fit, question, arms)] * len(estimands)]]
+        contrasts = contrasts * np.c_[[1, 1, *[unit_of(fit, question, arms)] * (len(signs) - 2)]]
         for values in _by_rows(fit, evaluate, width):
             draws = np.tensordot(contrasts, values, 1)
             figures.append(np.stack([draws.mean(1), *np.quantile(draws, [tail, 1 - tail], axis=1)], 1))

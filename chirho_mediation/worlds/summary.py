@@ -8,6 +8,8 @@ import numpy as np
 from chirho_mediation.worlds.keys import Key, Kind
 from chirho_mediation.worlds.world import Estimand
 
+SAME_EFFECT = "the equations give both groups the same effect"
+
 
 @dataclass(frozen=True, eq=False)
 class Effect:
@@ -84,11 +86,7 @@ def compare(later: Effect, first: Effect, level: float, effective: float) -> Eff
     )
     effect = summarise(later, draws, level, effective, error)
     definition = f"its {'ratio' if later.is_ratio else 'difference'} between the two"
-    caveat = (
-        later.caveat
-        or first.caveat
-        or ("the equations give both groups the same effect" if rounding else None)
-    )
+    caveat = later.caveat or first.caveat or (SAME_EFFECT if rounding else None)
     return replace(
         effect, definition=definition, is_ratio=later.is_ratio, is_excess=later.is_excess, caveat=caveat
     )

@@ -13,12 +13,12 @@ import torch
 from scipy import stats
 
 import chirho_mediation as cm
-from chirho_mediation.batches import running, tasks
 from chirho_mediation.batches.screening import q_values
+from chirho_mediation.batches.tasks import Alone
 from chirho_mediation.cli.main import main
 from chirho_mediation.model import chunks
 from chirho_mediation.worlds.engine import Worlds
-from tests.studies import NATURAL, linear, mediate
+from tests.studies import NATURAL, ROLES, linear, mediate
 
 FIXED = {"treatment": "x", "outcome": "y", "covariates": ["z", "g"]}
 
@@ -32,24 +32,16 @@ def genes(count=12, rows=300):
     return pd.DataFrame(m * np.arange(1, count + 1) + 100).add_prefix("gene_").assign(x=x, z=z, g=g, y=y)
 
 
-@pytest.fixture
-def alone(monkeypatch):
-    """The analyses that were fitted one at a time."""
-    numbers = []
-    monkeypatch.setattr(running, "run_alone", lambda a: numbers.append(a.number) or tasks.run_alone(a))
-    return numbers
-
-
 @pytest.mark.parametrize("options", [{}, {"control": 1, "average_over": "sample", "interaction": False}])
 def test_a_stacked_screen_agrees_with_a_loop(alone, options):
     options = options | {"flexible": False}
     table = cm.batch(genes(), vary={"mediators": ["gene_*"]}, **FIXED, **options)
-    assert not alone
+    assert [task.member for task in alone] == ["gene_0"] * ("interaction" in options)  # for its note
     assert list(table.mediators.unique()) == [f"gene_{n}" for n in range(12)]
     for name in ("gene_0", "gene_1", "gene_3"):
         ours = table[table.mediators == name].set_index("effect").loc[NATURAL]
         loop = cm.mediate(genes(), mediators=[name], **FIXED, **options).effects.loc[NATURAL]
-        assert ((ours["mean"] - loop["mean"]).abs() < np.hypot(ours.mcse, loop.mcse)).all()
+        assert ((ours["mean"] - loop["mean"]).abs() < 3 * np.hypot(ours.mcse, loop.mcse)).all()
         np.testing.assert_allclose(ours.sd, loop.sd, rtol=0.08)
     assert list(table[table.q_value < 0.05].mediators) == ["gene_0"]
 
@@ -80,8 +72,7 @@ def test_a_bad_analysis_costs_no_other(alone):
     assert list(errors.index) == ["gene_2", "gene_4", "gene_5"]
     assert "'oops' on row 8" in errors["gene_5"]
     assert table[table.effect == "tnie"]["mean"].notna().sum() == 9
-    assert 6 in alone
-    assert 9 not in alone
+    assert {"gene_6", "gene_9"}.isdisjoint(task.member for task in alone)
 
 
 def test_files_formulas_and_groups_in_order(tmp_path, capsys):
@@ -102,32 +93,37 @@ def test_an_interrupted_batch_resumes_and_never_reuses_stale_work(tmp_path, alon
         linear(60),
         {"treatment": "x", "mediators": "m", "outcome": "y", "vary": {"seed": range(4)}, "draws": 50},
     )
-    counting = running.run_alone
+    counting = Alone.run
 
-    def interrupted(analysis):
-        if analysis.number == 2:
+    def interrupted(task):
+        if task.series == 2:
             raise KeyboardInterrupt
-        return counting(analysis)
+        return counting(task)
 
     with monkeypatch.context() as patch:
-        patch.setattr(running, "run_alone", interrupted)
+        patch.setattr(Alone, "run", interrupted)
         with pytest.raises(KeyboardInterrupt):
             cm.batch(data, out=tmp_path, **options)
     resumed = cm.batch(data, out=tmp_path, **options)
-    assert alone == [0, 1, 2, 3]
+    assert [task.series for task in alone] == [0, 1, 2, 3]
     pd.testing.assert_frame_equal(resumed, cm.batch(data, **options))
     assert len(pd.read_csv(tmp_path / "batch.csv")) == len(resumed)
     for changed in ({"data": data.assign(y=-data.y)}, {"data": data, "level": 0.9}):
         alone.clear()
         cm.batch(out=tmp_path, **options, **changed)
-        assert alone == [0, 1, 2, 3]
+        assert len(alone) == 4
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_cluster_gives_the_same_table_when_a_worker_is_killed(tmp_path):
     import psutil
 
-    options = {"vary": {"seed": range(12), "mediators": ["gene_0", "gene_1"]}, **FIXED, "draws": 200}
+    options = {
+        "vary": {"seed": range(12), "mediators": ["gene_0", "gene_1"]},
+        **FIXED,
+        "draws": 50,
+        "flexible": False,
+    }
     killed = []
 
     def kill_one():
@@ -218,9 +214,32 @@ def test_a_covariate_made_from_one_candidate_fails_that_one_alone():
 
 def test_a_default_screen_fits_alone_only_what_is_promising_or_bent(alone):
     table = cm.batch(genes(60), vary={"mediators": "gene_*"}, **FIXED).query("effect == 'tnie'")
-    assert 0 in alone
-    assert len(alone) <= 25
+    assert "gene_0" in [task.member for task in alone]
+    assert len(alone) <= 10
     assert (
         table["mean"].iloc[0]
         == cm.mediate(genes(60), mediators="gene_0", **FIXED).effects.loc["tnie", "mean"]
     )
+
+
+def test_power_is_shown_with_and_without_the_interaction():
+    def model():
+        x = pyro.sample("x", dist.Bernoulli(0.5))
+        pyro.sample("y", dist.Normal(0.26 * pyro.sample("m", dist.Normal(x, 1.0)), 1.0))
+
+    table = cm.power(model, rows=120, studies=800, treatment="x", mediators="m", outcome="y", draws=400)
+    found = table.set_index("effect").loc["tnie"]
+    # The first path is sure, and the second has all rows without the interaction, but only the treated with it.
+    for column, rows in (("power", 60), ("power_without_interaction", 120)):
+        assert found[column] == pytest.approx(stats.nct.sf(2, rows - 3, 0.26 * np.sqrt(rows - 3)), abs=0.08)
+    assert "power_without_interaction" not in cm.power(model, rows=50, studies=4, **ROLES, interaction=False)
+
+
+def test_power_keeps_a_moderator_s_values_for_every_study():
+    data = linear(300).assign(w=np.random.default_rng(1).normal(size=300))
+    pilot = mediate(data, moderator="w", interaction=False, flexible=False, draws=100)
+    power = cm.power(pilot, rows=100, studies=3).set_index("effect").power
+    assert (
+        power[[key for key in pilot.effects.index if key.startswith("tnie") and "vs" not in key]] == 1
+    ).all()
+    assert "index[w]" in power

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pandas as pd
 import psutil
@@ -73,10 +74,9 @@ def test_workers_share_only_the_cores_that_the_process_may_use(monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
-    monkeypatch.setattr(running, "run_stacked", lambda task: {})
     os.sched_setaffinity(0, {min(cores)})
     try:
-        running._on_worker(running._Parcel([None, None]), 1)
+        running._on_worker(running._Parcel(SimpleNamespace(run=list)), 1)
     finally:
         os.sched_setaffinity(0, cores)
     assert threads == [1]

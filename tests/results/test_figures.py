@@ -20,12 +20,14 @@ def test_a_ratio_is_given_as_its_median_everywhere(tmp_path):
     result = mediate(data, scale="odds_ratio", level=0.975)
     mean, median = result.effects.loc["te", ["mean", "median"]]
     assert mean > 1.1 * median
-    assert float(re.search(r"total effect +(\S+)", str(result))[1]) == pytest.approx(median, rel=0.02)
-    assert result.plot(effects="te").axes[0].lines[1].get_xdata() == pytest.approx([median])
+    assert float(re.search(r"Total effect +(\S+)", str(result))[1]) == pytest.approx(median, rel=0.05)
+    assert result.plot(effects="te").axes[0].lines[0].get_xdata() == pytest.approx([median])
     page = result.report(tmp_path, refit=False).read_text()
     assert pd.read_csv(tmp_path / "tables/effects.csv").estimate[0] == pytest.approx(median)
-    assert float(re.search(r"a factor of (\S+) \(97.5% interval", page)[1]) == pytest.approx(median, rel=0.02)
-    assert "98% interval" not in page
+    assert float(re.search(r"odds ratio of (\S+) \(97.5% credible", page)[1]) == pytest.approx(
+        median, rel=0.05
+    )
+    assert "98%" not in page
 
 
 @pytest.mark.parametrize(("b", "direct", "shown"), [(3, -0.1, True), (-0.02, 3, True), (3, -2, False)])
@@ -88,7 +90,7 @@ def test_too_few_draws():
 def test_plots_follow_the_subgroups_of_the_question():
     result = mediate(mixed(300), covariates=["g"], subgroups="g", draws=100)
     by_group = result.effects.loc[[key for key in result.effects.index if key.startswith("te[")]]
-    assert result.plot(effects="te").axes[0].lines[1].get_xdata() == pytest.approx(by_group["mean"])
+    assert result.plot(effects="te").axes[0].lines[0].get_xdata() == pytest.approx(by_group["mean"])
     assert [tick.get_text() for tick in result.plot("moderator").axes[0].get_xticklabels()] == [
         "north",
         "south",

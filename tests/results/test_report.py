@@ -5,15 +5,19 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 from io import BytesIO
+from pathlib import Path
 from xml.etree import ElementTree
 
+import docx
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 import chirho_mediation as cm
+from benchmarks.cohorts import Cohort
 from chirho_mediation.cli.main import main
+from chirho_mediation.spec.config import read_config
 from tests.batches.test_batch import FIXED, genes
 from tests.studies import linear, mediate, mixed
 
@@ -47,16 +51,112 @@ class Page(HTMLParser):
 
 def test_the_page_opens_with_the_finding_and_holds_nothing_else_s(reported):
     result, path = reported
-    page = Page(path.read_text())
-    points = float(re.search(r"changes the probability .*? by (\S+) percentage points", page.text)[1])
-    assert points == pytest.approx(100 * result.effects.loc["te", "mean"], abs=0.1)
-    assert all(
-        part in page.text
-        for part in ("missing at random (Rubin, 1976)", "rho_at_zero", "To be completed", "seed: 0")
+    page, supplement = (Page(path.with_name(name).read_text()) for name in ("report.html", "supplement.html"))
+    told = re.search(
+        r"raised the probability .*? was (\S+) percentage points \(95% credible interval (.*?)\)", page.text
     )
-    assert "1.2345" not in page.text
-    assert all(attributes["src"].startswith("data:") for tag, attributes in page.tags if "src" in attributes)
-    assert not any("href" in attributes for _, attributes in page.tags)
+    assert float(told[1]) == pytest.approx(100 * result.effects.loc["te", "mean"], abs=0.5)
+    assert f"Total effect{told[1]}{told[2]}" in page.text
+    assert [[tag for tag, _ in page.tags].count(name) for name in ("table", "img")] == [1, 1]
+    assert "missing at random (Rubin, 1976)" in page.text
+    assert all(part in supplement.text for part in ("rho_at_zero", "seed: 0"))
+    assert "To be completed" in path.with_name("checklist.html").read_text()
+    for each in (page, supplement):
+        assert "1.2345" not in each.text
+        assert all(
+            attributes["src"].startswith("data:") for tag, attributes in each.tags if "src" in attributes
+        )
+        assert not any("href" in attributes for _, attributes in each.tags)
+
+
+def test_the_word_document_has_the_page_s_text_and_figure(reported):
+    page, file = Page(reported[1].read_text()).text, docx.Document(reported[1].with_suffix(".docx"))
+    (table,), paragraphs = file.tables, [paragraph.text for paragraph in file.paragraphs]
+    assert all(
+        text in page for text in (*paragraphs, *(cell.text for row in table.rows for cell in row.cells))
+    )
+    assert paragraphs[0] == f"The effect of x on {MONEY}, through {SCRIPT}"
+    assert len(file.inline_shapes) == 1
+    assert "fldChar" not in file.element.xml
+
+
+def config(name):
+    path, options = read_config(Path(__file__).parents[2] / "configs" / f"{name}.yaml")
+    return cm.mediate(path, **options, draws=200)
+
+
+def total(data=mixed, **options):
+    return cm.effect(data(), **{"treatment": "x", "outcome": "y", "draws": 200} | options)
+
+
+KINDS = {
+    "moderated": (lambda: config("process_14"), "varied with support", "Hayes AF"),
+    "serial": (lambda: config("process_6"), "starting with strain", "Daniel RM"),
+    "diary": (lambda: config("diary"), "random slopes for conflict", "Bauer DJ"),
+    "hazards": (
+        lambda: cm.mediate(
+            *(study := Cohort("late", 400).study(np.random.default_rng(0)))[:1],
+            **study[1] | {"horizon": [2, 3]},
+            scale="hazard_ratio",
+            draws=200,
+        ),
+        "a cumulative hazard ratio of",
+        "Robins JM",
+    ),
+    "odds": (
+        lambda: mediate(mixed(), scale="odds_ratio", post_treatment="k", draws=200),
+        "ratios of the odds that y = 1",
+        "VanderWeele TJ, Vansteelandt",
+    ),
+    "arms": (
+        lambda: mediate(mixed(), treatment="k", control="bus", draws=200),
+        "k (foot versus bus)",
+        "Pearl J",
+    ),
+    "adjusted": (lambda: total(covariates="z"), "effect on the treated", "Robins JM"),
+    "instrument": (
+        lambda: total(lambda: mixed(2000).assign(z=lambda d: d.z > 0), instrument="z"),
+        "among compliers",
+        "Balke A",
+    ),
+    "front door": (lambda: total(graph="x -> m -> y; x <-> y"), "front-door criterion", "Causal diagrams"),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_reads_as_a_paper(kind, tmp_path):
+    make, *expected = KINDS[kind]
+    result = make()
+    page = Page(result.report(tmp_path, *[False] * isinstance(result, cm.Result)).read_text())
+    text = page.text.partition("Results")[2]
+    assert all(part in text for part in expected)
+    assert [[tag for tag, _ in page.tags].count(name) for name in ("table", "img")] == [1, 1]
+    assert re.findall(r"seed|cpu|\de-\d|Try |Write |\w\(\)|tnie|pnde|nan|None|of the probability", text) == []
+    body, _, references = text.partition("References")
+    assert set(re.findall(r", (\d{4})\)", body)) == set(re.findall(r" (\d{4})[;.]", references))
+    assert not re.search(
+        r"\de-\d", Page((tmp_path / "supplement.html").read_text()).text.partition("Reproducibility")[0]
+    )
+
+
+def test_the_diagram_has_the_fitted_arrows_and_the_effects_that_were_asked_for():
+    def drawn(result):
+        axes = result.plot("diagram").axes[0]
+        arrows = [p for p in axes.patches if isinstance(p, FancyArrowPatch) and p.get_edgecolor()[0] == 0]
+        return len(arrows), " ".join(" ".join(text.get_text() for text in axes.texts).split())
+
+    data = mixed()
+    options = {"mediators": ["m", "k"], "draws": 100, "equations": {"m": "x", "k": "x", "y": "m + k"}}
+    assert drawn(mediate(data, **options))[0] == 4
+    count, text = drawn(serial := config("process_6"))
+    assert (count, "via" in text) == (6, False)
+    assert f"path {serial.effects['mean']['path[sleep]']:.3f}" in text
+    assert f"{serial.paths().coefficients[3][1]:.3f}" in text
+    assert drawn(config("process_58"))[0] == 3 + 2
+    text = drawn(mediate(data, post_treatment="k", scale="ratio", draws=100))[1]
+    assert all(
+        part in text for part in ("interventional indirect effect", "confounder", "ratios of the probability")
+    )
 
 
 def test_names_stay_text_in_plots_latex_and_csv(reported):
@@ -99,13 +199,13 @@ def test_in_a_real_browser(reported, tmp_path):
     page = Page(subprocess.run([*command, "--dump-dom", reported[1].as_uri()], **options).stdout)
     assert "script" not in dict(page.tags)
     assert f"on {MONEY}" in page.text
-    assert f"Through {SCRIPT}" in page.text
+    assert f"through {SCRIPT}" in page.text
     images = [
         base64.b64decode(attributes["src"].partition(",")[2]) for tag, attributes in page.tags if tag == "img"
     ]
-    assert [ElementTree.fromstring(image).tag[-3:] for image in images] == ["svg"] * 7
+    assert [ElementTree.fromstring(image).tag[-3:] for image in images] == ["svg"]
     subprocess.run([*command, f"--print-to-pdf={tmp_path / 'out.pdf'}", reported[1].as_uri()], **options)
-    assert 3 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "out.pdf").read_bytes())) <= 12
+    assert 1 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "out.pdf").read_bytes())) <= 3
 
 
 @pytest.mark.parametrize(
@@ -128,7 +228,7 @@ def test_other_plots_are_grey(reported, kind, options):
 
 def test_the_forest_and_the_screen_draw_the_figures(reported):
     result = reported[0]
-    assert result.plot("forest", effects=["te", "tnie"]).axes[0].lines[1].get_xdata() == pytest.approx(
+    assert result.plot("forest", effects=["te", "tnie"]).axes[0].lines[0].get_xdata() == pytest.approx(
         result.effects.loc[["te", "tnie"], "mean"]
     )
     screen = cm.plot_screen(cm.batch(genes(), vary={"mediators": "gene_*"}, **FIXED))

@@ -19,6 +19,7 @@ from chirho_mediation.results.plots.sketch import Box, Link, Sketch, between
 
 MAX_ARCH, MAX_COLUMN, MAX_ARCS, MAX_MODERATORS, MAX_ITEMS = 4, 12, 10, 3, 6
 WIDTH, HEIGHT, ITEM = 1.9, 0.7, (0.78, 0.36)  # inches
+RADII = (3.8, 4.4, 5.0, 6.3)  # of an arch whose chords clear that many boxes
 
 
 def diagram(fit: Fit, phrases: Phrases) -> Canvas:
@@ -49,7 +50,7 @@ class _Diagram:
         self.paths = [a for a in self.every if a.cause in ends and a.effect in ends]
         self.inner = [a for a in self.paths if a.cause in self.between and a.effect in self.between]
         self.is_arch = len(self.between) == 1 or (bool(self.inner) and len(self.between) <= MAX_ARCH)
-        self.radius = 3.2 + 0.6 * len(self.between) * self.is_arch + 0.6 * (not self.is_arch)
+        self.radius = RADII[len(self.between) - 1 if self.is_arch else 0]
         self.boxes, self.notes = self._boxes(), list[str]()
 
     def drawn(self) -> Canvas:
@@ -67,7 +68,7 @@ class _Diagram:
             e for e in self.answer.effects.values() if e.key.name == "index" and e.key.tags == total.key.tags
         ]
         heading = [
-            "     ".join(f"{phrases.title(effect)} {phrases.cell(effect)}" for effect in line)
+            "; ".join(f"{phrases.title(effect)} {phrases.cell(effect)}" for effect in line)
             for line in ([total], [self.main["pnde"], self.main["tnie"]], indexes[:1])
             if line
         ]

@@ -46,10 +46,6 @@ def axis_title(phrases: Phrases, readouts: Sequence[Readout], width: int = 70) -
     return label(text.replace("ratios of", "ratio of", text.startswith("ratios")), width)
 
 
-def _named(phrases: Phrases, effect: Effect) -> str:
-    return ", ".join(filter(None, (phrases.title(effect), phrases.tags(effect.key.tags))))
-
-
 def forest(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
     answer = phrases.answer
     is_ratio = answer.question.scale != "difference"
@@ -70,7 +66,7 @@ def forest(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
     rows = np.arange(len(shown))
     axes.hlines(rows, [effect.lower for effect in shown], [effect.upper for effect in shown], color=INK)
     axes.plot([effect.estimate for effect in shown], rows, "o", color=INK)
-    axes.set_yticks(rows, [label(_named(phrases, effect), 44, 2) for effect in shown])
+    axes.set_yticks(rows, [label(phrases.full_title(effect), 44, 2) for effect in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
     mark_null(axes, all(effect.is_ratio for effect in shown), "x")
     axes.set_xlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
@@ -87,7 +83,7 @@ def densities(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
             axes.fill_between(x, density, where=(x >= effect.lower) & (x <= effect.upper), color=PALE)
             axes.plot(x, density, color=INK)
         mark_null(axes, effect.is_ratio, "x")
-        axes.set_title(label(_named(phrases, effect), 30), size=9)
+        axes.set_title(label(phrases.full_title(effect), 30), size=9)
         axes.set(yticks=[], ylim=(0, None))
     figure.supxlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
     return figure
@@ -148,7 +144,7 @@ def johnson_neyman(phrases: Phrases) -> Canvas:
         for edge in {start, end} - {*curve.values[[0, -1]]}:
             axes.axvline(edge, color=INK, linestyle=":", linewidth=0.9)
     axes.set_xlim(curve.values[[0, -1]])
-    axes.set_title(label(_named(phrases, phrases.answer.effects[key]), 80), size=10)
+    axes.set_title(label(phrases.full_title(phrases.answer.effects[key]), 80), size=10)
     axes.set_xlabel(label(phrases.name.axis(str(phrases.moderator)), 70), size=9)
     axes.set_ylabel(axis_title(phrases, phrases.answer.readouts[:1], 45), size=9)
     return figure

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.errors import MediationError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import TO_FIX, Note
 from chirho_mediation.results.exports import coefficient_table, variance_components
 from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
@@ -139,7 +139,7 @@ class Draft:
             "equations", "The equations.", pd.DataFrame(rows, columns=["variable", "formula", "distribution"])
         )
         for note in (note for note in fit.notes if note.code == "terms_added"):
-            chosen, _, written = note.message.partition(" To fix them as they are, write ")
+            chosen, _, written = note.message.partition(TO_FIX)
             self.supplement += [Paragraph(chosen), *[Code(written.removesuffix("."))] * bool(written)]
         if labelled := [
             (column, name.axis(column)) for column in fit.table.columns if name.axis(column) != column
@@ -212,6 +212,7 @@ class Draft:
             Heading("Methods"),
             *map(Paragraph, methods),
             Heading("Assumptions"),
+            Paragraph("The estimates rest on these assumptions, which the data cannot confirm."),
             Bullets(assumptions),
             Heading("References"),
             *map(Paragraph, cited_in(" ".join(methods))),

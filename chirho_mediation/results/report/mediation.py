@@ -20,7 +20,7 @@ from chirho_mediation.sensitivity.robustness import robustness
 from chirho_mediation.spec.options import Options
 from chirho_mediation.storage.files import spreadsheet_csv
 from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.keys import rho_tag
+from chirho_mediation.worlds.keys import SPLIT, rho_tag
 from chirho_mediation.worlds.paths import path_table
 
 
@@ -46,7 +46,7 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
     add("kaplan_meier")
     x, y = phrases.name(roles.treatment), phrases.name(roles.outcome)
     subject = (
-        f"The disparity in {y} by {x}, and the part of"
+        f"The disparity in {y} by {x}, and the role of"
         if question.disparity
         else f"The effect of {x} on {y}, through"
     )
@@ -148,7 +148,14 @@ def _add_sensitivity(draft: Draft, fit: Fit, refit: bool) -> tuple[list[str], li
             "an estimate, or its interval, away."
         )
         note = "Ratios were converted from standardised differences." * bool(table["converted"].any())
-        draft.table("e_values", caption, table.drop(columns=["approximate", "converted"]).reset_index(), note)
+        draft.table(
+            "e_values",
+            caption,
+            table.drop(columns=["approximate", "converted"])
+            .rename(index=_titles(phrases, *SPLIT))
+            .reset_index(),
+            note,
+        )
         value, limit = table.loc[str(indirect.key), ["e_value", "e_value_interval"]]
         what = "that confounding" if tipping else "unmeasured confounding of the mediator and the outcome"
         how.append(f"We computed approximate E-values for {what} (Smith and VanderWeele, 2019).")
@@ -171,14 +178,19 @@ def _main_rows(draft: Draft, variants: pd.DataFrame) -> pd.DataFrame:
     phrases = draft.phrases
     for variant, error in variants[variants["effect"].isna()][["variant", "error"]].to_numpy():
         draft.absent[f"The variant '{variant}'"] = error
-    titles = {
-        key: ", ".join(filter(None, (phrases.title(effect), phrases.tags(effect.key.tags))))
-        for key, effect in phrases.answer.effects.items()
-        if effect.key.name in ("te", "pnde", "tnie") and effect.key.tag("readout") != "rmst"
-    }
+    titles = _titles(phrases, "te", "pnde", "tnie")
     variants = variants[variants["effect"].isin(titles) & variants["error"].isna()]
     estimate = variants["mean" if phrases.answer.question.scale == "difference" else "median"]
     table = variants.assign(
         effect=variants["effect"].map(titles), estimate=estimate, observations=variants["rows"].astype(int)
     )
     return table[["variant", "effect", "observations", "estimate", "lower", "upper"]]
+
+
+def _titles(phrases: Phrases, *names: str) -> dict[str, str]:
+    effects = phrases.answer.effects
+    return {
+        key: phrases.full_title(e)
+        for key, e in effects.items()
+        if e.key.name in names and e.key.tag("readout") != "rmst"
+    }

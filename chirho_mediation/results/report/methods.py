@@ -118,13 +118,19 @@ def _equation(fit: Fit, phrases: Phrases, equation: FormulaEquation) -> str:
         for term in design.columns_by_term
         if len(term) > 1
     )
-    splines = dict.fromkeys(each for f in design.factors if f.expression[0] in SPLINES for each in f.columns)
+    splines = dict.fromkeys(
+        each for f in design.factors if f.label.partition("(")[0] in SPLINES for each in f.columns
+    )
     curved = dict.fromkeys(
         each for f in design.factors if not (f.is_linear or f.levels) for each in f.columns
     )
-    extras = [f"the interaction{'s' * (len(products) > 1)} {joined(products, 6)}"] * bool(products)
+    extras = [f"the interaction{'s' * (len(products) > 1)} {joined(products, 15)}"] * bool(products)
     extras += [f"a spline for {names(splines, 6)}"] * bool(splines)
-    extras += [f"a transformation of {names(own, 6)}" for own in [curved.keys() - splines.keys()] if own]
+    extras += [
+        f"a transformation of {names(own, 6)}"
+        for own in [[each for each in curved if each not in splines]]
+        if own
+    ]
     for each in equation.varying:
         slopes = f" and random slopes for {names(each.design.columns)}" * bool(each.design.columns)
         extras.append(f"a random intercept{slopes} by {name(each.grouping)}")

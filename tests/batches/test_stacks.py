@@ -1,0 +1,144 @@
+"""An analysis in a stack gives what `mediate` gives for it alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import chirho_mediation as cm
+from tests.studies import codes
+
+ROWS = 600
+
+
+def study():
+    rng = np.random.default_rng(0)
+    z, x, dose = rng.normal(size=ROWS), rng.integers(0, 2, ROWS), rng.normal(size=ROWS)
+    m = 0.5 * (x + dose + z)[:, None] + rng.normal(size=(ROWS, 6))
+    eta = 0.3 * (x + dose + z) + 0.1 * m.sum(1) - 0.4
+    time = rng.exponential(np.exp(-0.5 * eta))
+    columns = {
+        "y": eta + rng.normal(size=ROWS),
+        "ill": rng.random(ROWS) < expit(eta),
+        "visits": rng.negative_binomial(3, 3 / (3 + np.exp(0.5 * eta))),
+        "cost": rng.gamma(3, np.exp(0.5 * eta)),
+        "grade": np.digitize(eta + rng.logistic(size=ROWS), [-1, 0, 1]),
+        "time": time.clip(max=2),
+        "died": time < 2,
+        "w": rng.uniform(1, 3, ROWS),
+        "arm": np.array(["a", "b", "c"])[x * rng.integers(1, 3, ROWS)],
+        "sex": rng.choice(["f", "m"], ROWS),
+        "holed": np.where(rng.random(ROWS) < 0.03, np.nan, z),
+    }
+    parts = {
+        "m": m,
+        "b": 1 * (m > 0),
+        "g": np.where(rng.random(m.shape) < 0.1 * expit(eta)[:, None], np.nan, m),
+        "p": np.exp(m / 2),
+    }
+    wide = [pd.DataFrame(values).add_prefix(f"{prefix}_") for prefix, values in parts.items()]
+    return pd.concat(wide, axis=1).assign(x=x, z=z, dose=dose, **columns)
+
+
+def of_family(outcome, family):
+    return {"outcome": outcome, "equations": {outcome: {"family": family}}}
+
+
+CASES = {
+    "binary outcome": ("m", {"outcome": "ill", "scale": "odds_ratio"}),
+    "counts": ("m", of_family("visits", "negative_binomial")),
+    "gamma": ("m", of_family("cost", "gamma")),
+    "ordinal": ("m", of_family("grade", "ordinal") | {"outcome_level": 3}),
+    "survival": ("m", {"outcome": "time", "equations": {"time": {"event": "died"}}, "horizon": 1}),
+    "binary candidates": ("b", {}),
+    "lognormal candidates": ("p", {"equations": {"p_*": {"family": "lognormal"}, "y": "x + log(`p_*`) + z"}}),
+    "gaps": ("g", {}),
+    "gaps and a binary outcome": ("g", {"outcome": "ill", "covariates": ["holed"]}),
+    "dropped gaps": ("g", {"missing": "drop"}),
+    "weights": ("m", {"weights": "w"}),
+    "formulas": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` + z + I(z^2)"}}),
+    "arms": ("m", {"treatment": "arm", "control": "a"}),
+    "shift": ("m", {"treatment": "dose"}),
+    "groups": ("m", {"covariates": ["z", "sex"], "subgroups": "sex", "flexible": True}),
+    "disparity": ("m", {"disparity": True, "post_treatment": "b_0"}),
+}
+
+
+def assert_same(stacked, single):
+    stacked, effects = stacked.set_index("effect"), single.effects
+    assert list(stacked.index) == list(effects.index)
+    assert set(stacked.rows) == {single.to_dict()["rows"]["used"]}
+    assert set(stacked.notes.iloc[0].split()) - {"terms_added"} == codes(single) - {
+        "terms_added",
+        "proportion_not_meaningful",
+    }
+    ours, theirs = stacked[effects.sd > 0], effects[effects.sd > 0]
+    assert ((ours["mean"] - theirs["mean"]).abs() < 0.2 * theirs.sd).all(), (ours, theirs)
+    np.testing.assert_allclose(ours.sd, theirs.sd, rtol=0.15)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_screen(case, alone):
+    prefix, options = CASES[case]
+    options = {
+        "treatment": "x",
+        "outcome": "y",
+        "covariates": ["z"],
+        "flexible": False,
+        "draws": 2000,
+    } | options
+    table = cm.batch(study(), vary={"mediators": f"{prefix}_*"}, **options)
+    assert table.error.isna().all()
+    stacked = [name for name in table.mediators.unique() if name not in [task.member for task in alone]]
+    assert len(stacked) >= (1 if options["flexible"] else 4)
+    name = stacked[-1]
+    equations = {
+        key.replace("*", name[-1]): entry.replace(f"`{prefix}_*`", name) if isinstance(entry, str) else entry
+        for key, entry in options.get("equations", {}).items()
+    }
+    assert_same(
+        table[table.mediators == name],
+        cm.mediate(study(), mediators=name, **options | {"equations": equations}),
+    )
+
+
+@pytest.mark.parametrize("outcome", ["y", "ill"])
+def test_groups_of_unequal_size(outcome, alone):
+    data = pd.concat(
+        [study().sample(300 + 20 * site, random_state=site).assign(site=site) for site in range(5)]
+    )
+    options = {
+        "treatment": "x",
+        "mediators": "g_0",
+        "outcome": outcome,
+        "covariates": "z",
+        "flexible": False,
+        "draws": 2000,
+    }
+    table = cm.batch(data, by="site", **options)
+    stacked = sorted(set(table.group) - {task.member for task in alone})
+    assert len(stacked) >= 4
+    assert_same(table[table.group == stacked[0]], cm.mediate(data[data.site == int(stacked[0])], **options))
+
+
+def test_outcomes_keep_their_own_units(alone):
+    data = study().assign(m_3=lambda d: 1000 * d.m_3 + 5000)
+    options = {
+        "treatment": "x",
+        "mediators": "y",
+        "covariates": ["z", "dose"],
+        "flexible": False,
+        "draws": 2000,
+    }
+    table = cm.batch(data, vary={"outcome": "m_*"}, **options)
+    assert not alone
+    assert_same(table[table.outcome == "m_3"], cm.mediate(data, outcome="m_3", **options))
+
+
+def test_a_stack_keeps_the_note_on_overlap(alone):
+    data = study().assign(x=lambda d: d.z + 0.3 * d.dose > 0)
+    table = cm.batch(
+        data, vary={"mediators": "m_*"}, treatment="x", outcome="y", covariates="z", flexible=False
+    )
+    assert len(alone) < 3
+    assert table.notes.str.contains("poor_overlap").all()
