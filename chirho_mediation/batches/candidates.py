@@ -158,7 +158,7 @@ class Candidates(Task):
             places = places[[bool(equation.family.supports(own - equation.origin).all()) for own in seen]]
         places = places[~self._are_derived(template, x[places], places, rows)]
         shared = {n: x.new_tensor(c.values) for n, c in fit.table.columns.items() if n != name}
-        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4)
+        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4) * (1 + bool(x.isnan().any()))
         count = -(-len(places) // stack_size(x.device, numbers))
         for some in slices(len(places), -(-len(places) // max(count, 1))):
             own, units = x[places[some]], None

@@ -36,11 +36,15 @@ class Fitted(NamedTuple):
     figures: Figures
 
 
-def fit_tables(first: Study, tables: Sequence[Table], count: int, device: torch.device) -> Iterator[Fitted]:
+def fit_tables(
+    first: Study, tables: Sequence[Table], count: int, device: torch.device, own_noise: bool = False
+) -> Iterator[Fitted]:
     """The tables have the columns and levels of the `first` study. `count` analyses are being run in all."""
     options, names = first.options, list(first.table.columns)
     try:
-        template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
+        template = replace(
+            Template.of(first, [first.roles.treatment, *first.roles.modelled]), own_noise=own_noise
+        )
         if not template.is_usable or len(template.fit.model.nodes) > len(template.model.nodes):
             return
     except MediationError:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -155,12 +154,15 @@ def _analysed(
         for numbers in (np.array(numbers) for numbers in alike.values() if len(numbers) >= MIN_STACK):
             with suppress(MediationError):
                 first = study_of(read_columns(tables[numbers[0]], named_columns(options), options), options)
-                for found in fit_tables(first, [tables[number] for number in numbers], studies, device):
+                for found in fit_tables(
+                    first, [tables[number] for number in numbers], studies, device, own_noise=True
+                ):
                     is_done[numbers[found.tables]] = True
                     yield found.figures
-        for table in compress(tables, ~is_done):
+        for number in np.flatnonzero(~is_done).tolist():
+            own = options.model_copy(update={"seed": options.seed + some.start + number})
             try:
-                yield figures_of(list(analyse(table, options)[1].effects.values()))
+                yield figures_of(list(analyse(tables[number], own)[1].effects.values()))
             except MediationError as error:
                 yield error
 

@@ -81,6 +81,8 @@ def _fit(
 ) -> tuple[Figures, np.ndarray]:
     options, fit = template.options, template.fit
     modes = [find_mode(target, start=start) for target, start in zip(targets, starts, strict=True)]
+    rng = Stream.STACKS.generator(options.seed)
+    modes = [_turned(mode, rng) for mode in modes] if template.own_noise else modes
     own = {name for name, x in stack.tensors.items() if x.dim() > 1}
     suits = torch.ones(stack.analyses, dtype=torch.bool, device=stack.device)
     for target, mode in zip(targets, modes, strict=True):
@@ -92,7 +94,6 @@ def _fit(
     pinned = {
         site: fit.posterior.draws[site].mean(0, True).to(stack.device) for n in of_gaps for site in n.priors
     }
-    rng = Stream.STACKS.generator(options.seed)
     points, settled = with_incomplete_rows(
         targets, modes, [each.points for each in sampled], of_gaps, pinned, rng
     )
@@ -104,6 +105,14 @@ def _fit(
     ).min(0)
     figures = stacked_effects(template, stack, draws, checks[:, 1], units, rng)
     return figures, (suits & settled).cpu().numpy() & (checks[:, 0] > 0) & figures.is_sound
+
+
+def _turned(normal: Normal, rng: np.random.Generator) -> Normal:
+    """The same distributions, each of which maps the shared whitened draws its own way."""
+    return Normal(
+        normal.mean,
+        normal.scale @ normal.scale.new_tensor(np.linalg.qr(rng.standard_normal(normal.scale.shape)).Q),
+    )
 
 
 def _has_rows_enough(template: Template, stack: Stack) -> Tensor:

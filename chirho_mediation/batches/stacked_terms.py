@@ -17,8 +17,8 @@ from chirho_mediation.batches.templates import Template
 from chirho_mediation.checks.departures import STRICTNESS
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
-from chirho_mediation.model.least_squares import cholesky, cross_products
-from chirho_mediation.model.stack import Stack
+from chirho_mediation.model.least_squares import cholesky
+from chirho_mediation.model.stack import Stack, of_some
 from chirho_mediation.selection.additions import Addition
 from chirho_mediation.selection.candidates import Parents, candidates
 
@@ -77,6 +77,11 @@ def lacks_terms(
     if not tested or () not in design.products:
         return found
     x, values = equation.matrix(stack.complete(equation)[1]).mT.float(), stack.complete(equation)[1]
+    limits = [
+        mode.new_tensor(chdtri(1, np.array([threshold for _, threshold in alike])))
+        for alike in tested.values()
+    ]
+    ridge = 1 + 1e-5 * mode.new_ones(design.width).diag()
     for predictor in range(min(equation.predictors, MAX_PREDICTORS)):
         # A step in the intercept is a step in every row's linear predictor.
         steps = mode.new_zeros(3, mode.shape[-1])
@@ -85,25 +90,21 @@ def lacks_terms(
         up, middle, down = node.log_prob(parameters, values).split(1, 1)
         scores = ((up - down) * (counts / (2 * NUDGE))).float()
         weights = ((2 * middle - up - down).clamp_(min=0) * (counts / NUDGE**2)).float()
-        factor = cholesky(
-            cross_products(x, weights).double() * (1 + 1e-5 * mode.new_ones(design.width).diag())
-        )
-        for alike in tested.values():
-            limits = mode.new_tensor(chdtri(1, np.array([threshold for _, threshold in alike])))
-            for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
-                z = torch.stack(torch.broadcast_tensors(*(_of(column, some) for column, _ in alike)), -2)
-                statistics = _statistics(z, *(_of(each, some) for each in (x, factor, scores, weights)))
-                found[some] |= (statistics > limits).any(-1)[:, 0]
+        for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
+            own_x, own_scores, own_weights = (of_some(each, some) for each in (x, scores, weights))
+            weighted = own_x * own_weights[..., None, :]
+            factor = cholesky((weighted @ own_x.mT).double() * ridge)
+            for alike, limit in zip(tested.values(), limits, strict=True):
+                z = torch.stack(torch.broadcast_tensors(*(of_some(column, some) for column, _ in alike)), -2)
+                found[some] |= (_statistics(z, weighted, factor, own_scores, own_weights) > limit).any(-1)[
+                    :, 0
+                ]
     return found
 
 
-def _of(x: Tensor, some: slice) -> Tensor:
-    return x[some] if x.dim() > 2 and len(x) > 1 else x
-
-
-def _statistics(z: Tensor, x: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-    """Score-test each of the columns z, [..., any, rows], against the design x, whose products have this factor."""
-    shared = torch.linalg.solve_triangular(factor, ((x * weights[..., None, :]) @ z.mT).double(), upper=False)
+def _statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
+    """Score-test each of the columns z, [..., any, rows], against a weighted design, whose products have this factor."""
+    shared = torch.linalg.solve_triangular(factor, (weighted @ z.mT).double(), upper=False)
     plain, robust = (torch.stack([weights, scores.square()], -2) @ z.square().mT).unbind(-2)
     beyond = plain - shared.square().sum(-2)
     statistics = (scores[..., None, :] @ z.mT)[..., 0, :].square() / (beyond * (robust / plain).clamp(min=1))

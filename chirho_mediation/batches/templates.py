@@ -43,6 +43,9 @@ class Template:
     fit: Fit
     options: Options
     query: Query
+    own_noise: bool = (
+        False  # its analyses are to be averaged, so they must not share the error of their draws
+    )
 
     @classmethod
     def of(cls, study: Study, stand_ins: Sequence[str]) -> "Template":

@@ -20,7 +20,7 @@ from chirho_mediation.worlds.summary import Effect
 
 STRICTNESS = 100  # times that of the default equations' tests, which leaves about 1% of false alarms
 MAX_MOVE = 0.3  # posterior standard deviations
-DRAWS = 400
+DRAWS = 100
 
 
 def departure_tests(fit: Fit) -> list[Tested]:
@@ -65,11 +65,16 @@ def departure_notes(
             for e in effects_of(refit(fit, options.model_copy(update=changes)))
             if e.key in before
         ]
-        moves = [(abs((new.median or 0) - (old.median or 0)) / (old.sd or 1), old, new) for old, new in pairs]
+        moves = [
+            (abs((new.estimate or 0) - (old.estimate or 0)) / (old.sd or 1), old, new) for old, new in pairs
+        ]
         move, old, new = max(moves, key=lambda each: each[0], default=(0.0, None, None))
         if move < MAX_MOVE or not (old and new):
             return []
-        matters = f"Mended, {old.key} would be {new.median:.3g} in place of {old.median:.3g}, a move of {move:.1f} sds"
+        matters = (
+            f"Mended, {old.key} would be {new.estimate:.3g} in place of {old.estimate:.3g}, a move of "
+            f"{move:.1f} sds"
+        )
     except MediationError:
         matters = "How far that moves the effects was not worked out"
     lacks = listing(f"{test.equation} lacks {test.addition} ({p_words(test.p_value)})" for test in found)

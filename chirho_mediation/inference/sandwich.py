@@ -14,11 +14,12 @@ from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
 from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
-from chirho_mediation.model.dataset import Dataset
+from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.dataset import ALL, Dataset, Observed
 from chirho_mediation.model.least_squares import cholesky, cross_products
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
-from chirho_mediation.model.stack import Stack
+from chirho_mediation.model.stack import Stack, of_some
 from chirho_mediation.randomness import Stream
 
 UNEVEN = 0.05  # the p-value of Koenker's test
@@ -118,7 +119,20 @@ def _is_doubted(node: Node, data: Dataset, mediators: Collection[str]) -> Tensor
     patterns, values = data.complete(equation)
     if len(patterns) < 10:
         return torch.full((1,), False, device=data.device)
-    y, counts, (basis, leverage) = values[equation.name], data.counts(equation), _basis(node, data)
+    if not isinstance(data, Stack):
+        return _is_uneven(node, values, data.counts(equation), mediators, *_basis(node, data))
+    x, found = _design(node, data), []
+    for some in slices(data.analyses, 2 * chunk_size(data.device) // (x.shape[-2] * data.rows)):
+        own, counts = values.part(ALL, {}, some), of_some(data.counts(equation), some)
+        marks = _is_uneven(node, own, counts, mediators, *_orthonormal(of_some(x, some), counts))
+        found.append(marks.expand(some.stop - some.start))
+    return torch.cat(found)
+
+
+def _is_uneven(
+    node: Node, values: Observed, counts: Tensor, mediators: Collection[str], basis: Tensor, leverage: Tensor
+) -> Tensor:
+    equation, y = node.equation, values[node.equation.name]
     if isinstance(node, Regression) and node.equation.offset:
         y = y - node.equation.offset_of(values)
     y = y - y.mean(-1, keepdim=True)
@@ -153,20 +167,26 @@ def _koenker(squares: Tensor, drivers: list[Tensor], arms: list[Tensor], counts:
 
 
 def _basis(node: Node, data: Dataset) -> tuple[Tensor, Tensor]:
-    """Return the design on the complete patterns, [..., columns, patterns], made orthonormal, and their leverage."""
+    known = data.complete(node.equation)[1].known
+    if "basis" not in known:
+        known["basis"] = _orthonormal(_design(node, data), data.counts(node.equation))
+    return known["basis"]
+
+
+def _design(node: Node, data: Dataset) -> Tensor:
+    """On the complete patterns, [..., columns, patterns]."""
     patterns, values = data.complete(node.equation)
-    if "basis" not in values.known:
-        if isinstance(node, Regression):
-            x = node.equation.matrix(values).mT
-        else:
-            parents = [values[name] - values[name].mean() for name in node.equation.parents]
-            x = torch.stack([values[node.equation.name].new_ones(len(patterns)), *parents])
-        factor = cholesky(cross_products(x, data.counts(node.equation)))
-        basis = (
-            torch.linalg.solve_triangular(factor, factor.new_ones(factor.shape[-1]).diag(), upper=False) @ x
-        )
-        values.known["basis"] = basis, basis.square().sum(-2)
-    return values.known["basis"]
+    if isinstance(node, Regression):
+        return node.equation.matrix(values).mT
+    parents = [values[name] - values[name].mean() for name in node.equation.parents]
+    return torch.stack([values[node.equation.name].new_ones(len(patterns)), *parents])
+
+
+def _orthonormal(x: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a design made orthonormal, and its patterns' leverage."""
+    factor = cholesky(cross_products(x, counts))
+    basis = torch.linalg.solve_triangular(factor, factor.new_ones(factor.shape[-1]).diag(), upper=False) @ x
+    return basis, basis.square().sum(-2)
 
 
 def _inflation(nodes: list[Node], data: Dataset) -> Tensor:

@@ -29,7 +29,7 @@ class Normal(NamedTuple):
 
     def __call__(self, z: Tensor) -> Tensor:
         """Map whitened points [..., particles, size] to [analyses, particles, size]."""
-        return self.mean[..., None, :] + z @ self.scale.mT
+        return (z @ self.scale.mT).add_(self.mean[..., None, :])
 
     def of_analyses(self, index: Tensor) -> "Normal":
         return Normal(self.mean[index], self.scale[index])

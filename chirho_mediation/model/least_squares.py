@@ -9,6 +9,7 @@ from torch import Tensor
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.stack import of_some
 
 RANK_TOLERANCE = 1e-8
 NEGLIGIBLE = 1e-9  # the share of a column's square that is only rounding
@@ -56,9 +57,7 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     blocks, y, products = [*others, y - centre], y[..., 0, :], []
     analyses = max(len(x) if x.dim() > 2 else 1 for x in (*blocks, *counts))
     for some in slices(analyses, chunk_size(y.device) // (sum(x.shape[-2] for x in blocks) * y.shape[-1])):
-        own, weights = (
-            [x[some] if x.dim() > 2 and len(x) > 1 else x for x in part] for part in (blocks, counts)
-        )
+        own, weights = ([of_some(x, some) for x in part] for part in (blocks, counts))
         rows = torch.cat([x.expand(some.stop - some.start, 1, -1, -1) for x in own], -2)
         products.append(torch.stack([cross_products(rows, each) for each in weights], -3))
     factors = cholesky(torch.cat(products)).mT

@@ -66,3 +66,8 @@ class Stack(Dataset):
             for treatment, arm, _ in equation.point_masses:
                 known["counts"] = known["counts"] * (self.tensors[treatment] != arm)
         return known["counts"]
+
+
+def of_some(x: Tensor, analyses: slice) -> Tensor:
+    """Cut a tensor [analyses, 1, ...] down to some analyses, unless they all share it."""
+    return x[analyses] if x.dim() > 2 and len(x) > 1 else x

@@ -228,7 +228,7 @@ def caveat_notes(effects: list[Effect]) -> list[Note]:
 
 
 def _most_error(effect: Effect) -> float:
-    return MAX_ERROR * (LOOSER if effect.key.name == "via_remainder" else 1)
+    return MAX_ERROR * (LOOSER if effect.key.name in ("via_remainder", "mean") else 1)
 
 
 def draws_notes(draws: int, level: float) -> list[Note]:

@@ -35,7 +35,7 @@ MAX_COARSE_POINTS = 2**15
 MAX_FINE_POINTS = 2**21
 # Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
 MUCH_WORK = 2**17  # coarse points x their cost
-LOOSER = 4  # times the tolerance, past that much work or for what is left over by many worlds
+LOOSER = 4  # times the tolerance, past that much work, for the mean of one world, or for what many leave over
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +104,16 @@ class _Averager:
 
     def _choose_coarse(self, all_rows: int) -> tuple[_Points, np.ndarray, np.ndarray]:
         """Return the points, their error, and each contrast's posterior sd."""
-        truth, influence = self._probe()
+        most = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
+        truth, influence = self._probe(probed := min(most, 16 * 512))
         pilot = self._with_centre(48)
         # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
         usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
         size = FEW_POINTS if len(self.population) > all_rows else usual
         while True:
             patterns = len(self.population)
+            if self.evaluate.noises and 16 * size > probed < most:  # or their own noise would pass for error
+                truth, influence = self._probe(probed := most)
             rows = size // (2 if self.evaluate.noises else 1)
             points = (
                 self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
@@ -131,15 +134,11 @@ class _Averager:
                 else min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
             )
 
-    def _probe(self) -> tuple[np.ndarray, np.ndarray]:
+    def _probe(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
         # Imputations add many patterns with little weight, which would leave too little noise for the others.
         uneven = min(len(self.population) * np.square(self.population.share).sum(), 8)
-        points = self._everyone(
-            int(
-                max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12) * max(uneven / 1.5, 1)
-            )
-        )
+        points = self._everyone(int(count * max(uneven / 1.5, 1)))
         truth = np.zeros((PROBES, len(self.contrasts)))
         moved = np.empty((len(self.contrasts), len(self.population)))
         self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
@@ -153,7 +152,7 @@ class _Averager:
         self.order = np.argsort(self.probed[0])  # neighbours are alike, which stratifies what follows
         self.rounding = 1e-13 * np.abs(self.probed).max() + 1e-300
         moved /= (moved @ self.population.share + self.rounding)[:, None]
-        return truth, moved.max(0) + 0.25
+        return truth, moved[np.count_nonzero(self.contrasts, axis=1) != 1].max(0, initial=0) + 0.25
 
     def _sample(self, size: int, influence: np.ndarray) -> _Points:
         """Take a systematic sample of rows, each with a chance in proportion to how much it matters."""
@@ -234,9 +233,12 @@ class _Averager:
 
     def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
         """How many times too large the worst error is. Rounding is no error."""
-        is_remainder = np.count_nonzero(self.contrasts, axis=1) > 4
+        worlds = np.count_nonzero(self.contrasts, axis=1)
         return float(
-            np.max(error / (tolerance * np.where(is_remainder, LOOSER, 1) * sd + self.rounding), initial=0.0)
+            np.max(
+                error / (tolerance * np.where((worlds == 1) | (worlds > 4), LOOSER, 1) * sd + self.rounding),
+                initial=0.0,
+            )
         )
 
     def _seed(self) -> int:

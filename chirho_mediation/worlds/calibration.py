@@ -19,7 +19,7 @@ def covariate_columns(model: StructuralModel, given: Values, with_treatment: boo
 def calibrated(weights: Tensor, columns: Tensor) -> Tensor:
     """Move weights [..., rows] as little as will give columns [..., any, rows] a mean of 0, and keep their sum."""
     columns = columns / (columns.square().mean(-1, keepdim=True).sqrt() + 1e-300)
-    design = torch.cat([columns, torch.ones_like(columns[..., :1, :])], -2)
+    design = torch.nn.functional.pad(columns, (0, 0, 0, 1), value=1.0)
     missed = torch.nn.functional.pad(-(columns * weights[..., None, :]).sum(-1), (0, 1))
     products = (design * weights[..., None, :]) @ design.mT + 1e-9 * design.new_ones(design.shape[-2]).diag()
     return weights * (1 + (torch.linalg.solve(products, missed[..., None]) * design).sum(-2))
@@ -27,7 +27,7 @@ def calibrated(weights: Tensor, columns: Tensor) -> Tensor:
 
 def spanning_rows(columns: Tensor, present: Tensor) -> Tensor:
     """Choose rows [..., any + 1] that span centred columns [..., any, rows] and a constant, by pivoting."""
-    left = torch.cat([columns, torch.ones_like(columns[..., :1, :])], -2) * present[..., None, :]
+    left = torch.nn.functional.pad(columns, (0, 0, 0, 1), value=1.0) * present[..., None, :]
     chosen = []
     for _ in range(left.shape[-2]):
         chosen.append(row := (left.square().sum(-2) + present).argmax(-1, keepdim=True))

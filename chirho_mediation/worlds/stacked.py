@@ -92,25 +92,37 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
 
     def centred(columns: list[Tensor]) -> Tensor:
         stacked = torch.stack(torch.broadcast_tensors(*columns, shares)[:-1], -2)
-        return stacked - (stacked * shares[:, None]).sum(-1, keepdim=True)
+        own = stacked - (mean := (stacked * shares[:, None]).sum(-1, keepdim=True))
+        # What is constant among these people leaves only rounding, which no weights could remove.
+        return own * ((own.square() * shares[:, None]).sum(-1, keepdim=True) > 1e-20 * mean.square())
 
-    def points(rows: Tensor, *columns: Tensor) -> _Points:
+    def points(rows: Tensor, *columns: Tensor, fixed: Values = {}) -> _Points:
         given = {
             name: x[rows[0]]
             if x.dim() == 1 and len(rows) == 1
             else torch.atleast_2d(x).take_along_dim(rows, -1)
             for name, x in every.given.items()
         }
+        given |= {name: x.expand(*x.shape[:-1], rows.shape[-1]) for name, x in fixed.items()}
         chosen = [x.take_along_dim(rows[:, None], -1) for x in columns]
         joined = torch.cat([x.expand(max(map(len, chosen)), -1, -1) for x in chosen], 1)
         weights = calibrated(shares.new_full(rows.shape, 1 / rows.shape[-1]), joined)
         return _Points(given, _noise(evaluate, 2, rows.shape[-1], shares, rng), weights)
 
-    covariates = centred(
-        covariate_columns(model, every.given, evaluate.parts[0].own.treatment is None) or [0 * shares]
-    )
+    by_row = evaluate.parts[0].own.treatment is None
     if not evaluate.noises and all(equation.link == "identity" for equation in model.equations.values()):
-        yield points(spanning_rows(covariates, shares > 0), covariates)
+        # A number that every equation takes as a straight line can stand at its mean.
+        factors = [factor for equation in model.equations.values() for factor in equation.factors]
+        bent = {
+            name for factor in factors if factor.levels or not factor.is_linear for name in factor.columns
+        }
+        lines = {name: x for name, x in every.given.items() if name not in (*bent, model.treatment)}
+        rest = {name: x for name, x in every.given.items() if name not in lines}
+        others = centred(covariate_columns(model, rest, by_row) or [0 * shares])
+        others = others[:, others.abs().amax((0, 2)) > 0]
+        means = {name: (x * shares).sum(-1, keepdim=True).squeeze(0) for name, x in lines.items()}
+        yield points(spanning_rows(others, shares > 0), others, fixed=means)
+    covariates = centred(covariate_columns(model, every.given, by_row) or [0 * shares])
     values = centred([fine[0], fine[0].square(), fine[-1].square()])
     order = fine[0].mean(0, keepdim=True).argsort() if len(covariates) == 1 else fine[0].argsort()
     below = shares.take_along_dim(order, -1).cumsum(-1)

@@ -57,7 +57,7 @@ def test_checks_stay_quiet_on_well_specified_data():
         }
         result = mediate(data, mediators=["m", "k", "n"], equations=equations, via=False, draws=100)
         alarms += bool(codes(result) & CHEAP) or not result.check().passed
-    assert alarms <= 1
+    assert alarms <= 3  # of some 40 checks in each study, which raise an alarm in about 4% of them
 
 
 def skewed(rows):

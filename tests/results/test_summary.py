@@ -75,7 +75,11 @@ def test_digits_follow_the_uncertainty(figures, written):
 @pytest.mark.parametrize(("kind", "along"), [("forest", "x"), ("densities", "x"), ("sensitivity", "y")])
 def test_ratio_axes_have_plain_numbers_and_a_null_of_one(kind, along):
     data = linear(300, a=1, b=0.5, direct=0.5).assign(y=lambda d: np.exp(d.y))
-    for axes in mediate(data, scale="ratio", draws=100, equations={"y": {"family": "lognormal", "formula": "x + m"}}).plot(kind).axes:
+    for axes in (
+        mediate(data, scale="ratio", draws=100, equations={"y": {"family": "lognormal", "formula": "x + m"}})
+        .plot(kind)
+        .axes
+    ):
         ticks = [tick.get_text() for tick in getattr(axes, f"get_{along}ticklabels")()]
         assert getattr(axes, f"get_{along}scale")() == "log"
         assert "1" in ticks

@@ -1,0 +1,152 @@
+"""Ordinary analyses that could be slow, in units of R's time on JOBS II: ``python -m benchmarks.ordinary [NAME ...]``."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+import chirho_mediation as cm
+from benchmarks.cases import CASES, write_jobs
+from benchmarks.cohorts import Cohort
+from benchmarks.measure import export_from_r
+from benchmarks.timing import markdown, median_seconds
+
+ROLES = {"treatment": "a", "outcome": "y", "covariates": "x*"}
+Work = Callable[[], object]
+
+
+def study(rows: int, mediators: int = 1, covariates: int = 3) -> pd.DataFrame:
+    """The treatment moves every mediator, and the first moves the outcome."""
+    rng = np.random.default_rng(0)
+    a, x = rng.integers(0, 2, rows), rng.normal(size=(rows, covariates))
+    m = 0.5 * a[:, None] + 0.3 * x[:, :1] + rng.normal(size=(rows, mediators))
+    parts = [pd.DataFrame(x).add_prefix("x"), pd.DataFrame(m).add_prefix("m")]
+    return pd.concat(parts, axis=1).assign(a=a, y=0.3 * (a + x[:, 0]) + 0.5 * m[:, 0] + rng.normal(size=rows))
+
+
+def changed(table: pd.DataFrame, prefix: str, change: Callable[[pd.DataFrame], pd.DataFrame]) -> pd.DataFrame:
+    own = table.filter(regex=f"^{prefix}")
+    return pd.concat([table.drop(columns=own.columns), change(own)], axis=1)
+
+
+def with_gaps(table: pd.DataFrame, prefix: str, share: float) -> pd.DataFrame:
+    return changed(table, prefix, lambda own: own.mask(np.random.default_rng(1).random(own.shape) < share))
+
+
+def binary(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(y=np.random.default_rng(2).random(len(table)) < expit(table.y))
+
+
+def together(table: pd.DataFrame, **options: object) -> Work:
+    return partial(cm.mediate, table, mediators="m*", **ROLES | options)
+
+
+def screen(table: pd.DataFrame) -> Work:
+    return partial(cm.batch, table, vary={"mediators": "m*"}, **ROLES)
+
+
+def survival() -> Work:
+    table, options = Cohort("constant", 4000).study(np.random.default_rng(0))
+    return partial(
+        cm.mediate, table, **options | {"equations": {"y": {"event": "event", "family": "weibull"}}}
+    )
+
+
+def schools() -> Work:
+    with TemporaryDirectory() as folder:
+        export_from_r("student", path := Path(folder) / "students.csv")
+        table, options = pd.read_csv(path), CASES["schools"].options
+    equations = {
+        **options["equations"],
+        "fight": options["equations"]["fight"].replace("(1 |", "(1 + attachment |"),
+    }
+    return partial(cm.mediate, table, **{**options, "equations": equations})
+
+
+def sparse() -> Work:
+    table = changed(
+        study(500, 2000), "m", lambda m: 0.8 * m + 0.6 * m.iloc[:, ::10].to_numpy().repeat(10, 1)[::-1]
+    )
+    return together(table.assign(y=table.y + 0.5 * (table.m10 + table.m20 + table.m30)))
+
+
+def as_levels(own: pd.DataFrame) -> pd.DataFrame:
+    return own.apply(lambda x: pd.qcut(x, 6, labels=list("uvwxyz")).astype(str))
+
+
+# Each has what it is, how to set it up, and the most units that it may take.
+WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
+    "scores": (
+        "3 scores from 0 to 3, a binary outcome, 427 rows",
+        lambda: together(
+            changed(binary(study(427, 3, 8)), "m", lambda m: (m + 1).round().clip(0, 3)), interaction=False
+        ),
+        0.5,
+    ),
+    "binary": (
+        "8 binary mediators, 500 rows",
+        lambda: together(changed(study(500, 8), "m", lambda m: m > 0.2)),
+        0.5,
+    ),
+    "text": (
+        "4 mediators of 6 levels, 20,000 rows",
+        lambda: together(changed(study(20_000, 4), "m", as_levels)),
+        2,
+    ),
+    "mediators": ("100 mediators, 1,000 rows", lambda: together(study(1000, 100)), 1),
+    "sparse": ("2,000 correlated mediators, 500 rows", sparse, 15),
+    "gaps": (
+        "20 covariates, each 5% missing, 1,000 rows",
+        lambda: together(with_gaps(study(1000, 1, 20), "x", 0.05)),
+        1,
+    ),
+    "covariates": ("200 covariates, 5,000 rows", lambda: together(study(5000, 1, 200)), 1),
+    "levels": (
+        "An outcome of 20 levels, 2,000 rows",
+        lambda: together(
+            study(2000).assign(y=np.random.default_rng(1).choice(list("abcdefghijklmnopqrst"), 2000))
+        ),
+        1,
+    ),
+    "survival": ("A Weibull outcome, 4,000 rows", survival, 0.25),
+    "slopes": ("Random slopes in 568 schools, a binary outcome", schools, 2),
+    "screen": ("A screen of 1,000 mediators, 1,000 rows", lambda: screen(study(1000, 1000, 5)), 0.5),
+    "screen-gaps": (
+        "The same, each 2% missing",
+        lambda: screen(with_gaps(study(1000, 1000, 5), "m", 0.02)),
+        1,
+    ),
+    "screen-binary": (
+        "The same, with a binary outcome too",
+        lambda: screen(binary(with_gaps(study(1000, 1000, 5), "m", 0.02))),
+        3,
+    ),
+}
+
+
+def main() -> None:
+    with TemporaryDirectory() as folder:
+        write_jobs(jobs := Path(folder) / "jobs.csv")
+        unit = float(np.median([CASES["jobs"].peer.measure(jobs, 1000).seconds for _ in range(3)]))
+    rows = []
+    for name in sys.argv[1:] or WORK:
+        what, set_up, most = WORK[name]
+        seconds = median_seconds(set_up(), 3 if most < 5 else 1)
+        rows.append(
+            {
+                "Name": f"`{name}`",
+                "Work": what,
+                "Time": f"{seconds:.2f} s",
+                "Units (at most)": f"{seconds / unit:.2f} ({most:g})",
+            }
+        )
+    print(f"{markdown(rows)}\n\nR's mediate took {unit:.2f} s on JOBS II.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""A screen of 450,000 candidates from a file, and the share of one that a GPU cannot take: ``python -m benchmarks.wide``."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+import chirho_mediation as cm
+from benchmarks.measure import run
+from benchmarks.screen import ROLES, candidates
+from benchmarks.stand_in import on_stand_in
+from benchmarks.timing import markdown
+
+CANDIDATES, ROWS, ACTING = 450_000, 300, 3
+
+
+def write(path: Path) -> None:
+    rng = np.random.default_rng(0)
+    a, x = rng.integers(0, 2, ROWS), rng.normal(size=ROWS)
+    m = rng.standard_normal((CANDIDATES, ROWS), dtype=np.float32)
+    m[:1000] += a
+    columns = {"a": a, "x": x, "y": x + m[:ACTING].sum(0) + rng.normal(size=ROWS)}
+    names = [*columns, *(f"m{number}" for number in range(CANDIDATES))]
+    if path.suffix == ".parquet":
+        parquet.write_table(
+            pa.table([*columns.values(), *m], names), path, use_dictionary=False, write_statistics=False
+        )
+        return
+    with path.open("w") as stream:
+        stream.write(",".join(names) + "\n")
+        for row in range(ROWS):
+            values = pa.array(
+                np.append([own[row] for own in columns.values()], m[:, row].astype(float)).round(3)
+            )
+            stream.write(",".join(values.cast(pa.string()).to_pylist()) + "\n")
+
+
+def screen(path: str) -> None:
+    start = perf_counter()
+    table = cm.batch(path, vary={"mediators": "m*"}, **ROLES)
+    print(
+        perf_counter() - start, table.q_value.count(), *table.mediators[table.q_value < 0.05], sep=",", end=""
+    )
+
+
+def host_share(table: pd.DataFrame, **options: object) -> dict[str, str]:
+    """The stand-in's own bookkeeping counts for neither side."""
+    with on_stand_in() as device:
+        start = perf_counter()
+        cm.batch(table, vary={"mediators": "m*"}, **ROLES, **options)
+        on_host = perf_counter() - start - device.in_handler
+    return {
+        "In tensor code": f"{device.in_kernels:.1f} s",
+        "Outside it": f"{on_host:.1f} s ({on_host / (on_host + device.in_kernels):.0%})",
+        "Kernels": f"{device.kernels:,}",
+        "Transfers": f"{device.transfers:,}",
+    }
+
+
+def main() -> None:
+    rows = []
+    for suffix in ("parquet", "csv"):
+        with TemporaryDirectory() as folder:
+            run([sys.executable, "-m", "benchmarks.wide", "write", path := f"{folder}/wide.{suffix}"])
+            said, gigabytes = run([sys.executable, "-m", "benchmarks.wide", "screen", path])
+        seconds, tested, *found = said.split(",")
+        figures = {
+            "Time": f"{float(seconds):.0f} s",
+            "Memory": f"{gigabytes:.1f} GB",
+            "Tested": f"{int(tested):,}",
+        }
+        rows.append({"File": suffix, **figures, "Discoveries": ", ".join(found)})
+    print(markdown(rows), end="\n\n", flush=True)
+    shares()
+
+
+def shares() -> None:
+    table = candidates(20_000)
+    cm.batch(table.iloc[:, -20:], vary={"mediators": "m*"}, **ROLES)  # for the imports
+    outcomes = {"gaussian": table, "binary": table.assign(y=table.y > table.y.median())}
+    print(
+        markdown([{"Outcome": name, **host_share(own, posteriors="all")} for name, own in outcomes.items()])
+    )
+
+
+if __name__ == "__main__":
+    steps = {"write": lambda path: write(Path(path)), "screen": screen, "shares": shares}
+    steps[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] else main()
