@@ -19,7 +19,9 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(INSTALL) '.[peers]'
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.ordinary
 	$(BIN)/python -m benchmarks.screen
+	$(BIN)/python -m benchmarks.wide
 	$(BIN)/python -m benchmarks.flexible
 	$(BIN)/python -m benchmarks.survival
 	$(BIN)/python -m benchmarks.latent

@@ -1,4 +1,4 @@
-"""Ordinary analyses that could be slow, in units of R's time on JOBS II: ``python -m benchmarks.ordinary [NAME ...]``."""
+"""Analyses that could be slow, in units of R's time on JOBS II: ``python -m benchmarks.ordinary [NAME ...]``."""
 
 import sys
 from collections.abc import Callable

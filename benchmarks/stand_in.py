@@ -1,10 +1,10 @@
 """A stand-in for a GPU. Its tensors hold CPU values, report another device, and refuse to mix with the host's."""
 
+import resource
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from time import perf_counter
 from typing import Any
 from unittest.mock import patch
 
@@ -40,20 +40,25 @@ def _is_there(x: Tensor) -> bool:
     return getattr(x.untyped_storage(), "is_there", False)
 
 
+def user_time() -> float:
+    """This thread's, without the system's work of freeing large tensors, which a GPU would not leave to the host."""
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_utime
+
+
 class StandIn(TorchFunctionMode):
-    """Counts the calls that compute on the device, and those that cross to or from it, and times the former."""
+    """Counts the calls that compute on the device, and those that cross to or from it."""
 
     def __init__(self) -> None:
         super().__init__()
         self.kernels = self.transfers = 0
-        self.in_kernels = self.in_handler = 0.0  # seconds
+        self.seconds = 0.0  # of `user_time`, in torch's calls and in this bookkeeping
 
     def __torch_function__(self, call: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        start = perf_counter()
+        start = user_time()
         try:
             return self._run(call, args, kwargs or {})
         finally:
-            self.in_handler += perf_counter() - start
+            self.seconds += user_time() - start
 
     def _run(self, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         name, inputs = call.__name__, list(_tensors(*args, *kwargs.values()))
@@ -80,13 +85,12 @@ class StandIn(TorchFunctionMode):
         if named:
             args = [torch.device("cpu") if x is named[0] else x for x in args]
             kwargs = kwargs | {"device": "cpu"} if "device" in kwargs else kwargs
-        start, found = perf_counter(), call(*args, **kwargs)
+        found = call(*args, **kwargs)
         source = args[name == "new_tensor"] if is_move and args else None
         if is_move and goes_there != (isinstance(source, Tensor) and _is_there(source)):
             found, self.transfers = found.clone(), self.transfers + 1
         self.transfers += name in _READS and any(places)
-        if goes_there and name not in _READS:
-            self.in_kernels += perf_counter() - start
+        if goes_there:
             fresh = [x.untyped_storage() for x in _tensors(found) if not _is_there(x)]
             self.kernels += bool(fresh) or (name.endswith("_") and not name.endswith("__"))
             for storage in fresh:

@@ -1,6 +1,7 @@
-"""A screen of 450,000 candidates from a file, and the share of one that a GPU cannot take: ``python -m benchmarks.wide``."""
+"""A screen of 450,000 columns, and what of a screen a GPU cannot take: ``python -m benchmarks.wide``."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -13,7 +14,7 @@ from pyarrow import parquet
 import chirho_mediation as cm
 from benchmarks.measure import run
 from benchmarks.screen import ROLES, candidates
-from benchmarks.stand_in import on_stand_in
+from benchmarks.stand_in import on_stand_in, user_time
 from benchmarks.timing import markdown
 
 CANDIDATES, ROWS, ACTING = 450_000, 300, 3
@@ -48,15 +49,21 @@ def screen(path: str) -> None:
     )
 
 
-def host_share(table: pd.DataFrame, **options: object) -> dict[str, str]:
-    """The stand-in's own bookkeeping counts for neither side."""
-    with on_stand_in() as device:
-        start = perf_counter()
-        cm.batch(table, vary={"mediators": "m*"}, **ROLES, **options)
-        on_host = perf_counter() - start - device.in_handler
+def host_share(table: pd.DataFrame) -> dict[str, str]:
+    """Set the time outside torch's calls, with stacks of a GPU's size, against the whole screen's on the CPU."""
+    work, start = (
+        partial(cm.batch, table, vary={"mediators": "m*"}, **ROLES, posteriors="all"),
+        perf_counter(),
+    )
+    discoveries, whole = (work().q_value < 0.1).sum(), perf_counter() - start
+    with on_stand_in(4) as device:
+        start = user_time()
+        work()
+        on_host = user_time() - start - device.seconds
     return {
-        "In tensor code": f"{device.in_kernels:.1f} s",
-        "Outside it": f"{on_host:.1f} s ({on_host / (on_host + device.in_kernels):.0%})",
+        "Discoveries": str(discoveries),
+        "On the CPU": f"{whole:.0f} s",
+        "Outside tensor code": f"{on_host:.1f} s ({on_host / whole:.0%})",
         "Kernels": f"{device.kernels:,}",
         "Transfers": f"{device.transfers:,}",
     }
@@ -82,10 +89,8 @@ def main() -> None:
 def shares() -> None:
     table = candidates(20_000)
     cm.batch(table.iloc[:, -20:], vary={"mediators": "m*"}, **ROLES)  # for the imports
-    outcomes = {"gaussian": table, "binary": table.assign(y=table.y > table.y.median())}
-    print(
-        markdown([{"Outcome": name, **host_share(own, posteriors="all")} for name, own in outcomes.items()])
-    )
+    null = table.assign(y=table.y - 0.4 * table.iloc[:, :10].sum(axis=1))
+    print(markdown([host_share(null), host_share(table)]))
 
 
 if __name__ == "__main__":

@@ -107,6 +107,17 @@ def test_the_stand_in_refuses_what_a_gpu_would():
     assert device.transfers == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"by": "site", "vary": {}, "mediators": "gene_2"}])
+def test_default_stacks_run_on_the_device(options):
+    data = genes(12, 1200).assign(w=1 + np.arange(1200) % 2, site=np.arange(1200) % 4)
+    data["gene_2"] = data.gene_2.where(data.index % 41 > 0)
+    options = {"vary": {"mediators": "gene_*"}, **FIXED, "draws": 200} | options
+    with on_stand_in():
+        table = cm.batch(data, **options).query("effect == 'tnie'")
+    expected = cm.batch(data, **options).query("effect == 'tnie'")
+    assert ((table["mean"] - expected["mean"]).abs() < 0.3 * expected.sd).all()
+
+
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_a_screen_needs_no_more_kernels_or_transfers_for_more_candidates(is_binary):
     counts = []

@@ -103,7 +103,7 @@ def lacks_terms(
 
 
 def _statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-    """Score-test each of the columns z, [..., any, rows], against a weighted design, whose products have this factor."""
+    """Score-test the columns z, [..., any, rows], against a weighted design, whose products have this factor."""
     shared = torch.linalg.solve_triangular(factor, (weighted @ z.mT).double(), upper=False)
     plain, robust = (torch.stack([weights, scores.square()], -2) @ z.square().mT).unbind(-2)
     beyond = plain - shared.square().sum(-2)

@@ -91,7 +91,9 @@ def sample_targets(
             diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
         elif options.intervals == "robust":
             points, names = widened(target, guide, points, options.seed)
-            diagnostics = [replace(d, widened=own) for d, own in zip(diagnostics, names, strict=True)]
+            diagnostics = [
+                replace(d, widened=own) if own else d for d, own in zip(diagnostics, names, strict=True)
+            ]
         found.append(Sampled(points, diagnostics))
     return found
 

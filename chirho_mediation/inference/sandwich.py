@@ -41,10 +41,9 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
         or [points.new_zeros(len(points), dtype=torch.bool)]
     )
     doubted, index = marks.tolist(), marks.any(0).nonzero()[:, 0]
-    names = [
-        tuple(n.equation.name for n, own in zip(nodes, doubted, strict=False) if own[i])
-        for i in range(len(points))
-    ]
+    names: list[tuple[str, ...]] = [()] * len(points)
+    for number in index.tolist():
+        names[number] = tuple(n.equation.name for n, own in zip(nodes, doubted, strict=False) if own[number])
     if not len(index):
         return points, names
     nodes = [node for node, own in zip(nodes, doubted, strict=True) if any(own)]
