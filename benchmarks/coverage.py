@@ -11,10 +11,11 @@ from benchmarks import scenarios
 from benchmarks.cohorts import COHORTS
 from benchmarks.designs import DESIGNS
 from benchmarks.hidden import HIDDEN
+from benchmarks.many import MANY
 from benchmarks.scenarios import STRAIGHT
 from benchmarks.timing import markdown
 
-SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN
+SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY
 KEYS = ["te", "pnde", "tnie"]
 LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # for all but the straight-line scenarios
 
