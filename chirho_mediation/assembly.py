@@ -11,7 +11,7 @@ import torch
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.equations.for_gaps import gap_equations
 from chirho_mediation.equations.items import item_plans
-from chirho_mediation.equations.plan import EquationPlan, omitted_covariates, plan_equations
+from chirho_mediation.equations.plan import EquationPlan, omission_notes, plan_equations
 from chirho_mediation.equations.side_by_side import could_stand_side_by_side, suit_the_outcome
 from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.model.build import build_equation, build_nodes
@@ -87,7 +87,7 @@ def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
 def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     options, roles, sampling = study.options, study.roles, study.sampling
     plans: Sequence[EquationPlan] = plan_equations(options, roles, study.table)
-    notes = [] if roles.predictors else omitted_covariates(options, plans, study.table)
+    notes = [] if roles.predictors else omission_notes(options, plans, study.table)
     study = _with_means(study, plans)
     if not options.flexible:
         return study, plans, notes

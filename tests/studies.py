@@ -51,3 +51,12 @@ def assert_agree(first, second, keys=NATURAL, mcses=3.0):
 
 def codes(result):
     return {note.code for note in result.notes}
+
+
+def flat(text):
+    """Printed text on one line."""
+    return " ".join(str(text).split())
+
+
+def supplement(result, folder):
+    return flat(result.report(folder, refit=False).with_name("supplement.html").read_text())

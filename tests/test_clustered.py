@@ -13,7 +13,7 @@ from chirho_mediation.spec.options import Options
 from chirho_mediation.study import study_of
 from chirho_mediation.tables.read import read_table
 from tests.families.test_contract import CASES, equation_for, simulate
-from tests.studies import ROLES, assert_agree, assert_recovers, codes, mediate
+from tests.studies import ROLES, assert_agree, assert_recovers, codes, flat, mediate, supplement
 
 KEYS = ("te", "pnde", "tnie")
 
@@ -83,8 +83,8 @@ def classes():
 
 def test_one_s_own_path_and_the_cluster_s(classes):
     assert_recovers(classes, {"via[m]": 0.2, "via[mean(m)]": 0.3, "via_remainder": 0})
-    assert "Whole clusters of g are treated" in str(classes)
-    assert any("mean(m)" in line for line in classes.to_dict()["assumptions"])
+    assert "same throughout each g" in flat(classes)
+    assert any("the mean of m" in line for line in classes.to_dict()["assumptions"])
     assert list(classes.to_dict()["columns"]) == ["x", "m", "y", "g"]
 
 
@@ -96,8 +96,7 @@ def test_setting_a_mediator_sets_its_mean(classes):
 def test_a_moving_mean_is_saved_reported_and_recovered(classes, tmp_path):
     classes.save(tmp_path / "fit")
     assert_agree(cm.load(tmp_path / "fit").query(), classes, ["te", "via[mean(m)]"], mcses=1e-6)
-    page = classes.report(tmp_path / "report", refit=False).read_text()
-    assert "vary between clusters" in page
+    assert "vary between clusters" in supplement(classes, tmp_path / "report")
     assert (tmp_path / "report/figures/clusters.svg").exists()
     people, data = (
         classes.individual_effects("counterfactual"),
@@ -320,7 +319,7 @@ def test_a_crossover_does_not_change_the_design():
     with pytest.raises(cm.DataError, match="throughout 59 clusters of 'g', and varies only within 3"):
         mediate(data, cluster="g")
     written = mediate(data, cluster="g", equations={"m": "x", "y": "x + m"}, draws=100)
-    assert "x varies within 1 of the 60 clusters of g" in str(written)
+    assert "x varies within 1 of the 60 clusters of g" in flat(written)
 
 
 @pytest.mark.parametrize("slopes", [0, 0.7])

@@ -85,7 +85,9 @@ def test_it_is_a_result_like_any_other(pooled, tmp_path):
     pooled.save(tmp_path / "fit")
     again = cm.load(tmp_path / "fit")
     assert_agree(again.query(), pooled, mcses=1e-6)
-    assert "pooled by Rubin" in " ".join(again.report(tmp_path / "report", refit=False).read_text().split())
+    assert "pooled them by Rubin" in " ".join(
+        again.report(tmp_path / "report", refit=False).read_text().split()
+    )
     near = again.query(rho=0.01).effects
     assert near.loc["tnie[rho=0.01]", "sd"] == pytest.approx(near.loc["tnie", "sd"], rel=0.15)
     assert again.robustness().query("variant == 'wider priors'")["rows"].eq(400).all()

@@ -13,7 +13,7 @@ from statsmodels.api import OLS
 import chirho_mediation as cm
 from benchmarks.hidden import compliers
 from chirho_mediation.total.bounds import balke_pearl
-from tests.studies import assert_recovers, codes, mediate
+from tests.studies import assert_recovers, codes, flat, mediate
 
 TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}
 EFFECT = {"treatment": "x", "outcome": "y"}
@@ -40,7 +40,7 @@ def test_the_total_effect_is_wald_s_ratio():
     assert result.effects.loc["te", "mean"] == pytest.approx(arms.y / arms.x, abs=0.1 * error)
     assert result.effects.loc["te", "sd"] == pytest.approx(error, rel=0.1)
     assert result.effects.loc["compliers", "mean"] == pytest.approx(abs(arms.x), abs=1e-3)
-    assert "Nobody defies offer" in str(result)
+    assert "Nobody defies offer" in flat(result.details())
 
 
 def test_a_binary_outcome_with_gaps_weights_and_clusters(tmp_path):

@@ -16,7 +16,7 @@ from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.study import study_of
 from chirho_mediation.tables.read import read_table
-from tests.studies import ROLES, assert_agree, assert_recovers, linear, mediate
+from tests.studies import ROLES, assert_agree, assert_recovers, linear, mediate, supplement
 
 TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}
 NOISE = np.random.default_rng(9).normal(size=(2, 400_000))
@@ -179,7 +179,7 @@ def test_it_is_a_result_like_any_other(tmp_path):
     pd.testing.assert_frame_equal(again.query().effects, result.effects)
     assert str(again) == str(result)
     assert again.check().passed
-    assert "standardised loading" in again.report(tmp_path, refit=False).read_text()
+    assert "standardised loading" in supplement(again, tmp_path)
     assert {"u0", "u1", "u2"} <= {text.get_text() for text in again.plot("diagram").axes[0].texts}
     with pytest.raises(cm.OptionError, match="cannot go with latent"):
         again.baron_kenny()

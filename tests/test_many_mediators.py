@@ -114,3 +114,15 @@ def test_too_many_mediators_for_an_option_are_refused_by_name(options):
         cm.OptionError, match=f"400 mediators on 250 rows need a sparse prior.*{next(iter(options))}"
     ):
         mediate(wide().assign(w=2), mediators="m*", **options)
+
+
+@pytest.mark.parametrize(("moved", "acting"), [(3, 2), (14, 12)])
+def test_a_moved_mediator_that_does_nothing_is_not_picked(moved, acting):
+    rng = np.random.default_rng(6)
+    x = rng.integers(0, 2, 500)
+    m = np.outer(x, 0.8 * (np.arange(300) < moved)) + rng.normal(size=(500, 300))
+    data = pd.DataFrame(m).add_prefix("m").assign(x=x, y=0.45 * m[:, :acting].sum(1) + rng.normal(size=500))
+    result, idle = mediate(data, mediators="m*", draws=400), f"m{moved - 1}"
+    assert result.inclusion().probability[idle] < 0.5
+    assert abs(result.effects["mean"][f"via[{idle}]"]) < 0.05
+    assert_recovers(result, {"tnie": 0.36 * acting} | ({"via[m0]": 0.36} if acting == 2 else {}))

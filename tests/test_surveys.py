@@ -6,7 +6,7 @@ import pytest
 
 import chirho_mediation as cm
 from benchmarks.designs import survey
-from tests.studies import ROLES, codes
+from tests.studies import ROLES, codes, supplement
 
 DESIGN = {"weights": "w", "strata": "stratum", "cluster": "psu"}
 PLAIN = ROLES | {"equations": {"m": "x", "y": "x + m"}, "draws": 8000}
@@ -93,7 +93,7 @@ def test_refusals(options, message):
 
 def test_the_report_s_sample_is_weighted(tmp_path):
     data = rows(10)
-    page = cm.mediate(data, **PLAIN | DESIGN | {"draws": 100}).report(tmp_path, refit=False).read_text()
+    page = supplement(cm.mediate(data, **PLAIN | DESIGN | {"draws": 100}), tmp_path)
     sample = pd.read_csv(tmp_path / "tables/sample.csv").set_index("variable")
     assert float(sample.loc["y, mean (sd)", "all"].split()[0].lstrip("'")) == pytest.approx(
         np.average(data.y, weights=data.w), rel=0.01

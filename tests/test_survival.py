@@ -15,7 +15,7 @@ import chirho_mediation as cm
 from benchmarks.cohorts import SHAPES, TIMES, Cohort
 from chirho_mediation.checks.survival import observed_curve
 from chirho_mediation.equations.baseline import FollowUp
-from tests.studies import assert_agree, assert_recovers, codes, mediate
+from tests.studies import assert_agree, assert_recovers, codes, mediate, supplement
 
 KEYS = ["te", "pnde", "tnie"]
 WORLDS = {"Y(0, M(0))": (0, 0), "Y(1, M(0))": (1, 0), "Y(1, M(1))": (1, 1)}
@@ -295,7 +295,7 @@ def test_it_is_a_result_like_any_other(tmp_path):
     assert result.e_values().loc["tnie[horizon=3]", "e_value"] == pytest.approx(
         ratio + np.sqrt(ratio * (ratio - 1)), rel=0.02
     )
-    page = result.report(tmp_path, refit=False).read_text()
+    page = supplement(result, tmp_path)
     assert f"{(data.event == 2).sum()} ({(data.event == 2).mean():.0%})" in page
     assert "follow-up in y, total" in page
     assert "y, mean" not in page

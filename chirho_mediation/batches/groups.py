@@ -121,7 +121,11 @@ class Groups(Task):
 
     def _outcomes(self, found: Fitted, members: list[str], studies: list[Study]) -> pd.DataFrame:
         template, notes, tests = found.template, [], []
-        general = [note for note in template.fit.notes if note.code in ("terms_added", "covariate_unused")]
+        general = [
+            note
+            for note in template.fit.notes
+            if note.code in ("terms_added", "covariate_unused", "mediator_unused")
+        ]
         for study in studies:
             fit = replace(template.fit, table=study.table)
             asked = replace(template, fit=fit, query=Query(Outline.of(fit), self.options))

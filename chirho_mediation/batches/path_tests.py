@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import ndtri
+from scipy.stats import rankdata
 from torch import Tensor
 
 from chirho_mediation.checks.departures import fitted_plans
@@ -26,6 +28,8 @@ from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.estimands import split_effects
 from chirho_mediation.worlds.query import Query
 
+HEAVY_TAILS = 6.0  # the kurtosis of residuals; a normal's is 3
+AS_GOOD = 0.02  # in the share of variance that a regression leaves
 REFILLS = 3  # rounds that fill a candidate's gaps with its fitted values
 
 
@@ -77,6 +81,8 @@ class PathTests:
             [~self.treatment.gaps, *(table[n].values == x for n, x in people.among.items())], 0
         )
         (mediator,), outcome = (plans[name] for name in roles.mediators), plans[roles.outcome]
+        if mediator.column not in outcome.parents:  # then there is no effect to test
+            return
         confounders = replace(_without(mediator, {*roles.modelled, roles.treatment}).formula, offset=None)
         of_treatment = EquationPlan(roles.treatment, confounders, Gaussian)
         is_crossed = any(
@@ -127,8 +133,22 @@ class PathTests:
     def _null(self, sample: Sample, response: Response, rows: np.ndarray) -> _Null:
         rows = rows & self.inside[sample.rows] & (response.weights > 0)
         sampling = of_rows(sample.sampling, rows)
-        model = WorkingModel(response.take(rows), sample.design(sample.plan.formula)[1][:, rows], sampling)
+        response, design = response.take(rows), sample.design(sample.plan.formula)[1][:, rows]
+        model = WorkingModel(response, design, sampling)
+        if response.link == "identity" and _kurtosis(model.residuals) > HEAVY_TAILS:
+            # A few extreme outcomes would be all that the test sees. Their ranks stand in, if those fit no worse.
+            scores = ndtri((rankdata(response.y) - 0.5) / len(response.y))
+            ranked = WorkingModel(replace(response, y=scores), design, sampling)
+            if (
+                np.var(ranked.residuals) / np.var(scores)
+                < np.var(model.residuals) / np.var(response.y) + AS_GOOD
+            ):
+                model = ranked
         return _Null(np.flatnonzero(sample.rows)[rows], model, sampling.clusters)
+
+
+def _kurtosis(x: np.ndarray) -> float:
+    return float(np.mean(x**4) / (np.mean(x**2) ** 2 + 1e-300))
 
 
 def _without(plan: EquationPlan, names: set[str]) -> EquationPlan:

@@ -268,7 +268,7 @@ def default_family(column: Column) -> type[Family]:
     return Categorical if column.kind == "text" else Gaussian
 
 
-def omitted_covariates(options: Options, equations: Sequence[EquationPlan], table: Table) -> list[Note]:
+def omission_notes(options: Options, equations: Sequence[EquationPlan], table: Table) -> list[Note]:
     notes = []
     for equation in equations:
         if absent := [
@@ -278,6 +278,14 @@ def omitted_covariates(options: Options, equations: Sequence[EquationPlan], tabl
         ]:
             message = f"The formula for {equation.column} as written does not adjust for {listing(absent)}."
             notes.append(Note("covariate_unused", message))
+    read = {name for equation in equations for name in equation.parents}
+    if unread := [name for name in map(table.resolve, options.mediators) if name not in read]:
+        notes.append(
+            Note(
+                "mediator_unused",
+                f"No formula reads {listing(unread)}, so by assumption no effect runs through it.",
+            )
+        )
     return notes
 
 

@@ -9,7 +9,7 @@ from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.moderator import listed_values
 from chirho_mediation.worlds.keys import Tag
 from chirho_mediation.worlds.moderation import Curve
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.worlds.summary import SAME_EFFECT
 
 MAX_TOLD = 4  # contrasts, horizons or groups that each get their figures
 
@@ -39,18 +39,20 @@ def _split(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> 
     arms, quantity = phrases.arms(total.key), phrases.quantity(phrases.readout(total.key))
     opening = capital(phrases.people or opening or ("overall" if is_first else "in turn"))
     rises = (total.estimate or 0) > total.is_ratio
+    if total.caveat:
+        yield f"{opening}, the {phrases.noun(total.key)} for {phrases.contrast(arms)} was {phrases.amount(total)}."
+        return
     if total.key.disparity and direct and indirect:
-        how = (
-            ("was higher" if rises else "was lower") if total.is_clear else "was not clearly higher or lower"
-        )
+        how = ("higher" if rises else "lower") if total.is_clear else "not clearly higher or lower"
         treated, control = phrases.group(arms.treated), phrases.group(arms.control)
         alike = f", at the same {phrases.names(phrases.roles.covariates, MAX_TOLD)}" * bool(
             phrases.roles.covariates
         )
         yield (
-            f"{opening}, {quantity} {how} where {treated} than where {control}{alike}: the "
-            f"disparity was {phrases.amount(total, is_first)}. If the first group had the second's distribution of "
-            f"{phrases.mediators}, {_would(phrases, indirect, direct)}."
+            f"{opening}, {quantity} {'were' if quantity.startswith('the odds') else 'was'} {how} where {treated} than "
+            f"where {control}{alike}: the disparity was {phrases.amount(total, is_first)}. If those with {treated} had "
+            f"the other group's distribution of {phrases.mediators}, it would be {phrases.amount(direct)}. That is a "
+            f"reduction {'by a factor of' if indirect.is_ratio else 'of'} {phrases.amount(indirect)}."
         )
         return
     verb = ("raised" if rises else "lowered") if total.is_clear else "did not clearly change"
@@ -65,17 +67,15 @@ def _split(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> 
         )
 
 
-def _would(phrases: Phrases, reduction: Effect, remaining: Effect) -> str:
-    if reduction.is_ratio:
-        return f"a factor of {phrases.amount(reduction)} would go, and one of {phrases.amount(remaining)} would remain"
-    return f"{phrases.amount(reduction)} of it would go, and {phrases.amount(remaining)} would remain"
-
-
 def _parts(phrases: Phrases, stratum: Stratum) -> Iterator[str]:
     """What else was asked of one contrast."""
     if (share := stratum.get("proportion_mediated")) and not share.caveat:
-        what = "That reduction is" if share.key.disparity else "The proportion mediated was"
-        yield f"{what} {phrases.amount(share)}{' of the disparity' * share.key.disparity}."
+        yield (
+            f"The {'share that would go' if share.key.disparity else 'proportion mediated'} was "
+            f"{phrases.amount(share)}."
+        )
+    elif share and share.caveat:
+        yield f"No proportion is given, because {share.caveat}."
     routes = [e for e in stratum.routes(10**9) if " vs " not in e.key.of or e.key.of in phrases.roles.routes]
     largest = sorted((e for e in routes if e.is_clear), key=lambda e: -abs((e.estimate or 0) - e.is_ratio))
     if told := routes if len(routes) <= MAX_ROUTES_EACH else largest[: MAX_ROUTES_EACH - 1]:
@@ -105,11 +105,15 @@ def _variation(
     key, moderator = effects[0].key, phrases.moderator
     varies = index.is_clear if index else any(gap.is_clear for gap in gaps["tnie"])
     along = f"with {phrases.name(moderator)}" if moderator else "between the groups"
-    subject = ("by {} in {}, through {}," if key.disparity else "of {} on {}, through {},").format(
+    subject = ("for {} in {}, from equal {}," if key.disparity else "of {} on {}, through {},").format(
         phrases.contrast(phrases.arms(key)), phrases.quantity(phrases.readout(key)), phrases.mediators
     )
     opening = capital(f"{phrases.people}, the" if phrases.people else "the")
-    yield f"{opening} {phrases.noun(key)} {subject} {'varied' if varies else 'did not clearly vary'} {along}."
+    verb = "varied" if varies else "did not clearly vary"
+    is_held = moderator and any(note.code == "no_moderation_terms" for note in phrases.answer.notes)
+    if not varies and (is_held or all(gap.caveat == SAME_EFFECT for gap in gaps["tnie"])):
+        verb = "was not allowed by the equations to vary"
+    yield f"{opening} {phrases.noun(key)} {subject} {verb} {along}."
     ranked = sorted(
         (effect for effect in effects if not effect.caveat), key=lambda effect: effect.estimate or 0
     )
@@ -133,19 +137,19 @@ def _variation(
             else f"for an increase of {unit} in {phrases.name(moderator)}"
         )
         change = "ratio" if index.is_ratio else "change"
-        yield f"The index of moderated mediation, its {change} {step}, was {phrases.amount(index)}."
+        yield f"The {phrases.title(index)}, its {change} {step}, was {phrases.amount(index)}."
     elif len(gaps["tnie"]) == 1 and not gaps["tnie"][0].caveat:
         yield (
             f"The {'ratio' if effects[0].is_ratio else 'difference'} between them was "
             f"{phrases.amount(gaps['tnie'][0])}."
         )
     if moderator and (curve := phrases.answer.curves.get(str(key.without("group")))):
-        yield range_sentence(phrases, moderator, curve)
+        yield _range_sentence(phrases, phrases.noun(key), moderator, curve)
     if any(gap.is_clear for gap in gaps["pnde"]):
         yield f"The {phrases.noun(gaps['pnde'][0].key)} {'also ' * varies}varied {along}."
 
 
-def range_sentence(phrases: Phrases, moderator: str, curve: Curve) -> str:
+def _range_sentence(phrases: Phrases, noun: str, moderator: str, curve: Curve) -> str:
     (low, high), name, null = curve.values[[0, -1]], phrases.name(moderator), int(curve.is_ratio)
 
     def value(x: float) -> str:
@@ -164,7 +168,7 @@ def range_sentence(phrases: Phrases, moderator: str, curve: Curve) -> str:
         where = f"over the whole range of {name}" if (start, end) == (low, high) else f"where {name} {where}"
         said.append(f"{'above' if sign > 0 else 'below'} {null} {where}")
     return (
-        f"Its interval lay {joined(said)}."
+        f"The interval of the {noun} lay {joined(said)}."
         if said
-        else f"Its interval included {null} over the whole range of {name}."
+        else f"The interval of the {noun} included {null} over the whole range of {name}."
     )

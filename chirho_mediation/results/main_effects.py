@@ -175,7 +175,10 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
 def _measure(phrases: Phrases, strata: list[Stratum]) -> str:
     readout = phrases.readout(strata[0].effects[0].key)
     unit = "" if phrases.answer.question.standardize else phrases.unit(readout)
-    return capital(phrases.measure(readout)) + f" ({unit})" * bool(unit)
+    on_survival = " in survival" * bool(
+        readout.horizon and not readout.is_risk and phrases.answer.question.scale != "hazard_ratio"
+    )
+    return capital(phrases.measure(readout)) + on_survival + f" ({unit})" * bool(unit)
 
 
 def _mean_title(phrases: Phrases, mean: Effect) -> str:
@@ -188,7 +191,7 @@ def world_titles(phrases: Phrases, means: list[Effect], for_any_arm: bool = Fals
     """For the worlds of control and of treatment and, between them, any with the mediators as under control."""
     arms, disparity = phrases.arms(means[0].key), phrases.answer.question.disparity
     control, treated = phrases.group(arms.control), "each group" if disparity else "treated"
-    borrowed = "as in the first" if disparity else "as under control"
+    borrowed = f"as where {control}" if disparity else "as under control"
     if arms.is_shift:
         control, treated, borrowed = "as observed", "shifted", "as observed"
     elif phrases.later:

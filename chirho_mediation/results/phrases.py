@@ -98,12 +98,19 @@ class Phrases:
     def contrast(self, *contrasts: Arms) -> str:
         """What is done, as the subject of a sentence."""
         treatment, first = self.roles.treatment, contrasts[0]
+        name, span = (
+            self.name(treatment),
+            f"from {self.value(treatment, first.control)} to {self.value(treatment, first.treated)}",
+        )
         if first.is_shift:
-            size = f"{plain(abs(first.treated), 4)} {self.name.unit(treatment)}".rstrip()
-            size = "one standard deviation" if self.answer.question.standardize else size
-            return (
-                f"{'an increase' if first.treated > 0 else 'a decrease'} of {size} in {self.name(treatment)}"
-            )
+            way, size = "an increase" if first.treated > 0 else "a decrease", plain(abs(first.treated), 4)
+            span = f"{way} of {size} {self.name.unit(treatment)}".rstrip()
+            if not self.answer.question.standardize:
+                return f"{span} in {name}"
+            if not self.answer.question.shift:
+                return f"{way} of one standard deviation in {name}"
+        if self.answer.question.standardize and (first.is_shift or is_continuous(self.table[treatment])):
+            return f"each standard deviation of {name} ({'in ' * first.is_shift}{span})"
         return joined(
             f"{self.name(name)} ({joined((self.value(name, arms.treated) for arms in own), MAX_NAMED)} versus "
             f"{self.value(name, own[0].control)})"
@@ -151,7 +158,7 @@ class Phrases:
         every = [text.split(" ") for text in dict.fromkeys(map(self.quantity, readouts))]
         shared = sum(1 for _ in takewhile(lambda words: len(set(words)) == 1, zip(*every, strict=False)))
         later = (
-            words[shared if shared > 2 else 0 :] for words in every[1:]
+            words[shared if shared > 2 and first.horizon else 0 :] for words in every[1:]
         )  # the risk by 5 years and 10 years
         what = joined(map(" ".join, (every[0], *later)), MAX_NAMED)
         if question.scale != "difference":
@@ -193,7 +200,10 @@ class Phrases:
             return self.route(key.name, key.of)
         if key.name == "index":
             kind, _, of = key.of.removeprefix(f"{self.moderator}").removeprefix(", ").partition(" ")
-            return f"index of moderated mediation{f', {self.route(kind, of)}' * bool(kind)}"
+            return (
+                "index of "
+                f"{'moderation' if key.disparity else 'moderated mediation'}{f', {self.route(kind, of)}' * bool(kind)}"
+            )
         if key.name in ("cde", "int_ref"):
             return f"{effect.title}, at {self.setting(key.of)}"
         if key.name in ("mean", "effect"):

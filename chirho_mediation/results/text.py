@@ -51,14 +51,17 @@ def summary(fit: Fit, answer: Answer) -> str:
         if answer.question.disparity or fit.roles.instrument
         else "the treatment, the mediators and the outcome"
     )
+    offer = (
+        f", and {phrases.name(fit.roles.instrument)} is a valid instrument" if fit.roles.instrument else ""
+    )
     basis = [
         f"From {len(fit.table):,}{f' of {fit.rows_read:,}' * (len(fit.table) < fit.rows_read)} rows{rows_phrase(fit)}, "
         f"adjusted for {phrases.names(read, 12) or 'no covariates'}.",
         comparison_sentence(fit, phrases),
         check_sentence(fit) * (fit.posterior.method != "svi"),
-        "The causal graph is taken as right."
+        f"The causal graph is taken as right{', and identifies the effects by the front door' * fit.roles.front_door}."
         if fit.options.graph
-        else f"{what} causal only if nothing else confounds {confounded}.",
+        else f"{what} causal only if nothing else confounds {confounded}{offer}.",
     ]
     measured = [_measurement(fit)] if fit.roles.items and fit.model.regressions else []
     return brief(phrases, [paragraph(" ".join(filter(None, basis))), *measured], (*fit.notes, *answer.notes))

@@ -124,11 +124,12 @@ class TotalEffect(Estimates):
             if verdict.formula
             else []
         )
+        reduced = " The equations below only serve to form its ratio, and are not causal."
         rows = f"Rows: {len(self._phrases.table):,} used of {self._rows_read:,} read"
         parts = [
             paragraph(contrast_sentence(self._phrases)),
             effects_grid([*answer.effects.values(), *answer.means.values()], self._asked.level),
-            "\n".join([paragraph(self._how), *formula]),
+            "\n".join([paragraph(self._how + reduced * bool(self._phrases.roles.instrument)), *formula]),
             *(fit_sections(fit, self._phrases) if fit else [rows]),
             bullets("Assumed", self._assumptions),
             bullets("Notes", [note.message for note in self.notes]),

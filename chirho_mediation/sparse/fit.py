@@ -3,8 +3,8 @@
 That sum differs between draws, and so does its equation. Its noise is that of the same sum of the mediators' residuals,
 so their correlation is allowed for.
 
-Many effects that are each too small to be picked would be taken for a direct effect. So one more candidate is offered:
-the sum of the mediators, each weighed by how far the treatment moves it.
+An effect that is too small to be picked would be taken for a direct effect. So half the prior's weight goes to the
+mediators that the treatment moves. If they are many, their sum, each weighed by its move, is one more candidate.
 """
 
 from dataclasses import replace
@@ -37,6 +37,7 @@ CHAINS, WARM_UP = 4, 100
 THINNINGS = (1, 4, 16)
 MAX_R_HAT, MIN_ESS = 1.03, 200
 MIN_FREEDOM = 20
+MIN_SUMMED = 10  # mediators, in effect
 
 
 def sparse_fit(read: Table, options: Options) -> Fit:
@@ -62,11 +63,18 @@ def sparse_fit(read: Table, options: Options) -> Fit:
     errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
     z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
     moved, sds = _chance_moved(z), values.std(1) + 1e-300
-    together = moved * z / sds
+    is_diffuse = np.sum((moved * z) ** 2) ** 2 > MIN_SUMMED * np.sum((moved * z) ** 4)
+    together = moved * z / sds * is_diffuse
     values, paths, errors = (np.vstack([x, together @ x]) for x in (values, paths, errors))
     beyond = values - values @ basis.T @ basis
     scales = np.where((own := beyond.std(1)) > 1e-6 * values.std(1), own, np.inf)
-    sampler = Sampler(beyond / scales[:, None], basis, y, bool(outcome.support))
+    sampler = Sampler(
+        beyond / scales[:, None],
+        basis,
+        y,
+        bool(outcome.support),
+        0.5 + 0.5 * (moved + 1e-9) / np.mean(moved + 1e-9),
+    )
     states, diagnostics = _sample(sampler, paths @ contrast / scales, options, outcome.name)
 
     rng, bootstrap = Stream.SPARSE.generator(options.seed, 1), Bootstrap(study.sampling, len(y), options.seed)
@@ -80,8 +88,8 @@ def sparse_fit(read: Table, options: Options) -> Fit:
         slopes, noise = _slopes(sampler, state, weights, options.intervals == "robust", rng)
         slopes = slopes / scales[members]
         weights = weights if options.intervals == "robust" else rng.standard_normal(len(y))
-        slots[number, :size] = members
-        shares[number, :size] = slopes[:, None] * (paths[members] + (errors[members] * weights) @ solver.T)
+        own_paths = paths[members] + (errors[members] * weights) @ solver.T
+        slots[number, :size], shares[number, :size] = _apart_from_sum(members, slopes, own_paths, together)
         total = slopes @ values[members]
         own = rest @ (state.response - total + factor.centre + noise)
         coefficients[number] = np.insert(own, place, factor.scale)
@@ -110,6 +118,22 @@ def sparse_fit(read: Table, options: Options) -> Fit:
         study.sampling,
         pool={"slots": slots, "shares": shares, "moved": moved},
     )
+
+
+def _apart_from_sum(
+    members: list[int], slopes: np.ndarray, paths: np.ndarray, together: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slots and their shares, with each member's part of the sum given to it.
+
+    A member that only cancels that part does nothing, so what is left of it counts among the small effects.
+    """
+    slots, shares, of_sum = np.array(members, dtype=int), slopes[:, None] * paths, len(together)
+    if of_sum in members:
+        inside = slopes[place := members.index(of_sum)] * np.append(together, 0)[members]
+        shares += inside[:, None] * paths
+        shares[place] -= inside @ paths
+        slots[np.abs(slopes + inside) < np.abs(inside)] = of_sum
+    return slots, shares
 
 
 def _place_of(name: str, equation: FormulaEquation) -> int:

@@ -30,10 +30,13 @@ class State(NamedTuple):
 class Sampler:
     """`candidates` are [count, rows], with sd 1 and orthogonal to the `basis`, [columns, rows], of all else.
 
-    The last candidate needs no slot, and has even odds.
+    `odds` are factors on their prior odds, with a mean of 1. The last candidate needs no slot, and has even odds.
     """
 
-    def __init__(self, candidates: np.ndarray, basis: np.ndarray, y: np.ndarray, is_binary: bool) -> None:
+    def __init__(
+        self, candidates: np.ndarray, basis: np.ndarray, y: np.ndarray, is_binary: bool, odds: np.ndarray
+    ) -> None:
+        self.log_odds = np.log(np.append(odds, 1))
         self.x, self.basis, self.y, self.is_binary = candidates, basis, y, is_binary
         self.count, self.freedom = len(candidates) - 1, len(y) - len(basis)
         self.slots = min(self.count, max(self.freedom // 4, 1), MAX_SLOTS)
@@ -103,7 +106,11 @@ class Sampler:
     def _chances(self, log_factors: np.ndarray, others: list[int]) -> np.ndarray:
         """Return the cumulative odds of each candidate and, last, of an empty slot."""
         size = len(others) - (self.count in others)
-        log_odds = log_factors + np.log(EACH_MORE * (size + 1) / (self.count - size) / (self.slots - size))
+        log_odds = (
+            log_factors
+            + self.log_odds
+            + np.log(EACH_MORE * (size + 1) / (self.count - size) / (self.slots - size))
+        )
         log_odds[others], log_odds[-1] = -np.inf, 0.0
         return np.exp(log_odds - log_odds.max()).cumsum()
 

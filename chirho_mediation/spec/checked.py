@@ -86,7 +86,7 @@ class Checked(BaseModel):
         path = [
             str(part)
             for part in fault["loc"]
-            if not re.search(r"\[.*\]$|^(bool|int|float|str|constrained-float|NormalPrior)$", str(part))
+            if not re.search(r"\[.*\]$|^(bool|int|float|str|constrained-(float|int)|NormalPrior)$", str(part))
         ]
         where = ".".join(path)
         if fault["type"] == "extra_forbidden":

@@ -96,6 +96,15 @@ def choose_arms(treatment: Column, question: Question) -> Arms:
     return choose_contrasts(treatment, question)[0]
 
 
+def only_arms(treatment: Column, question: Question) -> Arms:
+    first, *others = choose_contrasts(treatment, question)
+    if others:
+        raise OptionError(
+            f"effect compares two values, and {treatment.name!r} has {treatment.describe_values()}; name one as treated"
+        )
+    return first
+
+
 def label_of(values: Mapping[str, Value]) -> str:
     """Write values as they stand in a key: `m1=7,m2=6`."""
     return ",".join(f"{name}={number_label(x) if isinstance(x, float) else x}" for name, x in values.items())

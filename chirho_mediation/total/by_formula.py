@@ -10,7 +10,7 @@ from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
-from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.contrast import choose_levels, only_arms
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import ReadingOptions
 from chirho_mediation.spec.other_options import EffectOptions
@@ -60,7 +60,7 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
         raise OptionError("the general formula cannot model gaps; use missing='drop' for the complete rows")
     table, notes = choose_rows(read, Roles(first, (), asked.outcome, ()), asked.as_options(first))
     outcome = table[asked.outcome]
-    arms = {name: choose_arms(table[name], asked.as_options(name)) for name in asked.treatment}
+    arms = {name: only_arms(table[name], asked.as_options(name)) for name in asked.treatment}
     has_levels = outcome.kind == "text" or len(outcome.distinct) == 2 or asked.outcome_level is not None
     levels = choose_levels(outcome, has_levels, asked.as_options(first))
     if levels and len(levels) > 1:

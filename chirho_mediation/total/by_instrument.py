@@ -25,7 +25,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.compliance import WEAK
-from chirho_mediation.spec.contrast import choose_arms, choose_levels
+from chirho_mediation.spec.contrast import choose_levels, only_arms
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import EquationOptions, Options
 from chirho_mediation.spec.other_options import EffectOptions
@@ -63,7 +63,7 @@ def by_instrument(
     read = read_columns(data, named_columns(options), options)
     treatment, outcome, offer = (read[name] for name in (options.treatment, options.outcome, instrument))
     arms, levels = (
-        choose_arms(treatment, options),
+        only_arms(treatment, options),
         choose_levels(outcome, len(outcome.distinct) == 2, options),
     )
     table = read.with_column(_as_number(offer, offer.distinct[-1])).with_column(

@@ -21,7 +21,7 @@ from chirho_mediation.model.transforms import Values, evaluate, freeze
 from chirho_mediation.notes import Note
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
-from chirho_mediation.spec.contrast import Arms, choose_arms
+from chirho_mediation.spec.contrast import Arms, label_of, only_arms
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.read import Source
@@ -46,7 +46,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
 
     def query_for(outline: Outline) -> tuple[dict[str, Arms], Query]:
         table = outline.table
-        arms = {name: choose_arms(table[name], asked.as_options(name)) for name in asked.treatment}
+        arms = {name: only_arms(table[name], asked.as_options(name)) for name in asked.treatment}
         held = (
             {name: table[name].label(getattr(arms[name], arm)) for name in arms if name != first}
             for arm in ("control", "treated")
@@ -100,10 +100,11 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
         everyone.given[POLICY.name] = torch.full_like(everyone.given[first], own.treated).where(
             treats, own.control
         )
+        rule = asked.policy if isinstance(asked.policy, str) else label_of(asked.policy)
         asks[0][0].append(
             difference(
                 Key("te", "policy"),
-                "effect of the policy",
+                f"effect of treating those with {rule} rather than nobody",
                 "Y(policy) - Y(0)",
                 world(POLICY, "control"),
                 control,

@@ -31,7 +31,7 @@ Arrow = tuple[str, str]
 
 
 def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
-    question, query, paths = answer.question, Query(Outline.of(fit), answer.question), _paths(fit, answer)
+    paths, question, query = _paths(fit, answer), answer.question, Query(Outline.of(fit), answer.question)
     labels, tails, rows = (
         Labels(fit.table, question),
         [(1 - question.level) / 2, (1 + question.level) / 2],

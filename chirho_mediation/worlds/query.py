@@ -14,6 +14,7 @@ from chirho_mediation.spec.contrast import (
     Arms,
     choose_contrasts,
     extrapolation,
+    is_continuous,
     label_of,
     shift_extrapolation,
 )
@@ -62,6 +63,10 @@ class Query:
         self.contrasts: list[Arms] = choose_contrasts(treatment, question)
         self.disparity = question.disparity
         check_standardize(question, self.readouts[0])
+        if question.standardize and len(self.contrasts) > 1 and is_continuous(treatment):
+            raise OptionError(
+                "standardize gives the effect of each sd of the treatment, so it cannot go with several doses"
+            )
         for value in dict.fromkeys(value for arms in self.contrasts for value in arms.values):
             self._check(roles.treatment, value, "treated")
         if self.contrasts[0].is_shift:

@@ -33,8 +33,10 @@ def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effe
     whole = np.log(indirect.draws) if indirect.is_ratio else indirect.draws
     parts = np.zeros((len(roles.pooled) + 2, len(moves)))  # the empty slots fall in the last
     total = moves.sum(1, keepdims=True)
-    parts[fit.pool["slots"], np.arange(len(moves))[:, None]] = (
-        moves * whole[:, None] / np.where(total, total, 1)
+    np.add.at(
+        parts,
+        (fit.pool["slots"], np.arange(len(moves))[:, None]),
+        moves * whole[:, None] / np.where(total, total, 1),
     )
     place = {name: number for number, name in enumerate(roles.pooled)}
     named = [

@@ -89,3 +89,10 @@ def test_streamed_columns_give_what_a_data_frame_gives(name, tmp_path, monkeypat
     data.to_parquet(tmp_path / name) if "parquet" in name else data.to_csv(tmp_path / name, index=False)
     options = SCREEN | {"posteriors": 5, "draws": 100, "flexible": False}
     pd.testing.assert_frame_equal(cm.batch(tmp_path / name, **options), cm.batch(data, **options), rtol=1e-5)
+
+
+def test_a_formula_that_forgets_the_candidate_discovers_nothing():
+    data, eta = skewed(rng := np.random.default_rng(0), 6, acting=1)
+    table = cm.batch(data.assign(y=eta + rng.normal(size=200)), **SCREEN, equations={"y": "x"}, draws=100)
+    assert "q_value" not in table
+    assert table.notes.str.contains("mediator_unused").all()

@@ -59,7 +59,7 @@ CASES = {
     "formulas": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` + z + I(z^2)"}}),
     "arms": ("m", {"treatment": "arm", "control": "a"}),
     "shift": ("m", {"treatment": "dose"}),
-    "groups": ("m", {"covariates": ["z", "sex"], "subgroups": "sex", "flexible": True}),
+    "groups": ("m", {"subgroups": "sex", "equations": {"m_*": "x * sex + z", "y": "(x + `m_*`) * sex + z"}}),
     "disparity": ("m", {"disparity": True, "post_treatment": "b_0"}),
 }
 
@@ -90,7 +90,7 @@ def test_a_screen(case, alone):
     table = cm.batch(study(), vary={"mediators": f"{prefix}_*"}, **options)
     assert table.error.isna().all()
     stacked = [name for name in table.mediators.unique() if name not in [task.member for task in alone]]
-    assert len(stacked) >= (1 if options["flexible"] else 4)
+    assert len(stacked) >= 4
     name = stacked[-1]
     equations = {
         key.replace("*", name[-1]): entry.replace(f"`{prefix}_*`", name) if isinstance(entry, str) else entry

@@ -9,7 +9,7 @@ import pytest
 
 from chirho_mediation.cli.examples import example_configs
 from chirho_mediation.cli.main import main
-from tests.studies import mediate, mixed
+from tests.studies import flat, mediate, mixed
 
 FLAGS = ["-t", "x", "-m", "m", "-y", "y"]
 
@@ -53,9 +53,9 @@ def test_a_refusal_is_one_line_on_standard_error(table, capsys, extra, message):
 @pytest.mark.parametrize("name", example_configs())
 def test_every_example_prints_a_summary(name, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert main(["example", name]) == 0
-    out = capsys.readouterr().out
-    assert "natural indirect effect" in out
+    assert main(["example", name, "--details"]) == 0
+    out = flat(capsys.readouterr().out)
+    assert "indirect effect" in out
     assert "passed its check" in out
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 import chirho_mediation as cm
 from benchmarks.scenarios import SCENARIOS
 from tests.model.test_user_module import Line
-from tests.studies import ROLES, linear
+from tests.studies import ROLES, flat, linear
 
 WRITTEN = {"m": "x", "y": "x + m"}
 
@@ -32,7 +32,7 @@ def test_an_uneven_spread_gets_hc3_errors():
     assert sd(robust, "m") == pytest.approx(peer.HC3_se.m, rel=0.04)
     assert sd(plain, "m") == pytest.approx(peer.bse.m, rel=0.04)
     assert peer.HC3_se.m > 1.6 * peer.bse.m
-    assert "sandwich" in str(robust)
+    assert "sandwich" in flat(robust.details())
     assert robust.effects.loc["tnie", "mean"] == pytest.approx(plain.effects.loc["tnie", "mean"], abs=2e-3)
 
 

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import chirho_mediation as cm
 from data.scripts.family_intervention import true_effects
-from tests.studies import assert_agree, assert_recovers, codes, linear, mediate, mixed
+from tests.studies import assert_agree, assert_recovers, codes, flat, linear, mediate, mixed
 
 
 def hide(values, chance, rng):
@@ -30,7 +30,7 @@ def test_the_default_recovers_the_truth_where_dropping_does_not():
     result = mediate(data, covariates=["z", "g"])
     assert_recovers(result, {"te": 1.5, "pnde": 0.5, "tnie": 1})
     assert result.to_dict()["rows"]["used"] == 4000
-    assert "missing at random" in str(result)
+    assert "missing at random" in flat(result.details())
     dropped = mediate(data, covariates=["z", "g"], missing="drop").effects.loc["te"]
     assert dropped["mean"] < 1.5 - 4 * dropped["sd"]
 

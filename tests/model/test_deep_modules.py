@@ -12,7 +12,7 @@ from scipy.special import expit
 import chirho_mediation as cm
 from benchmarks.hidden import Network, network
 from tests.model.test_user_module import joined
-from tests.studies import assert_recovers, linear, mediate
+from tests.studies import assert_recovers, flat, linear, mediate
 
 TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}
 
@@ -50,7 +50,7 @@ def test_a_hidden_confounder_with_a_proxy(prior, tmp_path):
     result = mediate(data, model=WithProxies(prior), latent={"u": []}, draws=200)
     assert_recovers(result, TRUTH)
     assert mediate(data, covariates=["proxy"], draws=100).effects.loc["te", "lower"] > 0.5
-    assert "Given u, nothing confounds" in str(result)
+    assert "Given u, nothing confounds" in flat(result.details())
     result.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(
         cm.load(tmp_path / "fit", model=WithProxies(prior)).query().effects, result.effects
@@ -77,7 +77,7 @@ def test_a_latent_mediator_with_a_count_as_its_item():
     data = data.assign(count=rng.poisson(np.exp(1 + 0.5 * data.pop("m"))), unread=rng.normal(size=2000))
     result = mediate(data, model=Measured(), latent={"m": []}, draws=200)
     assert_recovers(result, TRUTH)
-    assert "With no covariates" in str(result)
+    assert "With no covariates" in flat(result.details())
 
 
 def mixture(loc):
@@ -137,7 +137,7 @@ def test_a_network_is_corrected_whatever_its_size(units, tmp_path):
     with pytest.raises(cm.OptionError, match="or a network"):
         again.individual_effects()
     if units == 4:
-        assert "influence function" in again.report(tmp_path, refit=False).read_text()
+        assert "multiply robust" in again.report(tmp_path, refit=False).read_text()
 
 
 @pytest.mark.parametrize(

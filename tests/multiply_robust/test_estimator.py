@@ -96,7 +96,7 @@ def test_the_result_prints_plots_saves_and_reports(tmp_path, capsys):
     assert result.to_dict() == json.loads(capsys.readouterr().out)
     assert result.to_dict()["inference"]["method"] == "multiply_robust"
     assert "multiply robust estimator" in " ".join(str(result).split())
-    assert result.plot(effects="te").axes[0].lines[1].get_xdata() == pytest.approx(
+    assert result.plot(effects="te").axes[0].lines[0].get_xdata() == pytest.approx(
         [result.effects.loc["te", "mean"]]
     )
     page = result.report(tmp_path / "out").read_text()

@@ -108,6 +108,11 @@ KINDS = {
         "ratios of the odds that y = 1",
         "VanderWeele TJ, Vansteelandt",
     ),
+    "multiply robust": (
+        lambda: mediate(mixed(), estimator="multiply_robust", learner="linear", draws=200),
+        "confidence interval",
+        "Shpitser I",
+    ),
     "arms": (
         lambda: mediate(mixed(), treatment="k", control="bus", draws=200),
         "k (foot versus bus)",
@@ -152,6 +157,11 @@ def test_the_diagram_has_the_fitted_arrows_and_the_effects_that_were_asked_for()
     assert (count, "via" in text) == (6, False)
     assert f"path {serial.effects['mean']['path[sleep]']:.3f}" in text
     assert f"{serial.paths().coefficients[3][1]:.3f}" in text
+    reverse = mediate(linear(a=1), control=1, treated=0, flexible=False, interaction=False, draws=100)
+    assert re.match(
+        rf"{reverse.paths().coefficients[1][0]:.2f} {reverse.paths().coefficients[0][0]:.2f} ",
+        drawn(reverse)[1],
+    )
     assert drawn(config("process_58"))[0] == 3 + 2
     text = drawn(mediate(data, post_treatment="k", scale="ratio", draws=100))[1]
     assert all(

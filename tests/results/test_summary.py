@@ -8,13 +8,9 @@ import pytest
 
 import chirho_mediation as cm
 from chirho_mediation.results.numbers import fixed, interval_decimals
-from tests.studies import linear, mediate
+from tests.studies import flat, linear, mediate
 
 WORDS = {"labels": {"x": "therapy", "m": "self-efficacy", "y": "sleep"}, "units": {"y": "minutes"}}
-
-
-def flat(text):
-    return " ".join(str(text).split())
 
 
 def test_a_plain_summary_fits_one_screen_and_the_rest_is_a_call_away():

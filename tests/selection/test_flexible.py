@@ -12,7 +12,7 @@ from scipy.special import expit
 import chirho_mediation as cm
 from benchmarks.scenarios import BENT, SCENARIOS, STRAIGHT
 from tests.families.test_contract import CASES, equation_for, simulate
-from tests.studies import ROLES, assert_agree, assert_recovers, codes
+from tests.studies import ROLES, assert_agree, assert_recovers, codes, supplement
 
 KEYS = ("te", "pnde", "tnie")
 
@@ -102,7 +102,7 @@ def test_the_note_can_be_pasted_back(name, tmp_path):
     (note,) = (note.message for note in result.notes if note.code == "terms_added")
     pasted = mediate(data, **options, equations=ast.literal_eval(re.search(r"equations=({.*})", note)[1]))
     np.testing.assert_allclose(pasted.draws["tnie"], result.draws["tnie"], rtol=1e-6)
-    assert "The default equations took" in result.report(tmp_path, refit=False).read_text()
+    assert "The default equations took" in supplement(result, tmp_path)
     result.save(tmp_path / "fit")
     assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import ndtr
 
 import chirho_mediation as cm
-from tests.studies import assert_recovers, mediate
+from tests.studies import assert_recovers, flat, mediate
 
 
 def three_arms():
@@ -50,7 +50,7 @@ def test_a_constant_arm_has_no_noise_and_no_slopes(equations):
     )
     assert_recovers(result, {"tnie[rho=0.4]": 0.9}, sds=4)
     assert result.effects.loc["effect[no hours]", "sd"] == 0
-    assert "always 0 when x = 0" in str(result)
+    assert "always 0 when x = 0" in flat(result.details())
 
 
 @pytest.mark.parametrize("gaps", [False, True])

@@ -42,7 +42,7 @@ def test_saved_fits_open_whole(path, tmp_path):
     assert list(loaded.to_dict()["effects"]) == list(expected)
     for key, figures in expected.items():
         assert loaded.to_dict()["effects"][key].items() >= figures.items()
-    assert "total effect" in str(loaded)
+    assert "total effect" in str(loaded).lower()
     asked_again = loaded.query()
     assert_agree(loaded, asked_again, [key for key in expected if key.partition("[")[0] in NATURAL])
     assert all(

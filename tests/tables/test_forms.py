@@ -241,4 +241,4 @@ def test_awkward_names_work_in_formulas_and_are_shown(frame):
     assert result.draws.equals(
         mediate(frame, **options, equations={"blood pressure": "arm + cost + town"}).draws
     )
-    assert "on 血压 (mmHg)" in str(result)
+    assert "mean 血压 (mmHg)" in str(result)

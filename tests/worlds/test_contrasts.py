@@ -203,3 +203,9 @@ def test_the_three_risks_lie_behind_the_effects():
 def test_refusals(options, message):
     with pytest.raises(cm.OptionError, match=message):
         mediate(linear(100).assign(ill=lambda d: d.y > 5), **options)
+
+
+def test_effect_refuses_to_drop_an_arm():
+    data = linear(90).assign(x=np.resize(["a", "b", "c"], 90))
+    with pytest.raises(cm.OptionError, match="compares two values"):
+        cm.effect(data, treatment="x", outcome="y", control="a")

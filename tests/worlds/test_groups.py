@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import chirho_mediation as cm
-from tests.studies import codes, linear, mediate
+from tests.studies import codes, flat, linear, mediate
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,7 @@ def data():
 def test_a_group_without_controls_is_not_meaningful(data, group):
     result = mediate(data, covariates=["took"], **group)
     assert not result.effects.meaningful.any()
-    assert "no control rows" in str(result)
+    assert "has no rows with x = 0" in flat(result)
 
 
 def test_only_that_subgroup_is_marked(data):
@@ -53,6 +53,6 @@ def test_lists_of_values_give_every_combination(data):
 
 def test_the_moderator_plot_goes_with_subgroups(data):
     result = mediate(data, equations={"m": "x * w + age", "y": "x + m"}, subgroups="w")
-    drawn = result.plot("moderator", column="w").axes[1].lines[-1].get_ydata()
+    drawn = result.plot("moderator", column="w").axes[1].lines[0].get_ydata()
     assert drawn == pytest.approx(result.effects.loc[["tnie[w=0]", "tnie[w=1]"], "mean"])
-    assert len(result.plot("moderator", column="age").axes[1].lines[-1].get_ydata()) == 9
+    assert len(result.plot("moderator", column="age").axes[1].lines[0].get_ydata()) == 9

@@ -1,6 +1,7 @@
 """The figures of a result, by name, with any further questions that they need."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from inspect import signature
 from typing import Any
 
@@ -16,7 +17,7 @@ from chirho_mediation.results.plots.canvas import Canvas
 from chirho_mediation.results.plots.diagram import diagram
 from chirho_mediation.sensitivity.ask import ask, fit_for
 from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.contrast import choose_contrasts, reference_value
+from chirho_mediation.spec.contrast import choose_contrasts, is_continuous, reference_value
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.by_cluster import effects_by_cluster
@@ -74,6 +75,11 @@ def _bare(answer: Answer, **changes: Any) -> Question:
 
 def _dose(fit: Fit, phrases: Phrases) -> Canvas:
     answer = phrases.answer
+    if is_continuous(
+        fit.table[fit.roles.treatment]
+    ):  # each dose has its whole effect, and not that of one sd
+        answer = replace(answer, question=answer.question.model_copy(update={"standardize": False}))
+        phrases = replace(phrases, answer=answer)
     column, contrasts = fit.table[fit.roles.treatment], answer.contrasts
     control = reference_value(column, contrasts[0])
     if len(contrasts) == 1:

@@ -239,11 +239,22 @@ class _Diagram:
 
 
 def _slope(arrow: Arrow, phrases: Phrases) -> str:
-    """Write a slope as `0.41 + 0.05 age`, where that is short."""
+    """Write a slope as `0.41 + 0.05 age`, where that is short. One of two arms is that of the treated one."""
     if arrow.slope is None or len(arrow.slope) > 3 or any("(" in name for name in arrow.slope):
         return ""
+    arms, treatment = phrases.answer.contrasts[0], phrases.table[phrases.roles.treatment]
+    is_reversed = (
+        arrow.cause == treatment.name and len(treatment.distinct) == 2 and arms.treated < arms.control
+    )
+
+    def said(part: str) -> str:
+        name, _, level = part.removesuffix("]").partition("[")
+        is_level = level and part not in phrases.table.columns
+        return f"if {phrases.name(name)} = {level}" if is_level else phrases.name(part)
+
     terms = (
-        f"{fixed(x.mean(), decimals_for(2 * x.std(), x.mean()))} {label(phrases.name(name), 18, 1)}".strip()
+        f"{fixed(-x.mean() if is_reversed else x.mean(), decimals_for(2 * x.std(), x.mean()))} "
+        + label(" ".join(map(said, [name] if name in phrases.table.columns else name.split(":"))), 26, 1)
         for name, x in sorted(arrow.slope.items())
     )
-    return "\n+ ".join(terms).replace("+ -", "- ")
+    return "\n+ ".join(map(str.strip, terms)).replace("+ -", "- ")

@@ -18,6 +18,7 @@ _BY_CODE = {
     "graph_contradicted": "The data contradicted an independence that the causal graph implies.",
     "invalid_instrument": "The data contradicted the instrumental inequality.",
     "lone_units": "Some strata had one sampling unit, which was compared with the mean of all units.",
+    "mediator_unused": "The models allowed no effect through some mediators.",
     "no_moderation_terms": "The models held some paths equal between the groups that were compared.",
     "not_determined": "Some estimates were not determined by the data, and are not given.",
     "poor_overlap": "The groups overlapped poorly in their covariates, so part of the comparison is an extrapolation.",

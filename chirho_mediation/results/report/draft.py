@@ -32,6 +32,7 @@ from chirho_mediation.results.report.document import (
     Paragraph,
     Picture,
 )
+from chirho_mediation.results.report.methods import is_reduced_form
 from chirho_mediation.results.report.references import cited_in
 from chirho_mediation.results.report.tables import effect_table, is_numeric, latex, readable, sample_table
 from chirho_mediation.results.wording import equation_details
@@ -104,7 +105,7 @@ class Draft:
     def add_sample(self) -> None:
         fit, phrases = self.fit, self.phrases
         self.section("Sample")
-        if fit and not (phrases.roles.instrument and not fit.roles.instrument):
+        if fit and not is_reduced_form(fit, phrases):
             note = (
                 "Means, standard deviations and percentages are weighted, and counts are not. "
                 * fit.options.is_weighted

@@ -71,8 +71,10 @@ def _captions(fit: Fit, phrases: Phrases) -> dict[str, str]:
     answer, bands = phrases.answer, f"with {phrases.interval}s"
     moderator, treatment = phrases.moderator or answer.question.subgroups, phrases.name(fit.roles.treatment)
     noun = phrases.noun(headline(answer)[0]["tnie"].key)
+    first = phrases.tags(tag for tag in headline(answer)[1] if tag.kind != "group")
+    for_first = f", for {first}" * bool(first)  # the moderator's plot takes one contrast and readout
     along = (
-        f"The {noun} along {phrases.name(str(moderator))}, {bands}. The band is darker where it leaves "
+        f"The {noun} along {phrases.name(str(moderator))}{for_first}, {bands}. The band is darker where it leaves "
         f"out {int(answer.question.scale != 'difference')}."
     )
     captions = {
@@ -81,7 +83,7 @@ def _captions(fit: Fit, phrases: Phrases) -> dict[str, str]:
         "densities": (True, "The densities of the draws, shaded over their intervals."),
         "moderator": (
             moderator and fit.table.resolve(moderator) in fit.roles.covariates,
-            along if answer.curves else f"Estimates by {phrases.name(str(moderator))}, {bands}.",
+            along if answer.curves else f"Estimates by {phrases.name(str(moderator))}{for_first}, {bands}.",
         ),
         "curves": (
             answer.question.horizon,

@@ -25,6 +25,11 @@ _MODELS = {
 _LINKS = {"logit": "logistic", "cloglog": "complementary log-log"}
 
 
+def is_reduced_form(fit: Fit, phrases: Phrases) -> bool:
+    """Whether its equations take the instrument as their treatment, and only serve to form a ratio."""
+    return fit.roles.treatment == phrases.roles.instrument
+
+
 def sample_and_models(fit: Fit, phrases: Phrases) -> str:
     return " ".join(
         filter(None, [*_sample(fit, phrases), *_models(fit, phrases), comparison_sentence(fit, phrases)])
@@ -68,6 +73,12 @@ def _sample(fit: Fit, phrases: Phrases) -> Iterator[str]:
 
 def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
     roles, model = fit.roles, fit.model
+    if is_reduced_form(fit, phrases):
+        yield (
+            "The instrument's two effects came from linear regressions with the same covariates, as in "
+            "two-stage least squares."
+        )
+        return
     if not model.regressions:
         if fit.has_equations:
             kind = "a neural network" if model.is_network else "a probabilistic program"
@@ -188,6 +199,17 @@ def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
             f"bootstrap draws of the {units}' influence values (Rubin, 1981)."
         )
         return
+    if is_reduced_form(fit, phrases):
+        draws = (
+            f"Bayesian bootstrap draws of the {units} (Rubin, 1981)"
+            if options.is_weighted
+            else "posterior draws"
+        )
+        yield (
+            "The covariance of those two effects, on which the interval rests, came from "
+            f"{len(fit.posterior):,} {draws}."
+        )
+        return
     stated = joined(
         f"{term} in the model for {phrases.name(fit.table.resolve(column))} (mean {prior.mean:g}, "
         f"standard deviation {prior.sd:g})"
@@ -217,12 +239,11 @@ def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
                 f"The posterior for {phrases.names(widened, 6)} was scaled to the sandwich variance "
                 "(MacKinnon and White, 1985)."
             )
-    if not phrases.roles.instrument or roles.instrument:
-        carried = (
-            f", and a Bayesian bootstrap of the {units} (Rubin, 1981) carried the uncertainty about that "
-            "distribution"
-        )
-        is_sample = question.average_over == "sample" or not fit.given or options.is_weighted
-        over = " over the observed distribution of the covariates" * bool(fit.given)
-        yield f"Effects were computed in each draw by the g-formula (Robins, 1986){over}{carried * (not is_sample)}."
+    carried = (
+        f", and a Bayesian bootstrap of the {units} (Rubin, 1981) carried the uncertainty about that "
+        "distribution"
+    )
+    is_sample = question.average_over == "sample" or not fit.given or options.is_weighted
+    over = " over the observed distribution of the covariates" * bool(fit.given)
+    yield f"Effects were computed in each draw by the g-formula (Robins, 1986){over}{carried * (not is_sample)}."
     yield f"We report means of the draws, or medians for ratios and proportions, with equal-tailed {phrases.interval}s."

@@ -29,8 +29,8 @@ def write_report(
     if verdict.formula:
         draft.section("Identification")
         draft.supplement.append(Code(f"P({verdict.of}) = {write(verdict.formula)}"))
-    draft.add_models()
-    if not roles.instrument:  # its equations only serve to take a ratio
+    if fit and not methods.is_reduced_form(fit, phrases):
+        draft.add_models()
         draft.add_checks()
     by_counts = (
         f"The analysis included {len(phrases.table):,} observations. We evaluated the identifying formula on "
