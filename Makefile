@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test notebooks lint benchmark
 
 demo: .venv/installed
 	$(BIN)/chirho-mediation example
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --nbmake --quiet
+	$(PYTEST)
+
+notebooks: .venv/installed-dev
+	$(PYTEST) --nbmake notebooks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -80,7 +80,7 @@ CASES = {
             mediator_formula="job_seek ~ treat + econ_hard + sex + age",
             outcome_formula="depress2 ~ treat + job_seek + econ_hard + sex + age",
         ),
-        target_speedup=40,
+        target_speedup=50,
     ),
     "logit-10k": Case(
         write_logit,
@@ -97,7 +97,7 @@ CASES = {
             outcome_formula="y ~ a + m + x1 + x2 + x3 + x4 + x5",
             outcome_family="binomial",
         ),
-        target_speedup=75,
+        target_speedup=100,
         target_gigabytes=1,
     ),
     "gaps": Case(
@@ -138,8 +138,11 @@ CASES = {
 }
 CASES |= {
     f"jobs-{peer}": replace(CASES["jobs"], peer=OnJobs(peer), target_speedup=None)
-    for peer in ("statsmodels", "lavaan", "pyprocessmacro")
+    for peer in ("statsmodels", "lavaan")
 }
+CASES["jobs-pyprocessmacro"] = Case(
+    write_jobs, {**CASES["jobs"].options, "flexible": False}, OnJobs("pyprocessmacro"), target_speedup=1
+)
 _LOGIT = CASES["logit-10k"]
 CASES["logit-100k"] = Case(partial(write_logit, rows=100_000), _LOGIT.options, Extrapolated(_LOGIT.peer), 150)
 CASES["logit-1m"] = Case(partial(write_logit, rows=1_000_000), _LOGIT.options, target_gigabytes=2)

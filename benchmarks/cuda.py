@@ -26,7 +26,9 @@ def main() -> None:
         large, wide = pd.read_csv(Path(folder) / "large.csv"), candidates(20_000)
     works = {
         "1,000,000 rows": lambda device: cm.mediate(large, **CASES["logit-10k"].options, device=device),
-        "20,000 mediators": lambda device: cm.batch(wide, vary={"mediators": "m*"}, **ROLES, device=device),
+        "20,000 mediators": lambda device: cm.batch(
+            wide, vary={"mediators": "m*"}, **ROLES, posteriors="all", device=device
+        ),
     }
     rows = []
     for name, work in works.items():

@@ -8,6 +8,8 @@ import pandas as pd
 from benchmarks.designs import Linear
 from benchmarks.hidden import ROLES, Rng, Study
 
+ADJUSTED = ROLES | {"covariates": ["z"]}
+
 
 def many_mediators(rng: Rng, rows: int, count: int, acting: int) -> Study:
     """They go together in runs of five. The treatment moves fifty at most, and the first of some runs act."""
@@ -16,7 +18,7 @@ def many_mediators(rng: Rng, rows: int, count: int, acting: int) -> Study:
     m = 0.5 * np.outer(x, np.arange(count) < 50) + 0.3 * z[:, None] + noise
     y = 0.3 * x + 0.4 * m[:, : 5 * acting : 5].mean(1) + z + 0.5 * rng.normal(size=rows)
     table = pd.DataFrame(m).add_prefix("m").assign(x=x, y=y, z=z)
-    return table, ROLES | {"mediators": "m*", "via": False}
+    return table, ADJUSTED | {"mediators": "m*", "via": False}
 
 
 def shifted(rng: Rng, rows: int = 500) -> Study:
@@ -24,12 +26,14 @@ def shifted(rng: Rng, rows: int = 500) -> Study:
     z = rng.normal(size=rows)
     x = 0.5 * z + rng.normal(size=rows)
     m = 0.4 * x + 0.1 * x**2 + z + rng.normal(size=rows)
-    return pd.DataFrame({"x": x, "m": m, "y": 0.3 * x + 0.4 * m + z + rng.normal(size=rows), "z": z}), ROLES
+    return pd.DataFrame(
+        {"x": x, "m": m, "y": 0.3 * x + 0.4 * m + z + rng.normal(size=rows), "z": z}
+    ), ADJUSTED
 
 
 MANY = {
     "ten-mediators": Linear(partial(many_mediators, rows=400, count=10, acting=2)),
     "sparse-two-of-500": Linear(partial(many_mediators, rows=300, count=500, acting=2), 100),
     "sparse-ten-weak-of-500": Linear(partial(many_mediators, rows=300, count=500, acting=10), 100),
-    "shift": Linear(shifted),
+    "shift": Linear(shifted, 500),
 }

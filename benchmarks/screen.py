@@ -34,12 +34,23 @@ def row(work: str, ours: float, against: str, theirs: float, target: str) -> dic
 
 def main() -> None:
     table, work = candidates(1000), "Screen of 1,000 mediators, each"
-    each = median_seconds(lambda: cm.batch(table, vary={"mediators": "m*"}, **ROLES), 1) / 1000
+    harder = table.assign(y=table.y > 2, x=table.x.mask(table.index % 20 == 0))
+    each, each_harder = (
+        median_seconds(lambda own=own: cm.batch(own, vary={"mediators": "m*"}, **ROLES, posteriors="all"), 1)
+        / 1000
+        for own in (table, harder)
+    )
     loop = median_seconds(lambda: [cm.mediate(table, mediators=f"m{n}", **ROLES) for n in range(20)], 1) / 20
     with tempfile.TemporaryDirectory() as folder:
         one, jobs = Path(folder) / "one.csv", Path(folder) / "jobs.csv"
         table[["a", "x", "m0", "y"]].to_csv(one, index=False)
         in_r = RMediation("a", "m0 ~ a + x", "y ~ a * m0 + x").measure(one, 1000).seconds
+        harder[["a", "x", "m0", "y"]].dropna().astype(float).to_csv(one, index=False)
+        harder_in_r = (
+            RMediation("a", "m0 ~ a + x", "y ~ a * m0 + x", outcome_family="binomial")
+            .measure(one, 1000)
+            .seconds
+        )
         write_jobs(jobs)
         options, grid = CASES["jobs"].options, np.linspace(-0.9, 0.9, 19).round(1)
         plain, curve = (
@@ -58,7 +69,14 @@ def main() -> None:
             for c in commands
         ]
     rows = [
-        row(work, each, "R mediation", in_r, "300x"),
+        row(work, each, "R mediation", in_r, "2,000x"),
+        row(
+            f"{work}, with a binary outcome and gaps",
+            each_harder,
+            "R mediation, on the complete rows",
+            harder_in_r,
+            "300x",
+        ),
         row(work, each, "a loop of our mediate", loop, "5x"),
         row("JOBS II with 19 values of rho", curve, "one plain fit", plain, "0.1x"),
         row("JOBS II from a cold command line", cold[0], "Rscript", cold[1], "1x"),

@@ -23,6 +23,14 @@ def rng(seed=0):
     return np.random.default_rng(seed)
 
 
+def test_a_curve_that_negative_weights_leave_undetermined_stays_near_the_data():
+    """In this study, kappa's regression is nearly singular in the tails of z."""
+    data, options = compliers(rng([73, 161]))
+    result = cm.mediate(data, **options, equations={"m": "x + z + rcs(z, 5)"})
+    assert_recovers(result, TRUTH)
+    assert result.effects.loc["tnie", "sd"] < 0.5
+
+
 @pytest.mark.parametrize("always", [0, 0.15], ids=["one-sided", "two-sided"])
 def test_compliers_with_skewed_noise(always):
     data, options = compliers(rng(), 30_000, always)

@@ -64,7 +64,8 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     """Move the fit under each row's chance of being a complier to the root of the scores under kappa.
 
     Negative weights can leave a likelihood with no top. So its curvature is held near that of the positive ones, a step
-    counts only if it brings the scores nearer to 0, and a gaussian's sd, on which the root does not depend, stays put.
+    counts only if it brings the scores nearer to 0, and the steps go no farther in all than that curvature allows. A
+    gaussian's sd, on which the root does not depend, stays put.
     """
     likelihood = SumLikelihood(
         [
@@ -83,6 +84,7 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     fixed = torch.linalg.qr(guide.scale[:, held].mT).Q
     eye = guide.mean.new_ones(len(held)).diag()
     free, best, least, step = eye - fixed @ fixed.mT, guide, torch.inf, 0 * guide.mean[:, None]
+    gone, reach = step, 0.0
     for _ in range(MAX_STEPS):
         trial = Normal(best.mean + (step @ guide.scale.mT)[:, 0], guide.scale)
         up, down = (target.with_gradient(_nearby(trial), likelihood)[1] @ guide.scale).chunk(2, 1)
@@ -93,8 +95,9 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
         curvature = free @ (down - up + (down - up).mT) @ free / (4 * NUDGE) + eye - free
         values, vectors = torch.linalg.eigh(curvature)
         whitener = (vectors * values.clamp(*CURVATURES).rsqrt()[:, None]) @ vectors.mT
+        gone, reach = gone + step, reach or 1.01 * length / CURVATURES[0]
         best, least, step = Normal(trial.mean, guide.scale @ whitener), length, gradient @ whitener @ whitener
-        if length < 0.1:
+        if length < 0.1 or (gone + step).norm(dim=-1).max() > reach:
             break
     return best
 

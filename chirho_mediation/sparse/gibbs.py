@@ -15,6 +15,7 @@ from scipy.special import expit, log_ndtr, ndtri_exp
 MAX_SLOTS = 100
 STEPS = 50  # slots that a sweep visits
 EACH_MORE = 0.9  # the prior odds of a model with one more candidate
+SUM_ODDS = 5.0  # of the last candidate. At even odds, intervals miss many weak effects in one study of eight
 SLAB = 0.25  # the slab's prior sd, in sds of the outcome
 LEAST_SLAB = 3.0  # standard errors: a narrower slab could not be told from the spike
 
@@ -30,7 +31,7 @@ class State(NamedTuple):
 class Sampler:
     """`candidates` are [count, rows], with sd 1 and orthogonal to the `basis`, [columns, rows], of all else.
 
-    `odds` are factors on their prior odds, with a mean of 1. The last candidate needs no slot, and has even odds.
+    `odds` are factors on their prior odds, with a mean of 1. The last candidate needs no slot, and has its own.
     """
 
     def __init__(
@@ -91,7 +92,8 @@ class Sampler:
                     scores + own * (inverse[place] @ with_y[members]),
                 )
             if slot < 0:
-                chosen = [self.count] * int(uniform < expit(_log_factors(lengths[-1], scores[-1], sd, ridge)))
+                log_odds = np.log(SUM_ODDS) + _log_factors(lengths[-1], scores[-1], sd, ridge)
+                chosen = [self.count] * int(uniform < expit(log_odds))
             else:
                 chances = of_empty if emptied is None else None
                 if chances is None:

@@ -31,6 +31,7 @@ PROBES = 6
 REPLICATES = 4
 COARSE_TOLERANCE = 0.025  # of the posterior sd
 FINE_TOLERANCE = 0.015
+BELOW_COARSE = 0.25  # a fine error this share of the coarse one adds next to nothing
 MAX_COARSE_POINTS = 2**15
 MAX_FINE_POINTS = 2**21
 # Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
@@ -91,7 +92,7 @@ class _Averager:
             fine = self._by_row(self.centre, coarse)[:, 0]
         else:
             coarse, coarse_error, sd = self._choose_coarse(all_rows)
-            fine, fine_error = self._refine(sd)
+            fine, fine_error = self._refine(np.maximum(sd, BELOW_COARSE * coarse_error / FINE_TOLERANCE))
             error = np.hypot(coarse_error, fine_error)
         error = np.hypot(error, self.population.imputation_error(self.contrasts @ fine))
         others, count = np.zeros((0, len(error))), max(map(len, moves.values()), default=0)

@@ -16,6 +16,8 @@ from chirho_mediation.worlds.engine import Worlds
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.world import Estimand, Group, World
 
+MAX_WIDENING = 8
+
 
 class AnyWorlds:
     """Runs together the worlds that draw the same groups. Its cells are `worlds` x readouts, in that order."""
@@ -39,7 +41,9 @@ class AnyWorlds:
         self.worlds = [world for part in self.parts for world in part.worlds]
         self.noises = max(part.noises for part in self.parts)
         self.nodes = max(part.nodes for part in self.parts)
-        self.width = max(part.width for part in self.parts)
+        # Each copy of the model is a round of calls, whose fixed cost larger pieces share out.
+        copies = min(max(len(part.copies) for part in self.parts), MAX_WIDENING)
+        self.width = max(part.width // (copies if part.nodes > 1 else 1) for part in self.parts)
         self.cost = sum(part.cost for part in self.parts)
 
     @classmethod
