@@ -17,6 +17,7 @@ from chirho_mediation.batches.templates import Template
 from chirho_mediation.checks.departures import STRICTNESS
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.least_squares import cholesky
 from chirho_mediation.model.stack import Stack, of_some
 from chirho_mediation.selection.additions import Addition
@@ -87,18 +88,19 @@ def lacks_terms(
         steps = mode.new_zeros(3, mode.shape[-1])
         steps[:, predictor * design.width + design.products.index(())] = mode.new_tensor([NUDGE, 0, -NUDGE])
         parameters = {site: p[..., None, :] for site, p in target.constrain(mode[:, None] + steps)[0].items()}
-        up, middle, down = node.log_prob(parameters, values).split(1, 1)
-        scores = ((up - down) * (counts / (2 * NUDGE))).float()
-        weights = ((2 * middle - up - down).clamp_(min=0) * (counts / NUDGE**2)).float()
         for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
-            own_x, own_scores, own_weights = (of_some(each, some) for each in (x, scores, weights))
-            weighted = own_x * own_weights[..., None, :]
+            nudged, (own_x, own_counts) = (
+                {site: p[some] for site, p in parameters.items()},
+                (of_some(each, some) for each in (x, counts)),
+            )
+            up, middle, down = node.log_prob(nudged, values.part(ALL, analyses=some)).split(1, 1)
+            scores = ((up - down) * (own_counts / (2 * NUDGE))).float()
+            weights = ((2 * middle - up - down).clamp_(min=0) * (own_counts / NUDGE**2)).float()
+            weighted = own_x * weights[..., None, :]
             factor = cholesky((weighted @ own_x.mT).double() * ridge)
             for alike, limit in zip(tested.values(), limits, strict=True):
                 z = torch.stack(torch.broadcast_tensors(*(of_some(column, some) for column, _ in alike)), -2)
-                found[some] |= (_statistics(z, weighted, factor, own_scores, own_weights) > limit).any(-1)[
-                    :, 0
-                ]
+                found[some] |= (_statistics(z, weighted, factor, scores, weights) > limit).any(-1)[:, 0]
     return found
 
 

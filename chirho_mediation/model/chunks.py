@@ -23,7 +23,7 @@ def chunk_size(device: torch.device) -> int:
 
 def stack_size(device: torch.device, numbers: int) -> int:
     """How many analyses to fit at once, if each one's largest tensor holds this many numbers."""
-    return max((_memory(device) // 200 or 2**22) // numbers, 1)
+    return max((_memory(device) // 200 or 2_800_000) // numbers, 1)
 
 
 @cache
