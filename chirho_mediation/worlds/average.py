@@ -27,6 +27,7 @@ from chirho_mediation.worlds.sweep import Evaluator, power_of_two, sweep
 
 ALL_ROWS = 512  # patterns: up to here, every draw sees every row
 FEW_POINTS = 32
+STRICTER = 8  # times, for so few points, whose error is measured poorly
 PROBES = 6
 REPLICATES = 4
 COARSE_TOLERANCE = 0.025  # of the posterior sd
@@ -122,18 +123,16 @@ class _Averager:
             differences = self._differences(pilot, points)
             sd = differences.std(0)
             error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
-            excess = self._excess(
-                error, sd, COARSE_TOLERANCE / (8 if size < usual and self.evaluate.cost <= 256 else 1)
-            )
+            is_few = size == FEW_POINTS and self.evaluate.cost <= 256
+            excess = self._excess(error, sd, COARSE_TOLERANCE / (STRICTER if is_few else 1))
             exact = len(points.rows) == patterns and not self.evaluate.noises
             work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
             if excess <= (LOOSER if work > 0.5 else 1) or exact or size >= MAX_COARSE_POINTS or work > 4:
                 return points, error, sd
-            size = (
-                usual
-                if size < usual
-                else min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
-            )
+            if size >= usual:
+                size = min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
+            else:
+                size = 4 * size if is_few and excess < 4 * STRICTER else usual
 
     def _probe(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
