@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
+from chirho_mediation.inference.funnel import Funnel, find_funnel
 from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import slices
@@ -53,17 +54,19 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
 
 
 def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.random.Generator) -> Sampled:
-    z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng)
+    funnel = find_funnel(target, guide)
+    z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng, funnel=funnel)
     if efficiency_of(log_weights).min() < REFIT_BELOW:
         guide = _refit(guide, z, log_weights.softmax(-1))
-        z, log_weights = _propose(target, guide, len(z), rng)
+        funnel = find_funnel(target, guide)
+        z, log_weights = _propose(target, guide, len(z), rng, funnel=funnel)
     for _ in range(2):
         efficiency = efficiency_of(log_weights)
         if not (
             (efficiency >= MIN_EFFICIENCY) & (efficiency * len(z) < draws * (0.5 if costly else 1.4))
         ).any():
             break
-        more, more_weights = _propose(target, guide, len(z), rng)
+        more, more_weights = _propose(target, guide, len(z), rng, funnel=funnel)
         z, log_weights = torch.cat([z, more]), torch.cat([log_weights, more_weights], -1)
 
     weights, found = log_weights.softmax(-1), []
@@ -128,7 +131,12 @@ def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random
 
 
 def _propose(
-    target: Target, guide: Normal, count: int, rng: np.random.Generator, freedom: int = 0
+    target: Target,
+    guide: Normal,
+    count: int,
+    rng: np.random.Generator,
+    freedom: int = 0,
+    funnel: Funnel | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return whitened draws from a Student-t around the guide, and their log importance weights."""
     size = guide.mean.shape[-1]
@@ -138,9 +146,11 @@ def _propose(
     )  # ten alone would waste draws in many dimensions
     half = _evened(pairs, size, rng) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
     z = guide.mean.new_tensor(_antithetic(half))
-    return z, _log_posterior(target, guide, z) + 0.5 * (freedom + size) * (
-        z.square().sum(1) / freedom
-    ).log1p()
+    log_proposal = -0.5 * (freedom + size) * (z.square().sum(1) / freedom).log1p()
+    if funnel:
+        z, log_jacobian = funnel(z)
+        log_proposal -= log_jacobian
+    return z, _log_posterior(target, guide, z) - log_proposal
 
 
 def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:

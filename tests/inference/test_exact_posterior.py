@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 from scipy import optimize, stats
 from scipy.special import expit, logit, softmax
+from statsmodels.api import OLS, add_constant
 
 import chirho_mediation as cm
 from chirho_mediation.inference import hmc
-from tests.studies import NATURAL, linear, mediate
+from tests.studies import CLASSIC, NATURAL, linear, mediate
 
 ORACLE_DRAWS = 100_000
 
@@ -96,10 +97,26 @@ def test_separation_keeps_the_sign():
     assert mediate(data.assign(y=1 - data.y)).effects.loc["te", "upper"] < -0.3
 
 
-def funnel():
-    """Nearly as many coefficients as rows: their spread depends strongly on the residual sd."""
-    covariates = pd.DataFrame(np.random.default_rng(2).normal(size=(60, 50))).add_prefix("z")
-    return linear(60).join(covariates), {"equations": {"m": "x", "y": " + ".join(["x", "m", *covariates])}}
+def funnel(rows=60, width=50):
+    """Many coefficients for the rows: their spread depends strongly on the residual sd."""
+    covariates = pd.DataFrame(np.random.default_rng(2).normal(size=(rows, width))).add_prefix("z")
+    return linear(rows).join(covariates), {"equations": {"m": "x", "y": " + ".join(["x", "m", *covariates])}}
+
+
+def test_a_wide_equation_needs_no_mcmc():
+    """The priors are weak, so the variance is nearly inverse chi-squared, and the coefficients Student's t."""
+    data, options = funnel(600, 200)
+    result = mediate(data, **options, **CLASSIC, inference="svi", draws=4000)
+    ours, exact = (
+        result.coefficients().query("equation == 'y'"),
+        OLS(data.y, add_constant(data.drop(columns="y"))).fit(),
+    )
+    assert result.to_dict()["inference"]["checks"][1]["efficiency"] > 0.7  # about 0.5 with a plain normal
+    sd = np.sqrt(exact.ssr / stats.chi2(exact.df_resid).ppf(np.linspace(0.0005, 0.9995, 1000)))
+    assert ours["mean"].iloc[-1] == pytest.approx(sd.mean(), abs=0.15 * sd.std())
+    assert ours.sd.iloc[-1] == pytest.approx(sd.std(), rel=0.1)
+    np.testing.assert_allclose(ours.sd.iloc[:-1], exact.bse, rtol=0.1)
+    np.testing.assert_allclose((ours["mean"].to_numpy()[:-1] - exact.params) / exact.bse, 0, atol=0.15)
 
 
 def test_a_failed_check_falls_back_to_mcmc_or_is_refused():
