@@ -97,7 +97,7 @@ def test_separation_keeps_the_sign():
     assert mediate(data.assign(y=1 - data.y)).effects.loc["te", "upper"] < -0.3
 
 
-def funnel(rows=60, width=50):
+def funnel(rows=80, width=55):
     """Many coefficients for the rows: their spread depends strongly on the residual sd."""
     covariates = pd.DataFrame(np.random.default_rng(2).normal(size=(rows, width))).add_prefix("z")
     return linear(rows).join(covariates), {"equations": {"m": "x", "y": " + ".join(["x", "m", *covariates])}}
@@ -121,7 +121,7 @@ def test_a_wide_equation_needs_no_mcmc():
 
 def test_a_failed_check_falls_back_to_mcmc_or_is_refused():
     data, options = funnel()
-    assert mediate(data, **options).to_dict()["inference"]["method"] == "mcmc"
+    assert mediate(data, **options, draws=200).to_dict()["inference"]["method"] == "mcmc"
     with pytest.raises(cm.FitError, match="SVI failed its check"):
         mediate(data, **options, inference="svi")
 

@@ -15,7 +15,6 @@ from chirho_mediation.likelihood.target import Normal
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.stack import Stack
 from tests.fitting import built
-from tests.inference.test_exact_posterior import funnel
 from tests.studies import assert_agree, linear, mediate, mixed
 
 
@@ -119,10 +118,9 @@ def method(result):
 
 
 def test_the_result_says_which_method_made_the_draws(monkeypatch):
-    data, options = funnel()
     weighted = mediate(linear(100).assign(w=1 + np.arange(100) % 3), weights="w")
-    found = [mediate(linear(100)), mediate(linear(100), inference="mcmc"), mediate(data, **options), weighted]
-    assert list(map(method, found)) == ["svi", "mcmc", "mcmc", "bootstrap"]
+    found = [mediate(linear(100)), mediate(linear(100), inference="mcmc"), weighted]
+    assert list(map(method, found)) == ["svi", "mcmc", "bootstrap"]
     assert "SVI" not in str(weighted)
     monkeypatch.setattr(svi.Guide, "loss", lambda self, batch: self.shift.sum() * torch.nan)
     without_svi = mediate(linear(100))

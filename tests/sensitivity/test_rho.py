@@ -75,6 +75,9 @@ def test_each_kind_of_pair_returns_to_the_truth(of_m, of_y):
     many, noise = rng.choice([-1.0, 0.0, 1.0], 200_000), rng.normal(size=(200_000, 2)) @ root
     outcomes, options = [world(a, b, many, noise)[1] for a, b in [(0, 0), (1, 0), (1, 1)]], {}
     data = pd.DataFrame({"x": x, "z": z, "m": m, "y": y})
+    data = data.round(
+        {name: 1 for name, case in {"m": of_m, "y": of_y}.items() if case == GAUSSIAN}
+    )  # for speed
     if of_y[0] == "weibull":
         data, outcomes = (
             data.assign(y=data.y.clip(upper=2.5), died=data.y < 2.5),
