@@ -13,11 +13,11 @@ from scipy.special import expit
 import chirho_mediation as cm
 from benchmarks.cases import CASES, write_jobs
 from benchmarks.cohorts import Cohort
-from benchmarks.measure import export_from_r
+from benchmarks.measure import export_from_r, r_command, run
 from benchmarks.timing import markdown, median_seconds
 
 ROLES = {"treatment": "a", "outcome": "y", "covariates": "x*"}
-Work = Callable[[], object]
+Work = partial  # of a function whose first argument is the table
 
 
 def study(rows: int, mediators: int = 1, covariates: int = 3) -> pd.DataFrame:
@@ -129,6 +129,15 @@ WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
 }
 
 
+def peer(name: str, table: pd.DataFrame) -> str:
+    """Return R's or lavaan's time on the same table, and nothing if neither can run the analysis."""
+    with TemporaryDirectory() as folder:
+        table.astype(dict.fromkeys(table.select_dtypes(bool), int)).to_csv(
+            path := f"{folder}/table.csv", index=False
+        )
+        return run(r_command(name, path, script="ordinary.R"))[0]
+
+
 def main() -> None:
     with TemporaryDirectory() as folder:
         write_jobs(jobs := Path(folder) / "jobs.csv")
@@ -136,13 +145,14 @@ def main() -> None:
     rows = []
     for name in sys.argv[1:] or WORK:
         what, set_up, most = WORK[name]
-        seconds = median_seconds(set_up(), 3 if most < 5 else 1)
+        seconds = median_seconds(work := set_up(), 3 if most < 5 else 1)
         rows.append(
             {
                 "Name": f"`{name}`",
                 "Work": what,
                 "Time": f"{seconds:.2f} s",
                 "Units (at most)": f"{seconds / unit:.2f} ({most:g})",
+                "Peer": peer(name, work.args[0]),
             }
         )
     print(f"{markdown(rows)}\n\nR's mediate took {unit:.2f} s on JOBS II.")
