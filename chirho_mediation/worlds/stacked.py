@@ -6,6 +6,7 @@ The coarse points are a few calibrated rows. Their error is measured on the anal
 """
 
 from collections.abc import Iterator
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.least_squares import cholesky
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.worlds.calibration import calibrated, covariate_columns, spanning_rows
 from chirho_mediation.worlds.evaluator import AnyWorlds
@@ -116,9 +118,14 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
         bent = {
             name for factor in factors if factor.levels or not factor.is_linear for name in factor.columns
         }
-        lines = {name: x for name, x in every.given.items() if name not in (*bent, model.treatment)}
+        in_products = _in_products(model, every.given)
+        lines = {n: x for n, x in every.given.items() if n not in (*bent, *in_products, model.treatment)}
         rest = {name: x for name, x in every.given.items() if name not in lines}
-        others = centred(covariate_columns(model, rest, by_row) or [0 * shares])
+        moderators = covariate_columns(model, in_products, False)
+        squares = (
+            [x * y for x, y in combinations_with_replacement(moderators, 2)] if len(moderators) < 4 else []
+        )
+        others = centred(covariate_columns(model, rest, by_row) + squares or [0 * shares])
         others = others[:, others.abs().amax((0, 2)) > 0]
         means = {name: (x * shares).sum(-1, keepdim=True).squeeze(0) for name, x in lines.items()}
         yield points(spanning_rows(others, shares > 0), others, fixed=means)
@@ -129,6 +136,15 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
     for count in (count + covariates.shape[1] for count in ROWS):
         marks = shares.new_tensor((np.arange(count) + 0.5) / count).expand(len(below), -1).contiguous()
         yield points(order.take_along_dim(torch.searchsorted(below, marks), -1), covariates, values)
+
+
+def _in_products(model: StructuralModel, given: Values) -> Values:
+    """Return the covariates in which the worlds may be quadratic. Products with the treatment alone keep them linear."""
+    terms = [names for node in model.regressions.values() for names in node.equation.design.columns_by_term]
+    if all(len(names - {model.treatment}) < 2 for names in terms):
+        return {}
+    multiplied = {name for names in terms if len(names) > 1 for name in names} - {model.treatment}
+    return {name: x for name, x in given.items() if name in multiplied}
 
 
 def _noise(evaluate: AnyWorlds, samples: int, rows: int, like: Tensor, rng: np.random.Generator) -> Tensor:

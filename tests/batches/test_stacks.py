@@ -57,6 +57,7 @@ CASES = {
     "dropped gaps": ("g", {"missing": "drop"}),
     "weights": ("m", {"weights": "w"}),
     "formulas": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` + z + I(z^2)"}}),
+    "products": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` * z"}}),
     "arms": ("m", {"treatment": "arm", "control": "a"}),
     "shift": ("m", {"treatment": "dose"}),
     "groups": ("m", {"subgroups": "sex", "equations": {"m_*": "x * sex + z", "y": "(x + `m_*`) * sex + z"}}),
