@@ -115,7 +115,7 @@ def r_command(*arguments: str, script: str = "mediation.R") -> list[str]:
     if rscript is None:
         raise BenchmarkError(
             f"cannot find {wanted!r}. Install R and its mediation package with\n"
-            "    micromamba create -p DIR -c conda-forge r-mediation r-lme4 r-lavaan\n"
+            "    micromamba create -p DIR -c conda-forge r-mediation r-lme4 r-lavaan r-survival\n"
             "then put DIR/bin on PATH, or set RSCRIPT=DIR/bin/Rscript."
         )
     return [os.path.abspath(rscript), "--vanilla", str(HERE / script), *arguments]

@@ -139,7 +139,7 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
 
 
 def _in_products(model: StructuralModel, given: Values) -> Values:
-    """Return the covariates in which the worlds may be quadratic. Products with the treatment alone keep them linear."""
+    """Return the covariates in which the worlds may be quadratic. Products with the treatment alone leave none."""
     terms = [names for node in model.regressions.values() for names in node.equation.design.columns_by_term]
     if all(len(names - {model.treatment}) < 2 for names in terms):
         return {}
