@@ -90,10 +90,10 @@ def analyse(data: Source, options: Options, model: Any = None, learner: Any = No
         fit = corrected(fit)
     found = ask(fit, options)
     if fit.roles.pooled:
-        return replace(fit, notes=(*fit.notes, *overlap_notes(fit, found.contrasts[0]))), found
+        return replace(fit, notes=(*fit.notes, *overlap_notes(fit, found.contrasts))), found
     notes = [
         *(graph_notes(data, options) if plan else ()),
-        *overlap_notes(fit, found.contrasts[0]),
+        *overlap_notes(fit, found.contrasts),
         *departure_notes(fit, found.effects.values(), partial(split_under, question=options)),
         *cluster_notes(fit),
         *hazard_notes(fit),

@@ -70,7 +70,7 @@ def assemble(study: Study, device: torch.device, program: Program | None = None)
     model = StructuralModel(roles.treatment, nodes, roles.cluster)
     model = model if model.is_network else with_gap_nodes(model, roles, study.table, data, options.flexible)
     if roles.latent and not program:
-        model = with_items(model, item_plans(study.table, roles, options), study.table, data)
+        model = with_items(model, item_plans(study.table, roles, options), study.table, data, options)
     return Assembled(study, data, model, notes, means)
 
 

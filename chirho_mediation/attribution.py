@@ -61,7 +61,7 @@ def attribute(**options: Any) -> Attribution:
     """
     asked = AttributionOptions.checked(options)
     rng, tail = np.random.default_rng(asked.seed), (1 - asked.level) / 2
-    seen, _ = _bounds(asked, None)
+    seen, seen_compatible = _bounds(asked, None)
     drawn, compatible = _bounds(asked, rng)
     if compatible.mean() < MIN_COMPATIBLE:
         unrestricted = asked.model_copy(update={"monotonic": False})
@@ -74,7 +74,7 @@ def attribute(**options: Any) -> Attribution:
             "what the people who chose that arm leave possible. Check the counts, and that the populations match"
         )
     notes = []
-    if not _bounds(asked, None)[1].all():
+    if not seen_compatible.all():
         message = (
             "As observed, the frequencies cannot all be true, though chance could explain that. Go by "
             "the intervals."

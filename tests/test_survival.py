@@ -385,3 +385,14 @@ def test_fitted_curves_with_clusters_or_a_dose(more):
         cm.mediate(data.assign(g=data.index % 20), **options).plot("kaplan_meier").axes[0].lines[:2]
     )
     assert np.interp(3, *fitted_line.get_data()) == pytest.approx(np.interp(3, *seen.get_data()), abs=0.08)
+
+
+@pytest.mark.parametrize("family", [None, "weibull"])
+def test_the_restricted_mean_holds_where_events_bunch_late(family):
+    rng = np.random.default_rng(0)
+    x, noise = np.arange(2000) % 2, rng.normal(size=1000).repeat(2)
+    weeks = 38.5 * np.exp(0.015 * x + 0.005 * (x + noise)) * rng.weibull(35, 1000).repeat(2)
+    data = pd.DataFrame({"x": x, "m": x + noise, "y": weeks, "event": 1})
+    result = mediate(data, equations={"y": {"event": "event", "family": family}}, horizon=40, flexible=False)
+    crude = data.y.clip(upper=40).groupby(x).mean().diff().iloc[1]
+    assert result.effects.loc["te[rmst]", "mean"] == pytest.approx(crude, abs=0.03)

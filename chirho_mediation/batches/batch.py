@@ -161,7 +161,11 @@ def _tidy(plan: Plan, found: list[pd.DataFrame], tests: list[Tests]) -> pd.DataF
         error=table["error"].astype(object).where(table["error"].notna(), None).tolist()
     )
     if screened := [numbered(each.table) for each in tests if len(each.table)]:
-        shared = table[["analysis", "effect"]].merge(pd.concat(screened), how="left")[TEST]
+        shared = (
+            table[["analysis", "effect"]]
+            .astype({"effect": object})
+            .merge(pd.concat(screened), how="left")[TEST]
+        )
         table[TEST] = shared.where(shared["test"].notna(), table[TEST], axis=0)
     if len(each := table.dropna(subset="test").drop_duplicates(["analysis", "test"])):
         first, second = each["first"].to_numpy(), each["second"].to_numpy()

@@ -71,9 +71,11 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
     equations = {
         own(key): e.model_copy(update={"formula": written(e.formula), "zero": written(e.zero)})
         for key, e in options.equations.items()
+        if own(key) == key or name not in options.equations
     }
+    controlled = tuple({own(key): value for key, value in each.items()} for each in options.controlled)
     roles = {"mediators": tuple(map(own, options.mediators)), "outcome": own(options.outcome)}
-    return options.model_copy(update={**roles, "equations": equations})
+    return options.model_copy(update={**roles, "equations": equations, "controlled": controlled})
 
 
 def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, Any]) -> Plan:

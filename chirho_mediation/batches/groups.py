@@ -20,7 +20,7 @@ from chirho_mediation.errors import MediationError
 from chirho_mediation.formula.terms import SPLINES
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.stack import Stack
-from chirho_mediation.spec.contrast import MAX_ARMS
+from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.study import Study, study_of
@@ -94,6 +94,7 @@ class Groups(Task):
             try:
                 study = study_of(table, self.options)
                 plans = plan_equations(study.options, study.roles, study.table)
+                contrasts = tuple(choose_contrasts(study.table[study.roles.treatment], study.options))
             except MediationError as error:
                 done.add(name)
                 yield outcomes.refused(self.series, [name], str(error))
@@ -105,9 +106,9 @@ class Groups(Task):
                 and study.table.observed([study.roles.treatment, *study.roles.covariates]).all()
             ):
                 shape = [(p.formula.text, p.family, p.variance_by_arm, p.point_masses) for p in plans]
-                alike.setdefault((*shape, shape_of(study.table), len(study.table).bit_length() // 2), {})[
-                    name
-                ] = study
+                alike.setdefault(
+                    (*shape, contrasts, shape_of(study.table), len(study.table).bit_length() // 2), {}
+                )[name] = study
         for studies in (studies for studies in alike.values() if len(studies) >= MIN_STACK):
             names, own = list(studies), list(studies.values())
             largest = max(own, key=lambda study: len(study.table))
@@ -129,7 +130,7 @@ class Groups(Task):
         for study in studies:
             fit = replace(template.fit, table=study.table)
             asked = replace(template, fit=fit, query=Query(Outline.of(fit), self.options))
-            own = overlap_notes(fit, template.query.contrasts[0])
+            own = overlap_notes(fit, template.query.contrasts)
             notes.append(outcomes.codes([*study.notes, *general, *own, *asked.question_notes]))
             if self.is_tested and len(fit.roles.mediators) == 1:
                 tests.append(own_tests(fit, asked.query, study.table, study.sampling))

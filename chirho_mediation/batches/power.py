@@ -23,6 +23,7 @@ from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.results.result import Result
+from chirho_mediation.spec.contrast import choose_contrasts
 from chirho_mediation.spec.moderator import listed_values, moderator_values
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import PowerOptions
@@ -73,7 +74,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
     ):
         raise OptionError(
             "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "
-            "imputation, auxiliary or censoring"
+            "imputation, auxiliary, latent or censoring"
         )
     with isolated():
         simulate = (
@@ -100,12 +101,16 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
 
 
 def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Options:
-    """Each study would take its own percentiles of a moderator, and so its own keys."""
-    if not options.moderator or listed_values(options):
+    """Each study would take its own doses, or percentiles of a moderator, and so its own keys."""
+    has_percentiles = options.moderator and not listed_values(options)
+    if not (has_percentiles or options.treated == "all"):
         return options
     with isolated(), seeded(options.seed):
         table = model._fit.table if isinstance(model, Result) else simulate(10_000)
-    if table.resolve(options.moderator) not in table.columns:
+    if options.treated == "all" and (treatment := table[options.treatment]).kind == "number":
+        doses = tuple(treatment.label(arms.treated) for arms in choose_contrasts(treatment, options))
+        options = options.model_copy(update={"treated": doses})
+    if not (has_percentiles and options.moderator and table.resolve(options.moderator) in table.columns):
         return options
     values = moderator_values(table[options.moderator], options)
     others = options.at[0] if options.at else {}

@@ -93,7 +93,7 @@ class Template:
 
         return [
             *fit.notes,
-            *overlap_notes(fit, self.query.contrasts[0]),
+            *overlap_notes(fit, self.query.contrasts),
             *departure_notes(fit, effects(), effects_of),
             *hazard_notes(fit),
             *self.question_notes,

@@ -1,5 +1,7 @@
 """Whether each arm has rows like the other's."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
@@ -42,10 +44,10 @@ def propensity(fit: Fit, arms: Arms, most: int | None = None) -> pd.DataFrame:
     )
 
 
-def overlap_notes(fit: Fit, arms: Arms) -> list[Note]:
-    if not fit.roles.covariates or not _has_arms(fit, arms):
-        return []
-    share = propensity(fit, arms, 2000)["extrapolated"].mean()
+def overlap_notes(fit: Fit, contrasts: Sequence[Arms]) -> list[Note]:
+    """The worst of the contrasts decides."""
+    compared = [arms for arms in contrasts if fit.roles.covariates and _has_arms(fit, arms)]
+    share = max((propensity(fit, arms, 2000)["extrapolated"].mean() for arms in compared), default=0.0)
     message = (
         f"About {share:.0%} of rows have covariates that hardly occur at the other value of "
         f"{fit.roles.treatment}. For them the effects are an "

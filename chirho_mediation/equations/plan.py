@@ -110,6 +110,15 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         )
         if zero and (zero.offset or zero.varying or zero.means):
             raise OptionError(f"the zero part of {name!r} takes no offset, cluster means or cluster effects")
+        if (
+            exposure
+            and name in formulas
+            and (offset := formulas[name].offset)
+            and table.resolve(exposure) in columns_of(offset)
+        ):
+            raise OptionError(
+                f"the equation for {name!r} has {exposure!r} as its exposure and in an offset; keep one"
+            )
         if exposure:
             text += f" + offset(log({quote(exposure)}))"
         grouped = {each.grouping for each in formulas[name].varying} if name in formulas else set()

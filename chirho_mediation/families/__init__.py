@@ -14,4 +14,7 @@ from chirho_mediation.families.negative_binomial import NegativeBinomial as Nega
 from chirho_mediation.families.ordinal import Ordinal as Ordinal
 from chirho_mediation.families.poisson import Poisson as Poisson
 from chirho_mediation.families.weibull import Weibull as Weibull
+from chirho_mediation.families.zero_inflated import (
+    ZeroInflatedNegativeBinomial as ZeroInflatedNegativeBinomial,
+)
 from chirho_mediation.families.zero_inflated import ZeroInflatedPoisson as ZeroInflatedPoisson

@@ -44,6 +44,9 @@ class Baseline:
         """When an event that is recorded at this time may first have come."""
         return time - time.new_tensor(self.steps)[self.cell(time)]
 
+    def cell_ends(self, start: float, horizon: float) -> list[float]:
+        return [start, *self.edges[(start < self.edges) & (self.edges < horizon)].tolist(), horizon]
+
     def spans(self, start: float, horizon: float) -> list[float]:
         """Return times up to the horizon, between which the causes keep about the same shares."""
         inner = self.edges[1:][(start < self.edges[1:]) & (self.edges[1:] < horizon)]

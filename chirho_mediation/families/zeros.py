@@ -24,10 +24,6 @@ class WithZeros(Family):
     @abstractmethod
     def otherwise(self) -> Family: ...
 
-    @staticmethod
-    def linearised(y: Tensor) -> Tensor:
-        return y
-
     @property
     def mean(self) -> Tensor:
         return (-self.zero).sigmoid() * self.otherwise.mean

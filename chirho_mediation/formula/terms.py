@@ -6,6 +6,7 @@ product of its factors, and each factor is an expression. The empty term is the 
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -96,9 +97,22 @@ def spell(expression: Expression) -> str:
     if head == "column":
         return quote(arguments[0])
     if head == "number":
-        return f"{arguments[0]:g}"
+        short = f"{arguments[0]:g}"
+        return short if float(short) == arguments[0] else repr(arguments[0])
     if head in SPLINES:
         return f"{head}({spell(arguments[0])}, {spell(arguments[1])})[{spell(arguments[2])}]"
     if head.isidentifier():
         return f"{head}({', '.join(spell(argument) for argument in arguments)})"
     return head.join(spell(a) if a[0].isidentifier() else f"({spell(a)})" for a in arguments)
+
+
+def write_terms(terms: Iterable[Term]) -> list[str]:
+    """Write terms so that they can be parsed again. A spline's columns are written once, as the whole spline."""
+
+    def written(factor: Expression) -> str:
+        text = spell(factor)
+        if factor[0] in SPLINES:
+            return text.rpartition("[")[0]
+        return text if factor[0].isidentifier() else f"I({text})"
+
+    return list(dict.fromkeys(":".join(map(written, term)) for term in terms if term))

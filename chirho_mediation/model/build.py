@@ -33,7 +33,7 @@ from chirho_mediation.model.least_squares import (
     regression_columns,
 )
 from chirho_mediation.model.node import Node
-from chirho_mediation.model.prior import Prior
+from chirho_mediation.model.prior import Prior, widened
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.shrinkage import shrunk_prior
 from chirho_mediation.model.stated_priors import with_stated
@@ -173,7 +173,7 @@ def build_nodes(
             # 0.3 sds of the response, or 0.4 logits.
             sd = _default_prior(equation, table, data).spread * (0.06 if equation.traits.normal else 0.16)
             typical[terms.node] += [sd] * equation.predictors * terms.design.width
-    priors = (_widened(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents)
+    priors = (widened(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents)
     effects = {node.equation.name: node for node in map(ClusterEffects, latents, priors)}
     return list(
         dict.fromkeys(
@@ -214,7 +214,7 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     if plan.mixture is not None:
         priors[equation.site("mixture")] = Prior(plan.mixture, np.diag(np.repeat(SHAPE_SDS, 2)))
     priors = with_stated(
-        _widened(priors | family_priors(equation, default), plan.prior_scale), plan.priors, equation, table
+        widened(priors | family_priors(equation, default), plan.prior_scale), plan.priors, equation, table
     )
     if equation.traits.normal:
         log_sd = np.log(np.maximum(linear.residual_sd, equation.min_sd))[..., None].repeat(
@@ -255,15 +255,6 @@ def _default_prior(equation: FormulaEquation, table: Table, data: Dataset) -> De
     offset = equation.offset_of(data.complete(equation)[1])
     typical = offset.exp().mean().log() if equation.link == "log" else offset.mean()
     return default._replace(centre=default.centre - typical.item())
-
-
-def _widened(priors: dict[str, Prior], factor: float) -> dict[str, Prior]:
-    return {
-        site: replace(
-            p, scale=p.scale * factor, null_space=None if p.null_space is None else p.null_space * factor
-        )
-        for site, p in priors.items()
-    }
 
 
 def _refuse_exact(equation: FormulaEquation, linear: LeastSquares, rows: int) -> None:

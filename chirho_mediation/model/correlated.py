@@ -9,6 +9,7 @@ from torch import Tensor
 
 from chirho_mediation.families.hazard import hazard_score
 from chirho_mediation.families.links import LATENTS
+from chirho_mediation.families.lognormal import LogNormal
 from chirho_mediation.families.normal import normal_cdf, truncated_normal
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
@@ -123,6 +124,9 @@ class _CorrelatedConditional(RegressionConditional):
     @property
     def mean(self) -> Tensor:
         z, weights = self._mediator_noise
+        if isinstance(self.family, LogNormal):  # whose sd may differ between the arms
+            slope = self.family.sd * self._rho
+            return self.family.mean * (weights * (slope * (z - slope / 2)).exp()).sum(0)
         places = [
             (x.expand(z.shape) - low) * 2 / (high - low) - 1
             for x, (low, high, _) in ((z, _SCORES), (self.family.eta, _ETAS))

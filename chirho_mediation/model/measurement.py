@@ -14,10 +14,12 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation, site_prefix
 from chirho_mediation.model.least_squares import least_squares, r_factors
 from chirho_mediation.model.node import Conditional, Node, Parameters
-from chirho_mediation.model.prior import Prior
+from chirho_mediation.model.prior import Prior, widened
 from chirho_mediation.model.regression import Regression
+from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.spec.options import Options
 from chirho_mediation.tables.column import Table
 
 # A variance next to a latent variable has a likelihood that stays level towards 0, so its log needs a firmer prior.
@@ -82,20 +84,26 @@ class ItemConditional(Conditional):
 
 
 def with_items(
-    model: StructuralModel, plans: Mapping[str, Sequence[ItemPlan]], table: Table, data: Dataset
+    model: StructuralModel,
+    plans: Mapping[str, Sequence[ItemPlan]],
+    table: Table,
+    data: Dataset,
+    options: Options,
 ) -> StructuralModel:
     """Make the nodes that `plans` names latent, and add their items. One item alone has a known error."""
     changed: list[Node] = [
-        _beside_latent(node, name in plans, data)
+        _beside_latent(node, name in plans, table, data, options)
         for name, node in model.nodes.items()
         if isinstance(node, Regression) and plans.keys() & set(node.equation.columns)
     ]
     for latent, items in plans.items():
-        changed += [_item(latent, plan, items, table) for plan in items]
+        changed += [_item(latent, plan, items, table, options.prior_scale) for plan in items]
     return model.with_nodes(*changed)
 
 
-def _beside_latent(node: Regression, is_latent: bool, data: Dataset) -> Regression:
+def _beside_latent(
+    node: Regression, is_latent: bool, table: Table, data: Dataset, options: Options
+) -> Regression:
     equation, priors = node.equation, dict(node.priors)
     if is_latent:
         equation = replace(equation, latent=True, mixture=False, min_sd=0.0)
@@ -103,11 +111,20 @@ def _beside_latent(node: Regression, is_latent: bool, data: Dataset) -> Regressi
     if equation.traits.normal:
         count, sd = len(equation.arms) or 1, float(least_squares(r_factors(equation, data)).residual_sd)
         scale = np.linalg.cholesky(LOG_SD_SPREAD**2 + ARM_SPREAD**2 * np.eye(count) * (count > 1))
-        priors[equation.site("sd")] = Prior(np.full(count, np.log(0.8 * sd)), scale, "log")
+        priors[equation.site("sd")] = Prior(
+            np.full(count, np.log(0.8 * sd)), options.prior_scale * scale, "log"
+        )
+        stated = {
+            name: prior
+            for key, own in options.priors.items()
+            for name, prior in own.items()
+            if table.resolve(key) == equation.name and name.partition("[")[0] == "sd"
+        }
+        priors = with_stated(priors, stated, equation, table)
     return Regression(equation, priors)
 
 
-def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table) -> Item:
+def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table, prior_scale: float) -> Item:
     marker, column = items[0], table[plan.name]
     equation = ItemEquation(
         name=plan.name,
@@ -137,4 +154,4 @@ def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table) 
         positions = np.searchsorted(column.distinct, column.values[~column.gaps])
         gaps, sd = plan.family.default_prior(positions, plan.link).others["gap"]
         priors[equation.site("gap")] = Prior(gaps + np.log(size / plan.sd), sd * np.eye(np.size(gaps)), "log")
-    return Item(equation, priors)
+    return Item(equation, widened(priors, prior_scale))

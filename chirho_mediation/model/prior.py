@@ -1,7 +1,7 @@
 """A parameter site's prior: normal on the scale of its link."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyro.distributions as dist
@@ -15,12 +15,10 @@ from chirho_mediation.model.node import Broadcasting, Parameters
 _SUPPORTS = {
     "identity": dist.constraints.real,
     "log": dist.constraints.positive,
-    "logit": dist.constraints.unit_interval,
 }
 _TRANSFORMS = {
     "identity": biject_to(dist.constraints.real),
     "log": dist.transforms.ExpTransform(),
-    "logit": dist.transforms.SigmoidTransform(),
 }
 
 
@@ -53,6 +51,15 @@ class Prior:
         if device not in self._by_device:
             self._by_device[device] = LinkedNormal(self, device)
         return self._by_device[device]
+
+
+def widened(priors: dict[str, Prior], factor: float) -> dict[str, Prior]:
+    return {
+        site: replace(
+            p, scale=p.scale * factor, null_space=None if p.null_space is None else p.null_space * factor
+        )
+        for site, p in priors.items()
+    }
 
 
 class LinkedNormal(Broadcasting):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyro
@@ -20,7 +21,7 @@ from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
 
-TIME_NODES = np.polynomial.legendre.leggauss(8)
+TIME_NODES, NODES_A_SHAPE = (8, 400), 4
 
 
 class Regression(Node):
@@ -129,7 +130,7 @@ class RegressionConditional(Conditional):
 
     def _response(self, value: Tensor) -> Tensor:
         """Return a value as the family takes it. Where it is a constant, any that the family supports will do."""
-        return self.equation.position(self._or_constant(value, 0.5))
+        return self.equation.position(self._or_constant(value, self.equation.origin + 0.5))
 
     def value(self, noise: Tensor) -> Tensor:
         noise = noise[..., 0] if self.equation.traits.ordered else noise
@@ -221,12 +222,34 @@ class RegressionConditional(Conditional):
         return self._surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon)))
 
     def restricted_mean(self, horizon: float) -> Tensor:
-        """By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start."""
-        start, (points, weights), total = self.equation.risks_from, TIME_NODES, self.like.new_zeros(())
+        if baseline := self.equation.baseline:
+            return self._area_by_cell(baseline.cell_ends(self.equation.risks_from, horizon))
+        # By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start.
+        # The larger the shape, the more sudden the fall in survival.
+        count = np.clip(
+            NODES_A_SHAPE * self.parameters[self.equation.site("shape")].max().item(), *TIME_NODES
+        )
+        points, weights = np.polynomial.legendre.leggauss(round(count))
+        start, total = self.equation.risks_from, self.like.new_zeros(())
         for root, weight in zip(((points + 1) / 2).tolist(), weights.tolist(), strict=True):
             length = horizon - start
             total = total.add(self.survival(start + length * root**2), alpha=length * weight * root)
         return total
+
+    def _area_by_cell(self, times: list[float]) -> Tensor:
+        """Survival falls exponentially within a cell, so its mean there is the logarithmic mean of its ends."""
+        total, (log_before, before) = self.like.new_zeros(()), self._log_and_survival(times[0])
+        for start, end in pairwise(times):
+            log_after, after = self._log_and_survival(end)
+            fall = log_before - log_after
+            total = total.add(((before - after) / fall).where(fall > 1e-8, before), alpha=end - start)
+            log_before, before = log_after, after
+        return total
+
+    def _log_and_survival(self, time: float) -> tuple[Tensor, Tensor]:
+        log_survival = self._log_surviving(self.family.cumulative_hazard(self.like.new_full((1,), time)))
+        log_survival = log_survival - self._at_start[1] if self._at_start else log_survival
+        return log_survival, log_survival.exp()
 
     def incidence(self, horizon: float, cause: int) -> Tensor:
         """Share out each span's loss of survival between the causes, by their hazards."""

@@ -27,7 +27,7 @@ def finding(phrases: Phrases) -> str:
         for overall in (stratum for stratum in strata if stratum.tags == stratum.base):
             said += _split(phrases, overall, not said, "overall" if groups or len(every) == 1 else "")
             said += _parts(phrases, overall) if len(every) == 1 and not groups else []
-    said += [f"The table has the other {len(every) - 2}."] * (len(every) > most)
+    said += [f"The full table has the other {len(every) - 2}."] * (len(every) > most)
     for share in (effect for effect in phrases.answer.effects.values() if effect.key.name == "compliers"):
         said.append(f"Compliers made up {phrases.amount(share)} of the population.")
     return " ".join(said)

@@ -12,7 +12,6 @@ from chirho_mediation.worlds.summary import Effect
 MAX_ROUTES, MAX_ROUTES_EACH = 10, 4  # in a table of one set of effects, and of several
 MAX_STRATA = 12
 _MINOR = ("tnde", "pnie", "proportion_explained")
-_DIRECT = ("cde", "int_ref")
 _SPLIT = ("te", "pnde", "tnie")
 
 
@@ -111,6 +110,7 @@ def _one_by_one(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
         rows += effect_rows(
             phrases, [*shown, *parts, *(e for e in others if not (e.caveat and e.mean is None))]
         )
+    rows += _left_out(len(strata) - MAX_STRATA, 2)
     for stratum in (stratum for stratum in strata[:MAX_STRATA] if stratum.means):
         rows.append(Row("", _mean_title(phrases, stratum.means[0]), ("", ""), True))
         rows += [
@@ -124,7 +124,8 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
     """A row for each contrast, group or horizon, and a column for each of the three effects."""
     has_index = any(stratum.named("index") for stratum in strata)
     shown = [stratum for stratum in strata if not (has_index and stratum.tag("comparison"))]
-    shown = shown if len(shown) <= MAX_STRATA else [s for s in shown if not s.tag("comparison")][:MAX_STRATA]
+    count = len(shown)
+    shown = shown if count <= MAX_STRATA else [s for s in shown if not s.tag("comparison")][:MAX_STRATA]
     first = [effect.key for name in _SPLIT if (effect := strata[0].get(name))]
     rows = [Row("", _measure(phrases, strata), tuple(capital(phrases.noun(key)) for key in first), True)]
     for stratum in shown:
@@ -140,11 +141,12 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
             parts = [e for e in stratum.routes(2 * MAX_ROUTES) if " vs " not in e.key.of]
             for effect in (
                 *parts[: MAX_ROUTES_EACH * (len(parts) <= MAX_ROUTES_EACH)],
-                *stratum.named(*_DIRECT[:1], "effect"),
+                *stratum.named("cde", "effect"),
             ):
                 cells = ["", "", ""]
-                cells[2 if effect in parts else 1 if effect.key.name in _DIRECT else 0] = phrases.cell(effect)
+                cells[2 if effect in parts else 1 if effect.key.name == "cde" else 0] = phrases.cell(effect)
                 rows.append(Row("", f"  {phrases.title(effect)}", tuple(cells)))
+    rows += _left_out(count - len(shown), 3)
     for stratum in shown:
         kind = "path" if stratum.named("path") else "via"
         for index in stratum.named("index"):
@@ -170,6 +172,10 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
             Row("", phrases.tags(s.tags) or "Overall", tuple(map(phrases.cell, s.means))) for s in with_means
         ]
     return rows
+
+
+def _left_out(count: int, cells: int) -> list[Row]:
+    return [Row("", f"and {count} more, in the full table", ("",) * cells)] * (count > 0)
 
 
 def _measure(phrases: Phrases, strata: list[Stratum]) -> str:

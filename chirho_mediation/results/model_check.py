@@ -39,7 +39,9 @@ class ModelCheck:
         return {"passed": self.passed, "checks": [finding._asdict() for finding in self.findings]}
 
     def __repr__(self) -> str:
-        failed = bullets("Findings", [finding.message for finding in self.findings if finding.fails])
+        failed = bullets(
+            "Findings", list(dict.fromkeys(each.message for each in self.findings if each.fails))
+        )
         quiet = "No check found a fault. That does not test for unmeasured confounding."
         return f"{failed or quiet}\n\n{grid(self.counts(), right=(2, 3))}"
 

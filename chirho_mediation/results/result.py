@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ import pandas as pd
 from torch import Tensor
 
 from chirho_mediation.checks.baron_kenny import baron_kenny
-from chirho_mediation.checks.overlap import propensity
+from chirho_mediation.checks.overlap import overlap_notes, propensity
 from chirho_mediation.checks.pointwise import compare_fits
 from chirho_mediation.errors import OptionError
 from chirho_mediation.fitting import with_plain_posterior
@@ -124,7 +124,11 @@ class Result(Estimates):
         known = [*self._fit.table.columns, *self._fit.table.aliases, *roles.pooled, *roles.blocks]
         check_labels(options, [*known, *self._answer.question.labels, *self._answer.question.units])
         fit = fit_for(self._fit, question)
-        return Result(fit, ask(fit, question))
+        found = ask(fit, question)
+        if found.contrasts != self._answer.contrasts and fit.options.estimator == "model":
+            kept = (note for note in fit.notes if note.code != "poor_overlap")
+            fit = replace(fit, notes=(*kept, *overlap_notes(fit, found.contrasts)))
+        return Result(fit, found)
 
     def dose_response(self) -> pd.DataFrame:
         """The effects with a column for the treated value. With only one, `treated="all"` is asked first."""

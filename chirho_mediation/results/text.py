@@ -163,7 +163,7 @@ def _measurement(fit: Fit) -> str:
 
 
 def _clusters(fit: Fit, phrases: Phrases) -> str:
-    table = variance_components(fit, fit.options.level).query("kind != 'covariance'")
+    table = variance_components(fit, phrases.answer.question.level).query("kind != 'covariance'")
     rows = [
         [
             cluster,

@@ -20,7 +20,7 @@ from chirho_mediation.results.estimates import Estimates, figures_of, frame_of
 from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.text import Text, brief, bullets, effects_grid, fit_sections, paragraph
-from chirho_mediation.results.wording import contrast_sentence, data_assumptions
+from chirho_mediation.results.wording import adjusted_for, contrast_sentence, data_assumptions
 from chirho_mediation.sensitivity.front_door import front_door_curve
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.other_options import EffectOptions
@@ -138,7 +138,9 @@ class TotalEffect(Estimates):
 
     @property
     def _how(self) -> str:
-        covariates = self._phrases.names(self._phrases.roles.covariates, 12)
+        named = self._phrases.roles.covariates
+        read = adjusted_for(self._fit) if self._fit and not self._phrases.roles.instrument else named
+        covariates = self._phrases.names([name for name in named if name in read], 12)
         return (
             f"By {self._verdict.strategy}: {self._verdict.reason}."
             + f" Adjusted for {covariates}." * bool(covariates)

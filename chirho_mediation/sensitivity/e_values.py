@@ -3,7 +3,6 @@
 from dataclasses import replace
 from math import exp, sqrt
 
-import numpy as np
 import pandas as pd
 
 from chirho_mediation.inference.fit import Fit
@@ -11,6 +10,7 @@ from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.readouts import choose_readouts
+from chirho_mediation.worlds.standardize import sd_of
 
 LOG_RATIO_A_SD = 0.91  # VanderWeele and Ding's conversion of a standardised difference
 
@@ -20,7 +20,7 @@ def e_values(fit: Fit, question: Question) -> pd.DataFrame:
     fit.need_equations("an E-value")
     equation = fit.model.equations[fit.roles.outcome]
     converted = not (equation.support or equation.traits.positive)
-    sd, rows = float(np.nanstd(fit.table[fit.roles.outcome].values)), {}
+    sd, rows = sd_of(fit, fit.roles.outcome) if converted else 1.0, {}
     if question.standardize:  # they concern the same contrast, which would otherwise become one unit
         arms = choose_arms(fit.table[fit.roles.treatment], question)
         question = question.model_copy(update={"shift": arms.treated if arms.is_shift else None})

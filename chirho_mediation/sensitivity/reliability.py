@@ -108,7 +108,9 @@ def _corrected(fit: Fit, reliabilities: dict[str, float]) -> Fit:
         model = with_gap_nodes(
             StructuralModel(roles.treatment, kept), roles, first, data, fit.options.flexible
         )
-        model = with_items(model, {name: plans.get(name, ()) for name in roles.latent}, first, data)
+        model = with_items(
+            model, {name: plans.get(name, ()) for name in roles.latent}, first, data, fit.options
+        )
         return fit_assembled(Assembled(study, data, model, earlier=fit.draws))
 
 

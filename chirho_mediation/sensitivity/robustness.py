@@ -8,7 +8,7 @@ import pandas as pd
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.fitting import refit
 from chirho_mediation.formula.parse import parse_formula
-from chirho_mediation.formula.terms import columns_of, quote, spell
+from chirho_mediation.formula.terms import columns_of, quote, write_terms
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.options import Options, Question
@@ -93,13 +93,13 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
 
 def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
     options, roles, outcome = fit.options, fit.roles, fit.model.equations[fit.roles.outcome]
-    crossed = [
-        ":".join(map(spell, term))
+    crossed = write_terms(
+        term
         for term in parse_formula(outcome.formula, roles.outcome, fit.table.resolve).terms
         if len(term) > 1
         and roles.treatment in columns_of(*term)
         and set(roles.mediators) & set(columns_of(*term))
-    ]
+    )
     variant = "without interaction" if crossed else "with interaction"
     written = next(
         (n for n, e in options.equations.items() if fit.table.resolve(n) == roles.outcome and e.formula), None
@@ -108,8 +108,8 @@ def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
         added = (
             f"{quote(roles.treatment)} * {quote(name)}" for name in roles.mediators if name in outcome.parents
         )
-        formula = (" - " if crossed else " + ").join(
-            [str(options.equations[written].formula), *(crossed or added)]
+        formula = (
+            f"{options.equations[written].formula} {'-' if crossed else '+'} ({' + '.join(crossed or added)})"
         )
         equations = options.equations | {
             written: options.equations[written].model_copy(update={"formula": formula})

@@ -66,5 +66,7 @@ def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
 
     if files:
         options["vary"]["data"] = list(map(near, listed(files)))
+    if isinstance(vary := options.get("vary"), dict) and "graph" in vary:
+        vary["graph"] = [near(graph) if is_path(graph) else graph for graph in listed(vary["graph"])]
     options |= {name: near(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
     return options.pop("data", None), {str(name): value for name, value in options.items()}

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
+from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table, Value
 
 MAX_CAUSES = 6
-MAX_ARMS = 6
 MIN_ENTERED = 10  # in each arm
-# In a column with such a name, as ADaM's CNSR has, 1 is apt to mean that there was no event.
+# With such a name, as ADaM's CNSR has, or such a label, 1 is apt to mean that there was no event.
 _ONE_IS_CENSORED = re.compile(
     r"(?i)censor|(?<![a-z])(cens|cnsr|alive|living|survived|survivor|(event)?free)(?![a-z])"
 )
@@ -27,8 +27,8 @@ def causes_of(column: Column, censored: Sequence[Value]) -> tuple[float, ...]:
         codes = [
             float(n) for n, level in enumerate(column.levels) if re.match("censor", level, re.IGNORECASE)
         ]
-        if column.kind != "text" and (0 in column.distinct or column.distinct.tolist() == [1]):
-            codes = [] if _ONE_IS_CENSORED.search(column.name) else [0.0]
+        if not codes and column.kind != "text" and (0 in column.distinct or column.distinct.tolist() == [1]):
+            codes = [] if any(map(_ONE_IS_CENSORED.search, (column.name, *column.levels[1:2]))) else [0.0]
         if not codes:
             raise DataError(f"{has}; name the one that marks a censored time with censored, in the equation")
     causes = tuple(value for value in column.distinct.tolist() if value not in codes)

@@ -344,7 +344,7 @@ class Options(Question, FitOptions):
     @model_validator(mode="before")
     @classmethod
     def _blocks_as_mediators(cls, given: Any) -> Any:
-        blocks = given.get("mediators") or given.get("blocks")
+        blocks = plain(given.get("mediators")) or given.get("blocks")
         if not isinstance(blocks, Mapping):
             return given
         if given.get("blocks") not in (None, blocks):

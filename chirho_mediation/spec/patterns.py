@@ -39,6 +39,7 @@ def with_matches(data: Source, options: Options) -> Options:
         name: equation
         for key, equation in options.equations.items()
         for name in matches([key], header, taken)
+        if name == key or name not in options.equations  # a column's own equation goes before a pattern's
     }
     return options.model_copy(
         update={

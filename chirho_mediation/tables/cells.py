@@ -47,9 +47,11 @@ class _Scan:
         self.marks = {"."} if raw.proves_point else set()
         fold = str if keep_case else str.lower
         typed = [fold(tidy(str(code))) for code in codes]
+        typed += [fold(tidy(label)) for code, label in raw.replaced.items() if fold(tidy(code)) in typed]
         numbers = read_numbers(pa.array(typed, pa.string())).by_mark["."] if typed else ()
         self.missing_numbers = [
             *numbers,
+            *(float(code) for code in typed if code.lower() in ("inf", "-inf")),
             *(v for v, label in raw.labels.items() if fold(tidy(label)) in typed),
         ]
         self.plain = raw.cells if isinstance(raw.cells, np.ndarray) else None

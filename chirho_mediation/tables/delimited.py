@@ -81,6 +81,7 @@ def _read_regular(
     """Read at Arrow's speed if every line is one full row, which it is in most large files."""
     check_rows(lines)
     padded = layout.separator != " " and any(f'{layout.separator} "' in line for line in head[layout.lines :])
+    padded |= layout.separator == " " and "" in layout.header
     if padded or not lines or reading.skip_lines or len(layout.header) > _VERY_WIDE:
         return None
     wanted = {*context_positions(width_of(layout.header), lines), *positions.values()}

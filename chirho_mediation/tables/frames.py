@@ -70,13 +70,19 @@ def _raw(cells: pd.Series, labels: Mapping[Any, str]) -> RawColumn:
         numbers = np.array(cells.values, dtype=float)
         if cells.dtype.kind == "f" or np.abs(numbers).max(initial=0) < EXACT_BELOW:
             return RawColumn(numbers)
+    named: Mapping[Any, str] = {}
     if labels and not types.is_numeric_dtype(cells):
         named = distinct_labels(labels, cells.dropna().unique())
         cells = cells.map(lambda code: named.get(code, code)).astype("category")
     if isinstance(cells.dtype, pd.CategoricalDtype):
         categories = as_text([*map(_category_text, cells.cat.categories), ""])
         text = categories.take(cells.cat.codes.to_numpy().astype(np.int64) % len(categories))
-        return RawColumn(text, categories=tuple(categories.to_pylist()[:-1]), ordered=cells.cat.ordered)
+        return RawColumn(
+            text,
+            categories=tuple(categories.to_pylist()[:-1]),
+            ordered=cells.cat.ordered,
+            replaced={str(code): label for code, label in named.items()},
+        )
     if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
         numbers = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
         if types.is_bool_dtype(cells):

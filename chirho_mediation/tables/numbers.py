@@ -32,10 +32,6 @@ class Readings:
     by_mark: dict[str, np.ndarray]
     units: pa.Array
 
-    @property
-    def is_number(self) -> np.ndarray:
-        return ~(np.isnan(self.by_mark["."]) & np.isnan(self.by_mark[","]))
-
     def needs(self, mark: str) -> np.ndarray:
         """Mark the texts that are numbers only under this decimal mark."""
         return ~np.isnan(self.by_mark[mark]) & np.isnan(self.by_mark["," if mark == "." else "."])

@@ -50,6 +50,9 @@ class RawColumn:
     categories: tuple[str, ...] = ()  # the source's own list of levels, for text
     ordered: bool = False
     proves_point: bool = False  # the numbers were written with a decimal point
+    replaced: Mapping[str, str] = field(
+        default_factory=dict
+    )  # value labels that stand in place of text codes
 
     def take(self, keep: np.ndarray) -> "RawColumn":
         cells = self.cells

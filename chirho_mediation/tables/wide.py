@@ -24,7 +24,7 @@ from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.encodings import transcoded
 from chirho_mediation.tables.frames import read_parquet
 from chirho_mediation.tables.layout import find_layout, head_of, records
-from chirho_mediation.tables.names import tidy
+from chirho_mediation.tables.names import loose, tidy
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import READERS, Source, read_table
 
@@ -40,13 +40,13 @@ def number_columns(source: Source, names: Sequence[str], table: Table, reading: 
     ).dropna()
     with ExitStack() as stack:
         read = _reader(source, names, table, reading, stack)
-        special = {tidy(name) for name in (*reading.types, *reading.missing_values) if name}
-        is_usual = np.array([name not in special for name in names])
+        special = {loose(name) for name in (*reading.types, *reading.missing_values) if name}
+        is_usual = np.array([not special or loose(name) not in special for name in names])
 
         def block(which: np.ndarray) -> Block:
             values, plain = read(which)
             if len(codes):
-                values = np.where(np.isin(values, codes), np.nan, values)
+                values = np.where(np.isin(values, [*codes, *codes.astype(np.float32)]), np.nan, values)
             return values, plain & is_usual[which]
 
         yield block

@@ -16,7 +16,7 @@ from chirho_mediation.classical import linear, with_constant
 from chirho_mediation.errors import DataError, FormulaError, OptionError, listing
 from chirho_mediation.fitting import fit_assembled
 from chirho_mediation.formula.parse import parse_formula
-from chirho_mediation.formula.terms import SPLINES, Expression, Formula, Term, columns_of, quote, spell
+from chirho_mediation.formula.terms import Formula, columns_of, quote, write_terms
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
@@ -72,7 +72,7 @@ def by_instrument(
     table = table.with_column(_as_number(outcome, outcome.distinct[levels[0] if levels else -1]))
     if len(treatment.distinct) == 2 and {arms.control, arms.treated} != set(treatment.distinct):
         raise OptionError(f"control and treated must be the two values of {treatment.name!r}")
-    _check_varies(table, offer)
+    _check_varies([table[name] for name in covariates], offer)
     labels = Labels(read, asked)
     fit = _fit(table, options, offer.name, treatment.name, outcome.name)
 
@@ -163,10 +163,8 @@ def _check_options(asked: EffectOptions) -> None:
             )
 
 
-def _check_varies(table: Table, offer: Column) -> None:
-    for column in (
-        each for each in table.columns.values() if each.kind == "text" and each.name != offer.name
-    ):
+def _check_varies(covariates: Sequence[Column], offer: Column) -> None:
+    for column in (each for each in covariates if each.kind == "text"):
         if pd.Series(offer.values).groupby(column.values).nunique().max() == 1:
             raise DataError(
                 f"the instrument {offer.name!r} is the same throughout each {column.name}, so adjusting for "
@@ -215,7 +213,7 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
             update={"equations": gaussian, "interaction": False}
         )
         formula = planned(study_of(table, plain))[1][-1].formula
-        terms = _spelt([term for term in formula.terms if offer not in columns_of(*term)])
+        terms = write_terms([term for term in formula.terms if offer not in columns_of(*term)])
         added = [term for term in terms if term not in map(quote, map(table.resolve, asked.covariates))]
         notes = [Note("terms_added", f"The default equations took these: {listing(added)}.")] * bool(added)
     # A few whole numbers would else enter by level.
@@ -245,23 +243,7 @@ def _other_terms(formula: Formula, treatment: str, offer: str) -> list[str]:
             f"with an instrument, the outcome's formula takes {treatment!r} as a straight line, and plain terms in "
             "the covariates"
         )
-    return _spelt([term for term in formula.terms if term not in own])
-
-
-def _spelt(terms: list[Term]) -> list[str]:
-    """A spline's columns are written once, as the whole spline."""
-
-    def written(factor: Expression) -> str:
-        text = spell(factor)
-        return (
-            text.rpartition("[")[0]
-            if factor[0] in SPLINES
-            else text
-            if factor[0].isidentifier()
-            else f"I({text})"
-        )
-
-    return list(dict.fromkeys(":".join(map(written, term)) for term in terms if term))
+    return write_terms([term for term in formula.terms if term not in own])
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, level: float, fit: Fit) -> Effect:

@@ -132,7 +132,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
 
     notes += [
         *caveat_notes(found),
-        *(overlap_notes(fit, own) if len(arms) == 1 else ()),
+        *(overlap_notes(fit, [own]) if len(arms) == 1 else ()),
         *departure_notes(fit, found, total_under),
         *cluster_notes(fit),
         *hazard_notes(fit),
@@ -141,7 +141,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
     answer = Answer(options.question(), (own,), tuple(readouts), by_key(found), tuple(notes), by_key(means))
     later = {name: each for name, each in arms.items() if name != first}
     phrases = replace(Phrases.of(fit, answer), roles=replace(roles, mediators=(), order=()), later=later)
-    return TotalEffect(asked, phrases, verdict, fit.rows_read, fit)
+    return TotalEffect(asked, phrases, verdict, fit.rows_read, replace(fit, notes=tuple(notes)))
 
 
 def _treats(asked: EffectOptions, table: Table, given: Values) -> torch.Tensor:

@@ -126,3 +126,12 @@ def test_several_mediators_with_gaps_and_a_prior():
 def test_refusals(options, message):
     with pytest.raises(cm.OptionError, match=message):
         mediate(mixed(200), draws=50, **options)
+
+
+def test_a_lognormal_outcome_keeps_each_arm_s_spread():
+    rng = np.random.default_rng(0)
+    x, (u, own) = rng.integers(0, 2, 4000), rng.normal(size=(2, 4000))
+    y = np.exp(0.2 * x + 0.3 * (x + u) + np.where(x, 1, 0.5) * (0.6 * u + 0.8 * own))
+    data = pd.DataFrame({"x": x, "m": x + u, "y": y})
+    effects = mediate(data, equations={"y": {"family": "lognormal"}}, rho=0.6, draws=300).effects
+    assert effects.loc["te[rho=0.6]", "mean"] == pytest.approx(effects.loc["te", "mean"], rel=0.03)

@@ -30,4 +30,4 @@ def test_any_text_is_no_number_or_keeps_its_digits(text):
 
 def test_malformed_grouping_is_no_number():
     texts = ["1,23,4", "1.2.3", "12 34", "--5", "(5", "$5%", "1,234,56.7", "3-4", "e5", "-", ""]
-    assert not read_numbers(pa.array(texts)).is_number.any()
+    assert np.isnan(list(read_numbers(pa.array(texts)).by_mark.values())).all()
