@@ -139,3 +139,10 @@ def test_a_mediator_with_an_origin_may_be_constant_in_one_arm():
     options = {"covariates": "c", "equations": {"m": {"family": "lognormal", "origin": 1}}, **FAST}
     whole, holed = (mediate(each, **options).effects for each in (data, data.assign(c=data.c.iloc[20:])))
     assert holed.loc["te", "mean"] == pytest.approx(whole.loc["te", "mean"], abs=0.03)
+
+
+@pytest.mark.parametrize("over", ["population", "sample"])
+def test_the_only_indirect_path_has_the_indirect_effect_s_interval(over):
+    data = study().eval("m = x * (0.3 + 2 * c) + 0.3 * w").eval("y = m + x + 0.1 * y")
+    result = mediate(data, equations={"m": "x * c", "y": "x + m + c"}, covariates="c", average_over=over)
+    assert result.paths().sd.iloc[1] == pytest.approx(result.effects.loc["tnie", "sd"], rel=0.05)

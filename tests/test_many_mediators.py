@@ -126,3 +126,14 @@ def test_a_moved_mediator_that_does_nothing_is_not_picked(moved, acting):
     assert result.inclusion().probability[idle] < 0.5
     assert abs(result.effects["mean"][f"via[{idle}]"]) < 0.05
     assert_recovers(result, {"tnie": 0.36 * acting} | ({"via[m0]": 0.36} if acting == 2 else {}))
+
+
+@pytest.mark.parametrize("idle", ["0.1 + 0 * x", "5 * x + noise"])
+def test_one_idle_mediator_does_not_hide_many_weak_ones(idle):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 120)
+    m = 0.8 * x[:, None] + rng.normal(size=(120, 60))
+    columns = {"x": x, "y": 0.15 * m.sum(1) + rng.normal(size=120), "noise": rng.normal(size=120)}
+    data = pd.DataFrame(m).add_prefix("g").assign(**columns).eval(f"g60 = {idle}")
+    tnie = cm.mediate(data, treatment="x", mediators="g*", outcome="y", draws=200).effects.loc["tnie"]
+    assert tnie["mean"] == pytest.approx(60 * 0.8 * 0.15, abs=2.5)

@@ -132,6 +132,10 @@ def _cells(rows: FollowUp) -> tuple[np.ndarray, np.ndarray]:
         ends = np.r_[np.quantile(events, shares, method="lower"), even]
     resolution = float(np.quantile(np.diff(distinct), 0.1, method="lower")) if is_tied else 0.0
     narrow, counts = resolution or 1e-6 * (last - first), np.unique(events, return_counts=True)[1]
+    if (
+        not are_few and distinct[0] > (first + last) / 2
+    ):  # or the first event would be spread over all that time
+        ends = np.r_[ends[ends > distinct[0]], distinct[0] - narrow]
     tallest = np.argsort(-counts, kind="stable")[: MAX_SPIKES * (not are_few)]
     spikes = distinct[tallest[counts[tallest] >= max(SPIKE * len(events), AMPLE)]]
     before = np.r_[first, distinct][np.searchsorted(distinct, spikes)]

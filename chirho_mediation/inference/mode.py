@@ -82,16 +82,14 @@ def _whitener(curvature: Tensor, eye: Tensor) -> Tensor:
 
 
 def _line_search(target: Target, guess: Normal, step: Tensor, density: Tensor) -> Tensor:
-    best, remainder = guess.mean, target.likelihood.remainder
+    best = guess.mean
     if target.marginal and target.marginal.clusters:  # far away, its expansion fails, and so do its digits
         reach = torch.linalg.solve(target.start().scale, guess.scale @ step.mT).abs().max()
         step = step / (reach / TRUSTED).clamp(min=1)
     for fractions in ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)]):
         candidates = guess(step * step.new_tensor(fractions)[:, None])
         densities = target.log_prob(candidates)
-        if (
-            remainder := target.likelihood.remainder
-        ):  # far away, an approximation may promise what is not there
+        if remainder := target.likelihood.remainder:  # far away, an approximation may promise too much
             densities = densities + remainder(target.constrain(candidates)[0]).clamp(max=0)
         highest, which = densities.nan_to_num(-torch.inf).max(-1)
         chosen = candidates.take_along_dim(which[..., None, None], dim=-2)[..., 0, :]

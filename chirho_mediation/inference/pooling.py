@@ -1,8 +1,8 @@
 """Pooling the fits of a user's imputations.
 
 Their draws alone would have the variance W + B (M - 1) / M, where Rubin's rules give W + B (M + 1) / M with Student-t
-tails. So each draw keeps its distance from its own imputation's mean, and takes a fresh part for B, whose size is as
-unsure as M imputations leave it.
+tails. So each draw keeps its distance from its own imputation's mean, and takes a fresh part for B. Its size is random,
+and on average (M + 1) / (M - 1) times B, to stand for those tails: a t's own would explode through a log link.
 """
 
 from collections.abc import Sequence

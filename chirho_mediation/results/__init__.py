@@ -1,1 +1,1 @@
-"""What a user holds after a fit. This layer formats, and computes no statistics."""
+"""What a user holds after a fit. This layer formats and summarises draws, and fits nothing."""

@@ -38,6 +38,7 @@ THINNINGS = (1, 4, 16)
 MAX_R_HAT, MIN_ESS = 1.03, 200
 MIN_FREEDOM = 20
 MIN_SUMMED = 10  # mediators, in effect
+MAX_MOVE = 2  # times the median
 
 
 def sparse_fit(read: Table, options: Options) -> Fit:
@@ -53,7 +54,8 @@ def sparse_fit(read: Table, options: Options) -> Fit:
     if len(y) - len(basis) < MIN_FREEDOM:
         raise DataError(f"a sparse prior needs {MIN_FREEDOM} rows more than the covariates have columns")
 
-    values = values - values.mean(1, keepdims=True)
+    # Centring a constant would leave rounding, which would pass for a move.
+    values = (values - values.mean(1, keepdims=True)) * (np.ptp(values, axis=1, keepdims=True) > 0)
     paths, contrast = (
         values @ solver.T,
         design_contrast(pooled, columns, choose_arms(table[roles.treatment], options)),
@@ -63,6 +65,8 @@ def sparse_fit(read: Table, options: Options) -> Fit:
     errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
     z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
     moved, sds = _chance_moved(z), values.std(1) + 1e-300
+    if (moved > 0.5).any():  # so that no one mediator makes up the sum
+        z = z.clip(-(most := MAX_MOVE * np.median(np.abs(z[moved > 0.5]))), most)
     is_diffuse = np.sum((moved * z) ** 2) ** 2 > MIN_SUMMED * np.sum((moved * z) ** 4)
     together = moved * z / sds * is_diffuse
     values, paths, errors = (np.vstack([x, together @ x]) for x in (values, paths, errors))

@@ -138,6 +138,7 @@ class _Averager:
         """Return a few draws' differences from the centre over all rows, and how much each row moves."""
         # Imputations add many patterns with little weight, which would leave too little noise for the others.
         uneven = min(len(self.population) * np.square(self.population.share).sum(), 8)
+        self.order = np.arange(len(self.population))
         points = self._everyone(int(count * max(uneven / 1.5, 1)))
         truth = np.zeros((PROBES, len(self.contrasts)))
         moved = np.empty((len(self.contrasts), len(self.population)))

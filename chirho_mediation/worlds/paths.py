@@ -12,10 +12,12 @@ from operator import mul
 import networkx as nx
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.chunks import slices
@@ -43,7 +45,7 @@ def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
         own = sds | {fit.roles.treatment: unit * sds[fit.roles.outcome]}
         for people in filter(None, [query.everyone, *query.people]):
             with isolated():
-                slopes, products = _averages(fit, arms, people, paths)
+                slopes, products = _averages(fit, arms, people, paths, question.average_over == "population")
             group = people.label * (people is not query.everyone and len(query.people) > 1)
             for path, draws in zip(paths, products * unit, strict=True):
                 coefficients = tuple(slopes[a, b] * own[a] / own[b] for a, b in pairwise(path))
@@ -84,20 +86,27 @@ def _paths(fit: Fit, answer: Answer) -> list[list[str]]:
 
 
 def _averages(
-    fit: Fit, arms: Arms, people: People, paths: list[list[str]]
+    fit: Fit, arms: Arms, people: People, paths: list[list[str]], uncertain: bool
 ) -> tuple[dict[Arrow, float], np.ndarray]:
     """Return each arrow's mean coefficient, and draws of each path's product, [paths, draws], over the rows."""
     inside = np.all([fit.table[name].values == x for name, x in people.among.items()] or [[True]], 0)
     rows = some_rows(np.broadcast_to(inside, len(fit.table)), MAX_ROWS)
     shares = (weights := fit.sampling.weights_of(rows)) / weights.sum()
     slopes, products = dict[Arrow, float](), np.zeros((len(paths), len(fit.posterior)))
+    by_row = np.zeros((len(fit.table), len(paths)))
     for some in slices(len(rows), 2**18 // len(fit.posterior)):
         own = dict(_slopes(fit, arms, people, rows[some]))
         share = next(iter(own.values())).new_tensor(shares[some])
         for arrow, slope in own.items():
             slopes[arrow] = slopes.get(arrow, 0.0) + (slope * share).sum(-1).mean().item()
-        for total, path in zip(products, paths, strict=True):
-            total += (reduce(mul, (own[arrow] for arrow in pairwise(path))) * share).sum(-1).cpu().numpy()
+        for number, path in enumerate(paths):
+            parts = reduce(mul, (own[arrow] for arrow in pairwise(path))) * share
+            products[number] += parts.sum(-1).cpu().numpy()
+            by_row[rows[some], number] = parts.mean(0).cpu().numpy()
+    if uncertain:
+        by_row[rows] -= shares[:, None] * by_row.sum(0)
+        bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.options.seed)
+        products += bootstrap.errors(torch.from_numpy(bootstrap.totals(by_row)), len(fit.posterior)).numpy().T
     return slopes, products
 
 
