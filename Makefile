@@ -3,15 +3,16 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
 
-.PHONY: demo test notebooks lint benchmark
+.PHONY: demo test examples lint benchmark
 
 demo: .venv/installed
 	$(BIN)/chirho-mediation example
 
 test: .venv/installed-dev
-	$(PYTEST)
+	$(PYTEST) -m 'not example'
 
-notebooks: .venv/installed-dev
+examples: .venv/installed-dev
+	$(PYTEST) -m example
 	$(PYTEST) --nbmake notebooks
 
 lint: .venv/installed-dev

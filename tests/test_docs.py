@@ -24,6 +24,7 @@ def blocks(page, language):
 
 
 @each_page
+@pytest.mark.example
 def test_examples_run(page, tmp_path, monkeypatch):
     for folder in ("data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

@@ -276,14 +276,14 @@ def test_rho_undoes_a_hidden_confounder():
     data = pd.DataFrame({"x": x, "m": m, "y": time.clip(max=5), "event": (time < 5) * 1})
     needed = -norm.logsf(0.4 * NOISE[0] + np.sqrt(0.84) * NOISE[1])
     worlds = [(needed > 0.5 * np.exp(0.5 * (0.8 * b + NOISE[0]))).mean() for b in (0, 1)]
-    result = mediate(data, **EVENT, flexible=False, rho=[0.4])
+    result = mediate(data, **EVENT, flexible=False, rho=[0.4], draws=200)
     assert_recovers(result, {"tnie[rho=0.4]": worlds[1] - worlds[0]}, sds=3.5)
     assert result.effects.loc["tnie", "lower"] > worlds[1] - worlds[0]
 
 
 def test_it_is_a_result_like_any_other(tmp_path):
     data, options = study(Cohort("late", 600, rival=0.1, fades=True, late_entry=True), horizon=[1, 3])
-    options = with_equation(options, time_varying="m")
+    options = with_equation(options, time_varying="m") | {"draws": 200}
     result = cm.mediate(data, **options)
     result.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(cm.load(tmp_path / "fit").query().effects, result.effects)

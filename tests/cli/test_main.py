@@ -66,6 +66,7 @@ def test_help_does_not_load_torch():
     assert " torch" not in done.stderr
 
 
+@pytest.mark.example
 def test_the_wheel_runs_its_example_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(tmp_path)]
     subprocess.run(build, cwd=Path(__file__).parents[2], check=True, capture_output=True)

@@ -12,6 +12,7 @@ from tests.studies import assert_recovers, linear
 @pytest.mark.parametrize("name", ["pack-years-missing", "skewed-and-missing"])
 def test_gaps_are_filled_with_noise_that_follows_the_data(name, tmp_path):
     data, options, truth = study(name, 25_000)
+    options |= {"draws": 300}
     result = mediate(data, **options)
     assert_recovers(result, truth, sds=3.5)
     assert worst_error(mediate(data, **options, flexible=False), truth) > 4

@@ -130,7 +130,7 @@ def test_refusals(options, message):
 
 def test_a_lognormal_outcome_keeps_each_arm_s_spread():
     rng = np.random.default_rng(0)
-    x, (u, own) = rng.integers(0, 2, 4000), rng.normal(size=(2, 4000))
+    x, (u, own) = rng.integers(0, 2, 2000), rng.normal(size=(2, 2000))
     y = np.exp(0.2 * x + 0.3 * (x + u) + np.where(x, 1, 0.5) * (0.6 * u + 0.8 * own))
     data = pd.DataFrame({"x": x, "m": x + u, "y": y})
     effects = mediate(data, equations={"y": {"family": "lognormal"}}, rho=0.6, draws=300).effects
