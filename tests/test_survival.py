@@ -276,7 +276,7 @@ def test_rho_undoes_a_hidden_confounder():
     data = pd.DataFrame({"x": x, "m": m, "y": time.clip(max=5), "event": (time < 5) * 1})
     needed = -norm.logsf(0.4 * NOISE[0] + np.sqrt(0.84) * NOISE[1])
     worlds = [(needed > 0.5 * np.exp(0.5 * (0.8 * b + NOISE[0]))).mean() for b in (0, 1)]
-    result = mediate(data, **EVENT, flexible=False, rho=[0.4], draws=200)
+    result = mediate(data, **EVENT, flexible=False, rho=[0.4])
     assert_recovers(result, {"tnie[rho=0.4]": worlds[1] - worlds[0]}, sds=3.5)
     assert result.effects.loc["tnie", "lower"] > worlds[1] - worlds[0]
 
