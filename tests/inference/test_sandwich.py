@@ -4,7 +4,6 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 import chirho_mediation as cm
 from benchmarks.scenarios import SCENARIOS
@@ -86,15 +85,14 @@ def test_the_model_s_intervals_are_refused_with_weights():
 
 def test_many_covariates_do_not_inflate_a_logit():
     """The mediator's true coefficient is 0.6."""
-    ours, plain = [], []
+    slopes = {"robust": [], "model": []}
     for seed in range(12):
         data, options = SCENARIOS["forty-covariates-150"].study(np.random.default_rng(seed))
-        result = mediate(data, **options, interaction=False, flexible=False, draws=100)
-        ours.append(result.coefficients().query("equation == 'y' and parameter == 'm'")["mean"].item())
-        inputs = data[["m", "x", *options["covariates"]]]
-        plain.append(LogisticRegression(C=2.5**2, max_iter=1000).fit(inputs, data.y).coef_[0, 0])
-    assert np.mean(plain) > 0.85
-    assert np.mean(ours) == pytest.approx(0.6, abs=0.22)
+        for kind, found in slopes.items():
+            result = mediate(data, **options, intervals=kind, interaction=False, flexible=False, draws=100)
+            found.append(result.coefficients().query("equation == 'y' and parameter == 'm'")["mean"].item())
+    assert np.mean(slopes["model"]) > 0.9
+    assert np.mean(slopes["robust"]) == pytest.approx(0.6, abs=0.22)
 
 
 def test_few_covariates_are_not_shrunk():
