@@ -161,11 +161,8 @@ def _add_sensitivity(draft: Draft, fit: Fit, refit: bool) -> tuple[list[str], li
         value, limit = table.loc[str(indirect.key), ["e_value", "e_value_interval"]]
         what = "that confounding" if tipping else "unmeasured confounding of the mediator and the outcome"
         how.append(f"We computed approximate E-values for {what} (Smith and VanderWeele, 2019).")
-        results.append(
-            f"The E-value of the {noun} was {plain(value)}"
-            + f", and that of its interval {plain(limit)}" * (limit > 1)
-            + "."
-        )
+        of_interval = f", and that of its interval {plain(limit)}" if limit > 1 else ""
+        results.append(f"The E-value of the {noun} was {plain(value)}{of_interval}.")
     if (
         refit
         and (variants := draft.attempt("The robustness table", partial(robustness, fit, asked.question)))
