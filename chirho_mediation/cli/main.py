@@ -181,8 +181,8 @@ def _run(arguments: Namespace) -> None:
     if arguments.out:
         result.write(arguments.out)
         print(
-            f"Wrote {arguments.out}. Its {FIT_FILE} holds every row of the model's columns, and only you can read it; "
-            "the other files hold summaries.",
+            f"Wrote {arguments.out}. Its {FIT_FILE} holds every row of the model's columns, so share it only as "
+            "you would share the data. The other files hold summaries.",
             file=sys.stderr,
         )
 

@@ -22,8 +22,10 @@ _REPORT_FILE = re.compile(
 )
 
 
-def write_atomically(files: Mapping[Path, bytes], private: Collection[Path] = ()) -> None:
-    """Write every file in full under another name, and only then move them into place, in order."""
+def write_atomically(
+    files: Mapping[Path, bytes], private: Collection[Path] = (), outdated: Collection[Path] = ()
+) -> None:
+    """Write every file in full under another name. Only then remove the `outdated`, and move them in, in order."""
     drafts = {path: path.with_name(f".{secrets.token_hex(8)}.partial") for path in files}
     try:
         for path, content in files.items():
@@ -35,6 +37,8 @@ def write_atomically(files: Mapping[Path, bytes], private: Collection[Path] = ()
                 stream.write(content)
                 stream.flush()
                 os.fsync(stream.fileno())
+        for path in outdated:
+            path.unlink(missing_ok=True)
         for path, draft in drafts.items():
             draft.replace(path)
     except OSError as error:
@@ -53,25 +57,26 @@ class _Manifest(NamedTuple):
 def write_folder(folder: Path, files: Mapping[str, bytes], analysis: str | None = None) -> None:
     """Write files into a folder, and record their hashes there, so that they can be told from a user's.
 
-    `analysis` identifies the fit that they describe. What is left of an earlier report is removed.
+    `analysis` identifies the fit that they describe. Old and new files never stand together, wherever the writing
+    is stopped: the first file takes its forerunner's place in one move, and by then all the other old ones are gone,
+    with what is left of an earlier report.
     """
     stale = check_folder(folder, files, analysis)
     known, earlier = _read_manifest(folder)
-    for name, content in files.items():  # the old hash stays, in case we are stopped before the file moves
-        known[name] = [
-            sha256(content).hexdigest(),
-            *([_digest(folder / name)] if (folder / name).exists() else []),
-        ]
-    manifest = json.dumps({"analysis": analysis or earlier, "written": known}, indent=1).encode()
+    present = {name: _digest(folder / name) for name in files if (folder / name).exists()}
+    for name, content in files.items():
+        known[name] = [sha256(content).hexdigest()]
+        if name in present:  # the old hash stays, in case we are stopped before the file moves
+            known[name].append(present[name])
+    manifest: dict[str, object] = {"analysis": analysis or earlier, "written": known}
+    if FIT_FILE in present:
+        manifest["replaced"] = {present[FIT_FILE]: earlier}
     write_atomically(
-        {folder / MANIFEST: manifest} | {folder / name: content for name, content in files.items()},
+        {folder / MANIFEST: json.dumps(manifest, indent=1).encode()}
+        | {folder / name: content for name, content in files.items()},
         private=[folder / FIT_FILE],
+        outdated=[folder / name for name in (*stale, *list(files)[1:])],
     )
-    try:
-        for name in stale:
-            (folder / name).unlink()
-    except OSError as error:
-        raise StorageError(f"cannot remove {folder / name}, of an earlier report: {error.strerror}") from None
 
 
 def check_folder(folder: Path, names: Collection[str], analysis: str | None = None) -> list[str]:
@@ -122,7 +127,11 @@ def holds_result_files(folder: Path) -> bool:
 def _read_manifest(folder: Path) -> _Manifest:
     path = folder / MANIFEST
     content = json.loads(path.read_bytes()) if path.exists() else {"written": {}}
-    return _Manifest(dict(content["written"]), content.get("analysis"))
+    analysis = content.get("analysis")
+    if "replaced" in content and (folder / FIT_FILE).is_file():
+        # A write that was stopped before its fit moved in has left the earlier analysis here.
+        analysis = dict(content["replaced"]).get(_digest(folder / FIT_FILE), analysis)
+    return _Manifest(dict(content["written"]), analysis)
 
 
 def _digest(path: Path) -> str:
