@@ -18,6 +18,10 @@ from chirho_mediation.tables.column import Table
 INTERCEPT = "Intercept"
 
 
+class FirstLevelEquation(FormulaEquation):
+    """The equation of two levels whose coefficients are shown for the first. Its draws are still for the second."""
+
+
 def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
     """Return names such as `age`, `town[west]` and `arm:dose`, and the map [names, size] from the coefficients to them.
 
@@ -40,6 +44,8 @@ def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
             f"{table[equation.event].label(cause)}/{name}" for cause in equation.causes for name in names
         ]
         matrix = np.kron(np.eye(len(equation.causes)), matrix)
+    elif isinstance(equation, FirstLevelEquation):
+        matrix = -matrix
     return names, matrix
 
 

@@ -48,8 +48,9 @@ def _slope(
     if (
         len(own) != 1
         or own[0].expression != ("column", cause)
-        or len(own[0].levels) > 2
+        or len(own[0].levels) not in (0, 2)
         or equation.predictors > 1
+        or not equation.traits.ordered
         or elsewhere
     ):
         return None

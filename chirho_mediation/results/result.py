@@ -25,6 +25,7 @@ from chirho_mediation.results.estimates import Estimates, figures_of, frame_of
 from chirho_mediation.results.exports import coefficient_table, to_arviz, variance_components
 from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.model_check import ModelCheck, check
+from chirho_mediation.results.orientation import oriented
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.text import details, summary
 from chirho_mediation.results.wording import assumptions
@@ -61,6 +62,9 @@ class Result(Estimates):
 
     _fit: Fit
     _answer: Answer
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_fit", oriented(self._fit, self._answer.question))
 
     @property
     def _effects(self) -> Mapping[str, Effect]:
@@ -214,7 +218,7 @@ class Result(Estimates):
         return robustness(self._fit, self._answer.question)
 
     def coefficients(self) -> pd.DataFrame:
-        """Each equation's parameters, on the columns' own scale."""
+        """Each equation's parameters, on the columns' own scale. A binary outcome's are for `outcome_level`."""
         return coefficient_table(self._fit, self._answer.question.level)
 
     def to_arviz(self) -> Any:

@@ -18,6 +18,7 @@ from chirho_mediation.paths import user_path
 from chirho_mediation.results.design import rows_phrase
 from chirho_mediation.results.estimates import Estimates, figures_of, frame_of
 from chirho_mediation.results.model_check import ModelCheck, check
+from chirho_mediation.results.orientation import oriented
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.text import Text, brief, bullets, effects_grid, fit_sections, paragraph
 from chirho_mediation.results.wording import adjusted_for, contrast_sentence, data_assumptions
@@ -37,6 +38,10 @@ class TotalEffect(Estimates):
     _rows_read: int
     _fit: Fit | None = None
     _assumed: tuple[str, ...] = ()  # in place of the usual
+
+    def __post_init__(self) -> None:
+        if self._fit:
+            object.__setattr__(self, "_fit", oriented(self._fit, self._phrases.answer.question))
 
     @property
     def _effects(self) -> Mapping[str, Effect]:

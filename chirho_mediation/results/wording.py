@@ -1,13 +1,17 @@
 """Sentences about an analysis, shared by every form of output."""
 
+from collections.abc import Iterable
+
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.coefficients import FirstLevelEquation
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.results.design import cluster_assumptions
 from chirho_mediation.results.numbers import plain
-from chirho_mediation.results.phrases import Phrases
+from chirho_mediation.results.phrases import Phrases, joined
+from chirho_mediation.spec.contrast import with_question
 
 
 def contrast_sentence(phrases: Phrases) -> str:
@@ -47,6 +51,23 @@ def equation_details(fit: Fit, equation: Equation) -> str:
         )
     details += [f"entered at {equation.entry}"] * bool(equation.entry)
     return "".join(f", {detail}" for detail in details)
+
+
+def levels_sentence(fit: Fit, phrases: Phrases, columns: Iterable[str]) -> str:
+    """Say which level the coefficients are for, where a variable has two and that is not 1 against 0."""
+    said = []
+    for name in columns:
+        node = fit.model.regressions.get(name)
+        if node is None or len(node.equation.support) != 2 or not node.equation.traits.ordered:
+            continue
+        column = fit.table[name]
+        reference, level = node.equation.support
+        if isinstance(node.equation, FirstLevelEquation):
+            reference, level = level, reference
+        elif column.is_indicator:
+            continue
+        said.append(f"{phrases.name(name)} = {column.label(level)} against {column.label(reference)}")
+    return f"Coefficients are for {joined(said, 12)}." if said else ""
 
 
 def notation_sentence(phrases: Phrases) -> str:
@@ -218,7 +239,6 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
             f"The weights, {name(roles.weights)}, are in proportion to the inverse of the chance of being sampled."
         )
     if fit.options.prevalence:
-        assumed.append(
-            f"Cases and controls represent a population with a prevalence of {fit.options.prevalence:g}."
-        )
+        prevalence = with_question(fit.options, phrases.answer.question, fit.table).prevalence
+        assumed.append(f"Cases and controls represent a population with a prevalence of {prevalence:g}.")
     return assumed

@@ -29,7 +29,9 @@ def proportionality(sample: Sample) -> dict[str, float]:
         *(times.time_varying.columns if times.time_varying else ()),
         *[times.roles.treatment] * bool(times.arms),
     )
-    names = [name for name in plan.formula.own_columns if name not in held]
+    names = [
+        name for name in plan.formula.own_columns if name not in held and len(sample.whole[name].distinct) > 1
+    ]
     rows, x, edges = (
         times.follow_up(sample.whole, sample.rows),
         sample.design(plan.formula)[1],

@@ -9,8 +9,8 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import PlanOptions, Question
-from chirho_mediation.tables.column import Column, Value, number_label
+from chirho_mediation.spec.options import NormalPrior, Options, PlanOptions, Question
+from chirho_mediation.tables.column import Column, Table, Value, number_label
 
 MAX_ARMS = 6
 MAX_DOSES = 12
@@ -163,6 +163,46 @@ def choose_levels(outcome: Column, discrete: bool, question: Question) -> tuple[
     if len(values) == 2:
         raise OptionError(f"{has}; name the one whose probability you want with outcome_level=")
     return tuple(range(len(values)))
+
+
+def asks_for_first_level(outcome: Column, question: Question) -> bool:
+    """Whether effects are on the first of two levels. An equation is always fitted to the odds of the second."""
+    if question.outcome_level is None or question.horizon is not None or len(outcome.distinct) != 2:
+        return False
+    return bool(outcome.encode(question.outcome_level, "outcome_level") == outcome.distinct[0])
+
+
+def priors_of_second_level(options: Options, table: Table) -> dict[str, dict[str, NormalPrior]]:
+    """The stated priors as the equations take them. The user's are about the level that was asked for."""
+    is_first = asks_for_first_level(table[options.outcome], options)
+    return _priors_of_other_level(options, table) if is_first else options.priors
+
+
+def with_question(options: Options, question: Question, table: Table) -> Options:
+    """The options of the same fit under another question.
+
+    `prevalence` and `priors` speak of `outcome_level`, so they are restated if it becomes the other level.
+    """
+    outcome = table[options.outcome]
+    changes = dict(question.question())
+    if asks_for_first_level(outcome, question) != asks_for_first_level(outcome, options):
+        changes["priors"] = _priors_of_other_level(options, table)
+        if options.prevalence is not None:
+            changes["prevalence"] = 1 - options.prevalence
+    return options.model_copy(update=changes)
+
+
+def _priors_of_other_level(options: Options, table: Table) -> dict[str, dict[str, NormalPrior]]:
+    outcome = table.resolve(options.outcome)
+    families = {table.resolve(name): equation.family for name, equation in options.equations.items()}
+    priors = dict(options.priors)
+    for column, stated in options.priors.items():
+        # A categorical family's coefficients have their level in their names.
+        if table.resolve(column) == outcome and families.get(outcome) != "categorical":
+            priors[column] = {
+                term: NormalPrior(mean=-prior.mean, sd=prior.sd) for term, prior in stated.items()
+            }
+    return priors
 
 
 def extrapolation(column: Column, value: float) -> list[Note]:

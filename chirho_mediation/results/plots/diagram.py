@@ -12,10 +12,11 @@ from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.paths import Arrow, arrows
 from chirho_mediation.results.main_effects import headline
-from chirho_mediation.results.numbers import decimals_for, fixed
+from chirho_mediation.results.numbers import decimals_for, fixed, plain
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, Canvas, label
 from chirho_mediation.results.plots.sketch import Box, Link, Sketch, between
+from chirho_mediation.results.wording import levels_sentence
 
 MAX_ARCH, MAX_COLUMN, MAX_ARCS, MAX_MODERATORS, MAX_ITEMS = 4, 12, 10, 3, 6
 WIDTH, HEIGHT, ITEM = 1.9, 0.7, (0.78, 0.36)  # inches
@@ -78,16 +79,16 @@ class _Diagram:
         said = [
             f"For {phrases.contrast(phrases.arms(total.key))}{f', {where}' * bool(where)}. The figures are "
             f"{phrases.scale([phrases.readout(total.key)])}, with {phrases.interval}s.",
-            *[
-                "Arrows carry their coefficients, in the variables' own units and through each equation's link."
-            ]
-            * any(x.text for x in links.values()),
-            *["A line without a head is a difference between the groups."] * total.key.disparity,
-            *self.notes,
         ]
-        return self.sketch.drawn(
-            heading, [line.replace("$", r"\$") for line in wrap(" ".join(said), int(30 * self.radius))]
-        )
+        if any(link.text for link in links.values()):
+            said += [
+                "Arrows carry their coefficients, in the variables' own units and through each equation's link.",
+                levels_sentence(self.fit, phrases, self.boxes),
+            ]
+        if total.key.disparity:
+            said.append("A line without a head is a difference between the groups.")
+        lines = wrap(" ".join(filter(None, [*said, *self.notes])), int(30 * self.radius))
+        return self.sketch.drawn(heading, [line.replace("$", r"\$") for line in lines])
 
     def _shown(self) -> list[str]:
         """Of very many mediators, keep those that carry most."""
@@ -253,8 +254,15 @@ def _slope(arrow: Arrow, phrases: Phrases) -> str:
         return f"if {phrases.name(name)} = {level}" if is_level else phrases.name(part)
 
     terms = (
-        f"{fixed(-x.mean() if is_reversed else x.mean(), decimals_for(2 * x.std(), x.mean()))} "
+        f"{_coefficient(-x if is_reversed else x)} "
         + label(" ".join(map(said, [name] if name in phrases.table.columns else name.split(":"))), 26, 1)
         for name, x in sorted(arrow.slope.items())
     )
-    return "\n+ ".join(map(str.strip, terms)).replace("+ -", "- ")
+    return "\n+ ".join(map(str.strip, terms)).replace("\n+ -", "\n- ")
+
+
+def _coefficient(draws: np.ndarray) -> str:
+    """No interval stands beside it, so it keeps a digit, and its sign, however uncertain it is."""
+    mean = float(draws.mean())
+    decimals = decimals_for(2 * draws.std(), mean)
+    return fixed(mean, decimals) if decimals is None or round(mean, decimals) else plain(mean, 1)

@@ -35,7 +35,7 @@ from chirho_mediation.results.report.document import (
 from chirho_mediation.results.report.methods import is_reduced_form
 from chirho_mediation.results.report.references import cited_in
 from chirho_mediation.results.report.tables import effect_table, is_numeric, latex, readable, sample_table
-from chirho_mediation.results.wording import equation_details
+from chirho_mediation.results.wording import equation_details, levels_sentence
 from chirho_mediation.spec.options import FitOptions
 from chirho_mediation.storage.files import check_folder, spreadsheet_csv, write_folder
 
@@ -151,9 +151,8 @@ class Draft:
                 pd.DataFrame(labelled, columns=["name", "variable"]),
             )
         caption = "Coefficients, in the variables' own units and through each equation's link."
-        self.table(
-            "coefficients", caption, self.attempt("The coefficients", lambda: coefficient_table(fit, level))
-        )
+        coefficients = self.attempt("The coefficients", lambda: coefficient_table(fit, level))
+        self.table("coefficients", caption, coefficients, levels_sentence(fit, self.phrases, equations))
         if fit.roles.items and fit.model.regressions:
             self.table("loadings", "How the items measure the latent variables.", loadings(fit, level))
         if fit.model.cluster_effects:

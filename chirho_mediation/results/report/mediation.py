@@ -1,5 +1,6 @@
 """The report of a mediation analysis."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from chirho_mediation.results.report.tables import effect_table
 from chirho_mediation.results.wording import assumptions, notation_sentence
 from chirho_mediation.sensitivity.e_values import e_values
 from chirho_mediation.sensitivity.robustness import robustness
+from chirho_mediation.spec.contrast import with_question
 from chirho_mediation.spec.options import Options
 from chirho_mediation.storage.files import spreadsheet_csv
 from chirho_mediation.worlds.answer import Answer
@@ -26,6 +28,7 @@ from chirho_mediation.worlds.paths import path_table
 
 def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
     phrases, question, roles = Phrases.of(fit, answer), answer.question, fit.roles
+    as_asked = replace(fit, options=with_question(fit.options, question, fit.table))
     draft, captions = Draft(phrases, fit, folder), _captions(fit, phrases)
     main = next(kind for kind in ("moderator", "curves", "dose", "diagram") if kind in captions)
 
@@ -55,13 +58,13 @@ def write_report(fit: Fit, answer: Answer, folder: Path, refit: bool) -> Path:
         draft.picture(main, captions[main], partial(plot, fit, answer, main, {})),
         [
             estimands.of_mediation(phrases),
-            methods.sample_and_models(fit, phrases),
-            methods.estimation(fit, phrases),
+            methods.sample_and_models(as_asked, phrases),
+            methods.estimation(as_asked, phrases),
             *[" ".join(how)] * bool(how),
         ],
         assumptions(fit, phrases),
         (*fit.notes, *(note for note in answer.notes if note.code != "rho_yardstick")),
-        Options.model_validate(fit.options.model_dump() | question.model_dump()),
+        Options.model_validate(as_asked.options.model_dump()),
         " ".join(results),
     )
 
