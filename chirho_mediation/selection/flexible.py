@@ -58,6 +58,7 @@ class Selection:
         self.whole, self.groups, self.reasons = table, named_groups(options, roles, table), list(reasons)
         self.table, self.sampling = thinned(table, sampling)
         self.added: dict[str, tuple[EquationPlan, list[Addition]]] = {}  # each with its plan before any
+        self.named: dict[str, Addition] = {}  # what each reason speaks of, if that is an addition
         treatment = table[roles.treatment]
         self.is_discrete = bool(treatment.levels) or len(treatment.distinct) <= MAX_ARMS
         self.room = Room(table, treatment.name if self.is_discrete else None, self.sample)
@@ -91,11 +92,22 @@ class Selection:
             self.reasons += reasons
         for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
             self.plans[name] = replace(self.plans[name], variance_by_arm=False)
+        reasons = [reason for reason in self.reasons if not self._is_replaced(self.named.get(reason))]
         message = (
-            f"The default equations took these: {'; '.join(self.reasons)}.{TO_FIX}"
+            f"The default equations took these: {'; '.join(reasons)}.{TO_FIX}"
             f"equations={self.entries(self.plans)}."
         )
-        return tuple(self.plans.values()), [Note("terms_added", message)] * bool(self.reasons)
+        return tuple(self.plans.values()), [Note("terms_added", message)] if reasons else []
+
+    def _is_replaced(self, addition: Addition | None) -> bool:
+        """A curve goes from an equation that later takes its column by level."""
+        if addition is None or addition.shape in ("line", "levels"):
+            return False
+        return all(
+            addition.columns[-1] in by_level(self.plans[name].formula)
+            for name, (_, additions) in self.added.items()
+            if addition in additions
+        )
 
     def _fit_distribution(self, name: str, strictness: float) -> None:
         plan, outcome = self.plans[name], self.plans[self.roles.outcome]
@@ -189,7 +201,8 @@ class Selection:
         seen_in: str | None = None,
         must: bool = False,
     ) -> bool:
-        changed = False
+        """The first addition is the one that was called for, and the others go with it."""
+        taken = []
         for name in names:
             for addition in (
                 each for each in additions if self._suits(each, name, name if must else seen_in)
@@ -201,22 +214,32 @@ class Selection:
                 if plan.formula != self.plans[name].formula and (
                     must or self.room.allows(plan, self.plans[name])
                 ):
-                    self.plans[name], changed = plan, True
+                    self.plans[name] = plan
                     self.added[name] = start, [*earlier, addition]
-        is_new = not any(reason.startswith(f"{additions[0]} (") for reason in self.reasons)
-        self.reasons += [f"{additions[0]} ({why})"] * (changed and is_new)
-        return changed
+                    taken.append(addition)
+        if additions[0] in taken:
+            self._name(additions[0], why)
+        else:
+            for addition in taken:
+                self._name(addition, f"in place of a term {why}" if seen_in else why)
+        return bool(taken)
+
+    def _name(self, addition: Addition, why: str) -> None:
+        if not any(reason.startswith(f"{addition} (") for reason in self.reasons):
+            self.reasons.append(f"{addition} ({why})")
+            self.named[self.reasons[-1]] = addition
 
     def _add_for_groups(self, names: Sequence[str]) -> None:
         treatment, between = self.roles.treatment, self.roles.modelled[:-1]
+        why = "effects were asked for by group"
         for columns in sorted(self.groups.columns):
             paths = [(treatment,), *((name,) for name in between)]
             products = [Addition((*path, *columns)) for path in paths]
             levels = [Addition((name,), "levels") for name in columns if name in self.groups.as_levels]
-            self._add(names, [*products, *levels], "effects were asked for by group", must=True)
+            self._add(names, [*products, *levels], why, must=True)
             if self.options.interaction is not False and self.roles.outcome in names:
                 crossed = [Addition((treatment, name, *columns)) for name in self.roles.mediators]
-                self._add([self.roles.outcome], crossed, "likewise", must=True)
+                self._add([self.roles.outcome], crossed, why, must=True)
 
     def _shape_mediator(self, name: str) -> None:
         treatment, outcome, column = self.roles.treatment, self.plans[self.roles.outcome], self.whole[name]
