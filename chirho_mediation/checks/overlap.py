@@ -15,9 +15,10 @@ from chirho_mediation.tables.coding import coded
 
 LOPSIDED = 50  # odds of treatment this many times from the overall odds leave hardly anyone to compare with
 MAX_SHARE = 0.05
+SCREENED_ROWS = 2000
 
 
-def propensity(fit: Fit, arms: Arms, most: int | None = None) -> pd.DataFrame:
+def propensity(fit: Fit, arms: Arms, most: int | None = None, odds_factor: float = LOPSIDED) -> pd.DataFrame:
     """Each complete row's chance of being treated, from a logistic regression on the covariates."""
     table, treatment = fit.table, fit.table[fit.roles.treatment]
     if not _has_arms(fit, arms):
@@ -33,7 +34,7 @@ def propensity(fit: Fit, arms: Arms, most: int | None = None) -> pd.DataFrame:
     log_odds = x @ logistic(x, treated.astype(float), fit.sampling.weights_of(rows))
     low = max(log_odds[arm].min(initial=np.inf) for arm in (treated, ~treated))
     high = min(log_odds[arm].max(initial=-np.inf) for arm in (treated, ~treated))
-    lopsided = np.abs(log_odds - logit(treated.mean())) > np.log(LOPSIDED)
+    lopsided = np.abs(log_odds - logit(treated.mean())) > np.log(odds_factor)
     return pd.DataFrame(
         {
             "arm": np.where(treated, treatment.label(arms.treated), treatment.label(arms.control)),
@@ -44,16 +45,43 @@ def propensity(fit: Fit, arms: Arms, most: int | None = None) -> pd.DataFrame:
     )
 
 
+def overlap_table(fit: Fit, contrasts: Sequence[Arms]) -> pd.DataFrame:
+    """The propensity scores of the contrast that the note speaks of or, with no note, of the first."""
+    poor = _poor_overlap(fit, contrasts) if len(contrasts) > 1 else {}
+    return propensity(fit, max(poor, key=poor.__getitem__, default=contrasts[0]))
+
+
 def overlap_notes(fit: Fit, contrasts: Sequence[Arms]) -> list[Note]:
     """The worst of the contrasts decides."""
-    compared = [arms for arms in contrasts if fit.roles.covariates and _has_arms(fit, arms)]
-    share = max((propensity(fit, arms, 2000)["extrapolated"].mean() for arms in compared), default=0.0)
+    poor = _poor_overlap(fit, contrasts)
+    if not poor:
+        return []
+    arms = max(poor, key=poor.__getitem__)
+    treatment = fit.table[fit.roles.treatment]
+    rows = "rows"
+    if len(treatment.distinct) > 2:
+        rows = f"the rows with {treatment.name} = {' or '.join(map(treatment.label, arms.values))}"
     message = (
-        f"About {share:.0%} of rows have covariates that hardly occur at the other value of "
-        f"{fit.roles.treatment}. For them the effects are an "
-        "extrapolation from the form of the equations; see overlap()."
+        f"About {poor[arms]:.0%} of {rows} have covariates that hardly occur at the other value of "
+        f"{treatment.name}. For them the effects are an extrapolation from the form of the equations; see overlap()."
     )
-    return [Note("poor_overlap", message)] if share > MAX_SHARE else []
+    return [Note("poor_overlap", message)]
+
+
+def _poor_overlap(fit: Fit, contrasts: Sequence[Arms]) -> dict[Arms, float]:
+    """Return the share of extrapolated rows in each contrast where that is large."""
+    shares = {
+        arms: float(propensity(fit, arms)["extrapolated"].mean())
+        for arms in contrasts
+        if fit.roles.covariates and _has_arms(fit, arms) and not _clearly_overlaps(fit, arms)
+    }
+    return {arms: share for arms, share in shares.items() if share > MAX_SHARE}
+
+
+def _clearly_overlaps(fit: Fit, arms: Arms) -> bool:
+    """A sample's scores are noisy. It spares the fit to all rows only where they stay within half the log odds."""
+    scores = propensity(fit, arms, SCREENED_ROWS, np.sqrt(LOPSIDED))
+    return bool(scores["extrapolated"].mean() <= MAX_SHARE)
 
 
 def _has_arms(fit: Fit, arms: Arms) -> bool:

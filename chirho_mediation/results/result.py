@@ -13,7 +13,7 @@ import pandas as pd
 from torch import Tensor
 
 from chirho_mediation.checks.baron_kenny import baron_kenny
-from chirho_mediation.checks.overlap import overlap_notes, propensity
+from chirho_mediation.checks.overlap import overlap_notes, overlap_table
 from chirho_mediation.checks.pointwise import compare_fits
 from chirho_mediation.errors import OptionError
 from chirho_mediation.fitting import with_plain_posterior
@@ -188,8 +188,11 @@ class Result(Estimates):
         return inclusion(self._fit)
 
     def overlap(self) -> pd.DataFrame:
-        """Each row's arm and propensity score, and whether its effect is an extrapolation."""
-        return propensity(self._fit, self._answer.contrasts[0])
+        """Each row's arm and propensity score, and whether its effect is an extrapolation.
+
+        Of several contrasts it takes the one that a note on overlap speaks of, or else the first.
+        """
+        return overlap_table(self._fit, self._answer.contrasts)
 
     def baron_kenny(self) -> pd.DataFrame:
         """The classic product and difference of coefficients beside the causal effects, and whether they agree."""
