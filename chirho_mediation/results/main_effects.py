@@ -27,7 +27,8 @@ class Stratum:
         return next((e for e in self.effects if e.key.name == name and not (e.key.of or e.key.excess)), None)
 
     def named(self, *names: str) -> list[Effect]:
-        return [effect for effect in self.effects if effect.key.name in names]
+        """An excess is another number than the effect that it is named for, so it is left out."""
+        return [effect for effect in self.effects if effect.key.name in names and not effect.key.excess]
 
     def tag(self, kind: str) -> str:
         return next((tag.text for tag in self.tags if tag.kind == kind), "")
@@ -106,7 +107,7 @@ def _one_by_one(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
             or (effect.key.name == "pnie" and is_four_way)
             or effect.key.excess
         ]
-        shown = [e for e in stratum.named(*_SPLIT) if not e.key.excess]
+        shown = stratum.named(*_SPLIT)
         rows += effect_rows(
             phrases, [*shown, *parts, *(e for e in others if not (e.caveat and e.mean is None))]
         )

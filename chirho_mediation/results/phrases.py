@@ -14,7 +14,7 @@ from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
-from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.answer import Answer, is_ruled_out
 from chirho_mediation.worlds.keys import Key, Tag
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
@@ -23,6 +23,7 @@ _NOUNS = {"te": "total effect", "pnde": "direct effect", "tnie": "indirect effec
 _OF_DISPARITY = {"te": "disparity", "pnde": "remaining disparity", "tnie": "disparity reduction"}
 _NOT_ON_THE_OUTCOME = ("compliers", "rho_at_zero", "r2_at_zero", "rho_at_interval")
 MAX_NAMED = 6
+RULED_OUT = "fixed by the model"  # in place of an interval
 
 
 def joined(items: Iterable[object], most: int = 100) -> str:
@@ -204,8 +205,9 @@ class Phrases:
                 "index of "
                 f"{'moderation' if key.disparity else 'moderated mediation'}{f', {self.route(kind, of)}' * bool(kind)}"
             )
-        if key.name in ("cde", "int_ref"):
-            return f"{effect.title}, at {self.setting(key.of)}"
+        if key.name in ("cde", "int_ref", "int_med"):
+            title = f"{effect.title}, as an excess" if effect.is_excess and not key.excess else effect.title
+            return f"{title}, at {self.setting(key.of)}" if key.of else title
         if key.name in ("mean", "effect"):
             return f"{'mean' if key.name == 'mean' else 'effect'} in the world {key.of}"
         short = {"proportion_mediated": "share of the disparity" if key.disparity else "proportion mediated"}
@@ -253,6 +255,9 @@ class Phrases:
 
     def figures(self, effect: Effect) -> tuple[str, str]:
         """Return the estimate and its interval. Probabilities and shares are in percent."""
+        # Under a sparse prior it is the data that keep a mediator out of every draw.
+        if is_ruled_out(effect) and not self.roles.pooled:
+            return figures(effect)[0], RULED_OUT
         key, is_share = effect.key, effect.mean is None and effect.key.name.startswith("proportion")
         is_level = key.name in ("mean", "risk") and self.readout(key).is_probability
         in_points = self.readout(key).is_probability and self.answer.question.scale == "difference"
@@ -277,7 +282,12 @@ class Phrases:
         unit = self.unit(readout) * (
             not estimate.endswith("%") and effect.key.name not in _NOT_ON_THE_OUTCOME
         )
-        return f"{estimate} {unit}".rstrip() + f" ({f'{self.interval} ' * named}{interval})" * bool(interval)
+        amount = f"{estimate} {unit}".rstrip()
+        if not interval:
+            return amount
+        if named and interval != RULED_OUT:
+            return f"{amount} ({self.interval} {interval})"
+        return f"{amount} ({interval})"
 
 
 def figures(effect: Effect, factor: float = 1, sign: str = "") -> tuple[str, str]:

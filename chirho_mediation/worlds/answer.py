@@ -1,6 +1,6 @@
 """From a fit and a question to effects."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 
@@ -168,9 +168,8 @@ class _Contrast:
             list[Effect](),
         )
         for readout, found, differences in self._estimate(wanted, people, self.query.within_data):
-            shares = proportions(
-                {key: differences[estimands.index(each)] for key, each in split.items()}, level, worth
-            )
+            parts = {key: differences[estimands.index(each)] for key, each in split.items()}
+            shares = [_unless_assumed(share, parts) for share in proportions(parts, level, worth)]
             own = [*found[:after_split], *shares, *found[after_split : len(estimands)]]
             if fit.roles.pooled and self.question.via is not False:
                 own += shares_of(fit, self.arms, found[estimands.index(split["tnie"])], level)
@@ -207,6 +206,24 @@ class _Contrast:
         return estimate(
             fit, question, estimands, self.readouts, population, baseline, self.all_rows, within_data, unit
         )
+
+
+def is_ruled_out(effect: Effect) -> bool:
+    """Whether it is no effect in every draw, as when the model has no arrow to carry it."""
+    return effect.sd == 0 and effect.mean == effect.is_ratio
+
+
+def _unless_assumed(share: Effect, parts: Mapping[str, Effect]) -> Effect:
+    """A share of 100% or 0% is no finding where the model leaves no room for one of its two parts."""
+    names = ("pnde", "tnie") if share.key.name == "proportion_mediated" else ("tnde", "pnie")
+    if share.key.disparity:
+        nouns = ("the remaining disparity", "the reduction")
+    else:
+        nouns = ("the direct effect", "the indirect effect")
+    ruled_out = [noun for name, noun in zip(names, nouns, strict=True) if is_ruled_out(parts[name])]
+    if not ruled_out:
+        return share
+    return replace(share, caveat=f"the model fixes {' and '.join(ruled_out)} at 0")
 
 
 def caveat_notes(effects: list[Effect]) -> list[Note]:

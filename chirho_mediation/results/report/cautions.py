@@ -1,10 +1,11 @@
 """What a reader of the report must know of the notes. The notes themselves, with their advice, are for the author."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.notes import Note
+from chirho_mediation.results.model_check import ModelCheck
 from chirho_mediation.results.phrases import Phrases
+from chirho_mediation.selection.search import p_words
 
 _MISFIT = "Residual tests suggested that a model lacks a term that would change the estimates."
 _BY_CODE = {
@@ -27,13 +28,24 @@ _BY_CODE = {
     "weak_instrument": "The instrument was weak, so the estimate may lean towards the confounded association.",
     "within_between": "Some slopes differed within and between clusters, which the models did not allow for.",
 }
+_LACK_OF_FIT = ("arm_means", "curvature", "interaction", "varying_slopes", "within_between")
 
 
-def cautions(phrases: Phrases, notes: Iterable[Note], findings: Sequence[Finding]) -> list[str]:
+def cautions(phrases: Phrases, notes: Sequence[Note], checked: ModelCheck) -> list[str]:
     said = list(dict.fromkeys(_BY_CODE[note.code] for note in notes if note.code in _BY_CODE))
-    if failed := dict.fromkeys(finding.equation for finding in findings if finding.fails):
-        return [
-            f"Model checks showed some lack of fit for {phrases.names(failed, 6)} (see the supplement).",
-            *said,
-        ]
-    return ["Residual tests and posterior predictive checks showed no lack of fit."] * bool(findings) + said
+    failed = dict.fromkeys(finding.equation for finding in checked.findings if finding.fails)
+    departures = [finding for finding in checked.departures if finding.equation not in failed]
+    fit = []
+    if failed:
+        fit.append(
+            f"Model checks showed some lack of fit for {phrases.names(failed, 6)} (see the supplement)."
+        )
+    if departures:
+        names = phrases.names(dict.fromkeys(finding.equation for finding in departures), 6)
+        least = p_words(min(finding.p_value for finding in departures))
+        fit.append(
+            f"Residual tests detected a departure from the model for {names} ({least}; see the supplement)."
+        )
+    if checked.findings and not fit and not any(note.code in _LACK_OF_FIT for note in notes):
+        fit.append("Residual tests and posterior predictive checks showed no lack of fit.")
+    return fit + said

@@ -5,10 +5,10 @@ from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 from ruamel.yaml import YAML
 
-from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.errors import MediationError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import TO_FIX, Note
@@ -16,7 +16,7 @@ from chirho_mediation.results.exports import coefficient_table, variance_compone
 from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
 from chirho_mediation.results.main_effects import main_table, strata_of
-from chirho_mediation.results.model_check import check
+from chirho_mediation.results.model_check import ModelCheck, check
 from chirho_mediation.results.phrases import Phrases, capital
 from chirho_mediation.results.plots import data
 from chirho_mediation.results.plots.canvas import Canvas
@@ -34,15 +34,22 @@ from chirho_mediation.results.report.document import (
 )
 from chirho_mediation.results.report.methods import is_reduced_form
 from chirho_mediation.results.report.references import cited_in
-from chirho_mediation.results.report.tables import effect_table, is_numeric, latex, readable, sample_table
+from chirho_mediation.results.report.tables import (
+    csv,
+    effect_table,
+    is_numeric,
+    latex,
+    readable,
+    sample_table,
+)
 from chirho_mediation.results.wording import equation_details, levels_sentence
 from chirho_mediation.spec.options import FitOptions
-from chirho_mediation.storage.files import check_folder, spreadsheet_csv, write_folder
+from chirho_mediation.storage.files import check_folder, write_folder
 
 DOCUMENTS = [
     f"{name}.{suffix}" for name in ("report", "supplement", "checklist") for suffix in ("html", "docx")
 ]
-MAX_ROWS = 80  # of a table in the supplement; its file has them all
+MAX_ROWS = 500  # of a table in the supplement, besides the outcome's; its file has them all
 _Part = TypeVar("_Part")
 
 
@@ -56,7 +63,8 @@ class Draft:
         )
         check_folder(folder, [*DOCUMENTS, "config.yaml"], self.analysis)
         self.files, self.absent = dict[str, bytes](), dict[str, str]()
-        self.supplement, self.findings = list[Block](), list[Finding]()
+        self.supplement: list[Block] = []
+        self.checked = ModelCheck(())
 
     def attempt(self, name: str, make: Callable[[], _Part]) -> _Part | None:
         """A part that does not apply to this fit is left out, and the author is told why."""
@@ -86,14 +94,17 @@ class Draft:
         if table is None or not len(table):
             return
         self.files |= {
-            f"tables/{name}.csv": spreadsheet_csv(table),
+            f"tables/{name}.csv": csv(table),
             f"tables/{name}.tex": latex(readable(table), is_numeric(table)),
         }
-        note += f" These are the first {MAX_ROWS} of {len(table):,} rows." * (len(table) > MAX_ROWS)
+        is_of_outcome = table.iloc[:, 0] == self.phrases.roles.outcome  # its equation comes last
+        shown = table[is_of_outcome | (np.arange(len(table)) < MAX_ROWS)]
+        if len(shown) < len(table):
+            note += f" These are {len(shown):,} of {len(table):,} rows; tables/{name}.csv has them all."
         self.supplement.append(
             Grid(
                 f"Table S{self._next(Grid)}. {caption}",
-                readable(table[:MAX_ROWS]),
+                readable(shown),
                 is_numeric(table),
                 note=note.strip(),
             )
@@ -166,7 +177,8 @@ class Draft:
         fit = self.fit
         self.section("Checks")
         if fit and fit.has_equations and (checked := self.attempt("The model checks", lambda: check(fit))):
-            self.findings, (header, *rows) = list(checked.findings), checked.counts()
+            self.checked = checked
+            header, *rows = checked.counts()
             self.table(
                 "checks",
                 "Residual tests and posterior predictive checks.",
@@ -202,7 +214,7 @@ class Draft:
                 f"{versions}{'. ' * bool(versions)}SHA-256 of the columns analysed: {phrases.table.digest()}"
             ),
         ]
-        after = " ".join(filter(None, [sensitivity, *cautions(phrases, notes, self.findings)]))
+        after = " ".join(filter(None, [sensitivity, *cautions(phrases, notes, self.checked)]))
         report: list[Block] = [
             Heading("Results"),
             Paragraph(finding(phrases)),
@@ -219,7 +231,7 @@ class Draft:
         ]
         for_author = [
             *(note.message for note in notes),
-            *(each.message for each in self.findings if each.fails),
+            *(each.message for each in self.checked.findings if each.fails),
         ]
         documents = (
             Document(title, report),
@@ -239,7 +251,7 @@ class Draft:
         phrases, rows = self.phrases, main_table(self.phrases)
         cells, right = [[row.title, *row.cells] for row in rows], [False, *[True] * len(rows[0].cells)]
         self.files |= {
-            "tables/main.csv": spreadsheet_csv(pd.DataFrame(cells[1:], columns=cells[0])),
+            "tables/main.csv": csv(pd.DataFrame(cells[1:], columns=cells[0])),
             "tables/main.tex": latex(cells, right),
         }
         readouts = list(

@@ -16,7 +16,7 @@ from chirho_mediation.results.report.document import Paragraph
 from chirho_mediation.results.report.draft import Draft
 from chirho_mediation.results.report.tables import effect_table
 from chirho_mediation.results.wording import assumptions, notation_sentence
-from chirho_mediation.sensitivity.e_values import e_values
+from chirho_mediation.sensitivity.e_values import LOG_RATIO_A_SD, e_values
 from chirho_mediation.sensitivity.robustness import robustness
 from chirho_mediation.spec.contrast import with_question
 from chirho_mediation.spec.options import Options
@@ -152,7 +152,8 @@ def _add_sensitivity(draft: Draft, fit: Fit, refit: bool) -> tuple[list[str], li
             "E-values: the risk ratio with both mediator and outcome that a confounder needs to explain "
             "an estimate, or its interval, away."
         )
-        note = "Ratios were converted from standardised differences." * bool(table["converted"].any())
+        is_converted = table["converted"].any()
+        note = "Ratios were converted from standardised differences." if is_converted else ""
         draft.table(
             "e_values",
             caption,
@@ -164,6 +165,14 @@ def _add_sensitivity(draft: Draft, fit: Fit, refit: bool) -> tuple[list[str], li
         value, limit = table.loc[str(indirect.key), ["e_value", "e_value_interval"]]
         what = "that confounding" if tipping else "unmeasured confounding of the mediator and the outcome"
         how.append(f"We computed approximate E-values for {what} (Smith and VanderWeele, 2019).")
+        if is_converted:
+            how.append(
+                f"For those, an effect of d standard deviations of {phrases.name(fit.roles.outcome)} was converted to "
+                f"an approximate risk ratio, exp({LOG_RATIO_A_SD} d)."
+            )
+            noun += ", converted from a standardised difference to an approximate risk ratio,"
+        elif not any(readout.is_probability for readout in asked.readouts):
+            how.append("For those, ratios of means were taken as risk ratios.")
         of_interval = f", and that of its interval {plain(limit)}" if limit > 1 else ""
         results.append(f"The E-value of the {noun} was {plain(value)}{of_interval}.")
     if (

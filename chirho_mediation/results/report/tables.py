@@ -1,5 +1,7 @@
 """The report's tables, and how they are written for people and for LaTeX."""
 
+import re
+from collections import UserString
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,11 +15,15 @@ from chirho_mediation.results.numbers import decimals_for, fixed, interval_decim
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.spec.imputations import restacked
 from chirho_mediation.spec.labels import Labels
+from chirho_mediation.storage.files import spreadsheet_csv
 from chirho_mediation.worlds.summary import Effect
 
 MAX_LEVELS = 12
 _ESTIMATES = ("estimate", "mean", "ratio")
 _SIGNS = str.maketrans({"\N{MULTIPLICATION SIGN}": r"$\times$", "\N{RIGHTWARDS ARROW}": r"$\to$"})
+_NUMBER = r"-?[0-9][0-9,.]*%?"
+_RANGE = rf"{_NUMBER}( to ({_NUMBER}|infinity))?"
+_FIGURES = re.compile(rf"{_RANGE}( \({_RANGE}\))?")  # such as -0.5 (-0.8 to -0.2)
 _TITLES = {"e_value": "E-value", "e_value_interval": "of its interval"}
 
 
@@ -150,6 +156,15 @@ def readable(table: pd.DataFrame) -> list[list[str]]:
 
 def is_numeric(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]
+
+
+def csv(table: pd.DataFrame) -> bytes:
+    """Rounded figures are strings, but a minus sign there starts no formula, so they are not guarded as text is."""
+
+    def unguarded(cell: object) -> object:
+        return UserString(cell) if isinstance(cell, str) and _FIGURES.fullmatch(cell) else cell
+
+    return spreadsheet_csv(table.map(unguarded))
 
 
 def latex(cells: Sequence[Sequence[str]], right: Sequence[bool]) -> bytes:
