@@ -124,10 +124,10 @@ def test_a_product_that_the_rows_cannot_carry_is_not_named():
 
 
 def test_a_curve_that_gave_way_to_levels_is_not_named():
-    rng = np.random.default_rng(0)
-    data = linear(1500).assign(z=rng.integers(0, 9, 1500))
-    data["m"] += 0.5 * (data.z - 4) ** 2
-    data["y"] = data.m + 0.6 * (data.z % 2) + rng.normal(size=1500)
+    rng = np.random.default_rng(1)
+    data = linear(1500, seed=10).assign(z=rng.integers(0, 15, 1500))
+    data["m"] += 0.024 * (data.z - 7) ** 2  # a curve comes first, for m, and then levels, for y
+    data["y"] = data.m + 0.3 * (data.z % 2) + rng.normal(size=1500)
     said, _, written = message(mediate(data, covariates="z", draws=200), "terms_added").partition(
         "equations="
     )
