@@ -31,8 +31,8 @@ _MARKS = {
     "outcome": ("outcome", "o", "target"),
 }
 _FLAGS = {spelling: mark for mark, spellings in _MARKS.items() for spelling in spellings}
-# Dagitty's places in the drawing, and its coefficients for simulations.
-_UNUSED = ("pos", "bb", "beta", "eps")
+# Dagitty's places and captions in the drawing, and its coefficients for simulations.
+_UNUSED = ("pos", "bb", "label", "beta", "eps")
 
 
 def graph_text(source: Any) -> str:
