@@ -9,6 +9,26 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from chirho_mediation.errors import OptionError, suggestion
 
+# What to do instead, for the options that take one column.
+_INSTEAD_OF_A_LIST = {
+    "treatment": "To analyse each in turn, use batch with vary={'treatment': [...]}, and to adjust for the others, "
+    "name them in covariates. If they mark the arms of one treatment, join them into one column",
+    "outcome": "To analyse each in turn, use batch with vary={'outcome': [...]}. For a time and its event, name the "
+    "time, and set equations={time: {'event': column}}. For the items of one scale, use latent",
+    "cluster": "Name one grouping here, and add each other one to the equations' formulas, as (1 | column). If the "
+    "columns name a cluster only together, join them into one",
+    "weights": "If they are the weights of successive stages, multiply them into one column. Replicate weights are "
+    "not used: give the main weight, with the design's strata and cluster",
+    "moderator": "Name one here and the others in covariates, write their products in the equations' formulas, and "
+    "set their values with at; or use batch with vary={'moderator': [...]}",
+    "event": "Join them into one column that is 0 for a censored time, and has one value for each kind of event",
+    "instrument": "Choose one, or combine them into one score, such as the treatment's prediction from all of them",
+    **dict.fromkeys(
+        ("strata", "subgroups", "by"), "Join them into one column, with a value for each combination"
+    ),
+    **dict.fromkeys(("rho_mediator", "imputation", "entry", "exposure", "trials"), "Choose one of them"),
+}
+
 
 def plain(value: Any) -> Any:
     """Turn NumPy and pandas values, which users often have at hand, into Python's own."""
@@ -94,8 +114,30 @@ class Checked(BaseModel):
             return f"there is no option {where!r}; {suggestion(path[-1], owner.model_fields, 'options')}"
         if fault["type"] == "missing":
             return f"the option {where!r} is required"
+        given = plain(fault["input"])
+        if (
+            path
+            and path[-1] in _INSTEAD_OF_A_LIST
+            and isinstance(given, list | tuple | set)
+            and _wants_one(fault)
+        ):
+            return _explain_list(where, list(given), _INSTEAD_OF_A_LIST[path[-1]])
         reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         return f"the option {where!r} cannot be {fault['input']!r:.80}: {reason}" if path else reason
+
+
+def _wants_one(fault: Mapping[str, Any]) -> bool:
+    """Whether a name was wanted, and not the text of a column that is called as an option is."""
+    return fault["type"] in ("string_type", "int_type") and fault["loc"][0] not in ("labels", "units")
+
+
+def _explain_list(where: str, given: list[Any], instead: str) -> str:
+    start = f"the option {where!r} takes the name of one column"
+    if not all(isinstance(item, str) for item in given) or len(set(given)) < len(given):
+        return f"{start}, not its values. Put them in the table, and give that column's name"
+    if len(given) == 1:
+        return f"{start}, not a list; write {given[0]!r} without brackets"
+    return f"{start}, not the list {given!r:.80}. {instead}"
 
 
 def _nested(annotation: Any) -> list[type[Checked]]:
