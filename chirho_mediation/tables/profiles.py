@@ -58,7 +58,7 @@ class Profile:
         else:
             masked = pc.replace_substring_regex(self.vocabulary, "[0-9]+", "9")
         forms = masked.dictionary_encode()
-        rows = np.append(np.asarray(forms.indices), len(forms.dictionary))[self.words]
+        rows = np.append(np.asarray(forms.indices), [len(forms.dictionary)])[self.words]
         return forms.dictionary, rows, np.bincount(rows, minlength=len(forms.dictionary) + 1)[:-1]
 
     @cached_property
