@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
 from chirho_mediation.tables.names import tidy
-from chirho_mediation.tables.numbers import MIGHT_BE_GROUPED, read_numbers
+from chirho_mediation.tables.numbers import MIGHT_BE_GROUPED, clashing_rows, read_numbers
 from chirho_mediation.tables.raw import RawColumn, RawTable, Reading
 
 GAP_SIGNS = ("", ".", "#n/a", "#null!", "<na>", *(f".{c}" for c in "abcdefghijklmnopqrstuvwxyz"))
@@ -27,6 +27,7 @@ class Cells:
     source: RawColumn
     notes: tuple[Note, ...] = ()
     na_is_declared: bool = False  # missing_values has it
+    gap_words: tuple[str, ...] = ()  # those of GAP_WORDS that were read as gaps, unasked, as they are spelt
 
 
 class _Scan:
@@ -63,10 +64,13 @@ class _Scan:
         lower = pc.utf8_lower(text)
         is_code = pc.is_in(text if keep_case else lower, pa.array(typed, text.type))
         gaps = pa.array(GAP_SIGNS if is_text else GAP_SIGNS + GAP_WORDS, text.type)
+        spelt = text
         text = pc.if_else(pc.or_(pc.is_in(lower, gaps), is_code), None, text)
         self.na_is_declared = "na" in map(str.lower, typed)
         if not as_words and not coded and self._read_plainly(text):
             return
+        is_gap_word = pc.and_not(pc.is_in(lower, pa.array(() if is_text else GAP_WORDS, text.type)), is_code)
+        self.gap_words = tuple(pc.unique(spelt.filter(is_gap_word)).to_pylist())
         encoded = text.dictionary_encode()
         self.texts, self.rows = encoded.dictionary, np.asarray(pc.fill_null(encoded.indices, -1))
         if coded:
@@ -112,7 +116,8 @@ class _Scan:
         vocabulary = tuple(map(tidy, self.texts.filter(pa.array(is_word, pa.bool_())).to_pylist()))
         words = np.append(np.where(is_word, np.cumsum(is_word) - 1, -1), -1)[self.rows]
         numbers = np.append(values, np.nan)[self.rows]
-        return Cells(numbers, words, vocabulary, self.raw, self._check_units(values), self.na_is_declared)
+        notes = self._check_units(values, numbers)
+        return Cells(numbers, words, vocabulary, self.raw, notes, self.na_is_declared, self.gap_words)
 
     def _mark(self, declared: str | None, elsewhere: set[str]) -> str:
         if len(self.marks | set(declared or "")) > 1:
@@ -145,16 +150,14 @@ class _Scan:
             "Name the file's decimal mark with decimal='.' or decimal=','"
         )
 
-    def _check_units(self, values: np.ndarray) -> tuple[Note, ...]:
+    def _check_units(self, values: np.ndarray, numbers: np.ndarray) -> tuple[Note, ...]:
+        """`values` has a number for each distinct text, and `numbers` one for each row."""
         counted = ~np.isnan(values) & (values != 0)
-        units = set(pc.unique(self.readings.units.filter(pa.array(counted, pa.bool_()))).to_pylist())
-        units = units if "%" in units else units - {""}  # 0.5 beside 5% could be either scale
-        if len(units) > 1:
-            rows = {
-                unit: self._first(counted & np.asarray(pc.equal(self.readings.units, unit))) for unit in units
-            }
-            first, second = sorted(rows.values())[:2]
-            self._refuse(second, f"it is {self.raw.cells[first].as_py()!r} above, in another unit")
+        units = set(pc.unique(self.readings.units.filter(pa.array(counted, pa.bool_()))).to_pylist()) - {""}
+        if units:
+            rows = clashing_rows(self.readings.units.to_numpy(zero_copy_only=False)[self.rows], numbers)
+            if rows:
+                self._refuse(rows[1], f"it is {self.raw.cells[rows[0]].as_py()!r} above, in another unit")
         return tuple(
             Note("units_read", f"{self.name} is read as written, without its sign: 12 {unit} is 12.")
             for unit in units

@@ -57,7 +57,8 @@ def _decoded(table: RawTable, position: int) -> RawColumn:
 def _read_irregular(
     path: Path, layout: Layout, names: Sequence[str], lines: int, reading: Reading
 ) -> RawTable:
-    table = gather_rows(layout.header, records(path, layout, reading), names, "line", lines)
+    with records(path, layout, reading) as rows:
+        table = gather_rows(layout.header, rows, names, "line", lines)
     return replace(table, columns={key: RawColumn(_as_bytes(c.cells)) for key, c in table.columns.items()})
 
 
@@ -86,7 +87,8 @@ def _read_regular(
         return None
     wanted = {*context_positions(width_of(layout.header), lines), *positions.values()}
     as_text = {str(position): pa.large_binary() for position in wanted}
-    first = [row for _, row in islice(records(path, layout, reading), len(head)) if width_of(row) > 1]
+    with records(path, layout, reading) as rows:
+        first = [row for _, row in islice(rows, len(head)) if width_of(row) > 1]
     guessed = {key: _likely_type([row[int(key)] for row in first if int(key) < len(row)]) for key in as_text}
     for name in (*reading.types, *reading.identifiers):
         guessed[str(positions[name])] = pa.large_binary()

@@ -1,4 +1,4 @@
-"""Sources whose columns already have types: DataFrames, Parquet, Stata, SPSS and SAS."""
+"""Sources whose columns already have types: DataFrames, Parquet, Feather, Stata, SPSS and SAS."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +14,15 @@ from pandas.api import types
 from chirho_mediation.errors import DataError
 from chirho_mediation.tables import limits
 from chirho_mediation.tables.names import locate
-from chirho_mediation.tables.raw import EXACT_BELOW, RawColumn, RawTable, Reading, as_text, context_positions
+from chirho_mediation.tables.raw import (
+    EXACT_BELOW,
+    RawColumn,
+    RawTable,
+    Reading,
+    as_text,
+    context_positions,
+    in_days,
+)
 from chirho_mediation.tables.value_labels import distinct_labels
 
 LABELLED_READERS = {
@@ -35,21 +43,21 @@ def read_frame(frame: pd.DataFrame, names: Sequence[str], reading: Reading) -> R
 
     def column(position: int) -> RawColumn:
         if position < 0:
-            return _raw(pd.Series(frame.index.to_flat_index()), {})
-        return _raw(first[position] if position < len(first) else frame.iloc[:, position], {})
+            return raw_column(pd.Series(frame.index.to_flat_index()), {})
+        return raw_column(first[position] if position < len(first) else frame.iloc[:, position], {})
 
-    wanted = _wanted(header, names, len(frame))
+    wanted = wanted_positions(header, names, len(frame))
     if not types.is_numeric_dtype(frame.index):  # `frame.loc["Total"] = ...` leaves its label there
         wanted.append(-1)
-    return _table(header, names, wanted, column, len(frame), reading)
+    return raw_table(header, names, wanted, column, len(frame), reading)
 
 
-def _wanted(header: list[str], names: Sequence[str], rows: int) -> list[int]:
+def wanted_positions(header: list[str], names: Sequence[str], rows: int) -> list[int]:
     limits.check_rows(rows)
     return sorted({*context_positions(len(header), rows), *locate(header, names).values()})
 
 
-def _table(
+def raw_table(
     header: list[str],
     names: Sequence[str],
     wanted: list[int],
@@ -65,11 +73,14 @@ def _table(
     return RawTable(header, locate(header, names), columns, np.arange(1, rows + 1)).take(keep)
 
 
-def _raw(cells: pd.Series, labels: Mapping[Any, str]) -> RawColumn:
+def raw_column(cells: pd.Series, labels: Mapping[Any, str]) -> RawColumn:
     if not labels and isinstance(cells.dtype, np.dtype) and cells.dtype in (np.float64, np.int64):
         numbers = np.array(cells.values, dtype=float)
         if cells.dtype.kind == "f" or np.abs(numbers).max(initial=0) < EXACT_BELOW:
             return RawColumn(numbers)
+    if cells.dtype.kind == "m" or (cells.dtype == object and types.infer_dtype(cells) == "timedelta"):
+        days = pd.to_timedelta(cells) / pd.Timedelta(days=1)
+        return in_days(days.to_numpy(dtype=float, na_value=np.nan, copy=True))
     named: Mapping[Any, str] = {}
     if labels and not types.is_numeric_dtype(cells):
         named = distinct_labels(labels, cells.dropna().unique())
@@ -122,10 +133,9 @@ def _category_text(category: object) -> str:
 def read_parquet(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
     from pyarrow.parquet import ParquetFile
 
-    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # or one gap would make them floats
     with ParquetFile(path) as file:
         about, header = file.metadata, file.schema_arrow.names
-        wanted = _wanted(header, names, about.num_rows)
+        wanted = wanted_positions(header, names, about.num_rows)
         titles = {header[position] for position in wanted}
         leaves = [i for i in range(about.num_columns) if about.schema.column(i).path in titles]
         chunks = (about.row_group(group).column(i) for group in range(about.num_row_groups) for i in leaves)
@@ -133,10 +143,23 @@ def read_parquet(path: Path, names: Sequence[str], reading: Reading) -> RawTable
         limits.check_size(size, limits.unpacked_limit(path.stat().st_size))
 
         def column(position: int) -> RawColumn:
-            frame = file.read([header[position]]).to_pandas(ignore_metadata=True, types_mapper=exact.get)
-            return _raw(frame.iloc[:, 0], {})
+            return _of_arrow(file.read([header[position]]))
 
-        return _table(header, names, wanted, column, about.num_rows, reading)
+        return raw_table(header, names, wanted, column, about.num_rows, reading)
+
+
+def read_feather(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
+    from pyarrow import feather
+
+    table = feather.read_table(path, memory_map=False)
+    header = table.column_names
+    wanted = wanted_positions(header, names, table.num_rows)
+    return raw_table(header, names, wanted, lambda at: _of_arrow(table.select([at])), table.num_rows, reading)
+
+
+def _of_arrow(one_column: pa.Table) -> RawColumn:
+    exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}  # or one gap would make them floats
+    return raw_column(one_column.to_pandas(ignore_metadata=True, types_mapper=exact.get).iloc[:, 0], {})
 
 
 def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
@@ -176,8 +199,9 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
         ):
             # Whole numbers with a gap come as objects.
             cells = cells.astype(np.float32 if stored == "float" else float)
-        return _raw(cells, about.variable_value_labels.get(title, {}))
+        return raw_column(cells, about.variable_value_labels.get(title, {}))
 
     return replace(
-        _table(header, names, wanted, column, len(frame), reading), descriptions=about.column_names_to_labels
+        raw_table(header, names, wanted, column, len(frame), reading),
+        descriptions=about.column_names_to_labels,
     )

@@ -37,8 +37,29 @@ def check_gap_words(name: str, cells: Cells, declared: str | None, place: Callab
             f"In {name}, {listing(levels)} is read as a level. If it marks a gap, add it to missing_values."
         )
         return [Note("gap_word_as_level", message)]
-    if declared == "number" or cells.na_is_declared:
+    if declared == "number":
         return []
+    if not cells.na_is_declared:
+        _refuse_na_among_codes(name, cells, place)
+    return _words_read_as_gaps(name, cells)
+
+
+def _words_read_as_gaps(name: str, cells: Cells) -> list[Note]:
+    """Among words, `null` may be a genotype. NA and NaN are what programs write, unless the levels look alike."""
+    routine = ("NaN", "nan") if all(map(str.isupper, cells.vocabulary)) else ("NaN", "nan", "NA")
+    if all(word in routine for word in cells.gap_words):
+        return []
+    words = listing(map(repr, cells.gap_words))
+    as_level = f"If it is a level, set types={{{name!r}: 'text'}}"
+    if len(set(cells.vocabulary)) == 1 and np.isnan(cells.numbers).all():
+        raise DataError(
+            f"{name!r} holds only {cells.vocabulary[0]!r} and {words}, which is ambiguous. {as_level}; "
+            "if it marks a gap, add it to missing_values"
+        )
+    return [Note("word_as_gap", f"In {name}, {words} is read as a gap. {as_level}.")]
+
+
+def _refuse_na_among_codes(name: str, cells: Cells, place: Callable[[int], str]) -> None:
     for spelling, pattern in (("NA", "[A-Z]{2}"), ("Na", "[A-Z][a-z]"), ("na", "[a-z]{2}")):
         codes = [
             w for w in cells.vocabulary if len(w) == 2 and re.match(pattern, w) and w.lower() not in TRUTH
@@ -51,4 +72,3 @@ def check_gap_words(name: str, cells: Cells, declared: str | None, place: Callab
                     f"{listing(codes, 3)}. If it is a level, set types={{{name!r}: 'text'}}; if it marks a gap, "
                     f"set missing_values={{{name!r}: [{spelling!r}]}}"
                 )
-    return []

@@ -1,13 +1,13 @@
 """Finding the table in a grid of cells that may also hold titles, blank rows and footnotes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from chirho_mediation.errors import DataError
+from chirho_mediation.errors import DataError, listing, suggestion
 from chirho_mediation.tables.limits import check_rows
 from chirho_mediation.tables.names import locate, loose
 from chirho_mediation.tables.raw import RawColumn, RawTable, as_text, cell_text, context_positions
@@ -20,6 +20,33 @@ def header_score(row: Sequence[Any], names: Sequence[str]) -> tuple[int, int]:
     cells = {loose(cell_text(cell)) for cell in row} - {""}
     found = len(cells.intersection(map(loose, names)))
     return found, 0 if found else sum(any(c.isalpha() for c in cell) for cell in cells)
+
+
+def named_tables(tables: list[str], wanted: str | int | None, word: str) -> list[str]:
+    """Of a file's sheets or data frames, return the one that `sheet` names or, without it, all."""
+    if wanted is None:
+        return tables
+    if wanted in tables:
+        return [str(wanted)]
+    alike = [name for name in tables if name.strip().casefold() == str(wanted).strip().casefold()]
+    if alike:
+        return alike[:1]
+    if str(wanted) in map(str, range(1, len(tables) + 1)):
+        return [tables[int(wanted) - 1]]
+    raise DataError(
+        f"there is no {word} {wanted!r} (they count from 1); {suggestion(str(wanted), tables, f'{word}s')}"
+    )
+
+
+def choose_table(scores: Mapping[str, tuple[int, int]], word: str) -> str:
+    """Return the one table whose header has the best score."""
+    best = max(scores.values())
+    fitting = [name for name, score in scores.items() if score == best]
+    if len(fitting) > 1 and best[0]:
+        raise DataError(
+            f"the {word}s {listing(map(repr, fitting))} all have these columns; choose one with sheet="
+        )
+    return fitting[0]
 
 
 def is_prose(text: str) -> bool:

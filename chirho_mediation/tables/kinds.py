@@ -13,6 +13,8 @@ from chirho_mediation.tables.column import TRUTH, Column, number_label
 from chirho_mediation.tables.gaps import check_gap_words
 from chirho_mediation.tables.identifiers import check_digits, lossless_numbers
 from chirho_mediation.tables.levels import text_column
+from chirho_mediation.tables.strays import SCALE_END, USUAL_CODES, check_stray_codes, lone_values, rows_marked
+from chirho_mediation.tables.units import check_units
 from chirho_mediation.tables.value_labels import labelled_column
 
 FEW = 12  # distinct numbers that could be the names of levels
@@ -27,27 +29,6 @@ _BAND = re.compile(
     r"[<>≤≥]=? ?\d+|\d+ ?(?:\+|[-–] ?\d+|to \d+|(?:or|and) \w+)|(?:over|under|\w+ than) \d+", re.I
 )
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D+)")
-USUAL_CODES = (
-    -9999,
-    -999,
-    -99,
-    -98,
-    -97,
-    -88,
-    -77,
-    -9,
-    -8,
-    -7,
-    97,
-    98,
-    99,
-    997,
-    998,
-    999,
-    9998,
-    9999,
-    99999,
-)
 
 
 def type_column(
@@ -68,11 +49,18 @@ def type_column(
         column = Column(name, "number", numbers)
         if column.gaps.all():
             raise DataError(f"{name!r} has no values: every cell is missing")
+        if declared is None:
+            check_stray_codes(column, cells.source.labels, place)
         if cells.source.labels and declared != "number":
             return labelled_column(column, cells.source.labels)
         if declared == "text":
             return column.with_levels(column.distinct), []
-        return column, [*cells.notes, *suspect_codes(column)]
+        unit_notes = check_units(name, cells, place)
+        return column, [
+            *cells.notes,
+            *unit_notes,
+            *(suspect_codes(column, place) or lone_values(column, place)),
+        ]
 
     distinct = np.unique(numbers[~np.isnan(numbers)])
     words = [cells.vocabulary[word] for word in np.flatnonzero(np.bincount(cells.words[has_word]))]
@@ -122,13 +110,16 @@ def _refuse_disguised(name: str, words: list[str]) -> None:
         )
 
 
-def suspect_codes(column: Column) -> list[Note]:
-    for code in {np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES):
+def suspect_codes(column: Column, place: Callable[[int], str] | None = None) -> list[Note]:
+    """Point at a usual code that is far from a longer scale."""
+    for code in sorted({np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES)):
         rest = column.distinct[~np.isin(column.distinct, USUAL_CODES)]
-        if len(rest) > 1 and (np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]):
+        if len(rest) < 2 or (code == -1 and rest[-1] < SCALE_END / 2):  # a contrast or a change may be -1
+            continue
+        if np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]:
             message = (
-                f"{column.name} is {code:g} in {np.count_nonzero(column.values == code):,} rows, far from its other "
-                "values, and is used as a true value. If it marks a gap, add it to missing_values."
+                f"{column.name} is {code:g} {rows_marked(column.values == code, place)}, apart from its other values, "
+                "and is used as a true value. If it marks a gap, add it to missing_values."
             )
             return [Note("possible_missing_code", message)]
     return []

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,7 @@ class Layout(NamedTuple):
     offset: int  # where the data begin, in bytes
 
 
-def lines_of(path: Path, offset: int = 0) -> Iterator[str]:
+def lines_of(path: Path, offset: int = 0) -> Generator[str, None, None]:
     """Give each line as BYTES, with its end. Two returns and a line feed are one end."""
     with path.open(encoding=BYTES, newline="") as stream:
         stream.seek(offset)
@@ -46,11 +47,12 @@ def lines_of(path: Path, offset: int = 0) -> Iterator[str]:
 def head_of(path: Path) -> list[str]:
     """The first lines, and fewer of them if they are long."""
     lines, size = [], 0
-    for line in islice(lines_of(path), 2 * HEAD_ROWS):
-        lines.append(line)
-        size += len(line)
-        if size > BLOCK_BYTES and len(lines) > 10:
-            break
+    with closing(lines_of(path)) as source:
+        for line in islice(source, 2 * HEAD_ROWS):
+            lines.append(line)
+            size += len(line)
+            if size > BLOCK_BYTES and len(lines) > 10:
+                break
     return lines
 
 
@@ -110,9 +112,18 @@ def _has_row_names(head: list[str], layout: Layout) -> bool:
     return like_r and any(row[-1].strip() for row in rows) and len({row[0] for row in rows}) == len(rows)
 
 
-def records(path: Path, layout: Layout, reading: Reading) -> Iterator[tuple[int, list[str]]]:
-    """Give each row under the header, as BYTES, with the number of its first line."""
-    reader = csv.reader(lines_of(path, layout.offset), delimiter=layout.separator, skipinitialspace=True)
+@contextmanager
+def records(path: Path, layout: Layout, reading: Reading) -> Iterator[Iterator[tuple[int, list[str]]]]:
+    """Give each row under the header, as BYTES, with the number of its first line.
+
+    The file is closed even if a row is refused, because Windows cannot remove a temporary copy that is open.
+    """
+    with closing(lines_of(path, layout.offset)) as lines:
+        yield _numbered(lines, layout, reading)
+
+
+def _numbered(lines: Iterator[str], layout: Layout, reading: Reading) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
     line = layout.lines + 1
     try:
         for row in reader:

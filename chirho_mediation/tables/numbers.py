@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+DAYS = "days"  # the unit of a duration
 MIGHT_BE_GROUPED = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
-_UNIT = r"%|(?:US|CA|AU|NZ|HK|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF"
+CURRENCY = r"(?:US|CA|AU|NZ|HK|R|A|C)?\p{Sc}|USD|EUR|GBP|CHF"
+_UNIT = f"%|{CURRENCY}"
 _PARTS = (
     rf"^(?P<open>\(?)(?P<sign>[+-]?) ?(?P<before>{_UNIT}|) ?(?P<inner_sign>[+-]?)"
     rf"(?P<digits>[0-9.,](?:[0-9.,'’ ]*[0-9.,])?(?:[eE][+-]?[0-9]+)?) ?(?P<after>{_UNIT}|)(?P<close>\)?)$"
@@ -40,6 +42,18 @@ class Readings:
     def ambiguous(self) -> np.ndarray:
         """Mark the texts, such as 1,234, that are different numbers under the two marks."""
         return (self.by_mark["."] < self.by_mark[","]) | (self.by_mark["."] > self.by_mark[","])
+
+
+def clashing_rows(units: np.ndarray, numbers: np.ndarray) -> list[int]:
+    """Return the first row in each of two units that cannot share a column, if there are such."""
+    counted = np.flatnonzero(~np.isnan(numbers) & (numbers != 0))
+    coded = pa.array(units[counted], pa.string()).dictionary_encode()
+    names = coded.dictionary.to_pylist()
+    firsts = counted[np.unique(np.asarray(coded.indices), return_index=True)[1]].tolist()
+    # An amount may lack its currency's sign, but 0.5 beside 5% could be on either scale.
+    if "" in names and "%" not in names and DAYS not in names:
+        del firsts[names.index("")]
+    return firsts[:2] if len(firsts) > 1 else []
 
 
 def read_numbers(texts: pa.Array) -> Readings:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from chirho_mediation.errors import OptionError, listing
-from chirho_mediation.tables.numbers import MIGHT_BE_GROUPED
+from chirho_mediation.tables.numbers import DAYS, MIGHT_BE_GROUPED
 
 EXACT_BELOW = 10**15  # a float or a spreadsheet keeps every digit of a smaller whole number
 _CONTEXT_COLUMNS = 40
@@ -53,10 +54,15 @@ class RawColumn:
     replaced: Mapping[str, str] = field(
         default_factory=dict
     )  # value labels that stand in place of text codes
+    units: np.ndarray | None = None  # each cell's, where its format or its type gives one
 
     def take(self, keep: np.ndarray) -> "RawColumn":
-        cells = self.cells
-        return replace(self, cells=cells[keep] if isinstance(cells, np.ndarray) else cells.filter(keep))
+        cells = self.cells[keep] if isinstance(self.cells, np.ndarray) else self.cells.filter(keep)
+        return replace(self, cells=cells, units=None if self.units is None else self.units[keep])
+
+
+def in_days(days: np.ndarray) -> RawColumn:
+    return RawColumn(days, units=np.full(len(days), DAYS, dtype=object))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +106,8 @@ def cell_text(cell: Any) -> str:
         return str(bool(cell))
     if pd.isna(cell) is True:
         return ""
+    if isinstance(cell, timedelta):
+        cell = cell / timedelta(days=1)
     if isinstance(cell, Integral) or not isinstance(cell, Real):
         return str(cell)
     number = float(cell)

@@ -20,7 +20,13 @@ from chirho_mediation.tables.archives import unpacked
 from chirho_mediation.tables.cells import Cells, sort_cells
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.delimited import read_delimited
-from chirho_mediation.tables.frames import LABELLED_READERS, read_frame, read_labelled, read_parquet
+from chirho_mediation.tables.frames import (
+    LABELLED_READERS,
+    read_feather,
+    read_frame,
+    read_labelled,
+    read_parquet,
+)
 from chirho_mediation.tables.header_rows import find_header_rows
 from chirho_mediation.tables.kinds import type_column
 from chirho_mediation.tables.names import locate, tidy
@@ -31,10 +37,19 @@ from chirho_mediation.tables.workbook import read_workbook
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Table
 
+
+def _read_r(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
+    from chirho_mediation.tables.r_files import read_r  # its library is slow to load, and seldom needed
+
+    return read_r(path, names, reading)
+
+
 READERS: dict[str, Callable[[Path, Sequence[str], Reading], RawTable]] = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     **dict.fromkeys(LABELLED_READERS, read_labelled),
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".feather", ".arrow"), read_feather),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), _read_r),
 }
 # What libraries raise for a damaged file, a wrong encoding, or an archive with a password.
 _DAMAGE = (
@@ -151,7 +166,7 @@ def _read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTabl
 
 
 def _check_options(reader: object, reading: Reading) -> None:
-    if reading.sheet is not None and reader is not read_workbook:
-        raise OptionError("sheet applies to workbooks only; leave it out")
-    if reading.encoding is not None and reader not in (read_delimited, read_labelled):
-        raise OptionError("encoding applies to text, Stata, SPSS and SAS files only; leave it out")
+    if reading.sheet is not None and reader not in (read_workbook, _read_r):
+        raise OptionError("sheet applies to workbooks and R files only; leave it out")
+    if reading.encoding is not None and reader not in (read_delimited, read_labelled, _read_r):
+        raise OptionError("encoding applies to text, R, Stata, SPSS and SAS files only; leave it out")

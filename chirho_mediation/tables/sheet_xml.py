@@ -9,14 +9,21 @@ from zipfile import ZipFile, is_zipfile
 
 from chirho_mediation.tables.gaps import UNCALCULATED
 from chirho_mediation.tables.limits import check_size, unpacked_limit
+from chirho_mediation.tables.units import unit_of_format
 
 Cell = tuple[int, int]  # row and column, from 0
+Units = dict[int, list[tuple[int, int, str]]]  # by column: a first row, a last row and their unit
 
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s(?:[^>]*?\s)?r=["']([A-Z]+)([0-9]+)["'][^>/]*>(?!</)""")
 _FORMULA_CELL = re.compile(
     rb'<(?:\w+:)?c\s(?![^>]*t="str"[^>]*><f[^>]*>[^<]*(?:</f>)?<v(?: ?/>|></))(?:[^>]*?\s)?r="([A-Z]+)([0-9]+)"[^>/]*>'
     rb"\s*<(?:\w+:)?f\b[^>]*>[^<]*(?:</(?:\w+:)?f>)?\s*(?:<(?:\w+:)?v\b[^>]*>([^<]*))?"
 )
+_STYLED_CELL = (
+    rb"""<(?:\w+:)?c(?=[^>]*?\ss=["'](%s)["'])\s(?:[^>]*?\s)?r=["']([A-Z]+)([0-9]+)["'][^>/]*>(?!</)"""
+)
+_BUILT_IN_FORMATS = {"9": "0%", "10": "0%", **dict.fromkeys(("5", "6", "7", "8", "42", "44"), "$0")}
+_MAX_COLUMNS = 2**14  # of any spreadsheet program
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 _CALC = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}"
@@ -30,6 +37,7 @@ class SheetFacts:
     columns: int = 0
     errors: list[tuple[Cell, Cell, str]] = field(default_factory=list)  # that would be read as empty
     merged: list[tuple[Cell, Cell]] | None = None  # None if the library knows them
+    units: Units = field(default_factory=dict)  # of the cells shown as percentages or money
 
 
 def sheet_facts(path: Path) -> dict[str, SheetFacts]:
@@ -49,6 +57,7 @@ def _excel(archive: ZipFile) -> dict[str, SheetFacts]:
     parts = {link.get("Id"): posixpath.join("/xl", link.get("Target", ""))[1:] for link in links}
     # Programs that cannot calculate store nothing or 0, and ask for a recalculation.
     pending = any(settings.get("fullCalcOnLoad") in ("1", "true") for settings in book.iterfind("{*}calcPr"))
+    units = _units_of_styles(archive)
     found = {}
     for sheet in book.iterfind("{*}sheets/{*}sheet"):
         part = parts.get(next((value for key, value in sheet.items() if key.endswith("}id")), None))
@@ -62,8 +71,25 @@ def _excel(archive: ZipFile) -> dict[str, SheetFacts]:
             if not cell[3] or (pending and cell[3] == b"0"):
                 at = (int(cell[2]) - 1, _column_number(cell[1]) - 1)
                 facts.errors.append((at, at, UNCALCULATED))
+        for cell in re.finditer(_STYLED_CELL % b"|".join(units), xml if units else b""):
+            row = int(cell[3]) - 1
+            facts.units.setdefault(_column_number(cell[2]) - 1, []).append((row, row, units[cell[1]]))
         found[sheet.get("name", "")] = facts
     return found
+
+
+def _units_of_styles(archive: ZipFile) -> dict[bytes, str]:
+    """By the style's number, for the styles that show a percentage or a currency."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = _BUILT_IN_FORMATS | {
+        entry.get("numFmtId", ""): entry.get("formatCode", "")
+        for entry in styles.iterfind("{*}numFmts/{*}numFmt")
+    }
+    units = {key: unit_of_format(code) for key, code in codes.items()}
+    formats = (style.get("numFmtId", "") for style in styles.iterfind("{*}cellXfs/{*}xf"))
+    return {b"%d" % number: units[key] for number, key in enumerate(formats) if units.get(key)}
 
 
 def _column_number(letters: bytes) -> int:
@@ -103,6 +129,12 @@ def _scan_row(element: ElementTree.Element, row: int, facts: SheetFacts) -> int:
                 facts.errors.append((first, last, text or "#ERROR!"))
             elif f"{_TABLE}formula" in cell.attrib and not has_value and not len(cell):
                 facts.errors.append((first, last, UNCALCULATED))
+            is_percentage = cell.get(f"{_OFFICE}value-type") == "percentage"
+            unit = "%" if is_percentage else cell.get(f"{_OFFICE}currency")
+            if unit:
+                for position in range(column, min(column + columns, _MAX_COLUMNS)):
+                    facts.units.setdefault(position, []).append((row, last[0], unit))
+                size += 64 * columns  # about what each entry takes
             end = (row + _count(cell, "rows-spanned") - 1, column + _count(cell, "columns-spanned") - 1)
             if end != first and facts.merged is not None:
                 facts.merged.append((first, end))

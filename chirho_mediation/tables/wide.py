@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -27,6 +26,7 @@ from chirho_mediation.tables.layout import find_layout, head_of, records
 from chirho_mediation.tables.names import loose, tidy
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import READERS, Source, read_table
+from chirho_mediation.tables.strays import SCALE_CODES, stray_codes
 
 MANY = 2_000  # columns: the full reader takes fewer at once
 Block = tuple[np.ndarray, np.ndarray]  # values [columns, rows], and a mark for each column that is plain
@@ -47,7 +47,11 @@ def number_columns(source: Source, names: Sequence[str], table: Table, reading: 
             values, plain = read(which)
             if len(codes):
                 values = np.where(np.isin(values, [*codes, *codes.astype(np.float32)]), np.nan, values)
-            return values, plain & is_usual[which]
+            plain = plain & is_usual[which]
+            ends = np.stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
+            for column in np.flatnonzero(plain & np.isin(ends, SCALE_CODES).any(axis=0)):
+                plain[column] = not stray_codes(values[column])
+            return values, plain
 
         yield block
 
@@ -62,7 +66,7 @@ def _reader(source: Source, names: Sequence[str], table: Table, reading: Reading
             return _of_parquet(path, names, table, stack)
         if path.suffix.lower() not in READERS and len(names) > MANY and reading.decimal != ",":
             text = stack.enter_context(transcoded(path, reading.encoding))
-            return _of_text(text, names, table, reading, stack.enter_context(TemporaryFile()))
+            return _of_text(text, names, table, reading, stack)
     values, plain = _in_full(source, names, table, reading)
     return lambda which: (values[which], plain[which])
 
@@ -106,7 +110,7 @@ def _of_parquet(path: Path, names: Sequence[str], table: Table, stack: ExitStack
     return read
 
 
-def _of_text(path: Path, names: Sequence[str], table: Table, reading: Reading, spool: IO[bytes]) -> Read:
+def _of_text(path: Path, names: Sequence[str], table: Table, reading: Reading, stack: ExitStack) -> Read:
     """One pass turns the rows into numbers on disk, from which any columns can then be had."""
     layout = find_layout(head_of(path), [column.title for column in table.columns.values()], reading)
     positions, places = _positions(layout.header, names), set(table.places.tolist())
@@ -115,7 +119,9 @@ def _of_text(path: Path, names: Sequence[str], table: Table, reading: Reading, s
         [*GAP_SIGNS, *GAP_WORDS, *(str(code).lower() for code in reading.missing_values.get(None, ()))]
     )
     has_point, proves_point = np.zeros((2, len(names)), dtype=bool)
-    for row in (row for place, row in records(path, layout, reading) if place in places):
+    spool = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    rows = stack.enter_context(records(path, layout, reading))
+    for row in (row for place, row in rows if place in places):
         cells = pc.ascii_lower(pc.ascii_trim_whitespace(pa.array(pick(row), pa.string())))
         cells = pc.if_else(pc.or_(pc.is_in(cells, gaps), ~plain), None, cells)
         try:

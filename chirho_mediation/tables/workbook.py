@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
-from chirho_mediation.errors import DataError, listing, suggestion
-from chirho_mediation.tables.grid import HEAD_ROWS, gather_rows, header_score
+from chirho_mediation.errors import DataError
+from chirho_mediation.tables.grid import HEAD_ROWS, choose_table, gather_rows, header_score, named_tables
 from chirho_mediation.tables.limits import MAX_SHEET_CELLS
+from chirho_mediation.tables.numbers import DAYS
 from chirho_mediation.tables.raw import RawTable, Reading, cell_text
-from chirho_mediation.tables.sheet_xml import Cell, SheetFacts, sheet_facts
+from chirho_mediation.tables.sheet_xml import Cell, SheetFacts, Units, sheet_facts
 
 
 class _Sheet(NamedTuple):
@@ -19,6 +23,8 @@ class _Sheet(NamedTuple):
     header: list[str]
     top: int  # the header's row, from 0
     score: tuple[int, int]
+    units: Units
+    merged: list[tuple[Cell, Cell]]
 
 
 def read_workbook(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
@@ -28,7 +34,8 @@ def read_workbook(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
     try:
         with CalamineWorkbook.from_path(path) as book:
             chosen = {
-                name: facts.get(name, SheetFacts()) for name in _candidates(book.sheet_names, reading.sheet)
+                name: facts.get(name, SheetFacts())
+                for name in named_tables(book.sheet_names, reading.sheet, "sheet")
             }
             _check_extent(chosen.values())
             sheets = {
@@ -38,32 +45,34 @@ def read_workbook(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
         raise ValueError(f"it is no sound workbook ({error})") from None
     if not sheets:
         raise DataError("the workbook is empty")
-    best = max(sheet.score for sheet in sheets.values())
-    fitting = [name for name, sheet in sheets.items() if sheet.score == best]
-    if len(fitting) > 1 and best[0]:
-        raise DataError(
-            f"the sheets {listing(map(repr, fitting))} all have these columns; choose one with sheet="
-        )
-    rows, header, top, _ = sheets[fitting[0]]
+    best = sheets[choose_table({name: sheet.score for name, sheet in sheets.items()}, "sheet")]
+    rows = best.rows
     reading.check_skips(len(rows), "row")
     numbered = (
         (number, [cell.value if isinstance(cell, CellError) else cell for cell in row])
-        for number, row in enumerate(rows[top + 1 :], start=top + 2)
+        for number, row in enumerate(rows[best.top + 1 :], start=best.top + 2)
         if not reading.skips(number)
     )
-    return gather_rows(header, numbered, names, "row", len(rows) - top - 1)
+    table = gather_rows(best.header, numbered, names, "row", len(rows) - best.top - 1)
+    with_units = {
+        position: replace(table.columns[position], units=_units(best, position, table.places))
+        for position in table.positions.values()
+    }
+    return replace(table, columns=table.columns | with_units)
 
 
-def _candidates(sheets: list[str], wanted: str | int | None) -> list[str]:
-    if wanted is None:
-        return sheets
-    if alike := [name for name in sheets if name.strip().casefold() == str(wanted).strip().casefold()]:
-        return alike[:1]
-    if str(wanted) in map(str, range(1, len(sheets) + 1)):
-        return [sheets[int(wanted) - 1]]
-    raise DataError(
-        f"there is no sheet {wanted!r} (they count from 1); {suggestion(str(wanted), sheets, 'sheets')}"
-    )
+def _units(sheet: _Sheet, position: int, places: np.ndarray) -> np.ndarray | None:
+    """The unit of each cell of a column: the library gives a percentage or an amount as a bare number."""
+    units = np.full(len(sheet.rows), "", dtype=object)
+    for first, last, unit in sheet.units.get(position, ()):
+        units[first : last + 1] = unit
+    units[[isinstance(row[position], timedelta) for row in sheet.rows]] = DAYS
+    if not units.any():
+        return None
+    for (top, left), (bottom, _) in sheet.merged:
+        if left == position and top < len(units):
+            units[top : bottom + 1] = units[top]
+    return units[places - 1]
 
 
 def _load(
@@ -94,7 +103,7 @@ def _load(
     }
     scores = {top: header_score(header, names) for top, header in titles.items()}
     top = max(scores, key=lambda top: (scores[top], top in grouped and top - 1 in scores), default=None)
-    return None if top is None else _Sheet(rows, titles[top], top, scores[top])
+    return None if top is None else _Sheet(rows, titles[top], top, scores[top], facts.units, merged)
 
 
 def _unmerge(rows: list[list[Any]], merged: list[tuple[Cell, Cell]]) -> None:

@@ -1,0 +1,147 @@
+"""Codes for a gap that nobody declared, slips of the keyboard, and words that may not be gaps."""
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+
+import chirho_mediation as cm
+from chirho_mediation.tables.raw import Reading
+from chirho_mediation.tables.read import read_table
+from chirho_mediation.tables.strays import stray_codes
+from tests.studies import linear
+
+LIKERT = {1: 20, 2: 60, 3: 90, 4: 70, 5: 30}
+
+
+def frame_of(counts):
+    return pd.DataFrame({"y": np.repeat(list(counts), list(counts.values()))})
+
+
+@pytest.mark.parametrize(
+    ("scale", "strays"),
+    [
+        ({0: 140, 1: 60}, {9: 1}),
+        ({0: 990, 1: 8}, {9: 1}),
+        ({1: 100, 2: 90}, {7: 2, 9: 3}),
+        (LIKERT, {8: 1}),
+        (LIKERT, {7: 3}),
+        (LIKERT, {-1: 4}),
+        (LIKERT, {-2: 3, -1: 4, 8: 2, 9: 5}),
+        ({**LIKERT, 6: 25, 7: 20}, {9: 6}),
+        (dict.fromkeys(range(11), 9), {77: 1, 88: 1}),
+        (dict.fromkeys(range(-3, 4), 20), {-9: 2}),
+        ({0: 9, 2: 9, 5: 9}, {99: 1}),
+        (dict.fromkeys(np.arange(1, 5.1, 0.25), 9), {9: 2}),
+    ],
+)
+def test_a_code_beyond_a_break_is_refused_until_it_is_settled(scale, strays):
+    frame = frame_of(scale | strays)
+    with pytest.raises(cm.DataError) as refusal:
+        read_table(frame, ["y"])
+    assert f"missing_values={{'y': {list(strays)}}}" in str(refusal.value)
+    assert f"on row {sum(scale.values()) + 1}" in str(refusal.value)
+    gaps = read_table(frame, ["y"], Reading(missing_values={"y": tuple(strays)}))["y"].gaps
+    assert gaps.sum() == sum(strays.values())
+    assert read_table(frame, ["y"], Reading(types={"y": "number"}))["y"].values.tolist() == frame.y.tolist()
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {0: 300, 1: 150, 2: 60, 3: 20, 4: 6, 5: 3, 7: 1, 9: 1},
+        {0: 50, 1: 20, 2: 6, 3: 2, 4: 1, 8: 1},
+        dict.fromkeys([-1, 1], 50),
+        {-1: 3, 0: 100, 1: 100},
+        dict.fromkeys([-2, -1, 1, 2], 50),
+        dict.fromkeys([0, 1, 2, 4, 8], 50),
+        dict.fromkeys([0, 1, 3, 9], 50),
+        dict.fromkeys([1, 3, 5, 7, 9], 50),
+        dict.fromkeys([-8, -4, 0, 4], 50),
+        dict.fromkeys([0, 8], 50),
+        dict.fromkeys([7, 8, 9], 50),
+        dict.fromkeys(range(1, 10), 50),
+        dict.fromkeys([*range(18, 70), 88], 5),
+    ],
+)
+def test_sound_numbers_pass_in_silence(counts):
+    assert read_table(frame_of(counts), ["y"]).notes == ()
+
+
+def test_counts_are_seldom_taken_for_codes():
+    rng = np.random.default_rng(0)
+    columns = [
+        rng.poisson(mean * rng.gamma(shape, 1 / shape, rows)).astype(float)
+        for mean in (0.5, 1, 2, 3)
+        for shape in (0.5, 2, 1000)
+        for rows in (50, 300, 2000)
+        for _ in range(50)
+    ]
+    assert np.mean([bool(stray_codes(column)) for column in columns]) < 0.01
+
+
+def test_clusters_may_be_numbered_in_any_way():
+    table = read_table(frame_of({1: 30, 2: 30, 3: 30, 9: 30}), ["y"], Reading(identifiers=("y",)))
+    assert table["y"].distinct.tolist() == [1, 2, 3, 9]
+
+
+@pytest.mark.parametrize("label", ["Don't know", None, "Other"])
+def test_a_value_label_says_whether_a_code_is_an_answer(tmp_path, label):
+    labels = {1: "Car", 2: "Bus"} | ({9: label} if label else {})
+    frame = frame_of({1.0: 50, 2.0: 50, 9.0: 5})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", variable_value_labels={"y": labels})
+    if label == "Other":
+        assert read_table(tmp_path / "a.sav", ["y"])["y"].levels == ("Car", "Bus", "Other")
+    else:
+        with pytest.raises(cm.DataError, match=r"missing_values=\{'y': \[9\]\}"):
+            read_table(tmp_path / "a.sav", ["y"])
+
+
+def test_a_screen_refuses_only_the_column_with_a_code():
+    wide = pd.DataFrame(np.random.default_rng(1).integers(0, 3, size=(200, 8))).add_prefix("g")
+    wide.loc[5:9, "g3"] = 9
+    table = cm.batch(linear(200).join(wide), vary={"mediators": "g*"}, treatment="x", outcome="y", draws=100)
+    refused = table[table.error.fillna("").str.contains("missing_values")]
+    assert refused.mediators.tolist() == ["g3"]
+
+
+def test_minus_one_beside_a_long_scale_gets_a_note():
+    (note,) = read_table(frame_of({**dict.fromkeys(range(60), 3), -1: 4}), ["y"]).notes
+    assert "y is -1 in 4 rows (first on row 181)" in note.message
+
+
+@pytest.mark.parametrize("slips", [{7: 350.3}, {7: -1e200}, {7: 350.3, 20: -410}])
+def test_a_lone_value_is_pointed_at(tmp_path, slips):
+    values = np.random.default_rng(0).normal(size=300)
+    values[list(slips)] = list(slips.values())
+    pd.DataFrame({"id": range(300), "y": values}).to_csv(tmp_path / "a.csv", index=False)
+    (note,) = read_table(tmp_path / "a.csv", ["y"]).notes
+    assert note.code == "lone_value"
+    assert all(f"{value:g} on line {row + 2}" in note.message for row, value in slips.items())
+    assert len(note.message) < 300
+
+
+def test_a_long_tail_or_a_rare_event_is_no_lone_value():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"cost": rng.lognormal(0, 1.5, 50_000), "rare": np.arange(50_000) == 9}, dtype=float)
+    assert read_table(frame, ["cost", "rare"]).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("levels", "word"), [(["het", "wild"], "null"), (["yes", "no"], "N/A"), (["APAC", "EMEA"], "NA")]
+)
+def test_a_word_that_is_read_as_a_gap_is_named(tmp_path, levels, word):
+    path = tmp_path / "a.csv"
+    pd.DataFrame({"id": range(60), "g": [*levels, word] * 20}).to_csv(path, index=False)
+    assert f"In g, {word!r} is read as a gap" in read_table(path, ["g"]).notes[0].message
+    assert read_table(path, ["g"], Reading(missing_values={"g": (word,)})).notes == ()
+    assert word in read_table(path, ["g"], Reading(types={"g": "text"}))["g"].levels
+
+
+def test_the_na_that_r_writes_needs_no_note():
+    assert read_table(pd.DataFrame({"g": ["male", "female", "NA"] * 20}), ["g"]).notes == ()
+
+
+def test_null_beside_one_other_word_is_ambiguous():
+    with pytest.raises(cm.DataError, match="only 'present' and 'null'.*types=.*missing_values"):
+        read_table(pd.DataFrame({"gstm1": ["present", "null"] * 20}), ["gstm1"])
