@@ -11,6 +11,7 @@ from chirho_mediation.tables.column import Column, Value
 from chirho_mediation.tables.names import loose
 
 PERCENTILES = (16, 50, 84)  # of a normal variable, the mean and one sd to either side
+MIN_LEVEL_ROWS = 6  # with fewer, a level hardly has paths of its own in both arms
 
 
 def listed_values(question: Question) -> list[Value]:
@@ -20,10 +21,11 @@ def listed_values(question: Question) -> list[Value]:
 
 
 def is_coded(column: Column, question: Question) -> bool:
-    """Whether it is a few whole numbers, which may only name groups, and no value between them is asked for."""
+    """Whether it is a few whole numbers, which may only name groups, and only common ones are asked for."""
     if column.levels or is_continuous(column) or len(column.distinct) <= 2:
         return False
-    return all(column.encode(value, "at") in column.distinct for value in listed_values(question))
+    asked = (column.encode(value, "at") for value in listed_values(question))
+    return all(np.count_nonzero(column.values == value) >= MIN_LEVEL_ROWS for value in asked)
 
 
 def moderator_values(column: Column, question: Question, weights: np.ndarray | None = None) -> list[Value]:

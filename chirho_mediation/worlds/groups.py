@@ -8,9 +8,10 @@ from chirho_mediation.errors import listing
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.clusters import ACCIDENT
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
 
 MAX_SUBGROUPS = 20
 
@@ -22,6 +23,9 @@ def lack_of_overlap(
     treatment = table[roles.treatment]
     values = {name: value for name, value in {**among, **at}.items() if name != roles.treatment}
     by_level = [n for n in values if table[n].levels or len(table[n].distinct) <= MAX_SUBGROUPS]
+    by_level = [
+        n for n in by_level if n not in at or not _is_probed_as_number(table[n], at[n], treatment, arms)
+    ]
     inside = np.all([~treatment.gaps, *(table[name].values == values[name] for name in by_level)], axis=0)
     # `at` a value that nobody has is an extrapolation, and has its own note.
     if not values or not inside.any():
@@ -38,6 +42,23 @@ def lack_of_overlap(
         ):
             return f"this group has no rows with {treatment.name} = {treatment.label(value)}, so there is no overlap"
     return None
+
+
+def _is_probed_as_number(column: Column, value: float, treatment: Column, arms: Arms) -> bool:
+    """Whether the other values of a scale can speak for this one, whichever arms its own rows are in.
+
+    They can if every arm has rows on both sides of it, or if its rows are so few that they miss an arm by accident.
+    Equations that take it by level then leave its effects undetermined, which has a caveat of its own.
+    """
+    if column.levels or len(column.distinct) <= 2:
+        return False
+    count = np.count_nonzero((column.values == value) & ~treatment.gaps)
+    for arm in (arm for arm in arms.values if arm in treatment.distinct):
+        in_arm = treatment.values == arm
+        is_between = (column.values[in_arm] <= value).any() and (column.values[in_arm] >= value).any()
+        if not is_between and (1 - in_arm[~treatment.gaps].mean()) ** count < ACCIDENT:
+            return False
+    return True
 
 
 def moderation_notes(

@@ -116,3 +116,25 @@ def test_with_a_graph_gaps_and_saving(tmp_path):
 def test_refusals(options, message):
     with pytest.raises(cm.OptionError, match=message):
         mediate(study(200), **options)
+
+
+@pytest.mark.parametrize(
+    ("points", "rare", "equations"),
+    [(7, 2, {"m": "x * w", "y": "x + m"}), (7, 1, {"m": "x * w", "y": "x + m"}), (5, 2, {})],
+)
+def test_one_row_at_a_probed_point_of_a_scale_withholds_nothing(points, rare, equations):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 600)
+    w = np.append(rare, rng.choice(np.setdiff1d(np.arange(1, points + 1), rare), 599))
+    m = 0.5 * w * x + rng.normal(size=600)
+    data = pd.DataFrame({"x": x, "w": w, "m": m, "y": m + rng.normal(size=600)})
+    result = mediate(data, moderator="w", at={"w": [rare, 5]}, equations=equations, draws=200)
+    truth = {f"tnie[w={rare}]": 0.5 * rare, "tnie[w=5]": 2.5, "index[w]": 0.5}
+    assert result.effects.meaningful[list(truth)].all()
+    assert_recovers(result, truth)
+
+
+def test_the_end_of_a_scale_that_one_arm_never_reaches_is_withheld():
+    data = study(600).assign(w=lambda d: np.minimum(d.index % 5, 3 + d.x))
+    result = mediate(data, at={"w": [1, 4]}, equations={"m": "x * w", "y": "x + m"}, draws=100)
+    assert result.effects.meaningful[["tnie[w=1]", "tnie[w=4]"]].tolist() == [True, False]
