@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from chirho_mediation.equations.items import check_identified, with_scores
 from chirho_mediation.equations.ordering import code_levels
-from chirho_mediation.errors import OptionError
+from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import check_levels
@@ -14,11 +16,16 @@ from chirho_mediation.spec.comparable import check_arms_have_rows, check_identif
 from chirho_mediation.spec.compliance import among_compliers
 from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.derived import check_derived
+from chirho_mediation.spec.first_rows import with_first_rows_carried
 from chirho_mediation.spec.imputations import unstacked, with_common_gaps
+from chirho_mediation.spec.late_mediators import check_late_mediators
+from chirho_mediation.spec.matched_sets import check_matching
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles, assign_roles
-from chirho_mediation.spec.rows import choose_rows
+from chirho_mediation.spec.rows import choose_rows, empty_rows
 from chirho_mediation.spec.sampling import Sampling, lone_unit_notes, plan_sampling
+from chirho_mediation.spec.start_stop import check_start_stop, keys_of
+from chirho_mediation.spec.subpopulation import subpopulation_rows
 from chirho_mediation.tables.column import Table
 
 
@@ -70,29 +77,55 @@ def study_of(
         design += [roles.instrument, roles.treatment] if roles.instrument else []
         stack = with_common_gaps(read, options.imputation, design)
         read = unstacked(stack, options.imputation)[0]
-    check_identifiers(read, roles, options)
+        for name in roles.subpopulation:
+            if np.ptp(np.nan_to_num(stack[name].values).reshape(-1, len(read)), axis=0).any():
+                raise OptionError(f"among names {name!r}, which was imputed; list it among the covariates")
+    whole, counted, notes = _observations(read, roles, options)
+    people = whole.take(counted)
+    check_identifiers(people, roles, options)
+    check_start_stop(people, options, keys_of(people, roles))
+    check_late_mediators(people, roles, options)
+    check_matching(people, roles)
     check_arms_have_rows(
-        read, roles.treatment, choose_arms(read[roles.treatment], options), list(roles.columns)
+        people, roles.treatment, choose_arms(people[roles.treatment], options), list(roles.columns)
     )
-    table, notes = choose_rows(code_levels(read, options), roles, options)
+    table, row_notes = choose_rows(code_levels(people, options), roles, options)
     if stack and options.imputation:
+        stacked_people = stack.take(np.resize(counted, len(stack)))
         table, *others = unstacked(
-            choose_rows(code_levels(stack, options), roles, options)[0], options.imputation
+            choose_rows(code_levels(stacked_people, options), roles, options)[0], options.imputation
         )
     check_identified(table, roles)
     check_levels(table, roles)
     check_derived(table, roles, options)
     check_overlap(table, roles, choose_arms(table[roles.treatment], options))
-    sampling = plan_sampling(table, read, roles, options)
+    sampling = plan_sampling(table, whole, roles, options)
     sampling = among_compliers(sampling, table, roles) if roles.instrument else sampling
     return Study(
         options,
         roles,
         table,
         sampling,
-        len(read),
-        {name: int(column.gaps.sum()) for name, column in read.columns.items() if name not in roles.latent},
-        (*read.notes, *notes, *lone_unit_notes(sampling, roles, table)),
+        len(people),
+        {name: int(read[name].gaps[counted].sum()) for name in read.columns if name not in roles.latent},
+        (*read.notes, *notes, *row_notes, *lone_unit_notes(sampling, roles, table)),
         stack or (read if len(table) < len(read) else None),
         tuple(others),
     )
+
+
+def _observations(read: Table, roles: Roles, options: Options) -> tuple[Table, np.ndarray, list[Note]]:
+    """Return all the rows, with what their clusters share, and mark those that are observations of the study."""
+    measured = (*roles.columns, *roles.items, *roles.auxiliary, *filter(None, (roles.event, roles.entry)))
+    is_empty = empty_rows(read, [name for name in measured if name not in roles.latent])
+    whole, notes = (read, []) if options.imputation else with_first_rows_carried(read, roles, is_empty)
+    inside, about_subpopulation = subpopulation_rows(whole, roles, options)
+    notes += about_subpopulation
+    if is_empty[inside].all():
+        raise DataError(f"every row to analyse is empty in all of {listing(measured)}")
+    if is_empty[inside].any():
+        message = (
+            f"{is_empty[inside].sum():,} rows are empty in every column of the model, and are not counted."
+        )
+        notes.append(Note("empty_rows", message))
+    return whole, inside & ~is_empty, notes

@@ -12,6 +12,7 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.derived import check_derived
 from chirho_mediation.spec.options import EquationOptions, Options, Question
 from chirho_mediation.spec.roles import assign_roles, cluster_columns
+from chirho_mediation.spec.rows import empty_rows
 from chirho_mediation.study import Study, study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
@@ -55,7 +56,11 @@ def check_question(question: Question) -> None:
 def is_sparse(read: Table, options: Options) -> bool:
     """Refuse a sparse fit that is asked for, or that nothing else can replace, if the options rule it out."""
     count = len(options.mediators)
-    if not (options.sparse or (options.sparse is None and max(FEW, len(read) / ROWS_A_MEDIATOR) < count)):
+    if not (options.sparse or (options.sparse is None and count > FEW)):
+        return False
+    has_values = ~empty_rows(read, list(read.columns))
+    rows = np.count_nonzero(has_values)
+    if not (options.sparse or count > rows / ROWS_A_MEDIATOR):
         return False
     stated = options.equations.get(options.outcome, EquationOptions())
     outcome = read[(options.latent.get(options.outcome) or [options.outcome])[0]]
@@ -71,12 +76,11 @@ def is_sparse(read: Table, options: Options) -> bool:
     against += ["an outcome with several levels"] * (len(outcome.levels) > 2)
     against += [f"the levels of {name}" for name in measured if len(read[name].levels) > 2]
     if options.missing == "model" and not options.latent:
-        against += [f"gaps in {n}" for n in (options.treatment, *options.covariates) if read[n].gaps.any()]
-    if against and (options.sparse or count > len(read) / LEAST_ROWS_A_MEDIATOR):
+        given = (options.treatment, *options.covariates)
+        against += [f"gaps in {name}" for name in given if read[name].gaps[has_values].any()]
+    if against and (options.sparse or count > rows / LEAST_ROWS_A_MEDIATOR):
         why = (
-            "sparse"
-            if options.sparse
-            else f"{count:,} mediators on {len(read):,} rows need a sparse prior, which"
+            "sparse" if options.sparse else f"{count:,} mediators on {rows:,} rows need a sparse prior, which"
         )
         raise OptionError(
             f"{why} cannot go with {listing(against)}. It takes a gaussian or probit outcome, and "
@@ -90,9 +94,11 @@ def pool_of(read: Table, options: Options) -> Pool:
     roles = assign_roles(options, read.resolve)
     name = POOL + "_" * (POOL in read.columns)
     kept = read.observed(list(read.columns) if options.missing == "drop" else [roles.outcome])
-    whole, stand_in = read.take(kept), Stream.TEMPLATE.generator(0).standard_normal(len(read))
+    whole = read.take(kept)
+    stand_in = np.full(len(read), np.nan)
+    stand_in[kept] = Stream.TEMPLATE.generator(0).standard_normal(len(whole))
     table = replace(read, columns={n: read[n] for n in (roles.treatment, roles.outcome, *roles.covariates)})
-    table = table.with_column(Column(name, "number", np.where(kept, stand_in, np.nan)))
+    table = table.with_column(Column(name, "number", stand_in))
     is_binary = len(whole[roles.outcome].distinct) == 2
     equations = {
         name: EquationOptions(noise="normal", variance="constant"),
@@ -108,10 +114,13 @@ def pool_of(read: Table, options: Options) -> Pool:
     study = study_of(table, options.model_copy(update=changes))
     values = np.array([whole[mediator].values for mediator in roles.mediators])
     seen, notes = ~np.isnan(values), [note for note in study.notes if note.code != "rows_dropped"]
-    if not kept.all():
+    if len(whole) < study.rows_read:
         why = "as incomplete" if options.missing == "drop" else f"since they lack {roles.outcome}"
         notes.append(
-            Note("rows_dropped", f"{np.count_nonzero(~kept):,} of {len(read):,} rows were dropped {why}.")
+            Note(
+                "rows_dropped",
+                f"{study.rows_read - len(whole):,} of {study.rows_read:,} rows were dropped {why}.",
+            )
         )
     if holed := [m for m, own in zip(roles.mediators, seen, strict=True) if 1 - own.mean() > MAX_GAPS]:
         raise DataError(

@@ -87,6 +87,13 @@ def joined(table: Table, names: Sequence[str]) -> Column:
     )
 
 
+def groupings_of(roles: Roles) -> list[tuple[str, ...]]:
+    """List the columns that together tell a row's cluster, for `cluster` and for each bar in the formulas."""
+    if not roles.cluster:
+        return []
+    return list(dict.fromkeys([(*filter(None, [roles.strata]), roles.cluster), *roles.groupings]))
+
+
 def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     """Both number each row's cluster from 0."""
     one = np.zeros(inner.max() + 1, dtype=outer.dtype)

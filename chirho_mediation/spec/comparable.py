@@ -11,7 +11,7 @@ from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
 _MANY = 20
-_NAMED_LIKE_AN_ID = re.compile(
+NAMED_LIKE_AN_ID = re.compile(
     r"(?i:(?:^|[\W_])id(?:$|[\W_])|^(?:[a-z]|pat)?id$|^(?:subj|subject|participant|record|seqn|mrn)[\W_]?(?:id|no|number)?$)"
     r"|[a-z]I[dD]$"
 )
@@ -53,7 +53,7 @@ def _numbers_the_rows(column: Column) -> bool:
     values = column.values[~column.gaps]
     if len(values) <= _MANY or (values[:100] % 1).any() or (values % 1).any():
         return False
-    if _NAMED_LIKE_AN_ID.search(column.name):
+    if NAMED_LIKE_AN_ID.search(column.name):
         return len(column.distinct) > max(_MANY, 0.2 * len(values))
     return len(column.distinct) == len(values) and np.ptp(values) < 1.5 * len(values)
 

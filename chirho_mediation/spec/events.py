@@ -2,20 +2,55 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.spec.contrast import MAX_ARMS
+from chirho_mediation.spec.options import FitOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table, Value
 
 MAX_CAUSES = 6
 MIN_ENTERED = 10  # in each arm
+BEYOND_DOUBT = 1e-5  # a chance small enough to refuse a design on, though several patterns are looked for
+STRAYS = 0.02  # the share of rows that may break such a pattern, as slips of the pen do
 # With such a name, as ADaM's CNSR has, or such a label, 1 is apt to mean that there was no event.
 _ONE_IS_CENSORED = re.compile(
     r"(?i)censor|(?<![a-z])(cens|cnsr|alive|living|survived|survivor|(event)?free)(?![a-z])"
 )
+
+
+class Spells(NamedTuple):
+    """The follow-up of the `rows` that have all of it."""
+
+    rows: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    cause: np.ndarray  # numbered from 1, and 0 if censored
+    entry: str | None
+
+
+def spells_of(table: Table, options: FitOptions) -> Spells | None:
+    """Return None unless the outcome is a time to an event, in numbers."""
+    time = table[options.outcome]
+    equation = next((e for name, e in options.equations.items() if table.resolve(name) == time.name), None)
+    if not (
+        equation and (equation.event or equation.entry or equation.family in ("weibull", "flexible_hazard"))
+    ):
+        return None
+    times = [time.name, *filter(None, [equation.entry])]
+    rows = table.observed([*times, *filter(None, [equation.event])])
+    if not rows.any() or any(table[name].kind == "text" for name in times):
+        return None
+    start = table[equation.entry].values[rows] if equation.entry else np.zeros(rows.sum())
+    cause = np.ones(rows.sum(), dtype=int)
+    if equation.event:
+        check_blanks(table, time.name, equation.event)
+        event = table[equation.event]
+        cause = cause_numbers(event.values[rows], causes_of(event, equation.censored))
+    return Spells(rows, start, time.values[rows], cause, equation.entry)
 
 
 def causes_of(column: Column, censored: Sequence[Value]) -> tuple[float, ...]:

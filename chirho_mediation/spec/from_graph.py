@@ -13,11 +13,12 @@ from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.regressions import RegressionPlan, front_door_plan, regression_plan
 from chirho_mediation.graph.verdicts import Verdicts
 from chirho_mediation.spec.options import FitOptions, Options
-from chirho_mediation.spec.roles import written_formulas
+from chirho_mediation.spec.roles import among_columns, written_formulas
+from chirho_mediation.tables.names import loose
 
 
 def graph_for(
-    options: FitOptions, named: Iterable[tuple[str, str]], feedback: Sequence[str] = ()
+    options: FitOptions, named: Sequence[tuple[str, str]], feedback: Sequence[str] = ()
 ) -> tuple[Graph, list[str]]:
     """Return the graph with its variables spelt as the options spell them, and those that it must keep.
 
@@ -37,6 +38,11 @@ def graph_for(
     extra = [spelling.setdefault(graph.find(name, "a term of a formula"), name) for name in in_formulas]
     if moderator := getattr(options, "moderator", None):
         extra.append(spelling.setdefault(graph.find(moderator, "the moderator"), moderator))
+    # To pick rows by a variable is to adjust for it.
+    in_graph = set(map(loose, graph.dag))
+    for name in among_columns(options) if isinstance(options, Options) else ():
+        if loose(name) in in_graph and loose(name) not in {loose(other) for _, other in named}:
+            extra.append(spelling.setdefault(graph.find(name, "a column of among"), name))
     extra += [
         spelling.get(name, name) for name in graph.marked["adjusted"] if spelling.get(name) != options.outcome
     ]

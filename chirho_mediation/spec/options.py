@@ -42,6 +42,12 @@ def _graph(source: Any) -> str | None:
     return graph_text(source)
 
 
+def _trials(given: Any) -> Any:
+    if isinstance(plain(given), bool):
+        raise ValueError("it should be a column or a whole number")
+    return plain(given)
+
+
 class EquationOptions(Checked):
     """One variable's equation. What is left out takes its default."""
 
@@ -54,11 +60,15 @@ class EquationOptions(Checked):
     entry: Name | None = None
     time_varying: str | None = None
     exposure: Name | None = None
-    trials: Name | None = None
+    trials: Annotated[Annotated[int, Field(ge=1)] | str | None, BeforeValidator(_trials)] = None
     zero: Annotated[str | None, BeforeValidator(lambda given: str(given) if given == 1 else given)] = None
     origin: float | None = None  # what a lognormal mediator is measured from
     variance: Literal["by_arm", "constant"] | None = None
     noise: Literal["observed", "normal"] | None = None
+
+    @property
+    def trials_column(self) -> str | None:
+        return self.trials if isinstance(self.trials, str) else None
 
     @model_validator(mode="before")
     @classmethod
@@ -149,7 +159,7 @@ class Question(Summary):
     among: Annotated[
         tuple[Literal["treated", "control"] | Assignment, ...], BeforeValidator(one_value_each)
     ] = Field(
-        (), description="treated, control, or {covariate: value}: the rows to average over; repeat to compare"
+        (), description="treated, control, or {column: value}: the rows to average over; repeat to compare"
     )
     subgroups: Name | None = Field(None, description="a covariate for each of whose values effects are given")
     moderator: Name | None = Field(None, description="a column along which the effects may vary")

@@ -31,9 +31,13 @@ def with_matches(data: Source, options: Options) -> Options:
         return options
     bare = options.model_copy(update={"equations": {}}) if options.equations.keys() & patterns else options
     header = column_names(data, [name for name in named_columns(bare) if name not in patterns], options)
-    taken = set(named_columns(options.model_copy(update={"equations": {}, "priors": {}}))) - patterns
+    with_roles = options.model_copy(update={"equations": {}, "priors": {}, "among": ()})
+    taken = set(named_columns(with_roles)) - patterns
     taken |= {
-        name for e in options.equations.values() for name in (e.event, e.entry, e.exposure, e.trials) if name
+        name
+        for e in options.equations.values()
+        for name in (e.event, e.entry, e.exposure, e.trials_column)
+        if name
     }
     equations = {
         name: equation

@@ -7,6 +7,7 @@ from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
 from chirho_mediation.spec.options import FitOptions, Options
+from chirho_mediation.tables.names import loose
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Roles:
     stand_ins: tuple[
         str, ...
     ] = ()  # the columns that only hold a place for others, and so must choose no terms
+    subpopulation: tuple[str, ...] = ()  # the columns of `among` that only pick the rows to fit
 
     @property
     def routes(self) -> dict[str, tuple[str, ...]]:
@@ -75,11 +77,19 @@ def cluster_columns(options: FitOptions, resolve: Callable[[str], str] = str) ->
     return [*filter(None, [options.cluster]), *(name for each in varying for name in each.by)]
 
 
+def among_columns(options: Options) -> list[str]:
+    return list(
+        dict.fromkeys(name for entry in options.among if not isinstance(entry, str) for name in entry)
+    )
+
+
 def named_columns(options: Options) -> list[str]:
     """List every column that the options name, as they spell it."""
     names = [name for _, name in _declared(options, str)] + [*options.equations, *options.priors]
     names += filter(None, [options.strata, _entry(options)])  # which may be covariates too
     names += [*_read_by_equations(options, str), *filter(None, [options.moderator])]
+    spelt = set(map(loose, names))
+    names += (name for name in among_columns(options) if loose(name) not in spelt)
     return [name for name in dict.fromkeys(names) if name not in options.latent]
 
 
@@ -114,6 +124,17 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         raise OptionError(
             f"{options.moderator!r} is both {role} and the moderator, which must precede the treatment"
         )
+
+    subpopulation = []
+    spelt = set(map(loose, role_of))
+    for name in (name for name in among_columns(options) if loose(resolve(name)) not in spelt):
+        values = {None if isinstance(entry, str) else entry.get(name) for entry in options.among}
+        if len(values) == 1:
+            subpopulation.append(resolve(name))
+        elif options.graph:
+            raise OptionError(f"among compares groups of {name!r}, so the graph must have it as a variable")
+        else:  # groups that are compared need terms of their own
+            role_of[resolve(name)] = "a covariate"
 
     def having(role: str) -> tuple[str, ...]:
         return tuple(name for name in role_of if role_of[name] == role)
@@ -155,6 +176,7 @@ def assign_roles(options: Options, resolve: Callable[[str], str], also_read: Seq
         groupings=tuple(groupings),
         strata=options.strata and resolve(options.strata),
         blocks=_blocks(options, resolve, having("a mediator")),
+        subpopulation=tuple(subpopulation),
     )
 
 
@@ -182,7 +204,7 @@ def _read_by_equations(options: Options, resolve: Callable[[str], str]) -> list[
     names = [name for formula in written_formulas(options, resolve).values() for name in formula.columns]
     for name, equation in options.equations.items():
         names += parse_formula(equation.zero, resolve(name), resolve).columns if equation.zero else ()
-        names += filter(None, (equation.exposure, equation.trials))
+        names += filter(None, (equation.exposure, equation.trials_column))
     return names
 
 

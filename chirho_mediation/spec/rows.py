@@ -1,6 +1,6 @@
 """Reading the columns that the options name, and choosing the rows to fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -8,18 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.errors import ColumnError, DataError, listing
+from chirho_mediation.errors import ColumnError, DataError, MediationError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
+from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.events import check_blanks
+from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.imputations import aligned, refuse_stacked
 from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.roles import Roles, cluster_columns
+from chirho_mediation.spec.start_stop import check_start_stop
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source, read_header, read_table
+
+FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
+MAX_IDENTIFIERS = 3
 
 
 def read_columns(
@@ -62,7 +68,58 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
+        takes_some_rows = by is not None or (isinstance(options, Options) and bool(options.among))
+        if isinstance(options, FitOptions) and not takes_some_rows:
+            _refuse_repeated_people(table, options, with_one_more)
     return replace(table, header=())
+
+
+def _refuse_repeated_people(table: Table, options: FitOptions, read: Callable[[str], Table]) -> None:
+    """An identifier that the options do not name may show that the rows are not so many people."""
+    if not all(table.resolve(name) in table.columns for name in _follow_up_columns(options)):
+        return
+    treatment = table.resolve(options.treatment) if isinstance(options, Options) else None
+    has_values = ~empty_rows(
+        table, [name for name in table.columns if name not in (options.weights, options.strata)]
+    )
+    lacks_arms = (
+        treatment is not None
+        and treatment in table.columns
+        and options.missing == "model"
+        and not cluster_columns(options)
+        and table[treatment].gaps[has_values].sum() > FEW_GAPS * has_values.sum()
+    )
+    has_events = any(equation.event or equation.entry for equation in options.equations.values())
+    if not (lacks_arms or has_events):
+        return
+    for name, wider in _identifiers(table, read):
+        check_start_stop(wider, options, [(wider.resolve(name),)])
+        if treatment and lacks_arms:
+            refuse_unnamed_cluster(wider, treatment, name, has_values)
+
+
+def _follow_up_columns(options: FitOptions) -> list[str]:
+    ends = (name for equation in options.equations.values() for name in (equation.event, equation.entry))
+    return [options.outcome, *filter(None, ends)]
+
+
+def _identifiers(table: Table, read: Callable[[str], Table]) -> Iterator[tuple[str, Table]]:
+    """Yield the first columns that are named like one, each in a table of the same rows."""
+    for name in list(filter(NAMED_LIKE_AN_ID.search, table.header))[:MAX_IDENTIFIERS]:
+        try:
+            wider = read(name)
+        except MediationError:  # nobody asked for it
+            continue
+        if len(wider) == len(table):
+            yield name, wider
+
+
+def empty_rows(table: Table, names: Sequence[str]) -> np.ndarray:
+    """Mark the rows that have none of these columns."""
+    empty = np.ones(len(table), dtype=bool)
+    for name in names:
+        empty &= table[name].gaps
+    return empty
 
 
 def reading_of(options: ReadingOptions) -> Reading:

@@ -80,6 +80,8 @@ def plan_sampling(table: Table, read: Table, roles: Roles, options: Options) -> 
         groupings[table.resolve(options.cluster)] = clusters
     if roles.strata:
         strata, empty_units = _strata(table, read, roles.strata, roles.cluster)
+        if not (roles.cluster or roles.subpopulation):
+            empty_units = None
     if roles.weights:
         # The weighted likelihood must outweigh the prior in lightly weighted groups too.
         weights = table[roles.weights].values / np.quantile(table[roles.weights].values, 0.1)
@@ -132,15 +134,13 @@ def _refuse_units_without_strata(name: str, clusters: np.ndarray, options: Optio
         )
 
 
-def _strata(
-    table: Table, read: Table, strata: str, cluster: str | None
-) -> tuple[np.ndarray, np.ndarray | None]:
+def _strata(table: Table, read: Table, strata: str, cluster: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's stratum, and those of the units that lost all their rows. Those are still in the design."""
     known = read.observed([strata, *filter(None, [cluster])])
     used, read = np.isin(read.places, table.places)[known], read.take(known)
     stratum = level_index(read[strata])
     if cluster is None:
-        return stratum[used], None
+        return stratum[used], stratum[~used]
     units = level_index(joined(read, [strata, cluster]))
     numbers, first = np.unique(units, return_index=True)
     return stratum[used], stratum[first[~np.isin(numbers, units[used])]]

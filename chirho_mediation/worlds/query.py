@@ -21,7 +21,7 @@ from chirho_mediation.spec.contrast import (
 from chirho_mediation.spec.moderator import moderator_values
 from chirho_mediation.spec.options import Question
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table, Value
+from chirho_mediation.tables.column import Column, Table, Value
 from chirho_mediation.tables.names import loose
 from chirho_mediation.worlds.estimands import under
 from chirho_mediation.worlds.groups import MAX_SUBGROUPS, moderation_notes
@@ -52,6 +52,13 @@ class Outline(NamedTuple):
     def of(cls, fit: Fit) -> "Outline":
         written = fit.options.priors or any(equation.formula for equation in fit.options.equations.values())
         return cls(fit.table, fit.roles, fit.model, fit.options.flexible and not written)
+
+
+def _is_only_value(column: Column, value: Value) -> bool:
+    try:
+        return bool(column.encode(value, "among") == column.distinct[0])
+    except OptionError:  # a level that left with its rows
+        return False
 
 
 class Query:
@@ -172,6 +179,7 @@ class Query:
         chosen = [{**person.at, **person.among} for person in people]
         # Of several groups, it is what tells them apart that must be able to move the paths.
         names = {n for values in chosen for n in values if len(chosen) == 1 or values[n] != chosen[0].get(n)}
+        names -= set(roles.subpopulation)
         names -= {roles.treatment} if self.searched else set()
         self.notes += moderation_notes(self.model, roles, names)
         return people
@@ -185,7 +193,22 @@ class Query:
         return {column.name: column.label(getattr(self.contrasts[0], entry))}
 
     def _subgroup(self, among: Mapping[str, Value], allowed: Collection[str]) -> dict[str, float]:
-        values = self._encode(among, allowed, "among", "covariates and the treatment")
+        picking = self.roles.subpopulation
+        named = {loose(self.table.resolve(name)): value for name, value in among.items()}
+        for column in (self.table[name] for name in picking):
+            fitted = column.label(column.distinct[0])
+            if loose(column.name) not in named or not _is_only_value(column, named[loose(column.name)]):
+                raise OptionError(
+                    f"the fit has only the rows with {column.name}={fitted}, so each entry of among must keep that; "
+                    "for other rows, call mediate again"
+                )
+        known = set(map(loose, self.table.columns))
+        for name in (name for name in among if loose(self.table.resolve(name)) not in known):
+            raise OptionError(
+                f"among names {name!r}, which the fit did not read; give this among to mediate, or choose one of "
+                f"{listing(allowed)}"
+            )
+        values = self._encode(among, (*allowed, *picking), "among", "covariates and the treatment")
         if not np.all([self.table[name].values == value for name, value in values.items()], axis=0).any():
             raise DataError(
                 f"no row has {label_of(among)}; among keeps rows with exactly these values, and at sets them"

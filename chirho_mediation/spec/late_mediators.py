@@ -1,0 +1,65 @@
+"""Refusing a mediator that was measured at a visit, which the rows with an early event did not reach."""
+
+import numpy as np
+from scipy.stats import hypergeom
+
+from chirho_mediation.errors import DataError
+from chirho_mediation.spec.events import BEYOND_DOUBT, STRAYS, Spells, spells_of
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.column import Table
+
+MIN_COMPARED = 20  # rows
+
+
+def check_late_mediators(table: Table, roles: Roles, options: Options) -> None:
+    """Modelled as a gap, such a mediator would explain events that came before it."""
+    measured = (column for name in roles.modelled[:-1] for column in roles.latent.get(name, [name]))
+    holed = [name for name in measured if table[name].gaps.any()]
+    spells = spells_of(table, options) if holed else None
+    if spells is None:
+        return
+    clocks = {repr(roles.outcome): spells.stop}
+    if roles.entry:
+        clocks[f"{roles.outcome!r} less {roles.entry!r}"] = spells.stop - spells.start
+    for name in holed:
+        gaps = table[name].gaps[spells.rows]
+        for clock, times in clocks.items():
+            early = _early_events(times, gaps, spells)
+            if early is not None:
+                raise DataError(
+                    f"{name!r} is missing in {gaps[early].sum():,} of the {early.sum():,} rows with an event where "
+                    f"{clock} is {times[early].max():g} or less, and far less often afterwards, so it seems to have "
+                    "been measured at a later visit. It cannot mediate the events before that, and those who reach "
+                    "the visit are a selected group. For a landmark analysis, keep only the rows still at risk at "
+                    f"the visit, and count {roles.outcome!r} from it; the effects are then among those rows. "
+                    "`effect` gives the total effect for everyone"
+                )
+
+
+def _early_events(times: np.ndarray, gaps: np.ndarray, spells: Spells) -> np.ndarray | None:
+    """Mark the first events of a kind, if they all but always have a gap and the next ones do not.
+
+    Gaps that only grow rarer with time have no such edge. Rows that were censored early may have a gap or not.
+    """
+    order = np.argsort(times, kind="stable")
+    for cause in np.unique(spells.cause[spells.cause > 0]):
+        events = order[spells.cause[order] == cause]
+        counts = np.arange(1, len(events) + 1)
+        lacking = np.cumsum(gaps[events])
+        is_edge = (
+            gaps[events] & (np.diff(times[events], append=np.inf) > 0) & (counts - lacking <= STRAYS * counts)
+        )
+        if not is_edge.any():
+            continue
+        last = np.flatnonzero(is_edge)[-1]
+        edge = times[events[last]]
+        # Gaps may go with having an event at all, so censored rows are compared only if no event is left.
+        following = events[last + 1 :] if last + 1 < len(events) else order[times[order] > edge]
+        later = gaps[following[: max(counts[last], MIN_COMPARED)]]
+        chance = hypergeom.sf(
+            lacking[last] - 1, counts[last] + len(later), lacking[last] + later.sum(), counts[last]
+        )
+        if chance < BEYOND_DOUBT:
+            return (spells.cause == cause) & (times <= edge)
+    return None

@@ -1,0 +1,230 @@
+"""Designs that would be taken for others are refused, and the sound ones that resemble them are not."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import chirho_mediation as cm
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
+from tests.studies import ROLES, assert_recovers, mediate
+
+EVENT = {"equations": {"y": {"event": "died"}}}
+ENTRY = {"equations": {"y": {"event": "died", "entry": "start"}}}
+
+
+def rows_used(data, **given):
+    options = Options.checked(ROLES | given)
+    return len(study_of(read_columns(data, named_columns(options), options), options).table)
+
+
+def matched(cases, controls, sets=120, seed=0):
+    """Each set's numbers of cases and of controls are drawn from these lists."""
+    rng = np.random.default_rng(seed)
+    counts = np.column_stack([rng.choice(cases, sets), rng.choice(controls, sets)])
+    y = np.repeat(np.tile([1, 0], sets), counts.ravel())
+    g = np.repeat(np.arange(sets), counts.sum(1))
+    x = rng.binomial(1, expit(rng.normal(size=sets)[g] + y - 0.5))
+    data = pd.DataFrame({"x": x, "m": 0.5 * x + 0.4 * y + rng.normal(size=len(y)), "y": y, "g": g})
+    return data.sample(frac=1, random_state=seed)
+
+
+@pytest.mark.parametrize("lost", [0, 0.05])
+@pytest.mark.parametrize(
+    ("cases", "controls"),
+    [([1], [1]), ([1], [4]), ([1], [1, 2, 3, 10]), ([2], [3]), ([1, 2, 3], [1, 2, 4]), ([8], [30])],
+)
+def test_matched_sets_are_refused(cases, controls, lost):
+    with pytest.raises(cm.DataError, match="'g' look like sets that were matched on the outcome"):
+        rows_used(matched(cases, controls).sample(frac=1 - lost, random_state=1), cluster="g")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda d: mediate(d, equations={"y": "x + m + (1 | g)"}),
+        lambda d: mediate(d, cluster="g", prevalence=0.01),
+        lambda d: mediate(d, cluster="g", estimator="multiply_robust"),
+        lambda d: mediate(d.assign(y=d.y.map({0: "control", 1: "case"})), cluster="g", outcome_level="case"),
+        lambda d: mediate(d.assign(died=d.y, y=1.0 + d.g), cluster="g", horizon=5, **EVENT),
+        lambda d: cm.effect(d, treatment="x", outcome="y", cluster="g"),
+    ],
+)
+def test_every_route_refuses_matched_sets(call):
+    with pytest.raises(cm.DataError, match="matched on the outcome"):
+        call(matched([1], [1], sets=30))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("size", "intercept", "slope", "sd"),
+    [(2, 0, 0.5, 0), (2, -3, 6, 0), (2, -5, 10, 0.5), (3, -4, 1, 0), (4, 0, 1, 1), (20, -3, 6, 0)],
+)
+def test_ordinary_clusters_are_not_matched_sets(size, intercept, slope, sd, seed):
+    """With a strong treatment that alternates, nearly every pair has one case too."""
+    rng = np.random.default_rng(seed)
+    g, x = np.divmod(np.arange(600), size)
+    x %= 2
+    y = rng.binomial(1, expit(intercept + slope * x + sd * rng.normal(size=600)[g]))
+    assert rows_used(pd.DataFrame({"x": x, "m": rng.normal(size=600), "y": y, "g": g}), cluster="g") == 600
+
+
+def test_weights_can_undo_the_matching():
+    data = matched([1], [2])
+    assert rows_used(data.assign(w=np.where(data.y, 1, 20 + data.g)), cluster="g", weights="w") == 360
+
+
+def cohort(rows=400, seed=0, ages=None):
+    rng = np.random.default_rng(seed)
+    x = rng.binomial(1, 0.5, rows)
+    m = 0.5 * x + rng.normal(size=rows)
+    time = rng.exponential(8 * np.exp(-0.3 * m))
+    end = np.minimum(rng.exponential(15, rows), 8)
+    start = np.zeros(rows) if ages is None else rng.uniform(*ages, rows)
+    data = pd.DataFrame({"x": x, "m": m, "z": rng.normal(size=rows), "died": 1 * (time < end)})
+    return data.assign(start=start, y=start + np.minimum(time, end))
+
+
+def split(data, regular=True):
+    """Cut each follow-up at every second year since entry, or at times of its own."""
+    rng = np.random.default_rng(0)
+    pieces = []
+    for person, row in enumerate(data.to_dict("records")):
+        visits = row["start"] + np.cumsum(np.full(4, 2) if regular else rng.uniform(1, 4, 4))
+        edges = [row["start"], *visits[visits < row["y"]], row["y"]]
+        for start, stop in pairwise(edges):
+            pieces.append(
+                row | {"who": person, "start": start, "y": stop, "died": row["died"] * (stop == row["y"])}
+            )
+    return pd.DataFrame(pieces).sample(frac=1, random_state=0)
+
+
+def in_years(data):
+    return data.assign(start=np.floor(data.start), y=np.ceil(data.y))
+
+
+def coarse(data):
+    return data.assign(m=1 * (data.m > 0), z=1 * (data.z > 0))
+
+
+def changing(data):
+    noise = np.random.default_rng(1).normal(size=(2, len(data)))
+    return data.assign(m=data.m + noise[0], z=data.z + noise[1])
+
+
+def on_the_age_scale():
+    return split(in_years(cohort(ages=(40, 70))))
+
+
+START_STOP = {
+    "yearly": lambda: (split(cohort()), ENTRY),
+    "with cluster": lambda: (changing(on_the_age_scale()), ENTRY | {"cluster": "who"}),
+    "ages": lambda: (on_the_age_scale(), ENTRY),
+    "few values": lambda: (coarse(split(in_years(cohort()))), ENTRY),
+    "values that change": lambda: (changing(split(cohort())), ENTRY),
+    "own visits": lambda: (changing(split(cohort(ages=(40, 70)), regular=False)), ENTRY),
+    "a day later": lambda: (
+        split(cohort()).eval("start = start + 0.001 * (start > 0)").query("y > start"),
+        ENTRY,
+    ),
+    "recurrent events": lambda: (on_the_age_scale().assign(died=lambda d: d.index % 2), ENTRY),
+    "no entry": lambda: (split(cohort()), EVENT),
+    "an unnamed id": lambda: (coarse(on_the_age_scale()).rename(columns={"who": "patient_id"}), EVENT),
+}
+
+
+@pytest.mark.parametrize("form", START_STOP)
+def test_start_stop_rows_are_refused(form):
+    data, options = START_STOP[form]()
+    with pytest.raises(cm.DataError, match=r"start-stop .* several rows for the same person"):
+        rows_used(data, covariates=["z"], **options)
+
+
+def test_the_total_effect_refuses_start_stop_rows():
+    with pytest.raises(cm.DataError, match="start-stop"):
+        cm.effect(split(cohort()), treatment="x", outcome="y", horizon=4, **ENTRY)
+
+
+LATE_ENTRY = {
+    "rounded ages": lambda d: d,
+    "few values": coarse,
+    "families": lambda d: coarse(d).assign(family_id=d.index // 3),
+    "one year each": lambda d: coarse(d).assign(y=d.start + 1),
+    "the year of birth": lambda d: d.assign(z=np.where(d.index % 2, 1990, 1998) - d.start),
+    "waves of entry": lambda d: (
+        coarse(d).assign(start=(d.index % 10 - 6).to_numpy().clip(0)).eval("y = start + @d.y - @d.start")
+    ),
+    "copied rows": lambda d: pd.concat([coarse(d)] * 5),
+}
+
+
+@pytest.mark.parametrize("rows", [150, 5000])
+@pytest.mark.parametrize("form", LATE_ENTRY)
+def test_late_entry_is_not_start_stop(form, rows):
+    data = LATE_ENTRY[form](in_years(cohort(rows, ages=(40, 70))))
+    assert rows_used(data, covariates=["z"], **ENTRY) == len(data)
+
+
+def unseen_before_the_visit(data):
+    return data.assign(m=data.m.where(data.y - data.start > 1))
+
+
+def lacking(data, chance):
+    return data.assign(m=data.m.mask(np.random.default_rng(2).random(len(data)) < chance))
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda d: d, {}),
+        (lambda d: d, {"missing": "drop"}),
+        (lambda d: lacking(d, 0.4), {}),
+        (lambda d: d.assign(m=d.m.mask((d.died == 0) & (d.y <= 1), 0.5)), {}),
+        (lambda d: lacking(d, (1.5 - d.y) / 0.5), {}),
+        (lambda d: d.assign(m=d.m.mask(d.y == d.y[d.died == 1].min(), 0.5)), {}),
+        (in_years, {}),
+        (lambda d: d.assign(start=d.z.abs() * 20, y=d.y + d.z.abs() * 20), ENTRY),
+    ],
+    ids=["exact", "dropped", "survivors too", "not the censored", "visits vary", "a slip", "ties", "ages"],
+)
+def test_a_mediator_from_a_later_visit_is_refused(change, options):
+    with pytest.raises(cm.DataError, match=r"'m' is missing in .* landmark"):
+        rows_used(change(unseen_before_the_visit(cohort(800))), **EVENT | options)
+
+
+@pytest.mark.parametrize("rows", [100, 1000, 20_000])
+@pytest.mark.parametrize(
+    "chance",
+    [
+        lambda d: 0.1,
+        lambda d: 0.8,
+        lambda d: expit(2 - d.y),
+        lambda d: 0.1 + 0.6 * d.died,
+        lambda d: 0.8 - 0.8 * d.died,
+    ],
+    ids=["few", "many", "by time", "by event", "case-cohort"],
+)
+def test_gaps_at_random_are_no_later_visit(chance, rows):
+    data = cohort(rows)
+    assert rows_used(lacking(data, chance(data)), **EVENT) == rows
+
+
+def test_the_landmark_analysis_that_the_message_advises():
+    """After the visit the hazard is exp(-m) / 4, with m ~ normal(x, 1), and x has no effect of its own."""
+    rng = np.random.default_rng(0)
+    x = rng.binomial(1, 0.5, 1500)
+    m = x + rng.normal(size=1500)
+    early = rng.exponential(3, 1500)
+    time = np.where(early < 1, early, 1 + rng.exponential(4 * np.exp(m)))
+    data = pd.DataFrame({"x": x, "m": np.where(time > 1, m, np.nan), "y": time.clip(max=5), "died": time < 5})
+    with pytest.raises(cm.DataError, match="landmark"):
+        mediate(data, horizon=3, **EVENT)
+    result = mediate(data[data.y > 1].eval("y = y - 1"), horizon=2, flexible=False, draws=200, **EVENT)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    control, treated = (np.average(np.exp(-np.exp(-arm - nodes) / 2), weights=weights) for arm in (0, 1))
+    assert_recovers(result, {"tnie": treated - control, "pnde": 0})

@@ -1,0 +1,147 @@
+"""Which rows are observations, and what they take from a person's other rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import chirho_mediation as cm
+from tests.spec.test_mistaken_designs import rows_used
+from tests.studies import assert_recovers, codes, linear, mediate
+
+QUICK = {"draws": 100, "flexible": False}
+
+
+def visits(people=60, each=2):
+    """te 1.6."""
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(people), each)
+    x = 1.0 * (person % 2)
+    z, of_m, of_y = rng.normal(size=(3, people))[:, person]
+    m = x + 0.5 * of_m + 0.6 * rng.normal(size=len(x))
+    y = x + 0.6 * m + z + 0.5 * of_y + 0.6 * rng.normal(size=len(x))
+    return pd.DataFrame({"record_id": person, "x": x, "z": z, "m": m, "y": y})
+
+
+def on_first_rows(data, *names):
+    return data.assign(**{name: data[name].mask(data.record_id.duplicated()) for name in names})
+
+
+@pytest.fixture(scope="module")
+def written_out():
+    return mediate(visits(), cluster="record_id", covariates=["z"], **QUICK)
+
+
+@pytest.mark.parametrize("missing", ["model", "drop"])
+def test_what_is_on_the_first_row_holds_for_the_others(written_out, missing):
+    data = on_first_rows(visits(), "x", "z")
+    result = mediate(data, cluster="record_id", covariates=["z"], missing=missing, **QUICK)
+    assert result.draws.equals(written_out.draws)
+    assert "filled_from_cluster" in codes(result)
+    assert_recovers(result, {"te": 1.6})
+
+
+def test_rows_of_other_forms_are_not_filled_or_counted(written_out):
+    forms = pd.DataFrame({"record_id": np.repeat(np.arange(70), 2)})
+    data = pd.concat([on_first_rows(visits(), "x", "z"), forms]).sort_values("record_id", kind="stable")
+    result = mediate(data, cluster="record_id", covariates=["z"], **QUICK)
+    assert result.draws.equals(written_out.draws)
+    assert result.to_dict()["rows"] == written_out.to_dict()["rows"]
+    assert codes(result) - codes(written_out) == {"empty_rows", "filled_from_cluster"}
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (on_first_rows(visits(12), "x"), {"cluster": "record_id"}),
+        (on_first_rows(visits(60, 3), "x").sample(frac=1, random_state=0), {"cluster": "record_id"}),
+        (on_first_rows(visits(), "x", "m"), {"cluster": "record_id"}),
+        (
+            on_first_rows(visits(), "x").eval("site = record_id // 6"),
+            {"equations": {"y": "x + m + (1 | site) + (1 | record_id)"}},
+        ),
+    ],
+    ids=["few people", "any order", "a baseline mediator", "two groupings"],
+)
+def test_no_row_is_incomplete_for_it(data, options):
+    assert rows_used(data, missing="drop", **options) == len(data)
+
+
+def test_gaps_at_random_are_not_filled_from_the_cluster():
+    rng = np.random.default_rng(0)
+    data = visits().assign(x=np.where(rng.random(120) < 0.6, rng.integers(0, 2, 120), np.nan))
+    assert rows_used(data, cluster="record_id", missing="drop") == data.x.count()
+
+
+def test_without_cluster_the_identifier_is_pointed_at():
+    data = on_first_rows(visits(), "x")
+    with pytest.raises(cm.DataError, match="only one of the rows of each 'record_id'.* cluster='record_id'"):
+        mediate(data)
+    with pytest.raises(cm.DataError, match="cluster='record_id'"):
+        cm.effect(data, treatment="x", outcome="y")
+    assert rows_used(data, missing="drop") == 60
+    assert rows_used(data.assign(record_id=data.index)) == 120
+
+
+@pytest.mark.parametrize("options", [QUICK, {"sparse": True, "mediators": ["m", "k"], "draws": 100}])
+def test_empty_rows_change_nothing(options):
+    data = linear(100).assign(k=np.random.default_rng(1).normal(size=100))
+    export = data.set_axis(3 * data.index).reindex(range(300)).assign(record_id=np.arange(300) // 3)
+    result = mediate(export, **options)
+    assert result.draws.equals(mediate(data, **options).draws)
+    assert result.to_dict()["rows"] == {"read": 100, "used": 100}
+
+
+@pytest.fixture(scope="module")
+def survey():
+    """Among adults, te is 13. Others have the opposite outcome, or no values."""
+    data = linear(800).assign(stratum=np.arange(800) % 10, psu=np.arange(800) % 40, w=1 + np.arange(800) % 3)
+    data["age"] = np.where((data.index < 500) & (data.psu > 5), "adult", "child")
+    data["sex"] = data.index // 40 % 2
+    data.loc[data.age == "child", "y"] *= -1
+    data.loc[700:, ["x", "m", "y"]] = np.nan
+    return data
+
+
+DESIGN = {"weights": "w", "strata": "stratum", "cluster": "psu", "covariates": ["sex"], **QUICK}
+
+
+@pytest.fixture(scope="module")
+def adults(survey):
+    return mediate(survey, among={"age": "adult"}, **DESIGN)
+
+
+def test_a_subpopulation_keeps_the_whole_design(survey, adults):
+    """So do rows that are dropped as incomplete, whose variance the tests of surveys hold to its formula."""
+    dropped = mediate(survey.assign(y=survey.y.where(survey.age == "adult")), missing="drop", **DESIGN)
+    assert_recovers(adults, {"te": 13, "tnie": 6})
+    pd.testing.assert_frame_equal(adults.draws, dropped.draws)
+    assert len(adults._fit.sampling.empty_units) == 6
+    assert "subpopulation" in codes(adults)
+    assert "rows_dropped" not in codes(adults)
+
+
+def test_a_query_stays_within_the_subpopulation(adults):
+    assert_recovers(adults.query(among={"age": "adult", "sex": 1}), {"te": 13})
+    for among in (None, "treated", {"age": "child"}, {"sex": 1}):
+        with pytest.raises(cm.OptionError, match="only the rows with age=adult"):
+            adults.query(among=among)
+    with pytest.raises(cm.OptionError, match="did not read; give this among to mediate"):
+        adults.query(among={"age": "adult", "region": 1})
+
+
+def test_groups_that_are_compared_need_not_be_listed_as_covariates(survey):
+    result = mediate(survey, among={"age": ["adult", "child"]}, draws=100)
+    assert_recovers(result, {"te[age=adult]": 13, "te[age=child]": -13})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"among": {"sex": 3}}, "no row has sex=3"),
+        ({"among": {"sex": 1}, "prevalence": 0.1}, "prevalence is the whole population's"),
+        ({"among": {"sex": 1}, "graph": "dag { x -> m -> y; x -> y; x -> sex; y -> sex }"}, "sex"),
+    ],
+)
+def test_subpopulations_that_are_refused(survey, options, message):
+    with pytest.raises(cm.MediationError, match=message):
+        mediate(survey, **options)
