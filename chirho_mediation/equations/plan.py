@@ -45,6 +45,7 @@ class EquationPlan:
     point_masses: tuple[PointMass, ...] = ()
     zero: Formula | None = None  # if the zero part has a formula of its own
     trials: str | None = None
+    fixed_trials: int | None = None  # in place of a column
     times: Times | None = None
     origin: float = 0.0
     scores: tuple[tuple[float, ...], ...] = ()
@@ -84,7 +85,9 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             raise OptionError(
                 f"{name!r} is latent, so it is gaussian with normal noise; its items can have other families"
             )
-        exposure, trials = (other and table.resolve(other) for other in (wanted.exposure, wanted.trials))
+        exposure, trials = (
+            other and table.resolve(other) for other in (wanted.exposure, wanted.trials_column)
+        )
         _check_parts(name, family, wanted, roles, trials)
         once = bool(
             roles.cluster and not options.is_weighted and is_cluster_level(table, name, roles.cluster)
@@ -146,7 +149,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         times = plan_times(
             name, family, wanted, formula, _arms(formula, table[roles.treatment]), roles, table
         )
-        if (exposure and (trials or not family.traits.counts)) or (
+        if (exposure and (wanted.trials or not family.traits.counts)) or (
             formula.offset and not family.traits.ordered
         ):
             raise OptionError(
@@ -167,6 +170,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
             point_masses=masses,
             zero=zero,
             trials=trials,
+            fixed_trials=wanted.trials if isinstance(wanted.trials, int) else None,
             times=times,
             origin=wanted.origin or 0.0,
             flexible=options.flexible and name not in formulas and name not in priors,
@@ -188,9 +192,9 @@ def _by_level(text: str, name: str, treatments: list[str], table: Table) -> str:
 def _check_parts(
     name: str, family: type[Family], wanted: EquationOptions, roles: Roles, trials: str | None
 ) -> None:
-    if family.traits.trials and not trials:
+    if family.traits.trials and not wanted.trials:
         raise OptionError(
-            f"the binomial family of {name!r} needs trials: a column; for two values, use bernoulli"
+            f"the binomial family of {name!r} needs trials: a column or a number; for two values, use bernoulli"
         )
     fits = {
         "trials": family.traits.trials,

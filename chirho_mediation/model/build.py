@@ -73,7 +73,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         ),
         zero=build_design(plan.zero_terms, table, column.name) if plan.family.traits.zero_part else None,
         zero_formula=plan.zero.text if plan.zero else "",
-        trials=plan.trials,
+        trials=plan.trials or plan.fixed_trials,
         origin=plan.origin,
         scores=plan.scores,
         bands=plan.bands,
@@ -140,6 +140,11 @@ def _check_support(plan: EquationPlan, table: Table) -> None:
         )
     if plan.trials:
         _check_trials(column, table[plan.trials], table)
+    if plan.fixed_trials and y.max() > plan.fixed_trials:
+        raise DataError(
+            f"{name!r} is {y.max():g} on {table.place(rows[y.argmax()])}, which is more than its "
+            f"{plan.fixed_trials:,} trials; correct the value or the trials"
+        )
 
 
 def _check_trials(successes: Column, trials: Column, table: Table) -> None:
@@ -245,8 +250,10 @@ def _default_prior(equation: FormulaEquation, table: Table, data: Dataset) -> De
     y = equation.position(torch.from_numpy(table[equation.name].values[seen])).numpy()
     if equation.event:  # the time at risk for each event
         y = y / np.isin(table[equation.event].values[seen], equation.causes).mean()
-    if equation.trials:
+    if isinstance(equation.trials, str):
         y = y / table[equation.trials].values[seen].mean()
+    elif equation.trials:
+        y = y / equation.trials
     default = equation.family.default_prior(y, equation.link)
     if equation.baseline:
         default = default._replace(centre=np.zeros(equation.predictors))

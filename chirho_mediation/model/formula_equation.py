@@ -37,7 +37,7 @@ class FormulaEquation(ColumnEquation):
     varying: tuple[VaryingTerms, ...] = ()
     zero: Design | None = None  # of the chance of an extra zero
     zero_formula: str = ""
-    trials: str | None = None
+    trials: str | int | None = None  # a column, or one number for all rows
     baseline: Baseline | None = None
     time_varying: Design | None = None  # the terms whose coefficients differ between its periods
     time_varying_formula: str = ""
@@ -64,7 +64,8 @@ class FormulaEquation(ColumnEquation):
         )
         by_arm = [self.treatment] * bool(self.arms or self.point_masses)
         read = (*(name for design in designs for name in design.columns), *by_arm, *self._offset_columns)
-        return tuple(dict.fromkeys((*read, *filter(None, [self.trials]))))
+        trials = [self.trials] if isinstance(self.trials, str) else []
+        return tuple(dict.fromkeys((*read, *trials)))
 
     @property
     def is_normal(self) -> bool:

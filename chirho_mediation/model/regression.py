@@ -75,8 +75,10 @@ class RegressionConditional(Conditional):
             others["zero"] = equation.zero_predictor(self.parameters[equation.site("zero")], self.inputs)
         if equation.baseline:
             return self._hazard(equation.baseline, eta)
-        if equation.trials:
+        if isinstance(equation.trials, str):
             others["trials"] = self.values[equation.trials]
+        elif equation.trials:
+            others["trials"] = eta.new_full((1,), equation.trials)
         return equation.family(
             eta=eta[..., 0] if equation.traits.ordered else eta, link=equation.link, **others
         )

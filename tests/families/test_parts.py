@@ -65,9 +65,24 @@ def test_a_binomial_s_effects_are_on_the_count():
     assert_recovers(result.query(at={"n": 1}), {"te": 0.5 - expit(-0.5)})
 
 
+def test_a_fixed_number_of_trials(tmp_path):
+    rng = np.random.default_rng(1)
+    x = rng.binomial(1, 0.5, 600)
+    m = rng.binomial(4, 0.25 + 0.25 * x)
+    data = pd.DataFrame({"x": x, "m": m, "y": 2 * m + rng.normal(size=600)})
+    result = mediate(data, equations={"m": {"family": "binomial", "trials": 4}}, draws=200)
+    assert_recovers(result, {"tnie": 2, "pnde": 0})
+    result.save(tmp_path / "fit")
+    assert cm.load(tmp_path / "fit").query(level=0.9).draws.equals(result.query(level=0.9).draws)
+    assert cm.power(result, rows=300, studies=4).set_index("effect").power["tnie"] == 1
+
+
 @pytest.mark.parametrize(
     ("equation", "options", "message"),
     [
+        ({"family": "binomial", "trials": 2}, {}, "'y' is 3 on row 4, which is more than its 2 trials"),
+        ({"family": "binomial", "trials": 0}, {}, "trials' cannot be 0"),
+        ({"family": "poisson", "trials": 3}, {}, "trials is for the binomial"),
         ({"family": "binomial"}, {}, "needs trials"),
         ({"family": "binomial", "trials": "few"}, {}, "no fewer than 'y', but 'few' is 1 on row 3"),
         ({"family": "binomial", "trials": "holed"}, {}, "have gaps"),
