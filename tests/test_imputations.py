@@ -24,12 +24,11 @@ def test_rubin_s_rules():
     fits = [smf.ols("m ~ x", rows).fit() for rows in SETS]
     estimates, within = np.array([fit.params.x for fit in fits]), np.mean([fit.bse.x**2 for fit in fits])
     between = (1 + 1 / 8) * estimates.var(ddof=1)
-    freedom = 7 * (1 + within / between) ** 2
     result = cm.mediate(STACK, **PLAIN | {"draws": 8000}, imputation=".imp")
     found = result.coefficients().set_index(["equation", "parameter"]).loc["m", "x"]
     assert between > 0.2 * within
     assert found["mean"] == pytest.approx(estimates.mean(), abs=0.02 * found["sd"])
-    assert found["sd"] ** 2 == pytest.approx((within + between) * freedom / (freedom - 2), rel=0.07)
+    assert found["sd"] ** 2 == pytest.approx(within + between, rel=0.05)
     assert result.to_dict()["rows"] == {"read": 400, "used": 400, "imputations": 8}
 
 

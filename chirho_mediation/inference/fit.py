@@ -93,6 +93,11 @@ class Fit:
         return len(next(iter({**self.imputed, **self.stacked}.values()), [None]))
 
     @property
+    def pooled_imputations(self) -> int:
+        """How many of the user's imputations the draws pool. It is 1 where the model itself fills the gaps."""
+        return self.imputations if self.options.imputation else 1
+
+    @property
     def given(self) -> tuple[str, ...]:
         """The covariates, and the other columns that stay as they are in every world."""
         return tuple(dict.fromkeys((*self.roles.covariates, *self.model.given)))

@@ -1,8 +1,8 @@
 """Pooling the fits of a user's imputations.
 
-Their draws alone would have the variance W + B (M - 1) / M, where Rubin's rules give W + B (M + 1) / M with Student-t
-tails. So each draw keeps its distance from its own imputation's mean, and takes a fresh part for B. Its size is random,
-and on average (M + 1) / (M - 1) times B, to stand for those tails: a t's own would explode through a log link.
+Their draws alone would have the variance W + B (M - 1) / M, where Rubin's rules give W + B (M + 1) / M. So each draw
+keeps its distance from its own imputation's mean, and takes a fresh part for B. `rubin.py` adds his Student-t tails to
+each interval: in the parameters' draws they would explode through a log link.
 """
 
 from collections.abc import Sequence
@@ -15,24 +15,23 @@ from torch import Tensor
 from chirho_mediation.inference.diagnostics import METHODS
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.inference.rubin import mixing
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.options import Options
 
 
-def pool(parts: Sequence[Tensor], draws: int, seed: int) -> Tensor:
+def pool(parts: Sequence[Tensor], draws: int, seed: int = 0) -> Tensor:
     """Each part is unconstrained, [..., its draws, size]. Draw i is from part i modulo their number."""
     if (count := len(parts)) == 1:
         return parts[0]
-    stacked, number, rng = torch.stack(list(parts), -3), np.arange(draws), Stream.POOLING.generator(seed)
+    stacked = torch.stack(list(parts), -3)
+    number = np.arange(draws)
     means = stacked.mean(-2)
     within = (stacked - means[..., None, :])[
         ..., number % count, number if parts[0].shape[-2] == draws else number // count, :
     ]
-    variance = (count + 1) / (count - 1) ** 2 * rng.chisquare(count - 1, (draws, 1)) / (count - 1)
-    mixing = means.new_tensor(rng.standard_normal((draws, count)) * np.sqrt(variance))
     centre = means.mean(-2, keepdim=True)
-    errors = within + mixing @ (means - centre)
+    errors = within + means.new_tensor(mixing(count, draws)) @ (means - centre)
     return centre + errors - errors.mean(-2, keepdim=True)
 
 
@@ -44,7 +43,7 @@ def pooled_posterior(parts: Sequence[Posterior], model: StructuralModel, options
     }
     draws = {
         site: transforms[site](
-            pool([transforms[site].inv(part.draws[site]) for part in parts], options.draws, options.seed)
+            pool([transforms[site].inv(part.draws[site]) for part in parts], options.draws)
         )
         for site in parts[0].draws
     }

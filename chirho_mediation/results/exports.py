@@ -8,6 +8,7 @@ import pandas as pd
 from chirho_mediation.checks.pointwise import complete_rows, log_likelihood
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.coefficients import component_draws, parameter_draws
 from chirho_mediation.model.user.parameters import PREFIX
 from chirho_mediation.worlds.answer import Answer
@@ -31,10 +32,22 @@ def parameters(fit: Fit) -> dict[str, dict[str, np.ndarray]]:
     }
 
 
+def _figures(fit: Fit, draws: np.ndarray, level: float, is_positive: bool) -> tuple[float, ...]:
+    return draws.mean(), draws.std(ddof=1), *interval(draws, level, fit.pooled_imputations, is_positive)
+
+
+def _is_positive(fit: Fit, equation: str, name: str) -> bool:
+    """Whether a parameter is an sd, a shape or the like, and so no coefficient."""
+    if equation not in fit.model.regressions:
+        return False
+    family = fit.model.regressions[equation].equation.family
+    logged = [parameter.name for parameter in family.parameters if parameter.link == "log"]
+    return name.startswith("sd(") or name.partition("[")[0] in logged
+
+
 def coefficient_table(fit: Fit, level: float) -> pd.DataFrame:
-    tails = [(1 - level) / 2, (1 + level) / 2]
     rows = [
-        (equation, name, draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails))
+        (equation, name, *_figures(fit, draws, level, _is_positive(fit, equation, name) and draws.min() > 0))
         for equation, named in parameters(fit).items()
         for name, draws in named.items()
     ]
@@ -44,15 +57,14 @@ def coefficient_table(fit: Fit, level: float) -> pd.DataFrame:
 def variance_components(fit: Fit, level: float) -> pd.DataFrame:
     if not fit.model.cluster_effects:
         raise OptionError("this fit has no cluster effects, so it has no variance components")
-    tails, columns = (
-        [(1 - level) / 2, (1 + level) / 2],
-        ["cluster", "kind", "of", "and", "mean", "sd", "lower", "upper"],
-    )
     rows = [
-        (*names, x.mean(), x.std(ddof=1), *np.quantile(x, tails))
-        for *names, x in component_draws(fit.model, fit.table, fit.draws)
+        (cluster, kind, first, second, *_figures(fit, draws, level, kind == "sd"))
+        for cluster, kind, first, second, draws in component_draws(fit.model, fit.table, fit.draws)
     ]
-    return pd.DataFrame(rows, columns=columns)
+    table = pd.DataFrame(rows, columns=["cluster", "kind", "of", "and", "mean", "sd", "lower", "upper"])
+    ends = table.kind == "correlation", ["lower", "upper"]
+    table.loc[ends] = table.loc[ends].clip(-1, 1)
+    return table
 
 
 def to_arviz(fit: Fit, answer: Answer) -> Any:

@@ -152,7 +152,8 @@ FIT = record(
 EFFECTS = mapping(
     record(
         Effect,
-        "title definition draws mean median sd lower upper mcse caveat is_ratio is_excess simulation_error",
+        "title definition draws mean median sd lower upper mcse caveat is_ratio is_excess simulation_error "
+        "imputations",
         key=record(Key, "name of interventional excess disparity", tags=sequence(record(Tag, "kind text"))),
     )
 )

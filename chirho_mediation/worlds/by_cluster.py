@@ -9,6 +9,7 @@ import torch
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.cluster_effects import ClusterEffects
@@ -75,9 +76,8 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
             values = engine(draws, given, noise.expand(-1, len(rows), -1))[:, :, 0].cpu().numpy()
             np.add.at(means, index[rows], (values * shares[some]).T)
             bar.update(len(rows))
-    column, tail = (
-        joined(fit.table, next((by for by in fit.roles.groupings if ":".join(by) == grouping), (grouping,))),
-        (1 - answer.question.level) / 2,
+    column = joined(
+        fit.table, next((by for by in fit.roles.groupings if ":".join(by) == grouping), (grouping,))
     )
     table = {"rows": np.bincount(index)}
     for estimand in estimands:
@@ -86,7 +86,7 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
             @ [estimand.signs.get(world, 0) for world in engine.worlds]
             * unit_of(fit, answer.question, arms)
         )
-        figures = own_draws.mean(1), *np.quantile(own_draws, [tail, 1 - tail], axis=1)
+        figures = own_draws.mean(1), *interval(own_draws, answer.question.level, fit.pooled_imputations)
         table |= {
             f"{estimand.key}{end}": figure
             for end, figure in zip(("", "_lower", "_upper"), figures, strict=True)

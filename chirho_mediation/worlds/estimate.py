@@ -59,14 +59,16 @@ def estimate(
         for scale, found in by_scale.items():
             for position, estimand in enumerate(estimands):
                 values = on_scale(estimand, means, baseline, scale, readout.is_risk)
+                is_ratio = scale != "difference" and estimand.kind == "effect"
                 effect = summarise(
                     worded(estimand, scale),
                     values if estimand.kind == "mean" else values * unit,
                     question.level,
                     fit.posterior.effective,
                     error[position, number],
+                    fit.pooled_imputations,
+                    is_ratio,
                 )
-                is_ratio = scale != "difference" and estimand.kind == "effect"
                 found.append(
                     replace(
                         effect,

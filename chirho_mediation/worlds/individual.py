@@ -14,6 +14,7 @@ from torch import Tensor
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.progress import progress_bar
@@ -51,7 +52,7 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
         estimands += split_effects(roles, arms).values()
     signs |= {str(estimand.key): dict(estimand.signs) for estimand in estimands}
     worlds = list(dict.fromkeys(world for part in signs.values() for world in part))
-    rng, tail = Stream.INDIVIDUALS.generator(fit.options.seed), (1 - question.level) / 2
+    rng = Stream.INDIVIDUALS.generator(fit.options.seed)
     figures = []
     with isolated(), progress_bar("Effects for each person", len(fit.table)) as bar:
         worlds, evaluate, width = (_expected if kind == "expected" else _counterfactual)(
@@ -61,7 +62,8 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
         contrasts = contrasts * np.c_[[1, 1, *[unit_of(fit, question, arms)] * (len(signs) - 2)]]
         for values in _by_rows(fit, evaluate, width):
             draws = np.tensordot(contrasts, values, 1)
-            figures.append(np.stack([draws.mean(1), *np.quantile(draws, [tail, 1 - tail], axis=1)], 1))
+            ends = interval(draws.swapaxes(1, 2), question.level, fit.pooled_imputations)
+            figures.append(np.stack([draws.mean(1), *ends], 1))
             bar.update(values.shape[-1])
     columns = [f"{key}{suffix}" for key in signs for suffix in ("", "_lower", "_upper")]
     table = np.concatenate(figures, -1).reshape(len(columns), -1).T
@@ -116,7 +118,8 @@ def _by_rows(fit: Fit, evaluate: Evaluate, width: int) -> Iterator[np.ndarray]:
             parts.append(
                 evaluate(parameters, {name: like.new_tensor(x[number]) for name, x in filled.items()}, rows)
             )
-        yield torch.cat(parts, 1).cpu().numpy()
+        taken = np.argsort(np.arange(count) % fit.imputations, kind="stable")
+        yield torch.cat(parts, 1).cpu().numpy()[:, taken.argsort()]  # back in the order of the draws
 
 
 def _expected(

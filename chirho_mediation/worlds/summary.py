@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chirho_mediation.inference.rubin import interval, widening
 from chirho_mediation.worlds.keys import Key, Kind
 from chirho_mediation.worlds.world import Estimand
 
@@ -29,6 +30,7 @@ class Effect:
     is_ratio: bool = False
     simulation_error: float = 0.0  # as a share of the sd
     is_excess: bool = False  # a ratio less 1, or a part of one
+    imputations: int = 1  # that its draws pool
 
     @property
     def estimate(self) -> float | None:
@@ -54,10 +56,23 @@ class Effect:
 
 
 def summarise(
-    named: Estimand | Effect, draws: np.ndarray, level: float, effective: float, error: float
+    named: Estimand | Effect,
+    draws: np.ndarray,
+    level: float,
+    effective: float,
+    error: float,
+    imputations: int = 1,
+    is_ratio: bool = False,
 ) -> Effect:
-    """`error` is the simulation error as a share of the posterior sd."""
-    lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2]).tolist()
+    """`error` is the simulation error as a share of the posterior sd.
+
+    What is derived from an effect, and named by it, is pooled over its imputations and on its scale.
+    """
+    if isinstance(named, Effect):
+        imputations = named.imputations
+        is_ratio = named.is_ratio
+    lower, upper = interval(draws, level, imputations, is_ratio).tolist()
+    median = float(np.quantile(draws, 0.5))
     sd = float(draws.std(ddof=1)) if np.ptp(draws) else 0.0
     error = float(error) if sd else 0.0
     mcse = float(sd * np.sqrt(1 / effective + error**2))
@@ -73,6 +88,7 @@ def summarise(
         upper,
         mcse,
         simulation_error=error,
+        imputations=imputations,
     )
 
 
@@ -120,7 +136,7 @@ def _proportion(
         draws = indirect.draws / total
     tail, wobble = (1 - level) / 2, 0.5 / np.sqrt(max(effective, 1))
     reasons = []
-    low, high = np.quantile(total, [tail, 1 - tail])
+    low, high = interval(total, level, indirect.imputations)
     if low <= 0 <= high:
         reasons.append(f"the {'disparity' if key.disparity else 'total effect'} may be 0")
     if indirect.sign * direct.sign < 0:
@@ -138,6 +154,10 @@ def _proportion(
     lower, below, median, above, upper = np.quantile(
         draws, [tail, 0.5 - wobble, 0.5, 0.5 + wobble, 1 - tail]
     ).tolist()
+    # The ratio has no variance, so its linear approximation tells how much of the doubt lies between imputations.
+    wider = widening(indirect.draws - median * total, level, indirect.imputations).item() - 1
+    lower -= wider * (median - lower)
+    upper += wider * (upper - median)
     return Effect(
         key, title, definition, draws, None, median, None, lower, upper, (above - below) / 2, caveat
     )
