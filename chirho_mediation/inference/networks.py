@@ -1,6 +1,7 @@
 """Training a module that is too large or too symmetric for a checked posterior, by minibatch SVI.
 
-It is trained twice, on each half of the rows. Each copy is judged and corrected on the half that it has not seen.
+The rows are split in halves several times, and a copy is trained on each half. Each copy is judged and corrected on the
+half that it has not seen.
 """
 
 from math import ceil
@@ -25,6 +26,8 @@ from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.sampling import Sampling, deal_folds
 
 FOLDS = 2
+SPLITS = 3
+COPIES = SPLITS * FOLDS
 BATCH_ROWS = (256, 2048)
 STEPS = (300, 2000)
 EPOCHS = 10
@@ -71,36 +74,46 @@ class MeanField(Learner):
         return self.target.constrain(mean + torch.cat([half, -half], 1).flatten(0, 1)[:count])[0]
 
 
-def folds_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> np.ndarray:
-    return deal_folds(treatment, sampling, FOLDS, Stream.NETWORK_FOLDS.generator(seed))
+def splits_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> list[np.ndarray]:
+    """Return each row's fold, in each split."""
+    rng = Stream.NETWORK_FOLDS.generator(seed)
+    return [deal_folds(treatment, sampling, FOLDS, rng) for _ in range(SPLITS)]
 
 
 def train_network(model: StructuralModel, data: Dataset, options: Options) -> Posterior:
-    """Draw i is from the copy that has not seen fold i modulo their number."""
-    fold, targets = folds_of(data.values[model.treatment], data.sampling, options.seed), []
+    """The draws take the copies in turn. Copy `split * FOLDS + fold` has not seen that fold of that split."""
+    rng = Stream.POSTERIOR.generator(options.seed)
+    parts = []
+    for fold in splits_of(data.values[model.treatment], data.sampling, options.seed):
+        guides = _train_halves(model, data, fold, options.seed, rng)
+        size = len(guides[0].mean)
+        count = min(options.draws, FEW_DRAWS) if size > MANY_PARAMETERS else options.draws
+        parts += [guide.draws(ceil(count / COPIES)) for guide in guides]
+    draws = {site: torch.stack([part[site] for part in parts], 1).flatten(0, 1)[:count] for site in parts[0]}
+    diagnostics = Diagnostics(guides[0].target.columns, "approximate", options.draws)
+    return Posterior(draws, (diagnostics,), str(data.device))
+
+
+def _train_halves(
+    model: StructuralModel, data: Dataset, fold: np.ndarray, seed: int, rng: np.random.Generator
+) -> list[MeanField]:
+    targets = []
     for rows in (fold != number for number in range(FOLDS)):
         part = Dataset(
             {name: x[rows] for name, x in data.values.items()},
             Sampling(data.sampling.weights_of(np.flatnonzero(rows))),
             data.device,
         )
-        (target,) = factorise(model, part, options.seed)
+        (target,) = factorise(model, part, seed)
         targets.append(target)
     rows, size = data.rows // FOLDS, sum(prior.size for prior in targets[0].priors.values())
     minibatches = ceil(rows / np.clip(rows / 64, *BATCH_ROWS))
     guides = [
-        MeanField(target, other.likelihood.minibatch(0, ceil(rows / JUDGED_ROWS)), rng)
-        for target, other, rng in zip(
-            targets, targets[::-1], Stream.POSTERIOR.generator(options.seed).spawn(FOLDS), strict=True
-        )
+        MeanField(target, other.likelihood.minibatch(0, ceil(rows / JUDGED_ROWS)), for_guide)
+        for target, other, for_guide in zip(targets, targets[::-1], rng.spawn(FOLDS), strict=True)
     ]
     steps = JUDGED_STEPS * ceil(np.clip(EPOCHS * minibatches, *STEPS) / JUDGED_STEPS)
     rate = LEARNING_RATE * min((1000 / size) ** 0.5, 1)
     if not train(guides, steps, minibatches, rate):
         raise FitError("the network's likelihood is not finite; standardise its inputs, with fixed numbers")
-    count = min(options.draws, FEW_DRAWS) if size > MANY_PARAMETERS else options.draws
-    parts = [guide.draws(ceil(count / FOLDS)) for guide in guides]
-    draws = {site: torch.stack([part[site] for part in parts], 1).flatten(0, 1)[:count] for site in parts[0]}
-    return Posterior(
-        draws, (Diagnostics(targets[0].columns, "approximate", options.draws),), str(data.device)
-    )
+    return guides

@@ -10,6 +10,7 @@ from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
 from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
+from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.inference.hmc import run_hmc
 from chirho_mediation.inference.importance import resample, resample_at_length
 from chirho_mediation.inference.mode import find_mode
@@ -26,6 +27,8 @@ class Posterior:
     draws: Mapping[str, Tensor]  # by parameter site, each [draws, size]
     diagnostics: tuple[Diagnostics, ...]  # one for each target
     fitted_on: str = "cpu"
+    # The worlds' means under each split into folds, [splits, 4], where the draws centre on their average.
+    by_split: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(next(iter(self.draws.values())))
@@ -128,9 +131,12 @@ def _checked(
             )
     sampled = run_hmc(target, guide, draws, rng)
     for failed in (found for found in sampled.diagnostics if not found.passed):
+        advice = (
+            heavy_weights(target.data.sampling)
+            or "The data say too little about this equation: use fewer terms, or merge rare levels"
+        )
         raise FitError(
             f"MCMC did not converge for {columns}: R-hat {failed.r_hat:.3f}, {failed.ess:.0f} effective draws, "
-            f"{failed.divergent:.1%} divergent. The data say too little about this equation: use fewer "
-            "terms, or merge rare levels"
+            f"{failed.divergent:.1%} divergent. {advice}"
         )
     return sampled

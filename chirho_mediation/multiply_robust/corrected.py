@@ -5,12 +5,13 @@ seen the row, and the weighted residuals put back what it lost.
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.inference.networks import FOLDS, folds_of
+from chirho_mediation.inference.networks import COPIES, FOLDS, splits_of
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.multiply_robust.means import robust_means, rows_of
 from chirho_mediation.randomness import Stream
@@ -26,10 +27,8 @@ MANY_POINTS = 2**19
 def corrected(fit: Fit) -> Fit:
     roles, options, like = fit.roles, fit.options, next(iter(fit.draws.values()))
     arms, readout = arms_and_readout(fit.table, roles, options)
-    values, fold = (
-        (arms.control, arms.treated),
-        folds_of(fit.table[roles.treatment].values, fit.sampling, options.seed),
-    )
+    values = (arms.control, arms.treated)
+    splits = splits_of(fit.table[roles.treatment].values, fit.sampling, options.seed)
     worlds = [
         World.under(a, roles.modelled, dict.fromkeys(roles.mediators, b)) for a in values for b in values
     ]
@@ -37,9 +36,10 @@ def corrected(fit: Fit) -> Fit:
     samples = int(np.clip(2 ** np.floor(np.log2(MANY_POINTS / len(fit.table))), *SAMPLES))
     noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(options.seed))
 
-    def means(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def means(split: int, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(own)
-        draws = {site: x[fold[rows[0]] :: FOLDS].mean(0, keepdim=True) for site, x in fit.draws.items()}
+        copy = split * FOLDS + splits[split][rows[0]]
+        draws = {site: x[copy::COPIES].mean(0, keepdim=True) for site, x in fit.draws.items()}
         outcome, nested = np.empty((2, len(rows))), np.empty((4, len(rows)))
         for some in slices(len(rows), chunk_size(fit.device) // (engine.width * len(noise))):
             given = fit.values((roles.treatment, *fit.given), rows[some])
@@ -52,13 +52,13 @@ def corrected(fit: Fit) -> Fit:
                 )
         return outcome, nested.reshape(2, 2, -1)
 
+    by_split = [(fold, partial(means, number)) for number, fold in enumerate(splits)]
     with isolated():
         posterior, notes = robust_means(
-            rows_of(fit.table, roles, options, fit.sampling), options, "stack", fold, means
+            rows_of(fit.table, roles, options, fit.sampling), options, "stack", by_split
         )
     (trained,), (weights,) = fit.posterior.diagnostics, posterior.diagnostics
     found = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
     draws = {site: x.to(fit.device) for site, x in posterior.draws.items()} | dict(fit.posterior.draws)
-    return replace(
-        fit, posterior=replace(fit.posterior, draws=draws, diagnostics=(found,)), notes=(*fit.notes, *notes)
-    )
+    posterior = replace(fit.posterior, draws=draws, diagnostics=(found,), by_split=posterior.by_split)
+    return replace(fit, posterior=posterior, notes=(*fit.notes, *notes))

@@ -18,7 +18,6 @@ import numpy as np
 from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import DataError
 from chirho_mediation.multiply_robust.learners import Predict
-from chirho_mediation.progress import progress_bar
 from chirho_mediation.spec.sampling import Sampling
 
 MIN_ROWS = 10  # with an outcome, in each arm of each training set
@@ -66,21 +65,19 @@ def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = 
         ]
         return under[:, own], np.array(by_arm)
 
-    with progress_bar("Cross-fitting", fold.max() + 1) as bar:
-        for own in (fold == number for number in range(fold.max() + 1)):
-            if (rows.arms & seen & ~own).sum(1).min() < MIN_ROWS:
-                raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
-            chance[1, own] = fit(rows.covariates, rows.arms[1], ~own)(rows.covariates[own])
-            chance[0, own] = (
-                1 - chance[1, own]
-                if either.all()
-                else fit(rows.covariates, rows.arms[0], ~own)(rows.covariates[own])
-            )
-            given_mediators[own] = fit(both, rows.arms[1], either & ~own)(both[own])
-            with_arm = np.column_stack([both, rows.arms[1]])
-            responds[own] = fit(with_arm, seen, either & ~own)(with_arm[own])
-            outcome[:, own], nested[..., own] = (means or learnt_means)(own)
-            bar.update()
+    for own in (fold == number for number in range(fold.max() + 1)):
+        if (rows.arms & seen & ~own).sum(1).min() < MIN_ROWS:
+            raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
+        chance[1, own] = fit(rows.covariates, rows.arms[1], ~own)(rows.covariates[own])
+        chance[0, own] = (
+            1 - chance[1, own]
+            if either.all()
+            else fit(rows.covariates, rows.arms[0], ~own)(rows.covariates[own])
+        )
+        given_mediators[own] = fit(both, rows.arms[1], either & ~own)(both[own])
+        with_arm = np.column_stack([both, rows.arms[1]])
+        responds[own] = fit(with_arm, seen, either & ~own)(with_arm[own])
+        outcome[:, own], nested[..., own] = (means or learnt_means)(own)
 
     # A rare arm's chances are all small, so the bound follows its share.
     least = LEAST_CHANCE * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]

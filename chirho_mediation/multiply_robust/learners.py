@@ -20,6 +20,7 @@ Predict = Callable[[np.ndarray], np.ndarray]
 HELD_OUT = 0.25
 MIN_HELD_OUT = 20
 SHARES = (0.15, 0.45)  # the best predicting shares of boosting at which it gets none, and all
+ROW_WEIGHT = 10.0  # weakens the fixed penalty of a logistic regression, whose own setting has no lasting name
 LEARNERS = ("stack", "linear", "boosting", "forest")
 
 
@@ -53,27 +54,36 @@ def learn(learner: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None
         }
         return _fitted(clone(learner).set_params(**seeded), x, y, weights)
     if learner in LEARNERS[1:]:
-        return _fitted(_named(learner, is_binary, len(y), seed), x, y, weights)
+        return _named(learner, x, y, weights, is_binary, seed)
     return _stack(x, y, weights, is_binary, seed)
 
 
-def _named(name: str, is_binary: bool, rows: int, seed: int) -> Any:
+def _named(
+    name: str, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: bool, seed: int
+) -> Predict:
+    if name == "linear" and is_binary:
+        relative = np.ones(len(y)) if weights is None else weights / weights.mean()
+        logistic = LogisticRegression(solver="newton-cholesky").fit(x, y, sample_weight=ROW_WEIGHT * relative)
+        return _predictor(logistic)
     if name == "linear":
-        return LogisticRegression(C=10.0, solver="newton-cholesky") if is_binary else Ridge(1e-3)
+        return _fitted(Ridge(1e-3), x, y, weights)
     if name == "forest":
-        return (RandomForestClassifier if is_binary else RandomForestRegressor)(
-            100, min_samples_leaf=10, random_state=seed
-        )
+        forest = RandomForestClassifier if is_binary else RandomForestRegressor
+        return _fitted(forest(100, min_samples_leaf=10, random_state=seed), x, y, weights)
     # About twice as many trees as would predict best: noise averages out of the effects, and shrinkage does not.
-    trees = int(np.clip(2.2 * np.sqrt(rows), 20, 500))
-    boosting = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
-    return boosting(
+    trees = int(np.clip(2.2 * np.sqrt(len(y)), 20, 500))
+    boosting = (HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor)(
         max_iter=trees, max_depth=4, l2_regularization=1.0, early_stopping=False, random_state=seed
     )
+    return _fitted(boosting, x, y, weights)
 
 
 def _fitted(estimator: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Predict:
     estimator.fit(x, y, **({} if weights is None else {"sample_weight": weights / weights.mean()}))
+    return _predictor(estimator)
+
+
+def _predictor(estimator: Any) -> Predict:
     return (lambda new: estimator.predict_proba(new)[:, 1]) if is_classifier(estimator) else estimator.predict
 
 
@@ -81,8 +91,7 @@ def _stack(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: 
     """Blend a linear model with boosting. Held-out rows set the shares, and both are then refitted to all rows."""
 
     def fitted(name: str, rows: np.ndarray) -> Predict:
-        estimator = _named(name, is_binary, int(rows.sum()), seed)
-        return _fitted(estimator, x[rows], y[rows], None if weights is None else weights[rows])
+        return _named(name, x[rows], y[rows], None if weights is None else weights[rows], is_binary, seed)
 
     held = np.random.default_rng(seed).random(len(y)) < HELD_OUT
     linear = fitted("linear", held | True)

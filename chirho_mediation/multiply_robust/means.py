@@ -1,22 +1,26 @@
 """From a study to draws of the four worlds' means."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import chdtri
 from threadpoolctl import threadpool_limits
 
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import MEANS, Fit
+from chirho_mediation.inference.heavy_weights import weight_notes
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.multiply_robust.influence import Influence, Means, Rows, influence
 from chirho_mediation.multiply_robust.learners import check_learner, learn
 from chirho_mediation.notes import Note
+from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import Options
@@ -29,6 +33,12 @@ from chirho_mediation.worlds.from_means import arms_and_readout, estimator_name
 from chirho_mediation.worlds.readouts import Readout
 
 FOLDS = 5
+MIN_SPLITS = 3
+MAX_SPLITS = 10
+SPLIT_ROWS = 20_000  # rows times splits, past which only the least number of splits is worth its time
+SPLIT_ERROR = 0.15  # of an effect's sd: error of that size widens its interval by 1%
+# The total, direct and indirect effects, from the worlds in the order of `MEANS`.
+EFFECTS = np.array([[-1, 0, 0, 1], [-1, 0, 1, 0], [0, -1, 0, 1], [0, 0, -1, 1], [-1, 1, 0, 0]])
 MAX_ARMS = 20
 MIN_CLUSTERS = 10
 MANY_ROWS = 50_000  # below this, threads only slow boosting down
@@ -68,26 +78,44 @@ def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
 
 
 def robust_means(
-    rows: Rows, options: Options, learner: Any, fold: np.ndarray | None = None, means: Means | None = None
+    rows: Rows, options: Options, learner: Any, trained: Sequence[tuple[np.ndarray, Means]] = ()
 ) -> tuple[Posterior, list[Note]]:
-    rng, count = Stream.CROSS_FITTING.generator(options.seed), len(rows.y)
-    learning = partial(learn, learner, seed=int(rng.integers(2**31)))
-    with threadpool_limits(1 if count < MANY_ROWS else None):
-        found = influence(
-            rows,
-            learning,
-            deal_folds(rows.arms[1], rows.sampling, FOLDS, rng) if fold is None else fold,
-            means,
-        )
-    bootstrap, weights = (
-        Bootstrap(rows.sampling, count, options.seed),
-        rows.sampling.weights_of(np.arange(count)),
-    )
-    centre = np.average(values := found.values.reshape(4, -1), 1, weights)
-    scores = bootstrap.totals((values.T - centre) * weights[:, None]) / weights.sum()
+    """Average the influence values over several splits into folds, until the choice of folds matters little.
+
+    `trained` has the splits that a network was trained on, each with its means.
+    """
+    rng = Stream.CROSS_FITTING.generator(options.seed)
+    count = len(rows.y)
+    bootstrap = Bootstrap(rows.sampling, count, options.seed)
+    weights = rows.sampling.weights_of(np.arange(count))
+    most = len(trained) or int(np.clip(SPLIT_ROWS // count, MIN_SPLITS, MAX_SPLITS))
+    splits: list[Influence] = []
+    with threadpool_limits(1 if count < MANY_ROWS else None), progress_bar("Cross-fitting", most) as bar:
+        for number in range(most):
+            learning = partial(learn, learner, seed=int(rng.integers(2**31)))
+            if trained:
+                splits.append(influence(rows, learning, *trained[number]))
+            else:
+                splits.append(influence(rows, learning, deal_folds(rows.arms[1], rows.sampling, FOLDS, rng)))
+            bar.update()
+            values = np.array([split.values.reshape(4, -1) for split in splits])
+            by_split = np.average(values, -1, weights)
+            centre = by_split.mean(0)
+            scores = bootstrap.totals((values.mean(0).T - centre) * weights[:, None]) / weights.sum()
+            if len(splits) >= MIN_SPLITS and _is_settled(by_split, scores):
+                break
     errors = bootstrap.errors(torch.from_numpy(scores), options.draws).numpy()
-    diagnostics, notes = _weights(found, options)
-    return Posterior({MEANS: torch.from_numpy(centre + errors - errors.mean(0))}, (diagnostics,)), notes
+    draws = torch.from_numpy(centre + errors - errors.mean(0))
+    diagnostics, notes = _weights(splits, options)
+    return Posterior({MEANS: draws}, (diagnostics,), by_split=by_split), notes + weight_notes(rows.sampling)
+
+
+def _is_settled(by_split: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether the error from the folds is small in every effect, even at its upper 90% confidence limit."""
+    splits = len(by_split)
+    squares = splits * (by_split @ EFFECTS.T).var(0)
+    error = np.sqrt(squares / chdtri(splits - 1, 0.9) / splits)
+    return bool((error <= SPLIT_ERROR * np.linalg.norm(scores @ EFFECTS.T, axis=0)).all())
 
 
 def check_rows(table: Table, roles: Roles, options: Options) -> tuple[Arms, Readout]:
@@ -131,17 +159,19 @@ def rows_of(table: Table, roles: Roles, options: Options, sampling: Sampling) ->
     )
 
 
-def _weights(found: Influence, options: Options) -> tuple[Diagnostics, list[Note]]:
-    by_world = [x[x > 0] / x[x > 0].mean() for x in found.weights.reshape(4, -1)]
+def _weights(splits: Sequence[Influence], options: Options) -> tuple[Diagnostics, list[Note]]:
+    weights = np.mean([split.weights for split in splits], 0)
+    bounded = np.mean([split.bounded for split in splits], 0)
+    by_world = [x[x > 0] / x[x > 0].mean() for x in weights.reshape(4, -1)]
     largest, efficiency = max(x.max() for x in by_world), min(1 / np.square(x).mean() for x in by_world)
     diagnostics = Diagnostics(
         (options.outcome,), "multiply_robust", options.draws, efficiency=efficiency, largest_weight=largest
     )
     message = (
         f"Some weights are extreme: the largest is {largest:.0f} times its arm's mean, the weighted rows are worth "
-        f"{efficiency:.0%} of their number, and {found.bounded.sum():,} rows had a chance so small that it was raised. "
+        f"{efficiency:.0%} of their number, and {bounded.sum():,.0f} rows had a chance so small that it was raised. "
         "The arms overlap little in their covariates or mediators, so the estimates lean on extrapolation and the "
         "intervals may be too narrow."
     )
-    is_extreme = largest > EXTREME or efficiency < MIN_EFFICIENCY or found.bounded.mean() > 0.02
+    is_extreme = largest > EXTREME or efficiency < MIN_EFFICIENCY or bounded.mean() > 0.02
     return diagnostics, [Note("extreme_weights", message)] * bool(is_extreme)

@@ -146,7 +146,9 @@ FIT = record(
     sampling=record(
         Sampling, "weights clusters cases groupings strata empty_units kappa design_weights offer_scores"
     ),
-    posterior=record(Posterior, "fitted_on", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)),
+    posterior=record(
+        Posterior, "fitted_on by_split", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)
+    ),
     notes=NOTES,
 )
 EFFECTS = mapping(

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.spec.contrast import Arms, choose_contrasts, choose_levels
@@ -14,7 +16,8 @@ from chirho_mediation.worlds.estimands import split_effects, world_means
 from chirho_mediation.worlds.readouts import Readout, plain_readout
 from chirho_mediation.worlds.scales import on_scale, worded
 from chirho_mediation.worlds.standardize import check_standardize, unit_of
-from chirho_mediation.worlds.summary import proportions, summarise
+from chirho_mediation.worlds.summary import Effect, proportions, summarise
+from chirho_mediation.worlds.world import Estimand
 
 
 def estimator_name(options: Options) -> str:
@@ -54,29 +57,37 @@ def answer_from_means(fit: Fit, question: Question) -> Answer:
         fit.posterior.effective,
     )
     draws, sides = fit.posterior.draws[MEANS].cpu().numpy(), (fit.roles.outcome, fit.roles.mediators[0])
-    means = {}
+    columns = {}
     for world in (world for estimand in split.values() for world in estimand.signs):
         outer, inner = (world.seen_by(name) == arms.treated for name in sides)
-        means[world] = draws[:, 2 * outer + inner]
+        columns[world] = 2 * outer + inner
     baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
+
+    def summary(estimand: Estimand, scale: str, unit: float) -> Effect:
+        def effect_of(means: np.ndarray) -> np.ndarray:
+            by_world = {world: means[:, column] for world, column in columns.items()}
+            return on_scale(estimand, by_world, baseline, scale) * unit
+
+        values = effect_of(draws)
+        error = 0.0
+        if fit.posterior.by_split is not None:
+            error = effect_of(_replicates(fit.posterior.by_split)).std(ddof=1) / (values.std() or 1)
+        return summarise(worded(estimand, scale), values, level, worth, error)
+
     differences, scaled = (
-        {
-            key: summarise(
-                worded(each, scale),
-                on_scale(each, means, baseline, scale) * unit_of(fit, question, arms),
-                level,
-                worth,
-                0.0,
-            )
-            for key, each in split.items()
-        }
+        {key: summary(estimand, scale, unit_of(fit, question, arms)) for key, estimand in split.items()}
         for scale in ("difference", question.scale)
     )
     effects = [replace(effect, is_ratio=question.scale != "difference") for effect in scaled.values()]
-    effects += proportions(differences, level, worth)
+    # The folds' error counts against the proportions as fewer draws would.
+    largest = max(effect.simulation_error for effect in differences.values())
+    effects += proportions(differences, level, 1 / (1 / worth + largest**2))
     notes = (*caveat_notes(effects), *draws_notes(len(draws), level))
-    worlds = [
-        summarise(each, means[next(iter(each.signs))], level, worth, 0.0)
-        for each in world_means(split["te"], split["tnie"])
-    ]
+    worlds = [summary(mean, "difference", 1.0) for mean in world_means(split["te"], split["tnie"])]
     return Answer(question.question(), (arms,), (readout,), by_key(effects), notes, by_key(worlds))
+
+
+def _replicates(by_split: np.ndarray) -> np.ndarray:
+    """Draw the splits' means together, until they vary as their average does."""
+    centre = by_split.mean(0)
+    return centre + (by_split - centre) / np.sqrt(len(by_split))
