@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
+from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
@@ -55,8 +56,8 @@ def _climb(target: Target, guess: Normal) -> Normal:
         gradient = gradient @ guess.scale
         if not (density.isfinite().all() and gradient.isfinite().all()):
             raise FitError(
-                f"the likelihood of {listing(target.columns)} is not finite; look for extreme values, "
-                "or choose another family"
+                f"the likelihood of {listing(target.columns)} is not finite. "
+                + (heavy_weights(target.data.sampling) or "Look for extreme values, or choose another family")
             )
         curvature = (gradient[..., :1, :] - gradient[..., 1:, :]) / NUDGE
         whitener = _whitener((curvature + curvature.mT) / 2, eye)

@@ -40,6 +40,10 @@ MUCH_WORK = 2**17  # coarse points x their cost
 LOOSER = 4  # times the tolerance, past that much work, for the mean of one world, or for what many leave over
 
 
+class NoFiniteMean(FitError):
+    """Some world's mean overflowed, or is not a number."""
+
+
 @dataclass(frozen=True, eq=False)
 class Averages:
     means: np.ndarray  # [draws, cells]
@@ -249,7 +253,7 @@ class _Averager:
 def _finite(values: torch.Tensor) -> np.ndarray:
     array = values.cpu().numpy()
     if not np.isfinite(array).all():
-        raise FitError(
+        raise NoFiniteMean(
             "the outcome has no finite mean in a counterfactual world. Most often a formula takes log, sqrt "
             "or a power of a variable outside its domain: a gaussian mediator can be negative there, though "
             "it never is in the data. Give the mediator a positive family, or use its logarithm as the mediator"

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from chirho_mediation.errors import FitError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.options import Question
-from chirho_mediation.worlds.average import ALL_ROWS, average
+from chirho_mediation.worlds.average import ALL_ROWS, NoFiniteMean, average
 from chirho_mediation.worlds.evaluator import AnyWorlds
-from chirho_mediation.worlds.plausibility import check_world_means
+from chirho_mediation.worlds.plausibility import cause_in_data, check_world_means
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.scales import on_scale, worded
@@ -42,9 +43,14 @@ def estimate(
         evaluate = AnyWorlds.of(fit, wanted, readouts, population)
         signs = evaluate.signs(estimands)
         contrasts = np.kron(signs, np.eye(len(readouts)))
-        averages = average(
-            evaluate, draws, population, contrasts, _null_space_moves(fit, for_moves), for_average, all_rows
-        )
+        moves = _null_space_moves(fit, for_moves)
+        try:
+            averages = average(evaluate, draws, population, contrasts, moves, for_average, all_rows)
+        except NoFiniteMean:
+            cause = cause_in_data(fit)
+            if cause is None:
+                raise
+            raise FitError(f"the outcome has no finite mean in a counterfactual world. {cause}") from None
         if within_data and readouts[0].level is None and readouts[0].horizon is None:
             check_world_means(fit, averages.means[:, [not world.part for world in evaluate.worlds]])
     # Each contrast's simulation error and dependence on unseen cells, beside its posterior sd.

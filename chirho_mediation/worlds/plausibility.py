@@ -11,6 +11,7 @@ from torch import Tensor
 from chirho_mediation.errors import FitError
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.heavy_weights import heavy_weights, weight_notes
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.notes import Note
 from chirho_mediation.randomness import Stream
@@ -20,6 +21,8 @@ MANY_POINTS = 30_000  # where a few extreme rows and rare noise can decide a mea
 MAX_ROWS = 1_000_000
 MAX_STANDARD_ERRORS = 5.0
 MAX_GAP = 0.5  # of the observed sd or, under a log link, of the observed mean if that is less
+NEAR_COPY = 0.8  # R-squared on the treatment, at which two equal arms lie four sds apart
+MAX_ARMS = 6
 
 
 class _Simulated(NamedTuple):
@@ -30,11 +33,12 @@ class _Simulated(NamedTuple):
 
 def check_arm_means(fit: Fit) -> list[Note]:
     """Generate every variable from each row's own treatment and covariates, and compare the arms' means."""
-    simulated, notes = _simulate(fit), []
+    simulated = _simulate(fit)
+    notes = weight_notes(fit.sampling)
     rows = np.unique(simulated.rows)
     treatment, weights = fit.table[fit.roles.treatment], fit.sampling.weights_of(rows)
     x = fit.filled(treatment.name, rows)[0]
-    if len(treatment.distinct) <= 6:
+    if len(treatment.distinct) <= MAX_ARMS:
         arms = {f"= {treatment.label(arm)}": x == arm for arm in treatment.distinct}
     else:
         arms = {"is low": x <= x.mean(), "is high": x > x.mean()}
@@ -62,10 +66,9 @@ def check_arm_means(fit: Fit) -> list[Note]:
                 _can_explode(fit, name)
                 and not min(ends) - MAX_GAP * size <= made <= max(ends) + MAX_GAP * size
             ):
-                _refuse(fit, simulated, name, found)
-            notes.append(
-                Note("arm_means", f"The model does not fit the arms: {found}. A formula may lack a term.")
-            )
+                _refuse(found, heavy_weights(fit.sampling) or _equation_advice(fit, simulated, name))
+            cause = heavy_weights(fit.sampling) or "A formula may lack a term"
+            notes.append(Note("arm_means", f"The model does not fit the arms: {found}. {cause}."))
             break
     return notes
 
@@ -87,7 +90,36 @@ def check_world_means(fit: Fit, means: np.ndarray) -> None:
             f"in a counterfactual world the mean of {name} is {worst:.3g}, and it was observed from "
             f"{low:g} to {high:g}"
         )
-        _refuse(fit, _simulate(fit), name, found)
+        _refuse(found, cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name))
+
+
+def cause_in_data(fit: Fit) -> str | None:
+    """Say what in the data would send a counterfactual world far astray, whatever the families."""
+    return heavy_weights(fit.sampling) or _near_copy(fit)
+
+
+def _near_copy(fit: Fit) -> str | None:
+    treatment = fit.table[fit.roles.treatment]
+    for name in fit.roles.modelled:
+        if name == fit.roles.outcome or name not in fit.table.columns or fit.table[name].kind != "number":
+            continue
+        seen = fit.table.observed([treatment.name, name])
+        x = treatment.values[seen]
+        mediator = fit.table[name].values[seen]
+        if not seen.any() or not np.ptp(mediator):
+            continue
+        if len(treatment.distinct) <= MAX_ARMS:
+            design = (x[:, None] == treatment.distinct).astype(float)
+        else:
+            design = np.column_stack([np.ones(len(x)), x])
+        explained = (design @ np.linalg.lstsq(design, mediator)[0]).var() / mediator.var()
+        if explained > NEAR_COPY:
+            return (
+                f"{name} nearly copies {treatment.name}, which explains {explained:.1%} of its variance. Hardly any "
+                f"row has one value of {treatment.name} with the {name} of another, so the data cannot tell the "
+                f"direct effect from the indirect one. Leave {name} out, or estimate only the total with effect()"
+            )
+    return None
 
 
 def _can_explode(fit: Fit, name: str) -> bool:
@@ -140,14 +172,15 @@ def _mean(fit: Fit, name: str, values: Mapping[str, Tensor], rows: np.ndarray) -
     return fit.conditional(name, fit.posterior_mean, rows, values).mean
 
 
-def _refuse(fit: Fit, simulated: _Simulated, name: str, found: str) -> NoReturn:
-    fixes = list(_steep_terms(fit, simulated, name))
-    advice = (
-        f"Its mean grows too fast with {'; and with '.join(fixes)}"
-        if fixes
-        else f"The {fit.model.equations[name].family_name} family may not suit it; try another"
-    )
+def _refuse(found: str, advice: str) -> NoReturn:
     raise FitError(f"the model explodes: {found}. {advice}")
+
+
+def _equation_advice(fit: Fit, simulated: _Simulated, name: str) -> str:
+    fixes = list(_steep_terms(fit, simulated, name))
+    if fixes:
+        return f"Its mean grows too fast with {'; and with '.join(fixes)}"
+    return f"The {fit.model.equations[name].family_name} family may not suit it; try another"
 
 
 def _steep_terms(fit: Fit, simulated: _Simulated, name: str) -> Iterator[str]:
