@@ -48,7 +48,10 @@ class Assembled(NamedTuple):
     earlier: Parameters = MappingProxyType({})  # draws that say where a fit may start
 
 
-def assemble(study: Study, device: torch.device, program: Program | None = None) -> Assembled:
+def assemble(
+    study: Study, device: torch.device, program: Program | None = None, point_masses: bool = True
+) -> Assembled:
+    """Without `point_masses`, each equation also describes the arms in which its variable has one value."""
     options, roles, means = study.options, study.roles, list[Mean]()
     if program:
         data = Dataset.of(study.table, study.sampling, device)
@@ -56,13 +59,14 @@ def assemble(study: Study, device: torch.device, program: Program | None = None)
         study = replace(study, roles=roles)
     else:
         study, plans, notes = planned(study)
+        if not point_masses:
+            plans = [replace(plan, point_masses=()) for plan in plans]
         data = Dataset.of(study.table, study.sampling, device)
         calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
         means = list(dict.fromkeys(mean for call in calls for mean in means_of(call, study.table)))
         nodes = _nodes(
             plans, roles, restacked(study.tables), data, means, options.cluster_effects == "correlated"
         )
-        nodes = with_correlated_noise(nodes, roles.mediators, data) if study.roles.side_by_side else nodes
     if means and study.sampling.clusters is not None:
         complete = with_moving_means if treats_whole_clusters(roles, study.table) else with_known_intercepts
         nodes, columns = complete(nodes, means, roles, study.table, study.sampling.clusters)

@@ -219,3 +219,47 @@ def test_gaps_that_go_with_the_offer():
     result = cm.mediate(data, **options, draws=200)
     assert_recovers(result, TRUTH)
     assert result.effects.loc["te", "sd"] < 0.06
+
+
+@pytest.mark.parametrize("covariates", [[], ["z"]], ids=["alone", "adjusted"])
+@pytest.mark.parametrize(
+    "design", ["no control takes it", "all who are offered take it", "a dose", "three offers"]
+)
+def test_an_arm_in_which_the_treatment_is_constant(design, covariates):
+    draw = rng(3)
+    hidden, z, noise = draw.normal(size=(3, 1500))
+    offer = draw.integers(0, 3 if design == "three offers" else 2, 1500)
+    x = {
+        "no control takes it": offer * (hidden < 0.8),
+        "all who are offered take it": np.maximum(offer, hidden > 0.8),
+        "a dose": offer * np.exp(0.4 * hidden),
+        "three offers": 1 * (offer > 0) * (hidden < 0.6 * offer),
+    }[design]
+    y = x + hidden + 0.5 * z + noise
+    data = pd.DataFrame({"offer": offer, "x": x, "y": y, "z": z})
+    row = cm.effect(data, **EFFECT, instrument="offer", covariates=covariates, flexible=False).effects.loc[
+        "te"
+    ]
+    instruments, regressors = (
+        np.column_stack([first, data[covariates], np.ones(1500)]) for first in (offer, x)
+    )
+    two_stages = np.linalg.solve(instruments.T @ regressors, instruments.T @ y)[0]
+    assert row["median"] == pytest.approx(two_stages, abs=0.2 * row["sd"])
+    assert row["sd"] < 0.15
+
+
+def test_one_sided_compliance_with_gaps_in_the_treatment():
+    draw = rng(4)
+    hidden, noise = draw.normal(size=(2, 2000))
+    offer = np.arange(2000) % 2
+    x = offer * (hidden < 1.0)
+    data = pd.DataFrame(
+        {"offer": offer, "x": np.where(draw.random(2000) < 0.1, np.nan, x), "y": x + hidden + noise}
+    )
+    assert_recovers(cm.effect(data, **EFFECT, instrument="offer", draws=300), {"te": 1})
+
+
+def test_an_instrument_that_everyone_follows_is_refused():
+    data = pd.DataFrame({"offer": np.arange(100) % 2, "x": np.arange(100) % 2, "y": rng().normal(size=100)})
+    with pytest.raises(cm.DataError, match="everyone complies"):
+        cm.effect(data, **EFFECT, instrument="offer")

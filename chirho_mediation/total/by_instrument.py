@@ -73,17 +73,13 @@ def by_instrument(
     if len(treatment.distinct) == 2 and {arms.control, arms.treated} != set(treatment.distinct):
         raise OptionError(f"control and treated must be the two values of {treatment.name!r}")
     _check_varies([table[name] for name in covariates], offer)
+    _refuse_full_compliance(table[treatment.name], table[offer.name])
     labels = Labels(read, asked)
     fit = _fit(table, options, offer.name, treatment.name, outcome.name)
 
-    first, second = (
-        parameter_draws(fit.model, name, fit.table, fit.draws) for name in (treatment.name, outcome.name)
-    )
-    (_, on_treatment, *_), (_, direct, through, *_) = (
-        first.values(),
-        second.values(),
-    )  # as the formulas list them
-    on_outcome = direct + through * on_treatment
+    on_treatment = _slope(fit, treatment.name, offer.name)
+    direct = _slope(fit, outcome.name, offer.name)
+    on_outcome = direct + _slope(fit, outcome.name, treatment.name) * on_treatment
     is_binary = len(treatment.distinct) == 2
     total = _ratio(
         on_outcome * (1 if is_binary else arms.treated - arms.control), on_treatment, asked.level, fit
@@ -172,6 +168,17 @@ def _check_varies(covariates: Sequence[Column], offer: Column) -> None:
             )
 
 
+def _refuse_full_compliance(treatment: Column, offer: Column) -> None:
+    seen = ~(treatment.gaps | offer.gaps)
+    if len(offer.distinct) > 2:
+        return
+    if pd.Series(treatment.values[seen]).groupby(offer.values[seen]).nunique().max() == 1:
+        raise DataError(
+            f"{offer.name!r} fixes {treatment.name!r} in every row, so everyone complies and there is nothing for an "
+            "instrument to mend; leave out instrument, and the graph if there is one"
+        )
+
+
 def _as_number(column: Column, one: float) -> Column:
     """Two values become 0 and 1."""
     if len(column.distinct) == 2:
@@ -219,7 +226,8 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
     # A few whole numbers would else enter by level.
     line = f"I({quote(offer)} * 1)" if len(table[offer].distinct) > 2 else quote(offer)
     equations = {
-        name: EquationOptions(formula=" + ".join([*own, *terms]), family="gaussian")
+        # Normal noise keeps each a least-squares fit, whatever the gaps.
+        name: EquationOptions(formula=" + ".join([*own, *terms]), family="gaussian", noise="normal")
         for name, own in ((treatment, [line]), (outcome, [line, quote(treatment)]))
     }
     options = _ReducedForm.model_construct(**shared).model_copy(
@@ -227,8 +235,17 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
     )
     with isolated():
         study = study_of(table, options)
-        fit = fit_assembled(assemble(study, choose_device(options.device, len(study.table))))
+        device = choose_device(options.device, len(study.table))
+        # The first stage is one line through all rows, also where nobody without an offer takes the treatment.
+        fit = fit_assembled(assemble(study, device, point_masses=False))
     return replace(fit, notes=(*fit.notes, *notes))
+
+
+def _slope(fit: Fit, response: str, column: str) -> np.ndarray:
+    """Return the draws of the one coefficient that a column has in an equation."""
+    factors = fit.model.regressions[response].equation.design.factors
+    (label,) = (factor.label for factor in factors if factor.columns == (column,))
+    return parameter_draws(fit.model, response, fit.table, fit.draws)[label]
 
 
 def _other_terms(formula: Formula, treatment: str, offer: str) -> list[str]:
