@@ -19,7 +19,6 @@ from chirho_mediation.model.cluster_effects import link_effects
 from chirho_mediation.model.cluster_nodes import with_known_intercepts, with_moving_means
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.domains import check_domains
-from chirho_mediation.model.joint_noise import with_correlated_noise
 from chirho_mediation.model.measurement import with_items
 from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.model.structural import StructuralModel

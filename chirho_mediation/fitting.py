@@ -14,6 +14,7 @@ from chirho_mediation.inference.gap_equations import with_pinned_gap_equations
 from chirho_mediation.inference.imputation import impute
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.inference.mixtures import with_doubt, with_fixed_mixtures
+from chirho_mediation.inference.noise_correlations import with_correlated_noise
 from chirho_mediation.inference.pooling import pooled_fit
 from chirho_mediation.inference.posterior import sample_posterior
 from chirho_mediation.inference.residual_tables import residual_tables
@@ -114,6 +115,7 @@ def fit_assembled(assembled: Assembled) -> Fit:
         fit = pooled_fit(fits, options)
     else:
         fit = _fit_with_means(assembled)
+    fit = with_correlated_noise(fit)
     fit = fit.with_draws(residual_tables(fit))
     return replace(fit, notes=(*fit.notes, *check_arm_means(fit)))
 

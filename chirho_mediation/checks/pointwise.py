@@ -10,7 +10,9 @@ from scipy.special import logsumexp
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.noise_correlations import noise_range
 from chirho_mediation.model.chunks import chunk_size, slices
+from chirho_mediation.model.joint_noise import log_dependence
 
 MAX_PARETO_K = 0.7
 MIN_DRAWS = 25  # Pareto smoothing fits the largest fifth of the weights, and needs five
@@ -21,7 +23,10 @@ def complete_rows(fit: Fit) -> np.ndarray:
 
 
 def log_likelihood(fit: Fit, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Return [draws, rows] for each equation, given each cluster's likeliest effects if it has any."""
+    """Return [draws, rows] for each equation, given each cluster's likeliest effects if it has any.
+
+    A mediator is also given the earlier ones whose noises go with its own.
+    """
     found = {}
     with isolated():
         parameters = {site: x[:, None] for site, x in fit.draws.items()}
@@ -31,6 +36,12 @@ def log_likelihood(fit: Fit, rows: np.ndarray) -> dict[str, np.ndarray]:
             found[name] = torch.cat(
                 [each.log_prob(each.values[name]).cpu() for each in conditionals], -1
             ).numpy()
+        if names := fit.model.correlated:
+            correlations = torch.as_tensor(fit.model.correlations, device=fit.device)
+            for some in slices(len(rows), 4 * chunk_size(fit.device) // (len(fit.posterior) * len(names))):
+                ranges = [noise_range(fit, name, parameters, rows[some]) for name in names]
+                for name, dependence in zip(names, log_dependence(ranges, correlations), strict=True):
+                    found[name][:, some] += dependence.cpu().numpy()
     return found
 
 
@@ -72,6 +83,10 @@ def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
                 scores[number, position, some], doubtful[number, position, some] = _left_out(
                     pointwise[name].T
                 )
+        # A correlation is estimated from all rows, which leaving one out does not charge for. Akaike's penalty does.
+        for earlier, name in enumerate(fit.model.correlated):
+            if name in shared:
+                scores[number, shared.index(name)] -= earlier / len(complete_rows(fit))
     scores = np.append(scores, scores.sum(1, keepdims=True), 1)
     doubtful = np.append(doubtful, doubtful.max(1, keepdims=True), 1)
     gain = scores[0] - scores[1]

@@ -12,6 +12,7 @@ from chirho_mediation.checks.independence import p_of_zero_mean
 from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.notes import Note
 
 FALSE_ALARMS = 0.01  # for all of a fit's tests together
@@ -48,7 +49,7 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
     apart = [
         (first, second)
         for first, second in combinations(() if fit.roles.side_by_side else mediators, 2)
-        if first not in equations[second].parents
+        if first not in equations[second].parents and not _allows_for_dependence(fit, first, second)
     ]
     # The sandwich mends an equation's intervals, but not the counts that a mediator takes in the worlds.
     exposed = [
@@ -76,6 +77,20 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
                 )
             )
     return [test._replace(fails=test.fails and test.p_value * len(tests) < FALSE_ALARMS) for test in tests]
+
+
+def _allows_for_dependence(fit: Fit, *pair: str) -> bool:
+    """A graph says that there is none, and a mediator's unseen values are inferred as if there were none."""
+    if (
+        fit.options.graph
+        or not fit.roles.latent.keys().isdisjoint(pair)
+        or not fit.table.observed(pair).all()
+    ):
+        return False
+    if not set(pair) <= set(parallel_nodes(fit.model)):
+        return False
+    is_additive = fit.model.equations[fit.roles.outcome].is_additive_in(set(fit.roles.modelled))
+    return is_additive or set(pair) <= set(fit.model.correlated)
 
 
 def noise_notes(fit: Fit) -> list[Note]:

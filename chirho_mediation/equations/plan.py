@@ -18,7 +18,7 @@ from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_o
 from chirho_mediation.formula.tokens import substitute
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
-from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
+from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts, priors_of_second_level
 from chirho_mediation.spec.moderator import is_coded
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
@@ -67,7 +67,7 @@ class EquationPlan:
 def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[EquationPlan, ...]:
     own = {name: entry for name, entry in options.equations.items() if table.resolve(name) not in roles.items}
     given = _by_column(own, "equations", roles, table)
-    priors = _by_column(options.priors, "priors", roles, table)
+    priors = _by_column(priors_of_second_level(options, table), "priors", roles, table)
     formulas = written_formulas(options, table.resolve)
     if options.interaction is not None and roles.outcome in formulas:
         _check_interaction(formulas[roles.outcome], roles, options.interaction)

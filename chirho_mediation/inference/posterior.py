@@ -8,6 +8,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
+from chirho_mediation.inference.coupling import coupled
 from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
 from chirho_mediation.inference.heavy_weights import heavy_weights
@@ -17,6 +18,7 @@ from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.options import Options
@@ -51,7 +53,8 @@ def sample_posterior(
 ) -> Posterior:
     """Fit the targets of one analysis. `earlier` draws of some sites say where to start.
 
-    The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries.
+    The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries. Those of
+    other parallel mediators may be too, so their draws are coupled, unless weights make all draws a bootstrap's.
     """
     starts = dict(
         zip(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")), strict=True)
@@ -64,9 +67,12 @@ def sample_posterior(
             found = Diagnostics(target.columns, "bootstrap", options.draws)
             by_target[target] = Sampled(design_based(target, starts[target], options, rng), [found])
     sampled = [by_target[target] for target in targets]
-    draws = [target.constrain(found.points[0])[0] for target, found in zip(targets, sampled, strict=True)]
+    points = {target: by_target[target].points[0] for target in targets}
+    parallel = parallel_nodes(targets[0].model)
+    if set(parallel) - set(together) and targets[0].data.sampling.weights is None:
+        points = coupled(points, starts, parallel, options.seed)
     return Posterior(
-        {site: x for part in draws for site, x in part.items()},
+        {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
         tuple(found.diagnostics[0] for found in sampled),
         str(sampled[0].points.device),
     )

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
+from chirho_mediation.inference.coupling import without_coupling
 from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
 from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
@@ -73,7 +74,8 @@ def _moves(
     units = points.new_full((1, 1), data.sampling.cluster_count or data.rows)
     if isinstance(data, Stack):
         units = (data.counts(nodes[0].equation) > 0).sum(-1).to(points.dtype)
-    sandwich = scores.mT @ scores * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
+    products = without_coupling(scores.mT @ scores, target, guide)
+    sandwich = products * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
     stretched = (
         any(_is_stretched(site, n) for n in nodes) for site, p in target.priors.items() for _ in range(p.size)
     )

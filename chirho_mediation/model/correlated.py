@@ -42,7 +42,10 @@ class CorrelatedEquation(FormulaEquation):
 
 
 class Correlated(Regression):
-    """It reads the mediator's noise from the mediator's value, so it is not for worlds that set that value."""
+    """It reads the mediator's noise from the mediator's value, so it is not for worlds that set that value.
+
+    Those take `marginal`, the outcome's own node, since a value that is drawn afresh says nothing of a person's noise.
+    """
 
     equation: CorrelatedEquation
 
@@ -52,7 +55,7 @@ class Correlated(Regression):
         super().__init__(
             CorrelatedEquation(**own, mediator=mediator.equation), {**mediator.priors, **outcome.priors}
         )
-        self.__dict__.update(mediator=mediator, rho=rho, mean_ratios=None)
+        self.__dict__.update(marginal=outcome, mediator=mediator, rho=rho, mean_ratios=None)
 
     def forward(self, parameters: Parameters, values: Values) -> "_CorrelatedConditional":
         return _CorrelatedConditional(self, parameters, values)

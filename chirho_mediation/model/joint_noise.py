@@ -1,45 +1,61 @@
-"""The correlation between the noises of mediators that stand side by side."""
+"""Parallel mediators: neither causes the other, but their noises may go together, as in a Gaussian copula."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.node import Node
-from chirho_mediation.model.regression import Regression
+from chirho_mediation.families.normal import HALF_LOG_TAU, normal_cdf
+from chirho_mediation.model.structural import StructuralModel
 
-SHRINKAGE = 1e-6  # towards independence, so that the matrix stays positive definite
-
-
-def with_correlated_noise(nodes: Sequence[Node], mediators: Collection[str], data: Dataset) -> list[Node]:
-    """Give each normal mediator the correlations of its least-squares residuals with those of the earlier ones."""
-    own = [
-        node
-        for node in nodes
-        if isinstance(node, Regression)
-        and node.equation.name in mediators
-        and node.equation.traits.normal
-        and not node.equation.point_masses
-    ]
-    if len(own) < 2:
-        return list(nodes)
-    residuals = np.array([_residuals(node, data) for node in own])
-    covariance = np.cov(residuals, aweights=data.sampling.weights)
-    correlations = (1 - SHRINKAGE) * covariance / np.sqrt(np.outer(*[np.diag(covariance)] * 2))
-    changed: dict[Node, Node] = {
-        node: Regression(replace(node.equation, correlations=(*row[:number].tolist(), 1.0)), node.priors)
-        for number, (node, row) in enumerate(zip(own, correlations, strict=True))
-    }
-    return [changed.get(node, node) for node in nodes]
+# Where a value puts its noise. A continuous value fixes it, and has no upper end.
+Range = tuple[Tensor, Tensor | None]
 
 
-def _residuals(node: Regression, data: Dataset) -> np.ndarray:
-    patterns, values = data.complete(node.equation)
-    first = {
-        site: p.transform(torch.as_tensor(p.first, device=data.device))[None]
-        for site, p in node.priors.items()
-    }
-    noise = node.forward(first, values).noise_range(values[node.equation.name])[0]
-    return noise.cpu().numpy().ravel()[patterns.pattern]
+def parallel_nodes(model: StructuralModel) -> list[str]:
+    """List the variables before the outcome that have a partner which they neither move nor are moved by."""
+    causes: dict[str, set[str]] = {}
+    for name in model.generated[:-1]:
+        parents = causes.keys() & model.nodes[name].equation.parents
+        causes[name] = parents.union(*(causes[parent] for parent in parents))
+    names = [name for name in causes if name in model.regressions and not model.equations[name].per_cluster]
+    paired = {name for pair in combinations(names, 2) if pair[0] not in causes[pair[1]] for name in pair}
+    return [name for name in names if name in paired]
+
+
+def log_dependence(ranges: Sequence[Range], correlations: Tensor) -> Iterator[Tensor]:
+    """Yield what knowing the earlier variables adds to each one's log-likelihood, [..., rows].
+
+    The later noises are conditioned on each in turn. That is exact for continuous variables. A noise that is only known
+    to lie in a range stands in by its mean and variance there (Mendell and Elston, 1974).
+    """
+    ones = [1] * max(end.dim() for ends in ranges for end in ends if end is not None)
+    means = correlations.new_zeros(len(ranges), *ones)
+    covariance = correlations.view(*correlations.shape, *ones)
+    for low, high in ranges:
+        sd = covariance[0, 0].sqrt()
+        start = (low - means[0]) / sd
+        if high is None:
+            yield 0.5 * (low.square() - start.square()) - sd.log()
+        else:
+            end = (high - means[0]) / sd
+            chance = _chance(start, end)
+            yield (chance / _chance(low, high)).log()
+        if len(means) > 1:
+            shift, lost_variance = (start, 1.0) if high is None else _moments(start, end, chance)
+            slopes = covariance[1:, 0] / sd
+            means = means[1:] + slopes * shift
+            covariance = covariance[1:, 1:] - slopes[:, None] * slopes * lost_variance
+
+
+def _chance(low: Tensor, high: Tensor) -> Tensor:
+    """A standard normal's, taken on the side of 0 where it does not round away."""
+    return (normal_cdf(high.minimum(-low)) - normal_cdf(low.minimum(-high))).clamp(min=1e-300)
+
+
+def _moments(low: Tensor, high: Tensor, chance: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a standard normal's mean in a range, and the variance that it loses there."""
+    at_low, at_high = (torch.exp(-0.5 * end.square() - HALF_LOG_TAU) / chance for end in (low, high))
+    mean = at_low - at_high
+    return mean, (mean.square() + high * at_high - low * at_low).clamp(0, 1)

@@ -141,6 +141,10 @@ class Conditional(Broadcasting):
     def value(self, noise: Tensor) -> Tensor:
         """Return the value that this noise produces."""
 
+    def noise_range(self, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the least and the most noise that produce a value."""
+        raise NotImplementedError
+
     def recover_noise(self, value: Tensor, fresh: Tensor) -> Tensor:
         """Draw noise that produces an observed value. `fresh` settles what the value leaves open."""
         raise NotImplementedError

@@ -11,6 +11,7 @@ from chirho_mediation.selection.asked import allows_family, named_groups
 from chirho_mediation.sensitivity.reliability import reliability_effects, stated_reliabilities
 from chirho_mediation.sensitivity.rho import rho_effects, rho_mediator
 from chirho_mediation.sparse import pool
+from chirho_mediation.spec.contrast import with_question
 from chirho_mediation.spec.options import Question
 from chirho_mediation.worlds.answer import Answer, answer, caveat_notes
 from chirho_mediation.worlds.from_means import answer_from_means
@@ -46,7 +47,7 @@ def fit_for(fit: Fit, question: Question) -> Fit:
         and not (roles.side_by_side and needs_chain(question, roles))
     ):
         return fit
-    other = refit(fit, options.model_copy(update=dict(question.question())))
+    other = refit(fit, with_question(options, question, table))
     own = ("terms_added", "gap_equations", "arm_means")
     notes = (
         *(note for note in fit.notes if note.code not in own),

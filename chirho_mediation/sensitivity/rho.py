@@ -26,6 +26,7 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.sensitivity.refit import check_refit, model_and_data, named_mediator, split_under
 from chirho_mediation.sensitivity.tipping import tipping_points
 from chirho_mediation.sensitivity.yardstick import yardstick
+from chirho_mediation.spec.contrast import asks_for_first_level
 from chirho_mediation.spec.options import NormalPrior, Question
 from chirho_mediation.worlds.keys import rho_tag
 from chirho_mediation.worlds.query import Outline
@@ -58,9 +59,11 @@ def rho_effects(fit: Fit, question: Question) -> tuple[list[Effect], list[Note]]
     )
     wanted = {0.0, *question.rho, *([] if drawn is None else [drawn.min(), drawn.max()])}
     grid = sorted({*wanted, *(rho for rho in BACKBONE if min(abs(rho - other) for other in wanted) > 0.14)})
+    # The outcome's noise is that of its second level, and rho is with the level that was asked for.
+    sign = -1 if asks_for_first_level(fit.table[fit.roles.outcome], question) else 1
     with progress_bar("Sensitivity", len(grid)) as bar:
         curve = []
-        for refit in _refits(fit, mediator, grid):
+        for refit in _refits(fit, mediator, [sign * rho for rho in grid]):
             curve.append(split_under(refit, question))
             bar.update()
     effects = [
@@ -121,13 +124,10 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
             yield fit
             continue
         refit = fit.with_draws({site: x[list(others).index(rho)] for site, x in refitted.items()})
-        # The correlation averages out of a linear outcome's mean, and a drawn mediator is not the person's own.
-        matters = pair[0].equation.link != "identity" and not fit.roles.post_treatment
-        yield (
-            replace(refit, model=fit.model.with_nodes(Correlated(*pair, np.array([rho]))))
-            if matters
-            else refit
-        )
+        if pair[0].equation.link == "identity":  # the correlation averages out of a linear outcome's mean
+            yield refit
+        else:
+            yield replace(refit, model=fit.model.with_nodes(Correlated(*pair, np.array([rho]))))
 
 
 def _points(

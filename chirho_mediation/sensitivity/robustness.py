@@ -11,6 +11,7 @@ from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import columns_of, quote, write_terms
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.sensitivity.refit import split_under
+from chirho_mediation.spec.contrast import with_question
 from chirho_mediation.spec.options import Options, Question
 from chirho_mediation.study import study_of
 
@@ -57,7 +58,8 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     """Use the rows that lack at most the outcome."""
     from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
 
-    roles, own = fit.roles, fit.options
+    roles = fit.roles
+    own = with_question(fit.options, question, fit.table)
     if fit.model.cluster_effects or roles.latent or roles.instrument or roles.front_door:
         raise OptionError(
             "the multiply robust estimator takes no cluster effects, latent, instrument or front door"

@@ -8,6 +8,7 @@ from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.design_based import complier_shares
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import MAX_DRAWS, Question
@@ -123,11 +124,10 @@ def wanted_effects(
     query: Query, question: Question, arms: Arms
 ) -> tuple[list[Estimand], dict[str, Estimand]]:
     """Return all that a question asks of one contrast and, among them, the split under the natural effects' names."""
-    roles, model, split = (
-        query.roles,
-        query.model,
-        catalogue.split_effects(query.roles, arms, question.disparity),
-    )
+    roles = query.roles
+    model = query.model
+    confounded = isinstance(model.nodes[roles.outcome], Correlated)
+    split = catalogue.split_effects(roles, arms, question.disparity, confounded)
     estimands = [*[catalogue.total_effect(roles, arms)] * split["te"].key.interventional, *split.values()]
     if not roles.pooled and (
         question.via or (question.via is None and len(catalogue.via_paths(roles, model)) > 1)

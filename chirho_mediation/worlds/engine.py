@@ -15,6 +15,8 @@ import pyro
 import torch
 from torch import Tensor
 
+from chirho_mediation.model.correlated import Correlated
+from chirho_mediation.model.joint_noise import Range, log_dependence
 from chirho_mediation.model.node import Conditional, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
@@ -22,6 +24,8 @@ from chirho_mediation.worlds.copies import NodeCopy, unroll
 from chirho_mediation.worlds.counterfactual import Interventions
 from chirho_mediation.worlds.integration import Plan, plan_integration
 from chirho_mediation.worlds.world import World
+
+DEPENDENCE_COST = 10  # passes over the levels, for each node whose chances are conditioned on another's noise
 
 
 class Worlds:
@@ -42,7 +46,11 @@ class Worlds:
         ceilings: Mapping[str, int] = {},
         shared: Collection[str] = (),
     ) -> None:
-        self.model, self.readouts, self.outcome = model, readouts, model.generated[-1]
+        self.readouts = readouts
+        self.outcome = model.generated[-1]
+        if worlds[0].drawn and isinstance(model.nodes[self.outcome], Correlated):
+            model = model.with_nodes(model.nodes[self.outcome].marginal)
+        self.model = model
         self.worlds = sorted(worlds, key=lambda world: not world.is_plain)
         whole = [replace(world, part=()) if world.part else world for world in self.worlds]
         slots = {world: number for number, world in enumerate(dict.fromkeys(whole))}
@@ -78,6 +86,7 @@ class Worlds:
             len(copy.parents) + 4 * (key in self.plan.sampled) for p in self.copies for key, copy in p.items()
         ]
         self.cost = 3 * self.width + sum(inputs) + (self.width if not self.plan.summed else 0) * inputs[-1]
+        self.cost += DEPENDENCE_COST * self.width * len(self.plan.dependent)
         if arms := list(dict.fromkeys(arm for world in worlds for _, arm in world.drawn)):
             self.by_arm = Interventions(
                 model, [World.under(arm, model.equations) for arm in arms], like, self.axis
@@ -190,7 +199,22 @@ class Worlds:
     ) -> "_Integrator":
         integrator = _Integrator(self.plan, nodes, parameters, self.outcome, noise)
         integrator.values = worlds(given, integrator.nodes, integrator)
+        if integrator.ranges:
+            integrator.weights = [integrator.weights[0] * self._dependence(integrator.ranges, nodes, noise)]
         return integrator
+
+    def _dependence(self, summed: Mapping[str, Range], nodes: list[NodeCopy], noise: Tensor) -> Tensor:
+        """Return the joint chance of correlated nodes' levels, given the sampled noises, over their own chances."""
+        sampled: dict[str, Range] = {
+            node.name: (noise[..., self.plan.sampled[node].start], None)
+            for node in nodes
+            if node in self.plan.sampled and node.name in self.model.correlated
+        }
+        ranges = {**sampled, **summed}
+        places = [self.model.correlated.index(name) for name in ranges]
+        correlations = noise.new_tensor(self.model.correlations[np.ix_(places, places)])
+        terms = list(log_dependence(list(ranges.values()), correlations))
+        return reduce(add, terms[len(sampled) :]).exp()
 
 
 class _Integrator(pyro.poutine.messenger.Messenger):
@@ -206,6 +230,7 @@ class _Integrator(pyro.poutine.messenger.Messenger):
         self.plan, self.parameters, self.outcome_name, self.noise = plan, parameters, outcome, noise
         self.nodes, self.weights = {key.name: key for key in nodes}, list[Tensor]()
         self.leaf_weights: dict[str, list[Tensor]] = {}
+        self.ranges: dict[str, Range] = {}  # of the levels' noise, where it goes with that of other nodes
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         name = site["name"]
@@ -231,4 +256,6 @@ class _Integrator(pyro.poutine.messenger.Messenger):
             self.leaf_weights[node.name] = [chance]
         else:
             self.weights = [chance * self.weights[0] if self.weights else chance]
+            if node in self.plan.dependent:
+                self.ranges[node.name] = conditional.noise_range(value)
         return value

@@ -39,12 +39,16 @@ def under(roles: Roles, arm: Treatment, but: Mapping[str, Treatment] = {}) -> Wo
     return World.under(arm, roles.modelled, {**but, **own})
 
 
-def split_effects(roles: Roles, arms: Arms, disparity: bool = False) -> dict[str, Estimand]:
+def split_effects(
+    roles: Roles, arms: Arms, disparity: bool = False, confounded: bool = False
+) -> dict[str, Estimand]:
     """The natural effects or, where a post-treatment confounder rules them out, the interventional ones.
 
-    The result is keyed by the natural effects' names.
+    The result is keyed by the natural effects' names. A disparity's mediators are drawn afresh, but each person's own
+    give the same mean for less work, unless their noise is `confounded` with the outcome's.
     """
-    value, drawn = sides(roles, arms), bool(roles.post_treatment)
+    value = sides(roles, arms)
+    drawn = bool(roles.post_treatment) or (disparity and confounded)
 
     def world(outer: int, inner: int) -> World:
         if drawn:

@@ -18,6 +18,7 @@ class Plan:
     leaves: Collection[NodeCopy]  # summed nodes that only the outcome reads, each in terms of its own
     sampled: Mapping[NodeCopy, slice]  # its share of the noise dimensions
     noises: int
+    dependent: Collection[NodeCopy]  # summed nodes whose noise goes with that of another that is integrated
 
     @property
     def dims(self) -> int:
@@ -75,9 +76,12 @@ def plan_integration(
             dimensions[owner] = slice(noises, noises := noises + others[node].noises)
         sampled[node] = dimensions[owner]
     order = list(dict.fromkeys(owners[node] for node in summed))
-    return Plan(
-        summed, {node: order.index(owners[node]) for node in summed}, leaves & summed.keys(), sampled, noises
-    )
+    axes = {node: order.index(owners[node]) for node in summed}
+    leaves &= summed.keys()
+    correlated = [node for node, equation in others.items() if equation.correlations and node not in leaves]
+    in_copy = Counter(node.copy for node in correlated)
+    dependent = {node for node in correlated if node in summed and in_copy[node.copy] > 1}
+    return Plan(summed, axes, leaves, sampled, noises, dependent)
 
 
 def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, object]) -> int:
@@ -88,16 +92,27 @@ def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, obje
 
 
 def _enter_linearly(copies: Mapping[NodeCopy, Copied]) -> set[NodeCopy]:
-    """Find the outcome, and the nodes in which its mean is linear, so that their own means are exact."""
+    """Find the outcome, and the nodes in which its mean is linear, so that their own means are exact.
+
+    The mean of a product is not the product of the means, if the noises are correlated.
+    """
     *earlier, outcome = copies
     linear, children = {outcome}, {node: list[NodeCopy]() for node in copies}
     for node, copy in copies.items():
         for parent in copy.parents & children.keys():
             children[parent].append(node)
     reaches: dict[NodeCopy, set[NodeCopy]] = {outcome: {outcome}}
+    correlated = {node for node, copy in copies.items() if copy.equation.correlations}
+    with_products = {
+        node
+        for node, copy in copies.items()
+        if correlated and not copy.equation.is_additive_in({parent.name for parent in copy.parents})
+    }
     for node in reversed(earlier):
         if all(child in linear for child in children[node]):
             reached = {node}.union(*(reaches[child] for child in children[node]))
+            if node in correlated and not with_products.isdisjoint(reached - {node}):
+                continue
             if all(
                 copies[other].equation.is_linear_in(
                     {parent.name for parent in reached & copies[other].parents}

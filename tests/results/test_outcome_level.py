@@ -86,3 +86,22 @@ def test_the_report_restates_what_was_said_of_the_other_level(data, tmp_path):
     assert config["prevalence"] == 0.75
     assert config["priors"] == {"y": {"m": {"mean": -0.7, "sd": 0.5}}}
     assert "prevalence of 0.75" in flat(result.details())
+
+
+def test_priors_are_about_the_level_and_stay_with_it(data):
+    given = {"priors": {"y": {"m": [2.0, 0.01]}}, "covariates": "g", "draws": 200}
+    result = mediate(data.assign(g=np.arange(800) % 2), outcome_level="case", **given)
+    refitted = result.query(outcome_level="control", subgroups="g")
+    assert refitted._fit.digest() != result._fit.digest()
+    for fitted, expected in ((result, 2.0), (refitted, -2.0)):
+        slope = fitted.coefficients().query("equation == 'y' and parameter == 'm'")["mean"].item()
+        assert slope == pytest.approx(expected, abs=0.03)
+
+
+def test_rho_is_with_the_level(data, of_cases):
+    """A confounder that raises both m and the odds of a case accounts for some of the indirect effect."""
+    coded = mediate(data.assign(y=1 - data.healthy), rho=[0.3], **OPTIONS).effects["mean"]
+    named = of_cases.query(rho=[0.3]).effects["mean"]
+    assert named["tnie[rho=0.3]"] < named.tnie - 0.03
+    assert named["tnie[rho=0.3]"] == pytest.approx(coded["tnie[rho=0.3]"], abs=0.01)
+    assert named.rho_at_zero == pytest.approx(coded.rho_at_zero, abs=0.03)

@@ -135,3 +135,45 @@ def test_a_lognormal_outcome_keeps_each_arm_s_spread():
     data = pd.DataFrame({"x": x, "m": x + u, "y": y})
     effects = mediate(data, equations={"y": {"family": "lognormal"}}, rho=0.6, draws=300).effects
     assert effects.loc["te[rho=0.6]", "mean"] == pytest.approx(effects.loc["te", "mean"], rel=0.03)
+
+
+def with_a_later_confounder(rows=2000):
+    rng = np.random.default_rng(1)
+    x = np.arange(rows) % 2
+    later = 0.4 * x + rng.normal(size=rows)
+    m = x + 0.3 * later + rng.normal(size=rows)
+    eta = 0.4 * x + 0.9 * m + 0.2 * later - 1
+    columns = {"ill": 1 * (eta + rng.logistic(size=rows) > 0), "visits": rng.poisson(np.exp(eta / 2))}
+    return pd.DataFrame({"x": x, "later": later, "m": m, **columns})
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [("ill", {}), ("ill", {"disparity": True}), ("visits", {"equations": {"visits": {"family": "poisson"}}})],
+    ids=["binary", "disparity", "count"],
+)
+def test_a_randomised_total_effect_stays_the_arms_difference(outcome, options):
+    data = with_a_later_confounder()
+    result = mediate(data, outcome=outcome, post_treatment="later", rho=[-0.5], draws=200, **options)
+    total = result.effects.iloc[0]
+    moved = result.effects.loc[f"{total.name}[rho=-0.5]"]
+    assert moved["mean"] == pytest.approx(data.groupby("x")[outcome].mean().diff()[1], abs=0.5 * total["sd"])
+
+
+@pytest.mark.parametrize("post_treatment", [[], ["idle"]], ids=["alone", "with a later variable"])
+def test_a_drawn_mediator_shares_no_noise_with_the_outcome(post_treatment):
+    rng = np.random.default_rng(2)
+    rows = 8000
+    x = np.arange(rows) % 2
+    of_mediator, of_outcome = rng.multivariate_normal([0, 0], [[1, -0.7], [-0.7, 1]], rows).T
+    m = x + of_mediator
+    data = pd.DataFrame(
+        {"x": x, "m": m, "y": 1 * (0.5 * x + m + of_outcome > 1.5), "idle": rng.normal(size=rows)}
+    )
+    equations = {"y": {"formula": "x + m", "family": "bernoulli", "link": "probit"}}
+    options = {"disparity": True, "post_treatment": post_treatment, "equations": equations, "draws": 200}
+    effects = mediate(data, rho=[-0.7], **options).effects.filter(like="[rho=-0.7]", axis=0)
+    control, treated = stats.norm.cdf(np.array([-1.5, 0]) / np.sqrt(2 - 1.4))
+    drawn = stats.norm.cdf(-1 / np.sqrt(2))
+    truth = [treated - control, drawn - control, treated - drawn]
+    assert ((effects["mean"] - truth).abs() < 3.5 * effects.sd).all(), effects
