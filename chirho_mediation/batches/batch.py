@@ -91,13 +91,22 @@ def batch(data: Source | None = None, **options: Any) -> pd.DataFrame:
 
 
 def _is_screen_of_mediators(series: Series) -> bool:
-    return series.varies == "mediators" and could_stack(series.options) and len(series.members) >= MIN_STACK
+    return series.varies == "mediators" and _is_stacked(series)
+
+
+def _is_stacked(series: Series) -> bool:
+    """Outcomes cannot share a template whose weights or baseline hazard come from the outcome itself."""
+    options = series.options
+    is_time = any(equation.event or equation.entry for equation in options.equations.values())
+    if series.varies == "outcome" and (options.prevalence is not None or is_time):
+        return False
+    return len(series.members) >= MIN_STACK and could_stack(options)
 
 
 def _work(number: int, series: Series, finished: Collection[str], asked: BatchOptions) -> Iterator[Any]:
     """The split into tasks never depends on the workers."""
     members, options = [name for name in series.members if name not in finished], series.options
-    if len(series.members) >= MIN_STACK and could_stack(options):
+    if _is_stacked(series):
         if series.varies != "group":
             yield from screen_tasks(number, series, finished, asked.posteriors)
             return

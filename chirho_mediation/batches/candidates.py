@@ -14,11 +14,13 @@ from chirho_mediation.batches.combinations import MIN_STACK, Series
 from chirho_mediation.batches.stacked import fit_stack
 from chirho_mediation.batches.tasks import Alone, Task, own_tests
 from chirho_mediation.batches.templates import Template
+from chirho_mediation.equations.point_masses import MIN_ROWS, arms_of
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.formula.terms import SPLINES, columns_of
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.derived import find_derived, made_from_outcome
 from chirho_mediation.spec.options import EquationOptions
 from chirho_mediation.spec.roles import written_formulas
@@ -121,8 +123,11 @@ class Candidates(Task):
             for f in e.factors
         )
         found: dict[object, list[int]] = {}
-        for place, (least, most, binary, odds, *size) in enumerate(sizes.tolist()):
-            if not -1e300 < least < most < 1e300 or curves or options.controlled or options.worlds:
+        is_apart = self._need_own_rows(x) | (self._have_point_masses(x) & ~is_binary)
+        for place, (least, most, binary, odds, *size, apart) in enumerate(
+            torch.column_stack([sizes, is_apart]).tolist()
+        ):
+            if not -1e300 < least < most < 1e300 or apart or curves or options.controlled or options.worlds:
                 kind: object = ALONE
             elif family in ("ordinal", "categorical"):
                 kind = tuple(np.unique(self.values[place][~np.isnan(self.values[place])]))
@@ -134,6 +139,24 @@ class Candidates(Task):
                 kind = ALONE if suspect_codes(Column(name, "number", self.values[place])) else kind
             found.setdefault(kind, []).append(place)
         return {kind: np.array(places) for kind, places in found.items()}
+
+    def _need_own_rows(self, x: Tensor) -> Tensor:
+        """Mark the candidates that drop rows, where the weights of the cases or a group's overlap hang on the rows."""
+        options = self.shared.options
+        depends_on_rows = options.prevalence or options.at or options.among or options.subgroups
+        return x.isnan().any(-1) & bool(options.missing == "drop" and depends_on_rows)
+
+    def _have_point_masses(self, x: Tensor) -> Tensor:
+        """Mark the mediators that have one value throughout an arm, which the stand-in has not."""
+        marks = x.new_zeros(len(x), dtype=torch.bool)
+        if self.shared.varies != "mediators":
+            return marks
+        treatment = self.table[self.shared.options.treatment]
+        for arm in arms_of(treatment, MAX_ARMS):
+            inside = x[:, torch.as_tensor(treatment.values == arm, device=x.device)]
+            if inside.shape[-1] >= MIN_ROWS:
+                marks |= inside.nan_to_num(torch.inf).amin(-1) == inside.nan_to_num(-torch.inf).amax(-1)
+        return marks
 
     def _stacks(
         self, kind: object, places: np.ndarray, x: Tensor

@@ -15,9 +15,9 @@ from chirho_mediation.batches.stacked_effects import Figures
 from chirho_mediation.batches.tasks import Alone, Task, own_tests
 from chirho_mediation.batches.templates import Template
 from chirho_mediation.checks.overlap import overlap_notes
-from chirho_mediation.equations.plan import plan_equations
+from chirho_mediation.equations.plan import EquationPlan, plan_equations
 from chirho_mediation.errors import MediationError
-from chirho_mediation.formula.terms import SPLINES
+from chirho_mediation.model.build import build_equation
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
@@ -49,22 +49,40 @@ def fit_tables(
             return
     except MediationError:
         return
+    places = np.flatnonzero([template.suits(table) for table in tables])
     rows, sampling = max(map(len, tables)), Sampling()
-    for some in slices(len(tables), stack_size(device, max(rows, options.draws) * (len(names) + 8))):
-        padded = {name: np.array([np.resize(t[name].values, rows) for t in tables[some]]) for name in names}
+    for some in slices(len(places), stack_size(device, max(rows, options.draws) * (len(names) + 8))):
+        members = [tables[place] for place in places[some]]
+        padded = {name: np.array([np.resize(t[name].values, rows) for t in members]) for name in names}
         columns = {name: torch.as_tensor(x[:, None], device=device) for name, x in padded.items()}
-        sizes = torch.tensor([len(table) for table in tables[some]], device=device)
+        sizes = torch.tensor([len(table) for table in members], device=device)
         present = torch.arange(rows, device=device) < sizes[:, None, None]
         stack = Stack.with_gaps(columns, present.double(), sampling)
         for done, figures in fit_stack(template, stack, max(count / FEW, 1)):
-            yield Fitted(template, some.start + done, figures)
+            yield Fitted(template, places[some][done], figures)
 
 
 def shape_of(table: Table) -> tuple[object, ...]:
-    """What tables must share, to share a model."""
+    """What tables must share, to share a model. A few whole numbers may be levels by default."""
     return tuple(
         (c.kind, c.levels, tuple(c.distinct.tolist()) if len(c.distinct) <= MAX_ARMS else None)
         for c in table.columns.values()
+    )
+
+
+def coding_of(study: Study, plans: Sequence[EquationPlan]) -> tuple[object, ...]:
+    """All that the equations take from their rows: levels, knots, and the means and sds of `center` and `scale`."""
+    equations = [build_equation(plan, study.roles.treatment, study.table) for plan in plans]
+    return tuple(
+        (
+            e.formula,
+            e.family,
+            e.support,
+            e.arms,
+            e.point_masses,
+            *((f.expression, f.levels) for f in e.factors),
+        )
+        for e in equations
     )
 
 
@@ -95,20 +113,16 @@ class Groups(Task):
                 study = study_of(table, self.options)
                 plans = plan_equations(study.options, study.roles, study.table)
                 contrasts = tuple(choose_contrasts(study.table[study.roles.treatment], study.options))
+                coding = coding_of(study, plans)
             except MediationError as error:
                 done.add(name)
                 yield outcomes.refused(self.series, [name], str(error))
                 continue
-            # A spline's knots, a baseline hazard and a model of the covariates' gaps are each group's own.
-            own_shapes = any(p.times or any(f[0] in SPLINES for f in p.formula.factors) for p in plans)
-            if (
-                not own_shapes
-                and study.table.observed([study.roles.treatment, *study.roles.covariates]).all()
-            ):
-                shape = [(p.formula.text, p.family, p.variance_by_arm, p.point_masses) for p in plans]
-                alike.setdefault(
-                    (*shape, contrasts, shape_of(study.table), len(study.table).bit_length() // 2), {}
-                )[name] = study
+            # A baseline hazard and a model of the covariates' gaps are each group's own.
+            is_complete = study.table.observed([study.roles.treatment, *study.roles.covariates]).all()
+            if is_complete and not any(plan.times for plan in plans):
+                size = len(study.table).bit_length() // 2
+                alike.setdefault((coding, contrasts, shape_of(study.table), size), {})[name] = study
         for studies in (studies for studies in alike.values() if len(studies) >= MIN_STACK):
             names, own = list(studies), list(studies.values())
             largest = max(own, key=lambda study: len(study.table))

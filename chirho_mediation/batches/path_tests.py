@@ -26,6 +26,7 @@ from chirho_mediation.spec.contrast import MAX_ARMS, Arms
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.estimands import split_effects
+from chirho_mediation.worlds.groups import lack_of_overlap
 from chirho_mediation.worlds.query import Query
 
 HEAVY_TAILS = 6.0  # the kurtosis of residuals; a normal's is 3
@@ -90,6 +91,8 @@ class PathTests:
         )
         by_level = not outcome.family.traits.ordered
         for arms in query.contrasts:
+            if lack_of_overlap(table, roles, arms, people.at, people.among):
+                continue
             first = [] if mediator.point_masses else self._first(of_treatment, arms)
             for number, readout in enumerate(query.readouts):
                 if by_level or not number:

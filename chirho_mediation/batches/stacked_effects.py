@@ -180,6 +180,7 @@ def _proportions(total: Key, parts: dict[str, Tensor], level: float) -> Iterator
         : len(parts) // 2
     ]:
         meaningful = is_clear & (sign(parts[indirect]) * sign(parts[direct]) >= 0)
+        meaningful &= parts[indirect].any(-1) & parts[direct].any(-1)  # or the model fixes one at 0
         yield _Drawn(
             replace(total, name=f"proportion_{name}"), parts[indirect] / parts["te"], meaningful=meaningful
         )

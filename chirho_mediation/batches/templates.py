@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 
+import numpy as np
 import torch
 
 from chirho_mediation.assembly import assemble
@@ -13,13 +15,16 @@ from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.fitting import FEW_DRAWS, fit_assembled
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.sensitivity.refit import split_under
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import cluster_columns
 from chirho_mediation.study import Study
+from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.answer import answer, draws_notes, identification_notes
+from chirho_mediation.worlds.groups import lack_of_overlap
 from chirho_mediation.worlds.query import Outline, Query
 from chirho_mediation.worlds.summary import Effect
 
@@ -65,14 +70,34 @@ class Template:
 
     @cached_property
     def is_usable(self) -> bool:
-        """Whether the data determine every effect, and each equation has a row for each row."""
+        """Whether the data determine every effect, and each equation stands alone with a row for each row."""
         nodes, fit = self.model.nodes.values(), self.fit
-        if fit.roles.side_by_side or any(node.equation.per_cluster for node in nodes):
+        if parallel_nodes(fit.model) or any(node.equation.per_cluster for node in nodes):
             return False
         by_group = self.options.at or self.options.among or self.options.subgroups
         if not by_group and all(prior.null_space is None for node in nodes for prior in node.priors.values()):
             return True
         return all(note.code != "not_determined" for note in answer(fit, self.options).notes)
+
+    def suits(self, table: Table) -> bool:
+        """Whether an analysis of other rows has the same levels and groups, and both arms in each group."""
+        if not all(
+            np.array_equal(table[name].distinct, self.fit.table[name].distinct) for name in self._by_level
+        ):
+            return False
+        return not any(
+            lack_of_overlap(table, self.fit.roles, arms, people.at, people.among)
+            for arms, people in product(self.query.contrasts, self.query.people)
+        )
+
+    @cached_property
+    def _by_level(self) -> set[str]:
+        equations = self.model.equations.values()
+        names = {factor.columns[0] for equation in equations for factor in equation.factors if factor.levels}
+        names |= {equation.name for equation in equations if equation.support}
+        if self.options.subgroups:
+            names |= self.query.people[0].among.keys()
+        return names
 
     @cached_property
     def question_notes(self) -> list[Note]:

@@ -17,13 +17,17 @@ class PointMass(NamedTuple):
     value: float
 
 
-def find_point_masses(column: Column, treatment: Column, most_arms: int) -> tuple[PointMass, ...]:
+def arms_of(treatment: Column, most_arms: int) -> list[float]:
     """Of a dose with many values, only 0 counts as an arm."""
+    is_discrete = treatment.kind == "text" or len(treatment.distinct) <= most_arms
+    return treatment.distinct.tolist() if is_discrete else [0.0]
+
+
+def find_point_masses(column: Column, treatment: Column, most_arms: int) -> tuple[PointMass, ...]:
     seen = ~(column.gaps | treatment.gaps)
     y, x = column.values[seen], treatment.values[seen]
-    is_discrete = treatment.kind == "text" or len(treatment.distinct) <= most_arms
     found = []
-    for arm in treatment.distinct.tolist() if is_discrete else [0.0]:
+    for arm in arms_of(treatment, most_arms):
         own = y[x == arm]
         constant = MIN_ROWS <= len(own) < len(y) and not np.ptp(own)
         if constant and np.mean(y[x != arm] == own[0]) ** len(own) < BY_CHANCE:

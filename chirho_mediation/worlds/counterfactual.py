@@ -74,7 +74,9 @@ class Interventions:
         actions = {
             edge: self.constants.get(row) or self._actions(row, given) for edge, row in self.seen.items()
         }
-        given = given if self.treatment is None else {**given, self.model.treatment: self.treatment}
+        if self.treatment is not None:
+            # Without covariates, only the treatment's column tells the model how many rows there are.
+            given = {**given, self.model.treatment: self.treatment, "<rows>": given[self.model.treatment]}
         with self.handler, do(actions=actions | self.held), ExitStack() as stack:
             for handler in handlers:
                 stack.enter_context(handler)

@@ -86,7 +86,6 @@ def _count_ceilings(
     drawn = (World.under(arm, model.equations) for world in worlds for _, arm in world.drawn)
     run = Interventions(model, list(dict.fromkeys([*worlds, *drawn])), like, -3)
     given = population.rows(rng.choice(len(population), 2048, p=population.share))
-    given["<rows>"] = given[model.treatment]  # which the worlds replace by one value
     values = run(given, model.generated[:-1], pyro.condition(data=known))
     return {
         e.name: int(run.read(values[e.name]).nan_to_num(1e9).max().clamp(max=1e9)) + 3

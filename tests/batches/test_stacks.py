@@ -143,3 +143,111 @@ def test_a_stack_keeps_the_note_on_overlap(alone):
     )
     assert len(alone) < 3
     assert table.notes.str.contains("poor_overlap").all()
+
+
+def sites(*sizes):
+    return pd.concat([study().sample(size, random_state=n).assign(site=n) for n, size in enumerate(sizes)])
+
+
+def assert_like_a_loop(data, **options):
+    options = {
+        "treatment": "x",
+        "mediators": "m_0",
+        "outcome": "y",
+        "flexible": False,
+        "draws": 2000,
+    } | options
+    table = cm.batch(data, by="site", **options)
+    for site in (1, 4):
+        single = cm.mediate(data[data.site == site], **options)
+        assert_same(table[table.group == str(site)], single)
+        assert list(table.meaningful[table.group == str(site)])[:3] == list(single.effects.meaningful)[:3]
+    return table
+
+
+@pytest.mark.parametrize("as_text", [False, True], ids=["numbers", "text"])
+def test_groups_keep_their_own_levels(as_text, alone):
+    data = sites(500, 450, 450, 450, 450).reset_index(drop=True)
+    clinic = data.index % np.where(data.site == 0, 8, 12)
+    is_special = np.isin(clinic, [8, 10])
+    data["x"] = data.x.where(~is_special | (data.index % 5 == 0), 1)
+    data["y"] += 4 * is_special
+    data["clinic"] = [f"c{number:02}" for number in clinic] if as_text else clinic
+    assert_like_a_loop(data, equations={"m_0": "x + C(clinic)", "y": "x + m_0 + C(clinic)"})
+    assert [task.member for task in alone] == ["0"]
+
+
+def test_groups_keep_their_own_centres():
+    data = sites(500, 450, 450, 450, 450).assign(z=lambda d: d.z + d.site)
+    data["y"] += data.x * data.z
+    assert_like_a_loop(data, equations={"m_0": "x + z", "y": "m_0 + z + x:center(z)"})
+
+
+def test_groups_keep_their_own_subgroups():
+    data = sites(500, 450, 450, 450, 450).reset_index(drop=True)
+    data["year"] = data.index % 7 + (data.site > 0)
+    assert_like_a_loop(data, covariates="year", subgroups="year")
+
+
+def test_a_group_keeps_its_caveat_about_overlap(alone):
+    data = sites(500, 450, 450, 450, 450)
+    data = data[~((data.site == 4) & (data.sex == "f") & (data.x == 1))]
+    table = assert_like_a_loop(data, covariates="sex", among={"sex": "f"}).query("effect == 'te'")
+    assert list(table.meaningful) == [True, True, True, True, False]
+    assert [task.member for task in alone] == ["4"]
+
+
+def test_a_candidate_that_drops_an_arm_of_a_group_keeps_the_caveat():
+    data = study()
+    data["m_0"] = data.m_0.mask((data.sex == "f") & (data.x == 1))
+    options = {
+        "treatment": "x",
+        "outcome": "y",
+        "covariates": "sex",
+        "among": {"sex": "f"},
+        "missing": "drop",
+    }
+    table = cm.batch(data, vary={"mediators": "m_*"}, **options, flexible=False).query("effect == 'te'")
+    assert list(table.meaningful) == [False, *[True] * 5]
+
+
+@pytest.mark.parametrize(
+    "outcome", [{"outcome": "ill"}, of_family("visits", "poisson")], ids=["binary", "count"]
+)
+def test_a_link_and_no_covariates(outcome, alone):
+    assert_like_a_loop(sites(600, 580, 560, 540, 520), **outcome)
+    screen = cm.batch(study(), vary={"mediators": "m_*"}, treatment="x", flexible=False, **outcome)
+    assert screen.error.isna().all()
+    assert len(alone) < 4
+    pilot = cm.mediate(study(), treatment="x", mediators="m_0", draws=200, **outcome)
+    assert cm.power(pilot, rows=[2000], studies=6).set_index("effect").power["te"] > 0.8
+
+
+def test_each_outcome_is_weighted_by_its_own_cases():
+    data = study()
+    for number in range(5):
+        data[f"case_{number}"] = data.y > np.quantile(data.y, 0.5 + 0.01 * number)
+    options = {"treatment": "x", "mediators": "m_0", "prevalence": 0.02, "flexible": False}
+    totals = cm.batch(data, vary={"outcome": "case_*"}, **options).query("effect == 'te'")
+    for name, total, sd in zip(totals.outcome, totals["mean"], totals.sd, strict=True):
+        weights = np.where(data[name], 0.02 / data[name].mean(), 0.98 / (1 - data[name].mean()))
+        risks = [np.average(data[name][data.x == arm], weights=weights[data.x == arm]) for arm in (0, 1)]
+        assert total == pytest.approx(risks[1] - risks[0], abs=0.5 * sd)
+
+
+def test_a_candidate_that_drops_cases_keeps_the_prevalence():
+    data = study()
+    data["m_0"] = data.m_0.mask(data.ill & (data.index % 3 == 0))
+    options = {"treatment": "x", "outcome": "ill", "prevalence": 0.02, "missing": "drop", "flexible": False}
+    table = cm.batch(data, vary={"mediators": "m_*"}, **options)
+    assert_same(table[table.mediators == "m_0"], cm.mediate(data, mediators="m_0", **options))
+
+
+def test_a_candidate_that_is_constant_in_an_arm():
+    data = study().assign(m_0=lambda d: d.x * (d.m_0 + 2))
+    data["ill"] = 2 * data.m_0 + 3 * data.dose > 4
+    options = {"treatment": "x", "outcome": "ill", "flexible": False, "interaction": False, "draws": 2000}
+    table = cm.batch(data, vary={"mediators": "m_*"}, equations={"m_*": "x"}, **options)
+    assert_same(
+        table[table.mediators == "m_0"], cm.mediate(data, mediators="m_0", equations={"m_0": "x"}, **options)
+    )
