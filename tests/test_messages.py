@@ -34,9 +34,10 @@ def test_refusals_come_before_the_fit(options, message, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"scale": "ratio"}, {"policy": "g > 1"}, {"policy": {"g": "east"}}])
 def test_effect_refuses_before_the_fit_too(options, monkeypatch):
+    effect = cm.effect  # it is imported on first use
     monkeypatch.delattr(fitting, "fit_assembled")
     with pytest.raises(cm.OptionError):
-        cm.effect(mixed(100), treatment="x", outcome="m", **options)
+        effect(mixed(100), treatment="x", outcome="m", **options)
 
 
 @pytest.mark.parametrize("nothing", [None, []])

@@ -22,18 +22,22 @@ from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.derived import find_derived, made_from_outcome
+from chirho_mediation.spec.late_mediators import check_late_mediators
 from chirho_mediation.spec.options import EquationOptions
-from chirho_mediation.spec.roles import written_formulas
+from chirho_mediation.spec.roles import assign_roles, written_formulas
+from chirho_mediation.spec.rows import empty_rows
 from chirho_mediation.study import study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
-from chirho_mediation.tables.kinds import USUAL_CODES, suspect_codes
+from chirho_mediation.tables.kinds import far_values
+from chirho_mediation.tables.strays import USUAL_CODES
 
 STANDARD, ALONE = (
     "standard",
     "alone",
 )  # kinds of candidates; the others are known by their size or their levels
 MAY_BE_DERIVED = 0.25  # the share of a candidate's variance, or of its square's, that the covariates explain
+OUTLIER = 6.0  # sds: a lone value inflates the sd, but stays further out than this, or than half the root of the rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +79,7 @@ class Candidates(Task):
 
     def alone(self, place: int) -> Alone:
         column = Column(self.names[place], "number", self.values[place].copy())
-        notes = () if column.gaps.all() else suspect_codes(column)
+        notes = () if column.gaps.all() else far_values(column, self.table.place)
         table = replace(self.table.with_column(column), notes=(*self.table.notes, *notes))
         return Alone(
             self.series, column.name, table, self.shared.options_of(column.name), self.shared.is_tested
@@ -124,9 +128,10 @@ class Candidates(Task):
         )
         found: dict[object, list[int]] = {}
         is_apart = self._need_own_rows(x) | (self._have_point_masses(x) & ~is_binary)
-        for place, (least, most, binary, odds, *size, apart) in enumerate(
-            torch.column_stack([sizes, is_apart]).tolist()
-        ):
+        furthest = (high[:, 0] - mean).maximum(mean - low[:, 0]) / sd
+        has_outlier = furthest > min(OUTLIER, x.shape[-1] ** 0.5 / 2)
+        traits = torch.column_stack([sizes, is_apart, has_outlier]).tolist()
+        for place, (least, most, binary, odds, *size, apart, outlier) in enumerate(traits):
             if not -1e300 < least < most < 1e300 or apart or curves or options.controlled or options.worlds:
                 kind: object = ALONE
             elif family in ("ordinal", "categorical"):
@@ -135,8 +140,9 @@ class Candidates(Task):
                 kind = (least, most, odds)
             else:
                 kind = STANDARD if self.is_affine else tuple(size)
-            if least in USUAL_CODES or most in USUAL_CODES:
-                kind = ALONE if suspect_codes(Column(name, "number", self.values[place])) else kind
+            may_stray = kind != ALONE and (outlier or least in USUAL_CODES or most in USUAL_CODES)
+            if may_stray and far_values(Column(name, "number", self.values[place]), self.table.place):
+                kind = ALONE
             found.setdefault(kind, []).append(place)
         return {kind: np.array(places) for kind, places in found.items()}
 
@@ -180,6 +186,7 @@ class Candidates(Task):
             seen = (own[~np.isnan(own)] for own in self.values[places])
             places = places[[bool(equation.family.supports(own - equation.origin).all()) for own in seen]]
         places = places[~self._are_derived(template, x[places], places, rows)]
+        places = places[~self._are_measured_late(template, places, rows)]
         shared = {n: x.new_tensor(c.values) for n, c in fit.table.columns.items() if n != name}
         numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4) * (1 + bool(x.isnan().any()))
         count = -(-len(places) // stack_size(x.device, numbers))
@@ -240,9 +247,25 @@ class Candidates(Task):
             values = rng.standard_normal(len(self.table))
         else:
             values = np.resize(rng.permutation(example[np.isfinite(example)]), len(self.table))
-        table = self.table.with_column(Column(name, "number", values))
+        roles = assign_roles(self.shared.options, self.table.resolve)
+        is_empty = empty_rows(self.table, [other for other in roles.columns if other != name])
+        table = self.table.with_column(Column(name, "number", np.where(is_empty, np.nan, values)))
         kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
         return Template.of(study_of(replace(table, columns=kept), self.shared.options), [name])
+
+    def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Mark the mediators that the earliest events all lack. On their own, each gets the message."""
+        fit = template.fit
+        found = np.zeros(len(places), dtype=bool)
+        if not fit.model.equations[fit.roles.outcome].traits.survival:
+            return found
+        for number, place in enumerate(places):
+            column = Column(self.shared.placeholder, "number", self.values[place, rows])
+            try:
+                check_late_mediators(fit.table.with_column(column), fit.roles, template.options)
+            except DataError:
+                found[number] = True
+        return found
 
     def _are_derived(self, template: Template, x: Tensor, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A covariate that is computed from a candidate goes closely with it, so only such candidates are searched."""

@@ -159,6 +159,8 @@ def _analysed(
         for numbers in (np.array(numbers) for numbers in alike.values() if len(numbers) >= MIN_STACK):
             with suppress(MediationError):
                 first = study_of(read_columns(tables[numbers[0]], named_columns(options), options), options)
+                if first.roles.subpopulation:  # a stack would be fitted to the other rows too
+                    continue
                 for found in fit_tables(
                     first, [tables[number] for number in numbers], studies, device, own_noise=True
                 ):
@@ -178,7 +180,8 @@ def _from_fit(fit: Fit) -> Simulate:
             "power cannot start from a fit with cluster effects, a sparse prior or your own module; pass "
             "an assumed model"
         )
-    people = fit.values((fit.roles.treatment, *fit.roles.covariates), np.arange(len(fit.table)))
+    given = (fit.roles.treatment, *fit.roles.covariates, *fit.roles.subpopulation)
+    people = fit.values(given, np.arange(len(fit.table)))
 
     def simulate(size: int) -> Table:
         rows = torch.randint(len(fit.table), (size,))

@@ -18,7 +18,12 @@ from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_o
 from chirho_mediation.formula.tokens import substitute
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
-from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts, priors_of_second_level
+from chirho_mediation.spec.contrast import (
+    MAX_ARMS,
+    asks_for_first_level,
+    choose_contrasts,
+    priors_of_second_level,
+)
 from chirho_mediation.spec.moderator import is_coded
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
@@ -154,6 +159,11 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         ):
             raise OptionError(
                 f"the {family.name} family of {name!r} takes no {'exposure' if exposure else 'offset'}"
+            )
+        if formula.offset and name == roles.outcome and asks_for_first_level(table[name], options):
+            raise OptionError(
+                f"an offset for {name!r} cannot go with outcome_level={options.outcome_level!r}, since it would raise "
+                f"the odds of the other level; code {options.outcome_level!r} as 1 and the other as 0"
             )
         equations[name] = EquationPlan(
             name, formula, family, wanted.link, wanted.event and roles.event, priors.get(name, {}), once

@@ -20,7 +20,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.options import Options
 
 
-def pool(parts: Sequence[Tensor], draws: int, seed: int = 0) -> Tensor:
+def pool(parts: Sequence[Tensor], draws: int) -> Tensor:
     """Each part is unconstrained, [..., its draws, size]. Draw i is from part i modulo their number."""
     if (count := len(parts)) == 1:
         return parts[0]

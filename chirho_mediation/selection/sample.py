@@ -126,7 +126,7 @@ class Sample:
                 )
             ]
         if link == "logit":
-            trials = self.values[plan.trials] if plan.trials else np.ones(len(y))
+            trials = self.values[plan.trials] if plan.trials else np.full(len(y), plan.fixed_trials or 1.0)
             return [Response(y / trials.clip(min=1), "logit", weights * trials, self._offset)]
         # Counts vary as a Poisson's do, and by what is left over as amounts do.
         spread = (1.0, max(y.var() / y.mean() ** 2 - 1 / y.mean(), 0) / 2) if traits.counts else (0.0, 1.0)

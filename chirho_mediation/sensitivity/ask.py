@@ -48,7 +48,7 @@ def fit_for(fit: Fit, question: Question) -> Fit:
     ):
         return fit
     other = refit(fit, with_question(options, question, table))
-    own = ("terms_added", "gap_equations", "arm_means")
+    own = ("terms_added", "gap_equations", "arm_means", "subpopulation")
     notes = (
         *(note for note in fit.notes if note.code not in own),
         *(note for note in other.notes if note.code in own),

@@ -247,7 +247,9 @@ class ReadingOptions(Checked):
         None, description="keep or merge levels that differ only in case"
     )
     decimal: Literal[".", ","] | None = Field(None, description="the decimal mark, a point or a comma")
-    sheet: str | int | None = Field(None, description="a workbook's sheet, by name or counting from 1")
+    sheet: str | int | None = Field(
+        None, description="a workbook's sheet or an R file's data frame, by name or counting from 1"
+    )
     encoding: str | None = Field(None, description="the file's encoding, such as cp1250")
     skip_lines: Annotated[tuple[str, ...], BeforeValidator(_line_ranges)] = Field(
         (), description="a line that is not data, or a range such as 122-130; repeat for several"

@@ -43,6 +43,9 @@ def read_columns(
     reading = replace(
         reading_of(options), identifiers=tuple(name for name in identifiers if name and name in names)
     )
+    if isinstance(options, FitOptions) and options.weights and options.weights in names:
+        # Design weights such as 1, 2 and 8 are no scale with a stray code.
+        reading = replace(reading, types={options.weights: "number", **reading.types})
     try:
         table = read_table(data, names, reading)
     except ColumnError as error:

@@ -139,7 +139,7 @@ FIT = record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
         "mediators_confounded later_treatments groupings strata entry latent instrument order front_door "
-        "blocks side_by_side pooled",
+        "blocks side_by_side pooled subpopulation",
     ),
     table=TABLE,
     source=optional(TABLE),

@@ -56,11 +56,7 @@ def type_column(
         if declared == "text":
             return column.with_levels(column.distinct), []
         unit_notes = check_units(name, cells, place)
-        return column, [
-            *cells.notes,
-            *unit_notes,
-            *(suspect_codes(column, place) or lone_values(column, place)),
-        ]
+        return column, [*cells.notes, *unit_notes, *far_values(column, place)]
 
     distinct = np.unique(numbers[~np.isnan(numbers)])
     words = [cells.vocabulary[word] for word in np.flatnonzero(np.bincount(cells.words[has_word]))]
@@ -110,7 +106,11 @@ def _refuse_disguised(name: str, words: list[str]) -> None:
         )
 
 
-def suspect_codes(column: Column, place: Callable[[int], str] | None = None) -> list[Note]:
+def far_values(column: Column, place: Callable[[int], str]) -> list[Note]:
+    return _suspect_codes(column, place) or lone_values(column, place)
+
+
+def _suspect_codes(column: Column, place: Callable[[int], str]) -> list[Note]:
     """Point at a usual code that is far from a longer scale."""
     for code in sorted({np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES)):
         rest = column.distinct[~np.isin(column.distinct, USUAL_CODES)]

@@ -109,9 +109,7 @@ def lone_values(column: Column, place: Callable[[int], str]) -> list[Note]:
     return [Note("lone_value", message)]
 
 
-def rows_marked(marked: np.ndarray, place: Callable[[int], str] | None) -> str:
+def rows_marked(marked: np.ndarray, place: Callable[[int], str]) -> str:
     count = np.count_nonzero(marked)
-    if place is None:
-        return f"in {count:,} rows"
     first = place(int(np.argmax(marked)))
     return f"on {first}" if count == 1 else f"in {count:,} rows (first on {first})"

@@ -251,3 +251,19 @@ def test_a_candidate_that_is_constant_in_an_arm():
     assert_same(
         table[table.mediators == "m_0"], cm.mediate(data, mediators="m_0", equations={"m_0": "x"}, **options)
     )
+
+
+def test_a_candidate_that_the_earliest_events_lack_is_refused():
+    data = study()
+    data["m_0"] = data.m_0.mask(data.time < data.time.quantile(0.15))
+    options = {"treatment": "x", "flexible": False} | CASES["survival"][1]
+    errors = cm.batch(data, vary={"mediators": "m_*"}, **options).groupby("mediators").error.first()
+    assert "landmark" in errors["m_0"]
+    assert errors.drop("m_0").isna().all()
+
+
+def test_a_candidate_with_a_lone_value_keeps_the_note():
+    data = study()
+    data.loc[7, "m_2"] = 400.5
+    table = cm.batch(data, vary={"mediators": "m_*"}, treatment="x", outcome="y", flexible=False)
+    assert set(table.mediators[table.notes.str.contains("lone_value")]) == {"m_2"}

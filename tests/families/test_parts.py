@@ -65,6 +65,18 @@ def test_a_binomial_s_effects_are_on_the_count():
     assert_recovers(result.query(at={"n": 1}), {"te": 0.5 - expit(-0.5)})
 
 
+def test_fixed_trials_choose_the_terms_that_a_column_of_them_does():
+    rng, data = np.random.default_rng(1), linear(600, a=1)
+    data["y"] = rng.binomial(5, expit(0.5 * data.m**2 - 1))
+    fixed, column = (
+        mediate(
+            data.assign(n=5), equations={"y": {"family": "binomial", "trials": trials}}, draws=100
+        ).to_dict()
+        for trials in (5, "n")
+    )
+    assert fixed["equations"]["y"]["formula"] == column["equations"]["y"]["formula"] != "x * m"
+
+
 def test_a_fixed_number_of_trials(tmp_path):
     rng = np.random.default_rng(1)
     x = rng.binomial(1, 0.5, 600)

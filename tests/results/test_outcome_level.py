@@ -105,3 +105,8 @@ def test_rho_is_with_the_level(data, of_cases):
     assert named["tnie[rho=0.3]"] < named.tnie - 0.03
     assert named["tnie[rho=0.3]"] == pytest.approx(coded["tnie[rho=0.3]"], abs=0.01)
     assert named.rho_at_zero == pytest.approx(coded.rho_at_zero, abs=0.03)
+
+
+def test_an_offset_is_never_put_on_the_other_level(data):
+    with pytest.raises(cm.OptionError, match="code 'case' as 1"):
+        mediate(data.assign(z=np.arange(800) % 7 / 7), outcome_level="case", equations={"y": "x + offset(z)"})

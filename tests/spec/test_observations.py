@@ -145,3 +145,24 @@ def test_groups_that_are_compared_need_not_be_listed_as_covariates(survey):
 def test_subpopulations_that_are_refused(survey, options, message):
     with pytest.raises(cm.MediationError, match=message):
         mediate(survey, **options)
+
+
+def test_a_subpopulation_is_saved_and_simulated(survey, tmp_path):
+    result = mediate(survey, among={"age": "adult"}, **QUICK)
+    result.save(tmp_path / "fit")
+    assert cm.load(tmp_path / "fit").query(level=0.9).draws.equals(result.query(level=0.9).draws)
+    assert cm.power(result, rows=100, studies=4).set_index("effect").power["tnie"] == 1
+
+
+def test_a_screen_counts_no_empty_rows():
+    noise = np.random.default_rng(1).normal(size=(4, 100))
+    data = linear(100).assign(**{f"k{number}": x for number, x in enumerate(noise)})
+    export = data.set_axis(2 * data.index).reindex(range(200)).assign(form="visit")
+    table = cm.batch(export, treatment="x", outcome="y", vary={"mediators": "k*"}, **QUICK)
+    assert set(table.rows) == {100}
+
+
+def test_a_few_large_weights_are_no_stray_code():
+    weights = np.resize([*[1] * 12, *[2] * 7, 8], 600)
+    result = mediate(linear(600).assign(w=weights), weights="w", **QUICK)
+    assert result.to_dict()["rows"]["used"] == 600
