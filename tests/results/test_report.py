@@ -214,8 +214,13 @@ def test_in_a_real_browser(reported, tmp_path):
         base64.b64decode(attributes["src"].partition(",")[2]) for tag, attributes in page.tags if tag == "img"
     ]
     assert [ElementTree.fromstring(image).tag[-3:] for image in images] == ["svg"]
-    subprocess.run([*command, f"--print-to-pdf={tmp_path / 'out.pdf'}", reported[1].as_uri()], **options)
-    assert 1 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "out.pdf").read_bytes())) <= 3
+    # How many pages the text fills depends on the fonts. So count its words, and print all else with no text.
+    assert len(page.text.split()) < 1500
+    bare = tmp_path / "bare.html"
+    html = reported[1].read_text(encoding="utf-8")
+    bare.write_text(html.replace("</style>", "* { font-size: 0 !important; }</style>"), encoding="utf-8")
+    subprocess.run([*command, f"--print-to-pdf={tmp_path / 'out.pdf'}", bare.as_uri()], **options)
+    assert len(re.findall(rb"/Type /Page\b", (tmp_path / "out.pdf").read_bytes())) == 1
 
 
 @pytest.mark.parametrize(
