@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from math import ceil
 
 import numpy as np
 
@@ -102,15 +101,12 @@ def fit_assembled(assembled: Assembled) -> Fit:
             source=study.source,
         )
     if study.others:
-        # Weighted draws are matched with the bootstrap's by their position, so each imputation needs them all.
-        draws = (
-            options.draws if options.is_weighted else max(ceil(options.draws / len(study.tables)), FEW_DRAWS)
-        )
-        each, fits = replace(study, options=options.model_copy(update={"draws": draws})), []
+        # Each imputation takes all the draws: they share a seed, so a part from each would repeat the same few.
+        fits = []
         with progress_bar("Imputations", len(study.tables)) as bar:
             for table in study.tables:
                 own = Dataset.of(table, study.sampling, data.device)
-                fits.append(_fit_with_means(assembled._replace(study=replace(each, table=table), data=own)))
+                fits.append(_fit_with_means(assembled._replace(study=replace(study, table=table), data=own)))
                 bar.update()
         fit = pooled_fit(fits, options)
     else:

@@ -8,6 +8,7 @@ from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.measurement import Item
 from chirho_mediation.randomness import Stream
 from chirho_mediation.worlds.copies import ancestors
@@ -35,9 +36,11 @@ def loadings(fit: Fit, level: float) -> pd.DataFrame:
             (latent, "", "reliability", common / (common + sum(errors))),
             (latent, "", "sd", np.sqrt(variance)),
         ]
-    tails = [(1 - level) / 2, (1 + level) / 2]
     return pd.DataFrame(
-        [(*names, x.mean(), x.std(ddof=1), *np.quantile(x, tails)) for *names, x in rows],
+        [
+            (*names, x.mean(), x.std(ddof=1), *interval(x, level, fit.pooled_imputations, names[-1] == "sd"))
+            for *names, x in rows
+        ],
         columns=["latent", "item", "kind", "mean", "sd", "lower", "upper"],
     )
 

@@ -246,7 +246,7 @@ class Result(Estimates):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one file, or to `fit.safetensors` if `path` is a folder. `load` opens it.
 
-        The file holds the rows of the model's columns, so only its owner may read it.
+        The file holds the rows of the model's columns, so share it only as you would share the data.
         """
         path = user_path(path)
         folder = path.parent if path.name == FIT_FILE else path

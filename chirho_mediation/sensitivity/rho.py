@@ -14,6 +14,7 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.pooling import pool
 from chirho_mediation.inference.posterior import sample_targets
+from chirho_mediation.inference.rubin import for_interval
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.correlated import Correlated
@@ -87,9 +88,10 @@ def rho_effects(fit: Fit, question: Question) -> tuple[list[Effect], list[Note]]
                 replace(mixture, is_ratio=along[0].is_ratio, caveat=caveat).tagged("rho", rho_tag("prior"))
             )
         if (key := along[0].key).name == "tnie" and not key.tag("comparison"):
-            points = tipping_points(
-                stretched, np.log(draws) if along[0].is_ratio else draws, level, effective
+            curves = for_interval(
+                np.log(draws) if along[0].is_ratio else draws, level, fit.pooled_imputations
             )
+            points = tipping_points(stretched, curves, level, effective)
             effects += [
                 replace(point, key=replace(point.key, tags=key.tags), caveat=caveat or point.caveat)
                 for point in points

@@ -60,6 +60,7 @@ def bound_effects(fit: Fit, level: float) -> tuple[list[Effect], list[Note]]:
             level,
             options.draws,
             0.0,
+            fit.pooled_imputations,
         )
         for side, x in zip(("lower", "upper"), balke_pearl(p), strict=True)
     ]

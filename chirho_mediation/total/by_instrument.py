@@ -20,6 +20,7 @@ from chirho_mediation.formula.terms import Formula, columns_of, quote, write_ter
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
+from chirho_mediation.inference.rubin import for_interval
 from chirho_mediation.model.coefficients import parameter_draws
 from chirho_mediation.notes import Note
 from chirho_mediation.results.phrases import Phrases
@@ -97,7 +98,14 @@ def by_instrument(
     if is_binary and len(offer.distinct) == 2:
         share = Estimand(Key("compliers"), "share of compliers", f"those whom {offer.name} moves", {})
         effects.append(
-            summarise(share, on_treatment * np.sign(on_treatment.mean()), asked.level, asked.draws, 0.0)
+            summarise(
+                share,
+                on_treatment * np.sign(on_treatment.mean()),
+                asked.level,
+                asked.draws,
+                0.0,
+                fit.pooled_imputations,
+            )
         )
         if levels:
             bounds, more = bound_effects(fit, asked.level)
@@ -271,7 +279,8 @@ def _ratio(top: np.ndarray, bottom: np.ndarray, level: float, fit: Fit) -> Effec
     estimate = top.mean() / bottom.mean()
     errors = (top - estimate * bottom) / bottom.mean()
     (variance, covariance), (_, noise) = np.cov(errors, bottom / bottom.mean())
-    z, limit = errors / np.sqrt(variance), noise**-0.5
+    z = for_interval(errors / np.sqrt(variance), level, fit.pooled_imputations)
+    limit = noise**-0.5
     needed = np.abs(np.quantile(z, [(1 - level) / 2, (1 + level) / 2])).max()
     furthest = max(FURTHEST * limit, (needed + limit) / 2) if needed < limit else FURTHEST * limit
     z = z.clip(-furthest, furthest)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import CubicSpline
 
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.tables.column import Column
 from chirho_mediation.worlds.summary import Effect, compare, summarise
 
@@ -58,7 +59,8 @@ def curve_through(nodes: np.ndarray, effects: Sequence[Effect], level: float) ->
     draws = (
         np.exp(CubicSpline(nodes, np.log(draws))(values)) if is_ratio else CubicSpline(nodes, draws)(values)
     )
-    lower, median, upper = np.quantile(draws, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=1)
+    lower, upper = interval(draws, level, effects[0].imputations, is_ratio)
+    median = np.median(draws, axis=1)
     return Curve(values, median if is_ratio else draws.mean(1), lower, upper, is_ratio)
 
 

@@ -20,6 +20,7 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.labels import Labels
@@ -34,11 +35,8 @@ Arrow = tuple[str, str]
 
 def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
     paths, question, query = _paths(fit, answer), answer.question, Query(Outline.of(fit), answer.question)
-    labels, tails, rows = (
-        Labels(fit.table, question),
-        [(1 - question.level) / 2, (1 + question.level) / 2],
-        [],
-    )
+    labels = Labels(fit.table, question)
+    rows = []
     sds = {name: sd_of(fit, name) if question.standardize else 1.0 for name in fit.roles.modelled}
     for arms in query.contrasts:
         unit = unit_of(fit, question, arms)
@@ -49,7 +47,11 @@ def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
             group = people.label * (people is not query.everyone and len(query.people) > 1)
             for path, draws in zip(paths, products * unit, strict=True):
                 coefficients = tuple(slopes[a, b] * own[a] / own[b] for a, b in pairwise(path))
-                figures = draws.mean(), draws.std(ddof=1), *np.quantile(draws, tails)
+                figures = (
+                    draws.mean(),
+                    draws.std(ddof=1),
+                    *interval(draws, question.level, fit.pooled_imputations),
+                )
                 rows.append(
                     (query.dose_tag(arms), group, " -> ".join(map(labels, path)), coefficients, *figures)
                 )

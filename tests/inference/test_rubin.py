@@ -102,9 +102,9 @@ def test_imputed_covariates_count_as_doubt_between_imputations():
 def test_identical_imputations_change_nothing():
     data = study()
     alone = mediate(data, **LINES).effects.loc[["te", "pnde", "tnie"]]
-    pooled = mediate(stacked([data, data]), **LINES, imputation="set").effects.loc[alone.index]
+    pooled = mediate(stacked([data] * 20), **LINES, imputation="set").effects.loc[alone.index]
     for figure in ("mean", "sd", "lower", "upper"):
-        assert ((pooled[figure] - alone[figure]).abs() < 0.2 * alone["sd"]).all()
+        assert ((pooled[figure] - alone[figure]).abs() < 0.1 * alone["sd"]).all()
 
 
 def test_ratios_and_sds_stay_positive():
@@ -114,3 +114,21 @@ def test_ratios_and_sds_stay_positive():
     total = result.effects.loc["te"]
     assert 0 < total.lower < 1 < total.upper
     assert (result.coefficients().query("parameter.str.startswith('sd')").lower > 0).all()
+
+
+def test_a_path_is_pooled_as_its_effect_is():
+    data = study()
+    sets = [data.assign(m=data.m + shift * data.x) for shift in (-0.2, 0, 0.2)]
+    result = mediate(stacked(sets), **LINES, intervals="model", imputation="set")
+    indirect = result.effects.loc["tnie"]
+    path = result.paths().set_index("path").loc["x -> m -> y"]
+    assert path.upper - path.lower == pytest.approx(indirect.upper - indirect.lower, rel=0.05)
+
+
+def test_an_instrument_s_slope():
+    sets = [rows.assign(offer=rows.x.where(rows.index > 3, 1 - rows.x)) for rows in disagreeing(3)]
+    options = {"treatment": "x", "outcome": "y", "instrument": "offer", "draws": 4000}
+    apart = pd.DataFrame([cm.effect(rows, **options).effects.loc["te"] for rows in sets])
+    pooled = cm.effect(stacked(sets), **options, imputation="set").effects.loc["te"]
+    expected = half_width(apart["mean"], apart["sd"] ** 2)
+    assert (pooled.upper - pooled.lower) / 2 == pytest.approx(expected, rel=0.1)
