@@ -44,8 +44,7 @@ def read_columns(
         reading_of(options), identifiers=tuple(name for name in identifiers if name and name in names)
     )
     if isinstance(options, FitOptions) and options.weights and options.weights in names:
-        # Design weights such as 1, 2 and 8 are no scale with a stray code.
-        reading = replace(reading, types={options.weights: "number", **reading.types})
+        reading = replace(reading, weights=options.weights)
     try:
         table = read_table(data, names, reading)
     except ColumnError as error:

@@ -34,7 +34,7 @@ _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D+)")
 def type_column(
     name: str, cells: Cells, declared: str | None, letter_case: str | None, place: Callable[[int], str]
 ) -> tuple[Column, list[Note]]:
-    """`declared` is 'number', 'text' or 'identifier', if the options say."""
+    """`declared` is 'number', 'text', 'identifier' or 'weights', if the options say."""
     gap_notes = check_gap_words(name, cells, declared, place)
     if declared == "identifier":
         check_digits(name, cells, place)

@@ -31,9 +31,14 @@ class Reading:
     types: Mapping[str, Literal["number", "text"]] = field(default_factory=dict)
     skip_lines: tuple[tuple[int, int], ...] = ()  # first and last, numbered as in messages
     identifiers: tuple[str, ...] = ()  # the columns whose values name clusters or groups
+    weights: str | None = None  # the column of weights, in which 1, 2 and 8 are no scale with a stray code
 
     def kind_of(self, name: str) -> str | None:
-        return self.types.get(name, "identifier" if name in self.identifiers else None)
+        if name in self.types:
+            return self.types[name]
+        if name in self.identifiers:
+            return "identifier"
+        return "weights" if name == self.weights else None
 
     def skips(self, place: int) -> bool:
         return any(first <= place <= last for first, last in self.skip_lines)

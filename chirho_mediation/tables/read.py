@@ -96,6 +96,7 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
         types={aliases[name]: kind for name, kind in reading.types.items()},
         missing_values={name and aliases[name]: codes for name, codes in reading.missing_values.items()},
         identifiers=tuple(aliases[name] for name in reading.identifiers),
+        weights=reading.weights and aliases[reading.weights],
     )
     positions = {aliases[name]: raw.positions[name] for name in names}
     raw, cells, notes = _people(raw, positions, reading)
