@@ -2,15 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --quiet
-# The newest torch for Linux brings gigabytes of CUDA, so the tested one stays. `TORCH=torch` takes the newest.
-TORCH ?= $(shell grep '^torch==' constraints.txt)
+TESTED_TORCH := $(shell grep '^torch==' constraints.txt)
 FRESH = build/$@/bin/python
 FRESH_INSTALL = $(PYTHON) -m venv --clear build/$@ && $(FRESH) -m pip install --quiet
 STRICTLY = OMP_NUM_THREADS=1 $(FRESH) -I -W error
-BUT_TORCH := import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-	print(*(name for name in project['dependencies'] if not name.startswith(('torch', 'pytorch', 'pyro', 'chirho'))))
 
-.PHONY: demo test examples lint pandas2 newest newest-without-torch benchmark
+.PHONY: demo test examples lint pandas2 newest benchmark
 
 demo: .venv/installed
 	$(BIN)/chirho-mediation example
@@ -29,17 +26,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 pandas2:
-	$(FRESH_INSTALL) . '$(TORCH)' 'pandas==2.*'
+	$(FRESH_INSTALL) . '$(TESTED_TORCH)' 'pandas==2.*'
 	$(STRICTLY) .ci/first_example.py
+	rm -rf build/$@
 
 newest:
-	$(FRESH_INSTALL) . '$(TORCH)'
+	$(FRESH_INSTALL) .
 	$(STRICTLY) .ci/first_example.py
-
-newest-without-torch:
-	$(FRESH_INSTALL) --no-deps .
-	$(FRESH) -c "$(BUT_TORCH)" | xargs $(FRESH) -m pip install --quiet --no-warn-conflicts
-	$(STRICTLY) .ci/without_torch.py
+	rm -rf build/$@
 
 benchmark: .venv/installed-dev
 	$(INSTALL) '.[peers]'

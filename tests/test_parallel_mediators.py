@@ -9,7 +9,7 @@ from scipy.special import expit
 
 import chirho_mediation as cm
 from chirho_mediation.model.joint_noise import log_dependence
-from tests.studies import assert_recovers, codes
+from tests.studies import assert_recovers, codes, flat
 
 ROLES = {"treatment": "x", "mediators": ["a", "b"], "outcome": "y"}
 PARALLEL = {"a": "x + z", "b": "x + z", "y": "x + a + b + z"}
@@ -128,3 +128,8 @@ def test_the_copula_against_scipy(rho):
     assert ratio((point, None), (low, high)) == pytest.approx((given.cdf(1.1) - given.cdf(-0.2)) / chance)
     both = pair.cdf([1.1, 1.1], lower_limit=[-0.2, -0.2])
     assert ratio((low, high), (low, high)) == pytest.approx(both / chance**2, rel=0.02)
+
+
+def test_the_report_says_so(tmp_path):
+    page = cm.mediate(study(200), **ROLES, equations=PARALLEL, draws=200).report(tmp_path, refit=False)
+    assert "allowed for correlated residuals between a and b" in flat(page.read_text())

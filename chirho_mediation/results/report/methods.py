@@ -6,6 +6,7 @@ from chirho_mediation.formula.terms import SPLINES
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.results.design import comparison_sentence
 from chirho_mediation.results.phrases import Phrases, joined
 from chirho_mediation.results.wording import adjusted_for
@@ -91,11 +92,14 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
             "all of them together, under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
         )
         return
+    parallel = parallel_nodes(model)
     if len(earlier) > MAX_DESCRIBED:
-        how = "with correlated residuals" if roles.side_by_side else "in turn"
+        how = "in parallel" if set(roles.mediators) <= set(parallel) else "in turn"
         yield f"We modelled the mediators by {joined(dict.fromkeys(map(_kind, earlier)))}, {how}."
     for equation in (*earlier[: MAX_DESCRIBED * (len(earlier) <= MAX_DESCRIBED)], outcome):
         yield _equation(fit, phrases, equation)
+    if parallel:
+        yield f"Intervals allowed for correlated residuals between {phrases.names(parallel, MAX_DESCRIBED)}."
     if Outline.of(fit).searched or any(note.code == "terms_added" for note in fit.notes):
         yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
     for name, items in roles.latent.items():
