@@ -92,14 +92,13 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
             "all of them together, under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
         )
         return
-    parallel = parallel_nodes(model)
     if len(earlier) > MAX_DESCRIBED:
-        how = "in parallel" if set(roles.mediators) <= set(parallel) else "in turn"
+        how = "in parallel" if set(roles.mediators) <= set(parallel_nodes(model)) else "in turn"
         yield f"We modelled the mediators by {joined(dict.fromkeys(map(_kind, earlier)))}, {how}."
     for equation in (*earlier[: MAX_DESCRIBED * (len(earlier) <= MAX_DESCRIBED)], outcome):
         yield _equation(fit, phrases, equation)
-    if parallel:
-        yield f"Intervals allowed for correlated residuals between {phrases.names(parallel, MAX_DESCRIBED)}."
+    if model.correlated:
+        yield f"We allowed for correlated residuals between {phrases.names(model.correlated, MAX_DESCRIBED)}."
     if Outline.of(fit).searched or any(note.code == "terms_added" for note in fit.notes):
         yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
     for name, items in roles.latent.items():
