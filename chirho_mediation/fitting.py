@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from chirho_mediation.assembly import Assembled, assemble, with_gap_nodes
 from chirho_mediation.errors import FitError, OptionError
@@ -25,7 +26,7 @@ from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.nodes import check_options, with_latent_sites
 from chirho_mediation.model.user.program import Program
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import Note, far_value_advice
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.sparse.fit import sparse_fit
@@ -75,10 +76,20 @@ def fit_model(
         check(Outline(assembled.study.table, study.roles, assembled.model))
         try:
             return fit_assembled(assembled)
+        except torch.linalg.LinAlgError as error:
+            raise FitError(_with_cause("the equations are numerically singular", assembled)) from error
         except FitError as error:
-            for note in (note for note in assembled.notes if note.code == "terms_added"):
-                raise FitError(f"{error}. {note.message} With flexible=False they take none") from None
-            raise
+            raise FitError(_with_cause(str(error), assembled)) from None
+
+
+def _with_cause(failure: str, assembled: Assembled) -> str:
+    far_value = far_value_advice(assembled.study.notes)
+    if far_value:
+        return failure if far_value in failure else f"{far_value}. With it, {failure}"
+    for note in assembled.notes:
+        if note.code == "terms_added":
+            return f"{failure}. {note.message} With flexible=False they take none"
+    return failure
 
 
 def fit_assembled(assembled: Assembled) -> Fit:

@@ -1,5 +1,6 @@
 """What a reader must know to take a result at its worth."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -12,3 +13,9 @@ class Note:
 
 
 TO_FIX = " To fix them as they are, write "  # in a note on added terms, what comes before the equations
+
+
+def far_value_advice(notes: Iterable[Note]) -> str | None:
+    """What the notes say of a value far from the rest of its column, which is the likeliest cause of a failed fit."""
+    messages = [note.message for note in notes if note.code in ("lone_value", "possible_missing_code")]
+    return " ".join(messages).removesuffix(".") or None

@@ -11,6 +11,12 @@ from chirho_mediation import fitting
 from tests.studies import codes, linear, mediate, mixed
 
 
+@pytest.fixture
+def no_fit(monkeypatch):
+    _ = cm.mediate, cm.effect  # each is imported on first use, which needs the function
+    monkeypatch.delattr(fitting, "fit_assembled")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -26,18 +32,17 @@ from tests.studies import codes, linear, mediate, mixed
         ({"equations": {"m": "log(m) ~ x"}}, "family: lognormal"),
     ],
 )
-def test_refusals_come_before_the_fit(options, message, monkeypatch):
-    monkeypatch.delattr(fitting, "fit_assembled")
+@pytest.mark.usefixtures("no_fit")
+def test_refusals_come_before_the_fit(options, message):
     with pytest.raises(cm.MediationError, match=message):
         mediate(mixed(100), **options)
 
 
 @pytest.mark.parametrize("options", [{"scale": "ratio"}, {"policy": "g > 1"}, {"policy": {"g": "east"}}])
-def test_effect_refuses_before_the_fit_too(options, monkeypatch):
-    effect = cm.effect  # it is imported on first use
-    monkeypatch.delattr(fitting, "fit_assembled")
+@pytest.mark.usefixtures("no_fit")
+def test_effect_refuses_before_the_fit_too(options):
     with pytest.raises(cm.OptionError):
-        effect(mixed(100), treatment="x", outcome="m", **options)
+        cm.effect(mixed(100), treatment="x", outcome="m", **options)
 
 
 @pytest.mark.parametrize("nothing", [None, []])
@@ -58,3 +63,17 @@ def test_the_advice_on_a_curve_can_be_followed(values):
     )
     equations = ast.literal_eval(re.search(r"equations=({.*})", note.message)[1])
     assert "curvature" not in codes(mediate(data, equations=equations, flexible=False))
+
+
+@pytest.mark.parametrize("gaps", [False, True], ids=["complete", "gaps"])
+@pytest.mark.parametrize("slip", [300.5, 5000.5])
+def test_a_slip_is_named_whether_or_not_the_fit_survives_it(slip, gaps):
+    data = linear(600, a=0.5, b=0.5, direct=0.3).assign(z=np.random.default_rng(1).normal(size=600))
+    data.loc[data.x.idxmax(), "m"] = slip
+    data["z"] = data.z.mask(gaps & (data.index % 5 == 4))
+    try:
+        said = " ".join(note.message for note in mediate(data, covariates="z", draws=200).notes)
+    except cm.FitError as error:
+        said = str(error)
+    assert f"m is {slip:g} on row" in said
+    assert "may not suit" not in said

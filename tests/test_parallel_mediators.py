@@ -108,7 +108,7 @@ def test_compare_finds_them_as_good_as_a_chain():
     data = study()
     parallel = cm.mediate(data, **ROLES, equations=PARALLEL)
     chained = cm.mediate(data, **ROLES, equations=PARALLEL | {"b": "x + z + a"})
-    assert parallel.compare(chained).difference.abs().max() < 1.5
+    assert parallel.compare(chained).difference.abs().max() < 1
 
 
 @pytest.mark.parametrize("rho", [-0.5, 0.7])

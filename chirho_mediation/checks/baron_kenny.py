@@ -27,6 +27,9 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
         name: getattr(question, name)
         for name in ("control", "treated", "shift", "outcome_level", "horizon", "average_over")
     }
+    if roles.subpopulation:
+        columns = (fit.table[name] for name in roles.subpopulation)
+        kept["among"] = {column.name: column.label(column.distinct[0]) for column in columns}
     causal = answer(
         fit, Question.checked(kept | {"scale": "odds_ratio" if is_binary else "difference", "via": False})
     )

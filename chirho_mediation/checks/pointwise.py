@@ -83,10 +83,12 @@ def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
                 scores[number, position, some], doubtful[number, position, some] = _left_out(
                     pointwise[name].T
                 )
-        # A correlation is estimated from all rows, which leaving one out does not charge for. Akaike's penalty does.
-        for earlier, name in enumerate(fit.model.correlated):
+        # A correlation is estimated from all rows, so it owes Akaike's penalty of 1. The draws of the two sds already
+        # move the slope between the noises by rho squared of that.
+        for place, name in enumerate(fit.model.correlated):
             if name in shared:
-                scores[number, shared.index(name)] -= earlier / len(complete_rows(fit))
+                penalty = np.sum(1 - fit.model.correlations[place, :place] ** 2)
+                scores[number, shared.index(name)] -= penalty / len(complete_rows(fit))
     scores = np.append(scores, scores.sum(1, keepdims=True), 1)
     doubtful = np.append(doubtful, doubtful.max(1, keepdims=True), 1)
     gain = scores[0] - scores[1]

@@ -177,9 +177,12 @@ def _run(arguments: Namespace) -> None:
 
         check_folder(arguments.out, RESULT_FILES)
     result = _fitted(arguments)
-    _show(result, arguments)
+    try:
+        _show(result, arguments)
+    finally:  # a pipe that closes early must not cost the fit
+        if arguments.out:
+            result.write(arguments.out)
     if arguments.out:
-        result.write(arguments.out)
         print(
             f"Wrote {arguments.out}. Its {FIT_FILE} holds every row of the model's columns, so share it only as "
             "you would share the data. The other files hold summaries.",

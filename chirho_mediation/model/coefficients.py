@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations, pairwise, product
 from math import prod
 
@@ -18,8 +19,14 @@ from chirho_mediation.tables.column import Table
 INTERCEPT = "Intercept"
 
 
+@dataclass(frozen=True, kw_only=True)
 class FirstLevelEquation(FormulaEquation):
-    """The equation of two levels whose coefficients are shown for the first. Its draws are still for the second."""
+    """The equation of two levels whose coefficients are shown for the first. Its draws are still for the second.
+
+    Under a sparse prior, the mediators' sum is in the outcome's units and turns with it, so its slope stays.
+    """
+
+    turned_parent: str | None = None
 
 
 def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
@@ -45,7 +52,8 @@ def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
         ]
         matrix = np.kron(np.eye(len(equation.causes)), matrix)
     elif isinstance(equation, FirstLevelEquation):
-        matrix = -matrix
+        kept = [factor.label for factor in design.factors if factor.columns == (equation.turned_parent,)]
+        matrix = matrix * np.array([[1 if name in kept else -1] for name in names])
     return names, matrix
 
 

@@ -51,7 +51,7 @@ class Correlated(Regression):
 
     def __init__(self, outcome: Regression, mediator: Regression, rho: np.ndarray) -> None:
         """`rho` has a value for each analysis."""
-        own = {field.name: getattr(outcome.equation, field.name) for field in fields(outcome.equation)}
+        own = {field.name: getattr(outcome.equation, field.name) for field in fields(FormulaEquation)}
         super().__init__(
             CorrelatedEquation(**own, mediator=mediator.equation), {**mediator.priors, **outcome.priors}
         )

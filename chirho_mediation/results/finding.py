@@ -103,7 +103,7 @@ def _variation(
     }
     index = next((e for stratum in strata for e in stratum.named("index")), None)
     key, moderator = effects[0].key, phrases.moderator
-    varies = index.is_clear if index else any(gap.is_clear for gap in gaps["tnie"])
+    varies = index.is_clear if index and not index.caveat else any(gap.is_clear for gap in gaps["tnie"])
     along = f"with {phrases.name(moderator)}" if moderator else "between the groups"
     subject = ("for {} in {}, from equal {}," if key.disparity else "of {} on {}, through {},").format(
         phrases.contrast(phrases.arms(key)), phrases.quantity(phrases.readout(key)), phrases.mediators

@@ -18,6 +18,13 @@ def oriented(fit: Fit, question: Question) -> Fit:
     is_first = asks_for_first_level(fit.table[fit.roles.outcome], question)
     if is_first == isinstance(node.equation, FirstLevelEquation):
         return fit
-    kind = FirstLevelEquation if is_first else FormulaEquation
-    equation = kind(**{field.name: getattr(node.equation, field.name) for field in fields(node.equation)})
-    return replace(fit, model=fit.model.with_nodes(Regression(equation, node.priors)))
+    pool = fit.roles.mediators if fit.roles.pooled else ()
+    nodes = [fit.model.regressions[name] for name in (*pool, fit.roles.outcome)]
+    turned = [_turned(node, is_first, next(iter(pool), None)) for node in nodes]
+    return replace(fit, model=fit.model.with_nodes(*turned))
+
+
+def _turned(node: Regression, is_first: bool, pool: str | None) -> Regression:
+    values = {field.name: getattr(node.equation, field.name) for field in fields(FormulaEquation)}
+    equation = FirstLevelEquation(**values, turned_parent=pool) if is_first else FormulaEquation(**values)
+    return Regression(equation, node.priors)

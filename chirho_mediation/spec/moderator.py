@@ -39,8 +39,12 @@ def moderator_values(column: Column, question: Question, weights: np.ndarray | N
         raise OptionError(f"with a moderator, at can list several values of {column.name!r} only")
     if len(column.distinct) < 2:
         raise OptionError(f"the moderator {column.name!r} does not vary: it has {column.describe_values()}")
-    if column.levels or len(column.distinct) <= MAX_ARMS:
+    if column.levels:
         return list(map(column.label, column.distinct))
+    if len(column.distinct) <= MAX_ARMS:
+        # A scale's end that hardly anyone chose would be the reference of every comparison, and an end of the index.
+        common = [x for x in column.distinct if np.count_nonzero(column.values == x) >= MIN_LEVEL_ROWS]
+        return list(map(column.label, common if len(common) > 1 else column.distinct))
     seen = column.values[~column.gaps]
     if weights is None:
         values = np.percentile(seen, PERCENTILES)

@@ -13,7 +13,7 @@ from chirho_mediation.formula.terms import quote
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.heavy_weights import heavy_weights, weight_notes
 from chirho_mediation.model.chunks import slices
-from chirho_mediation.notes import Note
+from chirho_mediation.notes import Note, far_value_advice
 from chirho_mediation.randomness import Stream
 
 POINTS = 2_000
@@ -66,8 +66,8 @@ def check_arm_means(fit: Fit) -> list[Note]:
                 _can_explode(fit, name)
                 and not min(ends) - MAX_GAP * size <= made <= max(ends) + MAX_GAP * size
             ):
-                _refuse(found, heavy_weights(fit.sampling) or _equation_advice(fit, simulated, name))
-            cause = heavy_weights(fit.sampling) or "A formula may lack a term"
+                _refuse(found, _cause_in_few_rows(fit) or _equation_advice(fit, simulated, name))
+            cause = _cause_in_few_rows(fit) or "A formula may lack a term"
             notes.append(Note("arm_means", f"The model does not fit the arms: {found}. {cause}."))
             break
     return notes
@@ -95,7 +95,11 @@ def check_world_means(fit: Fit, means: np.ndarray) -> None:
 
 def cause_in_data(fit: Fit) -> str | None:
     """Say what in the data would send a counterfactual world far astray, whatever the families."""
-    return heavy_weights(fit.sampling) or _near_copy(fit)
+    return _cause_in_few_rows(fit) or _near_copy(fit)
+
+
+def _cause_in_few_rows(fit: Fit) -> str | None:
+    return heavy_weights(fit.sampling) or far_value_advice(fit.notes)
 
 
 def _near_copy(fit: Fit) -> str | None:

@@ -120,3 +120,9 @@ def test_leave_one_out_matches_the_closed_form_and_prefers_the_right_model():
     assert loo(tree, var_name="log_p(m)").elpd == pytest.approx(exact, abs=0.4)
     with pytest.raises(cm.OptionError, match="same values of the same rows"):
         curved.compare(mediate(linear(300, seed=1)))
+
+
+def test_baron_and_kenny_in_a_subpopulation():
+    data = linear(400).assign(adult=np.arange(400) % 4 > 0)
+    table = mediate(data, among={"adult": True}, **CLASSIC, draws=200).baron_kenny()
+    assert table.baron_kenny["total"] == pytest.approx(data[data.adult].groupby("x").y.mean().diff()[1])

@@ -77,3 +77,27 @@ def test_the_wheel_runs_its_example_outside_the_checkout(tmp_path):
     out = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
     assert out.startswith(str(tmp_path / "site"))
     assert "total effect" in out
+
+
+def test_a_closed_pipe_does_not_cost_the_fit(tmp_path, monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    mixed(100).to_csv(tmp_path / "study.csv", index=False)
+    monkeypatch.setattr("chirho_mediation.cli.main._show", closed)
+    with pytest.raises(BrokenPipeError):
+        main(
+            [
+                "run",
+                str(tmp_path / "study.csv"),
+                "-t",
+                "x",
+                "-m",
+                "m",
+                "-y",
+                "y",
+                "--out",
+                str(tmp_path / "out"),
+            ]
+        )
+    assert (tmp_path / "out" / "fit.safetensors").exists()

@@ -110,3 +110,12 @@ def test_rho_is_with_the_level(data, of_cases):
 def test_an_offset_is_never_put_on_the_other_level(data):
     with pytest.raises(cm.OptionError, match="code 'case' as 1"):
         mediate(data.assign(z=np.arange(800) % 7 / 7), outcome_level="case", equations={"y": "x + offset(z)"})
+
+
+def test_a_sparse_fit_s_sum_turns_with_the_outcome(data, tmp_path):
+    data = data.assign(idle=np.random.default_rng(1).normal(size=800), ill=1 - data.healthy)
+    options = {"mediators": ["m", "idle"], "sparse": True, "draws": 400}
+    coded = mediate(data, outcome="ill", **options).coefficients()
+    mediate(data, outcome_level="case", **options).save(tmp_path / "fit")
+    named = cm.load(tmp_path / "fit").coefficients()
+    assert ((named["mean"] - coded["mean"]).abs() <= 0.5 * coded["sd"] + 1e-9).all(), (named, coded)

@@ -138,3 +138,15 @@ def test_the_end_of_a_scale_that_one_arm_never_reaches_is_withheld():
     data = study(600).assign(w=lambda d: np.minimum(d.index % 5, 3 + d.x))
     result = mediate(data, at={"w": [1, 4]}, equations={"m": "x * w", "y": "x + m"}, draws=100)
     assert result.effects.meaningful[["tnie[w=1]", "tnie[w=4]"]].tolist() == [True, False]
+
+
+@pytest.mark.parametrize("end", [1, 6])
+def test_one_row_at_the_end_of_a_scale_leaves_the_index_alone(end):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 800)
+    w = np.r_[end, rng.integers(2, 6, 799)]
+    m = 0.5 * w * x + rng.normal(size=800)
+    data = pd.DataFrame({"x": x, "w": w, "m": m, "y": 0.6 * m + rng.normal(size=800)})
+    result = mediate(data, moderator="w", interaction=False, flexible=False, draws=300)
+    assert_recovers(result, {"index[w]": 0.3})
+    assert "varied with w" in " ".join(str(result).split())
