@@ -37,7 +37,9 @@ class SheetFacts:
     columns: int = 0
     errors: list[tuple[Cell, Cell, str]] = field(default_factory=list)  # that would be read as empty
     merged: list[tuple[Cell, Cell]] | None = None  # None if the library knows them
-    units: Units = field(default_factory=dict)  # of the cells shown as percentages or money
+    units: Units = field(
+        default_factory=dict
+    )  # of the cells shown as percentages, money or with another unit
 
 
 def sheet_facts(path: Path) -> dict[str, SheetFacts]:
@@ -79,7 +81,7 @@ def _excel(archive: ZipFile) -> dict[str, SheetFacts]:
 
 
 def _units_of_styles(archive: ZipFile) -> dict[bytes, str]:
-    """By the style's number, for the styles that show a percentage or a currency."""
+    """By the style's number, for the styles that show a percentage, a currency or another unit."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
     styles = ElementTree.fromstring(archive.read("xl/styles.xml"))

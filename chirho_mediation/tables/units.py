@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from locale import windows_locale
 
 import numpy as np
 import pandas as pd
@@ -14,19 +15,34 @@ from chirho_mediation.tables.cells import Cells
 from chirho_mediation.tables.numbers import CURRENCY, DAYS, clashing_rows, read_numbers
 
 _NAMES = {"": "a plain number", "%": "a percentage", DAYS: "a duration"}
+_LITERAL = r'"[^"]*"|\\.'
+_SHARED_SIGNS = ("$", "£", "¥", "kr", "Rs")
 
 
 def unit_of_format(code: str) -> str:
-    """Return '%' or the currency of a spreadsheet's number format, or '' if it has neither."""
+    """Return '%', or the currency or other unit that a spreadsheet's number format shows, or ''."""
     code = re.sub(r"[_*].", "", code)  # padding, as wide as a sign that is not shown
-    if "%" in re.sub(r'"[^"]*"|\\.', "", code):  # in quotes it is only text, and scales nothing
+    if "%" in re.sub(_LITERAL, "", code):  # in quotes it is only text, and scales nothing
         return "%"
-    named = re.search(r"\[\$([^\]-]+)", code)
+    named = re.search(r"\[\$([^\]-]+)-?([^\]]*)", code)
     if named:
-        return named[1].strip()
-    shown = re.sub(r'\[[^\]]*\]|["\\]', "", code)
-    match = pc.extract_regex(pa.scalar(shown), f"(?P<unit>{CURRENCY})").as_py()
-    return match["unit"] if match else ""
+        return _with_country(named[1].strip(" ."), named[2])
+    code = re.sub(r"\[[^\]]*\]", "", code)
+    match = pc.extract_regex(pa.scalar(re.sub(r'["\\]', "", code)), f"(?P<unit>{CURRENCY})").as_py()
+    if match:
+        return match["unit"]
+    positive = code.partition(";")[0]
+    if re.search(r"[0#],(?![0#])", positive):  # it shows thousands or millions, and its K or M is no unit
+        return ""
+    return " ".join(re.findall(r"[^\W\d]+", re.sub(r'["\\]', "", "".join(re.findall(_LITERAL, positive)))))
+
+
+def _with_country(sign: str, locale: str) -> str:
+    """Many currencies are written $ or kr, and the format's locale, such as 409 or en-US, tells which."""
+    if re.fullmatch(r"[0-9A-Fa-f]+", locale):
+        locale = windows_locale.get(int(locale[-4:], 16), "")
+    country = re.search(r"[-_]([A-Z]{2})\b", locale)
+    return f"{sign} ({country[1]})" if country and sign in _SHARED_SIGNS else sign
 
 
 def check_units(name: str, cells: Cells, place: Callable[[int], str]) -> list[Note]:
@@ -37,7 +53,10 @@ def check_units(name: str, cells: Cells, place: Callable[[int], str]) -> list[No
     if not isinstance(cells.source.cells, np.ndarray):  # a cell of text spells its unit
         spelt = read_numbers(cells.source.cells).units.to_numpy(zero_copy_only=False)
         units = np.where(spelt == "", units, spelt)
-    rows = clashing_rows(units, cells.numbers)
+    # A bare $ may be any country's.
+    parts = pc.extract_regex(pa.array(units, pa.string()), r"(?P<sign>[^(]*?)(?P<country> \(.*|)$")
+    signs, countries = (part.to_numpy(zero_copy_only=False) for part in parts.flatten())
+    rows = clashing_rows(signs, cells.numbers) or clashing_rows(countries, cells.numbers)
     if rows:
         first, second = (f"{_NAMES.get(units[row], f'in {units[row]}')} on {place(row)}" for row in rows)
         raise DataError(

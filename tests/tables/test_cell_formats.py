@@ -30,7 +30,12 @@ def workbook(path, cells, merged=None):
         ((0.53, "0%"), (47, "General"), "a percentage on row 3, but a plain number on row 5"),
         ((53, '0"%"'), (0.47, "0.0%"), "a plain number on row 3, but a percentage on row 5"),
         ((53, '"$"#,##0.00'), (47, "#,##0.00\\ [$€-407]"), r"in \$ on row 3, but in € on row 5"),
-        ((53, "[$kr-414] 0"), (47, "[$£-809]0"), "in kr on row 3, but in £ on row 5"),
+        ((53, "[$kr-414] 0"), (47, "[$£-809]0"), r"in kr \(NO\) on row 3, but in £ \(GB\) on row 5"),
+        ((53, '"CHF" #,##0.00'), (47, '#,##0.00 "kr"'), "in CHF on row 3, but in kr on row 5"),
+        ((53, "0\\ \\z\\ł"), (47, '0 "Kč";-0 "Kč"'), "in zł on row 3, but in Kč on row 5"),
+        ((53, '0.0" kg"'), (47, '0.0" lb"'), "in kg on row 3, but in lb on row 5"),
+        ((53, "[$$-409]0.00"), (47, "[$$-1009]0.00"), r"in \$ \(US\) on row 3, but in \$ \(CA\) on row 5"),
+        ((53, "[$kr-sv-SE] 0"), (47, "[$kr.-406] 0"), r"in kr \(SE\) on row 3, but in kr \(DK\) on row 5"),
         ((53, '"$"#,##0_);("$"#,##0)'), ("47 €", "General"), r"in \$ on row 3, but in € on row 5"),
     ],
 )
@@ -45,6 +50,10 @@ def test_two_units_are_refused(tmp_path, first, second, message):
         [(0.53, "0%"), (0.471, "0.0%"), (0, "General"), (-99, "General"), (None, "0")],
         [(53, '"$"0'), (47, "[$$-409]0.00"), (12, "General"), (3, "#,##0\\ _€"), (8, "[$-409]0")],
         [(53, '0"%"'), (47, "0\\%"), (12, "General")],
+        [(53, "[$$-1009]0"), (47, "0 [$$-C0C]"), (12, "[$$-en-CA]0"), (3, '"$"0')],
+        [(53, "0 [$€-407]"), (47, "0 [$€-40C]"), (12, "[$€-2] 0")],
+        [(53, '0 "kr"'), (47, '"kr." 0;"minus" 0'), (12, "[$kr-414] 0"), (3, "0.0E+00")],
+        [(5300, '0.0,"K"'), (4_700_000, '0.0,,"M"')],
     ],
 )
 def test_one_unit_is_read_as_it_is_stored(tmp_path, cells):
