@@ -26,7 +26,7 @@ from chirho_mediation.tables.layout import find_layout, head_of, records
 from chirho_mediation.tables.names import loose, tidy
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import READERS, Source, read_table
-from chirho_mediation.tables.strays import SCALE_CODES, stray_codes
+from chirho_mediation.tables.strays import may_hold_codes, stray_codes
 
 MANY = 2_000  # columns: the full reader takes fewer at once
 Block = tuple[np.ndarray, np.ndarray]  # values [columns, rows], and a mark for each column that is plain
@@ -48,8 +48,7 @@ def number_columns(source: Source, names: Sequence[str], table: Table, reading: 
             if len(codes):
                 values = np.where(np.isin(values, [*codes, *codes.astype(np.float32)]), np.nan, values)
             plain = plain & is_usual[which]
-            ends = np.stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
-            for column in np.flatnonzero(plain & np.isin(ends, SCALE_CODES).any(axis=0)):
+            for column in np.flatnonzero(plain & may_hold_codes(values)):
                 plain[column] = not stray_codes(values[column])
             return values, plain
 

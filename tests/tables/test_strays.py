@@ -18,6 +18,12 @@ def frame_of(counts):
     return pd.DataFrame({"y": np.repeat(list(counts), list(counts.values()))})
 
 
+def people_with(counts):
+    rng = np.random.default_rng(0)
+    values = rng.permutation(frame_of(counts).y)
+    return pd.DataFrame({"x": rng.normal(size=len(values)), "y": values})
+
+
 @pytest.mark.parametrize(
     ("scale", "strays"),
     [
@@ -47,6 +53,31 @@ def test_a_code_beyond_a_break_is_refused_until_it_is_settled(scale, strays):
 
 
 @pytest.mark.parametrize(
+    ("scale", "strays"),
+    [
+        *(
+            ({0: 280, 1: 280}, dict.fromkeys(codes, 12))
+            for codes in ([66, 99], [96, 98], [55, 77, 99], [9997, 9999], [666], [6, 9], [-10], [42], [4])
+        ),
+        ({0: 280, 1: 280}, {3: 1, 9: 36}),
+        ({0: 280, 1: 280}, {9: 36, 11: 1}),
+        ({0: 280, 1: 280}, {11: 1}),
+        ({0: 280, 1: 280, 2: 1}, {9: 36}),
+        ({0: 100, 1: 100}, {96: 150}),
+        ({0: 100, 1: 100}, {9: 150}),
+        ({0: 100, 1: 100}, {90: 50, 99: 50}),
+        (LIKERT, {96: 5, 98: 5}),
+        (LIKERT, {44: 1}),
+        (dict.fromkeys([0, 1, 2, 4, 8], 50), {99: 3}),
+    ],
+)
+def test_a_few_values_beyond_a_break_are_refused_whatever_they_are(scale, strays):
+    with pytest.raises(cm.DataError) as refusal:
+        read_table(people_with(scale | strays), ["x", "y"])
+    assert f"missing_values={{'y': {list(strays)}}}" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     "counts",
     [
         {0: 300, 1: 150, 2: 60, 3: 20, 4: 6, 5: 3, 7: 1, 9: 1},
@@ -59,13 +90,22 @@ def test_a_code_beyond_a_break_is_refused_until_it_is_settled(scale, strays):
         dict.fromkeys([1, 3, 5, 7, 9], 50),
         dict.fromkeys([-8, -4, 0, 4], 50),
         dict.fromkeys([0, 8], 50),
+        dict.fromkeys([0, 1, 50], 50),
+        dict.fromkeys([0, 5, 10, 20], 50),
+        dict.fromkeys([5, 6, 8], 50),
+        dict.fromkeys([2015, 2016, 2020], 50),
+        {0: 500, 1: 200, 2: 150, 4: 100, 8: 50},
+        {0: 451, 1: 34, 2: 17, 3: 19, 7: 42, 12: 38},
+        {3: 4, 4: 200, 5: 3, 6: 84, 8: 103},
+        {0: 300, 1: 60, 2: 50, 3: 30, 4: 15, 5: 30, 10: 20, 15: 8, 20: 9},
+        {0: 300, 1: 50, 2: 20, 3: 8, 4: 3, 5: 2, 31: 1},
         dict.fromkeys([7, 8, 9], 50),
         dict.fromkeys(range(1, 10), 50),
         dict.fromkeys([*range(18, 70), 88], 5),
     ],
 )
 def test_sound_numbers_pass_in_silence(counts):
-    assert read_table(frame_of(counts), ["y"]).notes == ()
+    assert read_table(people_with(counts), ["x", "y"]).notes == ()
 
 
 def test_counts_are_seldom_taken_for_codes():
@@ -97,9 +137,10 @@ def test_a_value_label_says_whether_a_code_is_an_answer(tmp_path, label):
             read_table(tmp_path / "a.sav", ["y"])
 
 
-def test_a_screen_refuses_only_the_column_with_a_code():
+@pytest.mark.parametrize("code", [9, 42])
+def test_a_screen_refuses_only_the_column_with_a_code(code):
     wide = pd.DataFrame(np.random.default_rng(1).integers(0, 3, size=(200, 8))).add_prefix("g")
-    wide.loc[5:9, "g3"] = 9
+    wide.loc[5:9, "g3"] = code
     table = cm.batch(linear(200).join(wide), vary={"mediators": "g*"}, treatment="x", outcome="y", draws=100)
     refused = table[table.error.fillna("").str.contains("missing_values")]
     assert refused.mediators.tolist() == ["g3"]
