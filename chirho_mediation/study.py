@@ -25,7 +25,7 @@ from chirho_mediation.spec.roles import Roles, assign_roles
 from chirho_mediation.spec.rows import choose_rows, empty_rows
 from chirho_mediation.spec.sampling import Sampling, lone_unit_notes, plan_sampling
 from chirho_mediation.spec.start_stop import check_start_stop, keys_of
-from chirho_mediation.spec.subpopulation import subpopulation_rows
+from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
 from chirho_mediation.tables.column import Table
 
 
@@ -81,7 +81,7 @@ def study_of(
             if np.ptp(np.nan_to_num(stack[name].values).reshape(-1, len(read)), axis=0).any():
                 raise OptionError(f"among names {name!r}, which was imputed; list it among the covariates")
     whole, counted, notes = _observations(read, roles, options)
-    people = whole.take(counted)
+    people = as_if_alone(whole, counted)
     check_identifiers(people, roles, options)
     check_start_stop(people, options, keys_of(people, roles))
     check_late_mediators(people, roles, options)
@@ -91,7 +91,7 @@ def study_of(
     )
     table, row_notes = choose_rows(code_levels(people, options), roles, options)
     if stack and options.imputation:
-        stacked_people = stack.take(np.resize(counted, len(stack)))
+        stacked_people = as_if_alone(stack, np.resize(counted, len(stack)))
         table, *others = unstacked(
             choose_rows(code_levels(stacked_people, options), roles, options)[0], options.imputation
         )

@@ -8,6 +8,7 @@ import pandas as pd
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import ACCIDENT, groupings_of, joined
+from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 
@@ -58,11 +59,19 @@ def with_first_rows_carried(table: Table, roles: Roles, is_empty: np.ndarray) ->
     return table, notes
 
 
-def refuse_unnamed_cluster(table: Table, treatment: str, identifier: str, rows: np.ndarray) -> None:
-    rows = rows & ~table[identifier].gaps
-    if is_written_once(table[treatment].values[rows], table[identifier].values[rows]):
+def refuse_unnamed_cluster(
+    table: Table, treatment: str, key: str, rows: np.ndarray, has_cluster: bool
+) -> None:
+    """Any column has some ties, so one that is not named like an identifier must account for most of the gaps."""
+    keyed = rows & ~table[key].gaps
+    arms = table[treatment].values[keyed]
+    people = table[key].values[keyed]
+    explained = np.isin(people[np.isnan(arms)], people[~np.isnan(arms)]).sum()
+    if 2 * explained <= table[treatment].gaps[rows].sum() and not NAMED_LIKE_AN_ID.search(key):
+        return
+    if is_written_once(arms, people):
+        other_way = "write it on every row" if has_cluster else "make a table with one row for each"
         raise DataError(
-            f"{treatment!r} is written on only one of the rows of each {identifier!r}, so the other rows are not other "
-            f"people whose treatment is unknown. With cluster={identifier!r} it holds for them all; or make a table "
-            "with one row for each"
+            f"{treatment!r} is written on only one of the rows of each {key!r}, so the other rows are not other "
+            f"people whose treatment is unknown. With cluster={key!r} it holds for them all; or {other_way}"
         )

@@ -1,6 +1,6 @@
 """Reading the columns that the options name, and choosing the rows to fit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -11,21 +11,21 @@ import pandas as pd
 from chirho_mediation.errors import ColumnError, DataError, MediationError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
-from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.events import check_blanks
 from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.imputations import aligned, refuse_stacked
 from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
-from chirho_mediation.spec.roles import Roles, cluster_columns
+from chirho_mediation.spec.possible_keys import read_possible_keys
+from chirho_mediation.spec.roles import Roles, among_columns, assign_roles, cluster_columns
 from chirho_mediation.spec.start_stop import check_start_stop
+from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source, read_header, read_table
 
 FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
-MAX_IDENTIFIERS = 3
 
 
 def read_columns(
@@ -70,34 +70,38 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
-        takes_some_rows = by is not None or (isinstance(options, Options) and bool(options.among))
-        if isinstance(options, FitOptions) and not takes_some_rows:
-            _refuse_repeated_people(table, options, with_one_more)
+        if isinstance(options, FitOptions) and by is None:
+            _refuse_repeated_people(table, options, data)
     return replace(table, header=())
 
 
-def _refuse_repeated_people(table: Table, options: FitOptions, read: Callable[[str], Table]) -> None:
-    """An identifier that the options do not name may show that the rows are not so many people."""
-    if not all(table.resolve(name) in table.columns for name in _follow_up_columns(options)):
+def _refuse_repeated_people(table: Table, options: FitOptions, data: Source) -> None:
+    """A column that the options do not name may show that the rows are not so many people."""
+    needed = [*_follow_up_columns(options), *cluster_columns(options)]
+    if isinstance(options, Options):
+        needed += among_columns(options)
+    if not all(table.resolve(name) in table.columns for name in needed):
         return
-    treatment = table.resolve(options.treatment) if isinstance(options, Options) else None
+    if isinstance(options, Options) and options.among:  # it may pick one row of each person
+        try:
+            inside = subpopulation_rows(table, assign_roles(options, table.resolve), options)[0]
+        except MediationError:  # the study says so, once all roles are known
+            return
+        table = as_if_alone(table, inside)
     has_values = ~empty_rows(
         table, [name for name in table.columns if name not in (options.weights, options.strata)]
     )
-    lacks_arms = (
-        treatment is not None
-        and treatment in table.columns
-        and options.missing == "model"
-        and not cluster_columns(options)
-        and table[treatment].gaps[has_values].sum() > FEW_GAPS * has_values.sum()
-    )
+    treatment = _treatment_to_model(table, options, has_values)
     has_events = any(equation.event or equation.entry for equation in options.equations.values())
-    if not (lacks_arms or has_events):
+    if not (treatment or has_events):
         return
-    for name, wider in _identifiers(table, read):
-        check_start_stop(wider, options, [(wider.resolve(name),)])
-        if treatment and lacks_arms:
-            refuse_unnamed_cluster(wider, treatment, name, has_values)
+    keys = read_possible_keys(data, table, _locating(options))
+    wider = replace(table, columns={**keys, **table.columns})
+    if keys and has_events:
+        check_start_stop(wider, options, [(name,) for name in keys])
+    if treatment:
+        for name in keys:
+            refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
 
 
 def _follow_up_columns(options: FitOptions) -> list[str]:
@@ -105,15 +109,20 @@ def _follow_up_columns(options: FitOptions) -> list[str]:
     return [options.outcome, *filter(None, ends)]
 
 
-def _identifiers(table: Table, read: Callable[[str], Table]) -> Iterator[tuple[str, Table]]:
-    """Yield the first columns that are named like one, each in a table of the same rows."""
-    for name in list(filter(NAMED_LIKE_AN_ID.search, table.header))[:MAX_IDENTIFIERS]:
-        try:
-            wider = read(name)
-        except MediationError:  # nobody asked for it
-            continue
-        if len(wider) == len(table):
-            yield name, wider
+def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> str | None:
+    """Name the treatment if it has many gaps in these rows, and they would not be filled from their clusters."""
+    if not isinstance(options, Options) or options.missing != "model":
+        return None
+    treatment = table.resolve(options.treatment)
+    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= FEW_GAPS * rows.sum():
+        return None
+    if cluster_columns(options):
+        design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]
+        clusters = [table[name].values for name in design if name in table.columns]
+        arms = pd.Series(table[treatment].values).groupby(clusters)
+        if not (arms.min() < arms.max()).any():
+            return None
+    return treatment
 
 
 def empty_rows(table: Table, names: Sequence[str]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A subpopulation: `among` on a column that is no covariate, which picks the rows to fit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
@@ -7,7 +9,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import label_of
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import TRUTH, Table
 
 
 def subpopulation_rows(table: Table, roles: Roles, options: Options) -> tuple[np.ndarray, list[Note]]:
@@ -33,3 +35,16 @@ def subpopulation_rows(table: Table, roles: Roles, options: Options) -> tuple[np
     if roles.strata:
         message += " The others count in the survey's design."
     return inside, [Note("subpopulation", message)]
+
+
+def as_if_alone(table: Table, rows: np.ndarray) -> Table:
+    """Keep these rows. A column that has only no and yes in them is an indicator, whatever it is in the others."""
+    part = table.take(rows)
+    for name, column in part.columns.items():
+        if len(column.levels) != 2 or len(table[name].levels) == 2:
+            continue
+        truth = [TRUTH.get(level.casefold()) for level in column.levels]
+        codes = [column.codes.get(level, value) for level, value in zip(column.levels, truth, strict=True)]
+        if set(truth) == {0, 1} and codes == truth:  # labels on other codes than 0 and 1 stay levels
+            part = part.with_column(replace(column.with_levels(np.array(truth)), kind="boolean"))
+    return part

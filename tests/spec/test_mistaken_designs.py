@@ -135,6 +135,11 @@ START_STOP = {
     "recurrent events": lambda: (on_the_age_scale().assign(died=lambda d: d.index % 2), ENTRY),
     "no entry": lambda: (split(cohort()), EVENT),
     "an unnamed id": lambda: (coarse(on_the_age_scale()).rename(columns={"who": "patient_id"}), EVENT),
+    "an id of any name": lambda: (changing(split(cohort())), EVENT),
+    "an id within sites": lambda: (
+        changing(split(cohort())).eval("site = who // 40"),
+        EVENT | {"cluster": "site"},
+    ),
 }
 
 
@@ -143,6 +148,13 @@ def test_start_stop_rows_are_refused(form):
     data, options = START_STOP[form]()
     with pytest.raises(cm.DataError, match=r"start-stop .* several rows for the same person"):
         rows_used(data, covariates=["z"], **options)
+
+
+def test_among_may_pick_one_row_of_each_person():
+    data = changing(split(cohort())).assign(adult=1, first=lambda d: 1 * (d.start == 0))
+    assert rows_used(data, among={"first": 1}, **EVENT) == 400
+    with pytest.raises(cm.DataError, match="with the same who.* start-stop"):
+        rows_used(data, among={"adult": 1}, **EVENT)
 
 
 def test_the_total_effect_refuses_start_stop_rows():
@@ -154,6 +166,9 @@ LATE_ENTRY = {
     "rounded ages": lambda d: d,
     "few values": coarse,
     "families": lambda d: coarse(d).assign(family_id=d.index // 3),
+    "unused columns": lambda d: d.assign(
+        age=d.start, left=d.y, status=d.died, years=d.y - d.start, ward=d.index // 2
+    ),
     "one year each": lambda d: coarse(d).assign(y=d.start + 1),
     "the year of birth": lambda d: d.assign(z=np.where(d.index % 2, 1990, 1998) - d.start),
     "waves of entry": lambda d: (

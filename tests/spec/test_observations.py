@@ -79,7 +79,49 @@ def test_without_cluster_the_identifier_is_pointed_at():
     with pytest.raises(cm.DataError, match="cluster='record_id'"):
         cm.effect(data, treatment="x", outcome="y")
     assert rows_used(data, missing="drop") == 60
-    assert rows_used(data.assign(record_id=data.index)) == 120
+    assert rows_used(data.assign(record_id=data.index).drop(columns="z")) == 120
+
+
+@pytest.mark.parametrize("name", ["patient", "USUBJID", "ptno"])
+@pytest.mark.parametrize("options", [{}, {"cluster": "site"}])
+def test_the_identifier_may_have_any_name_and_untidy_neighbours(name, options, tmp_path):
+    data = on_first_rows(visits(), "x")
+    before = pd.DataFrame({"form": np.nan, "note": "#REF!", "site": data.record_id // 6})
+    before[name] = "P-" + data.pop("record_id").astype(str)
+    export = before.join(data)
+    export.to_csv(tmp_path / "export.csv")
+    for source in (export, tmp_path / "export.csv"):
+        with pytest.raises(cm.DataError, match=f"only one of the rows of each '{name}'"):
+            rows_used(source, **options)
+
+
+def test_a_subpopulation_is_searched_for_people_in_its_own_rows():
+    data = on_first_rows(visits(), "x").assign(visit=np.arange(120) % 2, adult=1 * (np.arange(120) < 80))
+    with pytest.raises(cm.DataError, match="only one of the rows of each 'record_id'"):
+        rows_used(data, among={"adult": 1})
+    assert rows_used(data, among={"visit": 0}) == 60
+
+
+def test_a_second_name_for_the_cluster_is_no_reason_to_refuse(written_out):
+    data = on_first_rows(visits(), "x").eval("patient = record_id + 100")
+    assert mediate(data, cluster="patient", covariates=["z"], **QUICK).draws.equals(written_out.draws)
+
+
+def test_a_site_that_is_treated_whole_gives_its_people_their_arm():
+    data = on_first_rows(visits(), "x").eval("site = record_id % 10")
+    result = mediate(data, cluster="site", covariates=["z"], **QUICK)
+    whole = mediate(data.assign(x=visits().x), cluster="site", covariates=["z"], **QUICK)
+    assert result.draws.equals(whole.draws)
+
+
+@pytest.mark.parametrize("lost", [0.2, 0.5, 0.8])
+def test_ties_in_other_columns_are_not_people(lost):
+    """Sorted by the treatment, a value always comes before the gaps that it is tied with."""
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        ties = pd.DataFrame({f"of{size}": rng.integers(size, size=200) for size in (2, 20, 200, 500, 1000)})
+        data = ties.join(linear(200))
+        assert rows_used(data.assign(x=data.x.mask(rng.random(200) < lost)).sort_values("x")) == 200
 
 
 @pytest.mark.parametrize("options", [QUICK, {"sparse": True, "mediators": ["m", "k"], "draws": 100}])
@@ -118,6 +160,19 @@ def test_a_subpopulation_keeps_the_whole_design(survey, adults):
     assert len(adults._fit.sampling.empty_units) == 6
     assert "subpopulation" in codes(adults)
     assert "rows_dropped" not in codes(adults)
+
+
+@pytest.mark.parametrize("order", [["no", "not asked", "yes"], ["yes", "no", "not asked"]])
+def test_no_and_yes_need_no_naming_when_the_others_were_not_asked(survey, order):
+    def as_answers(column):
+        words = column.map({0: "no", 1: "yes"}).where(survey.age == "adult", "not asked")
+        return pd.Categorical(words, order)
+
+    coded = survey.assign(y=1 * (survey.y > survey.y.median()), m=survey.sex + survey.index % 7)
+    answers = coded.assign(x=as_answers(coded.x), y=as_answers(coded.y))
+    result = mediate(answers, among={"age": "adult"}, **QUICK)
+    alone = mediate(coded[coded.age == "adult"], **QUICK)
+    np.testing.assert_allclose(result.draws, alone.draws)
 
 
 def test_a_query_stays_within_the_subpopulation(adults):

@@ -1,0 +1,50 @@
+"""The columns outside the model that may tell one person from another. Nothing takes them to do so."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chirho_mediation.errors import MediationError
+from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
+from chirho_mediation.tables.cells import GAP_SIGNS, GAP_WORDS
+from chirho_mediation.tables.column import Column, Table
+from chirho_mediation.tables.raw import RawColumn, Reading
+from chirho_mediation.tables.read import Source, _read_raw
+
+FIRST_COLUMNS = 6  # an identifier comes early, though often after a study, a site or a date
+NAMED_COLUMNS = 3
+
+
+def read_possible_keys(data: Source, table: Table, reading: Reading) -> dict[str, Column]:
+    """Read the first unused columns, and those named like an identifier, for the rows of `table`.
+
+    Only which cells are equal matters, so they are not typed, and one that is empty or untidy hides no other.
+    """
+    used = [column.title for column in table.columns.values()]
+    taken = {"", *used, *table.columns, *table.aliases}
+    unused = [name for name, count in Counter(table.header).items() if count == 1 and name not in taken]
+    named = list(filter(NAMED_LIKE_AN_ID.search, unused))
+    names = tuple(dict.fromkeys([*named[:NAMED_COLUMNS], *unused[:FIRST_COLUMNS]]))
+    if not names or isinstance(data, Table):
+        return {}
+    try:
+        raw = _read_raw(data, [*table.columns, *names], replace(reading, identifiers=names))
+    except MediationError:  # nobody asked for them
+        return {}
+    rows = np.isin(raw.places, table.places)
+    if rows.sum() != len(table):
+        return {}
+    return {name: Column(name, "number", _codes(raw.columns[raw.positions[name]])[rows]) for name in names}
+
+
+def _codes(column: RawColumn) -> np.ndarray:
+    """Give equal cells equal numbers, and a gap NaN."""
+    if isinstance(column.cells, np.ndarray):
+        return column.cells
+    text = pc.utf8_trim_whitespace(column.cells.cast(pa.large_string()))
+    is_gap = pc.is_in(pc.utf8_lower(text), pa.array(GAP_SIGNS + GAP_WORDS, text.type))
+    codes = pc.if_else(is_gap, None, text).dictionary_encode().indices
+    return np.asarray(codes.cast(pa.float64()))
