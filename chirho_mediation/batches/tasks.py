@@ -24,6 +24,7 @@ from chirho_mediation.spec.patterns import with_matches
 from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.spec.subpopulation import as_if_alone
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import context_positions
@@ -146,4 +147,4 @@ def of_group(table: Table, by: str, group: str | None) -> Table:
     column = table[by]
     if not (values := [value for value in column.distinct if column.label(value) == group]):
         raise DataError(f"no row has {by} = {group}")
-    return table.take(np.isin(column.values, values))
+    return as_if_alone(table, np.isin(column.values, values))

@@ -12,7 +12,7 @@ from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.tables.cells import GAP_SIGNS, GAP_WORDS
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.raw import RawColumn, Reading
-from chirho_mediation.tables.read import Source, _read_raw
+from chirho_mediation.tables.read import Source, read_raw
 
 FIRST_COLUMNS = 6  # an identifier comes early, though often after a study, a site or a date
 NAMED_COLUMNS = 3
@@ -31,7 +31,7 @@ def read_possible_keys(data: Source, table: Table, reading: Reading) -> dict[str
     if not names or isinstance(data, Table):
         return {}
     try:
-        raw = _read_raw(data, [*table.columns, *names], replace(reading, identifiers=names))
+        raw = read_raw(data, [*table.columns, *names], replace(reading, identifiers=names))
     except MediationError:  # nobody asked for them
         return {}
     rows = np.isin(raw.places, table.places)

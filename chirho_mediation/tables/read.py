@@ -86,7 +86,7 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
     about = [
         name for name in (*reading.types, *reading.missing_values, *reading.identifiers) if name is not None
     ]
-    raw = _read_raw(source, list(dict.fromkeys([*names, *about])), reading)
+    raw = read_raw(source, list(dict.fromkeys([*names, *about])), reading)
     if not len(raw.places):
         raise DataError("the table is empty: it has a header and no rows")
     name_at: dict[int, str] = {}
@@ -143,10 +143,10 @@ def read_header(source: Source, names: Sequence[str], reading: Reading) -> list[
     """Return every column's name. `names` are some of them, which show which row is the header."""
     if isinstance(source, Table):
         return list(source.columns)
-    return [tidy(name) for name in _read_raw(source, names, reading).header]
+    return [tidy(name) for name in read_raw(source, names, reading).header]
 
 
-def _read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTable:
+def read_raw(source: Source, names: Sequence[str], reading: Reading) -> RawTable:
     if not isinstance(source, pd.DataFrame | str | PathLike):
         raise OptionError(
             f"data must be the path of a table or a pandas DataFrame, not a {type(source).__name__}"

@@ -18,7 +18,7 @@ _FEW_CODES = 5
 _ROWS_IN_A_BREAK = 7  # values that should hold so many rows are all empty about once in a thousand
 _CHANCE_OF_A_BREAK = 1e-4  # for values that may as well be the long tail of a count
 _TAIL_POWERS = np.geomspace(1, 100, 60)
-_WIDEST_STEP = 10 / 3  # of a series of doses, such as 1, 3, 10 and 30
+_WIDEST_STEP = 4  # of a series of doses, such as 1, 3, 10 and 30, or 1, 4 and 16
 _COMMON = 0.2  # a share of the rows
 _NO_ANSWER = re.compile(
     r"refus|declin|n.?t know|unknown|missing|no (?:answer|response)|not (?:appl|answ|asked|asc|stated)|inappl"

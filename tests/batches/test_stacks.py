@@ -267,3 +267,9 @@ def test_a_candidate_with_a_lone_value_keeps_the_note():
     data.loc[7, "m_2"] = 400.5
     table = cm.batch(data, vary={"mediators": "m_*"}, treatment="x", outcome="y", flexible=False)
     assert set(table.mediators[table.notes.str.contains("lone_value")]) == {"m_2"}
+
+
+def test_a_group_with_only_no_and_yes_has_an_indicator():
+    data = sites(500, 450, 450, 450, 450)
+    data["x"] = np.where(data.site == 0, "not asked", np.where(data.x, "yes", "no"))
+    assert_like_a_loop(data)

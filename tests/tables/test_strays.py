@@ -87,6 +87,7 @@ def test_a_few_values_beyond_a_break_are_refused_whatever_they_are(scale, strays
         dict.fromkeys([-2, -1, 1, 2], 50),
         dict.fromkeys([0, 1, 2, 4, 8], 50),
         dict.fromkeys([0, 1, 3, 9], 50),
+        dict.fromkeys([0, 1, 4, 9], 50),
         dict.fromkeys([1, 3, 5, 7, 9], 50),
         dict.fromkeys([-8, -4, 0, 4], 50),
         dict.fromkeys([0, 8], 50),
