@@ -80,7 +80,7 @@ def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
 def robust_means(
     rows: Rows, options: Options, learner: Any, trained: Sequence[tuple[np.ndarray, Means]] = ()
 ) -> tuple[Posterior, list[Note]]:
-    """Average the influence values over several splits into folds, until the choice of folds matters little.
+    """Average the estimates over several splits into folds, until the choice of folds matters little.
 
     `trained` has the splits that a network was trained on, each with its means.
     """
@@ -90,6 +90,8 @@ def robust_means(
     weights = rows.sampling.weights_of(np.arange(count))
     most = len(trained) or int(np.clip(SPLIT_ROWS // count, MIN_SPLITS, MAX_SPLITS))
     splits: list[Influence] = []
+    means: list[np.ndarray] = []
+    scores: list[np.ndarray] = []
     with threadpool_limits(1 if count < MANY_ROWS else None), progress_bar("Cross-fitting", most) as bar:
         for number in range(most):
             learning = partial(learn, learner, seed=int(rng.integers(2**31)))
@@ -98,14 +100,17 @@ def robust_means(
             else:
                 splits.append(influence(rows, learning, deal_folds(rows.arms[1], rows.sampling, FOLDS, rng)))
             bar.update()
-            values = np.array([split.values.reshape(4, -1) for split in splits])
-            by_split = np.average(values, -1, weights)
-            centre = by_split.mean(0)
-            scores = bootstrap.totals((values.mean(0).T - centre) * weights[:, None]) / weights.sum()
-            if len(splits) >= MIN_SPLITS and _is_settled(by_split, scores):
+            values = splits[-1].values.reshape(4, -1).T
+            means.append(np.average(values, 0, weights))
+            scores.append(bootstrap.totals((values - means[-1]) * weights[:, None]) / weights.sum())
+            if len(splits) >= MIN_SPLITS and _is_settled(np.array(means), np.mean(scores, 0)):
                 break
-    errors = bootstrap.errors(torch.from_numpy(scores), options.draws).numpy()
-    draws = torch.from_numpy(centre + errors - errors.mean(0))
+    # The draws take the splits in turn, and so have their mean variance. That of their mean scores would be too small.
+    turns = np.arange(options.draws)
+    errors = bootstrap.errors(torch.from_numpy(np.array(scores)), options.draws).numpy()
+    errors = errors[turns % len(splits), turns]
+    by_split = np.array(means)
+    draws = torch.from_numpy(by_split.mean(0) + errors - errors.mean(0))
     diagnostics, notes = _weights(splits, options)
     return Posterior({MEANS: draws}, (diagnostics,), by_split=by_split), notes + weight_notes(rows.sampling)
 
