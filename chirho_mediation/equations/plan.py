@@ -8,10 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from chirho_mediation.equations.cluster_means import check_means, cluster_means
+from chirho_mediation.equations.conflicts import check_against_graph, check_interaction, check_parts
+from chirho_mediation.equations.default_formula import default_formula
 from chirho_mediation.equations.point_masses import PointMass, find_point_masses, outside
 from chirho_mediation.equations.times import Times, plan_times
-from chirho_mediation.errors import GraphError, OptionError, listing
-from chirho_mediation.families import Bernoulli, Categorical, FlexibleHazard, Gaussian, LogNormal
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.families import Bernoulli, Categorical, FlexibleHazard, Gaussian
 from chirho_mediation.families.family import Family, family_for
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import COMPARISONS, Formula, Term, columns_of, quote
@@ -24,13 +26,11 @@ from chirho_mediation.spec.contrast import (
     choose_contrasts,
     priors_of_second_level,
 )
-from chirho_mediation.spec.moderator import is_coded
 from chirho_mediation.spec.options import EquationOptions, NormalPrior, Options
 from chirho_mediation.spec.roles import Roles, written_formulas
 from chirho_mediation.tables.column import Column, Table
 
 MIN_ARM_ROWS = 10
-ROWS_A_TERM = 30
 _Entry = TypeVar("_Entry")
 
 
@@ -75,7 +75,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
     priors = _by_column(priors_of_second_level(options, table), "priors", roles, table)
     formulas = written_formulas(options, table.resolve)
     if options.interaction is not None and roles.outcome in formulas:
-        _check_interaction(formulas[roles.outcome], roles, options.interaction)
+        check_interaction(formulas[roles.outcome], roles, options.interaction)
     equations, arms = {}, _coded_arms(options, roles, table)
     for name in roles.modelled:
         wanted = given.get(name, EquationOptions())
@@ -93,14 +93,14 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         exposure, trials = (
             other and table.resolve(other) for other in (wanted.exposure, wanted.trials_column)
         )
-        _check_parts(name, family, wanted, roles, trials)
+        check_parts(name, family, wanted, roles, trials)
         once = bool(
             roles.cluster and not options.is_weighted and is_cluster_level(table, name, roles.cluster)
         )
         text = (
             formulas[name].text
             if name in formulas
-            else _default_formula(
+            else default_formula(
                 name,
                 exposure or trials,
                 roles,
@@ -142,7 +142,7 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
                 "and no predictors with gaps; leave those out of its formula"
             )
         if name in roles.predictors:
-            _check_against_graph(name, (*formula.columns, *(zero.columns if zero else ())), roles, trials)
+            check_against_graph(name, (*formula.columns, *(zero.columns if zero else ())), roles, trials)
         if formula.varying and options.is_weighted:
             raise OptionError(
                 f"(... | {formula.varying[0].grouping}) cannot go with weights, strata, prevalence or an "
@@ -197,31 +197,6 @@ def _by_level(text: str, name: str, treatments: list[str], table: Table) -> str:
         if not _computes_with(parse_formula(text, name, table.resolve), treatment):
             text = substitute(text, treatment, f"C({quote(treatment)})", table.resolve, in_calls=False)
     return text
-
-
-def _check_parts(
-    name: str, family: type[Family], wanted: EquationOptions, roles: Roles, trials: str | None
-) -> None:
-    if family.traits.trials and not wanted.trials:
-        raise OptionError(
-            f"the binomial family of {name!r} needs trials: a column or a number; for two values, use bernoulli"
-        )
-    fits = {
-        "trials": family.traits.trials,
-        "zero": family.traits.zero_part,
-        "origin": family is LogNormal and name != roles.outcome,
-    }
-    for option in (option for option in fits if getattr(wanted, option) is not None and not fits[option]):
-        owner = {
-            "trials": "the binomial family",
-            "zero": "a family with a zero part",
-            "origin": "lognormal mediators",
-        }
-        raise OptionError(
-            f"{option} is for {owner[option]}, so the {family.name} equation of {name!r} cannot take it"
-        )
-    if trials and trials not in roles.covariates:
-        raise OptionError(f"trials stay as they are in every world, so {trials!r} can have no other role")
 
 
 def _with_noise(
@@ -333,74 +308,6 @@ def _computes_with(formula: Formula, name: str) -> bool:
         factor[0] not in ("column", "C", "mean", *COMPARISONS) and name in columns_of(factor)
         for factor in formula.factors
     )
-
-
-def _default_formula(
-    name: str,
-    exposure: str | None,
-    roles: Roles,
-    options: Options,
-    table: Table,
-    once: bool,
-    means: Mapping[str, str],
-) -> str:
-    """`means` holds the term for each column whose cluster mean it takes. If `once`, the mean stands in its place."""
-    earlier = roles.modelled[: roles.modelled.index(name)]
-    if roles.side_by_side and name in roles.mediators:
-        earlier = roles.post_treatment
-    usual = (roles.treatment, *earlier, *roles.covariates)
-    read = [
-        other
-        for other in usual
-        if other in roles.predictors.get(name, usual) and other not in (exposure, roles.treatment)
-    ]
-    read = [other for other in read if not (once and other in means)]
-    treatments = [quote(roles.treatment)] * (roles.treatment in roles.predictors.get(name, usual))
-    treatments += [quote(other) for other in read if other in roles.later_treatments]
-    read = [other for other in read if other not in roles.later_treatments]
-    crossed = [other for other in read if other in roles.mediators and name not in roles.mediators]
-    # A total effect: let it vary, where there are rows enough to tell.
-    if roles.later_treatments or not roles.mediators:
-        columns = sum(max(len(table[other].levels) - 1, 1) for other in read)
-        crossed = read if len(table) >= ROWS_A_TERM * (columns + 1) * max(2 ** len(treatments) - 1, 1) else []
-    if options.interaction is False or not treatments:
-        causes, crossed = treatments, []
-    else:
-        inner = (
-            [quote(crossed[0]) if len(crossed) == 1 else f"({' + '.join(map(quote, crossed))})"]
-            if crossed
-            else []
-        )
-        causes = [" * ".join([*treatments, *inner])]
-    rest = [other for other in read if other not in crossed]
-    if options.moderator and (moderator := table.resolve(options.moderator)) in rest:
-        causes = [*causes, *(quote(other) for other in rest if other in roles.modelled)]
-        rest = [other for other in rest if other not in (moderator, *roles.modelled)]
-        term = f"C({quote(moderator)})" if is_coded(table[moderator], options) else quote(moderator)
-        paths = causes[0] if len(causes) == 1 else f"({' + '.join(causes)})"
-        causes = [f"{paths} * {term}" if causes else term]
-    return " + ".join([*causes, *map(quote, rest), *means.values()]) or "1"
-
-
-def _check_against_graph(name: str, columns: tuple[str, ...], roles: Roles, trials: str | None) -> None:
-    wanted = roles.predictors[name]
-    lacks = [other for other in wanted if other not in (*columns, trials)]
-    adds = [other for other in columns if other not in wanted and other not in roles.covariates]
-    if lacks or adds:
-        fault = f"it lacks {listing(lacks)}" if lacks else f"it reads {listing(adds)}"
-        raise GraphError(
-            f"the formula for {name!r} conflicts with the graph: {fault}. By the graph it reads "
-            f"{listing(wanted) or 'nothing'}"
-        )
-
-
-def _check_interaction(formula: Formula, roles: Roles, wanted: bool) -> None:
-    reads = [set(Formula("", (term,)).columns) for term in formula.terms]
-    if wanted != any(roles.treatment in names and names & set(roles.mediators) for names in reads):
-        raise OptionError(
-            f"interaction={str(wanted).lower()} contradicts the formula for {roles.outcome!r}, which is "
-            "taken as written; leave interaction out, or change the formula"
-        )
 
 
 def _causal_order(equations: dict[str, EquationPlan], roles: Roles) -> list[str]:
