@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
-from chirho_mediation.inference.scores import NUDGE, unit_scores
+from chirho_mediation.inference.scores import nearby_points, places_of, unit_scores
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 
@@ -87,22 +87,11 @@ def _margin(target: Target, points: Tensor, mode: Normal, names: Collection[str]
     return _Margin(places, list(map(len, by_equation)), scale, errors, covariance, influence)
 
 
-def places_of(target: Target, name: str) -> list[int]:
-    """Where an equation's parameters are in a point. With cluster effects, only the coefficients have units' scores."""
-    node = target.model.nodes[name]
-    sites = [node.equation.site("coefficients")] if node.equation.cluster_nodes else node.priors
-    owners = (site for site, prior in target.priors.items() for _ in range(prior.size))
-    return [place for place, site in enumerate(owners) if site in sites]
-
-
 def _scores(target: Target, mode: Normal, seed: int) -> Tensor:
     """Return [units, size], in the space that the mode whitens."""
     data = target.data
-    eye = mode.mean.new_ones(mode.mean.shape[-1]).diag()
-    nearby = mode(NUDGE * torch.cat([eye, -eye]))
-    scores = unit_scores(
-        target, nearby, bootstrap_of(data.sampling, data.rows, seed), eye.new_ones(1, data.rows)
-    )[0]
+    bootstrap = bootstrap_of(data.sampling, data.rows, seed)
+    scores = unit_scores(target, nearby_points(mode), bootstrap, mode.mean.new_ones(1, data.rows))[0]
     return scores - scores.mean(0)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
-from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
+from chirho_mediation.inference.scores import NUDGE, nearby_points, prior_precision, unit_scores
 from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.spec.options import Options
@@ -30,7 +30,10 @@ def design_based(target: Target, guide: Normal, options: Options, rng: np.random
     weights = sampling.weights_of(np.arange(data.rows))
     if sampling.kappa is not None:
         guide, weights = _under_kappa(target, guide, sampling.kappa), sampling.kappa
-    nearby, weights = _nearby(guide), _inflated(weights, target) if options.intervals == "robust" else weights
+    nearby, weights = (
+        nearby_points(guide),
+        _inflated(weights, target) if options.intervals == "robust" else weights,
+    )
     scores = unit_scores(target, nearby, bootstrap, tensor(weights[None]))
     # Estimating the chance of an offer takes out what goes with its scores.
     if sampling.offer_scores is not None:
@@ -53,11 +56,6 @@ def complier_shares(
     totals = bootstrap.totals((kappa - share * weights)[:, None]) / weights.sum()
     errors = bootstrap.errors(torch.from_numpy(totals), draws)[:, 0].numpy()
     return share + errors - errors.mean()
-
-
-def _nearby(guide: Normal) -> Tensor:
-    eye = guide.mean.new_ones(guide.mean.shape[-1]).diag()
-    return guide(NUDGE * torch.cat([eye, -eye]))
 
 
 def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
@@ -87,7 +85,7 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     gone, reach = step, 0.0
     for _ in range(MAX_STEPS):
         trial = Normal(best.mean + (step @ guide.scale.mT)[:, 0], guide.scale)
-        up, down = (target.with_gradient(_nearby(trial), likelihood)[1] @ guide.scale).chunk(2, 1)
+        up, down = (target.with_gradient(nearby_points(trial), likelihood)[1] @ guide.scale).chunk(2, 1)
         gradient = (up + down).mean(1, keepdim=True) / 2 @ free
         if not (length := gradient.norm(dim=-1).max().item()) < least:
             step = step / 3

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.coupling import without_coupling
-from chirho_mediation.inference.scores import NUDGE, prior_precision, unit_scores
+from chirho_mediation.inference.scores import nearby_points, places_of, prior_precision, unit_scores
 from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
@@ -66,7 +66,7 @@ def _moves(
 ) -> tuple[Tensor, Tensor]:
     """Return what to add to the draws, and whether the sandwich exceeds a posterior that no test has doubted."""
     data, eye = target.data, points.new_ones(points.shape[-1]).diag()
-    nearby = Normal(points.mean(1), guide.scale)(NUDGE * torch.cat([eye, -eye]))
+    nearby = nearby_points(Normal(points.mean(1), guide.scale))
     scores = unit_scores(
         target, nearby, bootstrap_of(data.sampling, data.rows, seed), _inflation(nodes, data)
     )
@@ -76,10 +76,7 @@ def _moves(
         units = (data.counts(nodes[0].equation) > 0).sum(-1).to(points.dtype)
     products = without_coupling(scores.mT @ scores, target, guide)
     sandwich = products * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
-    stretched = (
-        any(_is_stretched(site, n) for n in nodes) for site, p in target.priors.items() for _ in range(p.size)
-    )
-    own = [number for number, is_own in enumerate(stretched) if is_own]
+    own = sorted({place for node in nodes for place in places_of(target, node.equation.name)})
     basis, factor = torch.linalg.qr(guide.scale[:, own].mT)  # the factor whitens these parameters' own margin
     values, vectors = torch.linalg.eigh(basis.mT @ sandwich @ basis)
     if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide
@@ -100,10 +97,6 @@ def _moves(
     whitened = (points - points.mean(1, keepdim=True)) @ (eye[:, own] @ torch.linalg.inv(factor) @ vectors)
     moves = (whitened * more) @ (vectors.mT @ factor @ eye[own])
     return moves - moves.mean(1, keepdim=True), exceeds
-
-
-def _is_stretched(site: str, node: Node) -> bool:
-    return site == node.equation.site("coefficients") if node.equation.cluster_nodes else site in node.priors
 
 
 def _is_gaussian(node: Node) -> bool:

@@ -25,6 +25,19 @@ class _NoRows(Likelihood):
         return next(iter(parameters.values())).new_zeros(1)
 
 
+def nearby_points(guide: Normal) -> Tensor:
+    eye = guide.mean.new_ones(guide.mean.shape[-1]).diag()
+    return guide(NUDGE * torch.cat([eye, -eye]))
+
+
+def places_of(target: Target, name: str) -> list[int]:
+    """Where an equation's parameters are in a point. With cluster effects, only the coefficients have units' scores."""
+    node = target.model.nodes[name]
+    sites = [node.equation.site("coefficients")] if node.equation.cluster_nodes else node.priors
+    owners = (site for site, prior in target.priors.items() for _ in range(prior.size))
+    return [place for place, site in enumerate(owners) if site in sites]
+
+
 def prior_precision(target: Target, nearby: Tensor, guide: Normal) -> Tensor:
     """Return [analyses, size, size]."""
     return -_slopes(target.with_gradient(nearby, _NoRows())[1] @ guide.scale)

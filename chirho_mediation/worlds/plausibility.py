@@ -15,6 +15,7 @@ from chirho_mediation.inference.heavy_weights import heavy_weights, weight_notes
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.notes import Note, far_value_advice
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.contrast import MAX_ARMS
 
 POINTS = 2_000
 MANY_POINTS = 30_000  # where a few extreme rows and rare noise can decide a mean
@@ -22,7 +23,6 @@ MAX_ROWS = 1_000_000
 MAX_STANDARD_ERRORS = 5.0
 MAX_GAP = 0.5  # of the observed sd or, under a log link, of the observed mean if that is less
 NEAR_COPY = 0.8  # R-squared on the treatment, at which two equal arms lie four sds apart
-MAX_ARMS = 6
 
 
 class _Simulated(NamedTuple):
