@@ -22,7 +22,7 @@ from chirho_mediation.spec.late_mediators import check_late_mediators
 from chirho_mediation.spec.matched_sets import check_matching
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles, assign_roles
-from chirho_mediation.spec.rows import choose_rows, empty_rows
+from chirho_mediation.spec.rows import choose_rows
 from chirho_mediation.spec.sampling import Sampling, lone_unit_notes, plan_sampling
 from chirho_mediation.spec.start_stop import check_start_stop, keys_of
 from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
@@ -117,7 +117,7 @@ def study_of(
 def _observations(read: Table, roles: Roles, options: Options) -> tuple[Table, np.ndarray, list[Note]]:
     """Return all the rows, with what their clusters share, and mark those that are observations of the study."""
     measured = (*roles.columns, *roles.items, *roles.auxiliary, *filter(None, (roles.event, roles.entry)))
-    is_empty = empty_rows(read, [name for name in measured if name not in roles.latent])
+    is_empty = read.empty([name for name in measured if name not in roles.latent])
     whole, notes = (read, []) if options.imputation else with_first_rows_carried(read, roles, is_empty)
     inside, about_subpopulation = subpopulation_rows(whole, roles, options)
     notes += about_subpopulation

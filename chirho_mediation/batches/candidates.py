@@ -25,7 +25,6 @@ from chirho_mediation.spec.derived import find_derived, made_from_outcome
 from chirho_mediation.spec.late_mediators import check_late_mediators
 from chirho_mediation.spec.options import EquationOptions
 from chirho_mediation.spec.roles import assign_roles, written_formulas
-from chirho_mediation.spec.rows import empty_rows
 from chirho_mediation.study import study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
@@ -248,7 +247,7 @@ class Candidates(Task):
         else:
             values = np.resize(rng.permutation(example[np.isfinite(example)]), len(self.table))
         roles = assign_roles(self.shared.options, self.table.resolve)
-        is_empty = empty_rows(self.table, [other for other in roles.columns if other != name])
+        is_empty = self.table.empty([other for other in roles.columns if other != name])
         table = self.table.with_column(Column(name, "number", np.where(is_empty, np.nan, values)))
         kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
         return Template.of(study_of(replace(table, columns=kept), self.shared.options), [name])

@@ -12,7 +12,6 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.derived import check_derived
 from chirho_mediation.spec.options import EquationOptions, Options, Question
 from chirho_mediation.spec.roles import assign_roles, cluster_columns
-from chirho_mediation.spec.rows import empty_rows
 from chirho_mediation.study import Study, study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
@@ -58,7 +57,7 @@ def is_sparse(read: Table, options: Options) -> bool:
     count = len(options.mediators)
     if not (options.sparse or (options.sparse is None and count > FEW)):
         return False
-    has_values = ~empty_rows(read, list(read.columns))
+    has_values = ~read.empty(list(read.columns))
     rows = np.count_nonzero(has_values)
     if not (options.sparse or count > rows / ROWS_A_MEDIATOR):
         return False

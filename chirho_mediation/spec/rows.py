@@ -8,24 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.errors import ColumnError, DataError, MediationError, listing
+from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.events import check_blanks
-from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.imputations import aligned, refuse_stacked
 from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
-from chirho_mediation.spec.possible_keys import read_possible_keys
-from chirho_mediation.spec.roles import Roles, among_columns, assign_roles, cluster_columns
-from chirho_mediation.spec.start_stop import check_start_stop
-from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
+from chirho_mediation.spec.repeated_people import refuse_repeated_people
+from chirho_mediation.spec.roles import Roles, cluster_columns
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source, read_header, read_table
-
-FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
 
 
 def read_columns(
@@ -45,6 +40,9 @@ def read_columns(
     )
     if isinstance(options, FitOptions) and options.weights and options.weights in names:
         reading = replace(reading, weights=options.weights)
+    imputation = options.imputation if isinstance(options, FitOptions) else None
+    if imputation in names:
+        reading = replace(reading, imputation=imputation)
     try:
         table = read_table(data, names, reading)
     except ColumnError as error:
@@ -63,7 +61,6 @@ def read_columns(
     def with_one_more(name: str) -> Table:
         return read_table(data, [*names, name], replace(reading, identifiers=(*reading.identifiers, name)))
 
-    imputation = options.imputation if isinstance(options, FitOptions) else None
     if imputation and imputation in names:
         table = aligned(table, imputation, table.header, with_one_more)
     elif not (imputation or may_be_stacked):
@@ -71,66 +68,8 @@ def read_columns(
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
         if isinstance(options, FitOptions) and by is None:
-            _refuse_repeated_people(table, options, data)
+            refuse_repeated_people(table, options, data, _locating(options))
     return replace(table, header=())
-
-
-def _refuse_repeated_people(table: Table, options: FitOptions, data: Source) -> None:
-    """A column that the options do not name may show that the rows are not so many people."""
-    needed = [*_follow_up_columns(options), *cluster_columns(options)]
-    if isinstance(options, Options):
-        needed += among_columns(options)
-    if not all(table.resolve(name) in table.columns for name in needed):
-        return
-    if isinstance(options, Options) and options.among:  # it may pick one row of each person
-        try:
-            inside = subpopulation_rows(table, assign_roles(options, table.resolve), options)[0]
-        except MediationError:  # the study says so, once all roles are known
-            return
-        table = as_if_alone(table, inside)
-    has_values = ~empty_rows(
-        table, [name for name in table.columns if name not in (options.weights, options.strata)]
-    )
-    treatment = _treatment_to_model(table, options, has_values)
-    has_events = any(equation.event or equation.entry for equation in options.equations.values())
-    if not (treatment or has_events):
-        return
-    keys = read_possible_keys(data, table, _locating(options))
-    wider = replace(table, columns={**keys, **table.columns})
-    if keys and has_events:
-        check_start_stop(wider, options, [(name,) for name in keys])
-    if treatment:
-        for name in keys:
-            refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
-
-
-def _follow_up_columns(options: FitOptions) -> list[str]:
-    ends = (name for equation in options.equations.values() for name in (equation.event, equation.entry))
-    return [options.outcome, *filter(None, ends)]
-
-
-def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> str | None:
-    """Name the treatment if it has many gaps in these rows, and they would not be filled from their clusters."""
-    if not isinstance(options, Options) or options.missing != "model":
-        return None
-    treatment = table.resolve(options.treatment)
-    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= FEW_GAPS * rows.sum():
-        return None
-    if cluster_columns(options):
-        design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]
-        clusters = [table[name].values for name in design if name in table.columns]
-        arms = pd.Series(table[treatment].values).groupby(clusters)
-        if not (arms.min() < arms.max()).any():
-            return None
-    return treatment
-
-
-def empty_rows(table: Table, names: Sequence[str]) -> np.ndarray:
-    """Mark the rows that have none of these columns."""
-    empty = np.ones(len(table), dtype=bool)
-    for name in names:
-        empty &= table[name].gaps
-    return empty
 
 
 def reading_of(options: ReadingOptions) -> Reading:

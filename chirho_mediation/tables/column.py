@@ -1,7 +1,7 @@
 """A typed column, and the table of the columns that a model uses."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -165,6 +165,13 @@ class Table:
         for name in names:
             seen &= ~self[name].gaps
         return seen
+
+    def empty(self, names: Iterable[str]) -> np.ndarray:
+        """Mark the rows that have none of these columns."""
+        is_empty = np.ones(len(self), dtype=bool)
+        for name in names:
+            is_empty &= self[name].gaps
+        return is_empty
 
     def take(self, keep: np.ndarray) -> "Table":
         """Keep the rows that a boolean mask marks."""

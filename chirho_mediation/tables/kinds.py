@@ -13,6 +13,8 @@ from chirho_mediation.tables.column import TRUTH, Column, number_label
 from chirho_mediation.tables.gaps import check_gap_words
 from chirho_mediation.tables.identifiers import check_digits, lossless_numbers
 from chirho_mediation.tables.levels import text_column
+from chirho_mediation.tables.raw import Reading
+from chirho_mediation.tables.repeats import Repeats
 from chirho_mediation.tables.strays import SCALE_END, USUAL_CODES, check_stray_codes, lone_values, rows_marked
 from chirho_mediation.tables.units import check_units
 from chirho_mediation.tables.value_labels import labelled_column
@@ -32,9 +34,9 @@ _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]* ?(\D+)")
 
 
 def type_column(
-    name: str, cells: Cells, declared: str | None, letter_case: str | None, place: Callable[[int], str]
+    name: str, cells: Cells, reading: Reading, repeats: Repeats, place: Callable[[int], str]
 ) -> tuple[Column, list[Note]]:
-    """`declared` is 'number', 'text', 'identifier' or 'weights', if the options say."""
+    declared = reading.kind_of(name)
     gap_notes = check_gap_words(name, cells, declared, place)
     if declared == "identifier":
         check_digits(name, cells, place)
@@ -50,7 +52,7 @@ def type_column(
         if column.gaps.all():
             raise DataError(f"{name!r} has no values: every cell is missing")
         if declared is None:
-            check_stray_codes(column, cells.source.labels, place)
+            check_stray_codes(column, cells.source.labels, repeats, place)
         if cells.source.labels and declared != "number":
             return labelled_column(column, cells.source.labels)
         if declared == "text":
@@ -76,7 +78,7 @@ def type_column(
     if len(distinct):
         codes = np.where(np.isnan(numbers), codes, len(cells.vocabulary) + np.searchsorted(distinct, numbers))
     vocabulary = [*cells.vocabulary, *map(number_label, distinct)]
-    column, notes = text_column(name, codes, vocabulary, cells.source.categories, letter_case)
+    column, notes = text_column(name, codes, vocabulary, cells.source.categories, reading.letter_case)
     return replace(column, ordered=cells.source.ordered), [*gap_notes, *notes]
 
 

@@ -31,9 +31,11 @@ class Reading:
     types: Mapping[str, Literal["number", "text"]] = field(default_factory=dict)
     skip_lines: tuple[tuple[int, int], ...] = ()  # first and last, numbered as in messages
     identifiers: tuple[str, ...] = ()  # the columns whose values name clusters or groups
+    imputation: str | None = None  # the one of those that numbers stacked imputations
     weights: str | None = None  # the column of weights, in which 1, 2 and 8 are no scale with a stray code
 
     def kind_of(self, name: str) -> str | None:
+        """It is 'number', 'text', 'identifier' or 'weights', if the options say."""
         if name in self.types:
             return self.types[name]
         if name in self.identifiers:

@@ -32,6 +32,7 @@ from chirho_mediation.tables.kinds import type_column
 from chirho_mediation.tables.names import locate, tidy
 from chirho_mediation.tables.profiles import profile_columns
 from chirho_mediation.tables.raw import RawTable, Reading
+from chirho_mediation.tables.repeats import Repeats
 from chirho_mediation.tables.summary_rows import find_summary_rows
 from chirho_mediation.tables.workbook import read_workbook
 
@@ -96,15 +97,18 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
         types={aliases[name]: kind for name, kind in reading.types.items()},
         missing_values={name and aliases[name]: codes for name, codes in reading.missing_values.items()},
         identifiers=tuple(aliases[name] for name in reading.identifiers),
+        imputation=reading.imputation and aliases[reading.imputation],
         weights=reading.weights and aliases[reading.weights],
     )
     positions = {aliases[name]: raw.positions[name] for name in names}
     raw, cells, notes = _people(raw, positions, reading)
     table = Table({}, raw.places, raw.place_word, aliases)
+    repeats = Repeats(
+        imputation=cells[reading.imputation] if reading.imputation else None,
+        clusters=tuple(cells[name] for name in cells if name in reading.identifiers),
+    )
     for name, position in positions.items():
-        column, found = type_column(
-            name, cells.pop(name), reading.kind_of(name), reading.letter_case, table.place
-        )
+        column, found = type_column(name, cells.pop(name), reading, repeats, table.place)
         title = raw.header[position]
         table = table.with_column(
             replace(column, title=tidy(title), description=tidy(raw.descriptions.get(title) or ""))

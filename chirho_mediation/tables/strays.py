@@ -9,6 +9,7 @@ import numpy as np
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.tables.column import Column
+from chirho_mediation.tables.repeats import Repeats
 
 _LONG_CODES = (77, 88, 97, 98, 99, 777, 888, 997, 998, 999, 7777, 8888, 9998, 9999, 99999)
 USUAL_CODES = (-1, -7, -8, -9, *_LONG_CODES, *(-code for code in _LONG_CODES))
@@ -29,11 +30,15 @@ _FAR_SDS = 100
 _FEW_VALUES = 3  # slips that may hide each other
 
 
-def check_stray_codes(column: Column, labels: Mapping[float, str], place: Callable[[int], str]) -> None:
+def check_stray_codes(
+    column: Column, labels: Mapping[float, str], repeats: Repeats, place: Callable[[int], str]
+) -> None:
     """Refuse a 9 among 0 and 1, unless a value label says that it is an answer."""
+    if not may_hold_codes(column.values[None])[0]:
+        return
     codes = [
         code
-        for code in stray_codes(column.values)
+        for code in stray_codes(repeats.each_once(column.values))
         if _NO_ANSWER.search(labels.get(code, "").strip() or "missing")
     ]
     if not codes:

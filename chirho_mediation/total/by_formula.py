@@ -15,7 +15,7 @@ from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.options import ReadingOptions
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.rows import choose_rows, empty_rows, read_columns
+from chirho_mediation.spec.rows import choose_rows, read_columns
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
 from chirho_mediation.worlds.estimate import MAX_FROM_PRIOR, NOT_DETERMINED
@@ -56,7 +56,7 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
         )
     names = list(dict.fromkeys([*asked.treatment, asked.outcome, *sorted(variables_of(verdict.formula))]))
     read, first = read_columns(data, names, asked), asked.treatment[0]
-    read = read.take(~empty_rows(read, names))
+    read = read.take(~read.empty(names))
     if asked.missing == "model" and not read.observed(names).all():
         raise OptionError("the general formula cannot model gaps; use missing='drop' for the complete rows")
     table, notes = choose_rows(read, Roles(first, (), asked.outcome, ()), asked.as_options(first))

@@ -6,6 +6,8 @@ import pyreadstat
 import pytest
 
 import chirho_mediation as cm
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import read_table
 from chirho_mediation.tables.strays import stray_codes
@@ -119,6 +121,37 @@ def test_counts_are_seldom_taken_for_codes():
         for _ in range(50)
     ]
     assert np.mean([bool(stray_codes(column)) for column in columns]) < 0.01
+
+
+THIN_TAIL = {0: 70, 1: 100, 2: 90, 3: 50, 4: 25, 5: 15, 6: 9, 9: 1}
+
+
+def repeated(people, option):
+    """Return each person's row five times, with the column that tells the copies or the people apart."""
+    rng = np.random.default_rng(1)
+    people = people.assign(m=people.x + rng.normal(size=len(people)), cluster=range(len(people)))
+    copies = [people.assign(imputation=number) for number in range(1, 6)]
+    for copy in copies:
+        copy.loc[:20, "m"] += rng.normal(size=21)
+    return pd.concat(copies, ignore_index=True)[["x", "m", "y", option]]
+
+
+@pytest.mark.parametrize("option", ["imputation", "cluster"])
+def test_a_person_who_is_repeated_is_counted_once(option):
+    options = Options(treatment="x", mediators=["m"], outcome="y", **{option: option})
+    rows = repeated(people_with(THIN_TAIL), option)
+    assert stray_codes(rows.y.to_numpy(float)) == [9]  # as if they were so many people
+    assert read_columns(rows, list(rows), options)["y"].distinct[-1] == 9
+
+    rows = repeated(people_with({0: 140, 1: 60, 9: 1}), option)
+    with pytest.raises(cm.DataError, match=r"missing_values=\{'y': \[9\]\}"):
+        read_columns(rows, list(rows), options)
+
+
+def test_a_screen_of_imputations_counts_a_person_once():
+    rows = repeated(people_with(THIN_TAIL), "imputation").rename(columns={"y": "count", "m": "y"})
+    table = cm.batch(rows, vary={"mediators": "count*"}, treatment="x", outcome="y", imputation="imputation")
+    assert np.isfinite(table.set_index("effect").loc["tnie", "mean"])
 
 
 def test_clusters_may_be_numbered_in_any_way():

@@ -1,0 +1,69 @@
+"""Rows that a column outside the model shows to be the same people."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.errors import MediationError
+from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
+from chirho_mediation.spec.options import FitOptions, Options
+from chirho_mediation.spec.possible_keys import read_possible_keys
+from chirho_mediation.spec.roles import among_columns, assign_roles, cluster_columns
+from chirho_mediation.spec.start_stop import check_start_stop
+from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
+from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.raw import Reading
+from chirho_mediation.tables.read import Source
+
+FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
+
+
+def refuse_repeated_people(table: Table, options: FitOptions, data: Source, reading: Reading) -> None:
+    """Refuse start-stop rows, and a treatment that is written on only one of a person's rows."""
+    needed = [*_follow_up_columns(options), *cluster_columns(options)]
+    if isinstance(options, Options):
+        needed += among_columns(options)
+    if not all(table.resolve(name) in table.columns for name in needed):
+        return
+    if isinstance(options, Options) and options.among:  # it may pick one row of each person
+        try:
+            inside = subpopulation_rows(table, assign_roles(options, table.resolve), options)[0]
+        except MediationError:  # the study says so, once all roles are known
+            return
+        table = as_if_alone(table, inside)
+    has_values = ~table.empty(
+        [name for name in table.columns if name not in (options.weights, options.strata)]
+    )
+    treatment = _treatment_to_model(table, options, has_values)
+    has_events = any(equation.event or equation.entry for equation in options.equations.values())
+    if not (treatment or has_events):
+        return
+    keys = read_possible_keys(data, table, reading)
+    wider = replace(table, columns={**keys, **table.columns})
+    if keys and has_events:
+        check_start_stop(wider, options, [(name,) for name in keys])
+    if treatment:
+        for name in keys:
+            refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
+
+
+def _follow_up_columns(options: FitOptions) -> list[str]:
+    ends = (name for equation in options.equations.values() for name in (equation.event, equation.entry))
+    return [options.outcome, *filter(None, ends)]
+
+
+def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> str | None:
+    """Name the treatment if it has many gaps in these rows, and they would not be filled from their clusters."""
+    if not isinstance(options, Options) or options.missing != "model":
+        return None
+    treatment = table.resolve(options.treatment)
+    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= FEW_GAPS * rows.sum():
+        return None
+    if cluster_columns(options):
+        design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]
+        clusters = [table[name].values for name in design if name in table.columns]
+        arms = pd.Series(table[treatment].values).groupby(clusters)
+        if not (arms.min() < arms.max()).any():
+            return None
+    return treatment
