@@ -156,7 +156,8 @@ def _fit(
     model = model.with_nodes(*fitted.regressions.values()) if pinned else fitted
     targets = factorise(fitted, data, options.seed)
     together = study.roles.mediators if study.roles.side_by_side else ()
-    posterior = with_doubt(sample_posterior(targets, options, earlier, together), model, slopes, options.seed)
+    posterior = sample_posterior(targets, options, earlier, together)
+    posterior = with_doubt(posterior, targets[0].model, slopes, options.seed)
     held = {site: x.repeat(options.draws, 1) for site, x in pinned.items()}
     posterior = replace(posterior, draws={**posterior.draws, **held})
     marginals = [target.marginal for target in targets if target.marginal]
@@ -176,6 +177,9 @@ def _fit(
             Note("gap_equations", f"To model the gaps, these got equations too: {', '.join(for_gaps)}."),
         ]
     imputed = impute(targets, posterior.draws, table, Stream.IMPUTATION.generator(options.seed))
+    # Not the correlations that joined_noise.py adds: the worlds take theirs from the residuals.
+    sites = {site for node in model.nodes.values() for site in node.priors}
+    posterior = replace(posterior, draws={site: x for site, x in posterior.draws.items() if site in sites})
     plausible = {name: imputed.pop(name) for name in model.latent}
     for name, values in plausible.items():
         table = table.with_column(replace(table[name], values=values[0]))

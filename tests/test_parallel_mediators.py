@@ -8,6 +8,8 @@ from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
+from chirho_mediation.likelihood.joined_noise import Partners, Residual, whitened
+from chirho_mediation.likelihood.normal_forms import ONE
 from chirho_mediation.model.joint_noise import log_dependence
 from tests.studies import assert_recovers, codes, flat
 
@@ -51,6 +53,58 @@ def test_gaps_keep_the_wider_interval_and_the_note():
     result = cm.mediate(holed, **ROLES, equations=PARALLEL)
     assert result.effects.sd["tnie"] == pytest.approx(sd_of_the_sum(data), rel=0.13)
     assert "dependent_mediators" in codes(result)
+
+
+def with_items(data, *names):
+    rng = np.random.default_rng(2)
+    latent = {name: [f"{name}{number}" for number in range(3)] for name in names}
+    items = {item: data[name] + rng.normal(size=len(data)) for name in names for item in latent[name]}
+    return data.assign(**items).drop(columns=list(names)), latent
+
+
+@pytest.mark.parametrize(
+    ("names", "dropout"), [("ab", False), ("a", False), ("a", True)], ids=["both", "one", "dropout"]
+)
+def test_a_latent_mediator_s_effect_does_not_go_to_its_partner(names, dropout, tmp_path):
+    """Taken as independent, b gets a quarter of the effect of a."""
+    data = study(6000).eval("a = a + 0.5 * x").eval("b = b + 0.5 * x")
+    data["y"] = data.a + 0.2 * data.x + 0.3 * np.random.default_rng(1).normal(size=len(data))
+    if dropout:
+        data.loc[data.index % 7 == 0, ["b", "y"]] = np.nan
+    data, latent = with_items(data, *names)
+    result = cm.mediate(data, **ROLES, equations=PARALLEL, latent=latent, draws=400)
+    truth = {"via[a]": 0.8, "via[b]": 0}
+    assert_recovers(result, truth, sds=3.5)
+    assert "dependent_mediators" not in codes(result)
+    assert result.model.correlations[0, 1] == pytest.approx(0.8, abs=0.04)
+    result.save(tmp_path / "fit")
+    assert_recovers(cm.load(tmp_path / "fit").query(level=0.9), truth, sds=3.5)
+
+
+@pytest.mark.parametrize(("names", "options"), [("ab", {}), ("b", {"weights": "w"}), ("z", {})], ids=str)
+def test_with_a_latent_variable_they_are_still_as_good_as_a_chain(names, options):
+    data, latent = with_items(study().assign(w=lambda d: 1 + d.site % 3), *names)
+    parallel, chained = (
+        cm.mediate(data, **ROLES, equations=equations, latent=latent, **options).effects.loc[
+            ["pnde", "tnie", "via[a]", "via[b]"]
+        ]
+        for equations in (PARALLEL, PARALLEL | {"b": "x + z + a"})
+    )
+    assert ((parallel["mean"] - chained["mean"]).abs() < 0.2 * chained.sd).all()
+    np.testing.assert_allclose(parallel.sd, chained.sd, rtol=0.1)
+
+
+def test_joined_noises_against_scipy():
+    """c reads b, so only a is its partner, and its noise is uncorrelated with that of b."""
+    joined = {"a": Partners((), "a."), "b": Partners(("a",), "b."), "c": Partners(("a",), "c.")}
+    noises = dict(zip("abc", torch.tensor([0.3, -1.2, 0.8], dtype=torch.float64), strict=True))
+    residuals = {name: Residual({ONE: noise}, 0 * noise) for name, noise in noises.items()}
+    parameters = {"b.": torch.tensor([0.75]).double(), "c.": torch.tensor([-2.0]).double()}
+    given_earlier = whitened(residuals, joined, parameters).values()
+    density = sum(part.constant + stats.norm.logpdf(part.slopes[ONE].item()) for part in given_earlier)
+    with_c = -2 / np.sqrt(1 + 2**2 + 1.5**2)
+    normal = stats.multivariate_normal(cov=[[1, 0.6, with_c], [0.6, 1, 0], [with_c, 0, 1]])
+    assert density.item() == pytest.approx(normal.logpdf([0.3, -1.2, 0.8]))
 
 
 def test_groups_of_a_batch_allow_for_it_too():

@@ -12,6 +12,7 @@ from chirho_mediation.checks.independence import p_of_zero_mean
 from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.likelihood.joined_noise import joined_partners
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.notes import Note
 
@@ -80,12 +81,11 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
 
 
 def _allows_for_dependence(fit: Fit, *pair: str) -> bool:
-    """A graph says that there is none, and a mediator's unseen values are inferred as if there were none."""
-    if (
-        fit.options.graph
-        or not fit.roles.latent.keys().isdisjoint(pair)
-        or not fit.table.observed(pair).all()
-    ):
+    """A graph says that there is none. Unless joined, mediators' unseen values are inferred as if there were none."""
+    if fit.options.graph:
+        return False
+    is_seen = fit.roles.latent.keys().isdisjoint(pair) and fit.table.observed(pair).all()
+    if not (is_seen or set(pair) <= joined_partners(fit.model).keys()):
         return False
     if not set(pair) <= set(parallel_nodes(fit.model)):
         return False

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.scores import nearby_points, places_of, unit_scores
+from chirho_mediation.likelihood.joined_noise import joined_partners
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 
@@ -68,8 +69,10 @@ def without_coupling(products: Tensor, target: Target, guide: Normal) -> Tensor:
     if len(names) < 2:
         return products
     kept = products.new_ones(products.shape[1:])
+    joined = joined_partners(target.model)  # whose likelihood expects such products
     for first, second in permutations(names, 2):
-        kept[np.ix_(places_of(target, first), places_of(target, second))] = 0
+        if first not in joined or second not in joined:
+            kept[np.ix_(places_of(target, first), places_of(target, second))] = 0
     whitener = torch.linalg.inv(guide.scale)
     return guide.scale.mT @ (whitener.mT @ products @ whitener * kept) @ guide.scale
 

@@ -9,6 +9,7 @@ from chirho_mediation.likelihood.by_row import RowLikelihood
 from chirho_mediation.likelihood.clusters import ClusterLikelihood
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.incomplete_rows import IncompleteRows, latent_rows
+from chirho_mediation.likelihood.joined_noise import Partners, joined_partners, with_partner_sites
 from chirho_mediation.likelihood.latent_block import ROW, LatentBlock, Proposer
 from chirho_mediation.likelihood.marginal import MarginalLikelihood, SumLikelihood
 from chirho_mediation.likelihood.normal_rows import ResidualProduct, residual_products
@@ -30,9 +31,11 @@ from chirho_mediation.sets import connected
 
 def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     """Nodes are tied together by the parameters that they share, and by the gaps and latent nodes that they read."""
+    joined = joined_partners(model)
+    model = with_partner_sites(model, joined)
     nodes = [node for name, node in model.nodes.items() if name not in model.moving_means]
     if model.latent:
-        nodes, data = _with_block(model, nodes, data)
+        nodes, data = _with_block(model, nodes, data, joined)
     latent = latent_rows([node for node in nodes if node.equation.name in data.values], data)
     unseen = latent.keys() | model.nodes.keys() - data.values.keys()
 
@@ -52,20 +55,27 @@ def of_analyses(target: Target, index: Tensor) -> Target:
     return on_complete_rows(target.model, nodes, target.data.of_analyses(index))
 
 
-def _with_block(model: StructuralModel, nodes: list[Node], data: Dataset) -> tuple[list[Node], Dataset]:
+def _with_block(
+    model: StructuralModel, nodes: list[Node], data: Dataset, joined: Mapping[str, Partners]
+) -> tuple[list[Node], Dataset]:
     """Put one node in place of all that touch a continuous latent variable. One with levels is a gap in every row."""
     summed = [name for name in model.latent if model.nodes[name].equation.support]
     data = data.with_values(
         {ROW: np.arange(data.rows, dtype=float), **dict.fromkeys(summed, np.full(data.rows, np.nan))}
     )
-    latent, open_ = [name for name in model.latent if name not in summed], latent_rows(nodes, data)
-    members = [node for node in nodes if set(node.equation.columns).intersection(latent)]
+    latent = [name for name in model.latent if name not in summed]
+    open_ = {*latent_rows(nodes, data), *(name for name in joined if data.gaps[name].any())}
+    members = [
+        node
+        for node in nodes
+        if node.equation.name in joined or set(node.equation.columns).intersection(latent)
+    ]
     kept = [
         Proposer(node) if node in members else node
         for node in nodes
         if node not in members or node.equation.name in open_
     ]
-    return [*kept, *([LatentBlock(members, latent, data, open_)] if latent else [])], data
+    return [*kept, *([LatentBlock(members, latent, data, open_, joined)] if latent else [])], data
 
 
 def _target(

@@ -16,7 +16,8 @@ from torch import Tensor
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.families.normal import HALF_LOG_TAU
 from chirho_mediation.likelihood import normal_forms as forms
-from chirho_mediation.likelihood.normal_forms import ONE, Form, Integral, total
+from chirho_mediation.likelihood.joined_noise import Partners, Residual, whitened
+from chirho_mediation.likelihood.normal_forms import ONE, Integral, total
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.measurement import Item
@@ -75,7 +76,12 @@ class LatentBlock(Node):
     """A normal latent variable's coordinate is its standardised value. Any other's is its noise."""
 
     def __init__(
-        self, members: Sequence[Node], latent: Sequence[str], data: Dataset, open_: Collection[str]
+        self,
+        members: Sequence[Node],
+        latent: Sequence[str],
+        data: Dataset,
+        open_: Collection[str],
+        joined: Mapping[str, Partners],
     ) -> None:
         """`open_` are the columns whose gaps are integrated out elsewhere. Other gaps only silence their own node."""
         nodes = {node.equation.name: node for node in members}
@@ -134,6 +140,7 @@ class LatentBlock(Node):
             coordinates=coordinates,
             normal=normal,
             exact=exact,
+            joined=joined,
             groups=groups,
             centres=[like.new_zeros(data.rows) for _ in latent],
         )
@@ -211,7 +218,11 @@ class _Rows:
             group: forms.product(
                 [
                     {pair: x[self.index] for pair, x in group.stand_in.items()},
-                    *(self._linearised(node, True) for node in group.nodes if node in block.normal),
+                    *(
+                        forms.square(*self._linearised(node, True))
+                        for node in group.nodes
+                        if node in block.normal
+                    ),
                 ]
             )
             for group in block.groups
@@ -222,7 +233,9 @@ class _Rows:
             for i, name in enumerate(block.latent)
             if name not in block.scales
         )
-        exact = (self._linearised(node, False) for node in block.exact)
+        residuals = {node.equation.name: self._linearised(node, False) for node in block.exact}
+        residuals |= whitened(residuals, block.joined, parameters)
+        exact = (forms.square(*residual) for residual in residuals.values())
         self.integral = Integral.of(
             forms.product([*noise, *exact, *self.stand_ins.values()]), len(block.latent)
         )
@@ -279,7 +292,7 @@ class _Rows:
             (ONE, own[i]): linear[:, i] for i in range(len(own))
         }
 
-    def _linearised(self, node: Node, is_curved: bool) -> Form:
+    def _linearised(self, node: Node, is_curved: bool) -> Residual:
         """A normal node's density, with its mean as a plane, which touches a curve at each row's likeliest point."""
         own, name = self.block.coordinates[node], node.equation.name
         steps = torch.nn.functional.pad(self.like.new_full((len(own),), STEP).diag(), (1, 0))
@@ -295,12 +308,12 @@ class _Rows:
             errors = y - family.eta
             at_centre = errors[0]
         else:  # only the intercept need have an entry for each row
-            errors = -family.eta
+            errors = -family.eta if own else -family.eta[None]
             at_centre = family.linearised(y) + errors[0]
         slopes = {i: (x - errors[0]) / (STEP * family.sd) for i, x in zip(own, errors[1:], strict=True)}
         intercept = at_centre / family.sd - sum(slopes[i] * x for i, x in centre.items())
         residual = {i: self._masked(node, x) for i, x in (slopes | {ONE: intercept}).items()}
-        return forms.square(residual, self._masked(node, constant))
+        return Residual(residual, self._masked(node, constant))
 
     def _masked(self, node: Node, x: Tensor) -> Tensor:
         mask = self.block.masks.get(node.equation.name)

@@ -19,6 +19,7 @@ def site_prefix(column: str, columns: Collection[str]) -> str:
         "line",
         "zero",
         "mixture",
+        "partners",
         "baseline",
         "time_varying",
     }

@@ -13,15 +13,19 @@ from chirho_mediation.model.structural import StructuralModel
 Range = tuple[Tensor, Tensor | None]
 
 
-def parallel_nodes(model: StructuralModel) -> list[str]:
-    """List the variables before the outcome that have a partner which they neither move nor are moved by."""
+def parallel_pairs(model: StructuralModel) -> list[tuple[str, str]]:
+    """List the pairs of variables before the outcome of which neither moves the other, the earlier first."""
     causes: dict[str, set[str]] = {}
     for name in model.generated[:-1]:
         parents = causes.keys() & model.nodes[name].equation.parents
         causes[name] = parents.union(*(causes[parent] for parent in parents))
     names = [name for name in causes if name in model.regressions and not model.equations[name].per_cluster]
-    paired = {name for pair in combinations(names, 2) if pair[0] not in causes[pair[1]] for name in pair}
-    return [name for name in names if name in paired]
+    return [(earlier, later) for earlier, later in combinations(names, 2) if earlier not in causes[later]]
+
+
+def parallel_nodes(model: StructuralModel) -> list[str]:
+    paired = {name for pair in parallel_pairs(model) for name in pair}
+    return [name for name in model.generated if name in paired]
 
 
 def log_dependence(ranges: Sequence[Range], correlations: Tensor) -> Iterator[Tensor]:
