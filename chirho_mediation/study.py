@@ -84,7 +84,7 @@ def study_of(
     people = as_if_alone(whole, counted)
     check_identifiers(people, roles, options)
     check_start_stop(people, options, keys_of(people, roles))
-    check_late_mediators(people, roles, options)
+    notes += check_late_mediators(people, roles, options)
     check_matching(people, roles)
     check_arms_have_rows(
         people, roles.treatment, choose_arms(people[roles.treatment], options), list(roles.columns)

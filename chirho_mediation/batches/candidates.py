@@ -253,15 +253,18 @@ class Candidates(Task):
         return Template.of(study_of(replace(table, columns=kept), self.shared.options), [name])
 
     def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Mark the mediators that the earliest events all lack. On their own, each gets the message."""
+        """Mark those whose mediator the earliest events may all lack. On their own, each gets the message."""
         fit = template.fit
         found = np.zeros(len(places), dtype=bool)
-        if not fit.model.equations[fit.roles.outcome].traits.survival:
+        outcome = fit.model.equations[fit.roles.outcome]
+        if not (outcome.traits.survival or len(outcome.support) == 2):
             return found
         for number, place in enumerate(places):
             column = Column(self.shared.placeholder, "number", self.values[place, rows])
             try:
-                check_late_mediators(fit.table.with_column(column), fit.roles, template.options)
+                found[number] = bool(
+                    check_late_mediators(fit.table.with_column(column), fit.roles, template.options)
+                )
             except DataError:
                 found[number] = True
         return found

@@ -8,14 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from chirho_mediation.classical import linear, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.pooling import pool
+from chirho_mediation.inference.rubin import interval
 from chirho_mediation.selection.written import given_for
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Table
 
 
 def front_door_curve(
@@ -33,6 +37,27 @@ def front_door_curve(
         raise OptionError("front_door_sensitivity needs a treatment that is a number or has two levels")
     if not 0 < correlation < 1 or not all(-1 < arrow < 1 for arrow in arrows):
         raise OptionError("correlation must lie between 0 and 1, and each arrow between -1 and 1")
+    covariance = _pooled([_covariances(fit, imputed) for imputed in fit.tables])
+
+    sd_x, first = np.sqrt(covariance[:, 0, 0]), covariance[:, 0, 1] / covariance[:, 0, 0]
+    left = covariance[:, 1, 1] - first * covariance[:, 0, 1]
+    through_u, second = np.linalg.solve(covariance[:, :2, :2], covariance[:, :2, 2:])[..., 0].T
+    found = []
+    for arrow in arrows:  # the correlation of U and the mediator, given the treatment
+        k = arrow * np.sqrt(left / (1 - correlation**2))
+        leak = k * (1 - correlation**2) / left
+        on_outcome = through_u / (correlation / sd_x - first * leak)
+        total = (
+            (first - k * correlation / sd_x) * (second - on_outcome * leak) * (arms.treated - arms.control)
+        )
+        lower, upper = interval(total, level, fit.pooled_imputations)
+        found.append({"arrow": arrow, "median": np.median(total), "lower": lower, "upper": upper})
+    return pd.DataFrame(found)
+
+
+def _covariances(fit: Fit, table: Table) -> np.ndarray:
+    """Bootstrap the covariance of the treatment, the mediator and the outcome given the covariates, [draws, 3, 3]."""
+    roles = fit.roles
     rows = np.flatnonzero(table.observed(roles.columns))
     base, weights = with_constant(coded(table, roles.covariates, rows)), fit.sampling.weights_of(rows)
     own = np.column_stack([table[name].values[rows] for name in (roles.treatment, *roles.modelled)])
@@ -46,19 +71,13 @@ def front_door_curve(
     if bootstrap.is_stratified:
         sums = by_unit.sum(0) + bootstrap.stretch(len(sums))[..., None] * (sums - by_unit.sum(0))
     sums /= sums[:, 3:, 3:]
-    covariance = sums[:, :3, :3] - sums[:, :3, 3:] * sums[:, 3:, :3]
+    return sums[:, :3, :3] - sums[:, :3, 3:] * sums[:, 3:, :3]
 
-    sd_x, first = np.sqrt(covariance[:, 0, 0]), covariance[:, 0, 1] / covariance[:, 0, 0]
-    left = covariance[:, 1, 1] - first * covariance[:, 0, 1]
-    through_u, second = np.linalg.solve(covariance[:, :2, :2], covariance[:, :2, 2:])[..., 0].T
-    found = []
-    for arrow in arrows:  # the correlation of U and the mediator, given the treatment
-        k = arrow * np.sqrt(left / (1 - correlation**2))
-        leak = k * (1 - correlation**2) / left
-        on_outcome = through_u / (correlation / sd_x - first * leak)
-        total = (
-            (first - k * correlation / sd_x) * (second - on_outcome * leak) * (arms.treated - arms.control)
-        )
-        lower, median, upper = np.quantile(total, [(1 - level) / 2, 0.5, (1 + level) / 2])
-        found.append({"arrow": arrow, "median": median, "lower": lower, "upper": upper})
-    return pd.DataFrame(found)
+
+def _pooled(by_imputation: Sequence[np.ndarray]) -> np.ndarray:
+    """Pool their Cholesky factors, so that every draw is still a covariance."""
+    if len(by_imputation) == 1:
+        return by_imputation[0]
+    factors = [torch.from_numpy(np.linalg.cholesky(covariance)).flatten(1) for covariance in by_imputation]
+    factor = pool(factors, len(factors[0])).unflatten(1, (3, 3))
+    return (factor @ factor.mT).numpy()

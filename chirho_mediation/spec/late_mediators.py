@@ -1,9 +1,12 @@
-"""Refusing a mediator that was measured at a visit, which the rows with an early event did not reach."""
+"""Recognising a mediator that was measured at a visit, which the rows with an early event did not reach."""
+
+from itertools import product
 
 import numpy as np
 from scipy.stats import hypergeom
 
 from chirho_mediation.errors import DataError
+from chirho_mediation.notes import Note
 from chirho_mediation.spec.events import BEYOND_DOUBT, STRAYS, Spells, spells_of
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
@@ -12,13 +15,13 @@ from chirho_mediation.tables.column import Table
 MIN_COMPARED = 20  # rows
 
 
-def check_late_mediators(table: Table, roles: Roles, options: Options) -> None:
-    """Modelled as a gap, such a mediator would explain events that came before it."""
+def check_late_mediators(table: Table, roles: Roles, options: Options) -> list[Note]:
+    """Modelled as a gap, such a mediator would explain events that came before it. If times show it, refuse."""
     measured = (column for name in roles.modelled[:-1] for column in roles.latent.get(name, [name]))
     holed = [name for name in measured if table[name].gaps.any()]
     spells = spells_of(table, options) if holed else None
     if spells is None:
-        return
+        return _gaps_at_one_level(table, holed, roles.outcome) if options.missing == "model" else []
     clocks = {repr(roles.outcome): spells.stop}
     if roles.entry:
         clocks[f"{roles.outcome!r} less {roles.entry!r}"] = spells.stop - spells.start
@@ -35,6 +38,31 @@ def check_late_mediators(table: Table, roles: Roles, options: Options) -> None:
                     f"the visit, and count {roles.outcome!r} from it; the effects are then among those rows. "
                     "`effect` gives the total effect for everyone"
                 )
+    return []
+
+
+def _gaps_at_one_level(table: Table, mediators: list[str], outcome: str) -> list[Note]:
+    """Without times, early deaths look just like a sound design that measures only some of the survivors."""
+    column = table[outcome]
+    if not mediators or len(column.distinct) != 2:
+        return []
+    known = ~column.gaps
+    notes = []
+    for name, level in product(mediators, column.distinct):
+        gaps = table[name].gaps[known]
+        has_level = column.values[known] == level
+        count = np.count_nonzero(gaps & has_level)
+        if count < (1 - STRAYS) * gaps.sum():
+            continue
+        if hypergeom.sf(count - 1, len(gaps), has_level.sum(), gaps.sum()) < BEYOND_DOUBT:
+            message = (
+                f"Of the {gaps.sum():,} rows that lack {name}, {count:,} have {outcome} = {column.label(level)}. If "
+                f"that is because the outcome came before {name} could be measured, as a death before a visit does, "
+                f"these effects are wrong: {name} is made to explain what preceded it. Then set missing='drop', for "
+                "the effects among those who reached the visit."
+            )
+            notes.append(Note("gaps_at_one_outcome", message))
+    return notes
 
 
 def _early_events(times: np.ndarray, gaps: np.ndarray, spells: Spells) -> np.ndarray | None:

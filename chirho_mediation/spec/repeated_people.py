@@ -12,15 +12,20 @@ from chirho_mediation.spec.possible_keys import read_possible_keys
 from chirho_mediation.spec.roles import among_columns, assign_roles, cluster_columns
 from chirho_mediation.spec.start_stop import check_start_stop
 from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source
 
 FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
 
 
-def refuse_repeated_people(table: Table, options: FitOptions, data: Source, reading: Reading) -> None:
-    """Refuse start-stop rows, and a treatment that is written on only one of a person's rows."""
+def refuse_repeated_people(
+    table: Table, options: FitOptions, data: Source, reading: Reading, by: str | None
+) -> None:
+    """Refuse start-stop rows, and a treatment that is written on only one of a person's rows.
+
+    Each group of `by` is analysed alone, so a person may be in several.
+    """
     needed = [*_follow_up_columns(options), *cluster_columns(options)]
     if isinstance(options, Options):
         needed += among_columns(options)
@@ -32,20 +37,27 @@ def refuse_repeated_people(table: Table, options: FitOptions, data: Source, read
         except MediationError:  # the study says so, once all roles are known
             return
         table = as_if_alone(table, inside)
-    has_values = ~table.empty(
-        [name for name in table.columns if name not in (options.weights, options.strata)]
-    )
+    design = (options.weights, options.strata, by)
+    has_values = ~table.empty(name for name in table.columns if name not in design)
     treatment = _treatment_to_model(table, options, has_values)
     has_events = any(equation.event or equation.entry for equation in options.equations.values())
     if not (treatment or has_events):
         return
     keys = read_possible_keys(data, table, reading)
+    if by:
+        keys = {name: _within(key, table[by]) for name, key in keys.items()}
     wider = replace(table, columns={**keys, **table.columns})
     if keys and has_events:
         check_start_stop(wider, options, [(name,) for name in keys])
     if treatment:
         for name in keys:
             refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
+
+
+def _within(key: Column, groups: Column) -> Column:
+    """Number the people anew, so that no number is in two groups."""
+    people = pd.Series(key.values).groupby([groups.values, key.values]).ngroup()
+    return replace(key, values=people.to_numpy(dtype=float))
 
 
 def _follow_up_columns(options: FitOptions) -> list[str]:

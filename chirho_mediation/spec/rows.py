@@ -67,8 +67,8 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
-        if isinstance(options, FitOptions) and by is None:
-            refuse_repeated_people(table, options, data, _locating(options))
+        if isinstance(options, FitOptions):
+            refuse_repeated_people(table, options, data, _locating(options), by)
     return replace(table, header=())
 
 

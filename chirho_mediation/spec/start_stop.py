@@ -57,8 +57,10 @@ def check_start_stop(table: Table, options: FitOptions, keys: Iterable[tuple[str
             raise refusal(
                 f"among rows{alike}, only the one with the longest {options.outcome!r} has an event"
             )
-    if _is_cut_at_common_times(start, stop):
-        raise refusal(f"each later {entry!r} is a {options.outcome!r} at which every row then at risk ends")
+        if not names and _is_cut_at_common_times(start, stop):
+            raise refusal(
+                f"each later {entry!r} is a {options.outcome!r} at which every row then at risk ends"
+            )
 
 
 def _numbered(columns: list[np.ndarray], rows: int) -> np.ndarray:

@@ -132,3 +132,23 @@ def test_an_instrument_s_slope():
     pooled = cm.effect(stacked(sets), **options, imputation="set").effects.loc["te"]
     expected = half_width(apart["mean"], apart["sd"] ** 2)
     assert (pooled.upper - pooled.lower) / 2 == pytest.approx(expected, rel=0.1)
+
+
+def test_the_front_door_s_table():
+    """The sets differ in the treatment's slope on the mediator."""
+    data = study()
+    sets = [data.assign(m=data.m + shift * data.x) for shift in (-0.2, 0, 0.2)]
+    options = {
+        "treatment": "x",
+        "outcome": "y",
+        "graph": "x -> m -> y; x <-> y",
+        "flexible": False,
+        "draws": 4000,
+    }
+    apart = pd.concat([cm.effect(rows, **options).front_door_sensitivity([0.1]) for rows in sets])
+    (pooled,) = (
+        cm.effect(stacked(sets), **options, imputation="set").front_door_sensitivity([0.1]).itertuples()
+    )
+    expected = half_width(apart["median"], ((apart.upper - apart.lower) / 3.92) ** 2)
+    assert pooled.median == pytest.approx(apart["median"].mean(), abs=0.03)
+    assert (pooled.upper - pooled.lower) / 2 == pytest.approx(expected, rel=0.1)

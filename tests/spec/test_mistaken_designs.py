@@ -12,7 +12,7 @@ from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.study import study_of
-from tests.studies import ROLES, assert_recovers, mediate
+from tests.studies import ROLES, assert_recovers, codes, mediate
 
 EVENT = {"equations": {"y": {"event": "died"}}}
 ENTRY = {"equations": {"y": {"event": "died", "entry": "start"}}}
@@ -157,6 +157,14 @@ def test_among_may_pick_one_row_of_each_person():
         rows_used(data, among={"adult": 1}, **EVENT)
 
 
+def test_people_are_looked_for_within_the_groups_of_a_batch():
+    data = changing(split(cohort())).eval("site = who % 2").eval("who = who // 2")
+    options = ROLES | {"horizon": 1, "flexible": False, "draws": 100}
+    assert cm.batch(data, by="site", **options, **EVENT).error.str.contains("start-stop").all()
+    by_period = cm.batch(data.query("start < 4").eval("y = y - start"), by="start", **options, **EVENT)
+    assert by_period.error.isna().all()
+
+
 def test_the_total_effect_refuses_start_stop_rows():
     with pytest.raises(cm.DataError, match="start-stop"):
         cm.effect(split(cohort()), treatment="x", outcome="y", horizon=4, **ENTRY)
@@ -227,6 +235,20 @@ def test_a_mediator_from_a_later_visit_is_refused(change, options):
 def test_gaps_at_random_are_no_later_visit(chance, rows):
     data = cohort(rows)
     assert rows_used(lacking(data, chance(data)), **EVENT) == rows
+
+
+def test_without_times_gaps_among_the_dead_alone_are_pointed_at():
+    people = cohort(800)
+    data = unseen_before_the_visit(people)
+    data["m"] = data.m.where(data.died == 1, people.m)
+    options = {"outcome": "died", "flexible": False, "draws": 100}
+    (note,) = [note for note in mediate(data, **options).notes if note.code == "gaps_at_one_outcome"]
+    assert f"that lack m, {data.m.isna().sum()} have died = 1" in note.message
+    assert "gaps_at_one_outcome" not in codes(mediate(data, missing="drop", **options))
+
+    others = {f"m{number}": lacking(people, 0.05 + 0.02 * number * people.died).m for number in range(5)}
+    screen = cm.batch(data.assign(**others), vary={"mediators": "m*"}, treatment="x", **options)
+    assert set(screen.mediators[screen.notes.str.contains("gaps_at_one_outcome")]) == {"m"}
 
 
 def test_the_landmark_analysis_that_the_message_advises():

@@ -102,6 +102,12 @@ def test_a_subpopulation_is_searched_for_people_in_its_own_rows():
     assert rows_used(data, among={"visit": 0}) == 60
 
 
+def test_so_are_the_groups_of_a_batch():
+    data = on_first_rows(visits(), "x").eval("site = record_id // 30").eval("record_id = record_id % 30")
+    table = cm.batch(data, by="site", treatment="x", mediators="m", outcome="y", **QUICK)
+    assert table.error.str.contains("only one of the rows of each 'record_id'").all()
+
+
 def test_a_second_name_for_the_cluster_is_no_reason_to_refuse(written_out):
     data = on_first_rows(visits(), "x").eval("patient = record_id + 100")
     assert mediate(data, cluster="patient", covariates=["z"], **QUICK).draws.equals(written_out.draws)

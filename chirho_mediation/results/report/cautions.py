@@ -16,6 +16,7 @@ _BY_CODE = {
     "extrapolation": "Some estimates concern values outside the observed range, and rest on the form of the models.",
     "extreme_weights": "Some weights were extreme, so the intervals may be too narrow.",
     "few_draws": "The draws were few, so the intervals may be too narrow.",
+    "gaps_at_one_outcome": "A mediator was missing at only one level of the outcome, and was assumed to precede it.",
     "graph_contradicted": "The data contradicted an independence that the causal graph implies.",
     "invalid_instrument": "The data contradicted the instrumental inequality.",
     "lone_units": "Some strata had one sampling unit, which was compared with the mean of all units.",
