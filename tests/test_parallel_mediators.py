@@ -47,6 +47,17 @@ def test_the_indirect_effect_has_the_sd_of_the_mediators_sum(rho, options):
     assert "dependent_mediators" not in codes(result)
 
 
+def test_cluster_effects_that_correlate_are_not_counted_twice():
+    rng = np.random.default_rng(0)
+    site = np.arange(3000) // 10
+    x = site % 2
+    a, b = 0.4 * x + noises(rng, 300, 0.9)[:, site] + rng.normal(size=(2, 3000))
+    data = pd.DataFrame({"x": x, "a": a, "b": b, "y": a + b + 0.5 * rng.normal(size=3000), "site": site})
+    result = cm.mediate(data, **ROLES, equations={"a": "x", "b": "x", "y": "x + a + b"}, cluster="site")
+    means = data.groupby("site").mean()
+    assert result.effects.sd["te"] == pytest.approx(np.sqrt(means.groupby("x").y.var().sum() / 150), rel=0.13)
+
+
 def test_gaps_keep_the_wider_interval_and_the_note():
     data = study()
     holed = data.assign(a=data.a.mask(data.index % 40 == 0))

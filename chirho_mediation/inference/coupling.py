@@ -14,7 +14,6 @@ from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.scores import nearby_points, places_of, unit_scores
-from chirho_mediation.likelihood.joined_noise import joined_partners
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 
@@ -61,20 +60,20 @@ def coupled(
 
 
 def without_coupling(products: Tensor, target: Target, guide: Normal) -> Tensor:
-    """Take out of whitened scores' products, [analyses, size, size], those between parallel mediators' equations.
+    """Make the whitened scores' products, [analyses, size, size], between parallel mediators what the model expects.
 
-    `coupled` allows for them, so they must not widen each equation's own margin as well.
+    `coupled` allows for the difference, so it must not widen each equation's own margin as well.
     """
     names = [name for name in parallel_nodes(target.model) if name in target.nodes]
     if len(names) < 2:
         return products
     kept = products.new_ones(products.shape[1:])
-    joined = joined_partners(target.model)  # whose likelihood expects such products
     for first, second in permutations(names, 2):
-        if first not in joined or second not in joined:
-            kept[np.ix_(places_of(target, first), places_of(target, second))] = 0
+        kept[np.ix_(places_of(target, first), places_of(target, second))] = 0
+    expected = products.new_ones(products.shape[-1]).diag()
     whitener = torch.linalg.inv(guide.scale)
-    return guide.scale.mT @ (whitener.mT @ products @ whitener * kept) @ guide.scale
+    excess = whitener.mT @ (products - expected) @ whitener
+    return expected + guide.scale.mT @ (excess * kept) @ guide.scale
 
 
 def _margin(target: Target, points: Tensor, mode: Normal, names: Collection[str], seed: int) -> _Margin:
