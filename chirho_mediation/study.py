@@ -71,21 +71,23 @@ def study_of(
     if bare := [name for name, items in roles.latent.items() if not items and name not in read.columns]:
         raise OptionError(f"latent gives {bare[0]!r} no items; only a site of your own model can do without")
     read = with_scores(read, code_levels(read, options), roles, options) if roles.latent else read
+    whole, notes = with_first_rows_carried(read, roles, options)
     stack, others = None, list[Table]()
     if options.imputation:
         design = [*filter(None, (roles.cluster, roles.strata, roles.weights)), *chain(*roles.groupings)]
         design += [roles.instrument, roles.treatment] if roles.instrument else []
-        stack = with_common_gaps(read, options.imputation, design)
-        read = unstacked(stack, options.imputation)[0]
+        stack = with_common_gaps(whole, options.imputation, design)
+        read = whole = unstacked(stack, options.imputation)[0]
         for name in roles.subpopulation:
             if np.ptp(np.nan_to_num(stack[name].values).reshape(-1, len(read)), axis=0).any():
                 raise OptionError(f"among names {name!r}, which was imputed; list it among the covariates")
-    whole, counted, notes = _observations(read, roles, options)
+    counted, about_rows = _observations(whole, roles, options)
+    notes += about_rows
     people = as_if_alone(whole, counted)
     check_identifiers(people, roles, options)
     check_start_stop(people, options, keys_of(people, roles))
     notes += check_late_mediators(people, roles, options)
-    check_matching(people, roles)
+    check_matching(people, roles, options)
     check_arms_have_rows(
         people, roles.treatment, choose_arms(people[roles.treatment], options), list(roles.columns)
     )
@@ -114,18 +116,19 @@ def study_of(
     )
 
 
-def _observations(read: Table, roles: Roles, options: Options) -> tuple[Table, np.ndarray, list[Note]]:
-    """Return all the rows, with what their clusters share, and mark those that are observations of the study."""
-    measured = (*roles.columns, *roles.items, *roles.auxiliary, *filter(None, (roles.event, roles.entry)))
-    is_empty = read.empty([name for name in measured if name not in roles.latent])
-    whole, notes = (read, []) if options.imputation else with_first_rows_carried(read, roles, is_empty)
-    inside, about_subpopulation = subpopulation_rows(whole, roles, options)
-    notes += about_subpopulation
-    if is_empty[inside].all():
-        raise DataError(f"every row to analyse is empty in all of {listing(measured)}")
+def _observations(table: Table, roles: Roles, options: Options) -> tuple[np.ndarray, list[Note]]:
+    """Mark the rows that are observations of the study."""
+    inside, notes = subpopulation_rows(table, roles, options)
+    absent = [name for name in roles.measured if table[name].gaps[inside].all()]
+    if absent:
+        raise DataError(
+            f"every row to analyse is empty in {listing(absent)}. If a value is written on only one of a person's "
+            "rows, write it on them all"
+        )
+    is_empty = table.empty(roles.measured)
     if is_empty[inside].any():
         message = (
             f"{is_empty[inside].sum():,} rows are empty in every column of the model, and are not counted."
         )
         notes.append(Note("empty_rows", message))
-    return whole, inside & ~is_empty, notes
+    return inside & ~is_empty, notes

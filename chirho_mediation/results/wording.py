@@ -240,5 +240,17 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         )
     if fit.options.prevalence:
         prevalence = with_question(fit.options, phrases.answer.question, fit.table).prevalence
-        assumed.append(f"Cases and controls represent a population with a prevalence of {prevalence:g}.")
+        assumed.append(
+            f"Cases and controls represent a population with a prevalence of {prevalence:g}{of_level(phrases)}."
+        )
     return assumed
+
+
+def of_level(phrases: Phrases) -> str:
+    """Say which level a prevalence is of, if the question names one."""
+    level = phrases.answer.question.outcome_level
+    if level is None:
+        return ""
+    outcome = phrases.roles.outcome
+    value = phrases.table[outcome].encode(level, "outcome_level")
+    return f" for {phrases.name(outcome)} = {phrases.value(outcome, value)}"

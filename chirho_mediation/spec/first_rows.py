@@ -9,8 +9,11 @@ from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import ACCIDENT, groupings_of, joined
 from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
+from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
+
+USUAL = 0.8  # a share of the clusters
 
 
 def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
@@ -33,30 +36,64 @@ def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
     return bool(chance < ACCIDENT)
 
 
-def with_first_rows_carried(table: Table, roles: Roles, is_empty: np.ndarray) -> tuple[Table, list[Note]]:
-    """Give a cluster's other rows what was written once. Empty rows stay so."""
+def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:
+    """Give a cluster's other rows what was written once. Rows that are empty in the model's columns stay so."""
+    is_empty = table.empty(roles.measured)
+    groupings = groupings_of(roles)
+    # The stratum or site that a cluster lies in may be written once too.
+    innermost = [names[-1:] for names in groupings]
     notes = []
-    for names in groupings_of(roles):
+    for names in dict.fromkeys([*innermost, *groupings]):
         known = table.observed(names)
         holed = [name for name, column in table.columns.items() if (column.gaps & known & ~is_empty).any()]
         if not holed:
             continue
         clusters = np.full(len(table), np.nan)
-        clusters[known] = joined(table.take(known), names).values
+        clusters[known] = joined(table.take(known), [*filter(None, [options.imputation]), *names]).values
         treatments = pd.Series(table[roles.treatment].values).groupby(clusters)
         if (treatments.min() < treatments.max()).any():  # then what it affects belongs to the row
             holed = [name for name in holed if name not in (*roles.modelled, *roles.items, roles.event)]
         carried = []
         for column in (table[name] for name in holed if name not in roles.latent):
-            rows = known & ~(is_empty & column.gaps)
-            if is_written_once(column.values[rows], clusters[rows]):
-                first = pd.Series(column.values).groupby(clusters).transform("first").to_numpy()
-                table = table.with_column(replace(column, values=np.where(rows, first, column.values)))
+            own = np.where(is_empty & column.gaps, np.nan, clusters)
+            filled = carried_over(column, own, names[-1], options)
+            if filled is not None:
+                table = table.with_column(filled)
                 carried.append(column.name)
         if carried:
-            message = f"Written once for each {names[-1]}, and taken to hold for its other rows: {listing(carried)}."
+            message = (
+                f"Written once for each {names[-1]}, and taken to hold for its other rows: {listing(carried)}. "
+                "If a value belongs to its own row alone, keep only those rows."
+            )
             notes.append(Note("filled_from_cluster", message))
     return table, notes
+
+
+def carried_over(column: Column, clusters: np.ndarray, cluster: str, options: FitOptions) -> Column | None:
+    """Fill a column that was written once for each cluster. Rows whose cluster is NaN stay as they are."""
+    rows = ~np.isnan(clusters)
+    if not is_written_once(column.values[rows], clusters[rows]):
+        return None
+    if not _has_a_usual_place(column.gaps[rows], clusters[rows]):
+        if options.missing == "drop":
+            return None
+        raise DataError(
+            f"{column.name!r} has a value on one row of each {cluster!r}, but not always on the same one, which is "
+            f"ambiguous. If it holds for the whole {cluster}, write it on every row, or sort the rows by visit. If "
+            "it was measured on that row alone, set missing='drop'"
+        )
+    first = pd.Series(column.values).groupby(clusters).transform("first").to_numpy()
+    return replace(column, values=np.where(rows, first, column.values))
+
+
+def _has_a_usual_place(gaps: np.ndarray, clusters: np.ndarray) -> bool:
+    """A form belongs to one visit, whereas the one member of a household who gives blood may be any."""
+    by_cluster = pd.Series(gaps).groupby(clusters)
+    place = by_cluster.cumcount().to_numpy()
+    after = by_cluster.cumcount(ascending=False).to_numpy()
+    is_telling = ~gaps & (place + after > 0) & (by_cluster.transform("sum").to_numpy() == place + after)
+    at_one_place = max(np.bincount(count[is_telling]).max() for count in (place, after))
+    return bool(at_one_place >= USUAL * is_telling.sum())
 
 
 def refuse_unnamed_cluster(

@@ -7,12 +7,14 @@ from scipy.stats import hypergeom
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.clusters import ACCIDENT
 from chirho_mediation.spec.events import BEYOND_DOUBT, STRAYS, Spells, spells_of
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 
 MIN_COMPARED = 20  # rows
+EARLY = 0.25  # a share of the events
 
 
 def check_late_mediators(table: Table, roles: Roles, options: Options) -> list[Note]:
@@ -38,7 +40,27 @@ def check_late_mediators(table: Table, roles: Roles, options: Options) -> list[N
                     f"the visit, and count {roles.outcome!r} from it; the effects are then among those rows. "
                     "`effect` gives the total effect for everyone"
                 )
-    return []
+    if options.missing != "model":
+        return []
+    return [
+        note
+        for name in holed
+        for note in _gaps_among_early_events(name, table[name].gaps[spells.rows], spells)
+    ]
+
+
+def _gaps_among_early_events(name: str, gaps: np.ndarray, spells: Spells) -> list[Note]:
+    """Where visits are spread over a long time, the gaps have no edge, and may as well be at random."""
+    durations = spells.stop - spells.start
+    events = np.flatnonzero(spells.cause > 0)
+    if not len(events):
+        return []
+    is_early = (spells.cause > 0) & (durations <= np.quantile(durations[events], EARLY))
+    count = np.count_nonzero(gaps & is_early)
+    if 2 * count <= is_early.sum() or not _go_together(gaps[events], is_early[events]):
+        return []
+    seen = f"{name} is missing in {count:,} of the {is_early.sum():,} rows with the earliest events"
+    return [_note(name, seen, "Then do a landmark analysis, from a time by which it had been measured")]
 
 
 def _gaps_at_one_level(table: Table, mediators: list[str], outcome: str) -> list[Note]:
@@ -52,17 +74,25 @@ def _gaps_at_one_level(table: Table, mediators: list[str], outcome: str) -> list
         gaps = table[name].gaps[known]
         has_level = column.values[known] == level
         count = np.count_nonzero(gaps & has_level)
-        if count < (1 - STRAYS) * gaps.sum():
-            continue
-        if hypergeom.sf(count - 1, len(gaps), has_level.sum(), gaps.sum()) < BEYOND_DOUBT:
-            message = (
-                f"Of the {gaps.sum():,} rows that lack {name}, {count:,} have {outcome} = {column.label(level)}. If "
-                f"that is because the outcome came before {name} could be measured, as a death before a visit does, "
-                f"these effects are wrong: {name} is made to explain what preceded it. Then set missing='drop', for "
-                "the effects among those who reached the visit."
-            )
-            notes.append(Note("gaps_at_one_outcome", message))
+        if count >= (1 - STRAYS) * gaps.sum() and _go_together(gaps, has_level):
+            seen = f"Of the {gaps.sum():,} rows that lack {name}, {count:,} have {outcome} = {column.label(level)}"
+            advice = "Then set missing='drop', for the effects among those who reached the visit"
+            notes.append(_note(name, seen, advice))
     return notes
+
+
+def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
+    """Fisher's exact test, on one side."""
+    both = np.count_nonzero(first & second)
+    return bool(hypergeom.sf(both - 1, len(first), first.sum(), second.sum()) < ACCIDENT)
+
+
+def _note(name: str, seen: str, advice: str) -> Note:
+    return Note(
+        "mediator_may_be_late",
+        f"{seen}. If that is because the outcome came before {name} could be measured, as a death before a visit "
+        f"does, these effects are wrong: {name} is made to explain what preceded it. {advice}.",
+    )
 
 
 def _early_events(times: np.ndarray, gaps: np.ndarray, spells: Spells) -> np.ndarray | None:

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,10 +20,25 @@ NAMED_COLUMNS = 3
 
 
 def read_possible_keys(data: Source, table: Table, reading: Reading) -> dict[str, Column]:
-    """Read the first unused columns, and those named like an identifier, for the rows of `table`.
+    """Read the first unused columns, those named like an identifier, and a named index, for the rows of `table`.
 
     Only which cells are equal matters, so they are not typed, and one that is empty or untidy hides no other.
     """
+    return {**_of_index(data, table), **_of_columns(data, table, reading)}
+
+
+def _of_index(data: Source, table: Table) -> dict[str, Column]:
+    if not isinstance(data, pd.DataFrame):
+        return {}
+    levels = {name: number for number, name in enumerate(data.index.names) if isinstance(name, str)}
+    keys = {}
+    for name in (name for name in levels if name not in table.columns):
+        codes = pd.factorize(data.index.get_level_values(levels[name]))[0][table.places - 1]
+        keys[name] = Column(name, "number", np.where(codes < 0, np.nan, codes))
+    return keys
+
+
+def _of_columns(data: Source, table: Table, reading: Reading) -> dict[str, Column]:
     used = [column.title for column in table.columns.values()]
     taken = {"", *used, *table.columns, *table.aliases}
     unused = [name for name, count in Counter(table.header).items() if count == 1 and name not in taken]
@@ -34,9 +50,9 @@ def read_possible_keys(data: Source, table: Table, reading: Reading) -> dict[str
         raw = read_raw(data, [*table.columns, *names], replace(reading, identifiers=names))
     except MediationError:  # nobody asked for them
         return {}
-    rows = np.isin(raw.places, table.places)
-    if rows.sum() != len(table):
+    if not np.isin(table.places, raw.places).all():
         return {}
+    rows = np.searchsorted(raw.places, table.places)
     return {name: Column(name, "number", _codes(raw.columns[raw.positions[name]])[rows]) for name in names}
 
 

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.errors import MediationError
+from chirho_mediation.spec.clusters import varies_within
+from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.possible_keys import read_possible_keys
 from chirho_mediation.spec.roles import among_columns, assign_roles, cluster_columns
-from chirho_mediation.spec.start_stop import check_start_stop
+from chirho_mediation.spec.start_stop import check_common_cuts, check_repeated_times, check_start_stop
 from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.raw import Reading
@@ -47,11 +49,26 @@ def refuse_repeated_people(
     if by:
         keys = {name: _within(key, table[by]) for name, key in keys.items()}
     wider = replace(table, columns={**keys, **table.columns})
-    if keys and has_events:
+    if has_events:
         check_start_stop(wider, options, [(name,) for name in keys])
+        if isinstance(options, Options) and table.resolve(options.treatment) in table.columns:
+            check_repeated_times(
+                wider, options, [name for name in keys if not _is_a_cluster(wider, name, options)]
+            )
+        if not (by or any(map(_numbers_people, keys.values()))):
+            check_common_cuts(table, options)
     if treatment:
         for name in keys:
             refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
+
+
+def _numbers_people(key: Column) -> bool:
+    return bool(NAMED_LIKE_AN_ID.search(key.name)) and len(key.distinct) == len(key.values)
+
+
+def _is_a_cluster(table: Table, key: str, options: FitOptions) -> bool:
+    """Whether a cluster column already tells these people apart."""
+    return any(not varies_within(table, key, name).any() for name in cluster_columns(options))
 
 
 def _within(key: Column, groups: Column) -> Column:

@@ -62,6 +62,12 @@ class Roles:
         """The variables of the structural model."""
         return (self.treatment, *self.modelled, *self.covariates)
 
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The table's columns that say something of a row, as those of the sampling design do not."""
+        names = (*self.columns, *self.items, *self.auxiliary, *filter(None, (self.event, self.entry)))
+        return tuple(name for name in names if name not in self.latent)
+
 
 def written_formulas(options: FitOptions, resolve: Callable[[str], str] = str) -> dict[str, Formula]:
     return {

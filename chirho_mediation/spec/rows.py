@@ -12,7 +12,8 @@ from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.events import check_blanks
-from chirho_mediation.spec.imputations import aligned, refuse_stacked
+from chirho_mediation.spec.first_rows import carried_over
+from chirho_mediation.spec.imputations import aligned, refuse_stacked, unstacked
 from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.repeated_people import refuse_repeated_people
@@ -67,9 +68,20 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
-        if isinstance(options, FitOptions):
-            refuse_repeated_people(table, options, data, _locating(options), by)
+    if isinstance(options, FitOptions) and not may_be_stacked and (not imputation or imputation in names):
+        table = _with_groups_carried(table, by, options) if by else table
+        once = unstacked(table, imputation)[0] if imputation else table
+        refuse_repeated_people(once, options, data, _locating(options), by)
     return replace(table, header=())
+
+
+def _with_groups_carried(table: Table, by: str, options: FitOptions) -> Table:
+    """A person's group may be written once, and their other rows would then be in none."""
+    for name in cluster_columns(options):
+        if table.resolve(name) in table.columns and table[by].gaps.any():
+            filled = carried_over(table[by], table[name].values, name, options)
+            table = table if filled is None else table.with_column(filled)
+    return table
 
 
 def reading_of(options: ReadingOptions) -> Reading:

@@ -117,7 +117,13 @@ def deal_folds(treatment: np.ndarray, sampling: Sampling, folds: int, rng: np.ra
 
 
 def _check_count(name: str, index: np.ndarray) -> None:
-    if not MIN_CLUSTERS <= (count := index.max() + 1) < len(index):
+    count = index.max() + 1
+    if MIN_CLUSTERS <= count == len(index):
+        raise DataError(
+            f"the cluster column {name!r} has {count:,} values in the {len(index):,} rows to analyse, so no cluster "
+            "has several rows. Leave it out, and write on these rows anything that only a cluster's other rows have"
+        )
+    if count < MIN_CLUSTERS:
         raise DataError(
             f"the cluster column {name!r} has {count:,} values in {len(index):,} rows; "
             f"it needs at least {MIN_CLUSTERS} clusters, and some with several rows. Make a few groups a covariate"

@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.special import bdtrc, gammaln
 
 from chirho_mediation.errors import DataError
-from chirho_mediation.spec.clusters import MIN_REPEATS, groupings_of
+from chirho_mediation.spec.clusters import MIN_REPEATS, groupings_of, is_cluster_level
 from chirho_mediation.spec.events import BEYOND_DOUBT, STRAYS, spells_of
-from chirho_mediation.spec.options import FitOptions
+from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 
@@ -32,16 +32,7 @@ def check_start_stop(table: Table, options: FitOptions, keys: Iterable[tuple[str
     if spells is None:
         return
     rows, start, stop, cause, entry = spells
-    is_event = cause > 0
-    share_before = np.searchsorted(np.sort(stop), stop[is_event]) / len(stop)
-
-    def refusal(seen: str) -> DataError:
-        return DataError(
-            f"{seen}, so these look like start-stop (counting process) data, with several rows for the same person. "
-            "Each row would count as a person. Keep one row for each, with the first entry, the last time, how it "
-            "ended, and the mediators as they were at the start; for a later mediator, start everyone's follow-up at "
-            "its visit (a landmark analysis)"
-        )
+    share_before = np.searchsorted(np.sort(stop), stop) / len(stop)
 
     for names in dict.fromkeys(keys):
         key = _numbered([table[name].values[rows] for name in names], len(stop))
@@ -50,17 +41,51 @@ def check_start_stop(table: Table, options: FitOptions, keys: Iterable[tuple[str
         alike = f" with the same {', '.join(names)}" if names else ""
         count = _continued(start, stop, key)
         if count:
-            raise refusal(
+            raise _refusal(
                 f"{count:,} rows have their {entry!r} at the {options.outcome!r} of another row{alike}"
             )
-        if _events_come_last(stop, is_event, share_before, key):
-            raise refusal(
-                f"among rows{alike}, only the one with the longest {options.outcome!r} has an event"
+        # An event that can recur ends every row but the last.
+        for ends_so, ending in ((cause > 0, "has an event"), (cause == 0, "is censored")):
+            if _come_last(stop, ends_so, share_before[ends_so], key):
+                raise _refusal(
+                    f"among rows{alike}, only the one with the longest {options.outcome!r} {ending}"
+                )
+
+
+def check_common_cuts(table: Table, options: FitOptions) -> None:
+    """Without any key, start-stop rows still show where everyone's follow-up is cut at the same times."""
+    spells = spells_of(table, options)
+    if spells and _is_cut_at_common_times(spells.start, spells.stop):
+        raise _refusal(
+            f"each later {spells.entry!r} is a {options.outcome!r} at which every row then at risk ends"
+        )
+
+
+def check_repeated_times(table: Table, options: Options, keys: Iterable[str]) -> None:
+    """Refuse a row for each visit, on which the person's one time and event are repeated."""
+    spells = spells_of(table, options)
+    if spells is None:
+        return
+    has_event = spells.rows.copy()  # different people's censored times are often alike
+    has_event[spells.rows] = spells.cause > 0
+    events = table.take(has_event)
+    for key in keys:
+        # A mere copy of the time fixes it too, but not the treatment.
+        if all(is_cluster_level(events, name, key) for name in (options.outcome, options.treatment)):
+            raise DataError(
+                f"rows with the same {key} have the same {options.outcome!r} and {options.treatment!r}, so there seem "
+                "to be several rows for the same person, as for visits. Each row would count as a person. Keep one "
+                "row for each, with the mediators as they were at the start"
             )
-        if not names and _is_cut_at_common_times(start, stop):
-            raise refusal(
-                f"each later {entry!r} is a {options.outcome!r} at which every row then at risk ends"
-            )
+
+
+def _refusal(seen: str) -> DataError:
+    return DataError(
+        f"{seen}, so these look like start-stop (counting process) data, with several rows for the same person. "
+        "Each row would count as a person. Keep one row for each, with the first entry, the last time, how it "
+        "ended, and the mediators as they were at the start; for a later mediator, start everyone's follow-up at "
+        "its visit (a landmark analysis)"
+    )
 
 
 def _numbered(columns: list[np.ndarray], rows: int) -> np.ndarray:
@@ -96,20 +121,16 @@ def _continued(start: np.ndarray, stop: np.ndarray, key: np.ndarray) -> int:
     )
 
 
-def _events_come_last(
-    stop: np.ndarray, is_event: np.ndarray, share_before: np.ndarray, key: np.ndarray
-) -> bool:
-    """Whether no row lasts as long as another of its key that ends in an event, though by chance many would.
+def _come_last(stop: np.ndarray, marked: np.ndarray, share_before: np.ndarray, key: np.ndarray) -> bool:
+    """Whether no row lasts as long as a marked one of its key, though by chance many would.
 
-    `share_before` has, for each event, the share of all rows that stop before it.
+    `share_before` has, for each marked row, the share of all rows that stop before it.
     """
     by_key = pd.Series(stop).groupby(key)
     is_longest = stop == by_key.transform("max").to_numpy()
     is_last = is_longest & (np.bincount(key, is_longest)[key] == 1)
-    expected = np.sum(1 - share_before ** (np.bincount(key)[key[is_event]] - 1))
-    return bool(
-        expected > -np.log(BEYOND_DOUBT) and np.count_nonzero(is_event & ~is_last) <= STRAYS * expected
-    )
+    expected = np.sum(1 - share_before ** (np.bincount(key)[key[marked]] - 1))
+    return bool(expected > -np.log(BEYOND_DOUBT) and np.count_nonzero(marked & ~is_last) <= STRAYS * expected)
 
 
 def _is_cut_at_common_times(start: np.ndarray, stop: np.ndarray) -> bool:

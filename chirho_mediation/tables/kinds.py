@@ -15,7 +15,14 @@ from chirho_mediation.tables.identifiers import check_digits, lossless_numbers
 from chirho_mediation.tables.levels import text_column
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.repeats import Repeats
-from chirho_mediation.tables.strays import SCALE_END, USUAL_CODES, check_stray_codes, lone_values, rows_marked
+from chirho_mediation.tables.strays import (
+    COMMON,
+    SCALE_END,
+    USUAL_CODES,
+    check_stray_codes,
+    lone_values,
+    rows_marked,
+)
 from chirho_mediation.tables.units import check_units
 from chirho_mediation.tables.value_labels import labelled_column
 
@@ -113,10 +120,13 @@ def far_values(column: Column, place: Callable[[int], str]) -> list[Note]:
 
 
 def _suspect_codes(column: Column, place: Callable[[int], str]) -> list[Note]:
-    """Point at a usual code that is far from a longer scale."""
+    """Point at a usual code that is far from a longer scale, or is the only negative value."""
     for code in sorted({np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES)):
         rest = column.distinct[~np.isin(column.distinct, USUAL_CODES)]
-        if len(rest) < 2 or (code == -1 and rest[-1] < SCALE_END / 2):  # a contrast or a change may be -1
+        if len(rest) < 2:
+            continue
+        is_common = np.count_nonzero(column.values == code) >= COMMON * np.count_nonzero(~column.gaps)
+        if code == -1 and is_common and rest[-1] < SCALE_END / 2:  # as in a contrast
             continue
         if np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]:
             message = (

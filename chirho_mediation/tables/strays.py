@@ -20,7 +20,8 @@ _ROWS_IN_A_BREAK = 7  # values that should hold so many rows are all empty about
 _CHANCE_OF_A_BREAK = 1e-4  # for values that may as well be the long tail of a count
 _TAIL_POWERS = np.geomspace(1, 100, 60)
 _WIDEST_STEP = 4  # of a series of doses, such as 1, 3, 10 and 30, or 1, 4 and 16
-_COMMON = 0.2  # a share of the rows
+COMMON = 0.2  # a share of the rows
+_SELDOM = 0.1
 _NO_ANSWER = re.compile(
     r"refus|declin|n.?t know|unknown|missing|no (?:answer|response)|not (?:appl|answ|asked|asc|stated)|inappl"
     r"|prefer not|^(?:dk|na|n/a)$",
@@ -56,7 +57,7 @@ def check_stray_codes(
 
 
 def may_hold_codes(columns: np.ndarray) -> np.ndarray:
-    """Mark the columns, given as [columns, rows], that have a break and few values above a short scale."""
+    """Mark the columns of [columns, rows] that have a break and few values above a short scale, or span -1 to 1."""
     least = np.fmin.reduce(columns, axis=1)
     most = np.fmax.reduce(columns, axis=1)
     marked = ((least < 0) & (least == np.ceil(least))) | ((most > 2) & (most == np.ceil(most)))
@@ -67,6 +68,7 @@ def may_hold_codes(columns: np.ndarray) -> np.ndarray:
         rises = np.diff(steps, axis=1)
     outside = np.count_nonzero((rises > 0) & (steps[:, 1:] > SCALE_END), axis=1)
     marked[marked] = (rises > 1).any(axis=1) & (outside <= _FEW_CODES)
+    marked |= (least == -1) & (most == 1)
     return marked
 
 
@@ -75,6 +77,8 @@ def stray_codes(values: np.ndarray) -> list[float]:
     if not may_hold_codes(values[None])[0]:
         return []
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    if distinct.tolist() == [-1, 0, 1]:  # no break can show it, but a third level is seldom so rare
+        return [-1.0] if counts[0] < _SELDOM * counts.sum() else []
     scale = _short_scale(distinct, counts)
     if len(scale) < 2:
         return []
@@ -99,7 +103,7 @@ def stray_codes(values: np.ndarray) -> list[float]:
             distances=np.append(width, width + np.abs(np.ceil(beyond) - edge)),
             counts=np.append(counts[np.ceil(distinct) == edge].sum(), counts[is_beyond][::outwards]),
         )
-        is_rare = counts[is_beyond].sum() < _COMMON * counts.sum()
+        is_rare = counts[is_beyond].sum() < COMMON * counts.sum()
         takes_any = is_plain and is_rare and len(beyond) <= _FEW_CODES
         codes += _beyond_a_break(side, takes_digits, takes_any)
     return sorted(codes)

@@ -90,7 +90,12 @@ def check_world_means(fit: Fit, means: np.ndarray) -> None:
             f"in a counterfactual world the mean of {name} is {worst:.3g}, and it was observed from "
             f"{low:g} to {high:g}"
         )
-        _refuse(found, cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name))
+        if low <= worst <= high:
+            found = f"in a counterfactual world a few wild draws set the mean of {name}, at {worst:.3g}"
+        advice = cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name)
+        if any(note.code == "terms_added" for note in fit.notes):
+            advice += ". With flexible=False the equations take no curves"
+        _refuse(found, advice)
 
 
 def cause_in_data(fit: Fit) -> str | None:

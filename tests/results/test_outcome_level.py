@@ -85,7 +85,7 @@ def test_the_report_restates_what_was_said_of_the_other_level(data, tmp_path):
     assert config["outcome_level"] == "control"
     assert config["prevalence"] == 0.75
     assert config["priors"] == {"y": {"m": {"mean": -0.7, "sd": 0.5}}}
-    assert "prevalence of 0.75" in flat(result.details())
+    assert "prevalence of 0.75 for y = control" in flat(result.details())
 
 
 def test_priors_are_about_the_level_and_stay_with_it(data):

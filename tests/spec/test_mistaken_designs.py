@@ -60,6 +60,17 @@ def test_every_route_refuses_matched_sets(call):
         call(matched([1], [1], sets=30))
 
 
+def test_small_matched_sets_are_refused_as_a_covariate_too():
+    pairs = matched([1], [1])
+    named = pairs.assign(g="set " + pairs.g.astype(str))
+    for data, options in ((named, {"covariates": "g"}), (pairs, {"equations": {"y": "x + m + C(g)"}})):
+        with pytest.raises(cm.DataError, match="'g' look like sets that were matched on the outcome"):
+            rows_used(data, **options)
+    centres = matched([30], [30], sets=12)
+    assert rows_used(centres.assign(g="centre " + centres.g.astype(str)), covariates="g") == 720
+    assert rows_used(pairs.assign(age=pairs.g // 3), covariates="age") == 240
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("size", "intercept", "slope", "sd"),
@@ -136,6 +147,16 @@ START_STOP = {
     "no entry": lambda: (split(cohort()), EVENT),
     "an unnamed id": lambda: (coarse(on_the_age_scale()).rename(columns={"who": "patient_id"}), EVENT),
     "an id of any name": lambda: (changing(split(cohort())), EVENT),
+    "an id in the index": lambda: (changing(split(cohort())).set_index("who"), EVENT),
+    "recurrent events and no entry": lambda: (
+        changing(split(cohort())).assign(died=lambda d: 1 * (d.y < d.groupby("who").y.transform("max"))),
+        EVENT,
+    ),
+    "imputations": lambda: (
+        pd.concat([changing(split(cohort())).assign(imp=number) for number in (1, 2)]),
+        EVENT | {"imputation": "imp"},
+    ),
+    "no id, and values that change": lambda: (changing(split(cohort())).drop(columns="who"), ENTRY),
     "an id within sites": lambda: (
         changing(split(cohort())).eval("site = who // 40"),
         EVENT | {"cluster": "site"},
@@ -148,6 +169,25 @@ def test_start_stop_rows_are_refused(form):
     data, options = START_STOP[form]()
     with pytest.raises(cm.DataError, match=r"start-stop .* several rows for the same person"):
         rows_used(data, covariates=["z"], **options)
+
+
+def test_visits_that_repeat_a_person_s_time_are_refused():
+    visits = changing(
+        cohort().rename_axis("who").reset_index().loc[lambda d: d.index.repeat(np.ceil(d.y / 2))]
+    )
+    with pytest.raises(
+        cm.DataError, match="same who have the same 'y' and 'x'.* several rows for the same person"
+    ):
+        rows_used(visits, **EVENT)
+    assert rows_used(visits.eval("patient = who + 1"), cluster="patient", **EVENT) == len(visits)
+
+
+def test_an_identifier_tells_cohorts_of_three_ages_from_periods():
+    data = cohort(1500).assign(start=np.resize([60] * 20 + [64] * 4 + [68], 1500))
+    data = data.assign(died=data.died * (data.y < 4), y=data.start + data.y.clip(upper=4))
+    with pytest.raises(cm.DataError, match="start-stop"):
+        rows_used(data, **ENTRY)
+    assert rows_used(data.assign(id=data.index), **ENTRY) == 1500
 
 
 def test_among_may_pick_one_row_of_each_person():
@@ -242,13 +282,21 @@ def test_without_times_gaps_among_the_dead_alone_are_pointed_at():
     data = unseen_before_the_visit(people)
     data["m"] = data.m.where(data.died == 1, people.m)
     options = {"outcome": "died", "flexible": False, "draws": 100}
-    (note,) = [note for note in mediate(data, **options).notes if note.code == "gaps_at_one_outcome"]
+    (note,) = [note for note in mediate(data, **options).notes if note.code == "mediator_may_be_late"]
     assert f"that lack m, {data.m.isna().sum()} have died = 1" in note.message
-    assert "gaps_at_one_outcome" not in codes(mediate(data, missing="drop", **options))
+    assert "mediator_may_be_late" not in codes(mediate(data, missing="drop", **options))
 
     others = {f"m{number}": lacking(people, 0.05 + 0.02 * number * people.died).m for number in range(5)}
     screen = cm.batch(data.assign(**others), vary={"mediators": "m*"}, treatment="x", **options)
-    assert set(screen.mediators[screen.notes.str.contains("gaps_at_one_outcome")]) == {"m"}
+    assert set(screen.mediators[screen.notes.str.contains("mediator_may_be_late")]) == {"m"}
+
+
+def test_visits_that_are_spread_too_widely_to_show_an_edge_are_pointed_at():
+    people = cohort(800)
+    late = lacking(people, 0.9 - people.y / 4)
+    options = {"horizon": 4, "flexible": False, "draws": 100, **EVENT}
+    assert "mediator_may_be_late" in codes(mediate(late, **options))
+    assert "mediator_may_be_late" not in codes(mediate(lacking(people, 0.6), **options))
 
 
 def test_the_landmark_analysis_that_the_message_advises():

@@ -53,17 +53,61 @@ def test_rows_of_other_forms_are_not_filled_or_counted(written_out):
     ("data", "options"),
     [
         (on_first_rows(visits(12), "x"), {"cluster": "record_id"}),
-        (on_first_rows(visits(60, 3), "x").sample(frac=1, random_state=0), {"cluster": "record_id"}),
+        (on_first_rows(visits(60, 3), "x")[::-1], {"cluster": "record_id"}),
         (on_first_rows(visits(), "x", "m"), {"cluster": "record_id"}),
         (
             on_first_rows(visits(), "x").eval("site = record_id // 6"),
             {"equations": {"y": "x + m + (1 | site) + (1 | record_id)"}},
         ),
+        (
+            on_first_rows(visits().eval("site = record_id // 6"), "x", "site"),
+            {"equations": {"y": "x + m + (1 | site/record_id)"}},
+        ),
+        (
+            on_first_rows(visits().eval("site = record_id // 6"), "x", "site"),
+            {"cluster": "record_id", "strata": "site"},
+        ),
     ],
-    ids=["few people", "any order", "a baseline mediator", "two groupings"],
+    ids=[
+        "few people",
+        "latest first",
+        "a baseline mediator",
+        "two groupings",
+        "the site too",
+        "the stratum too",
+    ],
 )
 def test_no_row_is_incomplete_for_it(data, options):
     assert rows_used(data, missing="drop", **options) == len(data)
+
+
+@pytest.mark.parametrize("name", ["x", "z", "m"])
+def test_a_value_on_any_one_row_is_ambiguous(name):
+    """It may be the person's, in a shuffled export, or that of the one member of a household who was measured."""
+    data = on_first_rows(visits(60, 3), name).sample(frac=1, random_state=0)
+    with pytest.raises(
+        cm.DataError, match=f"'{name}' has a value on one row of each 'record_id'.* missing='drop'"
+    ):
+        rows_used(data, cluster="record_id", covariates="z")
+    survey = {"cluster": "record_id", "strata": "site", "missing": "drop"}
+    assert rows_used(data.eval("site = record_id // 20"), covariates="z", **survey) == 60
+
+
+def test_imputations_and_groups_take_what_is_on_the_first_row():
+    data = on_first_rows(visits().eval("sex = record_id // 30"), "x", "sex")
+    stacked = pd.concat([data.assign(imp=number) for number in (1, 2)])
+    assert rows_used(stacked, cluster="record_id", imputation="imp", missing="drop") == 120
+    for source, options in ((stacked, {"imputation": "imp"}), (data.set_index("record_id"), {})):
+        with pytest.raises(cm.DataError, match="only one of the rows of each 'record_id'"):
+            rows_used(source, **options)
+    table = cm.batch(data, by="sex", cluster="record_id", treatment="x", mediators="m", outcome="y", **QUICK)
+    assert set(table.rows) == {60}
+
+
+def test_a_later_visit_alone_says_what_it_lacks():
+    data = on_first_rows(visits(), "x", "z").assign(visit=np.arange(120) % 2)
+    with pytest.raises(cm.DataError, match="every row to analyse is empty in x, z"):
+        rows_used(data, covariates="z", among={"visit": 1})
 
 
 def test_gaps_at_random_are_not_filled_from_the_cluster():

@@ -31,6 +31,7 @@ def people_with(counts):
     [
         ({0: 140, 1: 60}, {9: 1}),
         ({0: 990, 1: 8}, {9: 1}),
+        ({0: 140, 1: 60}, {-1: 15}),
         ({1: 100, 2: 90}, {7: 2, 9: 3}),
         (LIKERT, {8: 1}),
         (LIKERT, {7: 3}),
@@ -85,7 +86,7 @@ def test_a_few_values_beyond_a_break_are_refused_whatever_they_are(scale, strays
         {0: 300, 1: 150, 2: 60, 3: 20, 4: 6, 5: 3, 7: 1, 9: 1},
         {0: 50, 1: 20, 2: 6, 3: 2, 4: 1, 8: 1},
         dict.fromkeys([-1, 1], 50),
-        {-1: 3, 0: 100, 1: 100},
+        {-1: 60, 0: 100, 1: 100},
         dict.fromkeys([-2, -1, 1, 2], 50),
         dict.fromkeys([0, 1, 2, 4, 8], 50),
         dict.fromkeys([0, 1, 3, 9], 50),
@@ -180,8 +181,9 @@ def test_a_screen_refuses_only_the_column_with_a_code(code):
     assert refused.mediators.tolist() == ["g3"]
 
 
-def test_minus_one_beside_a_long_scale_gets_a_note():
-    (note,) = read_table(frame_of({**dict.fromkeys(range(60), 3), -1: 4}), ["y"]).notes
+@pytest.mark.parametrize("levels", [4, 60])
+def test_minus_one_beside_a_longer_scale_gets_a_note(levels):
+    (note,) = read_table(frame_of({**dict.fromkeys(range(levels), 180 // levels), -1: 4}), ["y"]).notes
     assert "y is -1 in 4 rows (first on row 181)" in note.message
 
 

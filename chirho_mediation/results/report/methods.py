@@ -9,7 +9,7 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.results.design import comparison_sentence
 from chirho_mediation.results.phrases import Phrases, joined
-from chirho_mediation.results.wording import adjusted_for
+from chirho_mediation.results.wording import adjusted_for, of_level
 from chirho_mediation.worlds.query import Outline
 
 MAX_DESCRIBED = 4  # equations besides the outcome's
@@ -60,7 +60,7 @@ def _sample(fit: Fit, phrases: Phrases) -> Iterator[str]:
     if roles.weights:
         yield "Observations were weighted by their sampling weights."
     if options.prevalence:
-        yield f"Cases and controls were weighted to a prevalence of {100 * options.prevalence:g}%."
+        yield f"Cases and controls were weighted to a prevalence of {100 * options.prevalence:g}%{of_level(phrases)}."
     if options.imputation:
         yield (
             f"We analysed each of {fit.imputations:,} imputed data sets, and pooled them by Rubin's rules "
