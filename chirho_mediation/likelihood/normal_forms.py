@@ -8,6 +8,7 @@ over both orders of each pair, where coordinate `ONE` is always 1.
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import combinations_with_replacement
+from math import inf
 from operator import add
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from torch import Tensor
 from chirho_mediation.families.normal import HALF_LOG_TAU
 
 ONE = -1
+MAX_PRECISION = 1e10  # of a coordinate. Past it, a sweep's rounding errors could pass for a very high density
 Form = Mapping[tuple[int, int], Tensor]
 
 
@@ -55,7 +57,8 @@ class Integral(NamedTuple):
         """Sweep each coordinate in turn, which leaves minus the inverse and the regression on `ONE`."""
         zero, every = form[0, 0].new_zeros(()), range(ONE, size)
         a = {pair: form.get(pair, zero) for pair in combinations_with_replacement(every, 2)}
-        log_volume = zero + size * HALF_LOG_TAU
+        sharpest = reduce(Tensor.maximum, (a[k, k] for k in range(size)))
+        log_volume = (zero + size * HALF_LOG_TAU).where(sharpest < MAX_PRECISION, -inf)
         for k in range(size):
             pivot, row = a[k, k], {i: a[min(i, k), max(i, k)] for i in every if i != k}
             log_volume, column = log_volume - 0.5 * pivot.log(), {i: x / pivot for i, x in row.items()}
