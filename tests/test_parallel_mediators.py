@@ -8,8 +8,9 @@ from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
+from chirho_mediation.families.normal import HALF_LOG_TAU
 from chirho_mediation.likelihood.joined_noise import Partners, Residual, whitened
-from chirho_mediation.likelihood.normal_forms import ONE
+from chirho_mediation.likelihood.normal_forms import ONE, Integral, product, square
 from chirho_mediation.model.joint_noise import log_dependence
 from tests.studies import assert_recovers, codes, flat
 
@@ -44,7 +45,16 @@ def test_the_indirect_effect_has_the_sd_of_the_mediators_sum(rho, options):
     result = cm.mediate(data, **ROLES, equations=PARALLEL, **options)
     assert result.effects.sd["tnie"] == pytest.approx(sd_of_the_sum(data), rel=0.13)
     assert result.to_dict()["equations"]["b"]["formula"].startswith("x + z")
-    assert "dependent_mediators" not in codes(result)
+    said = [note.message for note in result.notes if note.code == "dependent_mediators"]
+    assert ["variance_components" in message for message in said] == ([True] if "cluster" in options else [])
+
+
+def test_mediators_that_belong_to_the_cluster():
+    sites = study(120)
+    data = sites.loc[sites.index.repeat(5)].assign(site=lambda d: d.index)
+    data["y"] += 0.3 * np.random.default_rng(1).normal(size=600)
+    result = cm.mediate(data, **ROLES, equations=PARALLEL, cluster="site")
+    assert result.effects.sd["tnie"] == pytest.approx(sd_of_the_sum(sites), rel=0.13)
 
 
 def test_cluster_effects_that_correlate_are_not_counted_twice():
@@ -103,6 +113,18 @@ def test_with_a_latent_variable_they_are_still_as_good_as_a_chain(names, options
     )
     assert ((parallel["mean"] - chained["mean"]).abs() < 0.2 * chained.sd).all()
     np.testing.assert_allclose(parallel.sd, chained.sd, rtol=0.1)
+
+
+def test_rounding_makes_no_mode_where_a_latent_variable_has_no_noise():
+    def log_total(sd):
+        slope = torch.tensor(1 / sd, dtype=torch.float64)
+        one = torch.ones_like(slope)
+        difference = square({0: slope, 1: -0.3 * slope, ONE: 0.7 * slope}, slope.log() - HALF_LOG_TAU)
+        standard = square({1: one, ONE: 0 * one}, -HALF_LOG_TAU * one)
+        return Integral.of(product([difference, standard]), 2).log_total.item()
+
+    assert log_total(1e-3) == pytest.approx(0, abs=1e-6)  # a density integrates to 1
+    assert not any(log_total(sd) > 1e-3 for sd in np.geomspace(1e-3, 1e-30, 200))
 
 
 def test_joined_noises_against_scipy():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 
 from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.classical import some_rows
@@ -15,6 +16,7 @@ from chirho_mediation.randomness import Stream
 REPLICATES = 200
 MAX_ROWS = 3000
 MAX_SDS = 4.0
+GAP = "gap between arms"
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,13 @@ def predictive_findings(fit: Fit, replicated: dict[str, Replicated]) -> Iterator
                 1.0,
                 2 * (1 + min((generated >= seen).sum(), (generated <= seen).sum())) / (1 + len(generated)),
             )
+            if (
+                what.startswith(GAP)
+                and generated.std() > 0
+                and not generated.min() <= seen <= generated.max()
+            ):
+                # A difference of means is nearly normal, so its tail can be followed past the replicates.
+                p_value = min(p_value, 2 * ndtr(-abs(seen - generated.mean()) / generated.std()))
             beyond = (
                 not generated.min() <= seen <= generated.max()
                 and abs(seen - generated.mean()) > MAX_SDS * generated.std()
@@ -84,13 +93,13 @@ def _statistics(fit: Fit, name: str, data: Replicated) -> dict[str, Callable[[np
     if equation.support:
         label = fit.table[name].label
         return {
-            f"gap between arms in the share at {label(level)}": lambda x, level=level: (
+            f"{GAP} in the share at {label(level)}": lambda x, level=level: (
                 mean(x == level, data.treated) - mean(x == level, ~data.treated)
             )  # type: ignore[misc]
             for level in equation.support[1:6]
         }
     return {
-        "gap between arms in the mean": lambda x: mean(x, data.treated) - mean(x, ~data.treated),
+        f"{GAP} in the mean": lambda x: mean(x, data.treated) - mean(x, ~data.treated),
         "sd": lambda x: np.sqrt(mean(centred(x) ** 2)),
         "skewness": lambda x: mean(centred(x) ** 3) / mean(centred(x) ** 2) ** 1.5,
         **({"share of zeros": lambda x: mean(x == 0)} if equation.traits.counts else {}),

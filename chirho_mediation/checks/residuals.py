@@ -50,7 +50,8 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
     apart = [
         (first, second)
         for first, second in combinations(() if fit.roles.side_by_side else mediators, 2)
-        if first not in equations[second].parents and not _allows_for_dependence(fit, first, second)
+        if first not in equations[second].parents
+        and (_share_cluster_effects(fit, first, second) or not _allows_for_dependence(fit, first, second))
     ]
     # The sandwich mends an equation's intervals, but not the counts that a mediator takes in the worlds.
     exposed = [
@@ -72,12 +73,25 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
                 f"{first} and {second} are declared independent, but their residuals are correlated. "
                 f"Let the later one depend on the earlier{' in the graph' * bool(fit.options.graph)}."
             )
+            if _share_cluster_effects(fit, first, second):
+                message = (
+                    f"The residuals of {first} and {second} are correlated within clusters. The effects allow for "
+                    "that, but variance_components() counts part of it as a correlation of their cluster effects. "
+                    "To tell the two apart, let the later one depend on the earlier."
+                )
             tests.append(
                 residuals[second].test(
                     "dependent_mediators", residuals[second].mean, residuals[first].mean, message
                 )
             )
     return [test._replace(fails=test.fails and test.p_value * len(tests) < FALSE_ALARMS) for test in tests]
+
+
+def _share_cluster_effects(fit: Fit, first: str, second: str) -> bool:
+    """Whether the effects allow for their dependence, but their cluster effects' covariance takes in their rows'."""
+    equations = fit.model.equations
+    shared = set(equations[first].cluster_nodes) & set(equations[second].cluster_nodes)
+    return bool(shared) and _allows_for_dependence(fit, first, second)
 
 
 def _allows_for_dependence(fit: Fit, *pair: str) -> bool:

@@ -49,7 +49,7 @@ def noise_range(fit: Fit, name: str, parameters: Parameters, rows: np.ndarray) -
 def _can_correlate(fit: Fit, name: str) -> bool:
     """Side by side, the mediators that are not normal are those whose dependence the outcome does not feel."""
     equation = fit.model.equations[name]
-    if equation.point_masses:
+    if equation.point_masses or equation.per_cluster:
         return False
     return equation.traits.normal if fit.roles.side_by_side else equation.traits.ordered
 

@@ -19,7 +19,7 @@ def parallel_pairs(model: StructuralModel) -> list[tuple[str, str]]:
     for name in model.generated[:-1]:
         parents = causes.keys() & model.nodes[name].equation.parents
         causes[name] = parents.union(*(causes[parent] for parent in parents))
-    names = [name for name in causes if name in model.regressions and not model.equations[name].per_cluster]
+    names = [name for name in causes if name in model.regressions]
     return [(earlier, later) for earlier, later in combinations(names, 2) if earlier not in causes[later]]
 
 

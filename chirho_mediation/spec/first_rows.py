@@ -9,7 +9,7 @@ from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.clusters import ACCIDENT, groupings_of, joined
 from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
-from chirho_mediation.spec.options import FitOptions, Options
+from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
@@ -56,7 +56,12 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
         carried = []
         for column in (table[name] for name in holed if name not in roles.latent):
             own = np.where(is_empty & column.gaps, np.nan, clusters)
-            filled = carried_over(column, own, names[-1], options)
+            may_be_own = options.missing == "drop" or column.name in (
+                *roles.modelled,
+                *roles.items,
+                roles.event,
+            )
+            filled = carried_over(column, own, names[-1], may_be_own)
             if filled is not None:
                 table = table.with_column(filled)
                 carried.append(column.name)
@@ -69,18 +74,21 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     return table, notes
 
 
-def carried_over(column: Column, clusters: np.ndarray, cluster: str, options: FitOptions) -> Column | None:
-    """Fill a column that was written once for each cluster. Rows whose cluster is NaN stay as they are."""
+def carried_over(column: Column, clusters: np.ndarray, cluster: str, may_be_own: bool) -> Column | None:
+    """Fill a column that was written once for each cluster. Rows whose cluster is NaN stay as they are.
+
+    A value at no usual place is refused, unless it `may_be_own` to its row, the others being gaps.
+    """
     rows = ~np.isnan(clusters)
     if not is_written_once(column.values[rows], clusters[rows]):
         return None
     if not _has_a_usual_place(column.gaps[rows], clusters[rows]):
-        if options.missing == "drop":
+        if may_be_own:
             return None
         raise DataError(
             f"{column.name!r} has a value on one row of each {cluster!r}, but not always on the same one, which is "
             f"ambiguous. If it holds for the whole {cluster}, write it on every row, or sort the rows by visit. If "
-            "it was measured on that row alone, set missing='drop'"
+            "it was measured on that row alone, set missing='drop' and, unless this is a survey, leave cluster out"
         )
     first = pd.Series(column.values).groupby(clusters).transform("first").to_numpy()
     return replace(column, values=np.where(rows, first, column.values))

@@ -14,6 +14,7 @@ from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 
 MIN_COMPARED = 20  # rows
+LOPSIDED = 5  # times as many gaps at one level of the outcome
 EARLY = 0.25  # a share of the events
 
 
@@ -74,7 +75,7 @@ def _gaps_at_one_level(table: Table, mediators: list[str], outcome: str) -> list
         gaps = table[name].gaps[known]
         has_level = column.values[known] == level
         count = np.count_nonzero(gaps & has_level)
-        if count >= (1 - STRAYS) * gaps.sum() and _go_together(gaps, has_level):
+        if gaps[has_level].mean() > LOPSIDED * gaps[~has_level].mean() and _go_together(gaps, has_level):
             seen = f"Of the {gaps.sum():,} rows that lack {name}, {count:,} have {outcome} = {column.label(level)}"
             advice = "Then set missing='drop', for the effects among those who reached the visit"
             notes.append(_note(name, seen, advice))

@@ -17,9 +17,8 @@ from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
 MAX_SPREAD = 1 / 3  # of what independent rows would show. Mere competition within a cluster leaves more.
-SMALL_SET = (
-    20  # rows: with a coefficient for each set of k, a log odds ratio is about k / (k - 1) times too large
-)
+# With a coefficient for each set of k rows, a log odds ratio is about k / (k - 1) times too large.
+SMALL_SET = 20
 ROUNDING = 1 / 12  # the variance that stands for a count's being whole
 
 
@@ -97,8 +96,8 @@ def _refusal(cases: np.ndarray, sets: np.ndarray, cluster: str, level: str) -> s
         f"the groups of {cluster!r} look like sets that were matched on the outcome, as in a case-control study: "
         f"{mixed:,} of the {len(counts):,} with several rows have rows both with and without {level}, which is spread "
         "over them far more evenly than chance would have it. Taken as clusters, or each with its own coefficient, "
-        f"such sets bias the effects. Leave {cluster!r} out, list what the sets were matched on, such as age or the "
-        "centre, among the covariates, and give prevalence; or use conditional logistic regression in another "
-        "program. If they are a person's visits instead, list the visit among the covariates or, if the event ends "
-        "them, keep one row for each person, with its time and event"
+        f"such sets bias the effects. Leave {cluster!r} out, list what the sets were matched on among the covariates "
+        f"(sets of {SMALL_SET} rows or more may be one themselves), and give prevalence; or use conditional logistic "
+        "regression in another program. If they are a person's visits instead, list the visit among the covariates "
+        "or, if the event ends them, keep one row for each person, with its time and event"
     )

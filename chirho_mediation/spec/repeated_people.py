@@ -51,24 +51,27 @@ def refuse_repeated_people(
     wider = replace(table, columns={**keys, **table.columns})
     if has_events:
         check_start_stop(wider, options, [(name,) for name in keys])
+        has_an_id = any(map(_is_a_unique_id, keys.values()))
         if isinstance(options, Options) and table.resolve(options.treatment) in table.columns:
-            check_repeated_times(
-                wider, options, [name for name in keys if not _is_a_cluster(wider, name, options)]
-            )
-        if not (by or any(map(_numbers_people, keys.values()))):
+            people = [name for name in keys if NAMED_LIKE_AN_ID.search(name) or not has_an_id]
+            check_repeated_times(wider, options, _not_counted_once(wider, people, options))
+        if not (by or has_an_id):
             check_common_cuts(table, options)
     if treatment:
         for name in keys:
             refuse_unnamed_cluster(wider, treatment, name, has_values, bool(cluster_columns(options)))
 
 
-def _numbers_people(key: Column) -> bool:
+def _is_a_unique_id(key: Column) -> bool:
     return bool(NAMED_LIKE_AN_ID.search(key.name)) and len(key.distinct) == len(key.values)
 
 
-def _is_a_cluster(table: Table, key: str, options: FitOptions) -> bool:
-    """Whether a cluster column already tells these people apart."""
-    return any(not varies_within(table, key, name).any() for name in cluster_columns(options))
+def _not_counted_once(table: Table, keys: list[str], options: Options) -> list[str]:
+    """With cluster effects, an outcome that a cluster's rows share counts once. A survey counts it for each row."""
+    clusters = cluster_columns(options)
+    if options.is_weighted:
+        return [*keys, *clusters]
+    return [key for key in keys if all(varies_within(table, key, name).any() for name in clusters)]
 
 
 def _within(key: Column, groups: Column) -> Column:

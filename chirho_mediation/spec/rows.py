@@ -79,7 +79,7 @@ def _with_groups_carried(table: Table, by: str, options: FitOptions) -> Table:
     """A person's group may be written once, and their other rows would then be in none."""
     for name in cluster_columns(options):
         if table.resolve(name) in table.columns and table[by].gaps.any():
-            filled = carried_over(table[by], table[name].values, name, options)
+            filled = carried_over(table[by], table[name].values, name, options.missing == "drop")
             table = table if filled is None else table.with_column(filled)
     return table
 

@@ -11,6 +11,7 @@ from scipy.special import bdtrc, gammaln
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.spec.clusters import MIN_REPEATS, groupings_of, is_cluster_level
+from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.events import BEYOND_DOUBT, STRAYS, spells_of
 from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.roles import Roles
@@ -71,11 +72,12 @@ def check_repeated_times(table: Table, options: Options, keys: Iterable[str]) ->
     events = table.take(has_event)
     for key in keys:
         # A mere copy of the time fixes it too, but not the treatment.
-        if all(is_cluster_level(events, name, key) for name in (options.outcome, options.treatment)):
+        fixed = [options.outcome] if NAMED_LIKE_AN_ID.search(key) else [options.outcome, options.treatment]
+        if all(is_cluster_level(events, name, key) for name in fixed):
             raise DataError(
-                f"rows with the same {key} have the same {options.outcome!r} and {options.treatment!r}, so there seem "
-                "to be several rows for the same person, as for visits. Each row would count as a person. Keep one "
-                "row for each, with the mediators as they were at the start"
+                f"rows with the same {key} have the same {' and '.join(map(repr, fixed))}, so there seem to be "
+                "several rows for the same person, as for visits. Each row would count as a person. Keep one row for "
+                f"each, with the mediators as they were at the start; or, if {key} is computed from the time, remove it"
             )
 
 

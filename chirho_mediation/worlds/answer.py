@@ -169,7 +169,10 @@ class _Contrast:
         )
         for readout, found, differences in self._estimate(wanted, people, self.query.within_data):
             parts = {key: differences[estimands.index(each)] for key, each in split.items()}
-            shares = [_unless_assumed(share, parts) for share in proportions(parts, level, worth)]
+            shares = [
+                _unless_assumed(share, parts)
+                for share in proportions(parts, level, worth, self.question.scale)
+            ]
             own = [*found[:after_split], *shares, *found[after_split : len(estimands)]]
             if fit.roles.pooled and self.question.via is not False:
                 own += shares_of(fit, self.arms, found[estimands.index(split["tnie"])], level)

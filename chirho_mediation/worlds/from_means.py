@@ -81,7 +81,7 @@ def answer_from_means(fit: Fit, question: Question) -> Answer:
     effects = [replace(effect, is_ratio=question.scale != "difference") for effect in scaled.values()]
     # The folds' error counts against the proportions as fewer draws would.
     largest = max(effect.simulation_error for effect in differences.values())
-    effects += proportions(differences, level, 1 / (1 / worth + largest**2))
+    effects += proportions(differences, level, 1 / (1 / worth + largest**2), question.scale)
     notes = (*caveat_notes(effects), *draws_notes(len(draws), level))
     worlds = [summary(mean, "difference", 1.0) for mean in world_means(split["te"], split["tnie"])]
     return Answer(question.question(), (arms,), (readout,), by_key(effects), notes, by_key(worlds))

@@ -108,9 +108,11 @@ def compare(later: Effect, first: Effect, level: float, effective: float) -> Eff
     )
 
 
-def proportions(split: Mapping[str, Effect], level: float, effective: float) -> list[Effect]:
-    """`split` holds differences, under the natural effects' names."""
-    return [
+def proportions(
+    split: Mapping[str, Effect], level: float, effective: float, scale: str = "difference"
+) -> list[Effect]:
+    """`split` holds differences, under the natural effects' names, whatever `scale` the effects are shown on."""
+    shares = [
         _proportion(
             replace(split["te"].key, name=f"proportion_{key}"),
             "proportion that would close" if split["te"].key.disparity else f"proportion {title} mediation",
@@ -125,6 +127,9 @@ def proportions(split: Mapping[str, Effect], level: float, effective: float) -> 
         )
         if part in split
     ]
+    if scale == "difference":
+        return shares
+    return [replace(share, definition=f"{share.definition}, as differences") for share in shares]
 
 
 def _proportion(

@@ -32,6 +32,7 @@ def test_an_excess_is_not_called_the_controlled_direct_effect():
     assert float(told) == pytest.approx(result.effects["median"]["cde[m=0]"], abs=0.05)
     assert "Interaction only, as an excess" in flat(result)
     assert "Interaction and mediation, as an excess" in flat(result)
+    assert "tnie / te, as differences" in flat(result.details())
     assert "excess" not in flat(result.query(at={"z": [0, 1]}))
     assert "excess" not in flat(result.query(scale="difference"))
 
@@ -86,6 +87,16 @@ def test_a_significant_test_is_not_called_no_lack_of_fit(tmp_path):
     text = page(bent, tmp_path / "bent")
     assert "no lack of fit" not in text
     assert "departure from the model for m (p &lt; 0.001" in text
+
+
+def test_nor_is_a_gap_between_the_arms_that_no_replicate_reaches():
+    """The formula lacks the treatment, whose effect on the outcome is 3.7 standard errors."""
+    data = linear(1600, a=0, b=0, direct=0)
+    residual = data.y - data.y.groupby(data.x).transform("mean")
+    data["y"] = residual / residual.std() + 3.7 * 2 / 40 * data.x
+    checked = mediate(data, equations={"y": "m"}, **QUICK).check()
+    assert checked.table.query("equation == 'y' and check.str.contains('gap')").p_value.item() < 0.002
+    assert "No check found a fault" not in str(checked)
 
 
 def test_the_note_on_overlap_has_the_share_of_all_rows():

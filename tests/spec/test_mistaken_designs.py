@@ -179,7 +179,18 @@ def test_visits_that_repeat_a_person_s_time_are_refused():
         cm.DataError, match="same who have the same 'y' and 'x'.* several rows for the same person"
     ):
         rows_used(visits, **EVENT)
+    with pytest.raises(cm.DataError, match="same id have the same 'y',"):
+        rows_used(visits.rename(columns={"who": "id"}).assign(x=lambda d: 1 * (d.z > 0)), **EVENT)
+    with pytest.raises(cm.DataError, match="several rows for the same person"):
+        rows_used(visits.drop(columns="z").assign(w=1), cluster="who", weights="w", **EVENT)
     assert rows_used(visits.eval("patient = who + 1"), cluster="patient", **EVENT) == len(visits)
+
+
+def test_an_identifier_tells_a_cost_from_a_person():
+    data = in_years(cohort()).eval("cost = y * (311 + 926 * x)")
+    with pytest.raises(cm.DataError, match="if cost is computed from the time, remove it"):
+        rows_used(data, **EVENT)
+    assert rows_used(data.assign(id=data.index), **EVENT) == 400
 
 
 def test_an_identifier_tells_cohorts_of_three_ages_from_periods():
@@ -280,13 +291,13 @@ def test_gaps_at_random_are_no_later_visit(chance, rows):
 def test_without_times_gaps_among_the_dead_alone_are_pointed_at():
     people = cohort(800)
     data = unseen_before_the_visit(people)
-    data["m"] = data.m.where(data.died == 1, people.m)
+    data["m"] = data.m.where(data.died == 1, lacking(people, 0.01).m)
     options = {"outcome": "died", "flexible": False, "draws": 100}
     (note,) = [note for note in mediate(data, **options).notes if note.code == "mediator_may_be_late"]
-    assert f"that lack m, {data.m.isna().sum()} have died = 1" in note.message
+    assert f"that lack m, {data.died[data.m.isna()].sum()} have died = 1" in note.message
     assert "mediator_may_be_late" not in codes(mediate(data, missing="drop", **options))
 
-    others = {f"m{number}": lacking(people, 0.05 + 0.02 * number * people.died).m for number in range(5)}
+    others = {f"m{number}": lacking(people, 0.1 + 0.02 * number * people.died).m for number in range(5)}
     screen = cm.batch(data.assign(**others), vary={"mediators": "m*"}, treatment="x", **options)
     assert set(screen.mediators[screen.notes.str.contains("mediator_may_be_late")]) == {"m"}
 

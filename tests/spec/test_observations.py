@@ -81,7 +81,7 @@ def test_no_row_is_incomplete_for_it(data, options):
     assert rows_used(data, missing="drop", **options) == len(data)
 
 
-@pytest.mark.parametrize("name", ["x", "z", "m"])
+@pytest.mark.parametrize("name", ["x", "z"])
 def test_a_value_on_any_one_row_is_ambiguous(name):
     """It may be the person's, in a shuffled export, or that of the one member of a household who was measured."""
     data = on_first_rows(visits(60, 3), name).sample(frac=1, random_state=0)
@@ -91,6 +91,14 @@ def test_a_value_on_any_one_row_is_ambiguous(name):
         rows_used(data, cluster="record_id", covariates="z")
     survey = {"cluster": "record_id", "strata": "site", "missing": "drop"}
     assert rows_used(data.eval("site = record_id // 20"), covariates="z", **survey) == 60
+
+
+def test_a_mediator_that_any_one_member_has_is_that_member_s():
+    data = linear(1200).assign(home=lambda d: d.x + 2 * (d.groupby("x").cumcount() // 4))
+    measured = data.groupby("home").sample(1, random_state=0).index
+    result = mediate(data.assign(m=data.m[measured], w=1), cluster="home", weights="w", **QUICK)
+    assert "filled_from_cluster" not in codes(result)
+    assert_recovers(result, {"tnie": 6})
 
 
 def test_imputations_and_groups_take_what_is_on_the_first_row():
