@@ -97,8 +97,7 @@ def _is_screen_of_mediators(series: Series) -> bool:
 def _is_stacked(series: Series) -> bool:
     """Outcomes cannot share a template whose weights or baseline hazard come from the outcome itself."""
     options = series.options
-    is_time = any(equation.event or equation.entry for equation in options.equations.values())
-    if series.varies == "outcome" and (options.prevalence is not None or is_time):
+    if series.varies == "outcome" and (options.prevalence is not None or options.has_follow_up):
         return False
     return len(series.members) >= MIN_STACK and could_stack(options)
 

@@ -70,7 +70,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
         or planned.auxiliary
         or planned.latent
         or planned.imputation
-        or any(e.event or e.entry for e in planned.equations.values())
+        or planned.has_follow_up
     ):
         raise OptionError(
             "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "

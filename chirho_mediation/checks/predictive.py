@@ -63,17 +63,13 @@ def predictive_findings(fit: Fit, replicated: dict[str, Replicated]) -> Iterator
                 1.0,
                 2 * (1 + min((generated >= seen).sum(), (generated <= seen).sum())) / (1 + len(generated)),
             )
-            if (
-                what.startswith(GAP)
-                and generated.std() > 0
-                and not generated.min() <= seen <= generated.max()
-            ):
+            is_outside = not generated.min() <= seen <= generated.max()
+            distance = abs(seen - generated.mean())
+            sd = generated.std()
+            if is_outside and what.startswith(GAP) and sd > 0:
                 # A difference of means is nearly normal, so its tail can be followed past the replicates.
-                p_value = min(p_value, 2 * ndtr(-abs(seen - generated.mean()) / generated.std()))
-            beyond = (
-                not generated.min() <= seen <= generated.max()
-                and abs(seen - generated.mean()) > MAX_SDS * generated.std()
-            )
+                p_value = min(p_value, 2 * ndtr(-distance / sd))
+            beyond = is_outside and distance > MAX_SDS * sd
             low, high = np.quantile(generated, [0.025, 0.975])
             message = (
                 f"The {what} of {name} is {seen:.3g}, where its equation generates {low:.3g} to {high:.3g}."

@@ -73,7 +73,7 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
                 f"{first} and {second} are declared independent, but their residuals are correlated. "
                 f"Let the later one depend on the earlier{' in the graph' * bool(fit.options.graph)}."
             )
-            if _share_cluster_effects(fit, first, second):
+            if _allows_for_dependence(fit, first, second):  # so it is here for its cluster effects
                 message = (
                     f"The residuals of {first} and {second} are correlated within clusters. The effects allow for "
                     "that, but variance_components() counts part of it as a correlation of their cluster effects. "
@@ -88,10 +88,9 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
 
 
 def _share_cluster_effects(fit: Fit, first: str, second: str) -> bool:
-    """Whether the effects allow for their dependence, but their cluster effects' covariance takes in their rows'."""
+    """If they do, the covariance of those effects takes in that of their rows."""
     equations = fit.model.equations
-    shared = set(equations[first].cluster_nodes) & set(equations[second].cluster_nodes)
-    return bool(shared) and _allows_for_dependence(fit, first, second)
+    return not set(equations[first].cluster_nodes).isdisjoint(equations[second].cluster_nodes)
 
 
 def _allows_for_dependence(fit: Fit, *pair: str) -> bool:

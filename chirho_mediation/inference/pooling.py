@@ -20,40 +20,35 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.options import Options
 
 
-def pool(parts: Sequence[Tensor], draws: int) -> Tensor:
-    """Each part is unconstrained, [..., its draws, size]. Draw i is from part i modulo their number."""
+def pool(parts: Sequence[Tensor]) -> Tensor:
+    """Each part is unconstrained, [..., draws, size]. Draw i is from part i modulo their number."""
     if (count := len(parts)) == 1:
         return parts[0]
     stacked = torch.stack(list(parts), -3)
+    draws = stacked.shape[-2]
     number = np.arange(draws)
     means = stacked.mean(-2)
-    within = (stacked - means[..., None, :])[
-        ..., number % count, number if parts[0].shape[-2] == draws else number // count, :
-    ]
+    within = (stacked - means[..., None, :])[..., number % count, number, :]
     centre = means.mean(-2, keepdim=True)
     errors = within + means.new_tensor(mixing(count, draws)) @ (means - centre)
     return centre + errors - errors.mean(-2, keepdim=True)
 
 
-def pooled_posterior(parts: Sequence[Posterior], model: StructuralModel, options: Options) -> Posterior:
+def pooled_posterior(parts: Sequence[Posterior], model: StructuralModel) -> Posterior:
     if len(parts) == 1:
         return parts[0]
     transforms = {
         site: prior.transform for node in model.nodes.values() for site, prior in node.priors.items()
     }
     draws = {
-        site: transforms[site](
-            pool([transforms[site].inv(part.draws[site]) for part in parts], options.draws)
-        )
+        site: transforms[site](pool([transforms[site].inv(part.draws[site]) for part in parts]))
         for site in parts[0].draws
     }
     diagnostics = []
     for each in zip(*(part.diagnostics for part in parts), strict=True):
         worst = min(each, key=lambda found: (-METHODS.index(found.method), found.effective))
         widened = tuple(dict.fromkeys(name for found in each for name in found.widened))
-        diagnostics.append(
-            replace(worst, effective=worst.effective * options.draws / len(parts[0]), widened=widened)
-        )
+        diagnostics.append(replace(worst, widened=widened))
     return replace(parts[0], draws=draws, diagnostics=tuple(diagnostics))
 
 
@@ -66,7 +61,7 @@ def pooled_fit(fits: Sequence[Fit], options: Options) -> Fit:
     return replace(
         first,
         options=options,
-        posterior=pooled_posterior([fit.posterior for fit in fits], first.model, options),
+        posterior=pooled_posterior([fit.posterior for fit in fits], first.model),
         imputed={name: np.array([fit.imputed[name][0] for fit in fits]) for name in first.imputed},
         stacked=differ
         or {first.roles.outcome: columns[first.roles.outcome]},  # which also keeps their number

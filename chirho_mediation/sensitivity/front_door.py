@@ -79,5 +79,5 @@ def _pooled(by_imputation: Sequence[np.ndarray]) -> np.ndarray:
     if len(by_imputation) == 1:
         return by_imputation[0]
     factors = [torch.from_numpy(np.linalg.cholesky(covariance)).flatten(1) for covariance in by_imputation]
-    factor = pool(factors, len(factors[0])).unflatten(1, (3, 3))
+    factor = pool(factors).unflatten(1, (3, 3))
     return (factor @ factor.mT).numpy()

@@ -116,7 +116,7 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
         model, data = model_and_data(fit)
 
         fitted = [_points(fit, model, rows, pair, others) for rows in data]
-        points = pool([own for _, own in fitted], len(fit.posterior))
+        points = pool([own for _, own in fitted])
         nodes = (*pair, *(model.nodes[name] for node in pair for name in node.equation.cluster_nodes))
         refitted = _coupled(
             fitted[0][0], points, {site: fit.draws[site] for node in nodes for site in node.priors}

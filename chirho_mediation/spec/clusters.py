@@ -101,6 +101,12 @@ def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
     return bool((one[inner] == outer).all())
 
 
+def differs_in_a_cluster(values: np.ndarray, clusters: np.ndarray | list[np.ndarray]) -> bool:
+    """Whether any cluster has two values. Gaps count for nothing, in the values or in the clusters."""
+    by_cluster = pd.Series(values).groupby(clusters)
+    return bool((by_cluster.min() < by_cluster.max()).any())
+
+
 def varies_within(table: Table, name: str, cluster: str) -> pd.Series:
     """For each cluster with several values of a column, tell whether they differ."""
     seen = table.observed([name, cluster])

@@ -7,7 +7,7 @@ import pandas as pd
 
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.clusters import ACCIDENT, groupings_of, joined
+from chirho_mediation.spec.clusters import ACCIDENT, differs_in_a_cluster, groupings_of, joined
 from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
@@ -18,9 +18,9 @@ USUAL = 0.8  # a share of the clusters
 
 def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
     """Whether most clusters have the value on just one of their rows and none has two values, by no accident."""
-    by_cluster = pd.Series(values).groupby(clusters)
-    if (by_cluster.min() < by_cluster.max()).any():
+    if differs_in_a_cluster(values, clusters):
         return False
+    by_cluster = pd.Series(values).groupby(clusters)
     is_telling = ((by_cluster.size() > 1) & (by_cluster.count() > 0)).to_numpy()
     sizes = by_cluster.size().to_numpy()[is_telling]
     counts = by_cluster.count().to_numpy()[is_telling]
@@ -42,6 +42,7 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     groupings = groupings_of(roles)
     # The stratum or site that a cluster lies in may be written once too.
     innermost = [names[-1:] for names in groupings]
+    affected = (*roles.modelled, *roles.items, roles.event)
     notes = []
     for names in dict.fromkeys([*innermost, *groupings]):
         known = table.observed(names)
@@ -50,17 +51,12 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
             continue
         clusters = np.full(len(table), np.nan)
         clusters[known] = joined(table.take(known), [*filter(None, [options.imputation]), *names]).values
-        treatments = pd.Series(table[roles.treatment].values).groupby(clusters)
-        if (treatments.min() < treatments.max()).any():  # then what it affects belongs to the row
-            holed = [name for name in holed if name not in (*roles.modelled, *roles.items, roles.event)]
+        if differs_in_a_cluster(table[roles.treatment].values, clusters):  # then what it affects is the row's
+            holed = [name for name in holed if name not in affected]
         carried = []
         for column in (table[name] for name in holed if name not in roles.latent):
             own = np.where(is_empty & column.gaps, np.nan, clusters)
-            may_be_own = options.missing == "drop" or column.name in (
-                *roles.modelled,
-                *roles.items,
-                roles.event,
-            )
+            may_be_own = options.missing == "drop" or column.name in affected
             filled = carried_over(column, own, names[-1], may_be_own)
             if filled is not None:
                 table = table.with_column(filled)

@@ -58,7 +58,7 @@ def _gaps_among_early_events(name: str, gaps: np.ndarray, spells: Spells) -> lis
         return []
     is_early = (spells.cause > 0) & (durations <= np.quantile(durations[events], EARLY))
     count = np.count_nonzero(gaps & is_early)
-    if 2 * count <= is_early.sum() or not _go_together(gaps[events], is_early[events]):
+    if 2 * count <= is_early.sum() or _fisher(gaps[events], is_early[events]) >= ACCIDENT:
         return []
     seen = f"{name} is missing in {count:,} of the {is_early.sum():,} rows with the earliest events"
     return [_note(name, seen, "Then do a landmark analysis, from a time by which it had been measured")]
@@ -75,17 +75,20 @@ def _gaps_at_one_level(table: Table, mediators: list[str], outcome: str) -> list
         gaps = table[name].gaps[known]
         has_level = column.values[known] == level
         count = np.count_nonzero(gaps & has_level)
-        if gaps[has_level].mean() > LOPSIDED * gaps[~has_level].mean() and _go_together(gaps, has_level):
+        if (
+            gaps[has_level].mean() > LOPSIDED * gaps[~has_level].mean()
+            and _fisher(gaps, has_level) < ACCIDENT
+        ):
             seen = f"Of the {gaps.sum():,} rows that lack {name}, {count:,} have {outcome} = {column.label(level)}"
             advice = "Then set missing='drop', for the effects among those who reached the visit"
             notes.append(_note(name, seen, advice))
     return notes
 
 
-def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
-    """Fisher's exact test, on one side."""
+def _fisher(first: np.ndarray, second: np.ndarray) -> float:
+    """The chance that two marks would fall on the same rows as often as this: Fisher's exact test, on one side."""
     both = np.count_nonzero(first & second)
-    return bool(hypergeom.sf(both - 1, len(first), first.sum(), second.sum()) < ACCIDENT)
+    return float(hypergeom.sf(both - 1, len(first), first.sum(), second.sum()))
 
 
 def _note(name: str, seen: str, advice: str) -> Note:
@@ -115,10 +118,7 @@ def _early_events(times: np.ndarray, gaps: np.ndarray, spells: Spells) -> np.nda
         edge = times[events[last]]
         # Gaps may go with having an event at all, so censored rows are compared only if no event is left.
         following = events[last + 1 :] if last + 1 < len(events) else order[times[order] > edge]
-        later = gaps[following[: max(counts[last], MIN_COMPARED)]]
-        chance = hypergeom.sf(
-            lacking[last] - 1, counts[last] + len(later), lacking[last] + later.sum(), counts[last]
-        )
-        if chance < BEYOND_DOUBT:
+        compared = np.append(events[: last + 1], following[: max(counts[last], MIN_COMPARED)])
+        if _fisher(gaps[compared], np.arange(len(compared)) <= last) < BEYOND_DOUBT:
             return (spells.cause == cause) & (times <= edge)
     return None

@@ -309,6 +309,11 @@ class FitOptions(ReadingOptions):
     device: Annotated[str, BeforeValidator(str)] = Field("auto", description="auto, cpu, cuda or cuda:N")
 
     @property
+    def has_follow_up(self) -> bool:
+        """Whether an equation names an event or an entry."""
+        return any(equation.event or equation.entry for equation in self.equations.values())
+
+    @property
     def is_weighted(self) -> bool:
         """Whether its inference is design-based. Strata without weights weigh all rows alike."""
         return any(

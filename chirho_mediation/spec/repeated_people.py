@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.errors import MediationError
-from chirho_mediation.spec.clusters import varies_within
+from chirho_mediation.spec.clusters import differs_in_a_cluster, varies_within
 from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.options import FitOptions, Options
@@ -42,14 +42,13 @@ def refuse_repeated_people(
     design = (options.weights, options.strata, by)
     has_values = ~table.empty(name for name in table.columns if name not in design)
     treatment = _treatment_to_model(table, options, has_values)
-    has_events = any(equation.event or equation.entry for equation in options.equations.values())
-    if not (treatment or has_events):
+    if not (treatment or options.has_follow_up):
         return
     keys = read_possible_keys(data, table, reading)
     if by:
         keys = {name: _within(key, table[by]) for name, key in keys.items()}
     wider = replace(table, columns={**keys, **table.columns})
-    if has_events:
+    if options.has_follow_up:
         check_start_stop(wider, options, [(name,) for name in keys])
         has_an_id = any(map(_is_a_unique_id, keys.values()))
         if isinstance(options, Options) and table.resolve(options.treatment) in table.columns:
@@ -95,7 +94,6 @@ def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> 
     if cluster_columns(options):
         design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]
         clusters = [table[name].values for name in design if name in table.columns]
-        arms = pd.Series(table[treatment].values).groupby(clusters)
-        if not (arms.min() < arms.max()).any():
+        if not differs_in_a_cluster(table[treatment].values, clusters):
             return None
     return treatment

@@ -46,7 +46,7 @@ def test_each_quantity_gets_its_own_degrees_of_freedom(count, level):
     rng = np.random.default_rng(count)
     means = rng.normal(size=(count, 1)) * [0.05, 0.7, 30]
     noise = rng.normal(size=(20_000, 3))
-    draws = pool([torch.from_numpy(mean + noise) for mean in means], 20_000).numpy().T
+    draws = pool([torch.from_numpy(mean + noise) for mean in means]).numpy().T
     np.testing.assert_allclose(draws.var(1), 1 + (1 + 1 / count) * means.var(0, ddof=1), rtol=0.04)
     lower, upper = interval(draws, level, count)
     expected = [half_width(estimates, [1], level) for estimates in means.T]
