@@ -10,12 +10,13 @@ import chirho_mediation as cm
 from benchmarks import scenarios
 from benchmarks.cohorts import COHORTS
 from benchmarks.designs import DESIGNS
+from benchmarks.gaps import GAPS
 from benchmarks.hidden import HIDDEN
 from benchmarks.many import MANY
 from benchmarks.scenarios import STRAIGHT
 from benchmarks.timing import markdown
 
-SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY
+SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY | GAPS
 KEYS = ["te", "pnde", "tnie"]
 LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # for all but the straight-line scenarios
 

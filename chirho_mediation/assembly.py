@@ -9,11 +9,12 @@ from typing import NamedTuple
 import torch
 
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
-from chirho_mediation.equations.for_gaps import gap_equations
 from chirho_mediation.equations.items import item_plans
+from chirho_mediation.equations.latent_causes import latent_cause_plans
 from chirho_mediation.equations.plan import EquationPlan, omission_notes, plan_equations
 from chirho_mediation.equations.side_by_side import could_stand_side_by_side, suit_the_outcome
 from chirho_mediation.families.gaussian import Gaussian
+from chirho_mediation.filling.copies import COSTLY_COPIES, filled, for_choosing_terms, left_open, to_fill
 from chirho_mediation.model.build import build_equation, build_nodes
 from chirho_mediation.model.cluster_effects import link_effects
 from chirho_mediation.model.cluster_nodes import with_known_intercepts, with_moving_means
@@ -24,12 +25,10 @@ from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.nodes import module_nodes
 from chirho_mediation.model.user.program import Program
-from chirho_mediation.model.user.site import SiteNode
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.bands import with_bands
 from chirho_mediation.selection.clusters import with_covariate_means
 from chirho_mediation.selection.flexible import Selection
-from chirho_mediation.selection.gaps import flexible_gap_plans, with_mixtures
 from chirho_mediation.selection.mediators import shape_matters
 from chirho_mediation.spec.clusters import Mean, means_of, with_means
 from chirho_mediation.spec.imputations import restacked
@@ -43,7 +42,6 @@ class Assembled(NamedTuple):
     data: Dataset  # of its first table
     model: StructuralModel
     notes: Sequence[Note] = ()
-    means: Sequence[Mean] = ()
     earlier: Parameters = MappingProxyType({})  # draws that say where a fit may start
 
 
@@ -51,33 +49,58 @@ def assemble(
     study: Study, device: torch.device, program: Program | None = None, point_masses: bool = True
 ) -> Assembled:
     """Without `point_masses`, each equation also describes the arms in which its variable has one value."""
-    options, roles, means = study.options, study.roles, list[Mean]()
+    options = study.options
     if program:
-        data = Dataset.of(study.table, study.sampling, device)
-        nodes, roles, notes = module_nodes(program, roles, study.table, options, device)
-        study = replace(study, roles=roles)
-    else:
-        study, plans, notes = planned(study)
-        if not point_masses:
-            plans = [replace(plan, point_masses=()) for plan in plans]
-        data = Dataset.of(study.table, study.sampling, device)
-        calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
-        means = list(dict.fromkeys(mean for call in calls for mean in means_of(call, study.table)))
-        nodes = _nodes(
-            plans, roles, restacked(study.tables), data, means, options.cluster_effects == "correlated"
+        nodes, roles, notes = module_nodes(program, study.roles, study.table, options, device)
+        model = StructuralModel(roles.treatment, nodes, roles.cluster)
+        # Only the module knows how its own variables go together, so its likelihood integrates their gaps out.
+        open_ = left_open(roles, () if model.is_network else model.nodes)
+        study = filled(
+            replace(study, roles=roles), open_=open_, most=COSTLY_COPIES if model.is_network else None
         )
-    if means and study.sampling.clusters is not None:
-        complete = with_moving_means if treats_whole_clusters(roles, study.table) else with_known_intercepts
-        nodes, columns = complete(nodes, means, roles, study.table, study.sampling.clusters)
-        study = study.with_tables(lambda table: reduce(Table.with_column, columns, table))
-    model = StructuralModel(roles.treatment, nodes, roles.cluster)
-    model = model if model.is_network else with_gap_nodes(model, roles, study.table, data, options.flexible)
-    if roles.latent and not program:
+        data = Dataset.of(study.table, study.sampling, device)
+        return Assembled(study, data, with_latent_causes(model, roles, study.table, data), notes)
+    first, plans, notes = planned(study)
+    if not point_masses:
+        plans = [replace(plan, point_masses=()) for plan in plans]
+    roles = first.roles
+    study = filled(replace(study, roles=roles), plans, coded_on=first.table)
+    study = _with_means(study, plans)
+    data = Dataset.of(study.table, study.sampling, device)
+    means = means_in(plans, study.table)
+    # A user's imputations may have levels that the first lacks.
+    coded_on = restacked(study.tables) if options.imputation else study.table
+    nodes = _nodes(plans, roles, coded_on, data, means, options.cluster_effects == "correlated")
+    study, nodes = with_cluster_columns(study, nodes, means)
+    model = with_latent_causes(
+        StructuralModel(roles.treatment, nodes, roles.cluster), roles, study.table, data
+    )
+    if roles.latent:
         model = with_items(model, item_plans(study.table, roles, options), study.table, data, options)
-    return Assembled(study, data, model, notes, means)
+    return Assembled(study, data, model, notes)
+
+
+def means_in(plans: Sequence[EquationPlan], table: Table) -> list[Mean]:
+    calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
+    return list(dict.fromkeys(mean for call in calls for mean in means_of(call, table)))
+
+
+def with_cluster_columns(study: Study, nodes: list[Node], means: Sequence[Mean]) -> tuple[Study, list[Node]]:
+    """Add the nodes that cluster means call for in the worlds, and to each table the columns that those read."""
+    roles, clusters = study.roles, study.sampling.clusters
+    if not means or clusters is None:
+        return study, nodes
+    complete = with_moving_means if treats_whole_clusters(roles, study.table) else with_known_intercepts
+
+    def with_columns(table: Table) -> Table:
+        return reduce(Table.with_column, complete(nodes, means, roles, table, clusters)[1], table)
+
+    return study.with_tables(with_columns), complete(nodes, means, roles, study.table, clusters)[0]
 
 
 def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
+    """Choose the equations. Also return the study on which that was done."""
+    study = for_choosing_terms(study)
     if could_stand_side_by_side(study.options, study.roles, study.table):
         roles = replace(study.roles, side_by_side=True)
         if suit_the_outcome(plan_equations(study.options, roles, study.table), roles):
@@ -85,6 +108,15 @@ def planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
             if suit_the_outcome(found[1], roles):
                 return found
     return _planned(replace(study, roles=replace(study.roles, side_by_side=False)))
+
+
+def filled_for_learners(study: Study) -> Study:
+    """An estimator with no equations has its gaps filled to suit the terms that default equations would take."""
+    if not to_fill(study.table, study.roles, left_open(study.roles)):
+        return study
+    options = study.options.model_copy(update={"cluster": None})
+    first, plans, _ = planned(replace(study, options=options, roles=replace(study.roles, cluster=None)))
+    return filled(study, plans, coded_on=first.table, most=COSTLY_COPIES)
 
 
 def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
@@ -97,8 +129,6 @@ def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
     plans, reasons = with_covariate_means(plans, options, roles, study.table, sampling)
     table = (study := _with_means(study, plans)).table
     plans, added = Selection(plans, options, roles, table, sampling, reasons).choose()
-    normal = [table.resolve(name) for name, e in options.equations.items() if e.noise == "normal"]
-    normal += roles.latent
     if roles.stand_ins:
         return study, plans, [*notes, *added]
     if roles.side_by_side:  # so many tables of residuals are worth their cost only where they matter
@@ -110,7 +140,7 @@ def _planned(study: Study) -> tuple[Study, Sequence[EquationPlan], list[Note]]:
             )
             for p in plans
         ]
-    plans = with_bands(with_mixtures(plans, roles, table, sampling, normal), roles.treatment, table, sampling)
+    plans = with_bands(plans, roles.treatment, table, sampling)
     return study, plans, [*notes, *added]
 
 
@@ -121,24 +151,17 @@ def _with_means(study: Study, plans: Sequence[EquationPlan]) -> Study:
     )
 
 
-def with_gap_nodes(
-    model: StructuralModel, roles: Roles, table: Table, data: Dataset, flexible: bool
-) -> StructuralModel:
-    """Add the nodes that only model gaps, where the model lacks them."""
-    factors = [factor for equation in model.equations.values() for factor in equation.factors]
+def with_latent_causes(model: StructuralModel, roles: Roles, table: Table, data: Dataset) -> StructuralModel:
+    """Give an equation to each latent treatment or covariate that lacks one."""
+    factors = (factor for equation in model.equations.values() for factor in equation.factors)
     by_level = {
         factor.columns[0] for factor in factors if factor.levels and table[factor.columns[0]].kind == "number"
     }
-    made, own = [], [name for name, node in model.nodes.items() if isinstance(node, SiteNode)]
-    for some in gap_equations(roles, table, [factor.expression for factor in factors], by_level, own):
-        plans = [plan for plan in some if plan.column not in model.nodes]
-        plans = flexible_gap_plans(plans, table, data.sampling) if flexible and plans else plans
-        made.append(_nodes(plans, roles, table, data))
-    before, after = made
-    return (
-        StructuralModel(model.treatment, [*before, *model.nodes.values(), *after], model.cluster)
-        if before or after
-        else model
+    plans = latent_cause_plans(roles, by_level, model.nodes)
+    if not plans:
+        return model
+    return StructuralModel(
+        model.treatment, [*_nodes(plans, roles, table, data), *model.nodes.values()], model.cluster
     )
 
 

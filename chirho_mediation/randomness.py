@@ -20,7 +20,7 @@ class Stream(IntEnum):
     CROSS_FITTING = 11
     ARM_MEANS = 12
     SANDWICH = 13
-    MIXTURES = 14
+    FILLING = 14
     POOLING = 15
     CLUSTERS = 16
     LOADINGS = 17
@@ -28,7 +28,7 @@ class Stream(IntEnum):
     SIDE_BY_SIDE = 19
     SPARSE = 20
     STACKS = 21
-    GAP_EQUATIONS = 22
+    MISSING_SHIFT = 22
 
     def generator(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

@@ -1,7 +1,7 @@
 """The rows to fit, checked, with their roles."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
@@ -39,11 +39,20 @@ class Study:
     gaps: dict[str, int]
     notes: tuple[Note, ...]
     source: Table | None = None
-    others: tuple[Table, ...] = ()  # the user's imputations after the first, which is `table`
+    others: tuple[Table, ...] = ()  # the imputations after the first, which is `table`
+    filled: Mapping[str, np.ndarray] = field(default_factory=dict)  # marks the gaps that we filled, by column
 
     @property
     def tables(self) -> tuple[Table, ...]:
         return (self.table, *self.others)
+
+    def sampling_of(self, table: Table) -> Sampling:
+        """A row's chance of being a complier goes by its values, so each imputation has its own."""
+        if not self.roles.instrument or table is self.table:
+            return self.sampling
+        return among_compliers(
+            replace(self.sampling, weights=self.sampling.design_weights), table, self.roles
+        )
 
     def with_tables(self, change: Callable[[Table], Table]) -> "Study":
         return replace(self, table=change(self.table), others=tuple(map(change, self.others)))
@@ -88,9 +97,7 @@ def study_of(
     check_start_stop(people, options, keys_of(people, roles))
     notes += check_late_mediators(people, roles, options)
     check_matching(people, roles, options)
-    check_arms_have_rows(
-        people, roles.treatment, choose_arms(people[roles.treatment], options), list(roles.columns)
-    )
+    check_arms_have_rows(people, roles, options)
     table, row_notes = choose_rows(code_levels(people, options), roles, options)
     if stack and options.imputation:
         stacked_people = as_if_alone(stack, np.resize(counted, len(stack)))

@@ -32,6 +32,16 @@ def test_rubin_s_rules():
     assert result.to_dict()["rows"] == {"read": 400, "used": 400, "imputations": 8}
 
 
+def test_the_multiply_robust_estimator_pools_them_too():
+    options = ROLES | {"estimator": "multiply_robust", "learner": "linear"}
+    apart = pd.DataFrame([cm.mediate(rows[["x", "m", "y"]], **options).effects.loc["pnde"] for rows in SETS])
+    pooled = cm.mediate(STACK, **options, imputation=".imp").effects.loc["pnde"]
+    assert pooled["mean"] == pytest.approx(apart["mean"].mean(), abs=0.15 * pooled["sd"])
+    assert pooled["sd"] ** 2 == pytest.approx(
+        (apart.sd**2).mean() + (1 + 1 / 8) * apart["mean"].var(), rel=0.15
+    )
+
+
 def as_stata(style):
     stack = STACK.rename(columns={".imp": "_mi_m", ".id": "_mi_id"})
     incomplete = stack["_mi_id"].isin(stack["_mi_id"][stack.m.isna()])
@@ -121,7 +131,6 @@ def test_effects_average_over_each_imputation_s_covariates():
             {},
             "only the incomplete people",
         ),
-        (STACK, {"estimator": "multiply_robust", "equations": None, "intervals": None}, "cannot go with"),
     ],
 )
 def test_refusals(stack, options, message):

@@ -68,12 +68,16 @@ def test_cluster_effects_that_correlate_are_not_counted_twice():
     assert result.effects.sd["te"] == pytest.approx(np.sqrt(means.groupby("x").y.var().sum() / 150), rel=0.13)
 
 
-def test_gaps_keep_the_wider_interval_and_the_note():
-    data = study()
-    holed = data.assign(a=data.a.mask(data.index % 40 == 0))
-    result = cm.mediate(holed, **ROLES, equations=PARALLEL)
+def test_gaps_in_one_move_no_effect_to_the_other():
+    data = study(3000)
+    holed = data.assign(a=data.a.mask(np.random.default_rng(1).random(3000) < 0.4))
+    whole, result = (cm.mediate(table, **ROLES, equations=PARALLEL) for table in (data, holed))
     assert result.effects.sd["tnie"] == pytest.approx(sd_of_the_sum(data), rel=0.13)
-    assert "dependent_mediators" in codes(result)
+    for key in ("via[a]", "via[b]"):
+        assert result.effects["mean"][key] == pytest.approx(
+            whole.effects["mean"][key], abs=0.5 * whole.effects.sd[key]
+        )
+    assert "dependent_mediators" not in codes(result)
 
 
 def with_items(data, *names):

@@ -18,7 +18,6 @@ from chirho_mediation.equations.point_masses import MIN_ROWS, arms_of
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.formula.terms import SPLINES, columns_of
 from chirho_mediation.model.chunks import slices, stack_size
-from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.derived import find_derived, made_from_outcome
@@ -186,8 +185,10 @@ class Candidates(Task):
             places = places[[bool(equation.family.supports(own - equation.origin).all()) for own in seen]]
         places = places[~self._are_derived(template, x[places], places, rows)]
         places = places[~self._are_measured_late(template, places, rows)]
+        # Those with most gaps decide how many copies their stack takes.
+        places = places[np.argsort(np.isnan(self.values[places]).sum(1), kind="stable")]
         shared = {n: x.new_tensor(c.values) for n, c in fit.table.columns.items() if n != name}
-        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4) * (1 + bool(x.isnan().any()))
+        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4)
         count = -(-len(places) // stack_size(x.device, numbers))
         for some in slices(len(places), -(-len(places) // max(count, 1))):
             own, units = x[places[some]], None
@@ -200,14 +201,19 @@ class Candidates(Task):
                 if options.missing == "drop" and gaps.any()
                 else weights[None, None]
             )
-            stack = Stack.with_gaps(shared | {name: own[:, None]}, weights, fit.sampling)
+            columns = shared | {name: own[:, None]}
             lacking, is_dropped = gaps.sum(-1).cpu().numpy(), options.missing == "drop"
             of_gaps = " ".join(
                 dict.fromkeys(["rows_dropped" if is_dropped else "gaps_modelled", *notes.split()])
             )
             strictness = max(self.count / 10, self.count - 100, 1)
             for done, figures in fit_stack(
-                template, stack, strictness, units if self.shared.varies == "outcome" else None
+                template,
+                columns,
+                weights,
+                fit.sampling,
+                strictness,
+                units if self.shared.varies == "outcome" else None,
             ):
                 own_places = places[some][done]
                 members = [self.names[place] for place in own_places]

@@ -19,7 +19,6 @@ from chirho_mediation.equations.plan import EquationPlan, plan_equations
 from chirho_mediation.errors import MediationError
 from chirho_mediation.model.build import build_equation
 from chirho_mediation.model.chunks import slices, stack_size
-from chirho_mediation.model.stack import Stack
 from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.sampling import Sampling
@@ -45,7 +44,7 @@ def fit_tables(
         template = replace(
             Template.of(first, [first.roles.treatment, *first.roles.modelled]), own_noise=own_noise
         )
-        if not template.is_usable or len(template.fit.model.nodes) > len(template.model.nodes):
+        if not template.is_usable:
             return
     except MediationError:
         return
@@ -57,8 +56,7 @@ def fit_tables(
         columns = {name: torch.as_tensor(x[:, None], device=device) for name, x in padded.items()}
         sizes = torch.tensor([len(table) for table in members], device=device)
         present = torch.arange(rows, device=device) < sizes[:, None, None]
-        stack = Stack.with_gaps(columns, present.double(), sampling)
-        for done, figures in fit_stack(template, stack, max(count / FEW, 1)):
+        for done, figures in fit_stack(template, columns, present.double(), sampling, max(count / FEW, 1)):
             yield Fitted(template, places[some][done], figures)
 
 
@@ -118,9 +116,7 @@ class Groups(Task):
                 done.add(name)
                 yield outcomes.refused(self.series, [name], str(error))
                 continue
-            # A baseline hazard and a model of the covariates' gaps are each group's own.
-            is_complete = study.table.observed([study.roles.treatment, *study.roles.covariates]).all()
-            if is_complete and not any(plan.times for plan in plans):
+            if not any(plan.times for plan in plans):  # a baseline hazard is each group's own
                 size = len(study.table).bit_length() // 2
                 alike.setdefault((coding, contrasts, shape_of(study.table), size), {})[name] = study
         for studies in (studies for studies in alike.values() if len(studies) >= MIN_STACK):
@@ -142,7 +138,7 @@ class Groups(Task):
             if note.code in ("terms_added", "covariate_unused", "mediator_unused")
         ]
         for study in studies:
-            fit = replace(template.fit, table=study.table)
+            fit = replace(template.fit, table=study.table, imputed={}, stacked={}, filled_columns=())
             asked = replace(template, fit=fit, query=Query(Outline.of(fit), self.options))
             own = overlap_notes(fit, template.query.contrasts)
             notes.append(outcomes.codes([*study.notes, *general, *own, *asked.question_notes]))

@@ -4,7 +4,7 @@ An analysis that the template does not suit is marked, and must be fitted on its
 for other terms, that has many gaps, that feels the template's priors, or that fails its check.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import and_
 from typing import NamedTuple
@@ -13,22 +13,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chirho_mediation.batches.stacked_copies import copies_of
 from chirho_mediation.batches.stacked_effects import Figures, stacked_effects
 from chirho_mediation.batches.stacked_terms import lacks_terms
 from chirho_mediation.batches.templates import Template
 from chirho_mediation.errors import FitError
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
+from chirho_mediation.inference.carrying import shifts_to
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
-from chirho_mediation.inference.posterior import sample_targets
-from chirho_mediation.inference.stacked_gaps import with_incomplete_rows
+from chirho_mediation.inference.pooling import pool_shifted
+from chirho_mediation.inference.posterior import Sampler
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.sufficient import NormalLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.sampling import Sampling
 
-MAX_INCOMPLETE = 0.25  # of the rows
 LEAST_NOISE = 1e-4  # of the response's sd
 MAX_PRIOR_SHARE = 0.5  # summed over the directions of the coefficients
 MAX_PRIOR_PULL = 0.5  # posterior sds
@@ -40,24 +42,34 @@ class Stacked(NamedTuple):
 
 
 def fit_stack(
-    template: Template, stack: Stack, strictness: float, units: Tensor | None = None
+    template: Template,
+    columns: Mapping[str, Tensor],
+    weights: Tensor,
+    sampling: Sampling,
+    strictness: float,
+    units: Tensor | None = None,
 ) -> list[Stacked]:
-    """`strictness` divides the thresholds for terms. `units` are each outcome's own centre and sd, [2, analyses]."""
-    with isolated(), sharing_bootstraps(stack.sampling):
-        return _in_halves(template, stack, np.arange(stack.analyses), strictness, units)
+    """`strictness` divides the thresholds for terms. `units` are each outcome's own centre and sd, [2, analyses].
+
+    The other arguments are those of `Stack.with_gaps`.
+    """
+    with isolated(), sharing_bootstraps(sampling):
+        places, copies = copies_of(template, columns, weights, sampling)
+        units = None if units is None else units[:, places.tolist()]
+        return _in_halves(template, copies, places, strictness, units) if len(places) > 1 else []
 
 
 def _in_halves(
-    template: Template, stack: Stack, places: np.ndarray, strictness: float, units: Tensor | None
+    template: Template, copies: Sequence[Stack], places: np.ndarray, strictness: float, units: Tensor | None
 ) -> list[Stacked]:
     """Leave out the degenerate analyses. If the rest fail together, or are too large for the device, halve them."""
     try:
-        targets = factorise(template.model, stack, template.options.seed)
+        targets = factorise(template.model, copies[0], template.options.seed)
         starts = [_start(target, template) for target in targets]
-        sound = reduce(and_, (marks for _, marks in starts), _has_rows_enough(template, stack)).cpu().numpy()
+        sound = reduce(and_, (marks.expand(len(places)) for _, marks in starts)).cpu().numpy()
         if sound.all():
             figures, passed = _fit(
-                template, stack, targets, [start for start, _ in starts], strictness, units
+                template, copies, targets, [start for start, _ in starts], strictness, units
             )
             return [Stacked(places[passed], figures.take(passed))]
         parts = [np.flatnonzero(sound)]
@@ -65,21 +77,24 @@ def _in_halves(
         parts = np.array_split(np.arange(len(places)), 2)
     found = []
     for part in (part for part in parts if len(part) > 1):
-        index = torch.as_tensor(part, device=stack.device)
+        index = torch.as_tensor(part, device=copies[0].device)
         own = None if units is None else units[:, index]
-        found += _in_halves(template, stack.of_analyses(index), places[part], strictness, own)
+        found += _in_halves(
+            template, [stack.of_analyses(index) for stack in copies], places[part], strictness, own
+        )
     return found
 
 
 def _fit(
     template: Template,
-    stack: Stack,
+    copies: Sequence[Stack],
     targets: list[Target],
     starts: list[Normal],
     strictness: float,
     units: Tensor | None,
 ) -> tuple[Figures, np.ndarray]:
-    options, fit = template.options, template.fit
+    """The `targets` are the first copy's."""
+    options, stack = template.options, copies[0]
     modes = [find_mode(target, start=start) for target, start in zip(targets, starts, strict=True)]
     rng = Stream.STACKS.generator(options.seed)
     modes = [_turned(mode, rng) for mode in modes] if template.own_noise else modes
@@ -89,22 +104,21 @@ def _fit(
         suits &= _prior_is_weak(target, mode, own) & ~lacks_terms(
             template, target, mode.mean, own, strictness
         )
-    sampled = sample_targets(targets, modes, options, must_pass=False)
-    of_gaps = [node for node in fit.model.nodes.values() if node.equation.for_gaps]
-    pinned = {
-        site: fit.posterior.draws[site].mean(0, True).to(stack.device) for n in of_gaps for site in n.priors
-    }
-    points, settled = with_incomplete_rows(
-        targets, modes, [each.points for each in sampled], of_gaps, pinned, rng
-    )
-    draws = {
-        site: x for t, each in zip(targets, points, strict=True) for site, x in t.constrain(each)[0].items()
-    }
+    sampled = Sampler(options, must_pass=False).sample(targets, modes)
     checks = np.array(
         [[(found.passed, found.effective) for found in each.diagnostics] for each in sampled]
     ).min(0)
-    figures = stacked_effects(template, stack, draws, checks[:, 1], units, rng)
-    return figures, (suits & settled).cpu().numpy() & (checks[:, 0] > 0) & figures.is_sound
+    # With so few gaps, the other copies take the first one's spread, and only their modes are their own.
+    others = [factorise(template.model, copy, options.seed) for copy in copies[1:]]
+    draws: dict[str, Tensor] = {}
+    for target, mode, (points, _), *of_copies in zip(targets, modes, sampled, *others, strict=True):
+        if of_copies:
+            shifts, suit = shifts_to(of_copies, target, mode, points)
+            points = pool_shifted(points, shifts)
+            suits &= suit
+        draws |= target.constrain(points)[0]
+    figures = stacked_effects(template, stack, draws, checks[:, 1], len(copies), units, rng)
+    return figures, suits.cpu().numpy() & (checks[:, 0] > 0) & figures.is_sound
 
 
 def _turned(normal: Normal, rng: np.random.Generator) -> Normal:
@@ -113,15 +127,6 @@ def _turned(normal: Normal, rng: np.random.Generator) -> Normal:
         normal.mean,
         normal.scale @ normal.scale.new_tensor(np.linalg.qr(rng.standard_normal(normal.scale.shape)).Q),
     )
-
-
-def _has_rows_enough(template: Template, stack: Stack) -> Tensor:
-    """Gaps in the outcome alone cost nothing, since such rows are simply complete for the other equations."""
-    outcome = template.model.equations[template.fit.roles.outcome]
-    complete, measured = (
-        stack.is_seen(names).sum(-1)[:, 0] for names in (outcome.columns, outcome.responses)
-    )
-    return ((complete >= (1 - MAX_INCOMPLETE) * measured) & (complete > 0)).expand(stack.analyses)
 
 
 def _start(target: Target, template: Template) -> tuple[Normal, Tensor]:

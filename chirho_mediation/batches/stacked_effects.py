@@ -11,6 +11,7 @@ from torch import Tensor
 from chirho_mediation.batches.templates import Template
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.residual_tables import stacked_tables
+from chirho_mediation.inference.rubin import imputation_error, widening
 from chirho_mediation.model.chunks import in_order
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
@@ -51,6 +52,7 @@ def stacked_effects(
     stack: Stack,
     draws: Parameters,
     effective: np.ndarray,
+    imputations: int,
     units: Tensor | None,
     rng: np.random.Generator,
 ) -> Figures:
@@ -75,7 +77,7 @@ def stacked_effects(
                 if later.meaningful is None
             ]
     worth = found[0].draws.new_tensor(effective)
-    values = torch.stack([_summary(each, template.options.level, worth) for each in found], 1)
+    values = torch.stack([_summary(each, template.options.level, worth, imputations) for each in found], 1)
     is_sound = values[..., [1, 3, 4]].isfinite().all(-1).all(-1).cpu().numpy()
     is_sound &= all(each.error < MAX_ERROR for each in found)
     return Figures(
@@ -101,12 +103,7 @@ def _drawn(
         if evaluate.noises or node.equation.link != "identity":
             centre = {site: draws[site].mean(1, keepdim=True) for site in node.priors}
             draws = {**draws, node.equation.site("residuals"): stacked_tables(node, stack, centre)}
-    shared = template.fit.values(
-        (n for n in stack.tensors if stack.tensors[n].dim() == 1), np.arange(len(template.fit.table))
-    )
-    columns = {
-        name: shared[name].to(like) if name in shared else x[:, 0] for name, x in stack.tensors.items()
-    }
+    columns = {name: x[:, 0] if x.dim() > 1 else x for name, x in stack.tensors.items()}
     weights = stack.weights[:, 0]
     for name, value in people.among.items():
         weights = weights * (columns[name] == value)
@@ -186,7 +183,7 @@ def _proportions(total: Key, parts: dict[str, Tensor], level: float) -> Iterator
         )
 
 
-def _summary(drawn: _Drawn, level: float, effective: Tensor) -> Tensor:
+def _summary(drawn: _Drawn, level: float, effective: Tensor, imputations: int) -> Tensor:
     """Return [analyses, 7]. Once centred, the draws need only single precision, which sorts twice as fast."""
     draws, count = drawn.draws, drawn.draws.shape[-1]
     centre = draws.mean(-1, keepdim=True) if drawn.meaningful is None else draws.new_zeros(1, 1)
@@ -201,5 +198,14 @@ def _summary(drawn: _Drawn, level: float, effective: Tensor) -> Tensor:
             [none, median, none, lower, upper, (above - below) / 2, drawn.meaningful.double()], -1
         )
     sd = ordered.norm(dim=-1).double() / (count - 1) ** 0.5
-    mcse = sd * (1 / effective + drawn.error**2).sqrt()
+    squared_error = 1 / effective + drawn.error**2
+    if imputations > 1:
+        on_host = (draws.log() if drawn.is_ratio else draws).cpu().numpy()
+        squared_error = squared_error + draws.new_tensor(imputation_error(on_host, imputations)).square()
+        wider = draws.new_tensor(widening(on_host, level, imputations)[:, 0])
+        lower, upper = (
+            median * (end / median) ** wider if drawn.is_ratio else median.lerp(end, wider)
+            for end in (lower, upper)
+        )
+    mcse = sd * squared_error.sqrt()
     return torch.stack([centre[:, 0], median, sd, lower, upper, mcse, torch.ones_like(sd)], -1)

@@ -12,7 +12,8 @@ from chirho_mediation.assembly import assemble
 from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.survival import hazard_notes
-from chirho_mediation.fitting import FEW_DRAWS, fit_assembled
+from chirho_mediation.filling.setting import Setting
+from chirho_mediation.fitting import FEW_DRAWS, fit_assembled, fitted_plans
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.joint_noise import parallel_nodes
@@ -30,7 +31,7 @@ from chirho_mediation.worlds.summary import Effect
 
 _ALONE = (
     *("graph", "latent", "instrument", "imputation", "auxiliary", "priors", "sparse", "order"),
-    *("rho", "rho_prior", "reliability", "moderator", "standardize"),
+    *("rho", "rho_prior", "reliability", "missing_shift", "moderator", "standardize"),
 )
 
 
@@ -62,11 +63,15 @@ class Template:
             fit = fit_assembled(assembled)
         return cls(fit, study.options, Query(Outline.of(fit), study.options))
 
-    @cached_property
+    @property
     def model(self) -> StructuralModel:
-        """Without the nodes that only model gaps."""
-        model = self.fit.model
-        return StructuralModel(model.treatment, [model.nodes[name] for name in model.generated])
+        return self.fit.model
+
+    @cached_property
+    def setting(self) -> Setting:
+        """For filling the analyses' gaps."""
+        fit = self.fit
+        return Setting.of(fit.table, fit.roles, fit.sampling, fitted_plans(fit), fit.table_of(0))
 
     @cached_property
     def is_usable(self) -> bool:

@@ -8,8 +8,10 @@ from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.clusters import cluster_means
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.options import Question
 from chirho_mediation.tables.coding import coded
+from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.answer import answer
 
 MAX_GAP = 0.5  # posterior standard deviations
@@ -37,39 +39,16 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
         raise OptionError(
             "Baron and Kenny's regressions take one treated value, and a binary or uncensored numeric outcome"
         )
-    arms, complete = causal.contrasts[0], fit.table.observed(roles.columns)
-    weights = fit.sampling.weights_of(np.flatnonzero(complete))
-
-    treatment = fit.table[roles.treatment]
-    x = treatment.values[complete, None]
-    if len(treatment.distinct) <= 6 and arms.occur_in(treatment):
-        x = x == [
-            arms.treated,
-            *(value for value in treatment.distinct if value not in (arms.control, arms.treated)),
-        ]
-    else:
-        x = (x - arms.control) / (arms.treated - arms.control)
-    base = np.hstack([x, with_constant(coded(fit.table, roles.covariates, complete))])
-    mediators, y = coded(fit.table, roles.mediators, complete), fit.table[roles.outcome].values[complete]
-    means = mediators[:, :0]
-    if fit.model.cluster_effects and not treats_whole_clusters(roles, fit.table):  # compare within them
-        cluster = fit.sampling.clusters_of(np.flatnonzero(complete))
-        of_base, means = (
-            np.array([cluster_means(x, cluster) for x in part.T]).T for part in (base, mediators)
-        )
-        base = np.hstack([base, of_base])
-    if is_binary:
-        y = (y == fit.model.equations[roles.outcome].support[causal.readouts[0].level or 0]).astype(float)
-    regress = logistic if is_binary else linear
-    total, full = regress(base, y, weights)[0], regress(np.hstack([base, means, mediators]), y, weights)
-    product = linear(base, mediators, weights)[0] @ full[-mediators.shape[1] :]
+    case = fit.model.equations[roles.outcome].support[causal.readouts[0].level or 0] if is_binary else None
+    by_imputation = [_coefficients(fit, table, causal.contrasts[0], case) for table in fit.tables]
+    total, direct, product = np.mean(by_imputation, 0)
 
     prefix, rows = "interventional_" if roles.post_treatment else "", {}
     for label, classic, key in (
         ("total", total, "te"),
-        ("direct", full[0], f"{prefix}pnde"),
+        ("direct", direct, f"{prefix}pnde"),
         ("indirect, product", product, f"{prefix}tnie"),
-        ("indirect, difference", total - full[0], f"{prefix}tnie"),
+        ("indirect, difference", total - direct, f"{prefix}tnie"),
     ):
         draws = np.log(causal.effects[key].draws) if is_binary else causal.effects[key].draws
         agrees = abs(classic - draws.mean()) <= MAX_GAP * draws.std()
@@ -83,3 +62,35 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(
         "log odds ratio" if is_binary else "difference"
     )
+
+
+def _coefficients(fit: Fit, table: Table, arms: Arms, case: float | None) -> tuple[float, float, float]:
+    """Return the total and the direct coefficient, and the product. `case` is a binary outcome's level."""
+    roles = fit.roles
+    complete = table.observed(roles.columns)
+    weights = fit.sampling.weights_of(np.flatnonzero(complete))
+
+    treatment = table[roles.treatment]
+    x = treatment.values[complete, None]
+    if len(treatment.distinct) <= 6 and arms.occur_in(treatment):
+        x = x == [
+            arms.treated,
+            *(value for value in treatment.distinct if value not in (arms.control, arms.treated)),
+        ]
+    else:
+        x = (x - arms.control) / (arms.treated - arms.control)
+    base = np.hstack([x, with_constant(coded(table, roles.covariates, complete))])
+    mediators, y = coded(table, roles.mediators, complete), table[roles.outcome].values[complete]
+    means = mediators[:, :0]
+    if fit.model.cluster_effects and not treats_whole_clusters(roles, table):  # compare within them
+        cluster = fit.sampling.clusters_of(np.flatnonzero(complete))
+        of_base, means = (
+            np.array([cluster_means(x, cluster) for x in part.T]).T for part in (base, mediators)
+        )
+        base = np.hstack([base, of_base])
+    if case is not None:
+        y = (y == case).astype(float)
+    regress = linear if case is None else logistic
+    total, full = regress(base, y, weights)[0], regress(np.hstack([base, means, mediators]), y, weights)
+    product = linear(base, mediators, weights)[0] @ full[-mediators.shape[1] :]
+    return total, full[0], product

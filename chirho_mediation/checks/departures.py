@@ -5,12 +5,9 @@ formulas are mended and refitted, and only a move in the effects is reported.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
-from chirho_mediation.equations.plan import EquationPlan, plan_equations
 from chirho_mediation.errors import MediationError, listing
-from chirho_mediation.fitting import refit
-from chirho_mediation.formula.parse import parse_formula
+from chirho_mediation.fitting import fitted_plans, refit
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.flexible import Selection
@@ -87,23 +84,11 @@ def kind_of(test: Tested) -> str:
     return "interaction" if len(test.addition.columns) > 1 else "curvature"
 
 
-def fitted_plans(fit: Fit) -> list[EquationPlan]:
-    plans = []
-    for plan in plan_equations(fit.options, fit.roles, fit.table):
-        equation = fit.model.regressions[plan.column].equation
-        formula = parse_formula(equation.formula, plan.column, fit.table.resolve)
-        if plan.times and equation.time_varying:
-            varying = parse_formula(equation.time_varying_formula, plan.column, fit.table.resolve)
-            plan = replace(plan, times=replace(plan.times, time_varying=varying))
-        plans.append(replace(plan, formula=formula, family=equation.family, origin=equation.origin))
-    return plans
-
-
 def _selection(fit: Fit) -> Selection:
     return Selection(
         fitted_plans(fit),
         fit.options.model_copy(update={"interaction": None}),
         fit.roles,
-        fit.table,
+        fit.table_of(0),
         fit.sampling,
     )

@@ -19,8 +19,9 @@ SCREENED_ROWS = 2000
 
 
 def propensity(fit: Fit, arms: Arms, most: int | None = None, odds_factor: float = LOPSIDED) -> pd.DataFrame:
-    """Each complete row's chance of being treated, from a logistic regression on the covariates."""
-    table, treatment = fit.table, fit.table[fit.roles.treatment]
+    """Each row's chance of being treated, from a logistic regression on the first imputation's covariates."""
+    table = fit.table_of(0)
+    treatment = table[fit.roles.treatment]
     if not _has_arms(fit, arms):
         raise OptionError(
             f"a propensity score needs two arms, but {treatment.name!r} has {treatment.describe_values()}"

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from scipy.special import logsumexp
 
-from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.noise_correlations import noise_range
@@ -53,6 +53,10 @@ def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
         )
     if any(fit.roles.latent or fit.has_means for fit in (first, second)):
         raise OptionError("compare cannot go with latent or a network")
+    if not all(len(complete_rows(fit)) for fit in (first, second)):
+        raise DataError(
+            "compare predicts the rows that are complete, and none is; leave out the columns with most gaps"
+        )
     shapes = [getattr(fit.model.equations[fit.roles.outcome], "baseline", None) for fit in (first, second)]
     if any(shapes) and not (
         shapes[0] and shapes[1] and np.array_equal(shapes[0].log_shape, shapes[1].log_shape)

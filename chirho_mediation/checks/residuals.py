@@ -97,7 +97,7 @@ def _allows_for_dependence(fit: Fit, *pair: str) -> bool:
     """A graph says that there is none. Unless joined, mediators' unseen values are inferred as if there were none."""
     if fit.options.graph:
         return False
-    is_seen = fit.roles.latent.keys().isdisjoint(pair) and fit.table.observed(pair).all()
+    is_seen = fit.roles.latent.keys().isdisjoint(pair) and fit.table_of(0).observed(pair).all()
     if not (is_seen or set(pair) <= joined_partners(fit.model).keys()):
         return False
     if not set(pair) <= set(parallel_nodes(fit.model)):
@@ -111,7 +111,7 @@ def noise_notes(fit: Fit) -> list[Note]:
 
 
 class _Residuals:
-    """Gaps are filled from the model itself, which can hide a fault but not invent one."""
+    """Gaps have the first imputation's values, which follow the equations, and so can hide part of a fault."""
 
     def __init__(self, fit: Fit, name: str, rows: np.ndarray) -> None:
         self.fit, self.rows, self.weights = fit, rows, fit.sampling.weights_of(rows)

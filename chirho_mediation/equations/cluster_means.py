@@ -38,7 +38,7 @@ def cluster_means(
     """Return the term for each column concerned. An equation that counts `once` a cluster can read nothing else.
 
     Where the treatment varies within clusters, a mediator's mean only stands for the cluster's hidden traits. The
-    correlation of the two intercepts does that too, and it stays exact with gaps and under any link.
+    correlation of the two intercepts does that too, and it stays exact under any link.
     """
     is_correlated = options.cluster_effects == "correlated"
     if not (roles.cluster and options.cluster and (options.flexible or is_correlated)) or options.is_weighted:
@@ -46,9 +46,7 @@ def cluster_means(
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
     earlier = roles.modelled[: roles.modelled.index(name)]
     if is_correlated and not (once or treats_whole_clusters(roles, table)):
-        earlier = tuple(
-            other for other in earlier if family.links[0] == "identity" and not table[other].gaps.any()
-        )
+        earlier = earlier if family.links[0] == "identity" else ()
     causes = (*[roles.treatment] * (not once), *earlier, *roles.covariates * once)
     calls = {
         other: mean_call(other, other in arms)

@@ -46,16 +46,14 @@ class EquationPlan:
     variance_by_arm: bool = False
     observed_noise: bool = False
     prior_scale: float = 1.0
-    for_gaps: bool = False  # it only serves to model missing values
+    for_gaps: bool = False  # it only serves to model a latent variable
     point_masses: tuple[PointMass, ...] = ()
     zero: Formula | None = None  # if the zero part has a formula of its own
     trials: str | None = None
     fixed_trials: int | None = None  # in place of a column
     times: Times | None = None
     origin: float = 0.0
-    scores: tuple[tuple[float, ...], ...] = ()
     bands: tuple[tuple[float, ...], ...] = ()
-    mixture: np.ndarray | None = None  # a rough shape, if its noise is a mixture
     shrunk: tuple[str, ...] = ()  # covariates that are too many for a logit's rows
     flexible: bool = False  # the data may add terms
     default_family: bool = False  # the data may change its family and its noise
@@ -133,13 +131,10 @@ def plan_equations(options: Options, roles: Roles, table: Table) -> tuple[Equati
         if options.cluster and not (once or options.is_weighted or roles.cluster in grouped):
             text += f" + (1 | {quote(options.cluster)})"
         formula = parse_formula(text, name, table.resolve)
-        if once and (
-            any(each.grouping == roles.cluster for each in formula.varying)
-            or not table.observed(formula.own_columns).all()
-        ):
+        if once and any(each.grouping == roles.cluster for each in formula.varying):
             raise OptionError(
-                f"{name!r} is the same throughout each {roles.cluster}, so its equation can have no cluster effects "
-                "and no predictors with gaps; leave those out of its formula"
+                f"{name!r} is the same throughout each {roles.cluster}, so its equation can have no cluster effects; "
+                "leave those out of its formula"
             )
         if name in roles.predictors:
             check_against_graph(name, (*formula.columns, *(zero.columns if zero else ())), roles, trials)

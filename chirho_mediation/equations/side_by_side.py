@@ -37,10 +37,8 @@ def could_stand_side_by_side(options: Options, roles: Roles, table: Table) -> bo
         set(written[m].columns) & set(roles.mediators) for m in roles.mediators if m in written
     )
     has_own_order = roles.predictors or roles.order or roles.later_treatments
-    # Gaps, latent variables and cluster effects are all inferred from how the mediators go together.
-    is_joint = (
-        roles.latent or (roles.cluster and not options.is_weighted) or not table.observed(roles.columns).all()
-    )
+    # Latent variables and cluster effects are inferred from how the mediators go together.
+    is_joint = roles.latent or (roles.cluster and not options.is_weighted)
     wants_posterior = options.inference != "auto" or options.intervals == "model"
     return not (reads_another or has_own_order or is_joint or wants_posterior or needs_chain(options, roles))
 

@@ -4,8 +4,6 @@ Tables are [..., 1, tables x KNOTS], and `which` picks one for each row. Beyond 
 with slope 1, which leaves its mean as it is and gives every value a noise that produces it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from scipy.special import ndtr
@@ -13,16 +11,16 @@ from torch import Tensor
 
 KNOTS = 33
 _STEP = 0.2
-_SCORES = (np.arange(KNOTS) - KNOTS // 2) * _STEP
+SCORES = (np.arange(KNOTS) - KNOTS // 2) * _STEP
 # Each entry is the mean of its bin.
-BIN_EDGES = np.concatenate([[-np.inf], _SCORES[1:] - _STEP / 2, [np.inf]])
+BIN_EDGES = np.concatenate([[-np.inf], SCORES[1:] - _STEP / 2, [np.inf]])
 _APART = 1e4  # further than any standardised residual
 
 
 def _mean_weights() -> np.ndarray:
     edges = np.linspace(-8, 8, 3201)
     middles, mass = (edges[1:] + edges[:-1]) / 2, np.diff(ndtr(edges))
-    return np.array([np.interp(middles, _SCORES, unit) @ mass for unit in np.eye(KNOTS)])
+    return np.array([np.interp(middles, SCORES, unit) @ mass for unit in np.eye(KNOTS)])
 
 
 _MEAN_WEIGHTS = _mean_weights()
@@ -74,10 +72,3 @@ def exponential_moments(tables: Tensor, sds: Tensor) -> Tensor:
     return torch.stack([(sd * x).exp() @ weights for sd, x in zip(sds.unbind(-1), noises, strict=True)], -1)[
         ..., None, :
     ]
-
-
-def piecewise_linear(x: Tensor, knots: Sequence[float], values: Sequence[float]) -> Tensor:
-    """Interpolate, and go on straight beyond the ends."""
-    piece = torch.searchsorted(x.new_tensor(knots[1:-1]), x.contiguous())
-    slopes = x.new_tensor(np.diff(values) / np.diff(knots))
-    return x.new_tensor(values)[piece] + slopes[piece] * (x - x.new_tensor(knots)[piece])

@@ -117,11 +117,13 @@ _OF_SAMPLING: WeakKeyDictionary[Sampling, dict[tuple[int, int], Bootstrap]] = We
 @contextmanager
 def sharing_bootstraps(sampling: Sampling) -> Iterator[None]:
     """Let many equations or stacks use one bootstrap, whose weights are too large to keep for longer."""
-    _OF_SAMPLING[sampling] = {}
+    is_outermost = sampling not in _OF_SAMPLING
+    _OF_SAMPLING.setdefault(sampling, {})
     try:
         yield
     finally:
-        _OF_SAMPLING.pop(sampling, None)
+        if is_outermost:
+            del _OF_SAMPLING[sampling]
 
 
 def bootstrap_of(sampling: Sampling, rows: int, seed: int) -> Bootstrap:

@@ -56,6 +56,9 @@ class Fit:
     # Under a sparse prior: each draw's mediators, [draws, slots]; their terms in the equation of their sum,
     # [draws, slots, width]; and each mediator's chance of being moved by the treatment.
     pool: Mapping[str, np.ndarray] = field(default_factory=dict)
+    filled_columns: tuple[
+        str, ...
+    ] = ()  # those of `imputed` that were filled before the fit, and not after it
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
 
     @property
@@ -66,7 +69,7 @@ class Fit:
     def row_counts(self) -> dict[str, int]:
         clusters = {"clusters": self.sampling.cluster_count} if self.roles.cluster else {}
         strata = {} if self.sampling.strata is None else {"strata": len(np.unique(self.sampling.strata))}
-        imputations = {"imputations": self.imputations} if self.options.imputation else {}
+        imputations = {"imputations": self.imputations} if self.pooled_imputations > 1 else {}
         return {"read": self.rows_read, "used": len(self.table), **clusters, **strata, **imputations}
 
     @property
@@ -94,8 +97,8 @@ class Fit:
 
     @property
     def pooled_imputations(self) -> int:
-        """How many of the user's imputations the draws pool. It is 1 where the model itself fills the gaps."""
-        return self.imputations if self.options.imputation else 1
+        """How many imputations the draws pool. It is 1 where the likelihood integrates all gaps out."""
+        return self.imputations if self.options.imputation or self.filled_columns else 1
 
     @property
     def given(self) -> tuple[str, ...]:
@@ -113,14 +116,23 @@ class Fit:
 
     @property
     def tables(self) -> list[Table]:
-        """The table under each of the user's imputations."""
-        if not self.options.imputation:
-            return [self.table]
-        columns = (
-            {name: replace(self.table[name], values=x[n]) for name, x in self.stacked.items()}
-            for n in range(self.imputations)
-        )
-        return [replace(self.table, columns={**self.table.columns, **own}) for own in columns]
+        return [self.table_of(number) for number in range(self.pooled_imputations)]
+
+    def table_of(self, imputation: int) -> Table:
+        """The table as it was fitted in one of the pooled imputations."""
+        if self.pooled_imputations == 1:
+            return self.table
+        columns = dict(self.table.columns)
+        for name in columns.keys() & {
+            *self.stacked,
+            *self.filled_columns,
+        }:  # not the mediators of a sparse fit
+            values = self.stacked[name][imputation] if name in self.stacked else self.table[name].values
+            if name in self.filled_columns:
+                values = values.copy()
+                values[self.table[name].gaps] = self.imputed[name][imputation]
+            columns[name] = replace(self.table[name], values=values)
+        return replace(self.table, columns=columns)
 
     def is_known(self, names: Sequence[str]) -> np.ndarray:
         """Mark the rows in which these columns are the same in every imputation."""
@@ -170,10 +182,9 @@ class Fit:
     @cached_property
     def draws(self) -> dict[str, torch.Tensor]:
         """The posterior draws that the mediators and the outcome read, each [draws, size]."""
-        nodes = self.model.nodes
-        unread = {MEANS} | {site for node in nodes.values() for site in node.priors}
-        unread -= {site for name in self.model.generated for site in nodes[name].priors}
-        return {site: x for site, x in self.posterior.draws.items() if site not in unread}
+        nodes = [self.model.nodes[name] for name in self.model.generated]
+        read = {site for node in nodes for site in (*node.priors, node.equation.site("residuals"))}
+        return {site: x for site, x in self.posterior.draws.items() if site in read}
 
     @cached_property
     def posterior_mean(self) -> dict[str, torch.Tensor]:

@@ -1,11 +1,10 @@
-"""Filling the gaps under several posterior draws, so that effects can average over every row."""
+"""Drawing what the likelihood integrated out, under several posterior draws, so that every row has all its values."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from chirho_mediation.likelihood.completions import cluster_effects
 from chirho_mediation.likelihood.marginal import MarginalLikelihood
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
@@ -73,10 +72,8 @@ def _gaps(
         if not which.any():
             continue
         given = {name: like.new_tensor(values[name][:, which]) for name in (equation.name, *equation.parents)}
-        latents = [model.nodes[name] for name in equation.cluster_nodes]
-        given |= cluster_effects(
-            latents, parameters, {name: modes[name][rows[which]] for name in equation.cluster_nodes}
-        )
+        for name in equation.cluster_nodes:
+            given[name] = model.nodes[name].forward(parameters, {}).value(modes[name][rows[which]])
         noise = like.new_tensor(rng.standard_normal((count, which.sum(), equation.noises)))
         # Within the observed range, every transform is defined.
         drawn = node(parameters, given).value(noise).cpu().numpy().clip(*column.distinct[[0, -1]])
@@ -87,8 +84,9 @@ def _gaps(
             values[equation.entry] = np.nan_to_num(values[equation.entry])
     return {
         name: values[name][:, data.gaps[name][rows]]
-        for name in table.columns
-        if name in data.gaps and data.gaps[name].any()
+        for node in nodes
+        for name in (*node.equation.responses, *filter(None, [node.equation.entry]))
+        if name in table.columns and data.gaps[name].any()
     }
 
 
@@ -100,12 +98,8 @@ def _choose_completions(
     rng: np.random.Generator,
 ) -> None:
     for part in marginal.completed:
-        assert marginal.incomplete is not None
-        effects = marginal.incomplete.effects(parameters, part, marginal.cluster_modes)
         parts = [
-            part.by_completion(parameters, some, {name: x[:, some] for name, x in effects.items()}).softmax(
-                -1
-            )
+            part.by_completion(parameters, some, {}).softmax(-1)
             for some in slices(len(part.patterns), chunk_size(part.counts.device) // part.width)
         ]
         pattern, where = part.patterns.pattern, np.searchsorted(rows, part.patterns.members)

@@ -18,15 +18,17 @@ CLOSE_ENOUGH = 0.05  # the length of a Newton step, likewise; SVI takes it from 
 CLOSE_IN_A_STACK = 1.0  # where the slowest analysis holds up all the others
 
 
-def find_mode(target: Target, earlier: Parameters = {}, start: Normal | None = None) -> Normal:
+def find_mode(
+    target: Target, earlier: Parameters = {}, start: Normal | None = None, close_enough: float = CLOSE_ENOUGH
+) -> Normal:
     """Where the likelihood has integration nodes, place them and climb in turn, until both settle.
 
     The search begins at `start`, or else at `earlier` draws and the modes of the simpler targets.
     """
-    guess = start_of(target, earlier) if start is None else start
+    guess = _start_of(target, earlier) if start is None else start
     for _ in range(MAX_ADAPTATIONS):
         adaptive = target.likelihood.adapt(target.constrain(guess.mean[:, None])[0])
-        before, guess = guess.mean, _climb(target, guess)
+        before, guess = guess.mean, _climb(target, guess, close_enough)
         if (
             not adaptive
             or torch.linalg.solve(guess.scale, (guess.mean - before)[..., None]).abs().max() < SETTLED
@@ -35,14 +37,19 @@ def find_mode(target: Target, earlier: Parameters = {}, start: Normal | None = N
     return guess
 
 
-def start_of(target: Target, earlier: Parameters = {}) -> Normal:
+def mode_near(target: Target, other: Normal) -> Normal:
+    """Start from the mode of another imputation. A last Newton step this short leaves next to no error."""
+    return find_mode(target, start=other, close_enough=SETTLED)
+
+
+def _start_of(target: Target, earlier: Parameters = {}) -> Normal:
     simpler = [part for part in target.simpler if part.priors.keys() - earlier.keys()]
     return target.start(
         {site: x for part in simpler for site, x in part.by_site(find_mode(part)).items()}, earlier
     )
 
 
-def _climb(target: Target, guess: Normal) -> Normal:
+def _climb(target: Target, guess: Normal, close_enough: float) -> Normal:
     """Each step works in the space that the last one whitened, so units and collinearity do not matter.
 
     The curvature comes from gradients at nearby points, taken in one batched call. That needs no
@@ -63,7 +70,7 @@ def _climb(target: Target, guess: Normal) -> Normal:
         whitener = _whitener((curvature + curvature.mT) / 2, eye)
         guess = Normal(guess.mean, guess.scale @ whitener)
         step = gradient[..., :1, :] @ whitener
-        if step.norm(dim=-1).max() < (CLOSE_IN_A_STACK if isinstance(target.data, Stack) else CLOSE_ENOUGH):
+        if step.norm(dim=-1).max() < (CLOSE_IN_A_STACK if isinstance(target.data, Stack) else close_enough):
             return Normal(guess(step)[..., 0, :], guess.scale)
         moved = _line_search(target, guess, step, density[..., 0])
         if torch.equal(moved, guess.mean):

@@ -23,7 +23,7 @@ def with_correlated_noise(fit: Fit) -> Fit:
     """Give parallel mediators the correlations of their noises at the posterior mean."""
     equations = {name: node.equation for name, node in fit.model.regressions.items()}
     names = [name for name in parallel_nodes(fit.model) if _can_correlate(fit, name)]
-    rows = some_rows(fit.table.observed(names), MAX_ROWS) if len(names) > 1 else ()
+    rows = some_rows(fit.table_of(0).observed(names), MAX_ROWS) if len(names) > 1 else ()
     matrix = _correlations(fit, names, np.asarray(rows)) if len(rows) >= MIN_ROWS else np.empty((0, 0))
     found = {
         name: (*row[:number].tolist(), 1.0)

@@ -1,6 +1,6 @@
 """The fitting pipeline: mode, SVI, check, and MCMC where the check fails."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,13 +8,14 @@ from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
+from chirho_mediation.inference.carrying import Shape
 from chirho_mediation.inference.coupling import coupled
 from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
 from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.inference.hmc import run_hmc
 from chirho_mediation.inference.importance import resample, resample_at_length
-from chirho_mediation.inference.mode import find_mode
+from chirho_mediation.inference.mode import find_mode, mode_near
 from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
 from chirho_mediation.likelihood.target import Normal, Target
@@ -45,66 +46,107 @@ class Posterior:
         return max((found.method for found in self.diagnostics), key=METHODS.index)
 
 
-def sample_posterior(
-    targets: Sequence[Target],
-    options: Options,
-    earlier: Mapping[str, Tensor] = {},
-    together: Collection[str] = (),
-) -> Posterior:
-    """Fit the targets of one analysis. `earlier` draws of some sites say where to start.
+class Sampler:
+    """Fits the same targets to each imputation of a table in turn, or to one table.
 
-    The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries. Those of
-    other parallel mediators may be too, so their draws are coupled, unless weights make all draws a bootstrap's.
+    Without `must_pass`, an analysis that fails its check is left as it is, and its diagnostics say so.
     """
-    starts = dict(
-        zip(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")), strict=True)
-    )
-    own = [target for target in targets if target.nodes[0] not in together]
-    by_target = dict(zip(own, sample_targets(own, [starts[target] for target in own], options), strict=True))
-    rng = Stream.SIDE_BY_SIDE.generator(options.seed)
-    with sharing_bootstraps(targets[0].data.sampling):
-        for target in tracked([target for target in targets if target not in own], "Drawing"):
-            found = Diagnostics(target.columns, "bootstrap", options.draws)
-            by_target[target] = Sampled(design_based(target, starts[target], options, rng), [found])
-    sampled = [by_target[target] for target in targets]
-    points = {target: by_target[target].points[0] for target in targets}
-    parallel = parallel_nodes(targets[0].model)
-    if set(parallel) - set(together) and targets[0].data.sampling.weights is None:
-        points = coupled(points, starts, parallel, options.seed)
-    return Posterior(
-        {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
-        tuple(found.diagnostics[0] for found in sampled),
-        str(sampled[0].points.device),
-    )
 
+    def __init__(self, options: Options, imputations: int = 1, must_pass: bool = True) -> None:
+        self.options = options
+        self.imputations = imputations
+        self.must_pass = must_pass
+        self.first_modes: list[Normal] = []
+        self._shapes: list[Shape] = []
 
-def sample_targets(
-    targets: Sequence[Target], starts: Sequence[Normal], options: Options, must_pass: bool = True
-) -> list[Sampled]:
-    """Without `must_pass`, an analysis that fails the importance check is left as it is, and its diagnostics say so."""
-    from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
+    def posterior(
+        self, targets: Sequence[Target], earlier: Mapping[str, Tensor] = {}, together: Collection[str] = ()
+    ) -> Posterior:
+        """Fit the targets of one analysis. `earlier` draws of some sites say where to start.
 
-    for_guides, *for_targets = Stream.POSTERIOR.generator(options.seed).spawn(len(targets) + 1)
-    guides = fit_guides(targets, starts, for_guides)
-    if guides is None and options.inference == "svi":
-        raise FitError(
-            "SVI met a likelihood that is not finite; use inference='auto', or standardise a module's inputs"
+        The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries. Those
+        of other parallel mediators may be too, so their draws are coupled, unless weights make all draws a bootstrap's.
+        """
+        options = self.options
+        modes = self.modes(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")))
+        starts = dict(zip(targets, modes, strict=True))
+        own = [target for target in targets if target.nodes[0] not in together]
+        by_target = dict(zip(own, self.sample(own, [starts[target] for target in own]), strict=True))
+        rng = Stream.SIDE_BY_SIDE.generator(options.seed)
+        with sharing_bootstraps(targets[0].data.sampling):
+            for target in tracked([target for target in targets if target not in own], "Drawing"):
+                found = Diagnostics(target.columns, "bootstrap", options.draws)
+                by_target[target] = Sampled(design_based(target, starts[target], options, rng), [found])
+        sampled = [by_target[target] for target in targets]
+        points = {target: by_target[target].points[0] for target in targets}
+        parallel = parallel_nodes(targets[0].model)
+        if set(parallel) - set(together) and targets[0].data.sampling.weights is None:
+            points = coupled(points, starts, parallel, options.seed)
+        return Posterior(
+            {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
+            tuple(found.diagnostics[0] for found in sampled),
+            str(sampled[0].points.device),
         )
-    found = []
-    for target, guide, rng in zip(targets, guides or starts, for_targets, strict=True):
-        points, diagnostics = _sample(target, guide, options, rng, must_pass)
-        if guides is None:
-            diagnostics = [replace(d, method="laplace") if d.method == "svi" else d for d in diagnostics]
-        if target.data.sampling.weights is not None:
-            points = design_based(target, Normal(points.mean(1), guide.scale), options, rng)
-            diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
-        elif options.intervals == "robust":
-            points, names = widened(target, guide, points, options.seed)
-            diagnostics = [
-                replace(d, widened=own) if own else d for d, own in zip(diagnostics, names, strict=True)
-            ]
-        found.append(Sampled(points, diagnostics))
-    return found
+
+    def modes(self, targets: Sequence[Target], search: Iterable[Normal]) -> list[Normal]:
+        """The `search` finds the first imputation's, and those of the others lie near them."""
+        if not self.first_modes:
+            self.first_modes = list(search)
+            return self.first_modes
+        return [mode_near(target, first) for target, first in zip(targets, self.first_modes, strict=True)]
+
+    def sample(self, targets: Sequence[Target], modes: Sequence[Normal]) -> list[Sampled]:
+        options = self.options
+        for_guides, *for_targets = Stream.POSTERIOR.generator(options.seed).spawn(len(targets) + 1)
+        rngs = dict(zip(targets, for_targets, strict=True))
+        starts = dict(zip(targets, modes, strict=True))
+        checked = {}
+        for target, shape in zip(targets, self._shapes, strict=False):
+            guide, sampled = shape.carried_to(target, starts[target])
+            if not self.must_pass or all(diagnostics.passed for diagnostics in sampled.diagnostics):
+                checked[target] = guide, sampled
+        afresh = {target: starts[target] for target in targets if target not in checked}
+        checked |= self._afresh(afresh, for_guides, rngs) if afresh else {}
+        if self.imputations > 1 and not self._shapes:
+            self._shapes = [Shape(target, starts[target], *checked[target]) for target in targets]
+        return [_under_design(target, *checked[target], options, rngs[target]) for target in targets]
+
+    def _afresh(
+        self,
+        modes: Mapping[Target, Normal],
+        for_guides: np.random.Generator,
+        rngs: Mapping[Target, np.random.Generator],
+    ) -> dict[Target, tuple[Normal, Sampled]]:
+        from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
+
+        guides = fit_guides(list(modes), list(modes.values()), for_guides)
+        if guides is None and self.options.inference == "svi":
+            raise FitError(
+                "SVI met a likelihood that is not finite; use inference='auto', or standardise a module's inputs"
+            )
+        checked = {}
+        for target, guide in zip(modes, guides or modes.values(), strict=True):
+            points, diagnostics = _sample(target, guide, self.options, rngs[target], self.must_pass)
+            if guides is None:
+                diagnostics = [replace(d, method="laplace") if d.method == "svi" else d for d in diagnostics]
+            checked[target] = guide, Sampled(points, diagnostics)
+        return checked
+
+
+def _under_design(
+    target: Target, guide: Normal, sampled: Sampled, options: Options, rng: np.random.Generator
+) -> Sampled:
+    """Give a posterior the spread that weights call for, or that of the sandwich."""
+    points, diagnostics = sampled
+    if target.data.sampling.weights is not None:
+        points = design_based(target, Normal(points.mean(1), guide.scale), options, rng)
+        diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
+    elif options.intervals == "robust":
+        points, names = widened(target, guide, points, options.seed)
+        diagnostics = [
+            replace(d, widened=own) if own else d for d, own in zip(diagnostics, names, strict=True)
+        ]
+    return Sampled(points, diagnostics)
 
 
 def _sample(
@@ -127,7 +169,7 @@ def _checked(
         failed = next((found for found in sampled.diagnostics if not found.passed), None)
         if failed is None or not must_pass:
             return sampled
-        # That is, with gaps, cluster effects or latent variables.
+        # That is, with a module's gaps, cluster effects or latent variables.
         if (target.simpler or target.block) and (longer := resample_at_length(target, guide, draws, rng)):
             return longer
         if options.inference == "svi":

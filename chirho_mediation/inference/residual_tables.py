@@ -4,6 +4,8 @@ Normal noise gives a wrong indirect effect when the mediator is skewed and the o
 draw gets a table of quantiles of the standardised residuals for each arm, centred at 0.
 """
 
+from math import ceil
+
 import numpy as np
 import torch
 from scipy.special import ndtr
@@ -18,6 +20,7 @@ from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 
 MIN_ROWS = 10  # of a band
+MAX_POOLED = 50_000  # residuals, of as many imputations as give that many
 MAX_ROWS = 20_000  # for the design's mean
 
 
@@ -30,10 +33,21 @@ def residual_tables(fit: Fit) -> dict[str, Tensor]:
 
 def _tables(fit: Fit, equation: FormulaEquation, rng: np.random.Generator) -> Tensor:
     coefficients, sds = (fit.posterior.draws[equation.site(name)] for name in ("coefficients", "sd"))
-    # A row with neither this value nor the outcome was filled from the model alone, and says nothing of the noise.
+    # A row with neither this value nor the outcome was filled from the others alone, and says nothing of the noise.
     seen = ~(fit.table[equation.name].gaps & fit.table[fit.roles.outcome].gaps)
     rows = fit.free_rows(equation.name, np.flatnonzero(seen))
-    conditional = fit.conditional(equation.name, fit.posterior_mean, rows)
+    copies = min(fit.pooled_imputations, ceil(MAX_POOLED / len(rows)))
+    given = (
+        {name: sds.new_tensor(fit.filled(name, rows)[:copies].ravel()) for name in equation.columns}
+        if copies > 1
+        else {}
+    )
+    rows = np.tile(rows, copies)
+    if given:  # a filled treatment may put a row in an arm that fixes the value
+        constant = equation.constant(given)
+        is_free = torch.ones(len(rows), dtype=torch.bool) if constant is None else constant.isnan().cpu()
+        given, rows = {name: x[is_free] for name, x in given.items()}, rows[is_free.numpy()]
+    conditional = fit.conditional(equation.name, fit.posterior_mean, rows, given)
     values, weights = conditional.values, fit.sampling.weights_of(rows)
     if equation.per_cluster:
         weights = weights / np.bincount(fit.sampling.clusters_of(rows))[fit.sampling.clusters_of(rows)]
@@ -45,12 +59,12 @@ def _tables(fit: Fit, equation: FormulaEquation, rng: np.random.Generator) -> Te
     for place in range((len(equation.arms) or 1) * bands):
         in_arm = arm == (number := place // bands)
         members = np.flatnonzero(
-            position == place if np.count_nonzero(position == place) >= MIN_ROWS else in_arm
+            position == place if np.count_nonzero(position == place) >= MIN_ROWS * copies else in_arm
         )
         means, counts, sizes = _grouped(residuals[members], weights[members])
         if equation.varying and bands == 1:  # each cluster's own effect takes up some of its rows' noise
             means = means * sds[:, number].mean().item() / np.sqrt(np.cov(means, aweights=counts, ddof=0))
-        sizes = counts if equation.per_cluster else sizes
+        sizes = counts if equation.per_cluster else sizes / copies
         shares = sds.new_tensor(rng.standard_gamma(sizes, (len(sds), len(sizes))) * (counts / sizes))
         table = _quantiles(sds.new_tensor(means), shares)
         # The coefficients already say where the arm's mean lies. A bootstrap's tail moves with its mean, so each

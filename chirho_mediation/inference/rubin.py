@@ -34,6 +34,34 @@ def mixing(imputations: int, draws: int) -> np.ndarray:
     return scores * np.sqrt((1 + 1 / imputations) / (imputations - 1))
 
 
+def _variances(draws: np.ndarray, imputations: int) -> tuple[np.ndarray, np.ndarray]:
+    """Read W and B from [..., draws], each as [..., 1]."""
+    # An imputation moves a quantity through its parameters, which are mixed, and its covariates, which take turns.
+    count = draws.shape[-1]
+    design = np.hstack([mixing(imputations, count), _turns(imputations, count)])
+    centred = draws - draws.mean(-1, keepdims=True)
+    lengths = np.square(design).sum(0)
+    slopes = centred @ design / lengths
+    estimates = slopes[..., :imputations] + slopes[..., imputations:]
+    left = (
+        np.einsum("...d,...d->...", centred, centred) - np.square(slopes) @ lengths
+    )  # its columns are orthogonal
+    return left[..., None].clip(min=0) / count, estimates.var(-1, ddof=1, keepdims=True)
+
+
+def imputation_error(draws: np.ndarray, imputations: int) -> np.ndarray:
+    """Return the error from having so few imputations, the root of B / M, as a share of the sd of [..., draws]."""
+    count = draws.shape[-1]
+    if (
+        imputations == 1 or count < MIN_DRAWS * imputations
+    ):  # in the second case B cannot be read, and may be all
+        return np.full(draws.shape[:-1], (imputations > 1) / np.sqrt(imputations))
+    within, between = _variances(draws, imputations)
+    by_chance = within * 2 * imputations / (count - 2 * imputations)
+    variance = draws.var(-1, keepdims=True) + 1e-300
+    return np.sqrt((between - by_chance).clip(min=0) / imputations / variance)[..., 0]
+
+
 def widening(draws: np.ndarray, level: float, imputations: int) -> np.ndarray:
     """Return the width of Rubin's interval over that of the draws' own, from [..., draws] to [..., 1]."""
     tail = (1 + level) / 2
@@ -42,17 +70,12 @@ def widening(draws: np.ndarray, level: float, imputations: int) -> np.ndarray:
         return np.ones_like(draws[..., :1])
     if count < MIN_DRAWS * imputations:  # B's share cannot be read, so take the fewest degrees of freedom
         return np.full_like(draws[..., :1], stdtrit(imputations - 1, tail) / ndtri(tail))
-    # An imputation moves a quantity through its parameters, which are mixed, and its covariates, which take turns.
-    design = np.hstack([mixing(imputations, count), _turns(imputations, count)])
-    centred = draws - draws.mean(-1, keepdims=True)
-    slopes = centred @ design / np.square(design).sum(0)
-    estimates = slopes[..., :imputations] + slopes[..., imputations:]
-    within = (centred - slopes @ design.T).var(-1, keepdims=True)
-    between = (1 + 1 / imputations) * estimates.var(-1, ddof=1, keepdims=True)
+    within, between = _variances(draws, imputations)
+    between = (1 + 1 / imputations) * between
     total = within + between
     with np.errstate(all="ignore"):
         freedom = (imputations - 1) * (total / between) ** 2
-        ratio = stdtrit(freedom, tail) / ndtri(tail) * np.sqrt(total / centred.var(-1, keepdims=True))
+        ratio = stdtrit(freedom, tail) / ndtri(tail) * np.sqrt(total / draws.var(-1, keepdims=True))
     return np.where(between > 0, ratio, 1.0)
 
 

@@ -101,7 +101,7 @@ def _moves(
 
 def _is_gaussian(node: Node) -> bool:
     """Whether least-squares residuals show its noise."""
-    is_mixed = isinstance(node, Regression) and (node.equation.mixture or node.equation.varying)
+    is_mixed = isinstance(node, Regression) and node.equation.varying
     return node.equation.traits.continuous and not (node.equation.traits.positive or is_mixed)
 
 

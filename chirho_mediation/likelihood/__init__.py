@@ -1,1 +1,1 @@
-"""The likelihood of a table under a model, with gaps and cluster effects integrated out."""
+"""A table's likelihood, with cluster effects, latent variables and a module's gaps integrated out."""

@@ -100,9 +100,7 @@ class ClusterLikelihood(Likelihood):
         draws = self.draw(copies, np.random.default_rng(0))
         return {name: torch.stack([x, draws[name].std(0)]).cpu().numpy() for name, x in self.modes().items()}
 
-    def adapt_to(
-        self, parts: Sequence[RowLikelihood], parameters: Parameters, in_parameters: bool = True
-    ) -> None:
+    def adapt_to(self, parts: Sequence[RowLikelihood], parameters: Parameters) -> None:
         """Take the likelihoods of the rows that are not normal, and expand them around these parameters."""
         self.reference, self.frame = dict(parameters), Frame(self.priors, parameters)
         blocks = connected(parts, lambda part: entries_read(part, self.layout))
@@ -110,7 +108,7 @@ class ClusterLikelihood(Likelihood):
         for _ in range(MAX_STEPS):
             if self._step() or not self.expansions:
                 break
-        if in_parameters and self.expansions:
+        if self.expansions:
             self._expand(in_parameters=True)
             for expansion in self.expansions:
                 self._choose_rule(expansion)
@@ -176,7 +174,7 @@ class ClusterLikelihood(Likelihood):
             else:
                 points[site][1] = prior.transform(prior.transform.inv(points[site][1]) + step)
         last = None
-        for rule in rules(len(expansion.inner), expansion.most_nodes):
+        for rule in rules(len(expansion.inner)):
             simpler, expansion.rule = expansion.rule, rule
             values = self.rest(points, [expansion])
             change = values[1:] - values[0]

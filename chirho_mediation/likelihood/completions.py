@@ -1,4 +1,4 @@
-"""Ways to fill the gaps of rows that lack the same variables.
+"""Ways to complete rows that lack the same variables of a user's module.
 
 Levels are enumerated. Other gaps are drawn from their own equations, with quasi-random noise, and
 weighed by the rest of the row: this needs no normality, and copes with any family and any transform.
@@ -35,18 +35,11 @@ class Completed:
     effective: Tensor  # [rows]: the effective number of those
 
 
-def cluster_effects(
-    nodes: Sequence[Node], parameters: Parameters, standardised: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    return {n.equation.name: n.forward(parameters, {}).value(standardised[n.equation.name]) for n in nodes}
-
-
 class Completer:
-    def __init__(
-        self, involved: Sequence[Node], clusters: Sequence[Node], latent: Sequence[str], kept: int, seed: int
-    ) -> None:
+    def __init__(self, involved: Sequence[Node], latent: Sequence[str], kept: int, seed: int) -> None:
         """`involved` are the equations that read or give a `latent` variable, in causal order."""
-        self.involved, self.clusters, self.seed = involved, clusters, seed
+        self.involved = involved
+        self.seed = seed
         equations = {node.equation.name: node.equation for node in involved}
         self.summed: dict[str, tuple[float, ...]] = {}
         for name in sorted(latent, key=lambda name: len(equations[name].support)):
@@ -67,13 +60,9 @@ class Completer:
         )
 
     def drawn(
-        self,
-        parameters: Parameters,
-        known: Mapping[str, Tensor],
-        counts: Tensor,
-        cluster: Mapping[str, Tensor],
+        self, parameters: Parameters, known: Mapping[str, Tensor], counts: Tensor
     ) -> Iterator[Completed]:
-        """`known` holds [rows] for the other variables, and `cluster` their standardised cluster effects."""
+        """`known` holds [rows] for the other variables."""
         shifts = counts.new_tensor(np.random.default_rng(self.seed).random((len(counts), self.noises + 1)))
         pending, samples = np.arange(len(counts)), self.first_samples
         while len(pending):
@@ -85,11 +74,8 @@ class Completer:
             ):
                 rows = torch.as_tensor(pending[some], device=counts.device)
                 given = {name: x[rows] for name, x in known.items()}
-                effects = {name: x[rows] for name, x in cluster.items()}
-                values, base = self._propose(
-                    parameters, given, effects, (points[:, None] + shifts[rows, 1:]) % 1
-                )
-                log_weights = (base + self._density(parameters, given | values, effects)).nan_to_num(
+                values, base = self._propose(parameters, given, (points[:, None] + shifts[rows, 1:]) % 1)
+                log_weights = (base + self._density(parameters, given | values)).nan_to_num(
                     -1e300, -1e300, -1e300
                 )
                 effective = 1 / log_weights.softmax(0).square().sum(0)
@@ -99,10 +85,8 @@ class Completer:
                     best, usable = log_weights.argmax(0, keepdim=True), log_weights > -1e299
                     values = {name: x.where(usable, x.gather(0, best))[:, done] for name, x in values.items()}
                     base = base.where(usable, -1e300)[:, done]
-                    given, effects = (
-                        {name: x[done] for name, x in part.items()} for part in (given, effects)
-                    )
-                    gradient = self._gradient(parameters, given | values, effects, base, counts[rows][done])
+                    given = {name: x[done] for name, x in given.items()}
+                    gradient = self._gradient(parameters, given | values, base, counts[rows][done])
                     kept = self._thin(values, base, log_weights[:, done], shifts[rows, 0][done])
                     yield Completed(pending[some][done.cpu().numpy()], *kept, gradient, effective[done])
             pending, samples = np.concatenate(unsettled), 4 * samples
@@ -112,7 +96,7 @@ class Completer:
         return {name: grid[:, position, None] for position, name in enumerate(self.summed)}
 
     def _propose(
-        self, parameters: Parameters, given: dict[str, Tensor], effects: dict[str, Tensor], uniform: Tensor
+        self, parameters: Parameters, given: dict[str, Tensor], uniform: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Return the latent values and their log importance weights, each [completions, rows]."""
         noise = (WIDER * torch.special.ndtri(uniform.clamp(min=1e-12))).repeat(len(self.combinations), 1, 1)
@@ -122,17 +106,12 @@ class Completer:
             name = node.equation.name
             if name in self.latent and name not in self.summed:
                 own = noise[..., used : (used := used + node.equation.noises)]
-                conditional = node.forward(
-                    parameters, given | values | cluster_effects(self.clusters, parameters, effects)
-                )
+                conditional = node.forward(parameters, given | values)
                 values[name] = conditional.value(own)
                 base = base - conditional.log_prob(values[name])
         return {name: x.expand(base.shape) for name, x in values.items()}, base
 
-    def _density(
-        self, parameters: Parameters, values: dict[str, Tensor], effects: dict[str, Tensor]
-    ) -> Tensor:
-        values = values | cluster_effects(self.clusters, parameters, effects)
+    def _density(self, parameters: Parameters, values: dict[str, Tensor]) -> Tensor:
         first, *others = (self._scored(node, parameters, values) for node in self.involved)
         return sum(others, first)
 
@@ -140,16 +119,11 @@ class Completer:
         return node.log_prob(parameters, values)
 
     def _gradient(
-        self,
-        parameters: Parameters,
-        values: dict[str, Tensor],
-        effects: dict[str, Tensor],
-        base: Tensor,
-        counts: Tensor,
+        self, parameters: Parameters, values: dict[str, Tensor], base: Tensor, counts: Tensor
     ) -> dict[str, Tensor]:
         with torch.enable_grad():
             leaves = {site: x.clone().requires_grad_() for site, x in parameters.items()}
-            total = (base + self._density(leaves, values, effects)).logsumexp(0) @ counts
+            total = (base + self._density(leaves, values)).logsumexp(0) @ counts
             return dict(
                 zip(
                     leaves,
@@ -178,21 +152,15 @@ class MixedCompleter(Completer):
     """
 
     def __init__(
-        self,
-        involved: Sequence[Node],
-        clusters: Sequence[Node],
-        latent: Sequence[str],
-        kept: int,
-        seed: int,
-        noises: int,
+        self, involved: Sequence[Node], latent: Sequence[str], kept: int, seed: int, noises: int
     ) -> None:
         """`noises` is the most that any row needs."""
-        super().__init__(involved, clusters, latent, kept, seed)
+        super().__init__(involved, latent, kept, seed)
         self.summed, self.combinations, self.noises, self.kept = {}, [()], noises, kept
         self.enough, self.first_samples = 16, 64
 
     def _propose(
-        self, parameters: Parameters, given: dict[str, Tensor], effects: dict[str, Tensor], uniform: Tensor
+        self, parameters: Parameters, given: dict[str, Tensor], uniform: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
         """A row's first gap takes the first dimensions of noise, which are the most even."""
         noise, values = WIDER * torch.special.ndtri(uniform.clamp(min=1e-12)), dict[str, Tensor]()
@@ -200,16 +168,13 @@ class MixedCompleter(Completer):
             uniform.new_full(uniform.shape[:2], -log(len(uniform))),
             uniform.new_zeros(uniform.shape[1]).long(),
         )
-        known = given | cluster_effects(self.clusters, parameters, effects)
         for node in (node for node in self.involved if node.equation.name in self.latent):
             name, count = node.equation.name, node.equation.noises
             rows = given[LACKED + name].nonzero()[:, 0]
             values[name] = given[name].expand(base.shape).clone()
             own = noise[:, rows[:, None], used[rows, None] + torch.arange(count, device=rows.device)]
-            parents = {n: (known | values)[n][..., rows] for n in (name, *node.equation.parents)}
-            conditional = node.forward(
-                parameters, parents | {n: known[n][..., rows, :] for n in node.equation.cluster_nodes}
-            )
+            parents = {n: (given | values)[n][..., rows] for n in (name, *node.equation.parents)}
+            conditional = node.forward(parameters, parents)
             values[name][:, rows] = drawn = conditional.value(own)
             base[:, rows] += (
                 count * log(WIDER)

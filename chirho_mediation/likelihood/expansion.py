@@ -16,7 +16,6 @@ from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
 from chirho_mediation.likelihood.frame import NUDGE, Frame
-from chirho_mediation.likelihood.incomplete_rows import KEPT
 from chirho_mediation.likelihood.layout import Layout
 from chirho_mediation.likelihood.quadratic import Quadratic, whiten
 from chirho_mediation.model.chunks import chunk_size, slices
@@ -26,7 +25,6 @@ from chirho_mediation.model.node import Parameters
 
 ORDERS = (3, 5, 9, 15, 25)  # Gauss-Hermite nodes for each effect
 MAX_NODES = 256
-MAX_NODES_WITH_GAPS = 16  # the few completions that are kept could not serve a finer rule
 MAX_RISE = 10.0  # in the log-likelihood
 Rule = tuple[np.ndarray, np.ndarray]  # nodes for a standard normal, [nodes, dimensions], and their weights
 
@@ -38,20 +36,20 @@ def entries_read(part: RowLikelihood, layout: Layout) -> set[int]:
     return {start + entry for start, span in spans for entry in range(span.start, span.stop)}
 
 
-def rules(dimensions: int, most: int = MAX_NODES) -> Iterator[Rule]:
+def rules(dimensions: int) -> Iterator[Rule]:
     """Yield ever finer rules. The first has two nodes on each axis."""
     if not dimensions:
         yield np.zeros((1, 0)), np.ones(1)
         return
     axes = np.sqrt(dimensions) * np.eye(dimensions)
     yield np.vstack([axes, -axes]), np.full(2 * dimensions, 0.5 / dimensions)
-    for order in (order for order in ORDERS if order**dimensions <= most):
+    for order in (order for order in ORDERS if order**dimensions <= MAX_NODES):
         points, weights = np.polynomial.hermite_e.hermegauss(order)
         nodes, weights = (
             np.array(list(product(x, repeat=dimensions))) for x in (points, weights / weights.sum())
         )
         yield nodes, weights.prod(1)
-    if ORDERS[0] ** dimensions > most >= 128:
+    if ORDERS[0] ** dimensions > MAX_NODES:
         half = np.linalg.qr(ndtri(qmc.Sobol(dimensions, rng=0).random(64))).Q * 8
         yield np.vstack([half, -half]), np.full(128, 1 / 128)
 
@@ -64,10 +62,6 @@ class Expansion:
         self.rule = next(rules(len(self.inner)))
         self.rows = [torch.as_tensor(part.patterns.example, device=layout.cluster.device) for part in parts]
         self.sites = {site for part in parts for node in part.nodes for site in node.priors}
-
-    @property
-    def most_nodes(self) -> int:
-        return MAX_NODES_WITH_GAPS if any(part.completions > KEPT for part in self.parts) else MAX_NODES
 
     @property
     def cost(self) -> int:
@@ -116,7 +110,7 @@ class Expansion:
         return torch.nn.functional.pad(x[:, self.axes], (0, 1), value=1.0)
 
     def in_parameters(self, x: Tensor) -> Tensor:
-        """The quadratic term in the parameters alone. Rows with gaps can bend it upwards, which must not go on."""
+        """The quadratic term in the parameters alone. Extra zeros can bend it upwards, which must not go on."""
         terms = -0.5 * self.bends * (x[:, self.axes] @ self.directions).square()
         return terms.where(self.bends > 0, MAX_RISE * (terms / MAX_RISE).tanh()).sum(-1)
 
@@ -159,7 +153,7 @@ class Expansion:
 
 
 def _concave(quadratic: Quadratic, mean: Tensor) -> Quadratic:
-    """Take out any upward bend, as gaps or extra zeros can give a cluster, and keep the gradient at the mean."""
+    """Take out any upward bend, as extra zeros can give a cluster, and keep the gradient at the mean."""
     values, vectors = torch.linalg.eigh(quadratic.inner.movedim(-1, 0).nan_to_num())
     lift = ((vectors * (-values).clamp(min=0)[:, None]) @ vectors.mT).movedim(0, -1)
     quadratic.inner += lift

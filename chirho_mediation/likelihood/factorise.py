@@ -15,14 +15,13 @@ from chirho_mediation.likelihood.marginal import MarginalLikelihood, SumLikeliho
 from chirho_mediation.likelihood.normal_rows import ResidualProduct, residual_products
 from chirho_mediation.likelihood.sufficient import (
     CorrelatedNormalLikelihood,
-    LaplaceLikelihood,
     NormalLikelihood,
 )
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.node import Node, Pinned
+from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.model.structural import StructuralModel
@@ -42,10 +41,7 @@ def factorise(model: StructuralModel, data: Dataset, seed: int) -> list[Target]:
     def ties(node: Node) -> set[str]:
         return {*node.priors, *unseen.intersection((node.equation.name, *node.equation.inputs))}
 
-    groups = (
-        group for group in connected(nodes, ties) if not all(isinstance(node, Pinned) for node in group)
-    )
-    return [_target(model, group, latent, data, seed) for group in groups]
+    return [_target(model, group, latent, data, seed) for group in connected(nodes, ties)]
 
 
 def of_analyses(target: Target, index: Tensor) -> Target:
@@ -86,7 +82,7 @@ def _target(
     nodes = [n for n in nodes if n not in clusters]
     if not latent and not clusters:
         return on_complete_rows(model, nodes, data)
-    scored = [node for node in nodes if not isinstance(node, Proposer | Pinned)]
+    scored = [node for node in nodes if not isinstance(node, Proposer)]
     each = (on_complete_rows(model, some, data) for some in connected(scored, lambda node: set(node.priors)))
     simpler = [target for target in each if target.complete]
     plain: list[Likelihood] = []
@@ -102,14 +98,12 @@ def _target(
                     normal += residual_products(node)
                 else:
                     clustered.append(rows)
-        elif len(equations) == 1 and equations[0].for_gaps and not equations[0].traits.normal:
-            plain.append(LaplaceLikelihood(target.likelihood, target.priors))
         else:
             plain.append(target.likelihood)
     likelihood = MarginalLikelihood(
         plain,
         clustered,
-        IncompleteRows(nodes, clusters, latent, data, seed) if latent else None,
+        IncompleteRows(nodes, latent, data, seed) if latent else None,
         ClusterLikelihood(clusters, normal, nodes, data) if clusters else None,
         data.sampling.groupings,
     )
@@ -136,13 +130,15 @@ def on_complete_rows(model: StructuralModel, nodes: list[Node], data: Dataset) -
 
 
 def _from_sufficient_statistics(node: Node, data: Dataset) -> Likelihood | None:
-    if not (isinstance(node, Regression) and node.equation.is_normal):
+    if not (isinstance(node, Regression) and node.equation.traits.normal):
         return None
     if not isinstance(node, Correlated):
         return NormalLikelihood(node.equation, data)
     mediator = node.equation.mediator
     return (
-        CorrelatedNormalLikelihood(node, data) if mediator.is_normal and not mediator.point_masses else None
+        CorrelatedNormalLikelihood(node, data)
+        if mediator.traits.normal and not mediator.point_masses
+        else None
     )
 
 

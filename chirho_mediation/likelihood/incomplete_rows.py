@@ -1,24 +1,17 @@
-"""The rows with gaps, as parts of a joint likelihood under missing at random."""
+"""The rows with gaps in the variables of a user's module, as parts of a joint likelihood under missing at random."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
-from chirho_mediation.likelihood.completions import (
-    COUNTS,
-    LACKED,
-    Completed,
-    Completer,
-    MixedCompleter,
-    cluster_effects,
-)
+from chirho_mediation.likelihood.completions import COUNTS, LACKED, Completed, Completer, MixedCompleter
 from chirho_mediation.model.dataset import Dataset, Observed, Patterns
-from chirho_mediation.model.node import Node, Parameters, Pinned
+from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.tables.patterns import equal_rows
 
 KEPT = 12  # completions of a row with one gap to draw
@@ -47,22 +40,16 @@ class IncompleteRows:
     """`nodes` are in causal order, and hold every one that reads or gives a variable in `latent`."""
 
     def __init__(
-        self,
-        nodes: Sequence[Node],
-        clusters: Sequence[Node],
-        latent: Mapping[str, np.ndarray],
-        data: Dataset,
-        seed: int,
+        self, nodes: Sequence[Node], latent: Mapping[str, np.ndarray], data: Dataset, seed: int
     ) -> None:
-        self.nodes, self.clusters, self.data = nodes, clusters, data
+        self.nodes = nodes
+        self.data = data
         self.like = torch.zeros((), dtype=torch.float64, device=data.device)
         self.names = list(dict.fromkeys(name for node in nodes for name in node.equation.columns))
         incomplete = np.flatnonzero(np.any(list(latent.values()), axis=0))
         counted = {n: data.observed(n.equation.responses) | latent.get(n.equation.name, False) for n in nodes}
         keys = (marks[incomplete] for marks in (*latent.values(), *counted.values()))
         example, pattern = equal_rows(keys, len(incomplete))
-        # The completions must also cover the doubt about cluster effects.
-        kept = KEPT * (2 if clusters else 1)
         self.latent, self.groups, rare = latent, [], []
         # For each node, the rows in which it reads or gives a gap.
         self.involves = {
@@ -71,9 +58,7 @@ class IncompleteRows:
         }
         for number, row in enumerate(incomplete[example]):
             absent = [name for name in latent if latent[name][row]]
-            completer = Completer(
-                [n for n in nodes if self.involves[n][row]], clusters, absent, kept, seed + number
-            )
+            completer = Completer([n for n in nodes if self.involves[n][row]], absent, KEPT, seed + number)
             members = incomplete[pattern == number]
             if completer.noises and len(members) < RARE * min(len(example) - FEW_PATTERNS, FEW_PATTERNS):
                 rare.append(members)
@@ -90,14 +75,12 @@ class IncompleteRows:
                 for n in involved
                 if n.equation.name in absent
             ]
-            mixed = MixedCompleter(involved, clusters, absent, kept, seed, int(np.sum(needs, 0).max()))
+            mixed = MixedCompleter(involved, absent, KEPT, seed, int(np.sum(needs, 0).max()))
             self.groups.append(_Group(mixed, data.patterns(None, rows, data.sampling), is_mixed=True))
         self.is_exact = not any(group.completer.noises for group in self.groups)
         self.low_ess_rows = 0  # those for which hardly any completion fits
 
-    def complete(
-        self, parameters: Parameters, modes: Mapping[str, Tensor]
-    ) -> tuple[list[RowLikelihood], dict[str, Tensor]]:
+    def complete(self, parameters: Parameters) -> tuple[list[RowLikelihood], dict[str, Tensor]]:
         """Return the rows' likelihoods, and what would make their gradient that of all the completions drawn."""
         by_size: dict[tuple[int, bool], list[tuple[_Group, Completed]]] = defaultdict(list)
         correction = {site: torch.zeros_like(x) for site, x in parameters.items()}
@@ -107,9 +90,8 @@ class IncompleteRows:
             parts = [completer.enumerated(self.like, len(rows))]
             if completer.noises:
                 known = self.data.columns((n for n in self.names if n not in completer.latent), rows.example)
-                effects = {name: x[rows.example] for name, x in modes.items()}
                 given = self._marked(rows.example) if group.is_mixed else known
-                parts = list(completer.drawn(parameters, given, self.like.new_tensor(rows.counts), effects))
+                parts = list(completer.drawn(parameters, given, self.like.new_tensor(rows.counts)))
             for part in parts:
                 by_size[completer.kept, bool(completer.noises)].append((group, part))
                 effective.append(part.effective)
@@ -119,21 +101,12 @@ class IncompleteRows:
         for kept in (kept for (_, drawn), kept in merged.items() if drawn):
             with torch.enable_grad():
                 leaves = {site: x.clone().requires_grad_() for site, x in parameters.items()}
-                total = kept.by_row(leaves, slice(0, len(kept.patterns)), self.effects(leaves, kept, modes))
+                total = kept.by_row(leaves, slice(0, len(kept.patterns)), {})
                 gradients = torch.autograd.grad(
                     total[0] @ kept.counts, list(leaves.values()), materialize_grads=True
                 )
             correction = {site: correction[site] - x for site, x in zip(leaves, gradients, strict=True)}
         return list(merged.values()), correction
-
-    def effects(
-        self, parameters: Parameters, rows: RowLikelihood, modes: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """Scale the standardised effects of the table's rows to those of some rows, [particles, rows, effects]."""
-        standardised = {name: x[rows.patterns.example] for name, x in modes.items()}
-        return cluster_effects(
-            self.clusters, {site: x[:, None] for site, x in parameters.items()}, standardised
-        )
 
     def _marked(self, rows: np.ndarray) -> dict[str, Tensor]:
         marks = {LACKED + name: x for name, x in self.latent.items()}
@@ -167,17 +140,7 @@ class IncompleteRows:
             if not x.all()
         }
         nodes = [node for node in self.nodes if applies[node].any()]
-        merged = RowLikelihood(nodes, rows, Observed(values), masks, log_weights, filled)
-        if pinned := [node for node in nodes if isinstance(node, Pinned)]:  # their densities never change
-            log_weights = (
-                replace(merged, nodes=pinned)
-                .by_completion({}, slice(0, len(rows)), {})
-                .reshape(len(rows), -1)
-            )
-            merged = replace(
-                merged, nodes=[node for node in nodes if node not in pinned], log_weights=log_weights
-            )
-        return merged
+        return RowLikelihood(nodes, rows, Observed(values), masks, log_weights, filled)
 
 
 def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> Patterns:

@@ -40,7 +40,7 @@ def joined_partners(model: StructuralModel) -> dict[str, Partners]:
     linear = {
         name
         for name, node in model.regressions.items()
-        if node.equation.is_normal
+        if node.equation.traits.normal
         and not node.equation.point_masses
         and node.equation.has_predictor_linear_in(latent)
     }

@@ -322,7 +322,7 @@ class _Rows:
 
 def _is_normal(node: Node) -> bool:
     if type(node) is Regression:
-        return node.equation.is_normal and not node.equation.point_masses
+        return node.equation.traits.normal and not node.equation.point_masses
     return isinstance(node, Item) and node.equation.traits.normal
 
 

@@ -29,7 +29,7 @@ class SumLikelihood(Likelihood):
 
 
 class MarginalLikelihood(Likelihood):
-    """`plain` parts read no cluster effects. The `clustered` ones and the incomplete rows may.
+    """`plain` parts read no cluster effects. The `clustered` ones may. Only a model without any has incomplete rows.
 
     Its integration nodes are placed for one analysis, so the analyses' axis has length 1.
     """
@@ -49,8 +49,8 @@ class MarginalLikelihood(Likelihood):
 
     @property
     def parts(self) -> list[Likelihood]:
-        rows = [part for part in (*self.clustered, *self.completed) if not _reads_effects(part)]
-        return [*self.plain, *rows, *filter(None, [self.clusters])]
+        rows = [part for part in self.clustered if not _reads_effects(part)]
+        return [*self.plain, *rows, *self.completed, *filter(None, [self.clusters])]
 
     @property
     def cost(self) -> int:  # type: ignore[override]
@@ -81,16 +81,11 @@ class MarginalLikelihood(Likelihood):
         self.reference = parameters = {site: x.squeeze(0) for site, x in parameters.items()}
         moves = [part.adapt(parameters) for part in self.plain]
         if self.incomplete and not (self.incomplete.is_exact and self.completed):
-            self._adapt_clusters(in_parameters=False)
-            self.completed, correction = self.incomplete.complete(parameters, self.cluster_modes)
+            self.completed, correction = self.incomplete.complete(parameters)
             self.gradient_correction = {} if self.incomplete.is_exact else correction
-        self._adapt_clusters(in_parameters=True)
-        return any(moves) or bool(self.clusters or self.gradient_correction)
-
-    def _adapt_clusters(self, in_parameters: bool) -> None:
         if self.clusters:
-            parts = list(filter(_reads_effects, (*self.clustered, *self.completed)))
-            self.clusters.adapt_to(parts, self.reference, in_parameters)
+            self.clusters.adapt_to(list(filter(_reads_effects, self.clustered)), parameters)
+        return any(moves) or bool(self.clusters or self.gradient_correction)
 
 
 def _reads_effects(part: RowLikelihood) -> bool:

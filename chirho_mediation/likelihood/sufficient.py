@@ -1,13 +1,9 @@
 """Likelihoods that never read a row again."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from chirho_mediation.families.normal import HALF_LOG_TAU
-from chirho_mediation.likelihood.frame import NUDGE, Frame
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.dataset import Dataset
@@ -19,7 +15,7 @@ from chirho_mediation.model.least_squares import (
     r_factors,
     regression_columns,
 )
-from chirho_mediation.model.node import Parameters, SitePrior
+from chirho_mediation.model.node import Parameters
 
 
 class NormalLikelihood(Likelihood):
@@ -37,7 +33,6 @@ class NormalLikelihood(Likelihood):
     def __call__(self, parameters: Parameters) -> Tensor:
         coefficients, sd = (parameters[self.equation.site(name)] for name in ("coefficients", "sd"))
         squares = (coefficients @ self.x - self.y).square() @ self.of_arm
-        squares = squares + self.rows * self.equation.min_sd**2 if self.equation.min_sd else squares
         return -(0.5 * squares / sd.square() + self.rows * sd.log()).sum(-1) - self.constant
 
     def least_squares(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,34 +81,3 @@ class CorrelatedNormalLikelihood(Likelihood):
 def _log_jacobian(equation: FormulaEquation, data: Dataset) -> Tensor | float:
     y = equation.position(data.complete(equation)[1][equation.name])
     return (y.log() * data.counts(equation)).sum(-1) if equation.link == "log" else 0.0
-
-
-class LaplaceLikelihood(Likelihood):
-    """Another likelihood's expansion to second order, in unconstrained parameters.
-
-    It stands for the complete rows of an equation that only models gaps. Such equations can have hundreds
-    of parameters whose skewness barely touches the effects, and would fail the check of the whole fit.
-    """
-
-    def __init__(self, exact: Likelihood, priors: Mapping[str, SitePrior]) -> None:
-        self.exact, self.priors = exact, priors
-        self.cost = sum(len(prior.start[1]) for prior in priors.values())
-
-    def adapt(self, parameters: Parameters) -> bool:
-        self.frame = Frame(self.priors, parameters)
-        with torch.enable_grad():
-            nearby = pad(NUDGE * self.frame.scale.new_ones(self.cost).diag(), (0, 0, 1, 0)).requires_grad_()
-            density = self.exact(self.frame.parameters(nearby))
-            gradient = torch.autograd.grad(density.sum(), nearby)[0]
-        curvature = (gradient[0] - gradient[1:]) / NUDGE
-        values, vectors = torch.linalg.eigh((curvature + curvature.T) / 2)
-        self.level, self.gradient, self.factor = (
-            density[0].detach(),
-            gradient[0],
-            vectors * values.abs().sqrt(),
-        )
-        return True
-
-    def __call__(self, parameters: Parameters) -> Tensor:
-        x = self.frame.coordinates(parameters)
-        return self.level + x @ self.gradient - 0.5 * (x @ self.factor).square().sum(-1)

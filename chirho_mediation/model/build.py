@@ -11,7 +11,6 @@ from chirho_mediation.equations.point_masses import outside
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.families.family import DefaultPrior
-from chirho_mediation.families.mixture import SHAPE_SDS
 from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation, cluster_priors
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.default_priors import (
@@ -41,7 +40,6 @@ from chirho_mediation.tables.column import Column, Table
 
 MAX_PARAMETERS = 2_000
 EXACT = 1e-5  # residual sd over the response's sd: below this, only rounding is left
-MIN_SD = 0.03  # likewise, the least noise that a redundant column is given, to model its gaps
 
 
 def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaEquation:
@@ -52,7 +50,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
     if len(column.distinct) < 2:
         raise DataError(
             f"{column.name!r} has {column.describe_values()} only, in the rows used; "
-            + ("leave it out" if plan.for_gaps else "a mediator or an outcome must vary")
+            "a mediator or an outcome must vary"
         )
     _check_support(plan, table)
     equation = FormulaEquation(
@@ -75,9 +73,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         zero_formula=plan.zero.text if plan.zero else "",
         trials=plan.trials or plan.fixed_trials,
         origin=plan.origin,
-        scores=plan.scores,
         bands=plan.bands,
-        mixture=plan.mixture is not None,
         arms=tuple(table[treatment].distinct.tolist()) if plan.variance_by_arm else (),
         event=plan.event,
         per_cluster=plan.per_cluster,
@@ -115,8 +111,6 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
 
 def _check_support(plan: EquationPlan, table: Table) -> None:
     family, name, column = plan.family, plan.column, table[plan.column]
-    if plan.scores:
-        return
     takes = (
         f"the {family.name} family takes "
         f"{family.accepts}{f' once {plan.origin:g} is taken off' * bool(plan.origin)}"
@@ -148,10 +142,6 @@ def _check_support(plan: EquationPlan, table: Table) -> None:
 
 
 def _check_trials(successes: Column, trials: Column, table: Table) -> None:
-    if trials.gaps.any():
-        raise DataError(
-            f"the trials, {trials.name!r}, have gaps, which cannot be modelled; use missing='drop'"
-        )
     wrong = (
         (trials.values % 1 != 0) | (trials.values < np.nan_to_num(successes.values)) | (trials.kind == "text")
     )
@@ -196,10 +186,8 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
             "those with most gaps"
         )
     linear = least_squares(r_factors(equation, data))
-    if not equation.for_gaps and not equation.trials:
+    if not equation.trials:
         _refuse_exact(equation, linear, len(patterns.members))
-    elif equation.traits.normal and linear.residual_sd < MIN_SD * linear.response_sd:
-        equation = replace(equation, min_sd=float(MIN_SD * linear.response_sd))
 
     default, bulk = _default_prior(equation, table, data), linear
     if not equation.traits.normal and (weights := outlier_weights(equation.design, values)) is not None:
@@ -216,15 +204,11 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     if plan.shrunk and data.sampling.weights is None:
         site = equation.site("coefficients")
         priors[site] = shrunk_prior(priors[site], equation, plan.shrunk, data)
-    if plan.mixture is not None:
-        priors[equation.site("mixture")] = Prior(plan.mixture, np.diag(np.repeat(SHAPE_SDS, 2)))
     priors = with_stated(
         widened(priors | family_priors(equation, default), plan.prior_scale), plan.priors, equation, table
     )
     if equation.traits.normal:
-        log_sd = np.log(np.maximum(linear.residual_sd, equation.min_sd))[..., None].repeat(
-            len(equation.arms) or 1, -1
-        )
+        log_sd = np.log(linear.residual_sd)[..., None].repeat(len(equation.arms) or 1, -1)
         for site, start in (
             (equation.site("coefficients"), linear.coefficients),
             (equation.site("sd"), log_sd),

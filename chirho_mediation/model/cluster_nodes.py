@@ -32,11 +32,11 @@ def with_moving_means(
         ):
             _refuse_copies(mean, roles, table)
             earlier = [name for name in node.equation.parents if name in roles.modelled and name in plain]
-            covariates = _filled(table, [name for name in roles.covariates if name in node.equation.parents])
+            covariates = _coded(table, [name for name in roles.covariates if name in node.equation.parents])
             x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
-            y, seen = _within(mean.terms(table)[:, None], cluster)[:, 0], ~table[mean.of].gaps
-            slopes = np.linalg.lstsq(x[seen], y[seen], rcond=1e-9)[0]
-            freedom = max(seen.sum() - len(np.unique(cluster[seen])), 1)
+            y = _within(mean.terms(table)[:, None], cluster)[:, 0]
+            slopes = np.linalg.lstsq(x, y, rcond=1e-9)[0]
+            freedom = max(len(y) - len(np.unique(cluster)), 1)
             apart = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
             equation = MeanEquation(
                 name=mean.name,
@@ -48,7 +48,7 @@ def with_moving_means(
                 slopes=tuple(
                     (name, plain[name], float(slope)) for name, slope in zip(earlier, slopes, strict=False)
                 ),
-                sd=float(np.sqrt(np.square(y - x @ slopes)[seen].sum() / freedom)),
+                sd=float(np.sqrt(np.square(y - x @ slopes).sum() / freedom)),
             )
             found.append(ClusterMean(equation, node))
             columns |= {size.name: size, apart.name: apart}
@@ -76,7 +76,7 @@ def with_known_intercepts(
         ):
             if () not in terms.design.products:
                 continue
-            x = _filled(table, [name for name in equation.parents if name not in roles.modelled])
+            x = _coded(table, [name for name in equation.parents if name not in roles.modelled])
             x = np.column_stack([np.ones(len(x)), x - _within(x, cluster)])
             residuals = (y := table[mean.name].values) - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]
             columns.append(Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1)))
@@ -90,20 +90,18 @@ def with_known_intercepts(
     return list(found.values()), columns
 
 
-def _filled(table: Table, names: Sequence[str]) -> np.ndarray:
-    return np.nan_to_num(coded(table, names, np.arange(len(table))))
+def _coded(table: Table, names: Sequence[str]) -> np.ndarray:
+    return coded(table, names, np.arange(len(table)))
 
 
 def _within(x: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """Centre each column in its cluster. A gap becomes 0."""
-    return np.nan_to_num(
-        x - np.array([cluster_means(column, cluster) for column in x.T]).reshape(x.shape[::-1]).T
-    )
+    """Centre each column in its cluster."""
+    return x - np.array([cluster_means(column, cluster) for column in x.T]).reshape(x.shape[::-1]).T
 
 
 def _refuse_copies(mean: Mean, roles: Roles, table: Table) -> None:
     for name in (name for name in roles.covariates if table[name].kind == "number"):
-        own, computed = (table[each].values[~table[name].gaps] for each in (name, mean.name))
+        own, computed = (table[each].values for each in (name, mean.name))
         if np.ptp(own) and np.ptp(computed) and abs(np.corrcoef(own, computed)[0, 1]) > 0.999:
             raise DataError(
                 f"{name!r} is the mean of {mean.of!r} in each {roles.cluster}. As a covariate it would "

@@ -18,7 +18,6 @@ def site_prefix(column: str, columns: Collection[str]) -> str:
         "measured",
         "line",
         "zero",
-        "mixture",
         "partners",
         "baseline",
         "time_varying",
@@ -41,7 +40,7 @@ class Equation(ABC):
     support: tuple[float, ...] = ()  # with levels: the value that stands for each
     latent: bool = False  # no column holds it
     per_cluster: bool = False  # it is a property of the cluster, and not of the row
-    for_gaps: bool = False  # it only serves to model missing values, or a latent variable
+    for_gaps: bool = False  # it only serves to model a latent variable
     event: str | None = None  # the column that says whether its value is censored
     causes: tuple[float, ...] = (1.0,)  # that column's values where it is not
     entry: str | None = None  # the column with the time from which a row was observed

@@ -11,7 +11,6 @@ from torch import Tensor
 from chirho_mediation.families.contrasts import sum_to_zero
 from chirho_mediation.families.family import FAMILIES, Family, Traits
 from chirho_mediation.families.hazard import Baseline
-from chirho_mediation.families.quantiles import piecewise_linear
 from chirho_mediation.formula.terms import Expression, columns_of
 from chirho_mediation.model.dataset import Observed
 from chirho_mediation.model.design import Design
@@ -42,12 +41,8 @@ class FormulaEquation(ColumnEquation):
     time_varying: Design | None = None  # the terms whose coefficients differ between its periods
     time_varying_formula: str = ""
     origin: float = 0.0  # the family is that of the value less this
-    # For a column with gaps whose family is that of its normal scores: some values, and the scores that they have.
-    scores: tuple[tuple[float, ...], ...] = ()
     # For each arm, the means at which its observed noise changes table.
     bands: tuple[tuple[float, ...], ...] = ()
-    mixture: bool = False  # its noise is a mixture of normals, whose shape has the site `mixture`
-    min_sd: float = 0.0  # noise that a redundant covariate is given, so that its gaps can be modelled
 
     @property
     def family(self) -> type[Family]:
@@ -66,11 +61,6 @@ class FormulaEquation(ColumnEquation):
         read = (*(name for design in designs for name in design.columns), *by_arm, *self._offset_columns)
         trials = [self.trials] if isinstance(self.trials, str) else []
         return tuple(dict.fromkeys((*read, *trials)))
-
-    @property
-    def is_normal(self) -> bool:
-        """Whether its rows can be summed up by least squares."""
-        return self.traits.normal and not self.mixture
 
     @property
     def cluster_nodes(self) -> tuple[str, ...]:
@@ -216,15 +206,11 @@ class FormulaEquation(ColumnEquation):
 
     def position(self, value: Tensor) -> Tensor:
         """Return a value as the family takes it."""
-        if self.scores:
-            return piecewise_linear(value, *self.scores)
         if self._values_are_positions:
             return value - self.origin if self.origin else value
         return torch.searchsorted(value.new_tensor(self.support), value.contiguous()).to(value.dtype)
 
     def level(self, position: Tensor) -> Tensor:
-        if self.scores:
-            return piecewise_linear(position, *self.scores[::-1]).clamp(self.scores[0][0], self.scores[0][-1])
         if self._values_are_positions:
             return position + self.origin if self.origin else position
         return position.new_tensor(self.support)[position.long()]

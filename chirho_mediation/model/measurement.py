@@ -106,8 +106,7 @@ def _beside_latent(
 ) -> Regression:
     equation, priors = node.equation, dict(node.priors)
     if is_latent:
-        equation = replace(equation, latent=True, mixture=False, min_sd=0.0)
-        priors.pop(equation.site("mixture"), None)
+        equation = replace(equation, latent=True)
     if equation.traits.normal:
         count, sd = len(equation.arms) or 1, float(least_squares(r_factors(equation, data)).residual_sd)
         scale = np.linalg.cholesky(LOG_SD_SPREAD**2 + ARM_SPREAD**2 * np.eye(count) * (count > 1))

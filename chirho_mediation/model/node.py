@@ -218,14 +218,3 @@ class Node(PyroModule):
     def adapt(self, parameters: Parameters) -> bool:
         """Place any integration nodes of its own for parameters near these. Say whether there are any."""
         return False
-
-
-class Pinned(Node):
-    """Another node, with its parameters held at some values, [1, size]."""
-
-    def __init__(self, node: Node, values: Parameters) -> None:
-        super().__init__(node.equation, {})
-        self.__dict__.update(node=node, values=values)
-
-    def forward(self, parameters: Parameters, values: Values) -> Conditional:
-        return self.node.forward({**parameters, **self.values}, values)

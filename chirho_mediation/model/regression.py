@@ -12,8 +12,7 @@ from torch import Tensor
 
 from chirho_mediation.families.family import Family
 from chirho_mediation.families.hazard import Baseline, FlexibleHazard
-from chirho_mediation.families.mixture import NormalMixture
-from chirho_mediation.families.normal import ENDLESS, HALF_LOG_TAU, truncated_normal
+from chirho_mediation.families.normal import ENDLESS, truncated_normal
 from chirho_mediation.families.quantiles import exponential_moments, interpolate, invert, table_means
 from chirho_mediation.model.equation import edge_site
 from chirho_mediation.model.formula_equation import FormulaEquation
@@ -105,12 +104,6 @@ class RegressionConditional(Conditional):
         return torch.atleast_2d(tables) if tables is not None and tables.numel() else None
 
     @cached_property
-    def _mixture(self) -> NormalMixture | None:
-        return (
-            NormalMixture(self.parameters[self.equation.site("mixture")]) if self.equation.mixture else None
-        )
-
-    @cached_property
     def _event(self) -> Tensor | None:
         return self.equation.cause(self.values)
 
@@ -138,16 +131,12 @@ class RegressionConditional(Conditional):
         noise = noise[..., 0] if self.equation.traits.ordered else noise
         if self._residuals is not None:
             noise = interpolate(self._residuals, self._table, noise)
-        elif self._mixture:
-            noise = self._mixture.from_normal(noise)
         return self._or_constant(self.equation.level(self.family.value(noise)))
 
     def noise_range(self, value: Tensor) -> tuple[Tensor, Tensor]:
         low, high = self.family.noise_range(self._response(value))
         if self._residuals is not None:
             low = high = invert(self._residuals, self._table, low)
-        elif self._mixture:
-            low = high = self._mixture.to_normal(low)
         if self._event is not None:  # the event came later than a censored time
             low, high = low.where(self._event > 0, high), high.where(self._event > 0, ENDLESS)
         return low, high
@@ -170,10 +159,7 @@ class RegressionConditional(Conditional):
             return density - self._log_surviving(self.family.cumulative_hazard(self.entry(value)))
         if self._event is not None:
             return self.family.log_prob_censored(value, self._event)
-        density = self.family.log_prob(response := self._response(value))
-        if self._mixture:  # in place of the normal density of the standardised noise
-            noise = self.family.noise_range(response)[0]
-            density = density + self._mixture.log_prob(noise) + (0.5 * noise.square() + HALF_LOG_TAU)
+        density = self.family.log_prob(self._response(value))
         return (
             density
             if self.constant is None

@@ -59,7 +59,7 @@ class StructuralModel(PyroModule):
 
     @cached_property
     def generated(self) -> tuple[str, ...]:
-        """The nodes that run by default: all but those that only model gaps."""
+        """The nodes that run by default: all but those that only serve to infer a latent variable."""
         return tuple(name for name, node in self.nodes.items() if not node.equation.for_gaps)
 
     @cached_property

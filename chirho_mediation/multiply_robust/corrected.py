@@ -13,8 +13,9 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.networks import COPIES, FOLDS, splits_of
 from chirho_mediation.model.chunks import chunk_size, slices
-from chirho_mediation.multiply_robust.means import robust_means, rows_of
+from chirho_mediation.multiply_robust.means import robust_means
 from chirho_mediation.randomness import Stream
+from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.engine import Worlds
 from chirho_mediation.worlds.from_means import arms_and_readout
 from chirho_mediation.worlds.individual import even_noise
@@ -28,7 +29,7 @@ def corrected(fit: Fit) -> Fit:
     roles, options, like = fit.roles, fit.options, next(iter(fit.draws.values()))
     arms, readout = arms_and_readout(fit.table, roles, options)
     values = (arms.control, arms.treated)
-    splits = splits_of(fit.table[roles.treatment].values, fit.sampling, options.seed)
+    splits = splits_of(fit.table_of(0)[roles.treatment].values, fit.sampling, options.seed)
     worlds = [
         World.under(a, roles.modelled, dict.fromkeys(roles.mediators, b)) for a in values for b in values
     ]
@@ -36,27 +37,26 @@ def corrected(fit: Fit) -> Fit:
     samples = int(np.clip(2 ** np.floor(np.log2(MANY_POINTS / len(fit.table))), *SAMPLES))
     noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(options.seed))
 
-    def means(split: int, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def means(split: int, table: Table, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        filled = replace(fit, table=table, imputed={})
         rows = np.flatnonzero(own)
         copy = split * FOLDS + splits[split][rows[0]]
         draws = {site: x[copy::COPIES].mean(0, keepdim=True) for site, x in fit.draws.items()}
         outcome, nested = np.empty((2, len(rows))), np.empty((4, len(rows)))
         for some in slices(len(rows), chunk_size(fit.device) // (engine.width * len(noise))):
-            given = fit.values((roles.treatment, *fit.given), rows[some])
+            given = filled.values((roles.treatment, *fit.given), rows[some])
             found = engine(draws, given, noise.expand(-1, some.stop - some.start, -1))[:, 0].cpu().numpy()
             nested[:, some] = found[[engine.worlds.index(world) for world in worlds]]
             for a, arm in enumerate(values):
                 under = {roles.treatment: given[roles.treatment] * 0 + arm}
                 outcome[a, some] = (
-                    readout(fit.conditional(roles.outcome, draws, rows[some], under)).cpu().numpy()
+                    readout(filled.conditional(roles.outcome, draws, rows[some], under)).cpu().numpy()
                 )
         return outcome, nested.reshape(2, 2, -1)
 
     by_split = [(fold, partial(means, number)) for number, fold in enumerate(splits)]
     with isolated():
-        posterior, notes = robust_means(
-            rows_of(fit.table, roles, options, fit.sampling), options, "stack", by_split
-        )
+        posterior, notes = robust_means(fit.tables, roles, fit.sampling, options, "stack", by_split)
     (trained,), (weights,) = fit.posterior.diagnostics, posterior.diagnostics
     found = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
     draws = {site: x.to(fit.device) for site, x in posterior.draws.items()} | dict(fit.posterior.draws)

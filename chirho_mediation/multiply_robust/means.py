@@ -1,8 +1,9 @@
 """From a study to draws of the four worlds' means."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import cycle
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ import torch
 from scipy.special import chdtri
 from threadpoolctl import threadpool_limits
 
+from chirho_mediation.assembly import filled_for_learners
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.inference.heavy_weights import weight_notes
+from chirho_mediation.inference.pooling import pool, with_tables
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.multiply_robust.influence import Influence, Means, Rows, influence
+from chirho_mediation.multiply_robust.influence import Influence, Rows, influence
 from chirho_mediation.multiply_robust.learners import check_learner, learn
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar
@@ -48,71 +51,79 @@ MIN_EFFICIENCY = 0.25
 
 def multiply_robust_fit(study: Study, learner: Any = None) -> Fit:
     """The result has no equations. Its draws are those of the worlds' means, from a Bayesian bootstrap."""
-    options, roles, table = study.options, study.roles, study.table
+    options, roles = study.options, study.roles
     learner = (options.learner or "stack") if learner is None else learner
     check_learner(learner, options.is_weighted)
-    posterior, notes = robust_means(rows_of(table, roles, options, study.sampling), options, learner)
-    notes += [
-        replace(
-            note,
-            message=note.message.replace(
-                "the gaps are modelled jointly with the equations",
-                "those with an outcome are weighted to stand for the others",
-            ),
-        )
-        for note in study.notes
-    ]
-    model = StructuralModel(roles.treatment, [])
-    return Fit(
+    check_rows(study.table, roles, options)
+    study = filled_for_learners(study)
+    posterior, notes = robust_means(study.tables, roles, study.sampling, options, learner)
+    fit = Fit(
         options,
         roles,
-        table,
+        study.table,
         study.rows_read,
         study.gaps,
-        model,
+        StructuralModel(roles.treatment, []),
         posterior,
-        tuple(notes),
+        (*notes, *study.notes),
         study.sampling,
         source=study.source,
     )
+    return with_tables(fit, study.tables, study.filled)
 
 
 def robust_means(
-    rows: Rows, options: Options, learner: Any, trained: Sequence[tuple[np.ndarray, Means]] = ()
+    tables: Sequence[Table],
+    roles: Roles,
+    sampling: Sampling,
+    options: Options,
+    learner: Any,
+    trained: Sequence[tuple[np.ndarray, Callable[..., tuple[np.ndarray, np.ndarray]]]] = (),
 ) -> tuple[Posterior, list[Note]]:
     """Average the estimates over several splits into folds, until the choice of folds matters little.
 
-    `trained` has the splits that a network was trained on, each with its means.
+    The splits take the `tables`, which are imputations, in turn. `trained` has the splits that a network was trained
+    on, each with its `Means`, which take a table first.
     """
     rng = Stream.CROSS_FITTING.generator(options.seed)
-    count = len(rows.y)
-    bootstrap = Bootstrap(rows.sampling, count, options.seed)
-    weights = rows.sampling.weights_of(np.arange(count))
+    count = len(tables[0])
+    bootstrap = Bootstrap(sampling, count, options.seed)
+    weights = sampling.weights_of(np.arange(count))
     most = len(trained) or int(np.clip(SPLIT_ROWS // count, MIN_SPLITS, MAX_SPLITS))
+    most = len(tables) * ceil(most / len(tables))
     splits: list[Influence] = []
     means: list[np.ndarray] = []
     scores: list[np.ndarray] = []
     with threadpool_limits(1 if count < MANY_ROWS else None), progress_bar("Cross-fitting", most) as bar:
-        for number in range(most):
+        for number, table in zip(range(most), cycle(tables)):
+            rows = _rows_of(table, roles, options, sampling)
             learning = partial(learn, learner, seed=int(rng.integers(2**31)))
             if trained:
-                splits.append(influence(rows, learning, *trained[number]))
+                fold, of_network = trained[number % len(trained)]
+                splits.append(influence(rows, learning, fold, partial(of_network, table)))
             else:
-                splits.append(influence(rows, learning, deal_folds(rows.arms[1], rows.sampling, FOLDS, rng)))
+                splits.append(influence(rows, learning, deal_folds(rows.arms[1], sampling, FOLDS, rng)))
             bar.update()
             values = splits[-1].values.reshape(4, -1).T
             means.append(np.average(values, 0, weights))
             scores.append(bootstrap.totals((values - means[-1]) * weights[:, None]) / weights.sum())
-            if len(splits) >= MIN_SPLITS and _is_settled(np.array(means), np.mean(scores, 0)):
+            if (
+                len(tables) == 1
+                and len(splits) >= MIN_SPLITS
+                and _is_settled(np.array(means), np.mean(scores, 0))
+            ):
                 break
     # The draws take the splits in turn, and so have their mean variance. That of their mean scores would be too small.
     turns = np.arange(options.draws)
     errors = bootstrap.errors(torch.from_numpy(np.array(scores)), options.draws).numpy()
     errors = errors[turns % len(splits), turns]
     by_split = np.array(means)
-    draws = torch.from_numpy(by_split.mean(0) + errors - errors.mean(0))
+    by_table = by_split.reshape(-1, len(tables), 4).mean(0)
+    draws = pool([torch.from_numpy(mean + errors - errors.mean(0)) for mean in by_table])
     diagnostics, notes = _weights(splits, options)
-    return Posterior({MEANS: draws}, (diagnostics,), by_split=by_split), notes + weight_notes(rows.sampling)
+    # The variance between imputations holds the error from the folds.
+    posterior = Posterior({MEANS: draws}, (diagnostics,), by_split=by_split if len(tables) == 1 else None)
+    return posterior, notes + weight_notes(sampling)
 
 
 def _is_settled(by_split: np.ndarray, scores: np.ndarray) -> bool:
@@ -129,10 +140,6 @@ def check_rows(table: Table, roles: Roles, options: Options) -> tuple[Arms, Read
         raise OptionError(
             f"{name} gives natural effects, which post_treatment {listing(roles.post_treatment)} rules out"
         )
-    if holed := [column for column in roles.columns if column != roles.outcome and table[column].gaps.any()]:
-        raise DataError(
-            f"{name} takes gaps in the outcome only, and there are some in {listing(holed)}; use missing='drop'"
-        )
     arms, readout = arms_and_readout(table, roles, options)
     if len(treatment.distinct) > MAX_ARMS or not arms.occur_in(treatment):
         raise OptionError(
@@ -141,7 +148,7 @@ def check_rows(table: Table, roles: Roles, options: Options) -> tuple[Arms, Read
     return arms, readout
 
 
-def rows_of(table: Table, roles: Roles, options: Options, sampling: Sampling) -> Rows:
+def _rows_of(table: Table, roles: Roles, options: Options, sampling: Sampling) -> Rows:
     if roles.cluster and sampling.cluster_count < MIN_CLUSTERS:
         raise DataError(
             f"{estimator_name(options)} needs at least {MIN_CLUSTERS} clusters to cross-fit; use equations"

@@ -84,7 +84,10 @@ def to_arviz(fit: Fit, answer: Answer) -> Any:
     posterior = {f"{kind}s": np.stack(list(part.values()), -1)[None] for kind, part in groups.items()}
     rows, tree = complete_rows(fit), {"posterior": posterior}
     dims = {f"{kind}s": [kind] for kind in groups}
-    if len(rows) * len(fit.posterior) * len(fit.model.equations) <= MAX_POINTWISE and not fit.roles.latent:
+    if (
+        0 < len(rows) * len(fit.posterior) * len(fit.model.equations) <= MAX_POINTWISE
+        and not fit.roles.latent
+    ):
         pointwise = {
             f"log_p({name.replace('/', '_')})": x[None] for name, x in log_likelihood(fit, rows).items()
         }

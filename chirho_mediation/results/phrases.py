@@ -21,7 +21,7 @@ from chirho_mediation.worlds.summary import Effect
 
 _NOUNS = {"te": "total effect", "pnde": "direct effect", "tnie": "indirect effect"}
 _OF_DISPARITY = {"te": "disparity", "pnde": "remaining disparity", "tnie": "disparity reduction"}
-_NOT_ON_THE_OUTCOME = ("compliers", "rho_at_zero", "r2_at_zero", "rho_at_interval")
+_NOT_ON_THE_OUTCOME = ("compliers", "rho_at_zero", "r2_at_zero", "rho_at_interval", "tipping_point")
 MAX_NAMED = 6
 RULED_OUT = "fixed by the model"  # in place of an interval
 
@@ -249,6 +249,10 @@ class Phrases:
                 return f"by {self.name.quantity(self.roles.outcome, float(tag.text.partition('=')[2]))}"
             if tag.kind in ("rho", "reliability"):
                 return tag.text.replace("=prior", " from its prior").replace("=", " = ")
+            if tag.kind == "missing_shift":
+                shift, _, column = tag.text.removeprefix("missing_shift=").partition("in ")
+                gaps = f"gaps in {self.name(column)}" if column else "gaps"
+                return f"{gaps} shifted by {shift.strip()}" if shift else gaps
             return "restricted mean" if tag.text == "rmst" else self.setting(tag.text)
 
         return ", ".join(map(said, tags))

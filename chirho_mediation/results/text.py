@@ -25,6 +25,7 @@ from chirho_mediation.results.wording import (
     notation_sentence,
 )
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.keys import tipping_key
 from chirho_mediation.worlds.paths import path_table
 from chirho_mediation.worlds.summary import Effect
 
@@ -32,7 +33,7 @@ WIDTH = 100
 MAX_COMPONENTS = 15
 
 
-_ONLY_IN_DETAILS = ("gap_equations", "proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
+_ONLY_IN_DETAILS = ("proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
 MAX_VARIED = 8  # rows of a sensitivity analysis
 
 
@@ -74,6 +75,12 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
         for e in phrases.answer.effects.values()
         if e.key.is_sensitivity and e.key.name in ("tnie", "rho_at_zero")
     ]
+    indirect = {tipping_key(e.key) for e in phrases.answer.effects.values() if e.key.name == "tnie"}
+    tipping = [e for e in phrases.answer.effects.values() if e.key.without("missing_shift") in indirect]
+    varied += [e for e in tipping if not e.caveat]
+    untipped = [
+        paragraph(f"No tipping point for {e.key.of}{e.key.suffix}: {e.caveat}.") for e in tipping if e.caveat
+    ]
     rows = effect_rows(
         phrases,
         varied
@@ -84,6 +91,7 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
         paragraph(finding(phrases)),
         _table(main_table(phrases)),
         _table(rows) if rows else "",
+        *untipped[:MAX_VARIED],
         *basis,
         bullets("Notes", [_short(note) for note in notes if note.code not in _ONLY_IN_DETAILS]),
         "details() has every effect, the equations and the assumptions.",

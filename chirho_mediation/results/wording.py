@@ -42,7 +42,6 @@ def equation_details(fit: Fit, equation: Equation) -> str:
         details += ["by band of its mean"] * bool(equation.bands)
         details += [f"out of {equation.trials}"] * bool(equation.trials)
         details += [f"zero part {equation.zero_formula or 'alike'}"] * bool(equation.zero)
-        details += ["gaps filled under a mixture of normals"] * equation.mixture
         details += [f"{equation.time_varying_formula} varying with time"] * bool(equation.time_varying)
     if equation.event:
         events = " or ".join(map(fit.table[equation.event].label, equation.causes))
@@ -139,9 +138,11 @@ def check_sentence(fit: Fit) -> str:
     run = f"{len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.posterior.fitted_on}"
     widened = listing(name for each in fit.posterior.diagnostics for name in each.widened)
     spread = f" The intervals allow for a spread of {widened} other than its family's (sandwich variance)."
-    pooled = f" The {fit.imputations:,} imputations were fitted apart, and pooled by Rubin's rules." * bool(
-        fit.options.imputation
-    )
+    pooled = ""
+    if fit.pooled_imputations > 1:
+        pooled = f" The {fit.imputations:,} imputations were fitted apart, and pooled by Rubin's rules."
+    if fit.filled_columns:
+        pooled = f" Chained equations filled the gaps in {listing(fit.filled_columns)}.{pooled}"
     return f"Fit: {'; '.join(found)}.{spread * bool(widened)}{pooled} {run}."
 
 
@@ -218,7 +219,7 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         "are right, and identify it."
         for latent, items in roles.latent.items()
     ]
-    if not fit.table.observed([*roles.columns, *roles.items]).all():
+    if fit.filled_columns or not fit.table.observed([*roles.columns, *roles.items]).all():
         assumed.append(
             "Values are missing at random: given what else was observed, a gap does not depend on the value."
         )

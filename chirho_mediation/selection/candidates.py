@@ -14,7 +14,6 @@ MEDIATOR_BEND = 0.15  # lenient, because a missed bend in the mediator moves the
 BEND_BY_ARM = 0.01
 LATENT_STRICTNESS = 200.0
 MAX_LEVELS = 20
-MAX_LEVELS_WITH_GAPS = 7
 MAX_PAIRED = 10
 LONG_TAIL = 5.0
 
@@ -92,8 +91,7 @@ def candidates(
 
 
 def _could_be_codes(column: Column) -> bool:
-    most = MAX_LEVELS_WITH_GAPS if column.gaps.any() else MAX_LEVELS
-    return not column.levels and 2 < len(column.distinct) <= most and not (column.distinct % 1).any()
+    return not column.levels and 2 < len(column.distinct) <= MAX_LEVELS and not (column.distinct % 1).any()
 
 
 def _spans_magnitudes(column: Column) -> bool:

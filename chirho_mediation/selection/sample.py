@@ -72,11 +72,7 @@ class Sample:
         y, family = self.values[self.plan.column], self.plan.family
         if self.count < MIN_ROWS or not np.ptp(y):
             return False
-        return (
-            family.traits.has_levels
-            or bool(self.plan.scores)
-            or bool(family.supports(y - self.plan.origin).all())
-        )
+        return family.traits.has_levels or bool(family.supports(y - self.plan.origin).all())
 
     def design(self, formula: Formula) -> tuple[Design, np.ndarray]:
         """Return the design, and its matrix [columns, rows]."""
@@ -87,7 +83,7 @@ class Sample:
     def responses(self) -> list[Response]:
         plan, y, traits = self.plan, self.values[self.plan.column], self.plan.family.traits
         link, weights = plan.link or plan.family.links[0], self.sampling.weights_of(np.arange(self.count))
-        y = np.interp(y, plan.scores[0], plan.scores[1]) if plan.scores else y - plan.origin
+        y = y - plan.origin
 
         def binary(marks: np.ndarray) -> Response:
             return Response(1.0 * marks, "probit" if link == "probit" else "logit", weights, is_binary=True)

@@ -8,6 +8,7 @@ from chirho_mediation.fitting import refit
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import within_memory
 from chirho_mediation.selection.asked import allows_family, named_groups
+from chirho_mediation.sensitivity.missing_shift import shift_effects, shifted_columns
 from chirho_mediation.sensitivity.reliability import reliability_effects, stated_reliabilities
 from chirho_mediation.sensitivity.rho import rho_effects, rho_mediator
 from chirho_mediation.sparse import pool
@@ -26,6 +27,8 @@ def check_question(outline: Outline, question: Question) -> None:
         rho_mediator(outline, question)
     if question.reliability:
         stated_reliabilities(outline, question)
+    if question.missing_shift:
+        shifted_columns(outline, question)
 
 
 def fit_for(fit: Fit, question: Question) -> Fit:
@@ -48,7 +51,7 @@ def fit_for(fit: Fit, question: Question) -> Fit:
     ):
         return fit
     other = refit(fit, with_question(options, question, table))
-    own = ("terms_added", "gap_equations", "arm_means", "subpopulation")
+    own = ("terms_added", "arm_means", "subpopulation")
     notes = (
         *(note for note in fit.notes if note.code not in own),
         *(note for note in other.notes if note.code in own),
@@ -79,6 +82,10 @@ def _ask(fit: Fit, question: Question) -> Answer:
     effects, notes = rho_effects(fit, question) if question.rho or question.rho_prior else ([], [])
     effects += reliability_effects(fit, question) if question.reliability else []
     notes += caveat_notes([effect for effect in effects if effect.key.name in TIPPING_POINTS])
+    if question.missing_shift:
+        shifted, about_shifts = shift_effects(fit, question, list(found.effects.values()))
+        effects += shifted
+        notes += about_shifts
     return replace(
         found,
         effects=found.effects | {str(effect.key): effect for effect in effects},

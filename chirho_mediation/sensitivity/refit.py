@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from chirho_mediation.assembly import with_gap_nodes
+from chirho_mediation.assembly import with_latent_causes
 from chirho_mediation.errors import OptionError, listing, suggestion
+from chirho_mediation.fitting import study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.structural import StructuralModel
@@ -21,9 +22,10 @@ def check_refit(outline: Outline, option: str) -> None:
 
 
 def model_and_data(fit: Fit) -> tuple[StructuralModel, list[Dataset]]:
-    """There is a dataset for each of the user's imputations."""
-    data = [Dataset.of(table, fit.sampling, fit.device) for table in fit.tables]
-    return with_gap_nodes(fit.model, fit.roles, fit.table, data[0], fit.options.flexible), data
+    """There is a dataset for each imputation."""
+    study = study_behind(fit)
+    data = [Dataset.of(table, study.sampling_of(table), fit.device) for table in study.tables]
+    return with_latent_causes(fit.model, fit.roles, study.table, data[0]), data
 
 
 def named_mediator(outline: Outline, name: str | None, fix: str) -> str:

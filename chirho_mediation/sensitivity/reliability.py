@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from chirho_mediation.assembly import Assembled, with_gap_nodes
+from chirho_mediation.assembly import Assembled, with_latent_causes
 from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.equations.items import ItemPlan, own_reliability
 from chirho_mediation.errors import OptionError, suggestion
 from chirho_mediation.families import Gaussian
-from chirho_mediation.fitting import fit_assembled
+from chirho_mediation.fitting import fit_assembled, study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.dataset import Dataset
@@ -18,7 +18,7 @@ from chirho_mediation.model.measurement import Item, with_items
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.sensitivity.refit import check_refit, named_mediator, split_under
 from chirho_mediation.spec.options import Question
-from chirho_mediation.study import Study
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.query import Outline
@@ -91,36 +91,38 @@ def _corrected(fit: Fit, reliabilities: dict[str, float]) -> Fit:
             table = table.with_column(replace(column, name=items[name][0])).with_column(score)
         return table
 
-    first, *others = map(measuring, fit.tables)
+    study = replace(study_behind(fit), roles=roles)
+    measured = study.table
+    study = study.with_tables(measuring)
+    first = study.table
+    # What was filled of a variable is now part of its item.
+    study = replace(study, filled={items.get(name, (name,))[0]: gaps for name, gaps in study.filled.items()})
     plans = {
-        name: [_item(fit, name, first[items[name][0]].values, items[name][0], r)]
+        name: [_item(measured, fit.roles, name, first[items[name][0]].values, items[name][0], r)]
         for name, r in reliabilities.items()
     }
-    study = Study(
-        fit.options, roles, first, fit.sampling, fit.rows_read, dict(fit.gaps), (), others=tuple(others)
-    )
     with isolated():
         data = Dataset.of(first, fit.sampling, fit.device)
-        # The equations for gaps follow an order, in which latent variables come last, so they are made again.
+        # The equations of latent causes read one another, so they are made again.
         kept = [
             node for node in fit.model.nodes.values() if not node.equation.for_gaps or isinstance(node, Item)
         ]
-        model = with_gap_nodes(
-            StructuralModel(roles.treatment, kept), roles, first, data, fit.options.flexible
-        )
+        model = with_latent_causes(StructuralModel(roles.treatment, kept), roles, first, data)
         model = with_items(
             model, {name: plans.get(name, ()) for name in roles.latent}, first, data, fit.options
         )
         return fit_assembled(Assembled(study, data, model, earlier=fit.draws))
 
 
-def _item(fit: Fit, name: str, values: np.ndarray, item: str, reliability: float) -> ItemPlan:
+def _item(
+    table: Table, roles: Roles, name: str, values: np.ndarray, item: str, reliability: float
+) -> ItemPlan:
     """Error can only weaken a relation, so a strong one shows that there is little of it."""
-    roles, variance = fit.roles, float(np.nanvar(values, ddof=1))
-    rows = some_rows(fit.table.observed(roles.columns) & ~np.isnan(values), 20_000)
+    variance = float(np.nanvar(values, ddof=1))
+    rows = some_rows(table.observed(roles.columns) & ~np.isnan(values), 20_000)
 
     def left_by(names: list[str]) -> float:
-        x = with_constant(coded(fit.table, names, rows))
+        x = with_constant(coded(table, names, rows))
         return float(np.var(values[rows] - x @ linear(x, values[rows], np.ones(len(rows))))) / variance
 
     others = [other for other in roles.columns if other != name]

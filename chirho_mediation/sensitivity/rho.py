@@ -13,7 +13,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.pooling import pool
-from chirho_mediation.inference.posterior import sample_targets
+from chirho_mediation.inference.posterior import Sampler
 from chirho_mediation.inference.rubin import for_interval
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.target import Normal, Target
@@ -114,8 +114,8 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
     others = np.array([rho for rho in sorted(grid, key=abs) if rho])
     with isolated():
         model, data = model_and_data(fit)
-
-        fitted = [_points(fit, model, rows, pair, others) for rows in data]
+        sampler = Sampler(fit.options, len(data))
+        fitted = [_points(fit, model, rows, pair, others, sampler) for rows in data]
         points = pool([own for _, own in fitted])
         nodes = (*pair, *(model.nodes[name] for node in pair for name in node.equation.cluster_nodes))
         refitted = _coupled(
@@ -133,7 +133,12 @@ def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
 
 
 def _points(
-    fit: Fit, model: StructuralModel, data: Dataset, pair: tuple[Regression, Regression], rhos: np.ndarray
+    fit: Fit,
+    model: StructuralModel,
+    data: Dataset,
+    pair: tuple[Regression, Regression],
+    rhos: np.ndarray,
+    sampler: Sampler,
 ) -> tuple[Target, Tensor]:
     """Return a target for the outcome and the mediator, and its draws at each rho, [rhos, draws, size]."""
 
@@ -145,15 +150,18 @@ def _points(
     is_plain = all(
         e.traits.normal and not (e.point_masses or e.varying) for e in (node.equation for node in pair)
     )
-    if is_plain and not (fit.imputed or model.latent):
-        targets = [target_for(rhos)]
-        modes = [find_mode(targets[0], fit.posterior.draws)]
-    else:
-        targets, modes = [target_for(rho[None]) for rho in rhos], []
-        for rho, target in zip(rhos, targets, strict=True):
+    is_batch = is_plain and not model.latent
+    targets = [target_for(rhos)] if is_batch else [target_for(rho[None]) for rho in rhos]
+
+    def search() -> Iterator[Normal]:
+        modes: list[Normal] = []
+        for rho, target in zip(rhos, targets, strict=False):
             nearest = modes[np.abs(rhos[: len(modes)] - rho).argmin()] if modes else None
             modes.append(find_mode(target, fit.posterior.draws, nearest))
-    return targets[0], torch.cat([sampled.points for sampled in sample_targets(targets, modes, fit.options)])
+        yield from modes
+
+    sampled = sampler.sample(targets, sampler.modes(targets, search()))
+    return targets[0], torch.cat([points for points, _ in sampled])
 
 
 def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -55,7 +55,6 @@ def robustness(fit: Fit, question: Question) -> pd.DataFrame:
 
 
 def _second_opinion(fit: Fit, question: Question) -> Fit:
-    """Use the rows that lack at most the outcome."""
     from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
 
     roles = fit.roles
@@ -66,7 +65,7 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
         )
     given = {
         name: getattr(own, name)
-        for name in ("weights", "prevalence", "strata", "imputation", "draws", "seed")
+        for name in ("weights", "prevalence", "strata", "imputation", "auxiliary", "draws", "seed")
     }
     given |= {
         name: getattr(roles, name)
@@ -87,10 +86,7 @@ def _second_opinion(fit: Fit, question: Question) -> Fit:
     options = Options.checked(
         given | {name: getattr(question, name) for name in asked} | {"estimator": "multiply_robust"}
     )
-    rows = fit.rows.observed([name for name in roles.columns if name != roles.outcome]) & np.isin(
-        fit.rows.places, fit.table.places
-    )
-    return multiply_robust_fit(study_of(fit.rows.take(rows), options))
+    return multiply_robust_fit(study_of(fit.rows.take(np.isin(fit.rows.places, fit.table.places)), options))
 
 
 def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
@@ -124,7 +120,7 @@ def _variants(fit: Fit) -> Iterator[tuple[str, Options]]:
     if options.missing == "drop" and len(fit.table) < fit.rows_read:
         yield "all rows", options.model_copy(update={"missing": "model"})
     elif fit.imputed:
-        yield "complete rows", options.model_copy(update={"missing": "drop"})
+        yield "complete rows", options.model_copy(update={"missing": "drop", "auxiliary": ()})
     for variant, factor in (("wider priors", 3.0), ("narrower priors", 1 / 3)):
         stated = {
             column: {

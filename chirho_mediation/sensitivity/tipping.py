@@ -1,10 +1,12 @@
-"""Where an effect's curve along rho crosses 0, and where its interval first does."""
+"""Where an effect's curve along rho or a shift crosses 0, and where its interval first does."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from chirho_mediation.worlds.keys import Key
+from chirho_mediation.worlds.keys import Key, tipping_key
 from chirho_mediation.worlds.summary import Effect, summarise
 from chirho_mediation.worlds.world import Estimand
 
@@ -58,3 +60,39 @@ def _crossings(x: np.ndarray, curves: np.ndarray) -> np.ndarray:
         np.where(np.abs(curves[-1]) > np.abs(curves[0]), -1.0, np.nan),
     )
     return np.where(np.isfinite(distance.min(0)), np.sin(np.arctan(nearest)), never)
+
+
+def shift_that_tips(shifts: Sequence[float], along: Sequence[Effect]) -> Effect:
+    """The shift nearest to 0 at which an effect's interval takes in no effect. The `shifts` rise, and 0 is one."""
+    plain = along[list(shifts).index(0.0)]
+    ends = np.array([[effect.lower, effect.upper] for effect in along], dtype=float)
+    ends = np.log(ends) if plain.is_ratio else ends
+    is_above = (plain.estimate or 0) > plain.is_ratio
+    margin = ends[:, 0] if is_above else -ends[:, 1]
+    crossings = [
+        first + (second - first) * before / (before - after)
+        for (first, before), (second, after) in pairwise(zip(shifts, margin.tolist(), strict=True))
+        if (before > 0) != (after > 0)
+    ]
+    shift, caveat = 0.0, plain.caveat
+    if not plain.is_clear:
+        caveat = caveat or "the interval takes in no effect without any shift"
+    elif crossings:
+        shift = min(crossings, key=abs)
+    else:
+        shift = shifts[0] if margin[0] < margin[-1] else shifts[-1]
+        caveat = f"no shift from {shifts[0]:g} to {shifts[-1]:g} leaves the effect in doubt"
+    key = tipping_key(plain.key)
+    return Effect(
+        key,
+        f"shift that leaves the {plain.title} in doubt",
+        f"the missing_shift at which the interval of {key.of} takes in no effect",
+        np.full(len(plain.draws), shift),
+        shift,
+        shift,
+        None,
+        None,
+        None,
+        None,
+        caveat,
+    )

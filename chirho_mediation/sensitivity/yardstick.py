@@ -13,7 +13,7 @@ MAX_COVARIATES = 40
 
 def yardstick(fit: Fit, mediator: str) -> list[Note]:
     """A confounder that explains shares a and b of what is left of the mediator and the outcome gives rho^2 = a b."""
-    roles, table = fit.roles, fit.table
+    roles, table = fit.roles, fit.table_of(0)
     rows = some_rows(table.observed(roles.columns), 5000)
 
     def left(name: str, predictors: list[str]) -> float:

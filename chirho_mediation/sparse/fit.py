@@ -9,6 +9,7 @@ mediators that the treatment moves. If they are many, their sum, each weighed by
 
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,16 +20,20 @@ from chirho_mediation.errors import DataError, FitError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.pooling import with_tables
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import TO_FIX, Note
-from chirho_mediation.progress import progress_bar
+from chirho_mediation.progress import progress_bar, tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.selection.working_model import orthonormal
 from chirho_mediation.sparse.gibbs import Sampler, State
 from chirho_mediation.sparse.pool import pool_of
 from chirho_mediation.spec.contrast import choose_arms
 from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.query import Outline, Query
 from chirho_mediation.worlds.shares import design_contrast
@@ -41,87 +46,153 @@ MIN_SUMMED = 10  # mediators, in effect
 MAX_MOVE = 2  # times the median
 
 
+class _Part(NamedTuple):
+    """The draws that one imputation gives."""
+
+    draws: dict[str, np.ndarray]
+    slots: list[np.ndarray]
+    shares: list[np.ndarray]
+    moved: np.ndarray
+    mean_pool: np.ndarray
+
+
 def sparse_fit(read: Table, options: Options) -> Fit:
-    study, values, seen = pool_of(read, options)
-    study, data, model, notes, *_ = assemble(study, torch.device("cpu"))
-    roles, table, columns = study.roles, study.table, data.columns(data.values)
-    Query(Outline(table, roles, model), options)
-    pooled, outcome = (node.equation for node in model.regressions.values())
-    of_pool, of_outcome = (equation.design.matrix(columns).numpy() for equation in (pooled, outcome))
-    place = _place_of(pooled.name, outcome)
-    others, y = np.delete(of_outcome, place, 1), outcome.position(columns[outcome.name]).numpy()
-    basis, solver = orthonormal(others.T), np.linalg.pinv(of_pool)
-    if len(y) - len(basis) < MIN_FREEDOM:
-        raise DataError(f"a sparse prior needs {MIN_FREEDOM} rows more than the covariates have columns")
-
-    # Centring a constant would leave rounding, which would pass for a move.
-    values = (values - values.mean(1, keepdims=True)) * (np.ptp(values, axis=1, keepdims=True) > 0)
-    paths, contrast = (
-        values @ solver.T,
-        design_contrast(pooled, columns, choose_arms(table[roles.treatment], options)),
+    """The draws take the imputations in turn. The first one's chains show how long those of the others must be."""
+    with_mediators = pool_of(read, options)
+    mediators = set(with_mediators.roles.pooled)
+    study, _, model, notes, _ = assemble(
+        with_mediators.with_tables(
+            lambda table: replace(
+                table, columns={n: c for n, c in table.columns.items() if n not in mediators}
+            )
+        ),
+        torch.device("cpu"),
     )
-    # Each residual stands for its own row's noise, and for its share of the rows that lack one.
-    errors = (values - paths @ of_pool.T) / seen.mean(1, keepdims=True)
-    errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
-    z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
-    moved, sds = _chance_moved(z), values.std(1) + 1e-300
-    if (moved > 0.5).any():  # so that no one mediator makes up the sum
-        z = z.clip(-(most := MAX_MOVE * np.median(np.abs(z[moved > 0.5]))), most)
-    is_diffuse = np.sum((moved * z) ** 2) ** 2 > MIN_SUMMED * np.sum((moved * z) ** 4)
-    together = moved * z / sds * is_diffuse
-    values, paths, errors = (np.vstack([x, together @ x]) for x in (values, paths, errors))
-    beyond = values - values @ basis.T @ basis
-    scales = np.where((own := beyond.std(1)) > 1e-6 * values.std(1), own, np.inf)
-    sampler = Sampler(
-        beyond / scales[:, None],
-        basis,
-        y,
-        bool(outcome.support),
-        0.5 + 0.5 * (moved + 1e-9) / np.mean(moved + 1e-9),
-    )
-    states, diagnostics = _sample(sampler, paths @ contrast / scales, options, outcome.name)
+    roles, count = study.roles, len(study.tables)
+    Query(Outline(study.table, roles, model), options)
+    parts = []
+    for number, table in enumerate(tracked(with_mediators.tables, "Imputations")):
+        problem = _Problem(table, roles, model, options)
+        if not number:
+            states, diagnostics, thinning = _sample(problem.sampler, problem.moves, options, roles.outcome)
+            states = states[::count]
+        else:
+            chain = problem.sampler.chain(Stream.SPARSE.generator(options.seed, 2, number))
+            wanted = len(range(number, options.draws, count))
+            states = list(islice(chain, WARM_UP * thinning, (WARM_UP + wanted) * thinning, thinning))
+        parts.append(problem.part(states, study.sampling, slice(number, None, count)))
 
-    rng, bootstrap = Stream.SPARSE.generator(options.seed, 1), Bootstrap(study.sampling, len(y), options.seed)
-    multipliers = (row[bootstrap.unit] - 1 for _, some in bootstrap.weights(options.draws) for row in some)
-    width = max(max(len(state.members) for state in states), 1)
-    slots, shares = np.full((len(states), width), -1), np.zeros((len(states), width, of_pool.shape[1]))
-    coefficients, sds_of_pool, mean_pool = np.zeros((len(states), of_outcome.shape[1])), [], np.zeros(len(y))
-    rest, factor = np.linalg.pinv(others), outcome.design.factors[outcome.design.products[place][0][0]]
-    for number, (state, weights) in enumerate(zip(states, multipliers, strict=True)):
-        members, size = state.members, len(state.members)
-        slopes, noise = _slopes(sampler, state, weights, options.intervals == "robust", rng)
-        slopes = slopes / scales[members]
-        weights = weights if options.intervals == "robust" else rng.standard_normal(len(y))
-        own_paths = paths[members] + (errors[members] * weights) @ solver.T
-        slots[number, :size], shares[number, :size] = _apart_from_sum(members, slopes, own_paths, together)
-        total = slopes @ values[members]
-        own = rest @ (state.response - total + factor.centre + noise)
-        coefficients[number] = np.insert(own, place, factor.scale)
-        sds_of_pool.append(np.std(slopes @ errors[members]) + 1e-12)
-        mean_pool += total / len(states)
+    order = np.argsort(np.argsort(np.arange(options.draws) % count, kind="stable"))
     draws = {
-        pooled.site("coefficients"): shares.sum(1),
-        pooled.site("sd"): np.array(sds_of_pool)[:, None],
-        outcome.site("coefficients"): coefficients,
-    } | ({} if outcome.support else {outcome.site("sd"): np.array([[state.sd] for state in states])})
+        site: torch.from_numpy(np.concatenate([part.draws[site] for part in parts])[order])
+        for site in parts[0].draws
+    }
     message = (
         f"The {len(roles.pooled):,} mediators have a sparse prior, and each acts along a straight line "
-        "that is the same "
-        "in every arm. inclusion() gives each one's probability of mattering."
+        "that is the same in every arm. inclusion() gives each one's probability of mattering."
     )
     said = [replace(n, message=n.message.partition(TO_FIX)[0]) for n in notes]
-    return Fit(
+    total = replace(study.table[roles.mediators[0]], values=np.mean([part.mean_pool for part in parts], 0))
+    study = study.with_tables(lambda table: table.with_column(total))
+    fit = Fit(
         options,
         replace(roles, stand_ins=()),
-        table.with_column(replace(table[pooled.name], values=mean_pool)),
+        study.table,
         study.rows_read,
         study.gaps,
         model,
-        Posterior({site: torch.from_numpy(x) for site, x in draws.items()}, (diagnostics,)),
+        Posterior(draws, (diagnostics,)),
         (*study.notes, *said, Note("sparse_prior", message)),
         study.sampling,
-        pool={"slots": slots, "shares": shares, "moved": moved},
+        pool={
+            "slots": _padded([slots for part in parts for slots in part.slots], -1)[order],
+            "shares": _padded([shares for part in parts for shares in part.shares], 0)[order],
+            "moved": np.mean([part.moved for part in parts], 0),
+        },
     )
+    return with_tables(fit, study.tables, study.filled)
+
+
+def _padded(by_draw: list[np.ndarray], empty: int) -> np.ndarray:
+    padded = np.full(
+        (len(by_draw), max(*map(len, by_draw), 1), *by_draw[0].shape[1:]), empty, by_draw[0].dtype
+    )
+    for row, values in zip(padded, by_draw, strict=True):
+        row[: len(values)] = values
+    return padded
+
+
+class _Problem:
+    """One table's candidates for the outcome's regression, and each one's own regression on the treatment."""
+
+    def __init__(self, table: Table, roles: Roles, model: StructuralModel, options: Options) -> None:
+        self.options = options
+        self.pooled, self.outcome = pooled, outcome = [node.equation for node in model.regressions.values()]
+        columns = {name: torch.from_numpy(table[name].values) for name in roles.columns}
+        of_pool, of_outcome = (equation.design.matrix(columns).numpy() for equation in (pooled, outcome))
+        self.place = _place_of(pooled.name, outcome)
+        self.others = np.delete(of_outcome, self.place, 1)
+        y = outcome.position(columns[outcome.name]).numpy()
+        basis = orthonormal(self.others.T)
+        self.solver = solver = np.linalg.pinv(of_pool)
+        if len(y) - len(basis) < MIN_FREEDOM:
+            raise DataError(f"a sparse prior needs {MIN_FREEDOM} rows more than the covariates have columns")
+
+        values = np.array([table[mediator].values for mediator in roles.pooled])
+        # Centring a constant would leave rounding, which would pass for a move.
+        values = (values - values.mean(1, keepdims=True)) * (np.ptp(values, axis=1, keepdims=True) > 0)
+        paths = values @ solver.T
+        contrast = design_contrast(pooled, columns, choose_arms(table[roles.treatment], options))
+        errors = values - paths @ of_pool.T
+        errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
+        z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
+        self.moved = moved = _chance_moved(z)
+        if (moved > 0.5).any():  # so that no one mediator makes up the sum
+            most = MAX_MOVE * np.median(np.abs(z[moved > 0.5]))
+            z = z.clip(-most, most)
+        is_diffuse = np.sum((moved * z) ** 2) ** 2 > MIN_SUMMED * np.sum((moved * z) ** 4)
+        self.together = moved * z / (values.std(1) + 1e-300) * is_diffuse
+        self.values, self.paths, self.errors = (
+            np.vstack([x, self.together @ x]) for x in (values, paths, errors)
+        )
+        beyond = self.values - self.values @ basis.T @ basis
+        sds = beyond.std(1)
+        self.scales = np.where(sds > 1e-6 * self.values.std(1), sds, np.inf)
+        self.moves = self.paths @ contrast / self.scales
+        odds = 0.5 + 0.5 * (moved + 1e-9) / np.mean(moved + 1e-9)
+        self.sampler = Sampler(beyond / self.scales[:, None], basis, y, bool(outcome.support), odds)
+
+    def part(self, states: list[State], sampling: Sampling, turns: slice) -> _Part:
+        """Turn the states into the draws whose `turns` they take."""
+        options, pooled, outcome, rows = self.options, self.pooled, self.outcome, len(self.others)
+        rng = Stream.SPARSE.generator(options.seed, 1, turns.start)
+        bootstrap = Bootstrap(sampling, rows, options.seed)
+        multipliers = (row for _, some in bootstrap.weights(options.draws) for row in some)
+        rest = np.linalg.pinv(self.others)
+        factor = outcome.design.factors[outcome.design.products[self.place][0][0]]
+        slots, shares, coefficients, sds_of_pool, mean_pool = [], [], [], [], np.zeros(rows)
+        for state, of_units in zip(states, islice(multipliers, turns.start, None, turns.step), strict=True):
+            members, weights = state.members, of_units[bootstrap.unit] - 1
+            slopes, noise = _slopes(self.sampler, state, weights, options.intervals == "robust", rng)
+            slopes = slopes / self.scales[members]
+            weights = weights if options.intervals == "robust" else rng.standard_normal(rows)
+            paths = self.paths[members] + (self.errors[members] * weights) @ self.solver.T
+            own_slots, own_shares = _apart_from_sum(members, slopes, paths, self.together)
+            slots.append(own_slots)
+            shares.append(own_shares)
+            total = slopes @ self.values[members]
+            of_others = rest @ (state.response - total + factor.centre + noise)
+            coefficients.append(np.insert(of_others, self.place, factor.scale))
+            sds_of_pool.append([np.std(slopes @ self.errors[members]) + 1e-12])
+            mean_pool += total / len(states)
+        draws = {
+            pooled.site("coefficients"): np.array([own.sum(0) for own in shares]),
+            pooled.site("sd"): np.array(sds_of_pool),
+            outcome.site("coefficients"): np.array(coefficients),
+        }
+        if not outcome.support:
+            draws[outcome.site("sd")] = np.array([[state.sd] for state in states])
+        return _Part(draws, slots, shares, self.moved, mean_pool)
 
 
 def _apart_from_sum(
@@ -158,8 +229,11 @@ def _chance_moved(z: np.ndarray) -> np.ndarray:
 
 def _sample(
     sampler: Sampler, moves: np.ndarray, options: Options, name: str
-) -> tuple[list[State], Diagnostics]:
-    """`moves` are how far the treatment moves each candidate. The chains are judged by the indirect effect."""
+) -> tuple[list[State], Diagnostics, int]:
+    """`moves` are how far the treatment moves each candidate. The chains are judged by the indirect effect.
+
+    Also return the thinning that they needed.
+    """
     from arviz_stats.base import array_stats
 
     each = max(-(-options.draws // CHAINS), 250)
@@ -177,9 +251,8 @@ def _sample(
         if r_hat < MAX_R_HAT and ess > MIN_ESS:
             states = [state for together in zip(*kept, strict=True) for state in together][CHAINS * WARM_UP :]
             chosen = np.linspace(0, len(states) - 1, options.draws).astype(int)
-            return [states[n] for n in chosen], Diagnostics(
-                (name,), "mcmc", min(ess, options.draws), r_hat=r_hat, ess=ess
-            )
+            diagnostics = Diagnostics((name,), "mcmc", min(ess, options.draws), r_hat=r_hat, ess=ess)
+            return [states[n] for n in chosen], diagnostics, thinning
     raise FitError(
         f"MCMC did not converge under the sparse prior: R-hat {r_hat:.3f}, {ess:.0f} effective draws. "
         "Leave out mediators "

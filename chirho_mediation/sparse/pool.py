@@ -1,26 +1,24 @@
-"""The study behind a sparse fit: its mediators pooled in a matrix, and one column in their place."""
+"""The study behind a sparse fit: its mediators and one column in their place."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.classical import linear, with_constant
-from chirho_mediation.errors import DataError, OptionError, listing
-from chirho_mediation.notes import Note
+from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.filling.copies import COSTLY_COPIES, filled
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.comparable import check_arms_have_rows
 from chirho_mediation.spec.derived import check_derived
 from chirho_mediation.spec.options import EquationOptions, Options, Question
 from chirho_mediation.spec.roles import assign_roles, cluster_columns
+from chirho_mediation.spec.rows import gap_notes
 from chirho_mediation.study import Study, study_of
-from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 
 POOL = "the mediators"
 FEW = 10
 ROWS_A_MEDIATOR = 5  # with fewer, the prior is sparse by default
 LEAST_ROWS_A_MEDIATOR = 3  # and with fewer still, nothing else will do
-MAX_GAPS = 0.2  # of a mediator
 _OF_QUESTIONS = (
     "at",
     "among",
@@ -32,17 +30,12 @@ _OF_QUESTIONS = (
     "rho",
     "rho_prior",
     "reliability",
+    "missing_shift",
 )
 _OF_FITS = (
-    *("graph", "post_treatment", "order", "latent", "instrument", "imputation", "auxiliary", "priors"),
+    *("graph", "post_treatment", "order", "latent", "instrument", "priors"),
     *("interaction", "weights", "strata", "prevalence"),
 )
-
-
-class Pool(NamedTuple):
-    study: Study
-    values: np.ndarray  # [mediators, rows], with their gaps filled
-    seen: np.ndarray
 
 
 def check_question(question: Question) -> None:
@@ -57,8 +50,7 @@ def is_sparse(read: Table, options: Options) -> bool:
     count = len(options.mediators)
     if not (options.sparse or (options.sparse is None and count > FEW)):
         return False
-    has_values = ~read.empty(list(read.columns))
-    rows = np.count_nonzero(has_values)
+    rows = np.count_nonzero(~read.empty(list(read.columns))) // _imputations(read, options)
     if not (options.sparse or count > rows / ROWS_A_MEDIATOR):
         return False
     stated = options.equations.get(options.outcome, EquationOptions())
@@ -74,68 +66,42 @@ def is_sparse(read: Table, options: Options) -> bool:
     measured = [name for name in options.mediators if name not in options.latent]
     against += ["an outcome with several levels"] * (len(outcome.levels) > 2)
     against += [f"the levels of {name}" for name in measured if len(read[name].levels) > 2]
-    if options.missing == "model" and not options.latent:
-        given = (options.treatment, *options.covariates)
-        against += [f"gaps in {name}" for name in given if read[name].gaps[has_values].any()]
     if against and (options.sparse or count > rows / LEAST_ROWS_A_MEDIATOR):
         why = (
             "sparse" if options.sparse else f"{count:,} mediators on {rows:,} rows need a sparse prior, which"
         )
         raise OptionError(
             f"{why} cannot go with {listing(against)}. It takes a gaussian or probit outcome, and "
-            "independent rows whose "
-            "treatment and covariates are known; batch screens mediators one at a time under any options"
+            "independent rows; batch screens mediators one at a time under any options"
         )
     return not against
 
 
-def pool_of(read: Table, options: Options) -> Pool:
+def _imputations(read: Table, options: Options) -> int:
+    return len(read[options.imputation].distinct) if options.imputation else 1
+
+
+def pool_of(read: Table, options: Options) -> Study:
+    """Its tables are filled, and still have the mediators beside the column that stands in for them."""
     roles = assign_roles(options, read.resolve)
     name = POOL + "_" * (POOL in read.columns)
-    kept = read.observed(list(read.columns) if options.missing == "drop" else [roles.outcome])
-    whole = read.take(kept)
+    has_values = ~read.empty(roles.measured)
+    noise = Stream.TEMPLATE.generator(0).standard_normal(has_values.sum() // _imputations(read, options))
     stand_in = np.full(len(read), np.nan)
-    stand_in[kept] = Stream.TEMPLATE.generator(0).standard_normal(len(whole))
-    table = replace(read, columns={n: read[n] for n in (roles.treatment, roles.outcome, *roles.covariates)})
-    table = table.with_column(Column(name, "number", stand_in))
-    is_binary = len(whole[roles.outcome].distinct) == 2
+    stand_in[has_values] = np.resize(noise, has_values.sum())
+    is_binary = len(read[roles.outcome].distinct) == 2
     equations = {
         name: EquationOptions(noise="normal", variance="constant"),
         roles.outcome: EquationOptions(link="probit") if is_binary else EquationOptions(variance="constant"),
     }
-    changes = {
-        "mediators": (name,),
-        "blocks": {},
-        "equations": equations,
-        "interaction": False,
-        "missing": "drop",
-    }
-    study = study_of(table, options.model_copy(update=changes))
-    values = np.array([whole[mediator].values for mediator in roles.mediators])
-    seen, notes = ~np.isnan(values), [note for note in study.notes if note.code != "rows_dropped"]
-    if len(whole) < study.rows_read:
-        why = "as incomplete" if options.missing == "drop" else f"since they lack {roles.outcome}"
-        notes.append(
-            Note(
-                "rows_dropped",
-                f"{study.rows_read - len(whole):,} of {study.rows_read:,} rows were dropped {why}.",
-            )
-        )
-    if holed := [m for m, own in zip(roles.mediators, seen, strict=True) if 1 - own.mean() > MAX_GAPS]:
-        raise DataError(
-            f"{listing(holed)} lack over {MAX_GAPS:.0%} of their values; leave them out, or impute them"
-        )
-    x = with_constant(coded(whole, [roles.treatment, *roles.covariates], np.arange(len(whole))))
-    for row, own in zip(values, seen, strict=True):
-        if not own.all():
-            row[~own] = x[~own] @ linear(x[own], row[own], np.ones(own.sum()))
-    if not seen.all():
-        message = (
-            f"{np.count_nonzero(~seen):,} values of the mediators are missing. Each was filled with its expectation, "
-            "given the treatment and the covariates."
-        )
-        notes.append(Note("gaps_filled", message))
-    check_derived(whole, roles, options)
+    changes = {"mediators": (name,), "blocks": {}, "equations": equations, "interaction": False}
+    study = study_of(read.with_column(Column(name, "number", stand_in)), options.model_copy(update=changes))
+    check_arms_have_rows(study.table, roles, options)
+    check_derived(study.table, roles, options)
+    notes = [note for note in study.notes if note.code not in ("gaps_modelled", "auxiliary_unused")]
+    notes += gap_notes(study.table, roles.columns, roles)
+    # The sampler has no way to leave an outcome open.
     own_roles = replace(study.roles, pooled=roles.mediators, blocks=roles.blocks, stand_ins=(name,))
-    gaps = {column: count for column, count in study.gaps.items() if column != name}
-    return Pool(replace(study, roles=own_roles, notes=tuple(notes), gaps=gaps, source=None), values, seen)
+    study = filled(replace(study, roles=replace(own_roles, mediators=())), open_=(), most=COSTLY_COPIES)
+    gaps = {column: count for column, count in study.gaps.items() if column not in (name, *roles.mediators)}
+    return replace(study, roles=own_roles, notes=tuple(notes), gaps=gaps, source=None)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from chirho_mediation.errors import DataError, listing
-from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.spec.contrast import Arms, choose_arms
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
@@ -58,16 +58,19 @@ def _numbers_the_rows(column: Column) -> bool:
     return len(column.distinct) == len(values) and np.ptp(values) < 1.5 * len(values)
 
 
-def check_arms_have_rows(table: Table, treatment: str, arms: Arms, needed: list[str]) -> None:
-    """Each arm that occurs at all must have a row that is complete in the `needed` columns."""
-    column, complete = table[treatment], table.observed(needed)
-    for value in arms.values:
+def check_arms_have_rows(table: Table, roles: Roles, options: Options) -> None:
+    """Each arm that occurs at all must have a value of every variable and, if rows are dropped, a complete one."""
+    column = table[roles.treatment]
+    if not (column.levels or len(column.distinct) <= _MANY):
+        return
+    for value in choose_arms(column, options).values:
         in_arm = column.values == value
-        if in_arm.any() and not complete[in_arm].any() and (column.levels or len(column.distinct) <= _MANY):
-            absent = [name for name in needed if table[name].gaps[in_arm].all()]
+        absent = [name for name in roles.columns if table[name].gaps[in_arm].all()]
+        all_dropped = options.missing == "drop" and not table.observed(roles.columns)[in_arm].any()
+        if in_arm.any() and (absent or all_dropped):
             cause = f", because {listing(absent)} is always missing there" if absent else ""
             raise DataError(
-                f"there is no overlap: the arm {treatment} = {column.label(value)} has no complete rows{cause}. "
+                f"there is no overlap: the arm {column.name} = {column.label(value)} has no complete rows{cause}. "
                 "Leave out the columns that were not measured in both arms"
             )
 

@@ -100,9 +100,10 @@ def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
         given_all[rows] = expit(
             x[rows] @ logistic(x[rows], given_all[rows], weights[rows] / weights.mean(), ridge=1.0)
         )
-    # Those who are subtracted may have gaps more often than those they stand for, so complete rows stand for all.
+    # Those who are subtracted may lack items more often than those they stand for, so complete rows stand for all.
     measured = [name for name in (*roles.columns, *roles.items) if name not in roles.latent]
-    stands_for = 1.0 * (complete := table.observed(measured))
+    complete = table.observed(roles.items)
+    stands_for = 1.0 * complete
     if not complete.all():
         whole = [name for name in measured if not table[name].gaps.any()]
         known = np.c_[offered - 0.5, (offered == takes) - 0.5, coded(table, whole, np.arange(len(table)))]

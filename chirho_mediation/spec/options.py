@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.spec.checked import (
@@ -25,7 +25,7 @@ MAX_DRAWS = 100_000
 _NEED_EQUATIONS = (
     *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
     *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
-    *("auxiliary", "inference", "cluster_effects", "latent", "instrument", "order", "sparse"),
+    *("missing_shift", "inference", "cluster_effects", "latent", "instrument", "order", "sparse"),
     *("moderator", "shift"),
 )
 
@@ -185,6 +185,12 @@ class Question(Summary):
         None,
         description="the share of the mediator's variance that is not measurement error, or {column: share}",
     )
+    missing_shift: dict[
+        Name, Annotated[tuple[FiniteFloat, ...], BeforeValidator(listed), Field(min_length=1)]
+    ] = Field(
+        {},
+        description="{column: [shift, ...]}: how much higher its missing values may be than if missing at random",
+    )
     worlds: dict[Name, WorldOptions] = Field(
         {}, description="{label: {treatment, sees, fixed}}: your own counterfactuals"
     )
@@ -281,7 +287,7 @@ class FitOptions(ReadingOptions):
     )
     prior_scale: float = Field(1.0, gt=0, le=100, description="a factor on the sds of the default priors")
     missing: Literal["model", "drop"] = Field(
-        "model", description="model the gaps and use every row, or drop incomplete rows"
+        "model", description="fill the gaps and use every row, or drop incomplete rows"
     )
     auxiliary: Names = Field((), description="a column that only helps to predict gaps; repeat for several")
     latent: dict[Name, Names] = Field(
@@ -379,8 +385,6 @@ class Options(Question, FitOptions):
             raise ValueError("learner needs estimator='multiply_robust'")
         if self.estimator == "multiply_robust":
             self.check_without_equations()
-            if self.imputation:
-                raise ValueError("imputation cannot go with estimator='multiply_robust'")
             if self.interaction is False or self.device not in ("auto", "cpu"):
                 name = "interaction" if self.interaction is False else "device"
                 raise ValueError(f"{name} cannot go with estimator='multiply_robust'")

@@ -18,6 +18,7 @@ from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.repeated_people import refuse_repeated_people
 from chirho_mediation.spec.roles import Roles, cluster_columns
+from chirho_mediation.spec.unnumbered_stacks import refuse_unnumbered_stack
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.raw import Reading
@@ -68,6 +69,9 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
+        refuse_unnumbered_stack(
+            table, cluster_columns(options) if isinstance(options, FitOptions) else (), with_one_more
+        )
     if isinstance(options, FitOptions) and not may_be_stacked and (not imputation or imputation in names):
         table = _with_groups_carried(table, by, options) if by else table
         once = unstacked(table, imputation)[0] if imputation else table
@@ -126,15 +130,15 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
         ]
         for name in shared:  # filled row by row, it would come to vary within clusters
             by_cluster = pd.Series(table[name].values).groupby(table[roles.cluster].values)
-            table = table.with_column(
-                replace(table[name], values=by_cluster.transform("first").to_numpy(copy=True))
-            )
+            column = replace(table[name], values=by_cluster.transform("first").to_numpy(copy=True))
+            if not (table[name].gaps & ~column.gaps).any():
+                continue
+            table = table.with_column(column)
             message = (
                 f"{name} is the same throughout each {roles.cluster}, so its gaps were filled from the "
                 "other rows there."
             )
             notes.append(Note("filled_from_cluster", message))
-        required += shared
     keep = table.observed(required)
     if not keep.any():
         raise DataError(
@@ -154,17 +158,20 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
         table.take(keep),
         (*roles.columns, *roles.items, *filter(None, (roles.event, roles.entry))),
     )
-    if incomplete := np.count_nonzero(~table.observed(measured)):
+    return _join_censoring(table, roles), notes + gap_notes(table, measured, roles)
+
+
+def gap_notes(table: Table, names: tuple[str, ...], roles: Roles) -> list[Note]:
+    incomplete = np.count_nonzero(~table.observed(names))
+    if incomplete:
         message = (
-            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, measured)}). "
-            "All rows are used: the gaps are modelled jointly with the equations."
+            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, names)}). "
+            "All rows are used, and the values are taken to be missing at random."
         )
-        notes.append(Note("gaps_modelled", message))
-    elif roles.auxiliary:
-        notes.append(
-            Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")
-        )
-    return _join_censoring(table, roles), notes
+        return [Note("gaps_modelled", message)]
+    if roles.auxiliary:
+        return [Note("auxiliary_unused", "No value is missing, so the auxiliary columns were not needed.")]
+    return []
 
 
 def _counts(table: Table, names: list[str] | tuple[str, ...]) -> str:
@@ -186,10 +193,10 @@ def _weightless(table: Table, name: str) -> np.ndarray:
 
 
 def _join_censoring(table: Table, roles: Roles) -> Table:
-    """A time, its event and its entry are one observation. Without it, the auxiliary columns are unusable."""
+    """A time, its event and its entry are one observation."""
     if not (roles.event or roles.entry):
         return table
     lost = ~table.observed([*filter(None, (roles.outcome, roles.event, roles.entry))])
-    for name in filter(None, (roles.outcome, roles.event, *roles.auxiliary)):
+    for name in filter(None, (roles.outcome, roles.event)):
         table = table.with_column(replace(table[name], values=np.where(lost, np.nan, table[name].values)))
     return table

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 from chirho_mediation.errors import StorageError
 
 FORMAT = "chirho-mediation fit"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def pack(tree: Any) -> bytes:

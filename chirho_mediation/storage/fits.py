@@ -16,7 +16,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.parameters import ModuleParameters
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.model.user.site import SiteNode
-from chirho_mediation.storage import format1, schema
+from chirho_mediation.storage import format1, format2, schema
 from chirho_mediation.storage.archive import is_archive, pack, unpack
 from chirho_mediation.storage.files import FIT_FILE, write_atomically, write_folder
 from chirho_mediation.storage.module import describe_module, has_fingerprint, has_shapes, site_node
@@ -76,7 +76,11 @@ def load_fit(path: Path, module: object = None) -> tuple[Fit, Answer]:
     with isolated():
         program = None if module is None else Program(module)
     try:
-        return _restored(format1.upgraded(tree, program) if version == 1 else tree, program)
+        if version < 2:
+            tree = format1.upgraded(tree, program)
+        if version < 3:
+            tree = format2.upgraded(tree)
+        return _restored(tree, program)
     except (KeyError, TypeError, ValueError) as error:
         raise StorageError(f"{path} is not a saved fit that this release can read: {error!r:.200}") from error
 

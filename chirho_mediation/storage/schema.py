@@ -89,8 +89,8 @@ DESIGN = record(
 PRIORS = mapping(record(Prior, "mean scale link null_space"))
 EQUATION = record(
     FormulaEquation,
-    "name prefix treatment formula link support offset event arms min_sd observed_noise "
-    "per_cluster for_gaps family zero_formula trials origin scores bands mixture causes entry time_varying_formula "
+    "name prefix treatment formula link support offset event arms observed_noise "
+    "per_cluster for_gaps family zero_formula trials origin bands causes entry time_varying_formula "
     "latent risks_from correlations",
     renamed={"family": "family_name"},
     design=DESIGN,
@@ -133,7 +133,7 @@ DIAGNOSTICS = record(
 # All of a `Fit` but its model.
 FIT = record(
     dict,
-    "versions rows_read gaps imputed stacked cluster_effects pool",
+    "versions rows_read gaps imputed stacked cluster_effects pool filled_columns",
     options=options(Options),
     roles=record(
         Roles,

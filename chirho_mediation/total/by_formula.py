@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from chirho_mediation.errors import DataError, OptionError, listing
+from chirho_mediation.filling.copies import filled
 from chirho_mediation.graph.expressions import variables_of
 from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.verdicts import Verdict
+from chirho_mediation.inference.pooling import pool
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.contrast import choose_levels, only_arms
@@ -16,6 +19,8 @@ from chirho_mediation.spec.options import ReadingOptions
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.rows import choose_rows, read_columns
+from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study import Study
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
 from chirho_mediation.worlds.estimate import MAX_FROM_PRIOR, NOT_DETERMINED
@@ -57,9 +62,11 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
     names = list(dict.fromkeys([*asked.treatment, asked.outcome, *sorted(variables_of(verdict.formula))]))
     read, first = read_columns(data, names, asked), asked.treatment[0]
     read = read.take(~read.empty(names))
-    if asked.missing == "model" and not read.observed(names).all():
-        raise OptionError("the general formula cannot model gaps; use missing='drop' for the complete rows")
-    table, notes = choose_rows(read, Roles(first, (), asked.outcome, ()), asked.as_options(first))
+    options = asked.as_options(first)
+    roles = Roles(
+        first, (), asked.outcome, tuple(name for name in names if name not in (first, asked.outcome))
+    )
+    table, notes = choose_rows(read, roles, options)
     outcome = table[asked.outcome]
     arms = {name: only_arms(table[name], asked.as_options(name)) for name in asked.treatment}
     has_levels = outcome.kind == "text" or len(outcome.distinct) == 2 or asked.outcome_level is not None
@@ -85,13 +92,20 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
     settings = [
         {symbol: position(name, arm) for symbol, name in symbols.items()} for arm in ("control", "treated")
     ]
+    tables = filled(Study(options, roles, table, Sampling(), len(read), {}, ()), open_=()).tables
+    treated_arm = (first, position(first, "treated"))
     try:
-        (control, treated, seen, share, others), from_prior = means_by_formula(
-            verdict.formula, table, outcome.name, scores, settings, (first, position(first, "treated")), asked.draws,
-            np.random.default_rng(asked.seed),
-        )  # fmt: skip
+        parts = [
+            means_by_formula(
+                verdict.formula, copy, outcome.name, scores, settings, treated_arm, asked.draws,
+                np.random.default_rng(asked.seed),
+            )
+            for copy in tables
+        ]  # fmt: skip
     except DataError as error:
         raise DataError(f"{error}.\n{describe('te', verdict)}") from None
+    control, treated, seen, share, others = pool([torch.from_numpy(means.T) for means, _ in parts]).numpy().T
+    from_prior = np.mean([dependence for _, dependence in parts], 0)
     draws = {(Key("te"), "total effect", "Y(1) - Y(0)"): treated - control}
     # The untreated show their own Y(0); the rest is the treated's.
     if len(arms) == 1 and len(table[first].distinct) == 2:
@@ -99,14 +113,19 @@ def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEff
             seen - (control - (1 - share) * others) / share
         )
     found = [
-        summarise(Estimand(*name, {}), values, asked.level, asked.draws, 0.0)
+        summarise(Estimand(*name, {}), values, asked.level, asked.draws, 0.0, len(tables))
         for name, values in draws.items()
     ]
     if from_prior[:2].max() > MAX_FROM_PRIOR * found[0].draws.std():
         found = [replace(effect, caveat=NOT_DETERMINED) for effect in found]
     means = [
         summarise(
-            Estimand(Key("mean", label), "mean in one world", label, {}), x, asked.level, asked.draws, 0.0
+            Estimand(Key("mean", label), "mean in one world", label, {}),
+            x,
+            asked.level,
+            asked.draws,
+            0.0,
+            len(tables),
         )
         for label, x in (("Y(0)", control), ("Y(1)", treated))
         if not found[0].caveat

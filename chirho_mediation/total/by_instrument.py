@@ -234,7 +234,6 @@ def _fit(table: Table, asked: Options, offer: str, treatment: str, outcome: str)
     # A few whole numbers would else enter by level.
     line = f"I({quote(offer)} * 1)" if len(table[offer].distinct) > 2 else quote(offer)
     equations = {
-        # Normal noise keeps each a least-squares fit, whatever the gaps.
         name: EquationOptions(formula=" + ".join([*own, *terms]), family="gaussian", noise="normal")
         for name, own in ((treatment, [line]), (outcome, [line, quote(treatment)]))
     }

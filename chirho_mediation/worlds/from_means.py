@@ -72,7 +72,10 @@ def answer_from_means(fit: Fit, question: Question) -> Answer:
         error = 0.0
         if fit.posterior.by_split is not None:
             error = effect_of(_replicates(fit.posterior.by_split)).std(ddof=1) / (values.std() or 1)
-        return summarise(worded(estimand, scale), values, level, worth, error)
+        is_ratio = scale != "difference"
+        return summarise(
+            worded(estimand, scale), values, level, worth, error, fit.pooled_imputations, is_ratio
+        )
 
     differences, scaled = (
         {key: summary(estimand, scale, unit_of(fit, question, arms)) for key, estimand in split.items()}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-Kind = Literal["readout", "horizon", "dose", "group", "comparison", "rho", "reliability"]
+Kind = Literal["readout", "horizon", "dose", "group", "comparison", "rho", "reliability", "missing_shift"]
 SPLIT = ("te", "pnde", "tnie", "tnde", "pnie")
 _AS_DISPARITY = {
     "te": "disparity",
@@ -11,7 +11,7 @@ _AS_DISPARITY = {
     "tnie": "disparity_reduction",
     "proportion_mediated": "proportion_reduced",
 }
-TIPPING_POINTS = ("rho_at_zero", "r2_at_zero", "rho_at_interval")
+TIPPING_POINTS = ("rho_at_zero", "r2_at_zero", "rho_at_interval", "tipping_point")
 
 
 class Tag(NamedTuple):
@@ -44,7 +44,13 @@ class Key:
 
     @property
     def is_sensitivity(self) -> bool:
-        return self.name in TIPPING_POINTS or any(tag.kind in ("rho", "reliability") for tag in self.tags)
+        return self.name in TIPPING_POINTS or any(
+            tag.kind in ("rho", "reliability", "missing_shift") for tag in self.tags
+        )
+
+    @property
+    def is_missing_shift(self) -> bool:
+        return self.name == "tipping_point" or self.tag("missing_shift") is not None
 
     def tag(self, kind: Kind) -> str | None:
         return next((tag.text for tag in self.tags if tag.kind == kind), None)
@@ -58,3 +64,14 @@ class Key:
 
 def rho_tag(rho: float | Literal["prior"]) -> str:
     return f"rho={rho}" if isinstance(rho, str) else f"rho={rho + 0.0:g}"
+
+
+def shift_tag(shift: float, column: str | None = None) -> str:
+    """The column is named only if several are shifted."""
+    tag = f"missing_shift={shift + 0.0:.10g}"
+    return f"{tag} in {column}" if column else tag
+
+
+def tipping_key(key: Key) -> Key:
+    """That of the missing_shift which leaves an effect in doubt."""
+    return Key("tipping_point", str(replace(key, tags=())), tags=key.tags)

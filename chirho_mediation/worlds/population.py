@@ -34,6 +34,7 @@ class Population:
     ) -> None:
         """`at` sets covariates in every row, and `among` keeps the rows that have these values."""
         self.model, self.with_treatment, at, among = fit.model, with_treatment, at or {}, among or {}
+        self._is_pooled = fit.pooled_imputations > 1
         free = [name for name in (*fit.given, *[fit.roles.treatment] * with_treatment) if name not in at]
         complete = fit.is_known([*free, *among])
         whole, holed = np.flatnonzero(complete), np.flatnonzero(~complete)
@@ -115,7 +116,7 @@ class Population:
 
     def imputation_error(self, values: np.ndarray) -> np.ndarray:
         """Return the error, from having few imputations, in the mean of each row of `values` [rows, patterns]."""
-        if len(self._members) <= 2:
+        if len(self._members) <= 2 or self._is_pooled:  # Rubin's rules then have it
             return np.zeros(len(values))
         always, *imputed = (totals.sum(0) for totals in self._totals(values))
         sums = always + np.array(imputed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chirho_mediation.inference.rubin import interval, widening
+from chirho_mediation.inference.rubin import imputation_error, interval, widening
 from chirho_mediation.worlds.keys import Key, Kind
 from chirho_mediation.worlds.world import Estimand
 
@@ -14,7 +14,7 @@ SAME_EFFECT = "the equations give both groups the same effect"
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """`mcse` joins the error of finite draws with that of integrating over rows and noise."""
+    """`mcse` joins the error of finite draws and imputations with that of integrating over rows and noise."""
 
     key: Key
     title: str
@@ -75,7 +75,7 @@ def summarise(
     median = float(np.quantile(draws, 0.5))
     sd = float(draws.std(ddof=1)) if np.ptp(draws) else 0.0
     error = float(error) if sd else 0.0
-    mcse = float(sd * np.sqrt(1 / effective + error**2))
+    mcse = float(sd * np.sqrt(1 / effective + error**2 + imputation_error(draws, imputations) ** 2))
     return Effect(
         named.key,
         named.title,
@@ -139,7 +139,7 @@ def _proportion(
     total = indirect.draws + direct.draws
     with np.errstate(all="ignore"):
         draws = indirect.draws / total
-    tail, wobble = (1 - level) / 2, 0.5 / np.sqrt(max(effective, 1))
+    tail = (1 - level) / 2
     reasons = []
     low, high = interval(total, level, indirect.imputations)
     if low <= 0 <= high:
@@ -156,11 +156,12 @@ def _proportion(
     )
     if not np.isfinite(draws).all():
         return Effect(key, title, definition, draws, None, None, None, None, None, None, caveat)
-    lower, below, median, above, upper = np.quantile(
-        draws, [tail, 0.5 - wobble, 0.5, 0.5 + wobble, 1 - tail]
-    ).tolist()
+    lower, median, upper = np.quantile(draws, [tail, 0.5, 1 - tail]).tolist()
     # The ratio has no variance, so its linear approximation tells how much of the doubt lies between imputations.
-    wider = widening(indirect.draws - median * total, level, indirect.imputations).item() - 1
+    linear = indirect.draws - median * total
+    wobble = 0.5 * min(np.sqrt(1 / effective + imputation_error(linear, indirect.imputations) ** 2), 1)
+    below, above = np.quantile(draws, [0.5 - wobble, 0.5 + wobble]).tolist()
+    wider = widening(linear, level, indirect.imputations).item() - 1
     lower -= wider * (median - lower)
     upper += wider * (upper - median)
     return Effect(

@@ -54,6 +54,9 @@ CASES = {
     "lognormal candidates": ("p", {"equations": {"p_*": {"family": "lognormal"}, "y": "x + log(`p_*`) + z"}}),
     "gaps": ("g", {}),
     "gaps and a binary outcome": ("g", {"outcome": "ill", "covariates": ["holed"]}),
+    "gaps and a time": ("g", {"outcome": "time", "equations": {"time": {"event": "died"}}, "horizon": 1}),
+    "gaps and weights": ("g", {"weights": "w"}),
+    "gaps in a shared covariate": ("m", {"covariates": ["holed"]}),
     "dropped gaps": ("g", {"missing": "drop"}),
     "weights": ("m", {"weights": "w"}),
     "formulas": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` + z + I(z^2)"}}),
@@ -163,6 +166,28 @@ def assert_like_a_loop(data, **options):
         assert_same(table[table.group == str(site)], single)
         assert list(table.meaningful[table.group == str(site)])[:3] == list(single.effects.meaningful)[:3]
     return table
+
+
+def test_groups_with_gaps_fill_their_own(alone):
+    data = sites(500, 450, 450, 450, 450).reset_index(drop=True)
+    data["m_0"] = (data.m_0 + data.site * data.holed.fillna(0)).mask(data.index % 20 == 0)
+    assert_like_a_loop(data, covariates="holed")
+    assert not alone
+
+
+def test_a_candidate_with_many_gaps_is_filled_on_its_own(alone):
+    data = study()
+    data["m_0"] = data.m_0.mask(data.index % 3 == 0)
+    data["m_1"] = data.m_1.mask(data.index % 10 == 0)
+    options = {
+        "treatment": "x",
+        "outcome": "dose",
+        "flexible": False,
+        "vary": {"mediators": "m_*"},
+        "draws": 100,
+    }
+    assert cm.batch(data.assign(dose=data.w), **options).error.isna().all()
+    assert [task.member for task in alone] == ["m_0"]
 
 
 @pytest.mark.parametrize("as_text", [False, True], ids=["numbers", "text"])

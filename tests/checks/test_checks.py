@@ -33,8 +33,8 @@ def noise(seed=1, rows=600):
         ),
         (
             "dependent_mediators",
-            lambda d: d.assign(n=(0.3 * d.m + noise()).mask(d.index < 5)),
-            {"mediators": ["m", "n"], "equations": {"n": "x"}},
+            lambda d: d.assign(n=0.3 * d.m + noise()),
+            {"mediators": ["m", "n"], "graph": "x -> {m n y}; m -> y; n -> y"},
         ),
     ],
 )

@@ -97,7 +97,6 @@ def test_a_fixed_number_of_trials(tmp_path):
         ({"family": "poisson", "trials": 3}, {}, "trials is for the binomial"),
         ({"family": "binomial"}, {}, "needs trials"),
         ({"family": "binomial", "trials": "few"}, {}, "no fewer than 'y', but 'few' is 1 on row 3"),
-        ({"family": "binomial", "trials": "holed"}, {}, "have gaps"),
         ({"family": "binomial", "trials": "m"}, {}, "no other role"),
         ({"family": "binomial", "trials": "n"}, {"rho": [0.2]}, "rho cannot go with"),
         ({"family": "poisson", "trials": "n"}, {}, "trials is for the binomial"),
@@ -109,4 +108,4 @@ def test_a_fixed_number_of_trials(tmp_path):
 def test_refusals(equation, options, message):
     data = linear(60).assign(y=np.arange(60) % 4, n=5 + np.arange(60) % 7, few=1)
     with pytest.raises(cm.MediationError, match=message):
-        mediate(data.assign(holed=data.n.where(data.index > 0)), equations={"y": equation}, **options)
+        mediate(data, equations={"y": equation}, **options)

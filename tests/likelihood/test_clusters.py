@@ -9,7 +9,7 @@ from scipy.special import expit, logsumexp
 import chirho_mediation as cm
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
-from chirho_mediation.inference.posterior import sample_targets
+from chirho_mediation.inference.posterior import Sampler
 from chirho_mediation.spec.options import Options
 from tests.fitting import built
 from tests.studies import ROLES, assert_recovers, mediate
@@ -67,7 +67,7 @@ def test_draws_are_those_of_the_whole_likelihood_and_not_of_its_expansion():
     _, (_, target), _ = built(binary(150, 2, 2.5), equations={"m": "x", "y": "x + m + (1 | school)"})
     options, mode = Options.checked(ROLES | {"draws": 4000, "intervals": "model"}), find_mode(target)
     with isolated():
-        (found,) = sample_targets([target], [mode], options)
+        (found,) = Sampler(options).sample([target], [mode])
     z = torch.tensor(np.random.default_rng(0).standard_t(6, (20_000, 4)))
     points = mode(1.3 * z)
     rough = target.log_prob(points) - torch.tensor(stats.t.logpdf(z, 6)).sum(-1)

@@ -203,14 +203,32 @@ def integrated_over(name, points, values, gaps):
     return integral
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("k", 1e-6), ("m", 0.15)])
-def test_gaps(name, tolerance):
-    data = mixed(200)
+class Mediated(pyro.nn.PyroModule):
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+        self.slopes = torch.nn.Parameter(torch.full((5,), 0.1))
+
+    def forward(self):
+        a, b, c, d, e = self.slopes
+        x = pyro.sample("x", pyro.distributions.Bernoulli(0.5))
+        family = (
+            pyro.distributions.Normal(a + b * x, 1.0)
+            if self.name == "m"
+            else pyro.distributions.Bernoulli(logits=a + b * x)
+        )
+        mediator = pyro.sample(self.name, family)
+        pyro.sample("y", pyro.distributions.Bernoulli(logits=c + d * x + e * mediator))
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("drives", 1e-6), ("m", 0.15)])
+def test_gaps_in_a_module_s_variable(name, tolerance):
+    data = mixed(200).assign(drives=lambda d: 1 * (d.k == "car"))
     gaps = np.random.default_rng(1).random(200) < 0.6 * expit(data.y.values - 1)
     _, (target,), values = built(
-        data.assign(**{name: data[name].mask(gaps)}), mediators=[name], covariates=["z"]
+        data.assign(**{name: data[name].mask(gaps)}), Mediated(name), mediators=[name]
     )
-    points = GRID if name == "m" else torch.arange(3.0).double()
+    points = GRID if name == "m" else torch.arange(2.0).double()
     assert_changes_like_the_integral(
         target, integrated_over(name, points, values, torch.tensor(gaps)), tolerance
     )

@@ -44,8 +44,9 @@ class Family(PyroModule):
         pyro.sample("disorder", dist.Bernoulli(logits=self.ill(joined(gender, conflict, peers, use))[..., 0]))
 
 
-@pytest.mark.parametrize("missing", ["drop", "model"])
-def test_a_module_agrees_with_the_same_formulas(missing):
+@pytest.mark.parametrize(("missing", "tolerance"), [("drop", 0.15), ("model", 0.4)])
+def test_a_module_agrees_with_the_same_formulas(missing, tolerance):
+    """A module's gaps are integrated out under its own equations, and those of formulas are filled more freely."""
     equations = dict.fromkeys(ROLES["mediators"], "intervention + gender + conflict")
     equations["disorder"] = "deviant_peers + substance_use + gender + conflict"
     expected = cm.mediate(STUDY, **ROLES, equations=equations, missing=missing).effects
@@ -54,7 +55,7 @@ def test_a_module_agrees_with_the_same_formulas(missing):
     effects = cm.mediate(STUDY, **ROLES, model=module, missing=missing).effects
     for key in ("te", "via[deviant_peers]", "via[substance_use]"):
         assert effects.loc[key, "mean"] == pytest.approx(
-            expected.loc[key, "mean"], abs=0.15 * expected.loc[key, "sd"]
+            expected.loc[key, "mean"], abs=tolerance * expected.loc[key, "sd"]
         )
         assert effects.loc[key, "sd"] == pytest.approx(expected.loc[key, "sd"], rel=0.1)
     assert effects.loc["pnde", "sd"] == 0

@@ -131,7 +131,6 @@ def test_robustness_sets_it_beside_the_model():
         ({"average_over": "sample"}, "average_over cannot go"),
         ({"flexible": False}, "flexible cannot go"),
         ({"post_treatment": ["z"]}, "post_treatment"),
-        ({"covariates": ["holed"]}, "gaps in the outcome only"),
         ({"treatment": "z", "control": 0, "treated": 1}, "compares two arms"),
         ({"outcome": "k"}, "outcome_level"),
         ({"learner": "trees"}, "no learner 'trees'"),
@@ -141,6 +140,6 @@ def test_robustness_sets_it_beside_the_model():
     ],
 )
 def test_refusals(options, message):
-    data = mixed(200).assign(holed=lambda d: np.sin(d.index).where(d.index > 3), w=2.0)
+    data = mixed(200).assign(w=2.0)
     with pytest.raises(cm.MediationError, match=message):
         robust(data, **options)

@@ -54,6 +54,17 @@ def test_saved_fits_open_whole(path, tmp_path):
     assert loaded.report(tmp_path / "report", refit=False).exists()
 
 
+def test_a_fit_with_mixed_noise_keeps_its_draws_and_is_refitted_by_filling():
+    loaded = cm.load(FIXTURES / "version-2-mixed-noise.safetensors")
+    assert {"m.mixture", "z.coefficients"} <= loaded.parameters.keys()
+    saved, again = loaded.draws.tnie, loaded.query().draws.tnie
+    assert (again - saved).std() < 0.15 * saved.std()
+    assert again.mean() == pytest.approx(saved.mean(), abs=0.1 * saved.std())
+    effects = loaded.query(rho=[0.01], reliability=0.99, missing_shift={"m": [0.01]}).effects
+    for key in ("tnie[rho=0.01]", "tnie[reliability=0.99]", "tnie[missing_shift=0.01]"):
+        assert effects.loc[key, "mean"] == pytest.approx(saved.mean(), abs=2 * saved.std())
+
+
 def test_a_linear_fit_in_format_1_gives_its_saved_draws_again():
     loaded, key = cm.load(FIXTURES / "version-1-brackets.safetensors"), "tnie[s=b]]"
     assert loaded.query().draws[key].to_numpy() == pytest.approx(loaded.draws[key].to_numpy())

@@ -90,6 +90,20 @@ def test_poor_overlap_is_marked(e):
     assert result.overlap().extrapolated[np.abs(z) > 1.5].all()
 
 
+def test_the_general_formula_with_gaps(flip):
+    u, v = flip(0.5), flip(0.5)
+    w = flip(0.05 + 0.9 * (u ^ v))
+    z = flip(0.1 + 0.8 * w)
+    x = flip(0.05 + 0.9 * (u ^ z))
+    data = pd.DataFrame({"w": w, "z": z, "x": x, "y": flip(0.1 + 0.2 * x + 0.6 * v)})
+    holed = data.assign(x=data.x.mask(flip(0.4 * data.y) == 1), w=data.w.mask(flip(0.1) == 1))
+    whole, filled = (
+        effect(table, "w -> z -> x -> y; w <-> x; w <-> y").effects.loc["te"] for table in (data, holed)
+    )
+    assert filled["mean"] == pytest.approx(whole["mean"], abs=1.5 * whole["sd"])
+    assert 1 < filled["sd"] / whole["sd"] < 1.5
+
+
 def test_napkin(flip):
     u, v = flip(0.5), flip(0.5)
     w = flip(0.05 + 0.9 * (u ^ v))

@@ -1,5 +1,6 @@
 """From a user's module to nodes of the model: to be fitted to a table, or with its parameters as they stand."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import permutations
 from math import prod
@@ -68,10 +69,7 @@ def module_nodes(
         # The latter may index.
         if name in roles.modelled or support_of(unwrapped(program.sites[site]["fn"]))[2:]:
             _check_support(name, program.sites[site]["fn"], table)
-    rows = _trial_rows(table, roles)
-    structure = trace_structure(
-        program, site_of, {name: torch.from_numpy(table[name].values[rows]) for name in site_of}
-    )
+    structure = trace_structure(program, site_of, _trial_values(table, site_of))
     hidden = set(roles.latent)  # and the sites that read them
     hidden |= {name for name, found in structure.items() if hidden.intersection(found.equation.parents)}
     read = {parent for name in roles.modelled for parent in structure[name].equation.parents}
@@ -144,7 +142,7 @@ def _is_network(program: Program, fitted: list[Structure], options: Options) -> 
     is_network = options.inference == "approximate" or (
         options.inference == "auto" and (has_layers or size > MAX_CHECKED)
     )
-    others = [name for name in ("latent", "instrument", "imputation", "auxiliary") if getattr(options, name)]
+    others = [name for name in ("latent", "instrument") if getattr(options, name)]
     if is_network and (others := others + ["intervals='model'"] * (options.intervals == "model")):
         raise OptionError(
             f"{listing(others)} cannot go with a network; for a small one, set inference='mcmc'"
@@ -186,14 +184,19 @@ def known_nodes(program: Program, roles: Roles, options: KnownOptions) -> list[N
     ]
 
 
-def _trial_rows(table: Table, roles: Roles) -> np.ndarray:
-    """Complete rows at random, with every column's extremes and some of each of its values."""
-    complete = np.flatnonzero(table.observed(roles.columns))
-    rows = [np.random.default_rng(0).permutation(complete)[:TRIAL_ROWS]]
-    for name in roles.columns:
-        first = complete[np.unique(table[name].values[complete], return_index=True)[1]]
+def _trial_values(table: Table, names: Iterable[str]) -> dict[str, torch.Tensor]:
+    """Rows at random, with every column's extremes and some of each of its values. A gap takes any observed value."""
+    columns = {}
+    for name in names:
+        values, gaps = table[name].values, table[name].gaps
+        columns[name] = np.where(gaps, np.resize(values[~gaps], len(values)), values)
+    rows = [np.random.default_rng(0).permutation(len(table))[:TRIAL_ROWS]]
+    for values in columns.values():
+        first = np.unique(values, return_index=True)[1]
         rows += [first[:: len(first) // 100 + 1], first[-1:]]
-    return np.unique(np.concatenate(rows))
+    return {
+        name: torch.from_numpy(values[np.unique(np.concatenate(rows))]) for name, values in columns.items()
+    }
 
 
 def _check_paths(structure: dict[str, Structure], roles: Roles, proxies: list[str]) -> None:

@@ -16,6 +16,7 @@ from chirho_mediation.results.plots import effects as _effects
 from chirho_mediation.results.plots.canvas import Canvas
 from chirho_mediation.results.plots.diagram import diagram
 from chirho_mediation.sensitivity.ask import ask, fit_for
+from chirho_mediation.sensitivity.missing_shift import usual_shifts
 from chirho_mediation.spec.checked import listed
 from chirho_mediation.spec.contrast import choose_contrasts, is_continuous, reference_value
 from chirho_mediation.spec.options import Question
@@ -24,7 +25,13 @@ from chirho_mediation.worlds.by_cluster import effects_by_cluster
 from chirho_mediation.worlds.individual import individual_effects
 
 RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
-_NO_REFITS: dict[str, Any] = {"rho": (), "rho_prior": None, "rho_mediator": None, "reliability": None}
+_NO_REFITS: dict[str, Any] = {
+    "rho": (),
+    "rho_prior": None,
+    "rho_mediator": None,
+    "reliability": None,
+    "missing_shift": {},
+}
 
 
 def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas:
@@ -36,6 +43,7 @@ def plot(fit: Fit, answer: Answer, kind: str, options: dict[str, Any]) -> Canvas
         "sensitivity": lambda mediator=None: _effects.sensitivity(
             Phrases.of(fit, with_curve(fit, answer, mediator))
         ),
+        "missing_shift": lambda column=None: _missing_shift(fit, answer, column),
         "dose": lambda: _dose(fit, phrases),
         "moderator": lambda column=None, values=None: _moderator(fit, phrases, column, values),
         "individuals": lambda of="expected": _effects.individuals(
@@ -65,8 +73,21 @@ def with_curve(fit: Fit, answer: Answer, mediator: str | None = None) -> Answer:
         return answer
     rho = sorted({*RHO_GRID, *answer.question.rho})
     asked = {"rho": rho, "rho_mediator": mediator or answer.question.rho_mediator}
-    question = Question.checked(answer.question.bare().model_dump() | asked)
-    return ask(fit_for(fit, question), question)
+    question = Question.checked(answer.question.bare().model_dump() | asked | {"missing_shift": {}})
+    curve = ask(fit_for(fit, question), question)
+    shifted = {key: effect for key, effect in answer.effects.items() if effect.key.is_missing_shift}
+    return replace(curve, effects=curve.effects | shifted)
+
+
+def _missing_shift(fit: Fit, answer: Answer, name: str | None) -> Canvas:
+    """Unless one is named, the column is the first that was shifted, or else the one with most gaps."""
+    asked = {fit.table.resolve(column): shifts for column, shifts in answer.question.missing_shift.items()}
+    measured = [column for column in fit.roles.columns if column not in fit.roles.latent]
+    gappiest = min(measured, key=lambda column: fit.is_known([column]).sum())
+    name = fit.table.resolve(name) if name else next(iter(asked), gappiest)
+    usual = usual_shifts(fit, name) if name in measured else []
+    question = _bare(answer, missing_shift={name: sorted({0.0, *usual, *asked.get(name, ())})})
+    return _effects.missing_shift(Phrases.of(fit, ask(fit_for(fit, question), question)))
 
 
 def _bare(answer: Answer, **changes: Any) -> Question:

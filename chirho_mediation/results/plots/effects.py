@@ -14,7 +14,7 @@ from chirho_mediation.results.numbers import percent
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, PALE, Canvas, label, mark_null, panels
 from chirho_mediation.worlds.answer import Answer, curves_of
-from chirho_mediation.worlds.keys import rho_tag
+from chirho_mediation.worlds.keys import rho_tag, shift_tag, tipping_key
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.summary import Effect
 
@@ -106,6 +106,26 @@ def sensitivity(phrases: Phrases) -> Canvas:
         )
         grid[1].legend(frameon=False, fontsize=8)
     figure.supxlabel("rho: the correlation of the mediator's and the outcome's residuals", size=9)
+    figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def missing_shift(phrases: Phrases) -> Canvas:
+    """The question shifts one column."""
+    answer = phrases.answer
+    ((name, shifts),) = answer.question.missing_shift.items()
+    figure, grid = panels(2)
+    for axes, key in zip(grid, (headline(answer)[0][side].key for side in SIDES), strict=True):
+        curve = [answer.effects[str(key.tagged("missing_shift", shift_tag(shift)))] for shift in shifts]
+        band(axes, shifts, figures_along(curve), curve[0].is_ratio)
+        axes.set_title(phrases.noun(key), size=10)
+        tipping = answer.effects[str(tipping_key(key))]
+        if not tipping.caveat:
+            said = f"in doubt from {phrases.figures(tipping)[0]}"
+            axes.axvline(tipping.estimate, color=INK, linestyle=":", label=said)
+            axes.legend(frameon=False, fontsize=8)
+    what = "log odds" if len(phrases.table[name].distinct) == 2 else "values"
+    figure.supxlabel(label(f"shift in the missing {what} of {phrases.name.axis(name)}", 70), size=9)
     figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)
     return figure
 

@@ -9,6 +9,7 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.results.design import comparison_sentence
 from chirho_mediation.results.phrases import Phrases, joined
+from chirho_mediation.results.report.gaps import gap_sentences
 from chirho_mediation.results.wording import adjusted_for, of_level
 from chirho_mediation.worlds.query import Outline
 
@@ -66,10 +67,7 @@ def _sample(fit: Fit, phrases: Phrases) -> Iterator[str]:
             f"We analysed each of {fit.imputations:,} imputed data sets, and pooled them by Rubin's rules "
             "(Rubin, 1987)."
         )
-    if incomplete := len(fit.table) - fit.table.observed([*roles.columns, *roles.items]).sum():
-        helped = f", with {phrases.names(roles.auxiliary)} as auxiliary variables" * bool(roles.auxiliary)
-        how = "weighted for" if not fit.has_equations else "modelled jointly with the other variables"
-        yield f"Missing values, in {incomplete:,} observations, were {how} as missing at random (Rubin, 1976){helped}."
+    yield from gap_sentences(fit, phrases)
 
 
 def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:

@@ -13,6 +13,10 @@ REFERENCES = {
         "Balke A, Pearl J. Bounds on treatment effects from studies with imperfect compliance. Journal of the"
         " American Statistical Association 1997; 92: 1171-1176."
     ),
+    "Bartlett et al., 2015": (
+        "Bartlett JW, Seaman SR, White IR, Carpenter JR. Multiple imputation of covariates by fully conditional "
+        "specification: accommodating the substantive model. Statistical Methods in Medical Research 2015; 24: 462-487."
+    ),
     "Bauer et al., 2006": (
         "Bauer DJ, Preacher KJ, Gil KM. Conceptualizing and testing random indirect effects and moderated "
         "mediation in multilevel models: new procedures and recommendations. Psychological Methods 2006; 11: "
@@ -21,6 +25,11 @@ REFERENCES = {
     "Bingham et al., 2019": (
         "Bingham E, Chen JP, Jankowiak M, et al. Pyro: deep universal probabilistic programming. Journal of "
         "Machine Learning Research 2019; 20(28): 1-6."
+    ),
+    "Cro et al., 2020": (
+        "Cro S, Morris TP, Kenward MG, Carpenter JR. Sensitivity analysis for clinical trials with missing continuous "
+        "outcome data using controlled multiple imputation: a practical guide. Statistics in Medicine 2020; 39: "
+        "2815-2842."
     ),
     "Daniel et al., 2015": (
         "Daniel RM, De Stavola BL, Cousens SN, Vansteelandt S. Causal mediation analysis with multiple "
@@ -94,6 +103,10 @@ REFERENCES = {
     "Vansteelandt and Daniel, 2017": (
         "Vansteelandt S, Daniel RM. Interventional effects for mediation analysis with multiple mediators. "
         "Epidemiology 2017; 28: 258-265."
+    ),
+    "White et al., 2011": (
+        "White IR, Royston P, Wood AM. Multiple imputation using chained equations: issues and guidance for practice. "
+        "Statistics in Medicine 2011; 30: 377-399."
     ),
 }
 

@@ -11,6 +11,7 @@ from chirho_mediation.results.plots.effects import forest
 from chirho_mediation.results.report import estimands, methods
 from chirho_mediation.results.report.document import Code
 from chirho_mediation.results.report.draft import Draft
+from chirho_mediation.results.report.gaps import by_chained_equations
 from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.version import __version__
 
@@ -32,8 +33,12 @@ def write_report(
     if fit and not methods.is_reduced_form(fit, phrases):
         draft.add_models()
         draft.add_checks()
+    imputations = max(effect.imputations for effect in phrases.answer.effects.values())
+    gaps = ""
+    if imputations > 1:
+        gaps = f" We assumed gaps to be missing at random (Rubin, 1976). {by_chained_equations(imputations)}"
     by_counts = (
-        f"The analysis included {len(phrases.table):,} observations. We evaluated the identifying formula on "
+        f"The analysis included {len(phrases.table):,} observations.{gaps} We evaluated the identifying formula on "
         f"{asked.draws:,} posterior draws of the joint distribution of its variables. {methods.software(__version__)}"
     )
     return draft.write(

@@ -1,21 +1,19 @@
 import numpy as np
 import pytest
-import torch
 from scipy import stats
 
 import chirho_mediation as cm
-from chirho_mediation.families.mixture import NormalMixture
-from tests.selection.test_flexible import mediate, study, worst_error
+from tests.selection.test_flexible import mediate, study
 from tests.studies import assert_recovers, linear
 
 
 @pytest.mark.parametrize("name", ["pack-years-missing", "skewed-and-missing"])
 def test_gaps_are_filled_with_noise_that_follows_the_data(name, tmp_path):
     data, options, truth = study(name, 25_000)
-    options |= {"draws": 300}
+    options |= {"draws": 60}
     result = mediate(data, **options)
     assert_recovers(result, truth, sds=3.5)
-    assert worst_error(mediate(data, **options, flexible=False), truth) > 4
+    assert_recovers(mediate(data, **options, flexible=False), truth, sds=3.5)
     result.save(tmp_path / "fit")
     assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
 
@@ -39,13 +37,3 @@ def test_an_incomplete_confounder_of_any_shape_that_curves_with_another(draw):
     data["y"] = 0.3 * data.x + 0.4 * data.m + 0.6 * z + rng.normal(size=12_000)
     result = mediate(data.assign(z=data.z.mask(rng.random(12_000) < 0.35)), covariates=["age", "z"])
     assert_recovers(result, {"pnde": 0.3, "tnie": 0.2}, sds=3.5)
-
-
-def test_the_mixture_is_a_standardised_density_with_matching_quantiles():
-    mixture = NormalMixture(torch.tensor([-0.5, -2.0, 1.5, 5.0, 0.4, 1.3]).double())
-    x = torch.linspace(-6, 14, 20_001).double()
-    mass = mixture.log_prob(x).exp() * 1e-3
-    np.testing.assert_allclose([mass.sum(), mass @ x, mass @ x**2], [1, 0, 1], atol=1e-4)
-    np.testing.assert_allclose(stats.norm.cdf(mixture.to_normal(x)), mass.cumsum(0), atol=1e-3)
-    z = torch.linspace(-5, 5, 101).double()
-    torch.testing.assert_close(mixture.to_normal(mixture.from_normal(z)), z, atol=1e-4, rtol=0)

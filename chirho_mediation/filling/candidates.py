@@ -1,0 +1,60 @@
+"""Values spread over a column's whole distribution, among which weights then choose one for each gap."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+COUNT = 20
+BEYOND = 1.0  # normal scores past the least and the greatest observed value
+
+
+class Candidates(NamedTuple):
+    """For some rows that have the value, and then the gaps."""
+
+    values: np.ndarray  # [candidates, rows]
+    log_shares: np.ndarray  # of the column's distribution, likewise
+    truth: np.ndarray  # the place of the true value among them, for each row that has one
+
+
+def candidates_for(
+    observed: np.ndarray, limits: tuple[float, float], known: np.ndarray, gaps: int, rng: np.random.Generator
+) -> Candidates:
+    """`observed` are sorted. Each row has an even grid of normal scores, which passes through any `known` value."""
+    starts = np.flatnonzero(np.diff(observed, prepend=-np.inf))
+    if len(starts) <= COUNT:
+        rows = len(known) + gaps
+        log_counts = np.log(np.diff(starts, append=len(observed)))
+        distinct = observed[starts]
+        return Candidates(
+            np.tile(distinct[:, None], rows), np.tile(log_counts[:, None], rows), distinct.searchsorted(known)
+        )
+    first, last = (observed.searchsorted(known, side) for side in ("left", "right"))
+    ranks = (first + (last - first) * rng.random(len(known))).clip(0.5, len(observed) - 0.5)
+    edge = -ndtri(0.5 / len(observed))
+    step = 2 * (edge + BEYOND) / COUNT
+    truth, offsets = np.divmod((ndtri(ranks / len(observed)) + edge + BEYOND) / step, 1)
+    z = (np.arange(COUNT)[:, None] + np.append(offsets, rng.random(gaps))) * step - edge - BEYOND
+    values = observed[(ndtr(z) * len(observed)).astype(int)]
+    is_beyond = np.abs(z) > edge
+    reached = np.interp(
+        z[is_beyond], [-edge - BEYOND, -edge, edge, edge + BEYOND], [limits[0], *observed[[0, -1]], limits[1]]
+    )
+    values[is_beyond] = reached if (observed[starts] % 1).any() else reached.round()
+    return Candidates(values, -z * z / 2, truth.astype(int))
+
+
+def tail_limits(observed: np.ndarray) -> tuple[float, float]:
+    """How far values may lie beyond the sorted `observed` ones: as the tails go on, up to any tie, 0 or 1.
+
+    If extreme values are missing more often, the most extreme of all are seldom among those that were seen.
+    """
+    least, greatest = observed[[0, -1]].tolist()
+    slopes = np.diff(np.quantile(observed, ndtr([-2.0, -1.0, 1.0, 2.0])))
+    low = least - BEYOND * slopes[0] * (observed[1] > least)
+    high = greatest + BEYOND * slopes[2] * (observed[-2] < greatest)
+    if least >= 0:
+        low = max(low, least / 2)
+    if greatest <= 1:
+        high = min(high, (greatest + 1) / 2)
+    return (low, high) if (observed % 1).any() else (np.ceil(low), np.floor(high))

@@ -1,0 +1,83 @@
+"""Recognising stacked imputations that no column numbers, as in mice's "stacked" form.
+
+They are copies of one table that differ only where it had gaps. The copies may follow one another, or each person's
+rows may. A person's visits differ from that in having columns that are hardly ever the same.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from chirho_mediation.errors import DataError, MediationError
+from chirho_mediation.tables.column import Table
+
+MAX_IMPUTATIONS = 200
+MIN_PEOPLE = 20
+MAX_PEOPLE = 2_000  # that are compared
+MAX_OTHER_COLUMNS = 50
+# The share of the values that all copies have alike: in each column, and on average.
+LEAST_KEPT = 0.25
+MOSTLY_KEPT = 0.7
+
+
+class _Layout(NamedTuple):
+    copies: int
+    by_person: bool
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        """Return [copies, people]."""
+        x = values.reshape(-1, self.copies).T if self.by_person else values.reshape(self.copies, -1)
+        return np.nan_to_num(x[:, :MAX_PEOPLE], nan=np.inf)
+
+    def kept(self, values: np.ndarray) -> float:
+        x = self.of(values)
+        return float((x == x[0]).all(0).mean())
+
+
+def refuse_unnumbered_stack(table: Table, clusters: Sequence[str], read: Callable[[str], Table]) -> None:
+    """`read` gives the same rows with one more column, since the imputed ones may not be in the analysis."""
+    rows = len(table)
+    counts = [count for count in range(min(MAX_IMPUTATIONS, rows // MIN_PEOPLE), 1, -1) if not rows % count]
+    layouts = (_Layout(*parts) for parts in product(counts, (False, True)))
+    layout = next((layout for layout in layouts if _is_repeated(table, layout)), None)
+    if layout is None:
+        return
+    people = rows // layout.copies
+    if any(len(table[name].distinct) == people for name in clusters if table.resolve(name) in table.columns):
+        return
+    columns = chain((column.values for column in table.columns.values()), _other_columns(table, read))
+    if any(LEAST_KEPT <= layout.kept(values) < 1 for values in columns if len(values) == rows):
+        raise DataError(
+            f"the {rows:,} rows are {layout.copies} copies of {people:,} rows that differ only in some values, as "
+            "stacked imputations do, so they are not so many people. Give the table as it was before imputing; or add "
+            "the column that numbers the copies, as mice's 'long' form has it, and name that as imputation. "
+            "If the rows are repeated measurements, name the person as cluster"
+        )
+
+
+def _is_repeated(table: Table, layout: _Layout) -> bool:
+    """In every column that varies, people must agree with themselves far more often than with other people."""
+    shares = []
+    are_alike: np.ndarray | bool = True
+    for column in table.columns.values():
+        kept = layout.kept(column.values)
+        first = layout.of(column.values)[0]
+        by_chance = max(np.mean(first == np.roll(first, step)) for step in (1, len(first) // 3))
+        if kept < LEAST_KEPT or (by_chance < 0.9 and kept < by_chance + LEAST_KEPT * (1 - by_chance)):
+            return False
+        shares.append(kept)
+        are_alike = are_alike & (first[:, None] == first[: 2 * MIN_PEOPLE])
+    # A planned experiment repeats a few combinations of values, and a sample of people has many.
+    is_varied = np.mean(np.sum(are_alike, 0) == 1) > 0.5
+    return bool(len(shares) > 1 and is_varied and np.mean(shares) > MOSTLY_KEPT)
+
+
+def _other_columns(table: Table, read: Callable[[str], Table]) -> Iterator[np.ndarray]:
+    used = {column.title for column in table.columns.values()}
+    for name in islice((name for name in table.header if name not in used), MAX_OTHER_COLUMNS):
+        try:
+            yield read(name)[name].values
+        except MediationError:  # a column that the analysis does not use cannot stop it
+            continue
