@@ -9,13 +9,13 @@ import pandas as pd
 from scipy.stats import chi2
 
 from chirho_mediation.classical import linear, some_rows, with_constant
-from chirho_mediation.errors import ColumnError, DataError, listing
+from chirho_mediation.errors import DataError, listing
 from chirho_mediation.graph.dag import Graph
 from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.imputations import unstacked
 from chirho_mediation.spec.options import FitOptions, ReadingOptions
-from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.spec.rows import read_present
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.patterns import equal_rows
@@ -52,15 +52,8 @@ def graph_notes(data: Source, options: FitOptions, feedback: Sequence[str] = ())
 
 
 def _tested(data: Source, graph: Graph, options: ReadingOptions, cluster: str | None) -> pd.DataFrame:
-    names, table = list(graph.order), None
     imputation = options.imputation if isinstance(options, FitOptions) else None
-    while table is None:
-        try:
-            table = read_columns(data, [*names, *filter(None, [cluster, imputation])], options)
-        except ColumnError as error:
-            if error.name not in names or len(names) == 1:
-                raise
-            names.remove(error.name)
+    names, table = read_present(data, graph.order, list(filter(None, [cluster, imputation])), options)
     table, rows = unstacked(table, imputation)[0] if imputation else table, []
     apart = (pair for pair in combinations(names, 2) if pair[0] not in graph.parents[pair[1]])
     for first, second in islice(apart, MAX_PAIRS):

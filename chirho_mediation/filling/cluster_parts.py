@@ -37,18 +37,11 @@ class _Evidence(NamedTuple):
 def drawn_slopes(
     grouping: Grouping, residuals: np.ndarray, x: np.ndarray, seen: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw each cluster's slope on `x` from its posterior given the `seen` rows, and return its part of each row."""
+    """Draw each cluster's slope on `x` from its posterior given the `seen` rows, and return it for each row."""
     between, within, products, squares = _evidence(grouping, residuals * seen, x * seen, seen)
     shrinkage = between / (between * squares + within)
     slopes = shrinkage * products + np.sqrt(shrinkage * within) * rng.standard_normal(products.shape)
-    return slopes[..., grouping.index] * x
-
-
-def slopes_from_others(grouping: Grouping, residuals: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Predict each row's slope on `x` from the other rows of its cluster."""
-    between, within, products, squares = _evidence(grouping, residuals, x, np.ones(len(x)))
-    of_others = products[..., grouping.index] - x * residuals
-    return between * of_others / (between * (squares[..., grouping.index] - x * x) + within)
+    return slopes[..., grouping.index]
 
 
 def _evidence(grouping: Grouping, residuals: np.ndarray, x: np.ndarray, seen: np.ndarray) -> _Evidence:

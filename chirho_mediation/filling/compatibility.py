@@ -9,24 +9,17 @@ value from those. It reads functions of the residuals that each candidate would 
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from chirho_mediation.filling.candidates import candidates_for
-from chirho_mediation.filling.cluster_parts import slopes_from_others
 from chirho_mediation.filling.codings import Coding
-from chirho_mediation.filling.conditional_logit import Features, log_weights
-from chirho_mediation.filling.equations import AnalysisEquation, Columns, matrix
+from chirho_mediation.filling.conditional_logit import NORMAL, OTHER, SHAPE, Features, log_weights
+from chirho_mediation.filling.equations import AnalysisEquation
 from chirho_mediation.filling.gaps import Choices, Gaps
 from chirho_mediation.filling.predictors import Imputation
 from chirho_mediation.filling.regressors import Regressors
 from chirho_mediation.filling.ridge import LeavingOneOut
-from chirho_mediation.filling.setting import Setting
+from chirho_mediation.filling.working import WorkingEquation
 
-# Penalties, each as a number of rows that show no slope.
-NORMAL = 0.1  # for what linear equations with normal noise would need
-SHAPE = 3.0
-OTHER = 15.0
-HINGES = (0.03, 0.2, 0.8, 0.97)  # the quantiles of the residuals at which their log-density may bend
 KNOWN_A_GAP = 6  # rows that teach the weights
 LEAST_KNOWN = 200
 SHARP = 0.25  # of a column's sd: with less noise than this, the candidates would lie too far apart
@@ -39,7 +32,7 @@ class Weighing:
         self.regressors = regressors
         self.rng = rng
         self._slopes: dict[str, np.ndarray] = {}
-        self._fitted: dict[AnalysisEquation, _WorkingEquation] = {}
+        self._fitted: dict[AnalysisEquation, WorkingEquation] = {}
 
     def refit(self) -> None:
         """Have the equations fitted anew, when they are next needed."""
@@ -63,7 +56,7 @@ class Weighing:
         features = list(_column_features(gaps.coding, candidates.values, by_causes, by_all, arm))
         for equation in imputation.equations:
             if equation not in self._fitted:
-                self._fitted[equation] = _WorkingEquation(equation, setting, values, weights)
+                self._fitted[equation] = WorkingEquation(equation, setting, values, weights, self.rng)
             features += self._fitted[equation].features(
                 values, name, rows, candidates.values, arm if name in setting.main else None
             )
@@ -80,7 +73,11 @@ class Weighing:
         if regressors.setting.groupings:
             by_causes = regression.predicted(y, is_cause, slice(None), self.rng)
             crossed = [name for name in imputation.crossed if name not in imputation.effects]
-            shared = regressors.cluster_parts(crossed, (y - by_causes)[None], gaps.seen, self.rng)[0]
+            current = gaps.coding.standardised(regressors.values[imputation.name])
+            # A Gibbs step: the filled rows bring in what their outcomes say of the cluster.
+            shared = regressors.cluster_parts(
+                crossed, current - by_causes, np.ones_like(gaps.seen), self.rng
+            )[0]
             by_causes = by_causes[:, rows]
         else:
             by_causes = regression.predicted(y, is_cause, rows, self.rng)
@@ -103,70 +100,3 @@ def _column_features(
         yield Features(x * x, NORMAL)
         yield Features(np.concatenate([scores, scores * scores, scores * by_causes]), SHAPE)
         yield Features(np.square(x - by_causes) * arm, OTHER)
-
-
-class _WorkingEquation:
-    """An equation of the analysis, fitted to the filled rows by least squares, whatever its family."""
-
-    def __init__(
-        self, equation: AnalysisEquation, setting: Setting, values: Columns, weights: np.ndarray
-    ) -> None:
-        self.equation = equation
-        self.setting = setting
-        x = matrix(equation.design, values)[0]
-        y = self._responses(values, slice(None))
-        weighted = x * weights
-        self.slopes = np.linalg.solve(weighted @ x.T + NORMAL * np.eye(len(x)), weighted @ y.T).T
-        residuals = y - self.slopes @ x
-        # Each row has the cluster effects that its cluster's other rows show.
-        self.intercepts = np.zeros_like(y)
-        self.cluster_slopes = {name: np.zeros_like(y) for name in equation.varying}
-        for grouping in setting.groupings:
-            intercepts = slopes_from_others(grouping, residuals, np.ones(y.shape[1]))
-            self.intercepts += intercepts
-            residuals -= intercepts
-            for name, total in self.cluster_slopes.items():
-                centres = grouping.means(values[name][0])[grouping.index]
-                within = (values[name][0] - centres) / values[name].std()
-                slopes = slopes_from_others(grouping, residuals, within)
-                residuals -= slopes * within
-                total += slopes / values[name].std()
-                self.intercepts -= slopes * centres / values[name].std()
-        self.sd = residuals.std(-1)[:, None, None] + 1e-9
-        self.hinges = None
-        if len(y) == 1 and len(self._coding(equation.responses[0]).knots):
-            self.hinges = (np.quantile(residuals, HINGES)[:, None, None] / self.sd).astype(np.float32)
-
-    def features(
-        self, values: Columns, name: str, rows: np.ndarray, candidates: np.ndarray, arm: np.ndarray | None
-    ) -> Iterator[Features]:
-        """With an `arm` for each row, the noise may have any shape, and a spread that differs between the arms."""
-        design = self.equation.design
-        given = {column: values[column][0, rows] for column in design.columns} | {name: candidates}
-        tensors = {column: torch.from_numpy(x) for column, x in given.items()}
-        fitted = design.predictor(tensors, torch.from_numpy(self.slopes)[None], "").movedim(-1, 0).numpy()
-        for column, slopes in self.cluster_slopes.items():
-            fitted = fitted + slopes[:, None, rows] * given[column]
-        y = (self._responses(values, rows) - self.intercepts[:, rows])[:, None]
-        residuals = ((y - fitted) / self.sd).astype(np.float32)
-        squares = residuals * residuals
-        yield Features(squares, NORMAL)
-        yield Features(residuals * (y / self.sd).astype(np.float32), OTHER)
-        if arm is not None:
-            yield Features(residuals, OTHER)
-            yield Features(squares * arm, OTHER)
-            if self.hinges is not None:
-                yield Features(np.abs(residuals - self.hinges), SHAPE)
-
-    def _coding(self, name: str) -> Coding:
-        return self.setting.codings.get(name) or self.setting.latent_codings[name]
-
-    def _responses(self, values: Columns, rows: np.ndarray | slice) -> np.ndarray:
-        """Return [responses, rows]. A number keeps its far values, which a curve may explain."""
-        parts = []
-        for name in self.equation.responses:
-            coding = self._coding(name)
-            y = values[name][:, rows]
-            is_number = coding.hazard is None and not len(coding.levels)
-            parts.append((y - coding.centre) / coding.sd if is_number else coding.lines(y)[0])
-        return np.concatenate(parts)

@@ -7,6 +7,11 @@ import numpy as np
 
 from chirho_mediation.filling.candidates import Candidates
 
+# Penalties, each as a number of rows that show no slope.
+NORMAL = 0.1  # for what linear equations with normal noise would need
+SHAPE = 3.0
+OTHER = 15.0
+
 MAX_STEPS = 30
 SETTLED = 0.3  # a Newton step's mean length along the directions, in standard errors
 UNDEFINED = -1e4  # the log weight of a candidate outside a term's domain

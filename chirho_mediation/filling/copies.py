@@ -19,6 +19,7 @@ from chirho_mediation.study import Study
 from chirho_mediation.tables.column import Table
 
 ENOUGH_COMPLETE = 0.5  # of the rows that have the column with most gaps
+MIN_TOGETHER = 15  # rows that have both of two variables
 MIN_COPIES = 10
 MAX_COPIES = 50
 COSTLY_COPIES = 20  # the most, where each is cross-fitted or has a Gibbs sampler
@@ -118,11 +119,18 @@ def _with_values(table: Table, values: Columns, names: Sequence[str]) -> Table:
 
 
 def _check_seen_together(table: Table, roles: Roles) -> None:
-    """Filled values would show any relation that no row does, and nothing could tell that it was made up."""
+    """Filled values would repeat whatever relation a few rows happen to show, as if all rows showed it."""
+    needed = min(MIN_TOGETHER, len(table) / 2)
     for name in (name for name in (*roles.modelled, *roles.pooled) if name not in roles.latent):
         seen = ~table[name].gaps
-        for other in (other for other in roles.columns if other not in roles.latent):
-            if table[other].gaps[seen].all():
+        for other in (other for other in roles.columns if other not in (name, *roles.latent)):
+            count = np.count_nonzero(seen & ~table[other].gaps)
+            if not count:
                 raise DataError(
                     f"no row has both {name!r} and {other!r}, so nothing shows how they relate; leave out one of them"
+                )
+            if count < needed:
+                raise DataError(
+                    f"{name!r} and {other!r} are seen together in only {count} of {len(table):,} rows, too few to "
+                    "fill the rest from; leave out one of them, or use missing='drop'"
                 )

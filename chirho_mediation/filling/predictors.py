@@ -99,7 +99,7 @@ class Predictors:
         )
 
     def _weighing(self, name: str, unread: set[str]) -> tuple[AnalysisEquation, ...]:
-        """Donors serve where every equation takes a column as a line, unless it is a main one with many values.
+        """Donors serve where every equation takes a column as a line, unless it is a main one with many values or clusters.
 
         They also serve where its values are tied to an arm or a cluster, or are many levels, and in a stack.
         """
@@ -112,7 +112,7 @@ class Predictors:
             for equation in setting.equations
             if name in equation.design.columns and unread.isdisjoint(equation.responses)
         )
-        is_main = name in setting.main[:MAX_MAIN] and len(coding.knots)
+        is_main = name in setting.main[:MAX_MAIN] and bool(len(coding.knots) or setting.groupings)
         return equations if is_main or any(equation.is_bent_in(name) for equation in equations) else ()
 
     def _effects(self, name: str) -> frozenset[str]:

@@ -75,7 +75,7 @@ class Regressors:
             lines = (x for x in map(self.lines, crossed) if x.shape[1] == 1)
             within = [x - grouping.means(x)[..., grouping.index] for x in lines]
             for x in (np.ones(1), *within):
-                parts += drawn_slopes(grouping, residuals - parts, x, seen[:, None], rng)
+                parts += x * drawn_slopes(grouping, residuals - parts, x, seen[:, None], rng)
         return parts
 
     def _blocks(self, imputation: Imputation) -> Iterator[tuple[np.ndarray, float, tuple[str, ...]]]:

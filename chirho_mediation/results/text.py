@@ -77,7 +77,7 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
     ]
     indirect = {tipping_key(e.key) for e in phrases.answer.effects.values() if e.key.name == "tnie"}
     tipping = [e for e in phrases.answer.effects.values() if e.key.without("missing_shift") in indirect]
-    varied += [e for e in tipping if not e.caveat]
+    varied += [e for e in phrases.answer.effects.values() if e.key.name == "tipping_point" and not e.caveat]
     untipped = [
         paragraph(f"No tipping point for {e.key.of}{e.key.suffix}: {e.caveat}.") for e in tipping if e.caveat
     ]

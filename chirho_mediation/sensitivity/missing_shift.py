@@ -6,13 +6,14 @@ imputation, and the same equations are fitted again.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy.special import log_expit
 
 from chirho_mediation.assembly import means_in, with_cluster_columns
 from chirho_mediation.classical import logistic, with_constant
-from chirho_mediation.errors import OptionError, listing, suggestion
+from chirho_mediation.errors import FitError, OptionError, listing, suggestion
 from chirho_mediation.filling.copies import filled, left_open
 from chirho_mediation.filling.equations import can_be, ordered_pairs, within_bounds
 from chirho_mediation.fitting import fit_again, fitted_plans, study_behind
@@ -27,12 +28,14 @@ from chirho_mediation.spec.contrast import asks_for_first_level
 from chirho_mediation.spec.options import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
+from chirho_mediation.worlds.answer import caveat_notes
 from chirho_mediation.worlds.keys import shift_tag
 from chirho_mediation.worlds.query import Outline
 from chirho_mediation.worlds.summary import Effect, summarise
 
 BACKBONE = (-2.0, -1.0, 1.0, 2.0)  # in sds, and added where needed to find the tipping point
 LOGIT_SD = 2.0  # what counts as an sd in log odds
+FAILS = "the equations cannot be fitted to values that are shifted so far"
 HELD_BACK = 0.9  # of a shift: if the column's range leaves less, a note says so
 
 
@@ -43,6 +46,8 @@ def shifted_columns(outline: Outline, question: Question) -> dict[str, tuple[flo
     measured = [name for name in roles.columns if name not in roles.latent]
     shifts = {table.resolve(name): values for name, values in question.missing_shift.items()}
     for name in shifts:
+        if name in roles.items:
+            raise OptionError(f"missing_shift cannot shift {name!r}, since an item's gaps are not filled")
         if name not in measured:
             raise OptionError(
                 f"missing_shift names {name!r}; {suggestion(name, measured, 'measured variables')}"
@@ -68,21 +73,22 @@ def shift_effects(fit: Fit, question: Question, plain: Sequence[Effect]) -> tupl
         shifting = _Shifting(fit, name, question)
         usual = usual_shifts(fit, name)
         added = [shift for shift in usual if min(abs(shift - other) for other in asked) > usual[-1] / 5]
-        grid = sorted({0.0, *asked, *added})
-        curve = [split_under(shifting.fit_at(shift), question) for shift in tracked(grid, "Sensitivity")]
+        curve = shifting.curve(sorted({0.0, *asked, *added}), question)
+        grid = list(curve)
         named = name if len(by_column) > 1 else None
-        along = _anchored(curve, grid.index(0.0), plain, question.level, fit.posterior.effective)
-        for shift in dict.fromkeys(asked):
-            effects += [
-                own[grid.index(shift)].tagged("missing_shift", shift_tag(shift, named)) for own in along
-            ]
+        along = _anchored(
+            list(curve.values()), grid.index(0.0), plain, question.level, fit.posterior.effective
+        )
+        for shift, own in product(dict.fromkeys(asked), along):
+            effect = own[grid.index(shift)] if shift in grid else replace(own[grid.index(0.0)], caveat=FAILS)
+            effects.append(effect.tagged("missing_shift", shift_tag(shift, named)))
         effects += [
             shift_that_tips(grid, own).tagged("missing_shift", f"in {name}" if named else "")
             for own in along
             if own[0].key.name in ("te", "pnde", "tnie") and not own[0].key.tag("comparison")
         ]
         notes += shifting.notes(asked)
-    return effects, notes
+    return effects, [*notes, *caveat_notes([effect for effect in effects if effect.caveat == FAILS])]
 
 
 def _anchored(
@@ -133,7 +139,18 @@ class _Shifting:
             float, float
         ] = {}  # the mean of each shift, once the values are within their range
 
-    def fit_at(self, shift: float) -> Fit:
+    def curve(self, shifts: Sequence[float], question: Question) -> dict[float, list[Effect]]:
+        """A shift under which the equations fail is left out."""
+        curve = {}
+        for shift in tracked(shifts, "Sensitivity"):
+            try:
+                curve[shift] = split_under(self._fit_at(shift), question)
+            except FitError:
+                if not shift:
+                    raise
+        return curve
+
+    def _fit_at(self, shift: float) -> Fit:
         study, name = self.study, self.name
         rng = Stream.MISSING_SHIFT.generator(study.options.seed)
         calls = dict.fromkeys(call for plan in self.plans for call in plan.formula.means)

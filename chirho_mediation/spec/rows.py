@@ -161,12 +161,27 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
     return _join_censoring(table, roles), notes + gap_notes(table, measured, roles)
 
 
+def read_present(
+    data: Source, wanted: Sequence[str], needed: Sequence[str], options: ReadingOptions
+) -> tuple[list[str], Table]:
+    """Read the `needed` columns, and those of the `wanted` ones that the source has, whose names come first."""
+    names = list(wanted)
+    while True:
+        try:
+            return names, read_columns(data, [*names, *needed], options)
+        except ColumnError as error:
+            if error.name not in names or len(names) == 1:
+                raise
+            names.remove(error.name)
+
+
 def gap_notes(table: Table, names: tuple[str, ...], roles: Roles) -> list[Note]:
     incomplete = np.count_nonzero(~table.observed(names))
     if incomplete:
         message = (
-            f"{incomplete:,} of {len(table):,} rows are incomplete (missing: {_counts(table, names)}). "
-            "All rows are used, and the values are taken to be missing at random."
+            f"{incomplete:,} of {len(table):,} rows {'is' if incomplete == 1 else 'are'} incomplete "
+            f"(missing: {_counts(table, names)}). All rows are used, and the values are taken to be missing at "
+            "random, given the columns that the analysis reads."
         )
         return [Note("gaps_modelled", message)]
     if roles.auxiliary:

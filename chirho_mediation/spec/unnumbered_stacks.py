@@ -1,7 +1,7 @@
 """Recognising stacked imputations that no column numbers, as in mice's "stacked" form.
 
 They are copies of one table that differ only where it had gaps. The copies may follow one another, or each person's
-rows may. A person's visits differ from that in having columns that are hardly ever the same.
+rows may, or they may have been sorted since. A person's visits differ from that in having columns that are hardly ever the same.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +20,7 @@ MAX_OTHER_COLUMNS = 50
 # The share of the values that all copies have alike: in each column, and on average.
 LEAST_KEPT = 0.25
 MOSTLY_KEPT = 0.7
+STANDS_OUT = 4  # times the rows that occur once more or once less
 
 
 class _Layout(NamedTuple):
@@ -38,23 +39,50 @@ class _Layout(NamedTuple):
 
 def refuse_unnumbered_stack(table: Table, clusters: Sequence[str], read: Callable[[str], Table]) -> None:
     """`read` gives the same rows with one more column, since the imputed ones may not be in the analysis."""
+    stack = _copies_in_order(table, read) or _copies_in_any_order(table)
+    if stack is None:
+        return
+    copies, people = stack
+    named = (table[name] for name in clusters if table.resolve(name) in table.columns)
+    if any(len(cluster.distinct) >= MOSTLY_KEPT * people for cluster in named):
+        return
+    raise DataError(
+        f"the {len(table):,} rows are {copies} copies of {people:,} rows that differ only in some values, as "
+        "stacked imputations do, so they are not so many people. Give the table as it was before imputing; or add "
+        "the column that numbers the copies, as mice's 'long' form has it, and name that as imputation. "
+        "If they are repeated measurements, or members of a household, name what they share as cluster"
+    )
+
+
+def _copies_in_order(table: Table, read: Callable[[str], Table]) -> tuple[int, int] | None:
+    """Return the numbers of copies and of people."""
     rows = len(table)
     counts = [count for count in range(min(MAX_IMPUTATIONS, rows // MIN_PEOPLE), 1, -1) if not rows % count]
     layouts = (_Layout(*parts) for parts in product(counts, (False, True)))
     layout = next((layout for layout in layouts if _is_repeated(table, layout)), None)
     if layout is None:
-        return
-    people = rows // layout.copies
-    if any(len(table[name].distinct) == people for name in clusters if table.resolve(name) in table.columns):
-        return
+        return None
     columns = chain((column.values for column in table.columns.values()), _other_columns(table, read))
     if any(LEAST_KEPT <= layout.kept(values) < 1 for values in columns if len(values) == rows):
-        raise DataError(
-            f"the {rows:,} rows are {layout.copies} copies of {people:,} rows that differ only in some values, as "
-            "stacked imputations do, so they are not so many people. Give the table as it was before imputing; or add "
-            "the column that numbers the copies, as mice's 'long' form has it, and name that as imputation. "
-            "If the rows are repeated measurements, name the person as cluster"
-        )
+        return layout.copies, rows // layout.copies
+    return None
+
+
+def _copies_in_any_order(table: Table) -> tuple[int, int] | None:
+    """Return the numbers of copies and of people, if many rows occur equally often, as those without gaps would."""
+    mixing = np.random.default_rng(0).random(len(table.columns))
+    sums = sum(
+        np.nan_to_num(c.values, nan=np.pi) * share
+        for c, share in zip(table.columns.values(), mixing, strict=True)
+    )
+    repeats = np.unique(sums, return_counts=True)[1]
+    tally = np.bincount(repeats, minlength=MAX_IMPUTATIONS + 2)
+    copies = 3 + int(np.argmax(tally[3 : MAX_IMPUTATIONS + 1] * np.arange(3, MAX_IMPUTATIONS + 1)))
+    stands_out = tally[copies] >= max(MIN_PEOPLE, STANDS_OUT * (tally[copies - 1] + tally[copies + 1]))
+    # The rows that had gaps mostly occur once.
+    if stands_out and copies * tally[copies] >= LEAST_KEPT * len(table) and tally[1] > tally[copies - 1]:
+        return copies, round(len(table) / copies)
+    return None
 
 
 def _is_repeated(table: Table, layout: _Layout) -> bool:

@@ -14,6 +14,7 @@ from chirho_mediation.errors import FormulaError, OptionError
 from chirho_mediation.fitting import fit_model
 from chirho_mediation.formula.parse import parse_condition
 from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.graph.regressions import RegressionPlan
 from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.inference.fit import Fit
@@ -22,7 +23,10 @@ from chirho_mediation.notes import Note
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.total_effect import TotalEffect
 from chirho_mediation.spec.contrast import Arms, label_of, only_arms
+from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import EffectOptions
+from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns, read_present
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.read import Source
 from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
@@ -43,6 +47,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
     options = asked.as_options(first).model_copy(
         update={"covariates": tuple(plan.covariates), "mediators": tuple(plan.mediators)}
     )
+    options = _with_graph_as_auxiliary(data, options)
 
     def query_for(outline: Outline) -> tuple[dict[str, Arms], Query]:
         table = outline.table
@@ -142,6 +147,19 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
     later = {name: each for name, each in arms.items() if name != first}
     phrases = replace(Phrases.of(fit, answer), roles=replace(roles, mediators=(), order=()), later=later)
     return TotalEffect(asked, phrases, verdict, fit.rows_read, replace(fit, notes=tuple(notes)))
+
+
+def _with_graph_as_auxiliary(data: Source, options: Options) -> Options:
+    """The graph's other variables must not be adjusted for, but they may explain the gaps, as a mediator does dropout."""
+    if options.graph is None or options.missing == "drop":
+        return options
+    table = read_columns(data, named_columns(options), options)
+    if table.observed(list(table.columns)).all():
+        return options
+    names, whole = read_present(data, read_graph(options.graph).order, named_columns(options), options)
+    used = {column.title for column in table.columns.values()}
+    others = (name for name in names if whole[name].title not in used and not whole[name].gaps.all())
+    return options.model_copy(update={"auxiliary": (*options.auxiliary, *others)})
 
 
 def _treats(asked: EffectOptions, table: Table, given: Values) -> torch.Tensor:

@@ -58,16 +58,17 @@ def check_arm_means(fit: Fit) -> list[Note]:
                 continue
             found = (
                 f"where {treatment.name} {arm}, the equations give {name} a mean of {made:.3g} against "
-                f"{seen:.3g} observed"
+                f"{seen:.3g} {'with its gaps filled' if fit.table[name].gaps.any() else 'observed'}"
             )
+            cause = _cause_in_few_rows(fit) or _level_without(fit, name)
             # A formula that leaves the treatment out pulls the arms together, and that is the user's to assume.
             ends = [pair[0] for pair in means.values()]
             if (
                 _can_explode(fit, name)
                 and not min(ends) - MAX_GAP * size <= made <= max(ends) + MAX_GAP * size
             ):
-                _refuse(found, _cause_in_few_rows(fit) or _equation_advice(fit, simulated, name))
-            cause = _cause_in_few_rows(fit) or "A formula may lack a term"
+                _refuse(found, cause or _equation_advice(fit, simulated, name))
+            cause = cause or "A formula may lack a term"
             notes.append(Note("arm_means", f"The model does not fit the arms: {found}. {cause}."))
             break
     return notes
@@ -105,6 +106,17 @@ def cause_in_data(fit: Fit) -> str | None:
 
 def _cause_in_few_rows(fit: Fit) -> str | None:
     return heavy_weights(fit.sampling) or far_value_advice(fit.notes)
+
+
+def _level_without(fit: Fit, name: str) -> str | None:
+    seen = ~fit.table[name].gaps
+    for column in (fit.table[other] for other in fit.roles.covariates if fit.table[other].levels):
+        for level in np.setdiff1d(column.distinct, column.values[seen]):
+            return (
+                f"No row with {column.name} = {column.label(level)} has {name}, so nothing shows what it is there. "
+                "Leave those rows out, or join that level to another"
+            )
+    return None
 
 
 def _near_copy(fit: Fit) -> str | None:

@@ -58,8 +58,8 @@ def test_matches_full_information_maximum_likelihood(slope):
     ):
         error = np.sqrt(gradient @ covariance @ gradient)
         assert effects.loc[key, "mean"] == pytest.approx(value, abs=0.6 * error)
-        # The filling assumes less than normal noise, which costs a little precision.
-        assert 0.95 < effects.loc[key, "sd"] / error < 1.2
+        # The filling assumes less than normal noise, which costs precision when half of the mediator is missing.
+        assert 0.95 < effects.loc[key, "sd"] / error < 1.35
 
 
 def test_gaps_under_a_square_and_a_product():
@@ -134,3 +134,49 @@ def test_rows_that_lack_several_kinds_of_value_at_once():
     lost = rng.random(500) < 0.1
     holed = mediate(data.assign(**{name: data[name].mask(lost) for name in ("m", "k", "z", "g")}), **options)
     assert holed.effects.loc["tnie", "mean"] == pytest.approx(full["mean"], abs=0.8 * full["sd"])
+
+
+def _paired_error(data, holed, **options):
+    """How far gaps move the indirect effect, as a share of it."""
+    whole, filled = (mediate(d, draws=200, **options).effects.loc["tnie", "mean"] for d in (data, holed))
+    return filled / whole - 1
+
+
+def test_gaps_in_pairs_do_not_weaken_the_indirect_effect():
+    rng = np.random.default_rng(0)
+    pair = np.arange(8_000) // 2
+    x = rng.integers(2, size=len(pair))
+    m = 3 * x + rng.normal(size=len(pair))[pair] + rng.normal(size=len(pair))
+    y = 0.3 * x + 0.5 * m + rng.normal(size=len(pair))[pair] + rng.normal(size=len(pair))
+    data = pd.DataFrame({"x": x, "m": m, "y": y, "pair": pair})
+    holed = data.assign(m=hide(data.m, expit(stats.zscore(y) - 0.4), rng))
+    error = _paired_error(data, holed, cluster="pair", equations={"y": "x + m + (1 | pair)"})
+    assert abs(error) < 0.09
+
+
+def test_gaps_do_not_weaken_a_strong_effect_on_the_hazard():
+    rng = np.random.default_rng(0)
+    data = linear(20_000, a=1.5, b=0, direct=0)
+    time = rng.exponential(np.exp(1 - 0.8 * data.m))
+    end = rng.exponential(2, len(data))
+    data = data.assign(y=np.minimum(time, end), died=1 * (time < end))
+    holed = data.assign(m=hide(data.m, 0.2 + 0.4 * data.died, rng))
+    equations = {"m": "x", "y": {"formula": "x + m", "event": "died"}}
+    assert abs(_paired_error(data, holed, equations=equations, horizon=1)) < 0.045
+
+
+def test_a_total_effect_learns_who_dropped_out_from_a_mediator_in_its_graph():
+    data = linear(5000, a=1, b=1, direct=0)
+    data["y"] = hide(data.y, data.x * expit(3 * (data.m - 1)), np.random.default_rng(0))
+    total = cm.effect(data, treatment="x", outcome="y", graph="x -> m -> y; x -> y; m -> absent").effects.loc[
+        "te"
+    ]
+    assert abs(total["mean"] - 1) < 4 * total["sd"] < 0.3
+
+
+def test_variables_that_few_rows_have_together_are_refused():
+    data = linear(300)
+    data.loc[154:, "m"] = np.nan
+    data.loc[:149, "y"] = np.nan
+    with pytest.raises(cm.DataError, match="'m' and 'y' are seen together in only 4 of 300 rows"):
+        mediate(data)

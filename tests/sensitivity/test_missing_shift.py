@@ -57,7 +57,7 @@ def test_it_is_plotted_reported_and_saved(trial, tmp_path):
     assert curve.get_ydata()[1] == pytest.approx(result.effects.loc["pnde[missing_shift=-1]", "mean"])
     assert mark.get_xdata()[0] == pytest.approx(result.effects.loc["tipping_point[pnde]", "mean"], abs=0.02)
     text = flat(result.report(tmp_path / "report").read_text())
-    assert "we shifted its imputed values and refitted the models" in text
+    assert "shifted its imputed values and refitted the models" in text
     assert "For the missing values of y, no shift from -2 to 2 left the indirect effect in doubt" in text
     assert list((tmp_path / "report" / "figures").glob("missing_shift*"))
     result.save(tmp_path / "fit")
@@ -135,3 +135,21 @@ def test_refusals(options, message):
     data = mixed(200).assign(v=lambda d: d.z + d.m, m=lambda d: d.m.mask(dropouts(d)))
     with pytest.raises(cm.OptionError, match=message):
         mediate(data, **{"covariates": ["z", "g"], "draws": 40} | options)
+
+
+def test_a_shift_that_the_equations_cannot_take_spoils_no_other():
+    data = linear(500, a=0.6, b=0.6, direct=0.5)
+    data["y"] = np.exp(data.y).mask(np.arange(500) % 3 == 0)
+    result = mediate(
+        data, equations={"y": {"family": "lognormal"}}, missing_shift={"y": [-30, 0.1]}, draws=200
+    )
+    meaningful = result.effects["meaningful"]
+    assert meaningful["te[missing_shift=0.1]"]
+    assert not meaningful["te[missing_shift=-30]"]
+    assert result.plot("missing_shift").axes
+
+
+def test_the_summary_shows_where_the_direct_effect_tips():
+    data = linear(2000, a=0.5, b=0.5, direct=0.5)
+    data["y"] = data.y.mask((data.x == 1) & (np.arange(2000) % 3 > 0))
+    assert "tipping_point[pnde]" in str(mediate(data, missing_shift={"y": [1]}, draws=200))

@@ -22,11 +22,23 @@ def stacked(data, name, share=0.3, copies=5):
         (stacked(linear(200), "y", 0.02, 2), {}),
         (stacked(linear(200), "m", 0.6, 50), {}),
         (stacked(linear(200), "m").sort_index(kind="stable"), {}),
+        (stacked(linear(200), "m").sample(frac=1, random_state=0), {}),
+        (stacked(linear(200), "m").sort_values("m"), {}),
         (stacked(mixed(200), "g"), {"covariates": ["g", "z"]}),
         (stacked(mixed(200), "g"), {}),
         (stacked(linear(200).assign(site=np.arange(200) // 10), "m"), {"cluster": "site"}),
     ],
-    ids=["mediator", "few gaps", "many", "by person", "text", "in a column not used", "in clusters"],
+    ids=[
+        "mediator",
+        "few gaps",
+        "many",
+        "by person",
+        "shuffled",
+        "sorted",
+        "text",
+        "in a column not used",
+        "in clusters",
+    ],
 )
 def test_a_stack_is_refused(stack, options, tmp_path):
     stack.to_csv(tmp_path / "stack.csv", index=False)

@@ -118,12 +118,14 @@ def missing_shift(phrases: Phrases) -> Canvas:
     for axes, key in zip(grid, (headline(answer)[0][side].key for side in SIDES), strict=True):
         curve = [answer.effects[str(key.tagged("missing_shift", shift_tag(shift)))] for shift in shifts]
         band(axes, shifts, figures_along(curve), curve[0].is_ratio)
-        axes.set_title(phrases.noun(key), size=10)
+        axes.set_title(
+            label(", ".join(filter(None, (phrases.noun(key), phrases.tags(key.tags)))), 35), size=10
+        )
         tipping = answer.effects[str(tipping_key(key))]
         if not tipping.caveat:
             said = f"in doubt from {phrases.figures(tipping)[0]}"
             axes.axvline(tipping.estimate, color=INK, linestyle=":", label=said)
-            axes.legend(frameon=False, fontsize=8)
+            axes.legend(fontsize=8, edgecolor="none", framealpha=1)
     what = "log odds" if len(phrases.table[name].distinct) == 2 else "values"
     figure.supxlabel(label(f"shift in the missing {what} of {phrases.name.axis(name)}", 70), size=9)
     figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)

@@ -1,9 +1,12 @@
-"""What the methods paragraph says of missing values: how many, what was assumed, and how they were filled."""
+"""What a report says of missing values: how many, how they were filled, and what follows if not at random."""
 
 from collections.abc import Iterator, Sequence
 
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.results.main_effects import headline
 from chirho_mediation.results.phrases import Phrases, joined
+from chirho_mediation.spec.contrast import asks_for_first_level
+from chirho_mediation.worlds.keys import tipping_key
 
 MAX_NAMED = 8  # columns
 
@@ -36,6 +39,42 @@ def by_chained_equations(count: int) -> str:
         f"We created {count:,} imputed data sets by chained equations (White et al., 2011), analysed each, and "
         "pooled the results by Rubin's rules (Rubin, 1987)."
     )
+
+
+def shift_method(fit: Fit, phrases: Phrases, name: str) -> str:
+    column = fit.table[name]
+    what = "values"
+    if len(column.distinct) == 2:
+        is_reversed = name == fit.roles.outcome and asks_for_first_level(column, phrases.answer.question)
+        what = f"log odds of being {column.label(column.distinct[0 if is_reversed else 1])}"
+    filling = (
+        "" if name in fit.filled_columns or fit.options.imputation else "imputed it by chained equations, "
+    )
+    return (
+        f"To gauge the assumption that {phrases.name(name)} was missing at random, we {filling}shifted its imputed "
+        f"{what} and refitted the models, in a pattern-mixture analysis with a tipping point (Cro et al., 2020)."
+    )
+
+
+def tipping_sentences(fit: Fit, phrases: Phrases, name: str) -> Iterator[str]:
+    """One for each main effect that is clear without a shift."""
+    answer = phrases.answer
+    several = f"in {name}" if len(answer.question.missing_shift) > 1 else ""
+    gaps = f"the missing values of {phrases.name(name)}"
+    unit = " in log odds" if len(fit.table[name].distinct) == 2 else ""
+    for effect in reversed(headline(answer)[0].values()):
+        tipping = answer.effects.get(str(tipping_key(effect.key).tagged("missing_shift", several)))
+        if not tipping or not effect.is_clear:
+            continue
+        tags = f" ({phrases.tags(effect.key.tags)})" if effect.key.tags else ""
+        noun = phrases.noun(effect.key) + tags
+        if tipping.caveat:
+            yield f"For {gaps}, {tipping.caveat.replace(' leaves the effect', f'{unit} left the {noun}')}."
+        else:
+            yield (
+                f"The interval of the {noun} would take in no effect if {gaps} were shifted by "
+                f"{phrases.amount(tipping)}{unit}."
+            )
 
 
 def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:

@@ -14,6 +14,7 @@ from chirho_mediation.results.plots.catalogue import plot, with_curve
 from chirho_mediation.results.report import estimands, methods
 from chirho_mediation.results.report.document import Paragraph
 from chirho_mediation.results.report.draft import Draft
+from chirho_mediation.results.report.gaps import shift_method, tipping_sentences
 from chirho_mediation.results.report.tables import effect_table
 from chirho_mediation.results.wording import assumptions, notation_sentence
 from chirho_mediation.sensitivity.e_values import LOG_RATIO_A_SD, e_values
@@ -22,7 +23,7 @@ from chirho_mediation.spec.contrast import with_question
 from chirho_mediation.spec.options import Options
 from chirho_mediation.storage.files import spreadsheet_csv
 from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.keys import SPLIT, rho_tag, tipping_key
+from chirho_mediation.worlds.keys import SPLIT, rho_tag
 from chirho_mediation.worlds.paths import path_table
 
 
@@ -152,21 +153,8 @@ def _add_sensitivity(draft: Draft, fit: Fit, refit: bool) -> tuple[list[str], li
         )
         shifted = partial(plot, fit, asked, "missing_shift", {"column": name})
         draft.figure(f"missing_shift_{number}", caption, shifted)
-        how.append(
-            f"To gauge the assumption that {phrases.name(name)} was missing at random, we shifted its imputed "
-            f"{'log odds' if len(fit.table[name].distinct) == 2 else 'values'} and refitted the models, in a "
-            "pattern-mixture analysis with a tipping point (Cro et al., 2020)."
-        )
-        several = f"in {name}" if len(asked.question.missing_shift) > 1 else ""
-        tips = asked.effects.get(str(tipping_key(indirect.key).tagged("missing_shift", several)))
-        if tips and indirect.is_clear:
-            gaps = f"the missing values of {phrases.name(name)}"
-            results.append(
-                f"For {gaps}, {tips.caveat.replace('leaves the effect', f'left the {noun}')}."
-                if tips.caveat
-                else f"The interval of the {noun} would take in no effect if {gaps} "
-                f"were shifted by {phrases.amount(tips)}."
-            )
+        how.append(shift_method(fit, phrases, name))
+        results += tipping_sentences(fit, phrases, name)
     table = draft.attempt("The E-values", partial(e_values, fit, asked.question))
     if table is not None and str(indirect.key) in table.index:
         caption = (
