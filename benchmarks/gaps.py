@@ -57,7 +57,7 @@ def _symptom_rate(x: Array, m: Array, z: Array) -> Array:
 _DOSES = {"control": 0, "treated": 1}
 _LINEAR_LEARNER = {"estimator": "multiply_robust", "learner": "linear"}
 GAPS = {
-    "product-gaps-500": WithGaps(Scenario(500, outcome=_strong_product), {"m": 0.4}, studies=400),
+    "product-gaps-500": WithGaps(Scenario(500, outcome=_strong_product), {"m": 0.4}),
     "product-gaps-5000": WithGaps(Scenario(5000, outcome=_strong_product), {"m": 0.4}, studies=100),
     "dose-product-gaps": WithGaps(
         Scenario(500, outcome=_strong_product, treatment=_dose, options=_DOSES), {"m": 0.4}

@@ -26,7 +26,7 @@ class Hazard(NamedTuple):
 def cox(
     x: np.ndarray, times: np.ndarray, entries: np.ndarray, has_event: np.ndarray, weights: np.ndarray
 ) -> Hazard:
-    """`x` is [any, rows]. Breslow's baseline takes turns with a Newton step of the Poisson regression that it leaves."""
+    """`x` is [any, rows]. Breslow's baseline takes turns with a Newton step of a Poisson regression."""
     steps, places = np.unique(times, return_inverse=True)
     before = steps.searchsorted(entries, "right").clip(max=places)
     events = np.bincount(places, weights * has_event)

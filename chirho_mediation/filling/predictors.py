@@ -99,7 +99,7 @@ class Predictors:
         )
 
     def _weighing(self, name: str, unread: set[str]) -> tuple[AnalysisEquation, ...]:
-        """Donors serve where every equation takes a column as a line, unless it is a main one with many values or clusters.
+        """Donors serve where all equations take a column as a line, but for a main one with many values or clusters.
 
         They also serve where its values are tied to an arm or a cluster, or are many levels, and in a stack.
         """

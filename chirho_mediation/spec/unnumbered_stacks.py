@@ -1,7 +1,8 @@
 """Recognising stacked imputations that no column numbers, as in mice's "stacked" form.
 
 They are copies of one table that differ only where it had gaps. The copies may follow one another, or each person's
-rows may, or they may have been sorted since. A person's visits differ from that in having columns that are hardly ever the same.
+rows may, or they may have been sorted since. A person's visits differ from that in having
+columns that are hardly ever the same.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -150,7 +150,7 @@ def by_regression(data: Source, asked: EffectOptions, plan: RegressionPlan, verd
 
 
 def _with_graph_as_auxiliary(data: Source, options: Options) -> Options:
-    """The graph's other variables must not be adjusted for, but they may explain the gaps, as a mediator does dropout."""
+    """The graph's other variables are not adjusted for, but they may explain gaps, as a mediator does dropout."""
     if options.graph is None or options.missing == "drop":
         return options
     table = read_columns(data, named_columns(options), options)
