@@ -35,25 +35,49 @@ class _Evidence(NamedTuple):
 
 
 def drawn_slopes(
-    grouping: Grouping, residuals: np.ndarray, x: np.ndarray, seen: np.ndarray, rng: np.random.Generator
+    grouping: Grouping,
+    residuals: np.ndarray,
+    x: np.ndarray,
+    seen: np.ndarray,
+    rng: np.random.Generator,
+    related: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Draw each cluster's slope on `x` from its posterior given the `seen` rows, and return it for each row."""
-    between, within, products, squares = _evidence(grouping, residuals * seen, x * seen, seen)
+    """Draw each cluster's slope on `x` from its posterior given the `seen` rows, and return it for each row.
+
+    `related` is another slope of each row's cluster, with which this one may be correlated.
+    """
+    x = x * seen
+    expected = np.zeros(1)
+    if related is not None:
+        related = related - related.mean()
+        product = related * x
+        expected = related * _total(product * residuals) / (_total(product * product) + 1e-12)
+    between, within, products, squares = _evidence(grouping, (residuals - expected * x) * seen, x, seen)
     shrinkage = between / (between * squares + within)
     slopes = shrinkage * products + np.sqrt(shrinkage * within) * rng.standard_normal(products.shape)
-    return slopes[..., grouping.index]
+    return expected + slopes[..., grouping.index]
+
+
+def rough_slopes(grouping: Grouping, y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """How far the slope of `y` on `x` in each row's cluster seems to lie from the common one."""
+    x = x - grouping.means(x)[grouping.index]
+    squares = grouping.sums(x * x) + 1e-12
+    products = grouping.sums(x * y)
+    apart = products - squares * products.sum() / squares.sum()
+    return (apart / (squares + squares.mean()))[grouping.index]
+
+
+def _total(values: np.ndarray) -> np.ndarray:
+    return values.sum(-1, keepdims=True)
 
 
 def _evidence(grouping: Grouping, residuals: np.ndarray, x: np.ndarray, seen: np.ndarray) -> _Evidence:
-    def total(values: np.ndarray) -> np.ndarray:
-        return values.sum(-1, keepdims=True)
-
     products = grouping.sums(x * residuals)
     squares = grouping.sums(x * x)
-    pairs = total(squares**2) - total((x * x) ** 2)
-    between = (total(products**2) - total((x * residuals) ** 2)) / pairs.clip(min=1e-9)
-    spread = total(residuals**2)
+    pairs = _total(squares**2) - _total((x * x) ** 2)
+    between = (_total(products**2) - _total((x * residuals) ** 2)) / pairs.clip(min=1e-9)
+    spread = _total(residuals**2)
     # The slopes cannot explain more than there is.
-    between = between.clip(0, 0.99 * spread / total(squares).clip(min=1e-9))
-    within = (spread - between * total(squares)) / total(seen)
+    between = between.clip(0, 0.99 * spread / _total(squares).clip(min=1e-9))
+    within = (spread - between * _total(squares)) / _total(seen)
     return _Evidence(between, within + 1e-12, products, squares)

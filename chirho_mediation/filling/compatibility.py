@@ -44,7 +44,11 @@ class Weighing:
         seen = np.flatnonzero(gaps.seen[0])
         known = np.sort(self.rng.permutation(seen)[: KNOWN_A_GAP * gaps.rows.size + LEAST_KNOWN])
         rows = np.concatenate([known, gaps.rows[0]])
-        by_causes, by_all = self._means(imputation, gaps, weights, rows)
+        equations = [self._working(equation, weights) for equation in imputation.equations]
+        onward = equations[-1].cluster_slopes.get(name)
+        by_causes, by_all = self._means(
+            imputation, gaps, weights, rows, None if onward is None else onward[0]
+        )
         y = gaps.standardised[0][:, known]
         if np.std(y - by_all[:, : len(known)]) < SHARP * y.std():
             return None
@@ -54,19 +58,33 @@ class Weighing:
         arm = self.regressors.cells(imputation)[0, rows]
         arm = ((arm - arm.mean()) / (arm.std() or 1)).astype(np.float32)
         features = list(_column_features(gaps.coding, candidates.values, by_causes, by_all, arm))
-        for equation in imputation.equations:
-            if equation not in self._fitted:
-                self._fitted[equation] = WorkingEquation(equation, setting, values, weights, self.rng)
-            features += self._fitted[equation].features(
+        for equation in equations:
+            features += equation.features(
                 values, name, rows, candidates.values, arm if name in setting.main else None
             )
         logits, self._slopes[name] = log_weights(features, candidates, weights[known], self._slopes.get(name))
         return Choices(candidates.values[:, len(known) :].T[None], np.exp(logits - logits.max(0)).T[None])
 
+    def _working(self, equation: AnalysisEquation, weights: np.ndarray) -> WorkingEquation:
+        if equation not in self._fitted:
+            regressors = self.regressors
+            self._fitted[equation] = WorkingEquation(
+                equation, regressors.setting, regressors.values, weights, self.rng
+            )
+        return self._fitted[equation]
+
     def _means(
-        self, imputation: Imputation, gaps: Gaps, weights: np.ndarray, rows: np.ndarray
+        self,
+        imputation: Imputation,
+        gaps: Gaps,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        onward: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """What the column's causes predict of it in some rows, and what all columns do, each [levels or 1, rows]."""
+        """What the column's causes predict of it in some rows, and what all columns do, each [levels or 1, rows].
+
+        `onward` is the slope on this column in each row's cluster.
+        """
         regressors, y = self.regressors, gaps.standardised[0]
         x, penalties, is_cause = regressors.of(imputation)
         regression = LeavingOneOut(x[0], penalties, weights * gaps.seen[0])
@@ -76,7 +94,7 @@ class Weighing:
             current = gaps.coding.standardised(regressors.values[imputation.name])
             # A Gibbs step: the filled rows bring in what their outcomes say of the cluster.
             shared = regressors.cluster_parts(
-                crossed, current - by_causes, np.ones_like(gaps.seen), self.rng
+                crossed, current - by_causes, np.ones_like(gaps.seen), self.rng, onward
             )[0]
             by_causes = by_causes[:, rows]
         else:

@@ -67,15 +67,23 @@ class Regressors:
         return cells
 
     def cluster_parts(
-        self, crossed: Sequence[str], residuals: np.ndarray, seen: np.ndarray, rng: np.random.Generator
+        self,
+        crossed: Sequence[str],
+        residuals: np.ndarray,
+        seen: np.ndarray,
+        rng: np.random.Generator,
+        related: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Draw each cluster's intercept, and its slopes on the `crossed` columns, given the seen residuals."""
+        """Draw each cluster's intercept, and its slopes on the `crossed` columns, given the seen residuals.
+
+        The slopes may be correlated with a `related` one.
+        """
         parts = np.zeros_like(residuals)
         for grouping in self.setting.groupings:
             lines = (x for x in map(self.lines, crossed) if x.shape[1] == 1)
-            within = [x - grouping.means(x)[..., grouping.index] for x in lines]
-            for x in (np.ones(1), *within):
-                parts += x * drawn_slopes(grouping, residuals - parts, x, seen[:, None], rng)
+            parts += drawn_slopes(grouping, residuals - parts, np.ones(1), seen[:, None], rng)
+            for x in (x - grouping.means(x)[..., grouping.index] for x in lines):
+                parts += x * drawn_slopes(grouping, residuals - parts, x, seen[:, None], rng, related)
         return parts
 
     def _blocks(self, imputation: Imputation) -> Iterator[tuple[np.ndarray, float, tuple[str, ...]]]:

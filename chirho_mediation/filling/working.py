@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from chirho_mediation.filling.cluster_parts import drawn_slopes
+from chirho_mediation.filling.cluster_parts import drawn_slopes, rough_slopes
 from chirho_mediation.filling.codings import Coding
 from chirho_mediation.filling.conditional_logit import NORMAL, OTHER, SHAPE, Features
 from chirho_mediation.filling.equations import AnalysisEquation, Columns, matrix
@@ -36,6 +36,7 @@ class WorkingEquation:
         weighted = x * weights
         self.slopes = np.linalg.solve(weighted @ x.T + NORMAL * np.eye(len(x)), weighted @ y.T).T
         residuals = y - self.slopes @ x
+        treatment = values[setting.roles.treatment][0]
         everywhere = np.ones(y.shape[1])
         self.intercepts = np.zeros_like(y)
         self.cluster_slopes = {name: np.zeros_like(y) for name in equation.varying}
@@ -46,7 +47,10 @@ class WorkingEquation:
             for name, total in self.cluster_slopes.items():
                 centres = grouping.means(values[name][0])[grouping.index]
                 within = (values[name][0] - centres) / values[name].std()
-                slopes = drawn_slopes(grouping, residuals, within, everywhere, rng)
+                # The covariance of the two slopes on a mediator's path is part of the indirect effect.
+                is_mediator = name in setting.roles.modelled
+                first = rough_slopes(grouping, values[name][0], treatment) if is_mediator else None
+                slopes = drawn_slopes(grouping, residuals, within, everywhere, rng, first)
                 residuals -= slopes * within
                 total += slopes / values[name].std()
                 self.intercepts -= slopes * centres / values[name].std()

@@ -6,8 +6,14 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import chirho_mediation as cm
+from chirho_mediation.equations.plan import plan_equations
+from chirho_mediation.filling.copies import filled
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.roles import named_columns
+from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study import study_of
 from data.scripts.family_intervention import true_effects
-from tests.studies import assert_agree, assert_recovers, codes, flat, linear, mediate, mixed
+from tests.studies import ROLES, assert_agree, assert_recovers, codes, flat, linear, mediate, mixed
 
 
 def hide(values, chance, rng):
@@ -138,8 +144,8 @@ def test_rows_that_lack_several_kinds_of_value_at_once():
 
 def _paired_error(data, holed, **options):
     """How far gaps move the indirect effect, as a share of it."""
-    whole, filled = (mediate(d, draws=200, **options).effects.loc["tnie", "mean"] for d in (data, holed))
-    return filled / whole - 1
+    whole, with_gaps = (mediate(d, draws=200, **options).effects.loc["tnie", "mean"] for d in (data, holed))
+    return with_gaps / whole - 1
 
 
 def test_gaps_in_pairs_do_not_weaken_the_indirect_effect():
@@ -180,3 +186,25 @@ def test_variables_that_few_rows_have_together_are_refused():
     data.loc[:149, "y"] = np.nan
     with pytest.raises(cm.DataError, match="'m' and 'y' are seen together in only 4 of 300 rows"):
         mediate(data)
+
+
+def test_filled_values_keep_the_covariance_of_a_path_s_two_slopes():
+    rng = np.random.default_rng(0)
+    first = rng.normal(0, 0.35, (1500, 1))
+    x = rng.permuted(np.tile([0, 1], (1500, 6)), axis=1)
+    m = (0.5 + first) * x + rng.normal(size=x.shape)
+    y = (0.4 + first) * m + rng.normal(size=x.shape)
+    data = pd.DataFrame({"x": x.ravel(), "m": m.ravel(), "y": y.ravel(), "g": np.arange(x.size) // 12})
+    data["m"] = hide(data.m, 0.4, rng)
+    options = Options.checked(ROLES | {"cluster": "g", "equations": {"y": "x + m + (1 + m | g)"}})
+    study = study_of(read_columns(data, named_columns(options), options), options)
+    copies = filled(study, plan_equations(options, study.roles, study.table), most=10).tables
+
+    def covariance(m):
+        centred = x - 0.5
+        a = (centred * m).sum(1) / 3
+        left = m - m.mean(1, keepdims=True) - a[:, None] * centred
+        return np.cov(a, (left * y).sum(1) / (left * left).sum(1))[0, 1]
+
+    kept = np.mean([covariance(copy["m"].values.reshape(x.shape)) for copy in copies]) / covariance(m)
+    assert kept == pytest.approx(1, abs=0.2)
