@@ -1,6 +1,6 @@
 """What the clusters show: slopes that differ between and within them, and slopes that vary from one to the next."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -142,24 +142,32 @@ def with_covariate_means(
     return [changed.get(plan.column, plan) for plan in plans], reasons
 
 
-def with_slopes(sample: Sample, options: Options, roles: Roles) -> tuple[EquationPlan, list[str]]:
-    """Let the slopes of the treatment and the mediators vary, where the clusters can show it. Also say why."""
+def with_slopes(
+    sample: Sample, options: Options, roles: Roles, plans: Iterable[EquationPlan]
+) -> tuple[EquationPlan, list[str]]:
+    """Let the slopes of the treatment and the mediators vary, where the clusters can show it. Also say why.
+
+    If a mediator's slope varies in one of the `plans`, so does the treatment's slope on that mediator. Their covariance
+    is part of the indirect effect, and can be large where the second one's variance is too small to be seen.
+    """
     plan, taken = sample.plan, list[Finding]()
     if not _clustered([plan], options):
         return plan, []
     tests = ClusterTests(sample, str(roles.cluster)).slopes([roles.treatment, *roles.modelled])
+    varying = (term for other in plans for part in other.formula.varying for term in part.terms)
+    needed = roles.treatment if any(plan.column in columns_of(*term) for term in varying) else None
+    why = {}
     for test in sorted(tests, key=lambda each: each.p_value):
         is_shown = test.p_value < CLEAR or test.ratio > 1 + EXCESS * min(
             sample.sampling.cluster_count / ENOUGH_CLUSTERS, 1
         )
-        if is_shown and sum(each.width for each in (*taken, test)) <= MAX_SLOPES:
+        if (is_shown or test.column == needed) and sum(each.width for each in (*taken, test)) <= MAX_SLOPES:
             taken.append(test)
+            seen = f"seen in {plan.column}, {p_words(test.p_value)}"
+            why[test.column] = seen if is_shown else f"in {plan.column}, whose own slope varies"
     taken.sort(key=lambda test: plan.formula.own_columns.index(test.column))
     cluster = quote(str(options.cluster))
     before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
     text = f"{before}({' + '.join(['1', *(test.term for test in taken)])} | {cluster}){after}"
-    reasons = [
-        f"a slope of {t.column} for each {roles.cluster} (seen in {plan.column}, {p_words(t.p_value)})"
-        for t in taken
-    ]
+    reasons = [f"a slope of {t.column} for each {roles.cluster} ({why[t.column]})" for t in taken]
     return replace(plan, formula=parse_formula(text, plan.column, sample.whole.resolve)), reasons

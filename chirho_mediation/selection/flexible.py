@@ -87,8 +87,9 @@ class Selection:
         if (outcome := self.roles.outcome) in names and self.plans[outcome].times:
             self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
             self.reasons += reasons
-        for name in names if self.options.cluster else ():
-            self.plans[name], reasons = with_slopes(self.sample(self.plans[name]), self.options, self.roles)
+        for name in reversed(names) if self.options.cluster else ():
+            sample = self.sample(self.plans[name])
+            self.plans[name], reasons = with_slopes(sample, self.options, self.roles, self.plans.values())
             self.reasons += reasons
         for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
             self.plans[name] = replace(self.plans[name], variance_by_arm=False)
