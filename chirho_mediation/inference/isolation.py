@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyro
 import torch
+from pyro.poutine.runtime import _DIM_ALLOCATOR
 from threadpoolctl import ThreadpoolController
 
 from chirho_mediation.errors import OptionError
@@ -28,6 +29,7 @@ def isolated() -> Iterator[None]:
     with (
         keeping_freed_memory(),
         _PYRO_LOCK,
+        _freeing_plates(),
         pyro.poutine.block(),
         pyro.validation_enabled(False),
         torch.inference_mode(False),
@@ -35,6 +37,16 @@ def isolated() -> Iterator[None]:
         _numpy_threads().limit(limits=1),
     ):
         yield
+
+
+@contextmanager
+def _freeing_plates() -> Iterator[None]:
+    """An interruption while Pyro enters a plate leaves its name taken, which would stop every later fit."""
+    before = list(_DIM_ALLOCATOR._stack)
+    try:
+        yield
+    finally:
+        _DIM_ALLOCATOR._stack[:] = before
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.poutine.runtime import _DIM_ALLOCATOR
 
 import chirho_mediation as cm
 from tests.studies import ROLES, linear, mediate
@@ -171,3 +172,18 @@ def test_threads_that_fit_at_once_each_get_their_own_answer():
         together = list(pool.map(mediate, studies))
     for study, result in zip(studies, together, strict=True):
         np.testing.assert_allclose(result.draws, mediate(study).draws, rtol=1e-6)
+
+
+def test_an_interruption_while_a_plate_is_entered_spoils_no_later_fit(monkeypatch):
+    allocate = _DIM_ALLOCATOR.allocate
+
+    def interrupted(name, dim):
+        allocate(name, dim)
+        raise KeyboardInterrupt
+
+    expected = mediate(linear()).effects
+    with monkeypatch.context() as patch:
+        patch.setattr(_DIM_ALLOCATOR, "allocate", interrupted)
+        with pytest.raises((KeyboardInterrupt, SystemExit)):
+            mediate(linear())
+    assert mediate(linear()).effects.equals(expected)
