@@ -10,9 +10,8 @@ from chirho_mediation.filling.codings import Coding
 from chirho_mediation.filling.conditional_logit import NORMAL, OTHER, SHAPE, Features
 from chirho_mediation.filling.equations import AnalysisEquation, Columns, matrix
 from chirho_mediation.filling.hazards import Hazard, cox
+from chirho_mediation.filling.noise import Noise
 from chirho_mediation.filling.setting import Setting
-
-HINGES = (0.03, 0.2, 0.8, 0.97)  # the quantiles of the residuals at which their log-density may bend
 
 
 class WorkingEquation:
@@ -56,9 +55,9 @@ class WorkingEquation:
                 self.intercepts -= slopes * centres / values[name].std()
         self.sd = residuals.std(-1)[:, None, None] + 1e-9
         self.hazards = self._hazards(x, values, weights)
-        self.hinges = None
+        self.noise = None
         if len(y) == 1 and len(self._coding(equation.responses[0]).knots):
-            self.hinges = (np.quantile(residuals, HINGES)[:, None, None] / self.sd).astype(np.float32)
+            self.noise = Noise(residuals[0] / self.sd.item(), weights)
 
     def features(
         self, values: Columns, name: str, rows: np.ndarray, candidates: np.ndarray, arm: np.ndarray | None
@@ -81,8 +80,11 @@ class WorkingEquation:
         if arm is not None:
             yield Features(residuals, OTHER)
             yield Features(squares * arm, OTHER)
-            if self.hinges is not None:
-                yield Features(np.abs(residuals - self.hinges), SHAPE)
+            if self.noise:
+                # Where the extremes are seldom complete, only the filled rows show the tails.
+                bends = self.noise.bends(residuals[0])
+                yield Features(self.noise.log_density(residuals[0], bends)[None], NORMAL)
+                yield Features(bends, SHAPE)
 
     def _predicted(self, given: Columns, slopes: np.ndarray) -> np.ndarray:
         """From slopes [responses, terms] to [responses, candidates, rows]."""
