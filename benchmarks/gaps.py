@@ -66,7 +66,7 @@ GAPS = {
         Scenario(1000, outcome=_symptom_rate, observed=_symptoms), {"m": 0.3, "z": 0.1}
     ),
     "binary-gaps": WithGaps(Scenario(500, binary=True), {"x": 0.1, "m": 0.2, "z": 0.2}),
-    "diary-gaps": WithGaps(DESIGNS["diary"], {"m": 0.3}, studies=100),
+    "diary-gaps": WithGaps(DESIGNS["diary"], {"m": 0.3}),
     "classmates-gaps": WithGaps(Clustered(40, 20, whole=True, context=0.6), {"m": 0.3}, studies=100),
     "survey-gaps": WithGaps(Linear(survey), {"m": 0.3}),
     "survival-gaps": WithGaps(Cohort("constant"), {"m": 0.3, "z": 0.2}),

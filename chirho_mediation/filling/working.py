@@ -5,13 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from chirho_mediation.filling.cluster_parts import drawn_slopes, rough_slopes
+from chirho_mediation.filling.cluster_effects import ClusterEffects
 from chirho_mediation.filling.codings import Coding
 from chirho_mediation.filling.conditional_logit import NORMAL, OTHER, SHAPE, Features
 from chirho_mediation.filling.equations import AnalysisEquation, Columns, matrix
 from chirho_mediation.filling.hazards import Hazard, cox
 from chirho_mediation.filling.noise import Noise
 from chirho_mediation.filling.setting import Setting
+
+# In a single round, the treatment's slopes would take a part of the mediator's, and of their covariance on its path.
+GIBBS_ROUNDS = 4
 
 
 class WorkingEquation:
@@ -33,26 +36,15 @@ class WorkingEquation:
         x = matrix(equation.design, values)[0]
         y = self._responses(values, slice(None))
         weighted = x * weights
-        self.slopes = np.linalg.solve(weighted @ x.T + NORMAL * np.eye(len(x)), weighted @ y.T).T
-        residuals = y - self.slopes @ x
-        treatment = values[setting.roles.treatment][0]
-        everywhere = np.ones(y.shape[1])
-        self.intercepts = np.zeros_like(y)
-        self.cluster_slopes = {name: np.zeros_like(y) for name in equation.varying}
-        for grouping in setting.groupings:
-            intercepts = drawn_slopes(grouping, residuals, everywhere, everywhere, rng)
-            self.intercepts += intercepts
-            residuals -= intercepts
-            for name, total in self.cluster_slopes.items():
-                centres = grouping.means(values[name][0])[grouping.index]
-                within = (values[name][0] - centres) / values[name].std()
-                # The covariance of the two slopes on a mediator's path is part of the indirect effect.
-                is_mediator = name in setting.roles.modelled
-                first = rough_slopes(grouping, values[name][0], treatment) if is_mediator else None
-                slopes = drawn_slopes(grouping, residuals, within, everywhere, rng, first)
-                residuals -= slopes * within
-                total += slopes / values[name].std()
-                self.intercepts -= slopes * centres / values[name].std()
+        products = weighted @ x.T + NORMAL * np.eye(len(x))
+        effects = ClusterEffects(setting, equation.varying, values, y.shape)
+        for _ in range(GIBBS_ROUNDS if equation.varying else 1):
+            self.slopes = np.linalg.solve(products, weighted @ (y - effects.total()).T).T
+            residuals = y - self.slopes @ x
+            effects.draw(residuals, rng)
+        residuals -= effects.total()
+        self.intercepts = effects.intercepts()
+        self.cluster_slopes = {name: effects.slopes(name) for name in equation.varying}
         self.sd = residuals.std(-1)[:, None, None] + 1e-9
         self.hazards = self._hazards(x, values, weights)
         self.noise = None

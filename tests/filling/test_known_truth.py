@@ -190,13 +190,13 @@ def test_variables_that_few_rows_have_together_are_refused():
 
 def test_filled_values_keep_the_covariance_of_a_path_s_two_slopes():
     rng = np.random.default_rng(0)
-    first = rng.normal(0, 0.35, (1500, 1))
-    x = rng.permuted(np.tile([0, 1], (1500, 6)), axis=1)
+    first = rng.normal(0, 0.35, (8000, 1))
+    x = rng.permuted(np.tile([0, 1], (8000, 6)), axis=1)
     m = (0.5 + first) * x + rng.normal(size=x.shape)
-    y = (0.4 + first) * m + rng.normal(size=x.shape)
+    y = (0.4 + first) * m + rng.normal(0, 0.35, (8000, 1)) * x + rng.normal(size=x.shape)
     data = pd.DataFrame({"x": x.ravel(), "m": m.ravel(), "y": y.ravel(), "g": np.arange(x.size) // 12})
     data["m"] = hide(data.m, 0.4, rng)
-    options = Options.checked(ROLES | {"cluster": "g", "equations": {"y": "x + m + (1 + m | g)"}})
+    options = Options.checked(ROLES | {"cluster": "g", "equations": {"y": "x + m + (1 + x + m | g)"}})
     study = study_of(read_columns(data, named_columns(options), options), options)
     copies = filled(study, plan_equations(options, study.roles, study.table), most=10).tables
 
@@ -207,4 +207,4 @@ def test_filled_values_keep_the_covariance_of_a_path_s_two_slopes():
         return np.cov(a, (left * y).sum(1) / (left * left).sum(1))[0, 1]
 
     kept = np.mean([covariance(copy["m"].values.reshape(x.shape)) for copy in copies]) / covariance(m)
-    assert kept == pytest.approx(1, abs=0.2)
+    assert kept == pytest.approx(1, abs=0.17)
