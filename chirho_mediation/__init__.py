@@ -16,15 +16,14 @@ from chirho_mediation.errors import (
 from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
-    from chirho_mediation.analysis import decompose, mediate
+    from chirho_mediation.analysis import decompose, effect, mediate
+    from chirho_mediation.api.result import Result, load
     from chirho_mediation.attribution import attribute
     from chirho_mediation.batches.batch import batch
     from chirho_mediation.batches.power import power
     from chirho_mediation.checks.independence import check_graph
     from chirho_mediation.graph.identification import identify
     from chirho_mediation.results.plots.effects import plot_screen
-    from chirho_mediation.results.result import Result, load
-    from chirho_mediation.total.effect import effect
 
 __all__ = [
     "DataError",
@@ -51,16 +50,16 @@ __all__ = [
 
 # Most of these pull in torch, which takes seconds, so they load on first use.
 _HOMES = {
-    "Result": "results.result",
+    "Result": "api.result",
     "attribute": "attribution",
     "batch": "batches.batch",
     "plot_screen": "results.plots.effects",
     "power": "batches.power",
     "check_graph": "checks.independence",
     "decompose": "analysis",
-    "effect": "total.effect",
+    "effect": "analysis",
     "identify": "graph.identification",
-    "load": "results.result",
+    "load": "api.result",
     "mediate": "analysis",
 }
 

@@ -1,38 +1,21 @@
-"""An analysis from end to end: read, fit, and answer."""
+"""`mediate`, `effect` and `decompose`."""
 
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from chirho_mediation.checks.clusters import cluster_notes
-from chirho_mediation.checks.departures import departure_notes
-from chirho_mediation.checks.independence import graph_notes
-from chirho_mediation.checks.overlap import overlap_notes
-from chirho_mediation.checks.residuals import noise_notes
-from chirho_mediation.checks.survival import hazard_notes
-from chirho_mediation.errors import OptionError
-from chirho_mediation.fitting import fit_model
-from chirho_mediation.inference.fit import Fit
-from chirho_mediation.inference.isolation import isolated, keeping_freed_memory
-from chirho_mediation.model.chunks import within_memory
+from chirho_mediation.api.answering import analyse
+from chirho_mediation.api.result import Result
+from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.user.nodes import known_nodes
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.results.decomposition import Decomposition
-from chirho_mediation.results.result import Result
-from chirho_mediation.sensitivity.ask import ask, check_question
-from chirho_mediation.sensitivity.refit import split_under
-from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.other_options import KnownOptions
+from chirho_mediation.spec.other_options import EffectOptions
 from chirho_mediation.spec.patterns import with_matches
-from chirho_mediation.spec.roles import Roles, named_columns
-from chirho_mediation.spec.rows import read_columns
-from chirho_mediation.study import study_of
+from chirho_mediation.spec.question import KnownQuestion
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.known import known_effects
-from chirho_mediation.worlds.query import Outline
 
 
 def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
@@ -60,56 +43,38 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     MediationError
         When the data or the options cannot give a right answer. The message names the fix.
     """
-    learner = None if isinstance(options.get("learner"), str) else options.pop("learner", None)
-    named = {} if learner is None else {"learner": f"your {type(learner).__name__}"}
-    return Result(*analyse(data, Options.checked(options | named), model, learner))
+    given: dict[str, Any] = dict(options)
+    own_learner = None if isinstance(given.get("learner"), str) else given.pop("learner", None)
+    if own_learner is not None:
+        given["learner"] = f"your {type(own_learner).__name__}"
+    checked = with_matches(data, Options.checked(given))
+    with isolated():
+        program = None if model is None else Program(model)
+    return Result(checked, *analyse(data, checked, program, own_learner))
 
 
-@keeping_freed_memory()
-def analyse(data: Source, options: Options, model: Any = None, learner: Any = None) -> tuple[Fit, Answer]:
-    options = with_matches(data, options)
-    options, plan = follow_graph(options) if options.graph else (options, None)
-    if options.estimator == "multiply_robust":
-        from chirho_mediation.multiply_robust.means import multiply_robust_fit  # scikit-learn is slow to load
+def effect(data: Source, **options: Any) -> Result:
+    """Estimate the total effect, the mean of Y(1) - Y(0), and that mean among the treated.
 
-        if model is not None:
-            raise OptionError("model cannot go with estimator='multiply_robust', which uses no equations")
-        if plan and plan.front_door:
-            raise OptionError("a front door cannot go with estimator='multiply_robust'")
-        options = options.model_copy(update={"ordered": None})  # a graph may have set it
-        fit = multiply_robust_fit(
-            study_of(read_columns(data, named_columns(options), options), options, (), plan), learner
-        )
-        return replace(fit, notes=(*fit.notes, *(graph_notes(data, options) if plan else ()))), ask(
-            fit, options
-        )
-    fit = within_memory(lambda: fit_model(data, options, model, plan, partial(_check, options=options)))
-    if fit.model.is_network:
-        from chirho_mediation.multiply_robust.corrected import corrected
+    It takes `treatment`, which may be a list for a plan over time, and `outcome`; then a `graph`, or the `covariates`
+    to adjust for.
 
-        fit = corrected(fit)
-    found = ask(fit, options)
-    if fit.roles.pooled:
-        return replace(fit, notes=(*fit.notes, *overlap_notes(fit, found.contrasts))), found
-    notes = [
-        *(graph_notes(data, options) if plan else ()),
-        *overlap_notes(fit, found.contrasts),
-        *departure_notes(fit, found.effects.values(), partial(split_under, question=options)),
-        *cluster_notes(fit),
-        *hazard_notes(fit),
-        *noise_notes(fit),
-    ]
-    return replace(fit, notes=(*fit.notes, *notes)), found
+    Parameters
+    ----------
+    data
+        The path of a table, or a DataFrame.
 
+    Returns
+    -------
+    Result
 
-def _check(outline: Outline, options: Options) -> None:
-    """Make every refusal that needs no fit."""
-    if outline.model.is_network:
-        from chirho_mediation.multiply_robust.means import check_rows
-
-        options.question().check_without_equations("a network")
-        check_rows(outline.table, outline.roles, options)
-    check_question(outline, options)
+    Raises
+    ------
+    MediationError
+        Among other causes, when the graph does not identify the effect.
+    """
+    checked = EffectOptions.checked(options)
+    return Result(checked, *analyse(data, checked))
 
 
 def decompose(model: Any, **options: Any) -> Decomposition:
@@ -125,7 +90,7 @@ def decompose(model: Any, **options: Any) -> Decomposition:
         `treatment`, `mediators` and `outcome` name sites. Optional: `control` (0), `treated` (1), `controlled`,
         `outcome_level`, `post_treatment` with the `covariates` that the mediators are drawn given, and `seed`.
     """
-    checked = KnownOptions.checked(options)
+    checked = KnownQuestion.checked(options)
     roles = Roles(
         checked.treatment,
         checked.mediators,

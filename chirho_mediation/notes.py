@@ -9,10 +9,15 @@ class Note:
     """A finding about the data or the fit: a stable `code` for programs, a `message` for people."""
 
     code: str
-    message: str
+    finding: str
+    fix: str = ""  # in a note on added terms, the option that would fix the equations as they are
 
+    @property
+    def message(self) -> str:
+        return f"{self.finding} To fix them as they are, write {self.fix}." if self.fix else self.finding
 
-TO_FIX = " To fix them as they are, write "  # in a note on added terms, what comes before the equations
+    def to_dict(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message}
 
 
 def far_value_advice(notes: Iterable[Note]) -> str | None:

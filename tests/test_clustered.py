@@ -4,16 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-import torch
 
 import chirho_mediation as cm
 from benchmarks.designs import Clustered, people_and_items
-from chirho_mediation.assembly import assemble
-from chirho_mediation.spec.options import Options
-from chirho_mediation.study import study_of
-from chirho_mediation.tables.read import read_table
 from tests.families.test_contract import CASES, equation_for, simulate
-from tests.studies import ROLES, assert_agree, assert_recovers, codes, flat, mediate, supplement
+from tests.fitting import resolved
+from tests.studies import assert_agree, assert_recovers, codes, flat, mediate, supplement
 
 KEYS = ("te", "pnde", "tnie")
 
@@ -338,13 +334,8 @@ def test_a_link_is_not_taken_for_varying_slopes():
         rng, g = np.random.default_rng(seed), np.repeat(np.arange(150), 20)
         x, m = rng.binomial(1, 0.5, 3000), rng.normal(size=3000)
         y = (1 + sd * rng.normal(size=150)[g]) * m + 2 * rng.normal(size=150)[g] + rng.logistic(size=3000) > 0
-        data = read_table(pd.DataFrame({"g": g, "x": x, "m": m, "y": y * 1}), ["g", "x", "m", "y"])
-        return (
-            "m | g"
-            in assemble(study_of(data, Options(**ROLES, cluster="g")), torch.device("cpu"))
-            .model.equations["y"]
-            .formula
-        )
+        data = pd.DataFrame({"g": g, "x": x, "m": m, "y": y * 1})
+        return "m | g" in resolved(data, cluster="g").equations[-1].formula.text
 
     assert sum(has_slopes(seed, 0) for seed in range(10)) <= 1
     assert all(has_slopes(seed, 1) for seed in range(3))

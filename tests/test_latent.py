@@ -8,14 +8,10 @@ from scipy.special import expit, logsumexp
 
 import chirho_mediation as cm
 from benchmarks.hidden import items, latent_confounder, latent_mediator
-from chirho_mediation.assembly import assemble
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import named_columns
-from chirho_mediation.study import study_of
-from chirho_mediation.tables.read import read_table
+from tests.fitting import assembled
 from tests.studies import ROLES, assert_agree, assert_recovers, linear, mediate, supplement
 
 TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}
@@ -55,11 +51,8 @@ def two_latents(rows, binary=False, ordinal=False):
 )
 def test_the_integral_is_that_of_a_fine_grid(kinds, formula, tolerance):
     data, options = two_latents(150, **kinds)
-    options = Options.checked(options | {"equations": options["equations"] | {"y": formula}})
+    *_, rows, model = assembled(data, **options | {"equations": options["equations"] | {"y": formula}})
     with isolated():
-        _, rows, model, *_ = assemble(
-            study_of(read_table(data, named_columns(options)), options), torch.device("cpu")
-        )
         (target,) = factorise(model, rows, 0)
         near = find_mode(target)(
             torch.tensor(rng().normal(size=(3, sum(p.size for p in target.priors.values()))))

@@ -23,13 +23,14 @@ from chirho_mediation.inference.isolation import choose_device, keeping_freed_me
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.paths import user_path
 from chirho_mediation.progress import progress_bar
-from chirho_mediation.results.estimates import FIGURES
+from chirho_mediation.spec.assign_roles import named_columns
+from chirho_mediation.spec.features import features_of
 from chirho_mediation.spec.other_options import BatchOptions
 from chirho_mediation.spec.patterns import with_matches
-from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.storage.files import check_folder, spreadsheet_csv, write_atomically, write_folder
 from chirho_mediation.tables.read import Source
+from chirho_mediation.worlds.effect import FIGURES
 
 TABLE_FILE = "batch.csv"
 FINISHED = "finished"
@@ -99,7 +100,7 @@ def _is_stacked(series: Series) -> bool:
     options = series.options
     if series.varies == "outcome" and (options.prevalence is not None or options.has_follow_up):
         return False
-    return len(series.members) >= MIN_STACK and could_stack(options)
+    return len(series.members) >= MIN_STACK and could_stack(features_of(options), len(options.mediators))
 
 
 def _work(number: int, series: Series, finished: Collection[str], asked: BatchOptions) -> Iterator[Any]:

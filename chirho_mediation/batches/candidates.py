@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.batches import outcomes
 from chirho_mediation.batches.combinations import MIN_STACK, Series
 from chirho_mediation.batches.stacked import fit_stack
@@ -19,12 +20,11 @@ from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.formula.terms import SPLINES, columns_of
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.assign_roles import assign_roles, written_formulas
 from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.derived import find_derived, made_from_outcome
+from chirho_mediation.spec.equation_options import EquationOptions
 from chirho_mediation.spec.late_mediators import check_late_mediators
-from chirho_mediation.spec.options import EquationOptions
-from chirho_mediation.spec.roles import assign_roles, written_formulas
-from chirho_mediation.study import study_of
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.kinds import far_values
@@ -147,7 +147,9 @@ class Candidates(Task):
     def _need_own_rows(self, x: Tensor) -> Tensor:
         """Mark the candidates that drop rows, where the weights of the cases or a group's overlap hang on the rows."""
         options = self.shared.options
-        depends_on_rows = options.prevalence or options.at or options.among or options.subgroups
+        depends_on_rows = (
+            options.prevalence or options.at or options.among or options.subgroups or options.moderator
+        )
         return x.isnan().any(-1) & bool(options.missing == "drop" and depends_on_rows)
 
     def _have_point_masses(self, x: Tensor) -> Tensor:
@@ -256,7 +258,7 @@ class Candidates(Task):
         is_empty = self.table.empty([other for other in roles.columns if other != name])
         table = self.table.with_column(Column(name, "number", np.where(is_empty, np.nan, values)))
         kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
-        return Template.of(study_of(replace(table, columns=kept), self.shared.options), [name])
+        return Template.of(before_equations(replace(table, columns=kept), self.shared.options), [name])
 
     def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Mark those whose mediator the earliest events may all lack. On their own, each gets the message."""
@@ -269,7 +271,7 @@ class Candidates(Task):
             column = Column(self.shared.placeholder, "number", self.values[place, rows])
             try:
                 found[number] = bool(
-                    check_late_mediators(fit.table.with_column(column), fit.roles, template.options)
+                    check_late_mediators(fit.table.with_column(column), fit.roles, self.shared.options)
                 )
             except DataError:
                 found[number] = True

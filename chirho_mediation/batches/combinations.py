@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from chirho_mediation.api.resolve import refuse_options
 from chirho_mediation.errors import DataError, MediationError, OptionError, suggestion
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.formula.tokens import substitute
@@ -69,13 +70,13 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
         return formula and substitute(formula, placeholder, quote(name), str)
 
     equations = {
-        own(key): e.model_copy(update={"formula": written(e.formula), "zero": written(e.zero)})
+        own(key): e.changed(formula=written(e.formula), zero=written(e.zero))
         for key, e in options.equations.items()
         if own(key) == key or name not in options.equations
     }
     controlled = tuple({own(key): value for key, value in each.items()} for each in options.controlled)
     roles = {"mediators": tuple(map(own, options.mediators)), "outcome": own(options.outcome)}
-    return options.model_copy(update={**roles, "equations": equations, "controlled": controlled})
+    return options.changed(**roles, equations=equations, controlled=controlled)
 
 
 def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, Any]) -> Plan:
@@ -115,6 +116,7 @@ def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, 
         try:
             key = (id(source), _reading(given).model_dump_json())
             options = Options.checked(given)
+            refuse_options(options)
             if key not in groups:
                 groups[key] = _groups(source, asked.by, fixed, _reading(given))
             found.append((own, source, options, groups[key]))

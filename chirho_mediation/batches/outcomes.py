@@ -7,8 +7,7 @@ import pandas as pd
 
 from chirho_mediation.batches.stacked_effects import Figures
 from chirho_mediation.notes import Note
-from chirho_mediation.results.estimates import FIGURES
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.worlds.effect import FIGURES, Effect
 
 TEST = ["test", "first", "second"]  # its number within the analysis, and the p-value of each path
 

@@ -14,12 +14,11 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from torch import Tensor
 
-from chirho_mediation.checks.departures import fitted_plans
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.formula.terms import columns_of
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import order_of
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.sample import Sample, of_rows
 from chirho_mediation.selection.working_model import Response, WorkingModel
 from chirho_mediation.spec.contrast import MAX_ARMS, Arms
@@ -69,7 +68,7 @@ class PathTests:
 
     def __init__(self, fit: Fit, query: Query, table: Table, sampling: Sampling) -> None:
         """`table` has the columns of the fit, and may have other rows."""
-        roles, plans = fit.roles, {plan.column: plan for plan in fitted_plans(fit)}
+        roles, plans = fit.roles, {plan.column: plan for plan in fit.analysis.equations}
         self.keys: dict[str, int] = {}
         self.nulls: list[tuple[list[_Null], list[_Null]]] = []
         self.sampling = sampling if sampling.weights is not None else Sampling()
@@ -99,8 +98,8 @@ class PathTests:
                     level = table[roles.outcome].distinct[readout.level or 0] if by_level else None
                     arm = arms.treated if is_crossed and self.has_arms and not arms.is_shift else None
                     self.nulls.append((first, self._second(_without(outcome, {mediator.column}), arm, level)))
-                key = split_effects(roles, arms, query.disparity)["tnie"].key.tagged("readout", readout.tag)
-                key = key.tagged("horizon", readout.horizon_tag).tagged("dose", query.dose_tag(arms))
+                key = split_effects(roles, arms, query.question.disparity)["tnie"].key
+                key = readout.tagged(key).tagged("dose", query.dose_tag(arms))
                 self.keys[str(key)] = len(self.nulls) - 1
 
     def __call__(self, candidates: Tensor) -> Tensor:

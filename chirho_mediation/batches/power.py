@@ -10,26 +10,28 @@ import pandas as pd
 import pyro
 import torch
 
-from chirho_mediation.analysis import analyse
+from chirho_mediation.api.answering import analyse
+from chirho_mediation.api.resolve import before_equations
+from chirho_mediation.api.result import Result
 from chirho_mediation.batches.combinations import MIN_STACK
 from chirho_mediation.batches.groups import fit_tables, shape_of
 from chirho_mediation.batches.outcomes import figures_of
 from chirho_mediation.batches.stacked_effects import Figures
 from chirho_mediation.batches.templates import could_stack
 from chirho_mediation.errors import MediationError, OptionError, suggestion
+from chirho_mediation.estimators.answer import require
+from chirho_mediation.estimators.support import refuse_conflicts
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.progress import progress_bar
-from chirho_mediation.results.result import Result
+from chirho_mediation.spec.assign_roles import named_columns
 from chirho_mediation.spec.contrast import choose_contrasts
+from chirho_mediation.spec.features import features_of
 from chirho_mediation.spec.moderator import listed_values, moderator_values
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.other_options import PowerOptions
-from chirho_mediation.spec.roles import named_columns
-from chirho_mediation.spec.rows import read_columns
-from chirho_mediation.study import study_of
 from chirho_mediation.tables.column import Column, Table
 
 Simulate = Callable[[int], Table]
@@ -58,24 +60,12 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
     asked = PowerOptions.checked(
         {name: options.pop(name) for name in PowerOptions.model_fields if name in options}
     )
-    own = (
-        model._fit.options.model_dump() | model._answer.question.model_dump()
-        if isinstance(model, Result)
-        else {}
-    )
-    planned = Options.checked(own | options)
-    if (
-        planned.cluster
-        or planned.is_weighted
-        or planned.auxiliary
-        or planned.latent
-        or planned.imputation
-        or planned.has_follow_up
-    ):
-        raise OptionError(
-            "power simulates independent, complete rows: no clusters, strata, weights, prevalence, "
-            "imputation, auxiliary, latent or censoring"
-        )
+    earlier: dict[str, Any] = {}
+    if isinstance(model, Result):
+        require(model._fit.analysis, "power()")
+        earlier = dict(model._options)
+    planned = Options.checked(earlier | options)
+    refuse_conflicts(features_of(planned) | {"power()"})
     with isolated():
         simulate = (
             _from_fit(model._fit) if isinstance(model, Result) else _from_program(Program(model), planned)
@@ -83,7 +73,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
     analyses = {"power": _with_fixed_values(planned, model, simulate)}
     outcome = planned.equations.get(planned.outcome)
     if planned.interaction is None and planned.estimator == "model" and not (outcome and outcome.formula):
-        analyses["power_without_interaction"] = analyses["power"].model_copy(update={"interaction": False})
+        analyses["power_without_interaction"] = analyses["power"].changed(interaction=False)
     tables = {}
     with isolated(), progress_bar("Studies", asked.studies * len(asked.rows) * len(analyses)) as bar:
         for column, analysis in analyses.items():
@@ -109,12 +99,12 @@ def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Opti
         table = model._fit.table if isinstance(model, Result) else simulate(10_000)
     if options.treated == "all" and (treatment := table[options.treatment]).kind == "number":
         doses = tuple(treatment.label(arms.treated) for arms in choose_contrasts(treatment, options))
-        options = options.model_copy(update={"treated": doses})
+        options = options.changed(treated=doses)
     if not (has_percentiles and options.moderator and table.resolve(options.moderator) in table.columns):
         return options
     values = moderator_values(table[options.moderator], options)
     others = options.at[0] if options.at else {}
-    return options.model_copy(update={"at": tuple(others | {options.moderator: value} for value in values)})
+    return options.changed(at=[others | {options.moderator: value} for value in values])
 
 
 def _rows(
@@ -153,12 +143,14 @@ def _analysed(
             for k in range(count)
         ]
         alike: dict[object, list[int]] = {}
-        for number, table in enumerate(tables if could_stack(options) else ()):
+        for number, table in enumerate(
+            tables if could_stack(features_of(options), len(options.mediators)) else ()
+        ):
             alike.setdefault(shape_of(table), []).append(number)
         is_done = np.zeros(count, dtype=bool)
         for numbers in (np.array(numbers) for numbers in alike.values() if len(numbers) >= MIN_STACK):
             with suppress(MediationError):
-                first = study_of(read_columns(tables[numbers[0]], named_columns(options), options), options)
+                first = before_equations(tables[numbers[0]], options)
                 if first.roles.subpopulation:  # a stack would be fitted to the other rows too
                     continue
                 for found in fit_tables(
@@ -167,7 +159,7 @@ def _analysed(
                     is_done[numbers[found.tables]] = True
                     yield found.figures
         for number in np.flatnonzero(~is_done).tolist():
-            own = options.model_copy(update={"seed": options.seed + some.start + number})
+            own = options.changed(seed=options.seed + some.start + number)
             try:
                 yield figures_of(list(analyse(tables[number], own)[1].effects.values()))
             except MediationError as error:
@@ -175,11 +167,6 @@ def _analysed(
 
 
 def _from_fit(fit: Fit) -> Simulate:
-    if not fit.model.regressions or fit.roles.cluster or fit.roles.pooled:
-        raise OptionError(
-            "power cannot start from a fit with cluster effects, a sparse prior or your own module; pass "
-            "an assumed model"
-        )
     given = (fit.roles.treatment, *fit.roles.covariates, *fit.roles.subpopulation)
     people = fit.values(given, np.arange(len(fit.table)))
 

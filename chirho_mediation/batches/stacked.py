@@ -64,7 +64,7 @@ def _in_halves(
 ) -> list[Stacked]:
     """Leave out the degenerate analyses. If the rest fail together, or are too large for the device, halve them."""
     try:
-        targets = factorise(template.model, copies[0], template.options.seed)
+        targets = factorise(template.model, copies[0], template.settings.seed)
         starts = [_start(target, template) for target in targets]
         sound = reduce(and_, (marks.expand(len(places)) for _, marks in starts)).cpu().numpy()
         if sound.all():
@@ -94,9 +94,10 @@ def _fit(
     units: Tensor | None,
 ) -> tuple[Figures, np.ndarray]:
     """The `targets` are the first copy's."""
-    options, stack = template.options, copies[0]
+    settings = template.settings
+    stack = copies[0]
     modes = [find_mode(target, start=start) for target, start in zip(targets, starts, strict=True)]
-    rng = Stream.STACKS.generator(options.seed)
+    rng = Stream.STACKS.generator(settings.seed)
     modes = [_turned(mode, rng) for mode in modes] if template.own_noise else modes
     own = {name for name, x in stack.tensors.items() if x.dim() > 1}
     suits = torch.ones(stack.analyses, dtype=torch.bool, device=stack.device)
@@ -104,12 +105,12 @@ def _fit(
         suits &= _prior_is_weak(target, mode, own) & ~lacks_terms(
             template, target, mode.mean, own, strictness
         )
-    sampled = Sampler(options, must_pass=False).sample(targets, modes)
+    sampled = Sampler(settings, must_pass=False).sample(targets, modes)
     checks = np.array(
         [[(found.passed, found.effective) for found in each.diagnostics] for each in sampled]
     ).min(0)
     # With so few gaps, the other copies take the first one's spread, and only their modes are their own.
-    others = [factorise(template.model, copy, options.seed) for copy in copies[1:]]
+    others = [factorise(template.model, copy, settings.seed) for copy in copies[1:]]
     draws: dict[str, Tensor] = {}
     for target, mode, (points, _), *of_copies in zip(targets, modes, sampled, *others, strict=True):
         if of_copies:

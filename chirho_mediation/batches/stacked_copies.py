@@ -31,10 +31,11 @@ def copies_of(
 
     The arguments are those of `Stack.with_gaps`.
     """
-    options, roles = template.options, template.fit.roles
+    settings = template.settings
+    roles = template.fit.roles
     analyses = max(len(x) for x in (weights, *columns.values()) if x.dim() > 1)
     names = [name for name in roles.measured if name not in left_open(roles) and columns[name].isnan().any()]
-    if options.missing == "drop" or not names:
+    if template.fit.study.drops_incomplete or not names:
         return np.arange(analyses), [Stack.with_gaps(columns, weights, sampling)]
     values = {name: x.reshape(-1, x.shape[-1]).cpu().numpy() for name, x in columns.items()}
     present = weights[:, 0].cpu().numpy()
@@ -43,8 +44,8 @@ def copies_of(
         return np.flatnonzero(suit), []
     values = {name: x[suit] if len(x) > 1 else x for name, x in values.items()}
     present = present[suit] if len(present) > 1 else present
-    chain = Chain(_setting(template, values, present), values, Stream.FILLING.generator(options.seed))
-    count = count_of_copies([np.isnan(values[name]) for name in names], options.draws, MIN_COPIES)
+    chain = Chain(_setting(template, values, present), values, Stream.FILLING.generator(settings.seed))
+    count = count_of_copies([np.isnan(values[name]) for name in names], settings.draws, MIN_COPIES)
     index = torch.as_tensor(np.flatnonzero(suit), device=weights.device)
     columns = {name: x[index] if x.dim() > 1 else x for name, x in columns.items()}
     weights = weights[index] if len(weights) > 1 else weights

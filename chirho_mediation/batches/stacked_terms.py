@@ -37,12 +37,8 @@ def lacks_terms(
     (node,) = (target.model.regressions[name] for name in target.nodes)
     equation, design = node.equation, node.equation.design
     found = torch.zeros(stack.analyses, dtype=torch.bool, device=stack.device)
-    given = {fit.table.resolve(name) for name, e in template.options.equations.items() if e.formula}
-    strictness = (
-        strictness
-        if template.options.flexible and equation.name not in given
-        else max(strictness, STRICTNESS)
-    )
+    if not any(plan.flexible for plan in fit.analysis.equations if plan.column == equation.name):
+        strictness = max(strictness, STRICTNESS)
     parents = Parents(
         roles.treatment if roles.treatment in design.columns else None,
         [name for name in roles.modelled if name in design.columns],

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from chirho_mediation.analysis import analyse
+from chirho_mediation.api.answering import analyse
 from chirho_mediation.batches import outcomes
 from chirho_mediation.batches.combinations import Series
 from chirho_mediation.batches.path_tests import PathTests
@@ -18,10 +18,10 @@ from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.paths import user_path
+from chirho_mediation.spec.assign_roles import named_columns
 from chirho_mediation.spec.from_graph import follow_graph
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.patterns import with_matches
-from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import read_columns
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.spec.subpopulation import as_if_alone
@@ -77,7 +77,7 @@ class Alone(Task):
                 if self.by is None
                 else of_group(read(self.data, self.options, self.by), self.by, self.group)
             )
-            fit, answer = analyse(data, self.options)
+            fit, answer = analyse(data, with_matches(data, self.options))
             notes = outcomes.codes((*fit.notes, *answer.notes))
             figures = outcomes.figures_of(list(answer.effects.values()))
             table = outcomes.fitted(self.series, self.members, figures, [len(fit.table)], [notes])

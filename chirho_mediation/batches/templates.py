@@ -1,67 +1,90 @@
 """One ordinary fit, whose model and notes a whole stack of analyses shares."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
-import torch
 
 from chirho_mediation.assembly import assemble
-from chirho_mediation.checks.departures import departure_notes
-from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.checks.findings import with_question_checks
 from chirho_mediation.checks.survival import hazard_notes
+from chirho_mediation.errors import MediationError
+from chirho_mediation.estimators.answer import answer, split_under
+from chirho_mediation.estimators.estimator import CONTRASTS, DESIGNS, GROUPS, NO_EXTRAS, SCALES
 from chirho_mediation.filling.setting import Setting
-from chirho_mediation.fitting import FEW_DRAWS, fit_assembled, fitted_plans
+from chirho_mediation.fitting import fit_assembled
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.sensitivity.refit import split_under
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import cluster_columns
-from chirho_mediation.study import Study
+from chirho_mediation.selection.choose import with_equations
+from chirho_mediation.spec.features import CENSORING, CLUSTER_MEANS, GPU
+from chirho_mediation.spec.moderator import moderator_values
+from chirho_mediation.spec.question import Question
+from chirho_mediation.spec.stated import Settings
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.answer import answer, draws_notes, identification_notes
+from chirho_mediation.worlds.answer import question_notes
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.groups import lack_of_overlap
-from chirho_mediation.worlds.query import Outline, Query
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.worlds.query import Outline, People, Query
 
-_ALONE = (
-    *("graph", "latent", "instrument", "imputation", "auxiliary", "priors", "sparse", "order"),
-    *("rho", "rho_prior", "reliability", "missing_shift", "moderator", "standardize"),
+MAX_STACKED_MEDIATORS = 4
+FEW_DRAWS = 100  # of a template, whose own effects are only looked at for their caveats
+# Any other feature needs a model or a refit of each analysis's own.
+SUPPORTED = frozenset(
+    {*DESIGNS, *CONTRASTS, *SCALES, *GROUPS, *NO_EXTRAS, GPU, "missing='drop'", "inference='svi'"}
+    | {
+        "equations",
+        "prior_scale",
+        "interaction",
+        "interaction=False",
+        "intervals='model'",
+        "blocks",
+        "post_treatment",
+    }
+    | {
+        CLUSTER_MEANS,
+        CENSORING,
+        "horizon",
+        "scale='hazard_ratio'",
+        "shift",
+        "average_over='sample'",
+        "disparity",
+    }
+    | {"controlled", "via", "ordered", "worlds"}
 )
 
 
-def could_stack(options: Options) -> bool:
-    """The others need a model or a refit of their own."""
-    has_effects = cluster_columns(options) and not options.is_weighted
-    is_usual = (
-        options.estimator == "model" and options.inference in ("auto", "svi") and len(options.mediators) <= 4
-    )
-    return is_usual and not has_effects and not any(getattr(options, name) for name in _ALONE)
+def could_stack(features: Set[str], mediators: int) -> bool:
+    return features <= SUPPORTED and mediators <= MAX_STACKED_MEDIATORS
 
 
 @dataclass(frozen=True, eq=False)
 class Template:
     fit: Fit
-    options: Options
+    settings: Settings  # of the stack
     query: Query
     own_noise: bool = (
         False  # its analyses are to be averaged, so they must not share the error of their draws
     )
 
     @classmethod
-    def of(cls, study: Study, stand_ins: Sequence[str]) -> "Template":
-        """The `stand_ins` choose no terms, since the analyses have other values there."""
-        rough = study.options.model_copy(update={"draws": FEW_DRAWS, "device": "cpu"})
+    def of(cls, analysis: Analysis, placeholders: Sequence[str]) -> "Template":
+        """The analysis has no equations yet. The `placeholders` choose no terms: the stack has other values there."""
+        rough = analysis.with_roles(placeholders=tuple(placeholders)).with_settings(
+            draws=FEW_DRAWS, device="cpu"
+        )
         with isolated():
-            roles = replace(study.roles, stand_ins=tuple(stand_ins))
-            assembled = assemble(replace(study, roles=roles, options=rough), torch.device("cpu"))
-            fit = fit_assembled(assembled)
-        return cls(fit, study.options, Query(Outline.of(fit), study.options))
+            fit = fit_assembled(assemble(with_equations(rough)))
+        return cls(fit, analysis.settings, Query(Outline.of(fit), analysis.question))
+
+    @property
+    def question(self) -> Question:
+        return self.query.question
 
     @property
     def model(self) -> StructuralModel:
@@ -71,18 +94,19 @@ class Template:
     def setting(self) -> Setting:
         """For filling the analyses' gaps."""
         fit = self.fit
-        return Setting.of(fit.table, fit.roles, fit.sampling, fitted_plans(fit), fit.table_of(0))
+        return Setting.of(fit.table, fit.roles, fit.sampling, fit.analysis.equations, fit.table_of(0))
 
     @cached_property
     def is_usable(self) -> bool:
         """Whether the data determine every effect, and each equation stands alone with a row for each row."""
-        nodes, fit = self.model.nodes.values(), self.fit
+        nodes = self.model.nodes.values()
+        fit = self.fit
         if parallel_nodes(fit.model) or any(node.equation.per_cluster for node in nodes):
             return False
-        by_group = self.options.at or self.options.among or self.options.subgroups
+        by_group = self.query.people != [People()]
         if not by_group and all(prior.null_space is None for node in nodes for prior in node.priors.values()):
             return True
-        return all(note.code != "not_determined" for note in answer(fit, self.options).notes)
+        return all(note.code != "not_determined" for note in answer(fit, self.question).notes)
 
     def suits(self, table: Table) -> bool:
         """Whether an analysis of other rows has the same levels and groups, and both arms in each group."""
@@ -90,41 +114,38 @@ class Template:
             np.array_equal(table[name].distinct, self.fit.table[name].distinct) for name in self._by_level
         ):
             return False
+        if self.question.moderator and len(self.moderator_values(table)) != len(self.query.people):
+            return False
         return not any(
             lack_of_overlap(table, self.fit.roles, arms, people.at, people.among)
             for arms, people in product(self.query.contrasts, self.query.people)
         )
+
+    def moderator_values(self, table: Table) -> list[float]:
+        """Those at which an analysis of other rows gives its effects."""
+        column = table[self.query.moderator]
+        try:
+            return [column.encode(value, "at") for value in moderator_values(column, self.question)]
+        except MediationError:  # on its own, it gets the message
+            return []
 
     @cached_property
     def _by_level(self) -> set[str]:
         equations = self.model.equations.values()
         names = {factor.columns[0] for equation in equations for factor in equation.factors if factor.levels}
         names |= {equation.name for equation in equations if equation.support}
-        if self.options.subgroups:
+        if self.question.subgroups:
             names |= self.query.people[0].among.keys()
         return names
 
     @cached_property
-    def question_notes(self) -> list[Note]:
-        options = self.options
-        return [
-            *identification_notes(self.fit.roles, options),
-            *self.query.notes,
-            *draws_notes(options.draws, options.level),
-        ]
-
-    @cached_property
     def notes(self) -> list[Note]:
         """Those that hold for every analysis of the same rows."""
-        fit, effects_of = self.fit, partial(split_under, question=self.options)
 
         def effects() -> Iterator[Effect]:
-            yield from effects_of(fit)
+            yield from split_under(self.fit, self.question)
 
-        return [
-            *fit.notes,
-            *overlap_notes(fit, self.query.contrasts),
-            *departure_notes(fit, effects(), effects_of),
-            *hazard_notes(fit),
-            *self.question_notes,
-        ]
+        checked = with_question_checks(
+            self.fit.with_findings(hazard_notes(self.fit)), self.query.contrasts, effects()
+        )
+        return [*checked.notes, *question_notes(self.query, self.settings.draws)]

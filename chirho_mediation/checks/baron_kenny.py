@@ -6,24 +6,20 @@ import pandas as pd
 from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import OptionError
+from chirho_mediation.estimators.answer import answer, require
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.clusters import cluster_means
 from chirho_mediation.spec.contrast import Arms
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.answer import answer
 
 MAX_GAP = 0.5  # posterior standard deviations
 
 
 def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
-    fit.need_every_equation("baron_kenny")
+    require(fit.analysis, "baron_kenny()")
     roles = fit.roles
-    if roles.latent or roles.instrument or roles.front_door or question.disparity or question.standardize:
-        raise OptionError(
-            "Baron and Kenny's regressions cannot go with latent, instrument, disparity, standardize or a front door"
-        )
     is_binary = len(fit.model.equations[roles.outcome].support) == 2
     kept = {
         name: getattr(question, name)

@@ -1,6 +1,5 @@
 """Terms for clusters that a written formula lacks."""
 
-from chirho_mediation.checks.departures import fitted_plans
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
@@ -13,10 +12,10 @@ FALSE_ALARMS = 0.005  # for each kind of test, in one equation
 
 def cluster_notes(fit: Fit) -> list[Note]:
     roles, notes = fit.roles, []
-    if roles.cluster is None or fit.options.is_weighted or not fit.model.regressions:
+    if roles.cluster is None or fit.study.is_weighted or not fit.model.regressions:
         return []
     causes = [roles.treatment, *roles.modelled]
-    for plan in (plan for plan in fitted_plans(fit) if not plan.flexible and plan.formula.varying):
+    for plan in (plan for plan in fit.analysis.equations if not plan.flexible and plan.formula.varying):
         tests = ClusterTests(Sample(plan, fit.table, fit.sampling), roles.cluster)
         means, slopes = list(tests.means(causes)), list(tests.slopes(causes))
         if clear := [test for test in means if test.p_value * len(means) < FALSE_ALARMS]:

@@ -4,16 +4,21 @@ With many rows a harmless bend is significant, and a small residual correlation 
 formulas are mended and refitted, and only a move in the effects is reported.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from chirho_mediation.errors import MediationError, listing
-from chirho_mediation.fitting import fitted_plans, refit
+from chirho_mediation.estimators.answer import fit_analysis, split_under
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.flexible import Selection
 from chirho_mediation.selection.search import Search, Tested, p_words
-from chirho_mediation.spec.options import EquationOptions
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.spec.question import Question
+from chirho_mediation.worlds.effect import Effect
 
 STRICTNESS = 100  # times that of the default equations' tests, which leaves about 1% of false alarms
 MAX_MOVE = 0.3  # posterior standard deviations
@@ -31,53 +36,78 @@ def departure_tests(fit: Fit) -> list[Tested]:
     ]
 
 
-def departure_notes(
-    fit: Fit, effects: Iterable[Effect], effects_of: Callable[[Fit], Sequence[Effect]]
-) -> list[Note]:
-    """`effects_of` gives, under another fit, those of the `effects` that are to be compared."""
-    options = fit.options
-    held_apart = options.interaction is False  # the default's search has not tried the products
-    if not fit.model.regressions or (
-        options.flexible and not (options.equations or options.priors or held_apart)
-    ):
+class _Mended(NamedTuple):
+    """The equations with the terms that their residuals call for."""
+
+    lacking: list[Tested]
+    selection: Selection
+
+
+# The search is the same for every question that a posterior answers, and so it is made once.
+_MENDED: WeakKeyDictionary[Posterior, dict[frozenset[str], _Mended]] = WeakKeyDictionary()
+
+
+def departure_notes(fit: Fit, question: Question, effects: Iterable[Effect]) -> list[Note]:
+    """`effects` are those of the question. They are read only if a term is lacking."""
+    stated = fit.stated
+    # With interaction=False, the default's search has not tried the products.
+    is_searched = stated.flexible and not (stated.equations or stated.priors or stated.interaction is False)
+    if is_searched or not fit.model.regressions or fit.roles.pooled:
         return []
-    selection = _selection(fit)
-    unsearched = (
-        n
-        for n, plan in selection.plans.items()
-        if not plan.flexible or (held_apart and n == fit.roles.outcome)
-    )
-    found = selection.mend(list(unsearched), STRICTNESS)
-    if not found:
+    lacking, selection = _mended(fit)
+    if not lacking:
         return []
-    given = set(map(fit.table.resolve, options.equations))
-    entries = selection.entries(name for name in selection.plans if name in given or name in selection.added)
-    mended = {name: EquationOptions.model_validate(entry) for name, entry in entries.items()}
-    interaction = None if fit.roles.outcome in selection.added else options.interaction
-    changes = {"equations": mended, "interaction": interaction, "draws": DRAWS}
-    before = {effect.key: effect for effect in effects if effect.sd and not effect.caveat}
     try:
-        pairs = [
-            (before[e.key], e)
-            for e in effects_of(refit(fit, options.model_copy(update=changes)))
-            if e.key in before
-        ]
-        moves = [
-            (abs((new.estimate or 0) - (old.estimate or 0)) / (old.sd or 1), old, new) for old, new in pairs
-        ]
-        move, old, new = max(moves, key=lambda each: each[0], default=(0.0, None, None))
-        if move < MAX_MOVE or not (old and new):
-            return []
-        matters = (
-            f"Mended, {old.key} would be {new.estimate:.3g} in place of {old.estimate:.3g}, a move of "
-            f"{move:.1f} sds"
-        )
+        matters = _largest_move(fit, question, effects, tuple(selection.plans.values()))
     except MediationError:
         matters = "How far that moves the effects was not worked out"
-    lacks = listing(f"{test.equation} lacks {test.addition} ({p_words(test.p_value)})" for test in found)
-    undo = ", and leave interaction out" * (interaction != options.interaction)
-    message = f"The formula for {lacks}. {matters}. Write equations={entries}{undo}."
-    return [Note(kind_of(found[0]), message)]
+    if not matters:
+        return []
+    entries = selection.entries(
+        name for name in selection.plans if name in stated.equations or name in selection.added
+    )
+    lacks = listing(f"{test.equation} lacks {test.addition} ({p_words(test.p_value)})" for test in lacking)
+    contradicts = stated.interaction is not None and fit.roles.outcome in selection.added
+    undo = ", and leave interaction out" if contradicts else ""
+    return [
+        Note(kind_of(lacking[0]), f"The formula for {lacks}. {matters}. Write equations={entries}{undo}.")
+    ]
+
+
+def _mended(fit: Fit) -> _Mended:
+    by_numbers = _MENDED.setdefault(fit.posterior, {})
+    as_numbers = fit.analysis.demands.groups.as_numbers
+    if as_numbers not in by_numbers:
+        selection = _selection(fit)
+        lacks_products = fit.stated.interaction is False
+        unsearched = [
+            name
+            for name, plan in selection.plans.items()
+            if not plan.flexible or (lacks_products and name == fit.roles.outcome)
+        ]
+        by_numbers[as_numbers] = _Mended(selection.mend(unsearched, STRICTNESS), selection)
+    return by_numbers[as_numbers]
+
+
+def _largest_move(
+    fit: Fit, question: Question, effects: Iterable[Effect], mended: tuple[EquationPlan, ...]
+) -> str:
+    """Say how far the mended equations move an effect, if that is far."""
+    refit = fit_analysis(replace(fit.analysis, equations=mended).with_settings(draws=DRAWS))
+    before = {effect.key: effect for effect in effects if effect.sd and not effect.caveat}
+    after = [effect for effect in split_under(refit, question) if effect.key in before]
+
+    def move(new: Effect) -> float:
+        old = before[new.key]
+        return abs((new.estimate or 0) - (old.estimate or 0)) / (old.sd or 1)
+
+    furthest = max(after, key=move, default=None)
+    if furthest is None or move(furthest) < MAX_MOVE:
+        return ""
+    return (
+        f"Mended, {furthest.key} would be {furthest.estimate:.3g} in place of {before[furthest.key].estimate:.3g}, "
+        f"a move of {move(furthest):.1f} sds"
+    )
 
 
 def kind_of(test: Tested) -> str:
@@ -85,10 +115,4 @@ def kind_of(test: Tested) -> str:
 
 
 def _selection(fit: Fit) -> Selection:
-    return Selection(
-        fitted_plans(fit),
-        fit.options.model_copy(update={"interaction": None}),
-        fit.roles,
-        fit.table_of(0),
-        fit.sampling,
-    )
+    return Selection(replace(fit.first_imputation, stated=replace(fit.stated, interaction=None)))

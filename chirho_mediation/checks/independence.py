@@ -24,6 +24,7 @@ from chirho_mediation.tables.read import Source
 MAX_PAIRS = 300
 MAX_ROWS = 20_000
 FALSE_ALARMS = 0.01  # for all the tests together
+GRAPH_NOTES = ("graph_untested", "graph_contradicted")
 
 
 def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:

@@ -47,12 +47,6 @@ def log_likelihood(fit: Fit, rows: np.ndarray) -> dict[str, np.ndarray]:
 
 def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
     shared = [name for name in first.model.equations if name in second.model.equations]
-    if any(fit.sampling.weights is not None or fit.sampling.clusters is not None for fit in (first, second)):
-        raise OptionError(
-            "leaving out one row means nothing with clusters, weights or prevalence, so such fits are not compared"
-        )
-    if any(fit.roles.latent or fit.has_means for fit in (first, second)):
-        raise OptionError("compare cannot go with latent or a network")
     if not all(len(complete_rows(fit)) for fit in (first, second)):
         raise DataError(
             "compare predicts the rows that are complete, and none is; leave out the columns with most gaps"
@@ -72,7 +66,7 @@ def compare_fits(first: Fit, second: Fit) -> pd.DataFrame:
     if (
         not shared
         or not len(places)
-        or first.rows_read != second.rows_read
+        or first.study.rows_read != second.study.rows_read
         or not all(_alike(first, second, name, rows) for name in shared)
     ):
         raise OptionError(

@@ -29,12 +29,11 @@ class Replicated:
 
 def replicate(fit: Fit) -> dict[str, Replicated]:
     """Generate each variable from its observed parents. A censored outcome is left out: its censoring has no model."""
-    fit.need_every_equation("a predictive check")
-    rng, found = Stream.PREDICTIVE.generator(fit.options.seed), {}
+    rng, found = Stream.PREDICTIVE.generator(fit.settings.seed), {}
     rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_ROWS)
     count = min(REPLICATES, len(fit.posterior))
     parameters = {site: x[:count, None] for site, x in fit.draws.items()}
-    if fit.has_means:  # a network's gaps were not filled
+    if fit.is_cross_fitted:  # a network's gaps were not filled
         rows = rows[~fit.table[fit.roles.outcome].gaps[rows]]
     treatment = fit.filled(fit.roles.treatment, rows)[0]
     for name, equation in fit.model.equations.items():

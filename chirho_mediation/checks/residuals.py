@@ -59,7 +59,7 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
         for name in fit.model.regressions
         if not equations[name].support
         and (
-            fit.options.intervals == "model" or (equations[name].traits.counts and name != fit.roles.outcome)
+            fit.settings.intervals == "model" or (equations[name].traits.counts and name != fit.roles.outcome)
         )
     ]
     with isolated():
@@ -71,7 +71,7 @@ def noise_findings(fit: Fit, most_rows: int) -> list[Finding]:
         if np.array_equal(residuals[first].rows, residuals[second].rows):
             message = (
                 f"{first} and {second} are declared independent, but their residuals are correlated. "
-                f"Let the later one depend on the earlier{' in the graph' * bool(fit.options.graph)}."
+                f"Let the later one depend on the earlier{' in the graph' * bool(fit.roles.from_graph)}."
             )
             if _allows_for_dependence(fit, first, second):  # so it is here for its cluster effects
                 message = (
@@ -95,7 +95,7 @@ def _share_cluster_effects(fit: Fit, first: str, second: str) -> bool:
 
 def _allows_for_dependence(fit: Fit, *pair: str) -> bool:
     """A graph says that there is none. Unless joined, mediators' unseen values are inferred as if there were none."""
-    if fit.options.graph:
+    if fit.roles.from_graph:
         return False
     is_seen = fit.roles.latent.keys().isdisjoint(pair) and fit.table_of(0).observed(pair).all()
     if not (is_seen or set(pair) <= joined_partners(fit.model).keys()):
@@ -136,7 +136,7 @@ class _Residuals:
     def spread_tests(self) -> Iterator[Finding]:
         equation, fit, name = self.equation, self.fit, self.equation.name
         unsafe = " The intervals may be too narrow; intervals: robust allows for it." * (
-            fit.options.intervals == "model"
+            fit.settings.intervals == "model"
         )
         if equation.traits.counts:
             wider = {

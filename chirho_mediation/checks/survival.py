@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from scipy.special import chdtrc
 
-from chirho_mediation.checks.departures import fitted_plans
 from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.classical import some_rows
 from chirho_mediation.equations.baseline import FollowUp
@@ -98,7 +97,7 @@ def hazard_findings(fit: Fit, searched_too: bool = True) -> list[Finding]:
     name = fit.roles.outcome
     if name not in fit.model.regressions or not fit.model.equations[name].traits.survival:
         return []
-    plan, is_flexible = fitted_plans(fit)[-1], bool(fit.model.regressions[name].equation.baseline)
+    plan, is_flexible = fit.analysis.equations[-1], bool(fit.model.regressions[name].equation.baseline)
     findings = list(_fit_findings(fit)) if searched_too or not is_flexible else []
     if searched_too or not (plan.flexible and is_flexible):
         tests = proportionality(Sample(plan, *thinned(fit.table, fit.sampling)))

@@ -1,13 +1,12 @@
 """The cluster means that default equations take, so that slopes within clusters stand apart from those between."""
 
-from collections.abc import Collection
-
 from chirho_mediation.errors import DataError, FormulaError, listing
 from chirho_mediation.families.family import Family
 from chirho_mediation.formula.terms import Expression, Formula, columns_of, spell
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.spec.clusters import differs_between, is_cluster_level, varies_within
-from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.stated import Stated
 from chirho_mediation.tables.column import Table
 
 MAX_LEVELS = 20
@@ -26,30 +25,28 @@ def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
     return len(table[columns_of(call)[0]].levels) <= MAX_LEVELS and differs_between(call, table, cluster)
 
 
-def cluster_means(
-    name: str,
-    family: type[Family],
-    once: bool,
-    arms: Collection[str],
-    roles: Roles,
-    options: Options,
-    table: Table,
-) -> dict[str, str]:
-    """Return the term for each column concerned. An equation that counts `once` a cluster can read nothing else.
+def default_means(name: str, family: type[Family], per_cluster: bool, analysis: Analysis) -> dict[str, str]:
+    """Return the term for each column concerned. An equation that is `per_cluster` can read nothing else.
 
     Where the treatment varies within clusters, a mediator's mean only stands for the cluster's hidden traits. The
     correlation of the two intercepts does that too, and it stays exact under any link.
     """
-    is_correlated = options.cluster_effects == "correlated"
-    if not (roles.cluster and options.cluster and (options.flexible or is_correlated)) or options.is_weighted:
+    stated = analysis.stated
+    roles = analysis.roles
+    table = analysis.table
+    is_correlated = stated.cluster_effects == "correlated"
+    if not (roles.cluster and stated.cluster and (stated.flexible or is_correlated)):
+        return {}
+    if analysis.study.is_weighted:
         return {}
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
     earlier = roles.modelled[: roles.modelled.index(name)]
-    if is_correlated and not (once or treats_whole_clusters(roles, table)):
-        earlier = earlier if family.links[0] == "identity" else ()
-    causes = (*[roles.treatment] * (not once), *earlier, *roles.covariates * once)
+    compares_within = not (per_cluster or treats_whole_clusters(roles, table))
+    if is_correlated and compares_within and family.links[0] != "identity":
+        earlier = ()
+    causes = (*earlier, *roles.covariates) if per_cluster else (roles.treatment, *earlier)
     calls = {
-        other: mean_call(other, other in arms)
+        other: mean_call(other, other in analysis.demands.treatments_by_level)
         for other in causes
         if other in roles.predictors.get(name, causes)
     }
@@ -68,13 +65,14 @@ def _refuse_stray_rows(treatment: str, cluster: str, table: Table) -> None:
         )
 
 
-def check_means(formula: Formula, name: str, roles: Roles, options: Options, table: Table) -> None:
+def check_means(formula: Formula, name: str, roles: Roles, stated: Stated, table: Table) -> None:
     for call in formula.means:
-        if len(roles.groupings) > 1 and not options.cluster:
+        if len(roles.groupings) > 1 and not stated.cluster:
             raise FormulaError(
                 f"with several grouping columns, say with cluster= in which one {spell(call)} is taken"
             )
-        if roles.cluster and is_cluster_level(table, column := columns_of(call)[0], roles.cluster):
+        column = columns_of(call)[0]
+        if roles.cluster and is_cluster_level(table, column, roles.cluster):
             raise FormulaError(
                 f"{column!r} is the same throughout each {roles.cluster}, so in the formula for {name!r} "
                 f"write it in place of {spell(call)}"

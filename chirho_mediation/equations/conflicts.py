@@ -3,8 +3,8 @@
 from chirho_mediation.errors import GraphError, OptionError, listing
 from chirho_mediation.families import LogNormal
 from chirho_mediation.families.family import Family
-from chirho_mediation.formula.terms import Formula
-from chirho_mediation.spec.options import EquationOptions
+from chirho_mediation.formula.terms import Formula, columns_of
+from chirho_mediation.spec.equation_options import EquationOptions
 from chirho_mediation.spec.roles import Roles
 
 
@@ -52,3 +52,17 @@ def check_interaction(formula: Formula, roles: Roles, wanted: bool) -> None:
             f"interaction={str(wanted).lower()} contradicts the formula for {roles.outcome!r}, which is "
             "taken as written; leave interaction out, or change the formula"
         )
+
+
+def check_exposure(name: str, exposure: str | None, written: Formula) -> None:
+    if exposure and written.offset and exposure in columns_of(written.offset):
+        raise OptionError(
+            f"the equation for {name!r} has {exposure!r} as its exposure and in an offset; keep one"
+        )
+
+
+def check_offset(name: str, family: type[Family], wanted: EquationOptions, formula: Formula) -> None:
+    if wanted.exposure and (wanted.trials or not family.traits.counts):
+        raise OptionError(f"the {family.name} family of {name!r} takes no exposure")
+    if formula.offset and not family.traits.ordered:
+        raise OptionError(f"the {family.name} family of {name!r} takes no offset")

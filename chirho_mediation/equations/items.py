@@ -13,8 +13,10 @@ from scipy.special import stdtr
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.families import Bernoulli, Gaussian, Ordinal
 from chirho_mediation.families.family import Family, family_for
-from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.spec.equation_options import EquationOptions
 from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.stated import Stated
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 
@@ -34,16 +36,19 @@ class ItemPlan(NamedTuple):
     sd: float  # of its error
 
 
-def plan_items(latent: str, table: Table, roles: Roles, options: Options) -> list[ItemPlan]:
-    given = {table.resolve(name): equation for name, equation in options.equations.items()}
-    items, plans = roles.latent[latent], []
+def plan_items(
+    latent: str, table: Table, roles: Roles, stated: Stated, reliabilities: Mapping[str, float]
+) -> list[ItemPlan]:
+    """`reliabilities` are those of the latent variables that have one item."""
+    items = roles.latent[latent]
+    plans = []
     if len(items) > 1:
         loadings = _one_factor(_standardised(table, items))
     else:
-        loadings = np.sqrt([own_reliability(latent, table, roles, options)])
+        loadings = np.sqrt([_reliability(latent, reliabilities)])
     for name, loading in zip(items, loadings.tolist(), strict=True):
         column = table[name]
-        family, link = _family(column, given.get(name, EquationOptions()))
+        family, link = _family(column, stated.equations.get(name, EquationOptions()))
         y, unique = column.values[~column.gaps], np.sqrt(1 - loading**2)
         if family is Gaussian:
             centre, sd = y.mean(), y.std(ddof=1)
@@ -59,29 +64,23 @@ def plan_items(latent: str, table: Table, roles: Roles, options: Options) -> lis
     return plans
 
 
-def own_reliability(latent: str, table: Table, roles: Roles, options: Options) -> float:
-    stated = options.reliability
-    by_name = (
-        {table.resolve(name): value for name, value in stated.items()}
-        if isinstance(stated, dict)
-        else {roles.mediators[0]: stated}
-        if len(roles.mediators) == 1
-        else {}
-    )
-    if not (value := by_name.get(latent)) or value == 1:
+def _reliability(latent: str, reliabilities: Mapping[str, float]) -> float:
+    if reliabilities.get(latent, 1) == 1:
         raise OptionError(
             f"the measurement model of {latent!r} is not identified: one item cannot tell its own error. Add items, "
             f"or state a reliability below 1, as reliability={{{latent!r}: 0.8}}"
         )
-    return value
+    return reliabilities[latent]
 
 
-def with_scores(table: Table, coded_table: Table, roles: Roles, options: Options) -> Table:
+def with_scores(
+    table: Table, coded_table: Table, roles: Roles, stated: Stated, reliabilities: Mapping[str, float]
+) -> Table:
     """Add a column for each latent variable, on its first item's scale. `coded_table` has their levels in order."""
     for latent, items in roles.latent.items():
         if latent in table.columns:
             continue
-        marker = plan_items(latent, coded_table, roles, options)[0]
+        marker = plan_items(latent, coded_table, roles, stated, reliabilities)[0]
         z = _standardised(coded_table, items)
         loadings = _one_factor(z) if len(items) > 1 else np.array([0.9])
         weights = loadings / (1 - loadings**2)
@@ -125,7 +124,7 @@ def _family(column: Column, wanted: EquationOptions) -> tuple[type[Family], str]
     usual = Bernoulli if len(column.distinct) == 2 else Ordinal if column.kind == "text" else Gaussian
     family = family_for(column.name, wanted.family or usual.name, wanted.link)
     if family not in (Gaussian, Bernoulli, Ordinal) or (
-        wanted.model_copy(update={"family": None, "link": None, "levels": ()}) != EquationOptions()
+        wanted.changed(family=None, link=None, levels=()) != EquationOptions()
     ):
         raise OptionError(
             f"{column.name!r} is an item, so its equation takes only a gaussian, bernoulli or ordinal family, "
@@ -174,5 +173,7 @@ def _goes_with(x: np.ndarray, others: Sequence[np.ndarray]) -> bool:
     return any(_correlation(x, other)[1] < CLEAR for other in others)
 
 
-def item_plans(table: Table, roles: Roles, options: Options) -> Mapping[str, Sequence[ItemPlan]]:
-    return {latent: plan_items(latent, table, roles, options) for latent in roles.latent}
+def item_plans(analysis: Analysis, table: Table) -> dict[str, list[ItemPlan]]:
+    roles = analysis.roles
+    reliabilities = analysis.demands.item_reliabilities
+    return {name: plan_items(name, table, roles, analysis.stated, reliabilities) for name in roles.latent}

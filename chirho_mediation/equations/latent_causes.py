@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import Gaussian
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.spec.roles import Roles
 
 

@@ -5,22 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError, listing
-from chirho_mediation.families import Categorical, Ordinal
 from chirho_mediation.spec.options import Options
 from chirho_mediation.tables.column import Column, Table, Value
 
 
 def code_levels(table: Table, options: Options) -> Table:
     """Put levels in their stated order. Numbers declared `categorical` are names, in every equation."""
-    for name, equation in ((name, e) for name, e in options.equations.items() if name not in options.latent):
+    for name, equation in options.equations.items():
+        if name in options.latent:
+            continue
         column = table[name]
         if equation.levels:
-            if equation.family not in (Ordinal.name, Categorical.name):
+            if equation.family not in ("ordinal", "categorical"):
                 raise OptionError(f"levels orders the values of {name!r}, so it needs family: ordinal")
             column = _in_order(column, equation.levels, table)
-        elif equation.family == Categorical.name and column.kind == "number":
+        elif equation.family == "categorical" and column.kind == "number":
             column = column.with_levels(column.distinct)
-        elif equation.family == Ordinal.name and column.kind == "text" and not column.ordered:
+        elif equation.family == "ordinal" and column.kind == "text" and not column.ordered:
             raise OptionError(
                 f"{name!r} is ordinal, with {column.describe_values()}; state their order in its equation, "
                 "as levels: [lowest, ..., highest]"

@@ -8,39 +8,38 @@ unless a question sets some mediators apart from the others.
 from collections.abc import Sequence
 from math import prod
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families.gaussian import Gaussian
 from chirho_mediation.formula.terms import columns_of
-from chirho_mediation.spec.options import Options, Question
-from chirho_mediation.spec.roles import Roles, written_formulas
-from chirho_mediation.tables.column import Table
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.spec.equation_options import formulas_of
+from chirho_mediation.spec.roles import Roles
 
 MAX_CHAINED = 4
 MAX_CHAINED_PLAIN = 20  # with flexible=False
 MAX_COMBINATIONS = 64  # of the mediators' levels
 
 
-def needs_chain(question: Question, roles: Roles) -> bool:
-    some_are_set = any(len(values) < len(roles.mediators) for values in question.controlled)
-    refits = question.rho or question.rho_prior or question.reliability
-    return bool(question.ordered or question.worlds or some_are_set or refits)
-
-
-def could_stand_side_by_side(options: Options, roles: Roles, table: Table) -> bool:
-    levels = prod(len(table[name].levels) or 1 for name in roles.mediators)
-    if len(roles.mediators) <= (MAX_CHAINED if options.flexible else MAX_CHAINED_PLAIN) and not (
-        options.flexible and len(roles.mediators) > 1 and levels > MAX_COMBINATIONS
-    ):
+def could_stand_side_by_side(analysis: Analysis) -> bool:
+    roles = analysis.roles
+    if not _are_many(analysis):
         return False
-    written = written_formulas(options, table.resolve)
-    reads_another = any(
-        set(written[m].columns) & set(roles.mediators) for m in roles.mediators if m in written
-    )
+    written = formulas_of(analysis.stated.equations, analysis.table.resolve)
+    mediators = set(roles.mediators)
+    reads_another = any(set(written[name].columns) & mediators for name in mediators & written.keys())
     has_own_order = roles.predictors or roles.order or roles.later_treatments
     # Latent variables and cluster effects are inferred from how the mediators go together.
-    is_joint = roles.latent or (roles.cluster and not options.is_weighted)
-    wants_posterior = options.inference != "auto" or options.intervals == "model"
-    return not (reads_another or has_own_order or is_joint or wants_posterior or needs_chain(options, roles))
+    is_joint = roles.latent or (roles.cluster and not analysis.study.is_weighted)
+    wants_posterior = analysis.settings.inference != "auto" or analysis.settings.intervals == "model"
+    return not (reads_another or has_own_order or is_joint or wants_posterior or analysis.demands.needs_chain)
+
+
+def _are_many(analysis: Analysis) -> bool:
+    mediators = analysis.roles.mediators
+    if not analysis.stated.flexible:
+        return len(mediators) > MAX_CHAINED_PLAIN
+    combinations = prod(len(analysis.table[name].levels) or 1 for name in mediators)
+    return len(mediators) > MAX_CHAINED or (len(mediators) > 1 and combinations > MAX_COMBINATIONS)
 
 
 def suit_the_outcome(plans: Sequence[EquationPlan], roles: Roles) -> bool:

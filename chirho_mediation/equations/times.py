@@ -11,8 +11,8 @@ from chirho_mediation.families.family import Family
 from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula
+from chirho_mediation.spec.equation_options import EquationOptions
 from chirho_mediation.spec.events import causes_of, check_times, risks_from
-from chirho_mediation.spec.options import EquationOptions
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 

@@ -6,16 +6,19 @@ from math import ceil
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan, plan_equations
+from chirho_mediation.equations.plan import plan_equations
 from chirho_mediation.errors import DataError
 from chirho_mediation.filling.chain import Chain
 from chirho_mediation.filling.equations import Columns
 from chirho_mediation.filling.setting import Setting
 from chirho_mediation.inference.rubin import MIN_DRAWS
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.study import Study
+from chirho_mediation.spec.stated import Settings
+from chirho_mediation.spec.study import Study
 from chirho_mediation.tables.column import Table
 
 ENOUGH_COMPLETE = 0.5  # of the rows that have the column with most gaps
@@ -52,47 +55,49 @@ def count_of_copies(gaps: Sequence[np.ndarray], draws: int, least: int = MIN_COP
     return min(max(ceil(COPIES_A_SHARE * share), least), MAX_COPIES, draws // MIN_DRAWS)
 
 
-def for_choosing_terms(study: Study) -> Study:
+def for_choosing_terms(analysis: Analysis) -> Study:
     """Terms are chosen on complete rows, so that no chance in the filling decides them.
 
     But where many columns have gaps, few rows are complete. A copy is then filled for the purpose, whatever the seed.
     """
-    table, roles = study.table, study.roles
+    study = analysis.study
+    table = study.table
+    roles = study.roles
     names = to_fill(table, roles, left_open(roles))
     fewest_seen = min((table.observed([name]).sum() for name in names), default=0)
     if table.observed(names).sum() >= ENOUGH_COMPLETE * fewest_seen:
         return study
-    chain = _chain(
-        study, table, plan_equations(study.options, roles, table), table, Stream.FILLING.generator(0)
-    )
+    chain = _chain(study, table, plan_equations(analysis), table, Stream.FILLING.generator(0))
     table = _with_values(table, chain.settled(), names)
     return replace(study, table=table, others=(), sampling=study.sampling_of(table))
 
 
 def filled(
     study: Study,
+    settings: Settings,
     plans: Sequence[EquationPlan] = (),
     open_: Collection[str] | None = None,
     coded_on: Table | None = None,
     most: int | None = None,
 ) -> Study:
     """Each of a study's several tables is filled once. The `plans` take their levels and knots from `coded_on`."""
-    roles, table, options = study.roles, study.table, study.options
+    roles = study.roles
+    table = study.table
     names = to_fill(table, roles, left_open(roles) if open_ is None else open_)
     if not names:
         return study
-    count = min(count_of_copies([table[name].gaps for name in names], options.draws), most or MAX_COPIES)
-    each = 1 if study.others else count
+    count = min(count_of_copies([table[name].gaps for name in names], settings.draws), most or MAX_COPIES)
+    copies_a_table = 1 if study.others else count
 
     def copies() -> Iterator[Table]:
-        for number, own in enumerate(study.tables, 1):
+        for number, incomplete in enumerate(study.tables, 1):
             chain = _chain(
-                study, own, plans, coded_on or table, Stream.FILLING.generator(options.seed, number)
+                study, incomplete, plans, coded_on or table, Stream.FILLING.generator(settings.seed, number)
             )
-            yield from (_with_values(own, values, names) for values in chain.copies(each))
+            yield from (_with_values(incomplete, values, names) for values in chain.copies(copies_a_table))
 
     tables = []
-    with progress_bar("Filling gaps", each * len(study.tables)) as bar:
+    with progress_bar("Filling gaps", copies_a_table * len(study.tables)) as bar:
         for copy in copies():
             tables.append(copy)
             bar.update()

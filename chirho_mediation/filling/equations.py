@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.formula.terms import Term, columns_of, means_in, quote
 from chirho_mediation.model.design import Design, build_design
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.factors import Factor, build_factor
 from chirho_mediation.model.transforms import evaluate
 from chirho_mediation.tables.column import Table

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.filling.candidates import tail_limits
 from chirho_mediation.filling.cluster_parts import Grouping
 from chirho_mediation.filling.codings import Coding, nelson_aalen
 from chirho_mediation.filling.equations import AnalysisEquation, can_be, ordered_pairs
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.roles import Roles

@@ -16,23 +16,23 @@ from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
 from chirho_mediation.inference.scores import NUDGE, nearby_points, prior_precision, unit_scores
 from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.stated import Settings
 
 MAX_STEPS = 10
 CURVATURES = (0.4, 2.5)  # the least and the most that kappa's may be, over that of the positive weights
 MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
 
-def design_based(target: Target, guide: Normal, options: Options, rng: np.random.Generator) -> Tensor:
+def design_based(target: Target, guide: Normal, settings: Settings, rng: np.random.Generator) -> Tensor:
     """Return [analyses, draws, size]."""
-    data, draws, tensor = target.data, options.draws, guide.mean.new_tensor
-    sampling, bootstrap = data.sampling, bootstrap_of(data.sampling, data.rows, options.seed)
+    data, draws, tensor = target.data, settings.draws, guide.mean.new_tensor
+    sampling, bootstrap = data.sampling, bootstrap_of(data.sampling, data.rows, settings.seed)
     weights = sampling.weights_of(np.arange(data.rows))
     if sampling.kappa is not None:
         guide, weights = _under_kappa(target, guide, sampling.kappa), sampling.kappa
     nearby, weights = (
         nearby_points(guide),
-        _inflated(weights, target) if options.intervals == "robust" else weights,
+        _inflated(weights, target) if settings.intervals == "robust" else weights,
     )
     scores = unit_scores(target, nearby, bootstrap, tensor(weights[None]))
     # Estimating the chance of an offer takes out what goes with its scores.

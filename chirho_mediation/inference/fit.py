@@ -10,19 +10,20 @@ from platform import python_version
 import numpy as np
 import torch
 
-from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.node import Conditional, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.spec.stated import Settings, Stated
+from chirho_mediation.spec.study import Study
 from chirho_mediation.tables.column import Table
 from chirho_mediation.version import __version__
 
-MEANS = "means"  # the site of Y(0, M(0)), Y(0, M(1)), Y(1, M(0)) and Y(1, M(1))
+MEANS = "means"  # the site of an estimator that draws the worlds' means themselves
 
 
 @cache
@@ -37,29 +38,79 @@ def _installed() -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    options: Options
+    analysis: Analysis
     roles: Roles
-    table: Table  # the rows used
-    rows_read: int
-    gaps: Mapping[str, int]  # by column, among the rows read
+    table: Table  # the rows used, with the columns that the model computes
+    sampling: Sampling
     model: StructuralModel
     posterior: Posterior
-    notes: tuple[Note, ...]
-    sampling: Sampling = field(default_factory=Sampling)
+    findings: tuple[Note, ...] = ()  # of the fit and its checks, whatever the question
     imputed: Mapping[str, np.ndarray] = field(default_factory=dict)  # by column, [imputations, gaps]
     # By node, and standardised: [mean and sd, clusters, effects].
     cluster_effects: Mapping[str, np.ndarray] = field(default_factory=dict)
-    source: Table | None = None  # the rows read, if some were not used
     # The columns that differ between the user's own imputations, and plausible values of the latent variables,
     # [imputations, rows]. The table is the first.
     stacked: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Under a sparse prior: each draw's mediators, [draws, slots]; their terms in the equation of their sum,
     # [draws, slots, width]; and each mediator's chance of being moved by the treatment.
     pool: Mapping[str, np.ndarray] = field(default_factory=dict)
-    filled_columns: tuple[
-        str, ...
-    ] = ()  # those of `imputed` that were filled before the fit, and not after it
+    # Those of `imputed` that were filled before the fit, and not after it.
+    filled_columns: tuple[str, ...] = ()
+    reduced_form: "Fit | None" = None  # of an instrument's effects on the treatment and the outcome
     versions: Mapping[str, str] = field(default_factory=lambda: dict(_installed()))
+
+    @classmethod
+    def of(
+        cls, analysis: Analysis, study: Study, posterior: Posterior, model: StructuralModel | None = None
+    ) -> "Fit":
+        """`study` has the tables that were fitted. The fit gets the first, and `with_tables` adds the others."""
+        if model is None:
+            model = StructuralModel(study.roles.treatment, [])
+        return cls(analysis, study.roles, study.table, study.sampling, model, posterior)
+
+    @property
+    def settings(self) -> Settings:
+        return self.analysis.settings
+
+    @property
+    def stated(self) -> Stated:
+        return self.analysis.stated
+
+    @property
+    def study(self) -> Study:
+        """As it was before any gap was filled."""
+        return self.analysis.study
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return (*self.study.notes, *self.analysis.notes, *self.findings)
+
+    @property
+    def with_equations(self) -> "Fit":
+        """The fit that its equations belong to: itself, or an instrument's reduced form."""
+        return self.reduced_form or self
+
+    @property
+    def first_imputation(self) -> Analysis:
+        """Its analysis, on the first of the tables that were fitted."""
+        return self.analysis.with_study(table=self.table_of(0), sampling=self.sampling, others=())
+
+    @property
+    def fitted_study(self) -> Study:
+        """Its study, with the tables as they were fitted."""
+        first, *others = self.tables
+        filled = {name: self.table[name].gaps for name in self.filled_columns if name in self.table.columns}
+        return replace(
+            self.study,
+            roles=self.roles,
+            table=first,
+            others=tuple(others),
+            sampling=self.sampling,
+            filled=filled,
+        )
+
+    def with_findings(self, notes: Iterable[Note]) -> "Fit":
+        return replace(self, findings=(*self.findings, *notes))
 
     @property
     def device(self) -> torch.device:
@@ -70,26 +121,16 @@ class Fit:
         clusters = {"clusters": self.sampling.cluster_count} if self.roles.cluster else {}
         strata = {} if self.sampling.strata is None else {"strata": len(np.unique(self.sampling.strata))}
         imputations = {"imputations": self.imputations} if self.pooled_imputations > 1 else {}
-        return {"read": self.rows_read, "used": len(self.table), **clusters, **strata, **imputations}
+        return {"read": self.study.rows_read, "used": len(self.table), **clusters, **strata, **imputations}
 
     @property
     def has_equations(self) -> bool:
         return bool(self.model.nodes)
 
     @property
-    def has_means(self) -> bool:
-        """Whether its effects come from draws of the worlds' means, by an influence function."""
-        return MEANS in self.posterior.draws
-
-    def need_equations(self, what: str) -> None:
-        if not self.has_equations:
-            raise OptionError(f"{what} needs equations, so it cannot go with estimator='multiply_robust'")
-
-    def need_every_equation(self, what: str) -> None:
-        """For what needs an equation for each mediator."""
-        self.need_equations(what)
-        if self.roles.pooled:
-            raise OptionError(f"{what} cannot go with a sparse prior; analyse the mediators that it picks")
+    def is_cross_fitted(self) -> bool:
+        """Whether its effects come from an influence function."""
+        return self.settings.estimator in ("multiply_robust", "network")
 
     @property
     def imputations(self) -> int:
@@ -98,21 +139,12 @@ class Fit:
     @property
     def pooled_imputations(self) -> int:
         """How many imputations the draws pool. It is 1 where the likelihood integrates all gaps out."""
-        return self.imputations if self.options.imputation or self.filled_columns else 1
+        return self.imputations if self.study.imputation or self.filled_columns else 1
 
     @property
     def given(self) -> tuple[str, ...]:
         """The covariates, and the other columns that stay as they are in every world."""
         return tuple(dict.fromkeys((*self.roles.covariates, *self.model.given)))
-
-    @property
-    def rows(self) -> Table:
-        """The table as it was read, without the columns that the model computes."""
-        table = self.source or self.table
-        kept = table.columns.keys() - self.roles.latent.keys() if self.source else self.gaps
-        return replace(
-            table, columns={name: column for name, column in table.columns.items() if name in kept}
-        )
 
     @property
     def tables(self) -> list[Table]:
@@ -123,10 +155,8 @@ class Fit:
         if self.pooled_imputations == 1:
             return self.table
         columns = dict(self.table.columns)
-        for name in columns.keys() & {
-            *self.stacked,
-            *self.filled_columns,
-        }:  # not the mediators of a sparse fit
+        differing = {*self.stacked, *self.filled_columns}
+        for name in differing & columns.keys():  # the mediators of a sparse fit are not in its table
             values = self.stacked[name][imputation] if name in self.stacked else self.table[name].values
             if name in self.filled_columns:
                 values = values.copy()

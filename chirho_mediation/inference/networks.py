@@ -22,8 +22,8 @@ from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.randomness import Stream
-from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.sampling import Sampling, deal_folds
+from chirho_mediation.spec.stated import Settings
 
 FOLDS = 2
 SPLITS = 3
@@ -80,17 +80,17 @@ def splits_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> list[np.n
     return [deal_folds(treatment, sampling, FOLDS, rng) for _ in range(SPLITS)]
 
 
-def train_network(model: StructuralModel, data: Dataset, options: Options) -> Posterior:
+def train_network(model: StructuralModel, data: Dataset, settings: Settings) -> Posterior:
     """The draws take the copies in turn. Copy `split * FOLDS + fold` has not seen that fold of that split."""
-    rng = Stream.POSTERIOR.generator(options.seed)
+    rng = Stream.POSTERIOR.generator(settings.seed)
     parts = []
-    for fold in splits_of(data.values[model.treatment], data.sampling, options.seed):
-        guides = _train_halves(model, data, fold, options.seed, rng)
+    for fold in splits_of(data.values[model.treatment], data.sampling, settings.seed):
+        guides = _train_halves(model, data, fold, settings.seed, rng)
         size = len(guides[0].mean)
-        count = min(options.draws, FEW_DRAWS) if size > MANY_PARAMETERS else options.draws
+        count = min(settings.draws, FEW_DRAWS) if size > MANY_PARAMETERS else settings.draws
         parts += [guide.draws(ceil(count / COPIES)) for guide in guides]
     draws = {site: torch.stack([part[site] for part in parts], 1).flatten(0, 1)[:count] for site in parts[0]}
-    diagnostics = Diagnostics(guides[0].target.columns, "approximate", options.draws)
+    diagnostics = Diagnostics(guides[0].target.columns, "approximate", settings.draws)
     return Posterior(draws, (diagnostics,), str(data.device))
 
 

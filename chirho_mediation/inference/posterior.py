@@ -22,7 +22,7 @@ from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.stated import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Posterior:
     fitted_on: str = "cpu"
     # The worlds' means under each split into folds, [splits, 4], where the draws centre on their average.
     by_split: np.ndarray | None = None
+    is_determined: bool = True  # or the worlds' means depend on combinations of values that no row has
 
     def __len__(self) -> int:
         return len(next(iter(self.draws.values())))
@@ -39,11 +40,13 @@ class Posterior:
     @property
     def effective(self) -> float:
         """How many independent draws they are worth."""
-        return min(found.effective for found in self.diagnostics)
+        return min((diagnostics.effective for diagnostics in self.diagnostics), default=len(self))
 
     @property
     def method(self) -> str:
-        return max((found.method for found in self.diagnostics), key=METHODS.index)
+        """Draws from a posterior that has a closed form need no check, and are `exact`."""
+        methods = [diagnostics.method for diagnostics in self.diagnostics]
+        return max(methods, key=METHODS.index, default="exact")
 
 
 class Sampler:
@@ -52,8 +55,8 @@ class Sampler:
     Without `must_pass`, an analysis that fails its check is left as it is, and its diagnostics say so.
     """
 
-    def __init__(self, options: Options, imputations: int = 1, must_pass: bool = True) -> None:
-        self.options = options
+    def __init__(self, settings: Settings, imputations: int = 1, must_pass: bool = True) -> None:
+        self.settings = settings
         self.imputations = imputations
         self.must_pass = must_pass
         self.first_modes: list[Normal] = []
@@ -67,21 +70,21 @@ class Sampler:
         The errors of the equations named in `together` are correlated, which one bootstrap of the rows carries. Those
         of other parallel mediators may be too, so their draws are coupled, unless weights make all draws a bootstrap's.
         """
-        options = self.options
+        settings = self.settings
         modes = self.modes(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")))
         starts = dict(zip(targets, modes, strict=True))
         own = [target for target in targets if target.nodes[0] not in together]
         by_target = dict(zip(own, self.sample(own, [starts[target] for target in own]), strict=True))
-        rng = Stream.SIDE_BY_SIDE.generator(options.seed)
+        rng = Stream.SIDE_BY_SIDE.generator(settings.seed)
         with sharing_bootstraps(targets[0].data.sampling):
             for target in tracked([target for target in targets if target not in own], "Drawing"):
-                found = Diagnostics(target.columns, "bootstrap", options.draws)
-                by_target[target] = Sampled(design_based(target, starts[target], options, rng), [found])
+                found = Diagnostics(target.columns, "bootstrap", settings.draws)
+                by_target[target] = Sampled(design_based(target, starts[target], settings, rng), [found])
         sampled = [by_target[target] for target in targets]
         points = {target: by_target[target].points[0] for target in targets}
         parallel = parallel_nodes(targets[0].model)
         if set(parallel) - set(together) and targets[0].data.sampling.weights is None:
-            points = coupled(points, starts, parallel, options.seed)
+            points = coupled(points, starts, parallel, settings.seed)
         return Posterior(
             {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
             tuple(found.diagnostics[0] for found in sampled),
@@ -96,8 +99,8 @@ class Sampler:
         return [mode_near(target, first) for target, first in zip(targets, self.first_modes, strict=True)]
 
     def sample(self, targets: Sequence[Target], modes: Sequence[Normal]) -> list[Sampled]:
-        options = self.options
-        for_guides, *for_targets = Stream.POSTERIOR.generator(options.seed).spawn(len(targets) + 1)
+        settings = self.settings
+        for_guides, *for_targets = Stream.POSTERIOR.generator(settings.seed).spawn(len(targets) + 1)
         rngs = dict(zip(targets, for_targets, strict=True))
         starts = dict(zip(targets, modes, strict=True))
         checked = {}
@@ -109,7 +112,7 @@ class Sampler:
         checked |= self._afresh(afresh, for_guides, rngs) if afresh else {}
         if self.imputations > 1 and not self._shapes:
             self._shapes = [Shape(target, starts[target], *checked[target]) for target in targets]
-        return [_under_design(target, *checked[target], options, rngs[target]) for target in targets]
+        return [_under_design(target, *checked[target], settings, rngs[target]) for target in targets]
 
     def _afresh(
         self,
@@ -120,13 +123,13 @@ class Sampler:
         from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
 
         guides = fit_guides(list(modes), list(modes.values()), for_guides)
-        if guides is None and self.options.inference == "svi":
+        if guides is None and self.settings.inference == "svi":
             raise FitError(
                 "SVI met a likelihood that is not finite; use inference='auto', or standardise a module's inputs"
             )
         checked = {}
         for target, guide in zip(modes, guides or modes.values(), strict=True):
-            points, diagnostics = _sample(target, guide, self.options, rngs[target], self.must_pass)
+            points, diagnostics = _sample(target, guide, self.settings, rngs[target], self.must_pass)
             if guides is None:
                 diagnostics = [replace(d, method="laplace") if d.method == "svi" else d for d in diagnostics]
             checked[target] = guide, Sampled(points, diagnostics)
@@ -134,15 +137,15 @@ class Sampler:
 
 
 def _under_design(
-    target: Target, guide: Normal, sampled: Sampled, options: Options, rng: np.random.Generator
+    target: Target, guide: Normal, sampled: Sampled, settings: Settings, rng: np.random.Generator
 ) -> Sampled:
     """Give a posterior the spread that weights call for, or that of the sandwich."""
     points, diagnostics = sampled
     if target.data.sampling.weights is not None:
-        points = design_based(target, Normal(points.mean(1), guide.scale), options, rng)
+        points = design_based(target, Normal(points.mean(1), guide.scale), settings, rng)
         diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
-    elif options.intervals == "robust":
-        points, names = widened(target, guide, points, options.seed)
+    elif settings.intervals == "robust":
+        points, names = widened(target, guide, points, settings.seed)
         diagnostics = [
             replace(d, widened=own) if own else d for d, own in zip(diagnostics, names, strict=True)
         ]
@@ -150,21 +153,21 @@ def _under_design(
 
 
 def _sample(
-    target: Target, guide: Normal, options: Options, rng: np.random.Generator, must_pass: bool
+    target: Target, guide: Normal, settings: Settings, rng: np.random.Generator, must_pass: bool
 ) -> Sampled:
     def checked(rough: Target, guide: Normal, draws: int) -> Sampled:
-        return _checked(rough, guide, options.model_copy(update={"draws": draws}), rng, must_pass)
+        return _checked(rough, guide, replace(settings, draws=draws), rng, must_pass)
 
     if target.likelihood.remainder:
-        return sample_whole(target, guide, options.draws, checked, rng)
-    return _checked(target, guide, options, rng, must_pass)
+        return sample_whole(target, guide, settings.draws, checked, rng)
+    return _checked(target, guide, settings, rng, must_pass)
 
 
 def _checked(
-    target: Target, guide: Normal, options: Options, rng: np.random.Generator, must_pass: bool
+    target: Target, guide: Normal, settings: Settings, rng: np.random.Generator, must_pass: bool
 ) -> Sampled:
-    draws, columns = options.draws, listing(target.columns)
-    if options.inference != "mcmc":
+    draws, columns = settings.draws, listing(target.columns)
+    if settings.inference != "mcmc":
         sampled = resample(target, guide, draws, rng)
         failed = next((found for found in sampled.diagnostics if not found.passed), None)
         if failed is None or not must_pass:
@@ -172,7 +175,7 @@ def _checked(
         # That is, with a module's gaps, cluster effects or latent variables.
         if (target.simpler or target.block) and (longer := resample_at_length(target, guide, draws, rng)):
             return longer
-        if options.inference == "svi":
+        if settings.inference == "svi":
             raise FitError(
                 f"SVI failed its check for {columns} (importance sampling kept {failed.efficiency:.0%} of its draws), "
                 "so its intervals would be wrong; use inference='auto'"

@@ -26,7 +26,7 @@ MAX_ROWS = 20_000  # for the design's mean
 
 def residual_tables(fit: Fit) -> dict[str, Tensor]:
     """Return the draws of each `residuals` site."""
-    rng = Stream.RESIDUALS.generator(fit.options.seed)
+    rng = Stream.RESIDUALS.generator(fit.settings.seed)
     equations = (n.equation for n in fit.model.regressions.values())
     return {e.site("residuals"): _tables(fit, e, rng) for e in equations if e.observed_noise}
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.equations.point_masses import outside
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.families import FlexibleHazard
@@ -21,6 +20,7 @@ from chirho_mediation.model.default_priors import (
 )
 from chirho_mediation.model.design import build_design
 from chirho_mediation.model.equation import site_prefix
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.factors import build_factor
 from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.least_squares import (

@@ -19,7 +19,7 @@ from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.stated import Stated
 from chirho_mediation.tables.column import Table
 
 # A variance next to a latent variable has a likelihood that stays level towards 0, so its log needs a firmer prior.
@@ -88,21 +88,21 @@ def with_items(
     plans: Mapping[str, Sequence[ItemPlan]],
     table: Table,
     data: Dataset,
-    options: Options,
+    stated: Stated,
 ) -> StructuralModel:
     """Make the nodes that `plans` names latent, and add their items. One item alone has a known error."""
     changed: list[Node] = [
-        _beside_latent(node, name in plans, table, data, options)
+        _beside_latent(node, name in plans, table, data, stated)
         for name, node in model.nodes.items()
         if isinstance(node, Regression) and plans.keys() & set(node.equation.columns)
     ]
     for latent, items in plans.items():
-        changed += [_item(latent, plan, items, table, options.prior_scale) for plan in items]
+        changed += [_item(latent, plan, items, table, stated.prior_scale) for plan in items]
     return model.with_nodes(*changed)
 
 
 def _beside_latent(
-    node: Regression, is_latent: bool, table: Table, data: Dataset, options: Options
+    node: Regression, is_latent: bool, table: Table, data: Dataset, stated: Stated
 ) -> Regression:
     equation, priors = node.equation, dict(node.priors)
     if is_latent:
@@ -111,15 +111,11 @@ def _beside_latent(
         count, sd = len(equation.arms) or 1, float(least_squares(r_factors(equation, data)).residual_sd)
         scale = np.linalg.cholesky(LOG_SD_SPREAD**2 + ARM_SPREAD**2 * np.eye(count) * (count > 1))
         priors[equation.site("sd")] = Prior(
-            np.full(count, np.log(0.8 * sd)), options.prior_scale * scale, "log"
+            np.full(count, np.log(0.8 * sd)), stated.prior_scale * scale, "log"
         )
-        stated = {
-            name: prior
-            for key, own in options.priors.items()
-            for name, prior in own.items()
-            if table.resolve(key) == equation.name and name.partition("[")[0] == "sd"
-        }
-        priors = with_stated(priors, stated, equation, table)
+        of_equation = stated.priors.get(equation.name, {})
+        of_sds = {name: prior for name, prior in of_equation.items() if name.partition("[")[0] == "sd"}
+        priors = with_stated(priors, of_sds, equation, table)
     return Regression(equation, priors)
 
 

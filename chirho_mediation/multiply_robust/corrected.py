@@ -15,27 +15,30 @@ from chirho_mediation.inference.networks import COPIES, FOLDS, splits_of
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.multiply_robust.means import robust_means
 from chirho_mediation.randomness import Stream
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.engine import Worlds
-from chirho_mediation.worlds.from_means import arms_and_readout
 from chirho_mediation.worlds.individual import even_noise
+from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.world import World
 
 SAMPLES = (4, 32)  # of the mediators' noise, for each row
 MANY_POINTS = 2**19
 
 
-def corrected(fit: Fit) -> Fit:
-    roles, options, like = fit.roles, fit.options, next(iter(fit.draws.values()))
-    arms, readout = arms_and_readout(fit.table, roles, options)
+def corrected(fit: Fit, arms: Arms, level: int | None) -> Fit:
+    roles = fit.roles
+    settings = fit.settings
+    like = next(iter(fit.draws.values()))
+    readout = Readout("", level=level)
     values = (arms.control, arms.treated)
-    splits = splits_of(fit.table_of(0)[roles.treatment].values, fit.sampling, options.seed)
+    splits = splits_of(fit.table_of(0)[roles.treatment].values, fit.sampling, settings.seed)
     worlds = [
         World.under(a, roles.modelled, dict.fromkeys(roles.mediators, b)) for a in values for b in values
     ]
     engine = Worlds(fit.model, worlds, [readout], like)
     samples = int(np.clip(2 ** np.floor(np.log2(MANY_POINTS / len(fit.table))), *SAMPLES))
-    noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(options.seed))
+    noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(settings.seed))
 
     def means(split: int, table: Table, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         filled = replace(fit, table=table, imputed={})
@@ -56,9 +59,10 @@ def corrected(fit: Fit) -> Fit:
 
     by_split = [(fold, partial(means, number)) for number, fold in enumerate(splits)]
     with isolated():
-        posterior, notes = robust_means(fit.tables, roles, fit.sampling, options, "stack", by_split)
-    (trained,), (weights,) = fit.posterior.diagnostics, posterior.diagnostics
-    found = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
+        posterior, notes = robust_means(fit.fitted_study, settings, arms, level, "stack", by_split)
+    (trained,) = fit.posterior.diagnostics
+    (weights,) = posterior.diagnostics
+    diagnostics = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
     draws = {site: x.to(fit.device) for site, x in posterior.draws.items()} | dict(fit.posterior.draws)
-    posterior = replace(fit.posterior, draws=draws, diagnostics=(found,), by_split=posterior.by_split)
-    return replace(fit, posterior=posterior, notes=(*fit.notes, *notes))
+    posterior = replace(fit.posterior, draws=draws, diagnostics=(diagnostics,), by_split=posterior.by_split)
+    return replace(fit, posterior=posterior).with_findings(notes)

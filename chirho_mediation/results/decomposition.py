@@ -8,15 +8,15 @@ from chirho_mediation.errors import listing
 from chirho_mediation.results.estimates import Estimates, figures_of
 from chirho_mediation.results.numbers import plain
 from chirho_mediation.results.text import grid, paragraph
-from chirho_mediation.spec.other_options import KnownOptions
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.spec.question import KnownQuestion
+from chirho_mediation.worlds.effect import Effect
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Decomposition(Estimates):
     """The effects of a model with known parameters. There is no posterior: `sd` is 0, and `mcse` is the only error."""
 
-    _options: KnownOptions
+    _question: KnownQuestion
     _known: Mapping[str, Effect]
 
     @property
@@ -31,7 +31,7 @@ class Decomposition(Estimates):
         }
 
     def __repr__(self) -> str:
-        asked = self._options
+        asked = self._question
         rows = [["", "", "value", "mcse", "definition"]]
         for effect in self._known.values():
             figures = (

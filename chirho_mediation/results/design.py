@@ -28,7 +28,7 @@ def rows_phrase(fit: Fit) -> str:
         said.append(
             f"in {len(np.unique(sampling.strata)):,} strata ({sampling.design_freedom:,} design degrees of freedom)"
         )
-    said += [f"in each of {fit.imputations:,} imputations"] * bool(fit.options.imputation)
+    said += [f"in each of {fit.imputations:,} imputations"] * bool(fit.study.imputation)
     return "".join(f", {part}" for part in said)
 
 
@@ -65,7 +65,7 @@ def cluster_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         return []
     if not fit.model.cluster_effects:
         held = listing(
-            each for each in fit.table.columns if each.startswith("mean(") and each not in fit.gaps
+            each for each in fit.table.columns if each.startswith("mean(") and each not in fit.study.gaps
         )
         return [
             f"No hidden trait of any {name(roles.cluster)} confounds these"
@@ -75,7 +75,7 @@ def cluster_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values())
     )
     said = [
-        f"The effects of {groupings} are normal, {fit.options.cluster_effects} between equations, and "
+        f"The effects of {groupings} are normal, {fit.stated.cluster_effects} between equations, and "
         "unrelated to a cluster's size."
     ]
     exposed = _exposed(fit)

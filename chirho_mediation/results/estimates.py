@@ -8,9 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from chirho_mediation.worlds.summary import Effect
-
-FIGURES = ("mean", "median", "sd", "lower", "upper", "mcse")
+from chirho_mediation.worlds.effect import FIGURES, Effect
 
 
 def figures_of(effects: Mapping[str, Effect], strict: bool = True) -> dict[str, dict[str, Any]]:

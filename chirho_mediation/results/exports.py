@@ -7,18 +7,25 @@ import pandas as pd
 
 from chirho_mediation.checks.pointwise import complete_rows, log_likelihood
 from chirho_mediation.errors import OptionError
+from chirho_mediation.estimators.answer import require
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.coefficients import component_draws, parameter_draws
 from chirho_mediation.model.user.parameters import PREFIX
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.paths import path_table
 
 MAX_POINTWISE = 2 * 10**8
 
 
+def paths_of(fit: Fit, answer: Answer) -> pd.DataFrame:
+    require(fit.analysis, "paths()")
+    return path_table(fit, answer)
+
+
 def parameters(fit: Fit) -> dict[str, dict[str, np.ndarray]]:
     """Return draws by equation and name. A module's are those of its own parameters."""
-    fit.need_equations("a table of coefficients")
+    require(fit.analysis, "coefficients()")
     model, draws = fit.model, fit.draws
     if model.regressions:
         return {name: parameter_draws(model, name, fit.table, draws) for name in model.regressions}
@@ -70,11 +77,7 @@ def variance_components(fit: Fit, level: float) -> pd.DataFrame:
 def to_arviz(fit: Fit, answer: Answer) -> Any:
     from arviz_base import from_dict
 
-    fit.need_equations("to_arviz")
-    if fit.has_means:
-        raise OptionError(
-            "a network's weights are not a posterior that ArviZ could check; see draws for its effects"
-        )
+    require(fit.analysis, "to_arviz()")
     named = {
         f"{equation}: {name}": draws
         for equation, part in parameters(fit).items()

@@ -7,9 +7,9 @@ from chirho_mediation.results.numbers import decimals_for, fixed
 from chirho_mediation.results.phrases import Phrases, capital, joined
 from chirho_mediation.spec.contrast import MAX_ARMS
 from chirho_mediation.spec.moderator import listed_values
+from chirho_mediation.worlds.comparisons import SAME_EFFECT
 from chirho_mediation.worlds.keys import Tag
 from chirho_mediation.worlds.moderation import Curve
-from chirho_mediation.worlds.summary import SAME_EFFECT
 
 MAX_TOLD = 4  # contrasts, horizons or groups that each get their figures
 
@@ -76,7 +76,7 @@ def _parts(phrases: Phrases, stratum: Stratum) -> Iterator[str]:
         )
     elif share and share.caveat:
         yield f"No proportion is given, because {share.caveat}."
-    routes = [e for e in stratum.routes(10**9) if " vs " not in e.key.of or e.key.of in phrases.roles.routes]
+    routes = [e for e in stratum.routes(10**9) if e.key.is_route]
     largest = sorted((e for e in routes if e.is_clear), key=lambda e: -abs((e.estimate or 0) - e.is_ratio))
     if told := routes if len(routes) <= MAX_ROUTES_EACH else largest[: MAX_ROUTES_EACH - 1]:
         kind = "path-specific effects" if told[0].key.name == "path" else "parts"

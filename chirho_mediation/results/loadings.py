@@ -47,7 +47,7 @@ def loadings(fit: Fit, level: float) -> pd.DataFrame:
 
 def _variances(fit: Fit) -> dict[str, np.ndarray]:
     """Generate the latent variables under each draw, with noise that is unrelated to the rows and has exact moments."""
-    model, rng = fit.model, Stream.LOADINGS.generator(fit.options.seed)
+    model, rng = fit.model, Stream.LOADINGS.generator(fit.settings.seed)
     generated = {
         name: model.nodes[name].equation
         for name in model.nodes

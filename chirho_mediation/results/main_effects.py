@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from chirho_mediation.results.phrases import Phrases, capital
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import Tag
-from chirho_mediation.worlds.summary import Effect
 
 MAX_ROUTES, MAX_ROUTES_EACH = 10, 4  # in a table of one set of effects, and of several
 MAX_STRATA = 12
@@ -60,6 +60,12 @@ def headline(answer: Answer) -> tuple[dict[str, Effect], tuple[Tag, ...]]:
     """Return the first total, direct and indirect effects, under the natural effects' names, and their tags."""
     first = strata_of(answer)[0]
     return {name: effect for name in _SPLIT if (effect := first.get(name))}, first.tags
+
+
+def main_effect(answer: Answer) -> Effect:
+    """The first indirect effect or, where nothing is split, the total effect."""
+    effects, _ = headline(answer)
+    return effects.get("tnie") or effects["te"]
 
 
 class Row(NamedTuple):
@@ -139,7 +145,7 @@ def _of_several(phrases: Phrases, strata: list[Stratum]) -> list[Row]:
             )
         )
         if len(shown) <= MAX_STRATA // 2:
-            parts = [e for e in stratum.routes(2 * MAX_ROUTES) if " vs " not in e.key.of]
+            parts = [e for e in stratum.routes(2 * MAX_ROUTES) if e.key.is_route]
             for effect in (
                 *parts[: MAX_ROUTES_EACH * (len(parts) <= MAX_ROUTES_EACH)],
                 *stratum.named("cde", "effect"),

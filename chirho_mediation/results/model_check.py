@@ -8,6 +8,7 @@ import pandas as pd
 from chirho_mediation.checks.predictive import predictive_findings, replicate
 from chirho_mediation.checks.residuals import FALSE_ALARMS, Finding, formula_findings, noise_findings
 from chirho_mediation.checks.survival import hazard_findings
+from chirho_mediation.estimators.answer import require
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.text import bullets, grid
 from chirho_mediation.selection.search import p_words
@@ -70,7 +71,8 @@ def _least(p_values: pd.Series) -> str:
 
 
 def check(fit: Fit) -> ModelCheck:
-    fit.need_every_equation("check")
+    require(fit.analysis, "check()")
+    fit = fit.with_equations
     return ModelCheck(
         (
             *formula_findings(fit),

@@ -7,7 +7,7 @@ from chirho_mediation.model.coefficients import FirstLevelEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.spec.contrast import asks_for_first_level
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question
 
 
 def oriented(fit: Fit, question: Question) -> Fit:

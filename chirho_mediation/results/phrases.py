@@ -2,22 +2,22 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.numbers import fixed, interval_decimals, percent, plain
-from chirho_mediation.spec.contrast import Arms, is_continuous
+from chirho_mediation.spec.contrast import Arms, is_continuous, later_arms
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
-from chirho_mediation.worlds.answer import Answer, is_ruled_out
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import Key, Tag
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.summary import Effect
 
 _NOUNS = {"te": "total effect", "pnde": "direct effect", "tnie": "indirect effect"}
 _OF_DISPARITY = {"te": "disparity", "pnde": "remaining disparity", "tnie": "disparity reduction"}
@@ -49,7 +49,11 @@ class Phrases:
 
     @classmethod
     def of(cls, fit: Fit, answer: Answer) -> "Phrases":
-        return cls(fit.table, fit.roles, answer, not (fit.has_means or fit.options.is_weighted))
+        roles = fit.roles
+        if roles.total_only:  # the variables on the way to the outcome are no part of what was asked
+            roles = replace(roles, mediators=(), order=())
+        is_posterior = not (fit.is_cross_fitted or fit.with_equations.study.is_weighted)
+        return cls(fit.table, roles, answer, is_posterior, later_arms(fit.table, answer.question))
 
     @cached_property
     def name(self) -> Labels:
@@ -198,7 +202,8 @@ class Phrases:
         if key.name in _NOUNS and not (key.of or key.excess):
             return self.noun(key)
         if key.name in ("via", "path"):
-            return self.route(key.name, key.of)
+            route = self.route(key.name, key.of)
+            return f"{route} less {self.route(key.name, key.versus)}" if key.versus else route
         if key.name == "index":
             kind, _, of = key.of.removeprefix(f"{self.moderator}").removeprefix(", ").partition(" ")
             return (
@@ -223,8 +228,6 @@ class Phrases:
         for name in (name for name in routes if of not in routes):
             if of == f"mean({name})":
                 return f"{word} the cluster's mean of {self.name(name)}"
-            if of.startswith(f"{name} vs ") and (other := of.removeprefix(f"{name} vs ")) in routes:
-                return f"{word} {self.name(name)} less {word} {self.name(other)}"
         return f"{word} {self.name(of)}"
 
     def setting(self, text: str) -> str:
@@ -260,7 +263,7 @@ class Phrases:
     def figures(self, effect: Effect) -> tuple[str, str]:
         """Return the estimate and its interval. Probabilities and shares are in percent."""
         # Under a sparse prior it is the data that keep a mediator out of every draw.
-        if is_ruled_out(effect) and not self.roles.pooled:
+        if effect.is_ruled_out and not self.roles.pooled:
             return figures(effect)[0], RULED_OUT
         key, is_share = effect.key, effect.mean is None and effect.key.name.startswith("proportion")
         is_level = key.name in ("mean", "risk") and self.readout(key).is_probability

@@ -1,6 +1,6 @@
 """The printed summary, and the details behind it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from textwrap import fill
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.notes import TO_FIX, Note
+from chirho_mediation.notes import Note
 from chirho_mediation.results.design import comparison_sentence, rows_phrase
-from chirho_mediation.results.exports import variance_components
+from chirho_mediation.results.exports import paths_of, variance_components
 from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
-from chirho_mediation.results.main_effects import Row, effect_rows, main_table
+from chirho_mediation.results.main_effects import Row, effect_rows, main_effect, main_table
 from chirho_mediation.results.numbers import fixed, interval_decimals, percent, plain
 from chirho_mediation.results.phrases import Phrases, figures
 from chirho_mediation.results.wording import (
@@ -23,11 +23,11 @@ from chirho_mediation.results.wording import (
     contrast_sentence,
     equation_details,
     notation_sentence,
+    strategy_sentence,
 )
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import tipping_key
-from chirho_mediation.worlds.paths import path_table
-from chirho_mediation.worlds.summary import Effect
 
 WIDTH = 100
 MAX_COMPONENTS = 15
@@ -45,39 +45,48 @@ class Text(str):
 
 
 def summary(fit: Fit, answer: Answer) -> str:
-    phrases, read = Phrases.of(fit, answer), adjusted_for(fit)
-    what = "The reduction is" if answer.question.disparity else "The effects are"
-    confounded = (
-        f"{phrases.mediators} with {phrases.name(fit.roles.outcome)}"
-        if answer.question.disparity or fit.roles.instrument
-        else "the treatment, the mediators and the outcome"
-    )
-    offer = (
-        f", and {phrases.name(fit.roles.instrument)} is a valid instrument" if fit.roles.instrument else ""
-    )
-    basis = [
-        f"From {len(fit.table):,}{f' of {fit.rows_read:,}' * (len(fit.table) < fit.rows_read)} rows{rows_phrase(fit)}, "
-        f"adjusted for {phrases.names(read, 12) or 'no covariates'}.",
-        comparison_sentence(fit, phrases),
-        check_sentence(fit) * (fit.posterior.method != "svi"),
-        f"The causal graph is taken as right{', and identifies the effects by the front door' * fit.roles.front_door}."
-        if fit.options.graph
-        else f"{what} causal only if nothing else confounds {confounded}{offer}.",
-    ]
-    measured = [_measurement(fit)] if fit.roles.items and fit.model.regressions else []
-    return brief(phrases, [paragraph(" ".join(filter(None, basis))), *measured], (*fit.notes, *answer.notes))
+    phrases = Phrases.of(fit, answer)
+    if fit.roles.total_only:
+        rows = f"From {len(fit.table):,} rows{rows_phrase(fit.with_equations)}."
+        basis = [paragraph(f"{rows} {strategy_sentence(fit, phrases)}")]
+    else:
+        basis = [paragraph(" ".join(_basis_of_mediation(fit, phrases)))]
+    if fit.roles.items and fit.model.regressions:
+        basis.append(_measurement(fit))
+    return brief(phrases, basis, (*fit.notes, *answer.notes))
+
+
+def _basis_of_mediation(fit: Fit, phrases: Phrases) -> Iterator[str]:
+    roles = fit.roles
+    rows = f"{len(fit.table):,}"
+    if len(fit.table) < fit.study.rows_read:
+        rows += f" of {fit.study.rows_read:,}"
+    covariates = phrases.names(adjusted_for(fit), 12) or "no covariates"
+    yield f"From {rows} rows{rows_phrase(fit)}, adjusted for {covariates}."
+    yield from filter(None, [comparison_sentence(fit, phrases)])
+    if fit.posterior.method != "svi":
+        yield check_sentence(fit)
+    if roles.from_graph:
+        by_front_door = ", and identifies the effects by the front door" if roles.front_door else ""
+        yield f"The causal graph is taken as right{by_front_door}."
+        return
+    is_disparity = phrases.answer.question.disparity
+    subject = "The reduction is" if is_disparity else "The effects are"
+    confounded = "the treatment, the mediators and the outcome"
+    if is_disparity or roles.instrument:
+        confounded = f"{phrases.mediators} with {phrases.name(roles.outcome)}"
+    instrument = f", and {phrases.name(roles.instrument)} is a valid instrument" if roles.instrument else ""
+    yield f"{subject} causal only if nothing else confounds {confounded}{instrument}."
 
 
 def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
     """The finding, the main effects, what they rest on, and what needs attention."""
-    varied = [
-        e
-        for e in phrases.answer.effects.values()
-        if e.key.is_sensitivity and e.key.name in ("tnie", "rho_at_zero")
-    ]
-    indirect = {tipping_key(e.key) for e in phrases.answer.effects.values() if e.key.name == "tnie"}
-    tipping = [e for e in phrases.answer.effects.values() if e.key.without("missing_shift") in indirect]
-    varied += [e for e in phrases.answer.effects.values() if e.key.name == "tipping_point" and not e.caveat]
+    effects = phrases.answer.effects.values()
+    main = main_effect(phrases.answer).key.name
+    varied = [e for e in effects if e.key.is_sensitivity and e.key.name in (main, "rho_at_zero")]
+    of_main = {tipping_key(e.key) for e in effects if e.key.name == main}
+    tipping = [e for e in effects if e.key.without("missing_shift") in of_main]
+    varied += [e for e in effects if e.key.name == "tipping_point" and not e.caveat]
     untipped = [
         paragraph(f"No tipping point for {e.key.of}{e.key.suffix}: {e.caveat}.") for e in tipping if e.caveat
     ]
@@ -100,10 +109,9 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
 
 
 def _short(note: Note) -> str:
-    chosen, _, written = note.message.partition(TO_FIX)
-    return (
-        f"{chosen} The details have them as equations to paste." if len(written) > 3 * WIDTH else note.message
-    )
+    if len(note.fix) > 3 * WIDTH:
+        return f"{note.finding} The details have them as equations to paste."
+    return note.message
 
 
 def _table(rows: Sequence[Row]) -> str:
@@ -120,18 +128,29 @@ def details(fit: Fit, answer: Answer) -> Text:
     parts = [
         paragraph(contrast_sentence(phrases)),
         effects_grid([*answer.effects.values(), *answer.means.values()], answer.question.level),
-        paragraph(notation_sentence(phrases)),
+        _identification(fit, phrases) if fit.roles.total_only else paragraph(notation_sentence(phrases)),
         _paths(fit, answer),
-        *fit_sections(fit, phrases),
+        *fit_sections(fit.with_equations, phrases),
         bullets("Assumed", assumptions(fit, phrases)),
         bullets("Notes", [note.message for note in (*fit.notes, *answer.notes)]),
     ]
     return Text("\n\n".join(part for part in parts if part))
 
 
+def _identification(fit: Fit, phrases: Phrases) -> str:
+    how = strategy_sentence(fit, phrases)
+    if fit.reduced_form:
+        how += " The equations below only serve to form its ratio, and are not causal."
+    identification = fit.analysis.identification
+    if identification is None or identification.formula is None:
+        return paragraph(how)
+    formula = paragraph(f"P({identification.of}) = {identification.formula}", "  ", "    ")
+    return f"{paragraph(how)}\n{formula}"
+
+
 def _paths(fit: Fit, answer: Answer) -> str:
     try:
-        table = path_table(fit, answer)
+        table = paths_of(fit, answer)
     except OptionError:
         return ""
     rows = []
@@ -143,7 +162,9 @@ def _paths(fit: Fit, answer: Answer) -> str:
 
 def fit_sections(fit: Fit, phrases: Phrases) -> list[str]:
     return [
-        paragraph(f"Rows: {len(fit.table):,} used of {fit.rows_read:,} read{rows_phrase(fit)}", "", "  ")
+        paragraph(
+            f"Rows: {len(fit.table):,} used of {fit.study.rows_read:,} read{rows_phrase(fit)}", "", "  "
+        )
         + "\n"
         + _columns(fit),
         *["Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit))]
@@ -156,7 +177,7 @@ def fit_sections(fit: Fit, phrases: Phrases) -> list[str]:
 
 def _measurement(fit: Fit) -> str:
     lines = []
-    for name, own in loadings(fit, fit.options.level).groupby("latent", sort=False):
+    for name, own in loadings(fit, fit.analysis.question.level).groupby("latent", sort=False):
         sizes = own[own.kind == "standardised loading"]
         items = ", ".join(
             f"{item} {size:.2f}" for item, size in zip(sizes["item"], sizes["mean"], strict=True)
@@ -198,7 +219,7 @@ def effects_grid(effects: Iterable[Effect], level: float) -> str:
 
 def _columns(fit: Fit) -> str:
     rows = []
-    for name, column in ((name, fit.table[name]) for name in fit.gaps):
+    for name, column in ((name, fit.table[name]) for name in fit.study.gaps):
         values = column.describe_values().removeprefix("the values ").removeprefix("values from ")
         shown = values if len(values) <= 60 else f"{len(column.distinct)} values: {values[:45]}..."
         spelt = f"{name} ({column.title})" if column.title not in ("", name) else name
@@ -207,7 +228,7 @@ def _columns(fit: Fit) -> str:
             [
                 spelt,
                 column.kind,
-                f"{imputed:,} imputed, " * bool(imputed) + f"{fit.gaps[name]:,} missing",
+                f"{imputed:,} imputed, " * bool(imputed) + f"{fit.study.gaps[name]:,} missing",
                 shown,
             ]
         )

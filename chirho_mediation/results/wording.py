@@ -11,7 +11,13 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.results.design import cluster_assumptions
 from chirho_mediation.results.numbers import plain
 from chirho_mediation.results.phrases import Phrases, joined
-from chirho_mediation.spec.contrast import with_question
+from chirho_mediation.spec.contrast import asks_for_first_level
+from chirho_mediation.total.by_instrument import first_stage_f
+
+_FORMS = {  # what is assumed in place of equations
+    "multiply_robust": "The groups overlap, the learners predict well",
+    "formula": "Every combination of values could occur",
+}
 
 
 def contrast_sentence(phrases: Phrases) -> str:
@@ -97,20 +103,25 @@ def notation_sentence(phrases: Phrases) -> str:
 
 def check_sentence(fit: Fit) -> str:
     """Say what made the draws."""
-    if not fit.has_equations:
-        (weights,), learner = fit.posterior.diagnostics, fit.options.learner or "stack"
+    if fit.settings.estimator == "formula":
+        return (
+            f"Fit: the identifying formula on {len(fit.posterior):,} draws from a Dirichlet posterior of its "
+            f"variables' table, seed {fit.settings.seed}."
+        )
+    if fit.settings.estimator == "multiply_robust":
+        (weights,), learner = fit.posterior.diagnostics, fit.settings.learner or "stack"
         return (
             "Fit: the multiply robust estimator, cross-fitted with "
             f"{'a stack of a linear model and boosting' if learner == 'stack' else f'{learner} as the learner'}. "
             f"The largest weight is {weights.largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
-            f"from a Bayesian bootstrap of its influence function, seed {fit.options.seed}."
+            f"from a Bayesian bootstrap of its influence function, seed {fit.settings.seed}."
         )
-    if fit.has_means:
+    if fit.is_cross_fitted:
         return (
             "Fit: the network was trained by minibatch SVI on each half of the rows, and its effects were corrected on "
             "the other half by their influence function. The largest weight is "
             f"{fit.posterior.diagnostics[0].largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
-            f"from a Bayesian bootstrap, seed {fit.options.seed}, on {fit.posterior.fitted_on}."
+            f"from a Bayesian bootstrap, seed {fit.settings.seed}, on {fit.posterior.fitted_on}."
         )
     found, alike = [], dict[tuple[str, bool], list[Diagnostics]]()
     for each in fit.posterior.diagnostics:
@@ -121,7 +132,7 @@ def check_sentence(fit: Fit) -> str:
             "laplace": "the Laplace approximation",
             "mcmc": "MCMC",
             "bootstrap": "a Bayesian bootstrap of the rows"
-            if not fit.options.is_weighted
+            if not fit.study.is_weighted
             else f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
             f"{'within strata ' * bool(fit.roles.strata)}around a {'kappa-' * bool(fit.roles.instrument)}weighted fit",
             "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
@@ -135,7 +146,7 @@ def check_sentence(fit: Fit) -> str:
         if chains := [(each.r_hat, each.ess) for each in group if each.r_hat and each.ess]:
             figures.append(f"R-hat {max(r for r, _ in chains):.3f}, ESS {min(n for _, n in chains):,.0f}")
         found.append(said + f", which passed its check ({', '.join(figures)})" * bool(figures))
-    run = f"{len(fit.posterior):,} draws, seed {fit.options.seed}, on {fit.posterior.fitted_on}"
+    run = f"{len(fit.posterior):,} draws, seed {fit.settings.seed}, on {fit.posterior.fitted_on}"
     widened = listing(name for each in fit.posterior.diagnostics for name in each.widened)
     spread = f" The intervals allow for a spread of {widened} other than its family's (sandwich variance)."
     pooled = ""
@@ -151,11 +162,52 @@ def adjusted_for(fit: Fit) -> list[str]:
     return [
         name
         for name in fit.roles.covariates
-        if name in fit.model.given or fit.options.graph or not fit.has_equations
+        if name in fit.model.given or fit.roles.from_graph or not fit.has_equations
+    ]
+
+
+def strategy_sentence(fit: Fit, phrases: Phrases) -> str:
+    """Say how a total effect was identified."""
+    identification = fit.analysis.identification
+    assert identification is not None
+    reason = identification.reason
+    if fit.reduced_form:
+        reason += f"; its first-stage F is {first_stage_f(fit):,.1f}"
+    covariates = phrases.names(adjusted_for(fit), 12)
+    adjusted = f" Adjusted for {covariates}." if covariates else ""
+    return f"By {identification.strategy}: {reason}.{adjusted}"
+
+
+def _assumptions_of_total(fit: Fit, phrases: Phrases) -> list[str]:
+    roles = fit.roles
+    if roles.instrument is None:
+        identification = fit.analysis.identification
+        if identification and identification.formula:
+            return ["The causal graph is right."]
+        return ["Given the covariates, nothing confounds the treatment and the outcome."]
+    treatment, outcome, instrument = map(phrases.name, (roles.treatment, roles.outcome, roles.instrument))
+    given = (
+        f"Given {listing(map(phrases.name, roles.covariates))}, nothing" if roles.covariates else "Nothing"
+    )
+    if len(fit.table[roles.treatment].distinct) == 2:
+        effect = (
+            f"Nobody's {treatment} moves the other way with {instrument}, "
+            "and the effect is that on those whom it moves."
+        )
+    else:
+        effect = (
+            f"The effect of {treatment} on {outcome} follows a straight line, with the same slope for all."
+        )
+    return [
+        f"{given} confounds {instrument} with {treatment} or {outcome}.",
+        f"The only path from {instrument} to {outcome} runs through {treatment}.",
+        effect,
     ]
 
 
 def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
+    if fit.roles.total_only:
+        return [*_assumptions_of_total(fit, phrases), *data_assumptions(fit.with_equations, phrases)]
     roles, name, names, read = fit.roles, phrases.name, phrases.names, adjusted_for(fit)
     treatment, mediators, outcome = name(roles.treatment), phrases.mediators, name(roles.outcome)
     given = f"Given {names(read, 12)}" if read else "With no covariates"
@@ -191,7 +243,7 @@ def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         "The mediators are in the causal order given, and nothing unmeasured confounds one with another."
     )
     return [
-        *["The causal graph is right."] * bool(fit.options.graph),
+        *["The causal graph is right."] * bool(fit.roles.from_graph),
         *first,
         f"Nothing unmeasured confounds the effect of {mediators} on {outcome}{where}, and {treatment} "
         f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
@@ -203,11 +255,7 @@ def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
 
 def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
     roles, name, names, disparity = fit.roles, phrases.name, phrases.names, phrases.answer.question.disparity
-    form = (
-        "The equations have the right form"
-        if fit.has_equations
-        else "The groups overlap, the learners predict well"
-    )
+    form = _FORMS.get(fit.settings.estimator, "The equations have the right form")
     unit = name(str(roles.cluster)) if fit.model.moving_means else "observation"
     acts = "mediators do" if disparity else "treatment does"
     assumed = [f"{form}, and one {unit}'s {acts} not affect another {unit}."]
@@ -231,7 +279,7 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
             "entered have the covariates and mediators of the population at the start."
         )
     assumed += cluster_assumptions(fit, phrases)
-    if fit.options.imputation:
+    if fit.study.imputation:
         assumed.append(
             "The imputations are proper, and their model had every variable, product and cluster of this one."
         )
@@ -239,12 +287,19 @@ def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         assumed.append(
             f"The weights, {name(roles.weights)}, are in proportion to the inverse of the chance of being sampled."
         )
-    if fit.options.prevalence:
-        prevalence = with_question(fit.options, phrases.answer.question, fit.table).prevalence
+    if fit.study.prevalence:
+        prevalence = prevalence_asked(fit, phrases)
         assumed.append(
             f"Cases and controls represent a population with a prevalence of {prevalence:g}{of_level(phrases)}."
         )
     return assumed
+
+
+def prevalence_asked(fit: Fit, phrases: Phrases) -> float:
+    """The population's share at the level that is reported."""
+    assert fit.study.prevalence is not None
+    is_first = asks_for_first_level(fit.table[fit.roles.outcome], phrases.answer.question)
+    return 1 - fit.study.prevalence if is_first else fit.study.prevalence
 
 
 def of_level(phrases: Phrases) -> str:

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import Formula, quote
 from chirho_mediation.formula.tokens import substitute
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.splines import knots_of
 from chirho_mediation.tables.column import Table
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import Gaussian
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.mediators import shape_matters
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.skew import MIN_Z, growth

@@ -8,17 +8,17 @@ import numpy as np
 from scipy.special import fdtrc
 
 from chirho_mediation.equations.cluster_means import can_take_mean, mean_call
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import columns_of, quote, spell
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.additions import Addition, Columns, by_level
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.selection.search import p_words
 from chirho_mediation.selection.working_model import WorkingModel, with_intercepts
 from chirho_mediation.spec.clusters import cluster_means, is_nested
-from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.spec.stated import Stated
 from chirho_mediation.tables.column import Table
 
 USUAL = 0.05
@@ -117,15 +117,15 @@ class ClusterTests:
         return float(fdtrc(among, freedom, ratio)), float(ratio)
 
 
-def _clustered(plans: Sequence[EquationPlan], options: Options) -> list[EquationPlan]:
-    return [plan for plan in plans if plan.flexible and plan.formula.varying and options.cluster]
+def _clustered(plans: Sequence[EquationPlan], stated: Stated) -> list[EquationPlan]:
+    return [plan for plan in plans if plan.flexible and plan.formula.varying and stated.cluster]
 
 
 def with_covariate_means(
-    plans: Sequence[EquationPlan], options: Options, roles: Roles, table: Table, sampling: Sampling
+    plans: Sequence[EquationPlan], stated: Stated, roles: Roles, table: Table, sampling: Sampling
 ) -> tuple[list[EquationPlan], list[str]]:
     """A covariate whose slope differs between clusters gets its mean, in every equation. Also say why."""
-    tested, found = _clustered(plans, options), dict[str, Finding]()
+    tested, found = _clustered(plans, stated), dict[str, Finding]()
     for plan in tested if roles.covariates else ():
         for test in ClusterTests(Sample(plan, table, sampling), str(roles.cluster)).means(roles.covariates):
             found[test.term] = min(test, found.get(test.term, test), key=lambda each: each.p_value)
@@ -143,7 +143,7 @@ def with_covariate_means(
 
 
 def with_slopes(
-    sample: Sample, options: Options, roles: Roles, plans: Iterable[EquationPlan]
+    sample: Sample, stated: Stated, roles: Roles, plans: Iterable[EquationPlan]
 ) -> tuple[EquationPlan, list[str]]:
     """Let the slopes of the treatment and the mediators vary, where the clusters can show it. Also say why.
 
@@ -151,7 +151,7 @@ def with_slopes(
     is part of the indirect effect, and can be large where the second one's variance is too small to be seen.
     """
     plan, taken = sample.plan, list[Finding]()
-    if not _clustered([plan], options):
+    if not _clustered([plan], stated):
         return plan, []
     tests = ClusterTests(sample, str(roles.cluster)).slopes([roles.treatment, *roles.modelled])
     varying = (term for other in plans for part in other.formula.varying for term in part.terms)
@@ -166,7 +166,7 @@ def with_slopes(
             seen = f"seen in {plan.column}, {p_words(test.p_value)}"
             why[test.column] = seen if is_shown else f"in {plan.column}, whose own slope varies"
     taken.sort(key=lambda test: plan.formula.own_columns.index(test.column))
-    cluster = quote(str(options.cluster))
+    cluster = quote(str(stated.cluster))
     before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
     text = f"{before}({' + '.join(['1', *(test.term for test in taken)])} | {cluster}){after}"
     reasons = [f"a slope of {t.column} for each {roles.cluster} ({why[t.column]})" for t in taken]

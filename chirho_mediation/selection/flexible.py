@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan, default_family
+from chirho_mediation.equations.plan import default_family
 from chirho_mediation.families import Categorical
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
-from chirho_mediation.notes import TO_FIX, Note
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.notes import Note
 from chirho_mediation.selection.additions import Addition, Columns, by_level, extended
-from chirho_mediation.selection.asked import named_groups
 from chirho_mediation.selection.candidates import Parents
 from chirho_mediation.selection.clusters import with_slopes
 from chirho_mediation.selection.mediators import (
@@ -31,12 +32,8 @@ from chirho_mediation.selection.proportional import with_time_varying
 from chirho_mediation.selection.room import Room
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.search import Search, Tested, p_words
-from chirho_mediation.selection.written import entry, given_for
-from chirho_mediation.spec.contrast import MAX_ARMS, choose_contrasts
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.sampling import Sampling
-from chirho_mediation.tables.column import Table
+from chirho_mediation.selection.written import entry
+from chirho_mediation.spec.contrast import has_arms
 
 MAX_SHARED_PRODUCTS = 4  # mediators
 AMONG_COMPLIERS = (
@@ -45,23 +42,21 @@ AMONG_COMPLIERS = (
 
 
 class Selection:
-    def __init__(
-        self,
-        plans: Sequence[EquationPlan],
-        options: Options,
-        roles: Roles,
-        table: Table,
-        sampling: Sampling,
-        reasons: Sequence[str] = (),
-    ) -> None:
-        self.plans, self.options, self.roles = {plan.column: plan for plan in plans}, options, roles
-        self.whole, self.groups, self.reasons = table, named_groups(options, roles, table), list(reasons)
-        self.table, self.sampling = thinned(table, sampling)
+    def __init__(self, analysis: Analysis, reasons: Sequence[str] = ()) -> None:
+        """It starts from the analysis's equations. `reasons` explain any terms that they have taken already."""
+        self.analysis = analysis
+        self.plans = {plan.column: plan for plan in analysis.equations}
+        self.stated = analysis.stated
+        self.demands = analysis.demands
+        self.roles = analysis.roles
+        self.whole = analysis.table
+        self.reasons = list(reasons)
+        self.table, self.sampling = thinned(self.whole, analysis.study.sampling)
         self.added: dict[str, tuple[EquationPlan, list[Addition]]] = {}  # each with its plan before any
         self.named: dict[str, Addition] = {}  # what each reason speaks of, if that is an addition
-        treatment = table[roles.treatment]
-        self.is_discrete = bool(treatment.levels) or len(treatment.distinct) <= MAX_ARMS
-        self.room = Room(table, treatment.name if self.is_discrete else None, self.sample)
+        treatment = self.whole[self.roles.treatment]
+        self.is_discrete = has_arms(treatment)
+        self.room = Room(self.whole, treatment.name if self.is_discrete else None, self.sample)
 
     def choose(self, strictness: float = 1.0) -> tuple[tuple[EquationPlan, ...], list[Note]]:
         """`strictness` divides the threshold of every test."""
@@ -75,7 +70,7 @@ class Selection:
         measured = [
             name
             for name in self.roles.modelled[:-1]
-            if name not in (*self.roles.latent, *self.roles.stand_ins)
+            if name not in (*self.roles.latent, *self.roles.placeholders)
         ]
         for name in measured:
             self._shape_mediator(name)
@@ -87,18 +82,16 @@ class Selection:
         if (outcome := self.roles.outcome) in names and self.plans[outcome].times:
             self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
             self.reasons += reasons
-        for name in reversed(names) if self.options.cluster else ():
+        for name in reversed(names) if self.stated.cluster else ():
             sample = self.sample(self.plans[name])
-            self.plans[name], reasons = with_slopes(sample, self.options, self.roles, self.plans.values())
+            self.plans[name], reasons = with_slopes(sample, self.stated, self.roles, self.plans.values())
             self.reasons += reasons
         for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
             self.plans[name] = replace(self.plans[name], variance_by_arm=False)
         reasons = [reason for reason in self.reasons if not self._is_replaced(self.named.get(reason))]
-        message = (
-            f"The default equations took these: {'; '.join(reasons)}.{TO_FIX}"
-            f"equations={self.entries(self.plans)}."
-        )
-        return tuple(self.plans.values()), [Note("terms_added", message)] if reasons else []
+        finding = f"The default equations took these: {'; '.join(reasons)}."
+        note = Note("terms_added", finding, f"equations={self.entries(self.plans)}")
+        return tuple(self.plans.values()), [note] if reasons else []
 
     def _is_replaced(self, addition: Addition | None) -> bool:
         """A curve goes from an equation that later takes its column by level."""
@@ -112,9 +105,9 @@ class Selection:
 
     def _fit_distribution(self, name: str, strictness: float) -> None:
         plan, outcome = self.plans[name], self.plans[self.roles.outcome]
-        given = given_for(name, self.options, self.whole)
+        given = self.stated.equations.get(name)
         if shape_matters(name, self.plans.values()) and (
-            hurdle := with_hurdle(plan, self.options, self.whole)
+            hurdle := with_hurdle(plan, self.demands, self.whole)
         ):
             self.plans[name] = hurdle
             self.reasons.append(
@@ -130,7 +123,7 @@ class Selection:
 
     def _search(self, plans: Iterable[EquationPlan], strictness: float) -> Iterator[Tested]:
         complete = Columns(self.table, self.table.observed(self.roles.columns))
-        for plan in (plan for plan in plans if plan.column not in self.roles.stand_ins):
+        for plan in (plan for plan in plans if plan.column not in self.roles.placeholders):
             sample, among = (
                 self.sample(plan),
                 len(self.plans) - 1 if plan.column in self.roles.modelled[:-1] else 1,
@@ -157,16 +150,16 @@ class Selection:
     def parents(self, plan: EquationPlan) -> Parents:
         roles, read = self.roles, plan.formula.own_columns
         origins = {
-            name: curve_origin(p, self.options, self.whole) for name, p in self.plans.items() if name in read
+            name: curve_origin(p, self.demands, self.whole) for name, p in self.plans.items() if name in read
         }
         return Parents(
             roles.treatment if roles.treatment in read else None,
-            [name for name in roles.modelled if name in read and name not in roles.stand_ins],
+            [name for name in roles.modelled if name in read and name not in roles.placeholders],
             [name for name in roles.covariates if name in read],
             plan.column == roles.outcome,
-            self.options.interaction is not False,
+            self.stated.interaction is not False,
             {name: origin for name, origin in origins.items() if origin is not None},
-            self.groups.as_numbers,
+            self.demands.groups.as_numbers,
             roles.latent,
         )
 
@@ -189,10 +182,10 @@ class Selection:
         """Write equations as the option `equations` takes them."""
         items = {
             name: equation.model_dump(exclude_defaults=True, mode="json")
-            for name, equation in self.options.equations.items()
-            if self.whole.resolve(name) in self.roles.items
+            for name, equation in self.stated.equations.items()
+            if name in self.roles.items
         }
-        return {name: entry(self.plans[name], self.options, self.whole) for name in names} | items
+        return {name: entry(self.plans[name], self.stated) for name in names} | items
 
     def _add(
         self,
@@ -233,12 +226,14 @@ class Selection:
     def _add_for_groups(self, names: Sequence[str]) -> None:
         treatment, between = self.roles.treatment, self.roles.modelled[:-1]
         why = "effects were asked for by group"
-        for columns in sorted(self.groups.columns):
+        for columns in sorted(self.demands.groups.columns):
             paths = [(treatment,), *((name,) for name in between)]
             products = [Addition((*path, *columns)) for path in paths]
-            levels = [Addition((name,), "levels") for name in columns if name in self.groups.as_levels]
+            levels = [
+                Addition((name,), "levels") for name in columns if name in self.demands.groups.as_levels
+            ]
             self._add(names, [*products, *levels], why, must=True)
-            if self.options.interaction is not False and self.roles.outcome in names:
+            if self.stated.interaction is not False and self.roles.outcome in names:
                 crossed = [Addition((treatment, name, *columns)) for name in self.roles.mediators]
                 self._add([self.roles.outcome], crossed, why, must=True)
 
@@ -248,22 +243,16 @@ class Selection:
         if not sample.is_usable or sample.plan.point_masses or column.levels or len(column.distinct) <= 5:
             return
         arm = sample.values.get(treatment, np.zeros(sample.count)) * self.is_discrete
-        if plan := on_log_scale(sample, arm, self.options, self.whole):
+        if plan := on_log_scale(sample, arm, self.analysis):
             self.plans[name] = plan
             self.reasons.append(f"a log scale for {name} (its spread grows with its mean)")
         if (
             outcome.flexible
             and treatment in sample.plan.formula.columns
-            and arms_lie_apart(sample, self.plans[name], treatment, self._dose())
+            and arms_lie_apart(sample, self.plans[name], treatment, self.demands.dose)
         ):
             curve = Addition((name,), "large", self.parents(outcome).origins.get(name))
             self._add([outcome.column], [curve], f"it differs widely with {treatment}")
-
-    def _dose(self) -> float | None:
-        if self.is_discrete:
-            return None
-        contrasts = choose_contrasts(self.whole[self.roles.treatment], self.options)
-        return max(abs(arms.treated - arms.control) for arms in contrasts) or 1.0
 
     def _propensity(self) -> list[EquationPlan]:
         """A model of the treatment, which shows how the covariates confound."""

@@ -5,13 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan, arms_can_differ
+from chirho_mediation.equations.plan import arms_can_differ
 from chirho_mediation.families import Gaussian, HurdleGamma, LogNormal
+from chirho_mediation.families.family import Family
 from chirho_mediation.formula.terms import columns_of
-from chirho_mediation.selection.asked import allows_family, least_setting
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.selection.skew import log_origin
-from chirho_mediation.spec.options import EquationOptions, Options
+from chirho_mediation.spec.demands import Demands
+from chirho_mediation.spec.equation_options import EquationOptions
 from chirho_mediation.tables.column import Column, Table
 
 FAR_APART = 1.5  # residual sds
@@ -34,33 +37,40 @@ def _is_open(plan: EquationPlan) -> bool:
     return plan.default_family and plan.family is Gaussian and not (plan.per_cluster or plan.point_masses)
 
 
-def on_log_scale(sample: Sample, arm: np.ndarray, options: Options, table: Table) -> EquationPlan | None:
-    plan, name = sample.plan, sample.plan.column
+def _allows_family(demands: Demands, mediator: str, family: type[Family], origin: float) -> bool:
+    """The family must produce every value that the question sets the mediator to."""
+    least = demands.least_settings.get(mediator, np.inf) - origin
+    return not demands.needs_gaussian and bool(family.supports(np.array([least]))[0])
+
+
+def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> EquationPlan | None:
+    plan = sample.plan
+    name = plan.column
     if not _is_open(plan):
         return None
-    x = sample.design(plan.formula)[1]
-    origin = log_origin(
-        sample.values[name], x, arm, least_setting(options, table, name), max(len(options.mediators), 1)
-    )
-    if origin is None or origin >= table[name].distinct[0]:
+    _, x = sample.design(plan.formula)
+    least_setting = analysis.demands.least_settings.get(name, np.inf)
+    origin = log_origin(sample.values[name], x, arm, least_setting, max(len(analysis.roles.mediators), 1))
+    if origin is None or origin >= analysis.table[name].distinct[0]:
         return None
-    plan = replace(plan, family=LogNormal, origin=origin)
-    return plan if allows_family(options, table, name, LogNormal, origin) else None
+    if not _allows_family(analysis.demands, name, LogNormal, origin):
+        return None
+    return replace(plan, family=LogNormal, origin=origin)
 
 
-def with_hurdle(plan: EquationPlan, options: Options, table: Table) -> EquationPlan | None:
+def with_hurdle(plan: EquationPlan, demands: Demands, table: Table) -> EquationPlan | None:
     """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
     column = table[plan.column]
     is_amount = _is_open(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_AMOUNTS
     if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
         return None
     plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
-    return plan if allows_family(options, table, plan.column, HurdleGamma, 0.0) else None
+    return plan if _allows_family(demands, plan.column, HurdleGamma, 0.0) else None
 
 
-def curve_origin(plan: EquationPlan, options: Options, table: Table) -> float | None:
+def curve_origin(plan: EquationPlan, demands: Demands, table: Table) -> float | None:
     """Return a value that a mediator stays above in every world, so that a curve can be in its logarithm."""
-    traits, x = (with_hurdle(plan, options, table) or plan).family.traits, table[plan.column].distinct
+    traits, x = (with_hurdle(plan, demands, table) or plan).family.traits, table[plan.column].distinct
     if not traits.positive or plan.point_masses:
         return None
     if traits.counts:

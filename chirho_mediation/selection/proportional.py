@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.formula.parse import parse_formula
 from chirho_mediation.formula.terms import quote
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.additions import Addition, Columns, by_level
 from chirho_mediation.selection.sample import Sample, of_rows
 from chirho_mediation.selection.search import p_words

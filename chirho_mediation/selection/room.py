@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chirho_mediation.equations.plan import MIN_ARM_ROWS, EquationPlan
+from chirho_mediation.equations.plan import MIN_ARM_ROWS
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.selection.additions import width
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.tables.column import Table

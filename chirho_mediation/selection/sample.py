@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import FlexibleHazard
 from chirho_mediation.formula.terms import Formula
 from chirho_mediation.model.design import Design, build_design
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.transforms import evaluate, freeze
 from chirho_mediation.selection.working_model import Response
 from chirho_mediation.spec.clusters import means_of

@@ -2,23 +2,24 @@
 
 from typing import Any
 
-from chirho_mediation.equations.plan import EquationPlan
 from chirho_mediation.families import Gaussian
-from chirho_mediation.spec.options import EquationOptions, Options
-from chirho_mediation.tables.column import Table
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.spec.equation_options import EquationOptions
+from chirho_mediation.spec.stated import Stated
 
 
-def given_for(name: str, options: Options, table: Table) -> EquationOptions | None:
-    return next((given for n, given in options.equations.items() if table.resolve(n) == name), None)
-
-
-def entry(plan: EquationPlan, options: Options, table: Table) -> dict[str, Any] | str:
-    given = given_for(plan.column, options, table)
-    found = given.model_dump(exclude_defaults=True, exclude={"exposure"}, mode="json") if given else {}
-    found |= {"formula": plan.formula.text}
+def entry(plan: EquationPlan, stated: Stated) -> dict[str, Any] | str:
+    given = stated.equations.get(plan.column, EquationOptions())
+    keys = given.model_dump(exclude_defaults=True, exclude={"exposure"}, mode="json")
+    keys["formula"] = plan.formula.text
     if plan.default_family and plan.family is not Gaussian and not plan.family.traits.has_levels:
-        found |= {"family": plan.family.name} | ({"origin": plan.origin} if plan.family.traits.normal else {})
-    found |= {"time_varying": plan.times.time_varying.text} if plan.times and plan.times.time_varying else {}
-    found |= {"variance": "by_arm"} if plan.variance_by_arm else {}
-    found |= {"noise": "observed"} if plan.observed_noise else {}
-    return found if len(found) > 1 else plan.formula.text
+        keys["family"] = plan.family.name
+        if plan.family.traits.normal:
+            keys["origin"] = plan.origin
+    if plan.times and plan.times.time_varying:
+        keys["time_varying"] = plan.times.time_varying.text
+    if plan.variance_by_arm:
+        keys["variance"] = "by_arm"
+    if plan.observed_noise:
+        keys["noise"] = "observed"
+    return keys if len(keys) > 1 else plan.formula.text

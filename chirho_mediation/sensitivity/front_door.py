@@ -16,7 +16,6 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.pooling import pool
 from chirho_mediation.inference.rubin import interval
-from chirho_mediation.selection.written import given_for
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
@@ -28,7 +27,7 @@ def front_door_curve(
     roles, table = fit.roles, fit.table
     if len(roles.mediators) != 1 or any(e.link != "identity" for e in fit.model.equations.values()):
         mediator = fit.model.equations[roles.mediators[0]]
-        took_log = mediator.link == "log" and not given_for(mediator.name, fit.options, table)
+        took_log = mediator.link == "log" and mediator.name not in fit.stated.equations
         raise OptionError(
             "front_door_sensitivity rests on a linear model: it needs one gaussian mediator and a gaussian outcome"
             + ". The default equations took a log link; with flexible=False they do not" * took_log
@@ -62,7 +61,7 @@ def _covariances(fit: Fit, table: Table) -> np.ndarray:
     base, weights = with_constant(coded(table, roles.covariates, rows)), fit.sampling.weights_of(rows)
     own = np.column_stack([table[name].values[rows] for name in (roles.treatment, *roles.modelled)])
     own = with_constant(own - base @ linear(base, own, weights))
-    bootstrap = Bootstrap(fit.sampling, len(table), fit.options.seed)
+    bootstrap = Bootstrap(fit.sampling, len(table), fit.settings.seed)
     by_unit = np.zeros((len(bootstrap.mass), 4, 4))
     np.add.at(by_unit, bootstrap.unit[rows], weights[:, None, None] * own[:, :, None] * own[:, None])
     sums = np.concatenate(

@@ -14,24 +14,25 @@ from scipy.special import log_expit
 from chirho_mediation.assembly import means_in, with_cluster_columns
 from chirho_mediation.classical import logistic, with_constant
 from chirho_mediation.errors import FitError, OptionError, listing, suggestion
+from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.filling.copies import filled, left_open
 from chirho_mediation.filling.equations import can_be, ordered_pairs, within_bounds
-from chirho_mediation.fitting import fit_again, fitted_plans, study_behind
+from chirho_mediation.fitting import fit_assembled, reassembled, study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
-from chirho_mediation.sensitivity.refit import check_refit, split_under
 from chirho_mediation.sensitivity.tipping import shift_that_tips
 from chirho_mediation.spec.clusters import cluster_means, is_cluster_level, with_means
 from chirho_mediation.spec.contrast import asks_for_first_level
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.answer import caveat_notes
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import shift_tag
 from chirho_mediation.worlds.query import Outline
-from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.summary import summarise
 
 BACKBONE = (-2.0, -1.0, 1.0, 2.0)  # in sds, and added where needed to find the tipping point
 LOGIT_SD = 2.0  # what counts as an sd in log odds
@@ -41,8 +42,8 @@ HELD_BACK = 0.9  # of a shift: if the column's range leaves less, a note says so
 
 def shifted_columns(outline: Outline, question: Question) -> dict[str, tuple[float, ...]]:
     """Return each column concerned with its shifts, or refuse."""
-    check_refit(outline, "missing_shift")
-    table, roles = outline.table, outline.roles
+    table = outline.table
+    roles = outline.roles
     measured = [name for name in roles.columns if name not in roles.latent]
     shifts = {table.resolve(name): values for name, values in question.missing_shift.items()}
     for name in shifts:
@@ -109,7 +110,7 @@ def _anchored(
             summary = summarise(
                 effect, back(scale(effect.draws) - error), level, effective, effect.simulation_error
             )
-            moved.append(replace(summary, is_ratio=effect.is_ratio, caveat=effect.caveat))
+            moved.append(replace(summary, caveat=effect.caveat))
         moved[zero] = anchor
         anchored.append(moved)
     return anchored
@@ -121,11 +122,13 @@ class _Shifting:
         self.name = name
         self.cells = ~fit.is_known([name])
         if not self.cells.any():
-            advice = "; leave out missing='drop'" if fit.gaps[name] and fit.options.missing == "drop" else ""
+            advice = (
+                "; leave out missing='drop'" if fit.study.gaps[name] and fit.study.drops_incomplete else ""
+            )
             raise OptionError(f"missing_shift names {name!r}, which has no gaps in the rows used{advice}")
-        self.plans = fitted_plans(fit)
+        self.plans = fit.analysis.equations
         open_ = fit.roles.items if name == fit.roles.outcome else left_open(fit.roles)
-        self.study = filled(study_behind(fit), self.plans, open_)
+        self.study = filled(study_behind(fit), fit.settings, self.plans, open_)
         # An outcome's odds are those of the level that is reported.
         is_reversed = name == fit.roles.outcome and asks_for_first_level(fit.table[name], question)
         self.sign = -1 if is_reversed else 1
@@ -152,7 +155,7 @@ class _Shifting:
 
     def _fit_at(self, shift: float) -> Fit:
         study, name = self.study, self.name
-        rng = Stream.MISSING_SHIFT.generator(study.options.seed)
+        rng = Stream.MISSING_SHIFT.generator(self.fit.settings.seed)
         calls = dict.fromkeys(call for plan in self.plans for call in plan.formula.means)
         tables, moves = [], []
         for number, table in enumerate(study.tables):
@@ -172,7 +175,7 @@ class _Shifting:
         model = self.fit.model
         nodes = [node for own, node in model.nodes.items() if own not in model.moving_means]
         study, _ = with_cluster_columns(study, nodes, means_in(self.plans, study.table))
-        return fit_again(study, model, self.fit.device, self.fit.draws)
+        return fit_assembled(reassembled(self.fit, study), self.fit.draws)
 
     def notes(self, asked: Sequence[float]) -> list[Note]:
         short = [

@@ -9,6 +9,8 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from chirho_mediation.errors import OptionError
+from chirho_mediation.estimators.answer import split_under
+from chirho_mediation.fitting import reassembled, study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
@@ -17,31 +19,30 @@ from chirho_mediation.inference.posterior import Sampler
 from chirho_mediation.inference.rubin import for_interval
 from chirho_mediation.likelihood.factorise import factorise
 from chirho_mediation.likelihood.target import Normal, Target
-from chirho_mediation.model.correlated import Correlated
+from chirho_mediation.model.confounding import with_confounding
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
-from chirho_mediation.sensitivity.refit import check_refit, model_and_data, named_mediator, split_under
+from chirho_mediation.sensitivity.refit import named_mediator
 from chirho_mediation.sensitivity.tipping import tipping_points
 from chirho_mediation.sensitivity.yardstick import yardstick
 from chirho_mediation.spec.contrast import asks_for_first_level
-from chirho_mediation.spec.options import NormalPrior, Question
+from chirho_mediation.spec.equation_options import NormalPrior
+from chirho_mediation.spec.question import Question
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import rho_tag
 from chirho_mediation.worlds.query import Outline
-from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.summary import summarise
 
 BACKBONE = (-0.85, -0.6, -0.3, 0.0, 0.3, 0.6, 0.85)  # added where needed, to find where the effect crosses 0
+NEAR = 0.14  # a value of the backbone is not needed this near to one that was asked for
 
 
 def rho_mediator(outline: Outline, question: Question) -> str:
     """Return the mediator concerned, or refuse."""
-    check_refit(outline, "rho")
     mediator = named_mediator(outline, question.rho_mediator, "with rho_mediator=")
-    if outline.roles.front_door:
-        raise OptionError("rho cannot go with a front door; see front_door_sensitivity() of effect")
     for name in (mediator, outline.roles.outcome):
         if not outline.model.equations[name].traits.ordered:
             raise OptionError(
@@ -55,48 +56,61 @@ def rho_mediator(outline: Outline, question: Question) -> str:
 
 def rho_effects(fit: Fit, question: Question) -> tuple[list[Effect], list[Note]]:
     mediator = rho_mediator(Outline.of(fit), question)
-    drawn = (
-        _prior_draws(question.rho_prior, len(fit.posterior), fit.options.seed) if question.rho_prior else None
-    )
-    wanted = {0.0, *question.rho, *([] if drawn is None else [drawn.min(), drawn.max()])}
-    grid = sorted({*wanted, *(rho for rho in BACKBONE if min(abs(rho - other) for other in wanted) > 0.14)})
+    wanted = {0.0, *question.rho}
+    from_prior = None
+    if question.rho_prior:
+        from_prior = _prior_draws(question.rho_prior, len(fit.posterior), fit.settings.seed)
+        wanted |= {from_prior.min(), from_prior.max()}
+    added = [rho for rho in BACKBONE if min(abs(rho - other) for other in wanted) > NEAR]
+    grid = sorted({*wanted, *added})
+
     # The outcome's noise is that of its second level, and rho is with the level that was asked for.
     sign = -1 if asks_for_first_level(fit.table[fit.roles.outcome], question) else 1
+    curve = []
     with progress_bar("Sensitivity", len(grid)) as bar:
-        curve = []
         for refit in _refits(fit, mediator, [sign * rho for rho in grid]):
             curve.append(split_under(refit, question))
             bar.update()
+
     effects = [
         effect.tagged("rho", rho_tag(rho))
         for rho in dict.fromkeys(question.rho)
         for effect in curve[grid.index(rho)]
     ]
-    stretched, level, effective = np.tan(np.arcsin(grid)), question.level, fit.posterior.effective
     for along in zip(*curve, strict=True):
-        draws = np.array([effect.draws for effect in along])
-        caveat = along[grid.index(0.0)].caveat
-        if drawn is not None:
-            mixed = np.array(
-                [
-                    np.interp(at, stretched, one)
-                    for at, one in zip(np.tan(np.arcsin(drawn)), draws.T, strict=True)
-                ]
-            )
-            mixture = summarise(along[0], mixed, level, effective, 0.0)
-            effects.append(
-                replace(mixture, is_ratio=along[0].is_ratio, caveat=caveat).tagged("rho", rho_tag("prior"))
-            )
-        if (key := along[0].key).name == "tnie" and not key.tag("comparison"):
-            curves = for_interval(
-                np.log(draws) if along[0].is_ratio else draws, level, fit.pooled_imputations
-            )
-            points = tipping_points(stretched, curves, level, effective)
-            effects += [
-                replace(point, key=replace(point.key, tags=key.tags), caveat=caveat or point.caveat)
-                for point in points
-            ]
+        if from_prior is not None:
+            effects.append(_under_prior(along, grid, from_prior, question.level, fit.posterior.effective))
+        if along[0].key.name == "tnie" and not along[0].key.tag("comparison"):
+            effects += _tipping_points(along, grid, question.level, fit.posterior.effective)
     return effects, yardstick(fit, mediator)
+
+
+def _stretched(rho: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Return rho / sqrt(1 - rho^2), along which the effects of a linear model are linear."""
+    return np.tan(np.arcsin(rho))
+
+
+def _under_prior(
+    along: Sequence[Effect], grid: list[float], rhos: np.ndarray, level: float, effective: float
+) -> Effect:
+    """Give each draw its own rho, and read its effect off its curve."""
+    curves = np.array([effect.draws for effect in along]).T
+    stretched = _stretched(grid)
+    mixed = [np.interp(at, stretched, curve) for at, curve in zip(_stretched(rhos), curves, strict=True)]
+    mixture = summarise(along[0], np.array(mixed), level, effective)
+    return replace(mixture, caveat=along[grid.index(0.0)].caveat).tagged("rho", rho_tag("prior"))
+
+
+def _tipping_points(
+    along: Sequence[Effect], grid: list[float], level: float, effective: float
+) -> list[Effect]:
+    plain = along[grid.index(0.0)]
+    draws = np.array([effect.draws for effect in along])
+    curves = for_interval(np.log(draws) if plain.is_ratio else draws, level, plain.imputations)
+    return [
+        replace(point, key=replace(point.key, tags=plain.key.tags), caveat=plain.caveat or point.caveat)
+        for point in tipping_points(_stretched(grid), curves, level, effective)
+    ]
 
 
 def _prior_draws(prior: tuple[float, float] | NormalPrior, draws: int, seed: int) -> np.ndarray:
@@ -110,45 +124,46 @@ def _prior_draws(prior: tuple[float, float] | NormalPrior, draws: int, seed: int
 
 def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
     """Yield the fit at each rho. Draw i of every one is the same draw, moved."""
-    pair = fit.model.regressions[fit.roles.outcome], fit.model.regressions[mediator]
-    others = np.array([rho for rho in sorted(grid, key=abs) if rho])
+    rhos = [rho for rho in sorted(grid, key=abs) if rho]
+    pair = (fit.model.regressions[fit.roles.outcome], fit.model.regressions[mediator])
     with isolated():
-        model, data = model_and_data(fit)
-        sampler = Sampler(fit.options, len(data))
-        fitted = [_points(fit, model, rows, pair, others, sampler) for rows in data]
-        points = pool([own for _, own in fitted])
-        nodes = (*pair, *(model.nodes[name] for node in pair for name in node.equation.cluster_nodes))
-        refitted = _coupled(
-            fitted[0][0], points, {site: fit.draws[site] for node in nodes for site in node.priors}
-        )
+        _, study, _, model = reassembled(fit, study_behind(fit))
+        sampler = Sampler(fit.settings, len(study.tables))
+        by_imputation = []
+        for table in study.tables:
+            data = Dataset.of(table, study.sampling_of(table), fit.device)
+            by_imputation.append(_points(fit, model, data, mediator, np.array(rhos), sampler))
+        target = by_imputation[0][0]
+        points = pool([points for _, points in by_imputation])
+        cluster_nodes = [model.nodes[name] for node in pair for name in node.equation.cluster_nodes]
+        plain = {site: fit.draws[site] for node in (*pair, *cluster_nodes) for site in node.priors}
+        refitted = _coupled(target, points, plain)
     for rho in grid:
-        if not rho:
-            yield fit
-            continue
-        refit = fit.with_draws({site: x[list(others).index(rho)] for site, x in refitted.items()})
-        if pair[0].equation.link == "identity":  # the correlation averages out of a linear outcome's mean
-            yield refit
+        if rho:
+            refit = fit.with_draws({site: x[rhos.index(rho)] for site, x in refitted.items()})
+            yield replace(refit, model=with_confounding(fit.model, mediator, np.array([rho])))
         else:
-            yield replace(refit, model=fit.model.with_nodes(Correlated(*pair, np.array([rho]))))
+            yield fit
 
 
 def _points(
     fit: Fit,
     model: StructuralModel,
     data: Dataset,
-    pair: tuple[Regression, Regression],
+    mediator: str,
     rhos: np.ndarray,
     sampler: Sampler,
 ) -> tuple[Target, Tensor]:
     """Return a target for the outcome and the mediator, and its draws at each rho, [rhos, draws, size]."""
 
     def target_for(rho: np.ndarray) -> Target:
-        targets = factorise(model.with_nodes(Correlated(*pair, rho)), data, fit.options.seed)
-        return next(target for target in targets if pair[1].equation.name in target.nodes)
+        targets = factorise(with_confounding(model, mediator, rho), data, fit.settings.seed)
+        return next(target for target in targets if mediator in target.nodes)
 
     # From sufficient statistics, all values are one batch of analyses. Otherwise each starts from its neighbour.
+    pair = [model.regressions[name].equation for name in (mediator, fit.roles.outcome)]
     is_plain = all(
-        e.traits.normal and not (e.point_masses or e.varying) for e in (node.equation for node in pair)
+        equation.traits.normal and not (equation.point_masses or equation.varying) for equation in pair
     )
     is_batch = is_plain and not model.latent
     targets = [target_for(rhos)] if is_batch else [target_for(rho[None]) for rho in rhos]
@@ -168,10 +183,11 @@ def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[s
     """Move the plain fit's draws to each analysis's mean and covariance. Return [analyses, draws, size] by site."""
     free = dict(zip(target.priors, points.tensor_split(target.boundaries, -1), strict=True))
     transforms = {site: target.priors[site].transform for site in plain}
-    own = torch.cat([transform.inv(plain[site]) for site, transform in transforms.items()], -1)
+    draws = torch.cat([transform.inv(plain[site]) for site, transform in transforms.items()], -1)
     moved = torch.cat([free[site] for site in plain], -1)
-    if len(own) > 4 * own.shape[-1]:
-        moved = _moments(moved)(torch.linalg.solve(_moments(own).scale, (own - own.mean(0)).T).T)
+    if len(draws) > 4 * draws.shape[-1]:
+        whitened = torch.linalg.solve(_moments(draws).scale, (draws - draws.mean(0)).T).T
+        moved = _moments(moved)(whitened)
     parts = moved.split([x.shape[-1] for x in plain.values()], -1)
     return {site: transform(x) for (site, transform), x in zip(transforms.items(), parts, strict=True)}
 

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import Key, tipping_key
-from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.summary import summarise
 from chirho_mediation.worlds.world import Estimand
 
 

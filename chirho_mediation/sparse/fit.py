@@ -7,6 +7,7 @@ An effect that is too small to be picked would be taken for a direct effect. So 
 mediators that the treatment moves. If they are many, their sum, each weighed by its move, is one more candidate.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -15,27 +16,26 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from chirho_mediation.assembly import assemble
+from chirho_mediation.assembly import Assembled
 from chirho_mediation.errors import DataError, FitError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.pooling import with_tables
 from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.notes import TO_FIX, Note
+from chirho_mediation.notes import Note
 from chirho_mediation.progress import progress_bar, tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.selection.working_model import orthonormal
 from chirho_mediation.sparse.gibbs import Sampler, State
-from chirho_mediation.sparse.pool import pool_of
-from chirho_mediation.spec.contrast import choose_arms
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.contrast import Arms, choose_arms
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.spec.stated import Settings
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.query import Outline, Query
 from chirho_mediation.worlds.shares import design_contrast
 
 CHAINS, WARM_UP = 4, 100
@@ -56,33 +56,29 @@ class _Part(NamedTuple):
     mean_pool: np.ndarray
 
 
-def sparse_fit(read: Table, options: Options) -> Fit:
-    """The draws take the imputations in turn. The first one's chains show how long those of the others must be."""
-    with_mediators = pool_of(read, options)
-    mediators = set(with_mediators.roles.pooled)
-    study, _, model, notes, _ = assemble(
-        with_mediators.with_tables(
-            lambda table: replace(
-                table, columns={n: c for n, c in table.columns.items() if n not in mediators}
-            )
-        ),
-        torch.device("cpu"),
-    )
-    roles, count = study.roles, len(study.tables)
-    Query(Outline(study.table, roles, model), options)
+def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequence[Table]) -> Fit:
+    """`with_mediators` are the filled tables, of which the assembled ones have only the other columns.
+
+    The draws take the imputations in turn. The first one's chains show how long those of the others must be.
+    """
+    _, study, _, model = assembled
+    settings = analysis.settings
+    roles = study.roles
+    count = len(study.tables)
+    arms = choose_arms(study.table[roles.treatment], analysis.question)
     parts = []
-    for number, table in enumerate(tracked(with_mediators.tables, "Imputations")):
-        problem = _Problem(table, roles, model, options)
+    for number, table in enumerate(tracked(with_mediators, "Imputations")):
+        problem = _Problem(table, roles, model, arms, settings)
         if not number:
-            states, diagnostics, thinning = _sample(problem.sampler, problem.moves, options, roles.outcome)
+            states, diagnostics, thinning = _sample(problem.sampler, problem.moves, settings, roles.outcome)
             states = states[::count]
         else:
-            chain = problem.sampler.chain(Stream.SPARSE.generator(options.seed, 2, number))
-            wanted = len(range(number, options.draws, count))
+            chain = problem.sampler.chain(Stream.SPARSE.generator(settings.seed, 2, number))
+            wanted = len(range(number, settings.draws, count))
             states = list(islice(chain, WARM_UP * thinning, (WARM_UP + wanted) * thinning, thinning))
         parts.append(problem.part(states, study.sampling, slice(number, None, count)))
 
-    order = np.argsort(np.argsort(np.arange(options.draws) % count, kind="stable"))
+    order = np.argsort(np.argsort(np.arange(settings.draws) % count, kind="stable"))
     draws = {
         site: torch.from_numpy(np.concatenate([part.draws[site] for part in parts])[order])
         for site in parts[0].draws
@@ -91,19 +87,11 @@ def sparse_fit(read: Table, options: Options) -> Fit:
         f"The {len(roles.pooled):,} mediators have a sparse prior, and each acts along a straight line "
         "that is the same in every arm. inclusion() gives each one's probability of mattering."
     )
-    said = [replace(n, message=n.message.partition(TO_FIX)[0]) for n in notes]
     total = replace(study.table[roles.mediators[0]], values=np.mean([part.mean_pool for part in parts], 0))
     study = study.with_tables(lambda table: table.with_column(total))
-    fit = Fit(
-        options,
-        replace(roles, stand_ins=()),
-        study.table,
-        study.rows_read,
-        study.gaps,
-        model,
-        Posterior(draws, (diagnostics,)),
-        (*study.notes, *said, Note("sparse_prior", message)),
-        study.sampling,
+    fit = replace(
+        Fit.of(analysis, study, Posterior(draws, (diagnostics,)), model),
+        findings=(Note("sparse_prior", message),),
         pool={
             "slots": _padded([slots for part in parts for slots in part.slots], -1)[order],
             "shares": _padded([shares for part in parts for shares in part.shares], 0)[order],
@@ -125,8 +113,10 @@ def _padded(by_draw: list[np.ndarray], empty: int) -> np.ndarray:
 class _Problem:
     """One table's candidates for the outcome's regression, and each one's own regression on the treatment."""
 
-    def __init__(self, table: Table, roles: Roles, model: StructuralModel, options: Options) -> None:
-        self.options = options
+    def __init__(
+        self, table: Table, roles: Roles, model: StructuralModel, arms: Arms, settings: Settings
+    ) -> None:
+        self.settings = settings
         self.pooled, self.outcome = pooled, outcome = [node.equation for node in model.regressions.values()]
         columns = {name: torch.from_numpy(table[name].values) for name in roles.columns}
         of_pool, of_outcome = (equation.design.matrix(columns).numpy() for equation in (pooled, outcome))
@@ -142,7 +132,7 @@ class _Problem:
         # Centring a constant would leave rounding, which would pass for a move.
         values = (values - values.mean(1, keepdims=True)) * (np.ptp(values, axis=1, keepdims=True) > 0)
         paths = values @ solver.T
-        contrast = design_contrast(pooled, columns, choose_arms(table[roles.treatment], options))
+        contrast = design_contrast(pooled, columns, arms)
         errors = values - paths @ of_pool.T
         errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
         z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
@@ -164,18 +154,18 @@ class _Problem:
 
     def part(self, states: list[State], sampling: Sampling, turns: slice) -> _Part:
         """Turn the states into the draws whose `turns` they take."""
-        options, pooled, outcome, rows = self.options, self.pooled, self.outcome, len(self.others)
-        rng = Stream.SPARSE.generator(options.seed, 1, turns.start)
-        bootstrap = Bootstrap(sampling, rows, options.seed)
-        multipliers = (row for _, some in bootstrap.weights(options.draws) for row in some)
+        settings, pooled, outcome, rows = self.settings, self.pooled, self.outcome, len(self.others)
+        rng = Stream.SPARSE.generator(settings.seed, 1, turns.start)
+        bootstrap = Bootstrap(sampling, rows, settings.seed)
+        multipliers = (row for _, some in bootstrap.weights(settings.draws) for row in some)
         rest = np.linalg.pinv(self.others)
         factor = outcome.design.factors[outcome.design.products[self.place][0][0]]
         slots, shares, coefficients, sds_of_pool, mean_pool = [], [], [], [], np.zeros(rows)
         for state, of_units in zip(states, islice(multipliers, turns.start, None, turns.step), strict=True):
             members, weights = state.members, of_units[bootstrap.unit] - 1
-            slopes, noise = _slopes(self.sampler, state, weights, options.intervals == "robust", rng)
+            slopes, noise = _slopes(self.sampler, state, weights, settings.intervals == "robust", rng)
             slopes = slopes / self.scales[members]
-            weights = weights if options.intervals == "robust" else rng.standard_normal(rows)
+            weights = weights if settings.intervals == "robust" else rng.standard_normal(rows)
             paths = self.paths[members] + (self.errors[members] * weights) @ self.solver.T
             own_slots, own_shares = _apart_from_sum(members, slopes, paths, self.together)
             slots.append(own_slots)
@@ -228,7 +218,7 @@ def _chance_moved(z: np.ndarray) -> np.ndarray:
 
 
 def _sample(
-    sampler: Sampler, moves: np.ndarray, options: Options, name: str
+    sampler: Sampler, moves: np.ndarray, settings: Settings, name: str
 ) -> tuple[list[State], Diagnostics, int]:
     """`moves` are how far the treatment moves each candidate. The chains are judged by the indirect effect.
 
@@ -236,8 +226,8 @@ def _sample(
     """
     from arviz_stats.base import array_stats
 
-    each = max(-(-options.draws // CHAINS), 250)
-    chains = [sampler.chain(rng) for rng in Stream.SPARSE.generator(options.seed).spawn(CHAINS)]
+    each = max(-(-settings.draws // CHAINS), 250)
+    chains = [sampler.chain(rng) for rng in Stream.SPARSE.generator(settings.seed).spawn(CHAINS)]
     for thinning in THINNINGS:
         kept: list[list[State]] = [[] for _ in chains]
         with progress_bar("Sampling", CHAINS * (each + WARM_UP)) as bar:
@@ -250,8 +240,8 @@ def _sample(
         r_hat, ess = float(array_stats.rhat(effects)), float(array_stats.ess(effects))
         if r_hat < MAX_R_HAT and ess > MIN_ESS:
             states = [state for together in zip(*kept, strict=True) for state in together][CHAINS * WARM_UP :]
-            chosen = np.linspace(0, len(states) - 1, options.draws).astype(int)
-            diagnostics = Diagnostics((name,), "mcmc", min(ess, options.draws), r_hat=r_hat, ess=ess)
+            chosen = np.linspace(0, len(states) - 1, settings.draws).astype(int)
+            diagnostics = Diagnostics((name,), "mcmc", min(ess, settings.draws), r_hat=r_hat, ess=ess)
             return [states[n] for n in chosen], diagnostics, thinning
     raise FitError(
         f"MCMC did not converge under the sparse prior: R-hat {r_hat:.3f}, {ess:.0f} effective draws. "

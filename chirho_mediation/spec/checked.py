@@ -101,6 +101,15 @@ class Checked(BaseModel):
             raise OptionError(cls._explain(fault)) from None
 
     @classmethod
+    def taken_from(cls, other: "Checked") -> Self:
+        """Pick this class's options out of a larger set."""
+        return cls.checked({name: getattr(other, name) for name in cls.model_fields})
+
+    def changed(self, **changes: Any) -> Self:
+        """Return a copy with other values, which are checked as any others are."""
+        return self.checked(dict(self) | changes)
+
+    @classmethod
     def _explain(cls, fault: Mapping[str, Any]) -> str:
         # Pydantic also names the branches of a union that it tried.
         path = [

@@ -1,5 +1,7 @@
 """Options written as YAML."""
 
+from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.graph.dagitty import is_path
 from chirho_mediation.paths import user_path
 from chirho_mediation.spec.checked import listed
+from chirho_mediation.spec.options import FitOptions
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 20
@@ -70,3 +73,18 @@ def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
         vary["graph"] = [near(graph) if is_path(graph) else graph for graph in listed(vary["graph"])]
     options |= {name: near(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
     return options.pop("data", None), {str(name): value for name, value in options.items()}
+
+
+def config_of(options: FitOptions, origin: str) -> str:
+    """The YAML that repeats the analysis."""
+    stream = StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    yaml.default_flow_style = None
+    yaml.representer.sort_base_mapping_type_on_output = False
+    given: Mapping[str, Any] = options.model_dump(mode="json", exclude_defaults=True, exclude={"device"})
+    roles = {name: given[name] for name in ("treatment", "mediators", "outcome") if name in given}
+    yaml.dump(
+        {"data": origin or "your-table.csv", **roles, **given, "draws": options.draws, "seed": options.seed},
+        stream,
+    )
+    return stream.getvalue()

@@ -9,7 +9,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import NormalPrior, Options, PlanOptions, Question
+from chirho_mediation.spec.question import Question, Summary, TotalQuestion, is_plan
 from chirho_mediation.tables.column import Column, Table, Value, number_label
 
 MAX_ARMS = 6
@@ -38,6 +38,11 @@ class Arms:
         return observed * self.is_shift + self.control, observed * self.is_shift + self.treated
 
 
+def has_arms(treatment: Column) -> bool:
+    """Whether its values are so few that each can be treated on its own."""
+    return bool(treatment.levels) or len(treatment.distinct) <= MAX_ARMS
+
+
 def is_continuous(column: Column) -> bool:
     """A few whole numbers may only be the names of arms."""
     values = column.distinct
@@ -55,14 +60,16 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
     labels = dict(zip(named, treatment.as_labels(named, "control and treated"), strict=True))
     named_control = None if question.control is None else labels[question.control]
     treated = [None if value is None else labels[value] for value in treated]
-    has_arms = len(treatment.distinct) > 2 and not is_continuous(treatment)
+    has_several_arms = len(treatment.distinct) > 2 and not is_continuous(treatment)
     if (question.treated == "all" and "all" not in treatment.levels) or (
-        has_arms and question.treated is None
+        has_several_arms and question.treated is None
     ):
         if question.control is None and not treatment.is_indicator:
+            may_be_quantity = has_several_arms and not treatment.levels
+            or_shift = ", or give shift=1 if it is a quantity" if may_be_quantity else ""
             raise OptionError(
                 f"treatment {treatment.name!r} has {treatment.describe_values()}; name the one to compare the others "
-                f"against with control={', or give shift=1 if it is a quantity' * (has_arms and not treatment.levels)}"
+                f"against with control={or_shift}"
             )
         values = treatment.distinct
         if treatment.kind == "number" and len(values) > MAX_DOSES:
@@ -72,15 +79,14 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
         treated = [treatment.label(value) for value in values if value != control]
     return list(
         dict.fromkeys(
-            _arms(treatment, named_control, value, isinstance(question, PlanOptions))
-            for value in treated or [None]
+            _arms(treatment, named_control, value, is_plan(question)) for value in treated or [None]
         )
     )
 
 
 def _shift(treatment: Column, question: Question) -> Arms:
     has = f"treatment {treatment.name!r} has {treatment.describe_values()}"
-    if question.disparity or isinstance(question, PlanOptions):
+    if question.disparity or is_plan(question):
         raise OptionError(f"{has}; name two with control= and treated=, since this cannot go with a shift")
     if treatment.levels or len(treatment.distinct) <= 2:
         raise OptionError(f"shift needs a treatment that is a quantity, but {has}; use control= and treated=")
@@ -96,13 +102,24 @@ def choose_arms(treatment: Column, question: Question) -> Arms:
     return choose_contrasts(treatment, question)[0]
 
 
-def only_arms(treatment: Column, question: Question) -> Arms:
+def only_arms(treatment: Column, question: Question, what: str) -> Arms:
+    """`what` can take only one contrast."""
     first, *others = choose_contrasts(treatment, question)
     if others:
         raise OptionError(
-            f"effect compares two values, and {treatment.name!r} has {treatment.describe_values()}; name one as treated"
+            f"{what} compares two values, and {treatment.name!r} has {treatment.describe_values()}; name one as treated"
         )
     return first
+
+
+def later_arms(table: Table, question: Question) -> dict[str, Arms]:
+    """The values that a plan gives to each treatment after its first."""
+    if not isinstance(question, TotalQuestion):
+        return {}
+    return {
+        table.resolve(name): only_arms(table[name], question.of_treatment(name), "a plan")
+        for name in question.later_treatments
+    }
 
 
 def label_of(values: Mapping[str, Value]) -> str:
@@ -165,44 +182,11 @@ def choose_levels(outcome: Column, discrete: bool, question: Question) -> tuple[
     return tuple(range(len(values)))
 
 
-def asks_for_first_level(outcome: Column, question: Question) -> bool:
+def asks_for_first_level(outcome: Column, question: Summary) -> bool:
     """Whether effects are on the first of two levels. An equation is always fitted to the odds of the second."""
     if question.outcome_level is None or question.horizon is not None or len(outcome.distinct) != 2:
         return False
     return bool(outcome.encode(question.outcome_level, "outcome_level") == outcome.distinct[0])
-
-
-def priors_of_second_level(options: Options, table: Table) -> dict[str, dict[str, NormalPrior]]:
-    """The stated priors as the equations take them. The user's are about the level that was asked for."""
-    is_first = asks_for_first_level(table[options.outcome], options)
-    return _priors_of_other_level(options, table) if is_first else options.priors
-
-
-def with_question(options: Options, question: Question, table: Table) -> Options:
-    """The options of the same fit under another question.
-
-    `prevalence` and `priors` speak of `outcome_level`, so they are restated if it becomes the other level.
-    """
-    outcome = table[options.outcome]
-    changes = dict(question.question())
-    if asks_for_first_level(outcome, question) != asks_for_first_level(outcome, options):
-        changes["priors"] = _priors_of_other_level(options, table)
-        if options.prevalence is not None:
-            changes["prevalence"] = 1 - options.prevalence
-    return options.model_copy(update=changes)
-
-
-def _priors_of_other_level(options: Options, table: Table) -> dict[str, dict[str, NormalPrior]]:
-    outcome = table.resolve(options.outcome)
-    families = {table.resolve(name): equation.family for name, equation in options.equations.items()}
-    priors = dict(options.priors)
-    for column, stated in options.priors.items():
-        # A categorical family's coefficients have their level in their names.
-        if table.resolve(column) == outcome and families.get(outcome) != "categorical":
-            priors[column] = {
-                term: NormalPrior(mean=-prior.mean, sd=prior.sd) for term, prior in stated.items()
-            }
-    return priors
 
 
 def extrapolation(column: Column, value: float) -> list[Note]:

@@ -14,8 +14,9 @@ from scipy.special import gammaln
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.formula.tokens import substitute
+from chirho_mediation.spec.assign_roles import written_formulas
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import Roles, written_formulas
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
 MAX_ROWS = 1000

@@ -12,8 +12,8 @@ from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.regressions import RegressionPlan, front_door_plan, regression_plan
 from chirho_mediation.graph.verdicts import Verdicts
+from chirho_mediation.spec.assign_roles import among_columns, written_formulas
 from chirho_mediation.spec.options import FitOptions, Options
-from chirho_mediation.spec.roles import among_columns, written_formulas
 from chirho_mediation.tables.names import loose
 
 
@@ -90,16 +90,16 @@ def follow_graph(options: Options) -> tuple[Options, RegressionPlan]:
         raise conflict(verdicts, strays, usual.covariates)
     if len(plan.mediators) > 1 and not plan.post_treatment and not verdicts.verdict("path").identified:
         plan = replace(plan, mediators_confounded=True)
-    has_paths = len(plan.mediators) > 1 and not plan.post_treatment and not plan.mediators_confounded
-    update = {
-        name: tuple(getattr(plan, name)) for name in ("covariates", "mediators", "post_treatment", "order")
-    }
     stated = [name for name in options.order if name in graph.dag]
     if any(graph.ancestors([name]).intersection(stated[n + 1 :]) for n, name in enumerate(stated)):
         raise GraphError("order conflicts with the graph, which gives the order itself; leave it out")
-    return options.model_copy(
-        update={**update, "ordered": has_paths if options.ordered is None else options.ordered}
-    ), plan
+    followed = options.changed(
+        covariates=plan.covariates,
+        mediators=plan.mediators,
+        post_treatment=plan.post_treatment,
+        order=plan.order,
+    )
+    return followed, plan
 
 
 def conflict(verdicts: Verdicts, covariates: Iterable[str], instead: Iterable[str]) -> GraphError:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from chirho_mediation.errors import OptionError, suggestion
-from chirho_mediation.spec.options import Summary
+from chirho_mediation.spec.question import Summary
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 

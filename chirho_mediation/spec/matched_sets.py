@@ -9,10 +9,11 @@ from scipy.special import bdtr, chdtr, expit
 from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.errors import DataError
 from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.spec.assign_roles import written_formulas
 from chirho_mediation.spec.clusters import ACCIDENT, MIN_REPEATS, groupings_of, joined, level_index
 from chirho_mediation.spec.events import MAX_CAUSES
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import Roles, written_formulas
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.spec.contrast import MAX_ARMS, is_continuous
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question
 from chirho_mediation.tables.column import Column, Value
 from chirho_mediation.tables.names import loose
 

@@ -4,34 +4,19 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from chirho_mediation.errors import OptionError
 from chirho_mediation.spec.checked import (
-    Assignment,
-    Assignments,
     Checked,
     Name,
     Names,
     Value,
     Values,
     listed,
-    one_value_each,
     plain,
 )
-from chirho_mediation.tables.names import loose
-
-MAX_DRAWS = 100_000
-_NEED_EQUATIONS = (
-    *("average_over", "horizon", "controlled", "at", "among", "subgroups", "via", "ordered", "worlds"),
-    *("rho", "rho_prior", "reliability", "equations", "flexible", "intervals", "priors", "prior_scale"),
-    *("missing_shift", "inference", "cluster_effects", "latent", "instrument", "order", "sparse"),
-    *("moderator", "shift"),
-)
-
-Correlation = Annotated[float, Field(gt=-1, lt=1)]
-Time = Annotated[float, Field(gt=0)]
-Reliability = Annotated[float, Field(gt=0, le=1)]
+from chirho_mediation.spec.equation_options import EquationOptions, NormalPrior
+from chirho_mediation.spec.question import MAX_DRAWS, Question, TotalQuestion
 
 
 def _graph(source: Any) -> str | None:
@@ -42,199 +27,11 @@ def _graph(source: Any) -> str | None:
     return graph_text(source)
 
 
-def _trials(given: Any) -> Any:
-    if isinstance(plain(given), bool):
-        raise ValueError("it should be a column or a whole number")
-    return plain(given)
-
-
-class EquationOptions(Checked):
-    """One variable's equation. What is left out takes its default."""
-
-    formula: str | None = None
-    family: str | None = None
-    link: str | None = None
-    levels: Values = ()  # lowest first
-    event: Name | None = None
-    censored: Values = ()
-    entry: Name | None = None
-    time_varying: str | None = None
-    exposure: Name | None = None
-    trials: Annotated[Annotated[int, Field(ge=1)] | str | None, BeforeValidator(_trials)] = None
-    zero: Annotated[str | None, BeforeValidator(lambda given: str(given) if given == 1 else given)] = None
-    origin: float | None = None  # what a lognormal mediator is measured from
-    variance: Literal["by_arm", "constant"] | None = None
-    noise: Literal["observed", "normal"] | None = None
-
-    @property
-    def trials_column(self) -> str | None:
-        return self.trials if isinstance(self.trials, str) else None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _formula_alone(cls, given: Any) -> Any:
-        return {"formula": str(given)} if isinstance(given, str | int) else given
-
-
-class NormalPrior(Checked):
-    mean: float
-    sd: float = Field(gt=0)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _shorthand(cls, given: Any) -> Any:
-        if isinstance(given, str) and (call := re.fullmatch(r"(?i)\s*n(?:ormal)?\((.*),(.*)\)\s*", given)):
-            given = [part.strip() for part in call.groups()]
-        return dict(zip(("mean", "sd"), given, strict=True)) if isinstance(given, list | tuple) else given
-
-
-def _bounds_first(prior: Any) -> Any:
-    """A pair is always two bounds, and never falls back to a mean and an sd."""
-    if isinstance(prior, list | tuple) and not (
-        len(prior) == 2 and all(isinstance(x, int | float) and -1 < x < 1 for x in prior)
-    ):
-        raise ValueError("its bounds must be two numbers between -1 and 1")
-    return tuple(prior) if isinstance(prior, list) else prior
-
-
-class WorldOptions(Checked):
-    """A nested counterfactual: the treatment's value, the equations that see another, and the variables held fixed."""
-
-    treatment: Value
-    sees: dict[Name, Value] = Field({})
-    fixed: dict[Name, Value] = Field({})
-
-
-class Summary(Checked):
-    """What is reported of the outcome, and how."""
-
-    outcome_level: Value | None = Field(
-        None, description="the outcome level, or the event, whose probability is reported"
-    )
-    average_over: Literal["population", "sample"] = Field(
-        "population", description="population (the covariates' distribution is uncertain too) or sample"
-    )
-    horizon: Annotated[
-        Time | Annotated[tuple[Time, ...], Field(min_length=1)] | None, BeforeValidator(plain)
-    ] = Field(None, description="for a time to an event: the time at which effects are taken, or a list")
-    scale: Literal["difference", "ratio", "odds_ratio", "hazard_ratio"] = Field(
-        "difference", description="difference, ratio, odds_ratio or hazard_ratio"
-    )
-    level: float = Field(0.95, gt=0, lt=1, description="the probability that an interval holds")
-    shift: float | None = Field(
-        None,
-        description="raise everyone's treatment by this much (default: 1, if it is continuous and no value is named)",
-    )
-    standardize: bool = Field(
-        False,
-        description="effects in sds of the outcome and, for a continuous treatment, for each of its sds",
-    )
-    labels: dict[Name, Name] = Field(
-        {}, description="{column: text}: what the summary, plots and report call it"
-    )
-    units: dict[Name, Name] = Field({}, description="{column: text}: its unit, such as mmHg")
-
-    @model_validator(mode="after")
-    def _shift(self) -> Self:
-        if self.shift == 0:
-            raise ValueError("a shift of 0 changes nothing")
-        if self.shift and any(getattr(self, arm, None) not in (None, ()) for arm in ("control", "treated")):
-            raise ValueError("shift moves each row's own treatment, so it cannot go with control or treated")
-        if self.standardize and self.scale != "difference":
-            raise ValueError(f"standardize cannot go with scale={self.scale!r}, whose ratios have no units")
-        return self
-
-
-class Question(Summary):
-    """The options that a fit can answer without being refitted."""
-
-    control: Value | None = Field(None, description="the treatment value to compare against")
-    treated: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(plain)] = Field(
-        None, description="the treatment value whose effect is wanted; a list, or all, for several"
-    )
-    controlled: Assignments = Field(
-        (), description="{mediator: value} for a controlled direct effect; repeat for several"
-    )
-    at: Assignments = Field((), description="{covariate: value} to set in every row; repeat to compare")
-    among: Annotated[
-        tuple[Literal["treated", "control"] | Assignment, ...], BeforeValidator(one_value_each)
-    ] = Field(
-        (), description="treated, control, or {column: value}: the rows to average over; repeat to compare"
-    )
-    subgroups: Name | None = Field(None, description="a covariate for each of whose values effects are given")
-    moderator: Name | None = Field(None, description="a column along which the effects may vary")
-    disparity: bool = Field(
-        False, description="the treatment is a group that nobody assigns, such as race or sex"
-    )
-    via: bool | None = Field(
-        None, description="give the effect through each mediator (default: if there are several)"
-    )
-    ordered: bool | None = Field(
-        None, description="the mediators are in causal order: give path-specific effects"
-    )
-    rho: Annotated[tuple[Correlation, ...], BeforeValidator(listed)] = Field(
-        (), description="a correlation of the mediator's and the outcome's noise; repeat for a curve"
-    )
-    rho_prior: Annotated[
-        tuple[Correlation, Correlation] | NormalPrior | None, BeforeValidator(_bounds_first)
-    ] = Field(None, description="a prior on rho: [low, high] for a uniform, or {mean, sd}")
-    rho_mediator: Name | None = Field(
-        None, description="the mediator that rho concerns, if there are several"
-    )
-    reliability: Reliability | dict[Name, Reliability] | None = Field(
-        None,
-        description="the share of the mediator's variance that is not measurement error, or {column: share}",
-    )
-    missing_shift: dict[
-        Name, Annotated[tuple[FiniteFloat, ...], BeforeValidator(listed), Field(min_length=1)]
-    ] = Field(
-        {},
-        description="{column: [shift, ...]}: how much higher its missing values may be than if missing at random",
-    )
-    worlds: dict[Name, WorldOptions] = Field(
-        {}, description="{label: {treatment, sees, fixed}}: your own counterfactuals"
-    )
-
-    @model_validator(mode="after")
-    def _rho(self) -> Self:
-        if self.rho_mediator and not (self.rho or self.rho_prior):
-            raise ValueError("rho_mediator needs rho or rho_prior")
-        if isinstance(self.rho_prior, NormalPrior) and not abs(self.rho_prior.mean) < 1:
-            raise ValueError("the mean of rho_prior must lie between -1 and 1")
-        return self
-
-    @model_validator(mode="after")
-    def _disparity(self) -> Self:
-        for name in ("controlled", "ordered", "worlds", "shift", "graph", "instrument") * self.disparity:
-            if getattr(self, name, None):
-                raise ValueError(f"{name} cannot go with disparity, in which nobody's group is changed")
-        return self
-
-    def bare(self) -> Self:
-        """Return the question of the total, direct and indirect effects alone, for the same people."""
-        changes = {"controlled": (), "worlds": {}, "via": False, "ordered": False, "moderator": None}
-        if self.moderator:
-            others = (
-                {n: x for n, x in at.items() if loose(n) != loose(self.moderator)} for at in self.at[:1]
-            )
-            changes["at"] = tuple(filter(None, others))
-        return self.model_copy(update=changes)
-
-    def check_without_equations(self, what: str = "estimator='multiply_robust'") -> None:
-        """Refuse the options that only equations can honour."""
-        for name, field in type(self).model_fields.items():
-            if name in _NEED_EQUATIONS and (getattr(self, name) or None) != (field.default or None):
-                raise OptionError(f"{name} cannot go with {what}, whose effects do not come from equations")
-
-    def question(self) -> "Question":
-        """Return these options alone, without those that a subclass adds."""
-        return Question.model_construct(**{name: getattr(self, name) for name in Question.model_fields})
-
-
 def _line_ranges(given: Any) -> Any:
     """Write each entry as `first-last`, whether it was 7, "122-130" or "7, 122-130"."""
     ranges = []
-    for part in (part for entry in listed(given) for part in str(entry).split(",")):
+    parts = [part for entry in listed(given) for part in str(entry).split(",")]
+    for part in parts:
         ends = re.fullmatch(r"\s*([0-9]{1,12})\s*(?:[-–:]\s*([0-9]{1,12})\s*)?", part)
         if not ends or not 1 <= int(ends[1]) <= int(ends[2] or ends[1]):
             raise ValueError("each entry is a line, counting from 1, or a range such as 122-130")
@@ -326,21 +123,6 @@ class FitOptions(ReadingOptions):
             option is not None for option in (self.weights, self.prevalence, self.strata, self.instrument)
         )
 
-    @model_validator(mode="after")
-    def _combinations(self) -> Self:
-        if self.auxiliary and self.missing == "drop":
-            raise ValueError("auxiliary columns help to model gaps, so they cannot go with missing='drop'")
-        if (self.weights or self.prevalence or self.strata) and self.intervals == "model":
-            raise ValueError(
-                "with weights, strata or prevalence the model's own intervals are arbitrary; use intervals='robust'"
-            )
-        if self.is_weighted and self.inference == "mcmc":
-            raise ValueError(
-                "with weights, strata, prevalence or an instrument the draws come from a bootstrap, so inference "
-                "cannot be 'mcmc'"
-            )
-        return self
-
 
 class Options(Question, FitOptions):
     """Everything that `mediate` takes besides the data."""
@@ -372,24 +154,17 @@ class Options(Question, FitOptions):
             return given
         if given.get("blocks") not in (None, blocks):
             raise ValueError("give the blocks once, as mediators or as blocks")
-        return given | {
-            "blocks": blocks,
-            "mediators": [name for each in blocks.values() for name in listed(each)],
-        }
+        mediators = [name for members in blocks.values() for name in listed(members)]
+        return given | {"blocks": blocks, "mediators": mediators}
 
     @model_validator(mode="after")
-    def _estimator(self) -> Self:
-        if self.instrument and self.graph:
-            raise ValueError("instrument cannot go with graph in mediate; name the covariates, or use effect")
+    def _learner(self) -> Self:
         if self.estimator == "model" and self.learner:
             raise ValueError("learner needs estimator='multiply_robust'")
-        if self.estimator == "multiply_robust":
-            self.check_without_equations()
-            if self.interaction is False or self.device not in ("auto", "cpu"):
-                name = "interaction" if self.interaction is False else "device"
-                raise ValueError(f"{name} cannot go with estimator='multiply_robust'")
         return self
 
 
-class PlanOptions(Options):
-    """For one treatment of a plan, which may be the same on both sides."""
+class TotalOptions(TotalQuestion, Options):
+    """The options of `effect`, for its first treatment. Its `mediators` are only steps on the way to the outcome."""
+
+    mediators: Names = ()

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chirho_mediation.spec.checked import Assignment, Checked, Name, Names, Values, listed, plain
-from chirho_mediation.spec.options import FitOptions, Options, PlanOptions, Summary
+from chirho_mediation.spec.checked import Assignment, Checked, Name, Names, Value, Values, listed, plain
+from chirho_mediation.spec.options import FitOptions, Options, TotalOptions
+from chirho_mediation.spec.question import Question, Reliability, Shifts, Summary
 
 
 class EffectOptions(Summary, FitOptions):
@@ -20,6 +21,10 @@ class EffectOptions(Summary, FitOptions):
     policy: str | Assignment | None = Field(
         None, description="whom to treat: a comparison such as 'age > 50', or {column: value}"
     )
+    reliability: dict[Name, Reliability] | None = Field(
+        None, description="{column: the share of its variance that is not measurement error}"
+    )
+    missing_shift: Shifts = Field({}, description=Question.model_fields["missing_shift"].description)
 
     @model_validator(mode="after")
     def _one_value_each(self) -> Self:
@@ -27,20 +32,23 @@ class EffectOptions(Summary, FitOptions):
             raise ValueError("control and treated take one value, or one for each treatment")
         if self.control and self.control == self.treated:
             raise ValueError("control and treated are the same")
-        if self.policy is not None and len(self.treatment) > 1:
-            raise ValueError("policy cannot go with several treatments")
-        if self.standardize and len(self.treatment) > 1:
-            raise ValueError("standardize cannot go with several treatments")
         return self
 
-    def as_options(self, treatment: str) -> Options:
-        """The options of a fit with one of the treatments, and as yet no mediators."""
-        shared = {name: getattr(self, name) for name in (*Summary.model_fields, *FitOptions.model_fields)}
+    def starting_with(self, first: str, **changes: Any) -> TotalOptions:
+        """Return the options of the analysis whose first treatment is this one."""
+        arms = {name: self._arms_of(name) for name in self.treatment}
+        control, treated = arms.pop(first)
+        resolved = {"treatment": first, "control": control, "treated": treated, "later_treatments": arms}
+        return TotalOptions.checked(dict(self) | resolved | changes)
+
+    def _arms_of(self, treatment: str) -> tuple[Value | None, Value | None]:
         position = self.treatment.index(treatment)
-        for name, values in (("control", self.control), ("treated", self.treated)):
-            shared[name] = values[position % len(values)] if values else None
-        kind = PlanOptions if len(self.treatment) > 1 else Options
-        return kind.model_construct(treatment=treatment, mediators=(), **shared)
+        control = self.control[position % len(self.control)] if self.control else None
+        treated = self.treated[position % len(self.treated)] if self.treated else None
+        return control, treated
+
+
+AnyOptions = Options | EffectOptions
 
 
 class Counts(Checked):
@@ -76,27 +84,6 @@ class AttributionOptions(Checked):
             raise ValueError(
                 "exogenous lets an observational study stand for an experiment, so it cannot go with one"
             )
-        return self
-
-
-class KnownOptions(Checked):
-    """What `decompose` takes besides the model."""
-
-    treatment: Name
-    mediators: Names = Field(min_length=1)
-    outcome: Name
-    control: float = 0.0
-    treated: float = 1.0
-    outcome_level: float | None = None
-    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(listed)] = ()
-    post_treatment: Names = ()
-    covariates: Names = ()
-    seed: int = Field(0, ge=0)
-
-    @model_validator(mode="after")
-    def _two_arms(self) -> Self:
-        if self.control == self.treated:
-            raise ValueError(f"control and treated are both {self.control:g}")
         return self
 
 

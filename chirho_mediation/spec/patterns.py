@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from chirho_mediation.errors import DataError, suggestion
+from chirho_mediation.spec.assign_roles import named_columns
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import named_columns
 from chirho_mediation.spec.rows import column_names
 from chirho_mediation.tables.read import Source
 
@@ -29,9 +29,9 @@ def with_matches(data: Source, options: Options) -> Options:
     patterns = {name for name in (*options.mediators, *options.covariates) if "*" in name}
     if not patterns:
         return options
-    bare = options.model_copy(update={"equations": {}}) if options.equations.keys() & patterns else options
+    bare = options.changed(equations={}) if options.equations.keys() & patterns else options
     header = column_names(data, [name for name in named_columns(bare) if name not in patterns], options)
-    with_roles = options.model_copy(update={"equations": {}, "priors": {}, "among": ()})
+    with_roles = options.changed(equations={}, priors={}, among=())
     taken = set(named_columns(with_roles)) - patterns
     taken |= {
         name
@@ -45,13 +45,9 @@ def with_matches(data: Source, options: Options) -> Options:
         for name in matches([key], header, taken)
         if name == key or name not in options.equations  # a column's own equation goes before a pattern's
     }
-    return options.model_copy(
-        update={
-            "mediators": tuple(matches(options.mediators, header, taken)),
-            "covariates": tuple(matches(options.covariates, header, taken)),
-            "blocks": {
-                block: tuple(matches(names, header, taken)) for block, names in options.blocks.items()
-            },
-            "equations": equations,
-        }
+    return options.changed(
+        mediators=matches(options.mediators, header, taken),
+        covariates=matches(options.covariates, header, taken),
+        blocks={block: matches(names, header, taken) for block, names in options.blocks.items()},
+        equations=equations,
     )

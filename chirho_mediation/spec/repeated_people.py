@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.errors import MediationError
+from chirho_mediation.spec.assign_roles import among_columns, assign_roles, cluster_columns
 from chirho_mediation.spec.clusters import differs_in_a_cluster, varies_within
 from chirho_mediation.spec.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.spec.first_rows import refuse_unnamed_cluster
 from chirho_mediation.spec.options import FitOptions, Options
 from chirho_mediation.spec.possible_keys import read_possible_keys
-from chirho_mediation.spec.roles import among_columns, assign_roles, cluster_columns
 from chirho_mediation.spec.start_stop import check_common_cuts, check_repeated_times, check_start_stop
 from chirho_mediation.spec.subpopulation import as_if_alone, subpopulation_rows
 from chirho_mediation.tables.column import Column, Table

@@ -10,6 +10,7 @@ import pandas as pd
 
 from chirho_mediation.errors import ColumnError, DataError, listing
 from chirho_mediation.notes import Note
+from chirho_mediation.spec.assign_roles import cluster_columns
 from chirho_mediation.spec.clusters import is_cluster_level
 from chirho_mediation.spec.events import check_blanks
 from chirho_mediation.spec.first_rows import carried_over
@@ -17,7 +18,7 @@ from chirho_mediation.spec.imputations import aligned, refuse_stacked, unstacked
 from chirho_mediation.spec.labels import check_labels
 from chirho_mediation.spec.options import FitOptions, Options, ReadingOptions
 from chirho_mediation.spec.repeated_people import refuse_repeated_people
-from chirho_mediation.spec.roles import Roles, cluster_columns
+from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.unnumbered_stacks import refuse_unnumbered_stack
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
@@ -113,11 +114,19 @@ def _locating(options: ReadingOptions) -> Reading:
     return Reading(options.sheet, options.encoding, skip_lines=tuple((int(a), int(b)) for a, b in ends))
 
 
+def design_columns(roles: Roles) -> list[str]:
+    """The columns that say how a row was sampled or weighted."""
+    names = [*filter(None, (roles.cluster, roles.strata, roles.weights)), *chain(*roles.groupings)]
+    if roles.has_compliers:
+        names += [str(roles.instrument), roles.treatment]
+    return names
+
+
 def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, list[Note]]:
     """Keep one set of rows for all equations. What describes the sampling cannot be modelled, so it must be there."""
-    design = [*filter(None, (roles.cluster, roles.strata, roles.weights)), *chain(*roles.groupings)]
-    design += [roles.instrument, roles.treatment] if roles.instrument else []
-    design += [roles.outcome] if options.prevalence is not None else []
+    design = design_columns(roles)
+    if options.prevalence is not None:
+        design.append(roles.outcome)
     required = list(table.columns) if options.missing == "drop" else design
     notes = []
     if roles.event:
@@ -154,10 +163,8 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
     if roles.weights and (weightless := keep & _weightless(table, roles.weights)).any():
         notes.append(Note("rows_dropped", f"{weightless.sum():,} rows with a weight of 0 were left out."))
         keep &= ~weightless
-    table, measured = (
-        table.take(keep),
-        (*roles.columns, *roles.items, *filter(None, (roles.event, roles.entry))),
-    )
+    table = table.take(keep)
+    measured = (*roles.columns, *roles.items, *filter(None, (roles.event, roles.entry, roles.instrument)))
     return _join_censoring(table, roles), notes + gap_notes(table, measured, roles)
 
 

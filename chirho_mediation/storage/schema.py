@@ -24,15 +24,18 @@ from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import Arms
-from chirho_mediation.spec.options import Options, Question
+from chirho_mediation.spec.identification import Identification
+from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.other_options import EffectOptions
+from chirho_mediation.spec.question import Question, TotalQuestion
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import Key, Tag
 from chirho_mediation.worlds.moderation import Curve
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.summary import Effect
 
 
 class Codec(NamedTuple):
@@ -71,12 +74,15 @@ def optional(item: Codec) -> Codec:
     return Codec(dump, load)
 
 
-def options(kind: type[BaseModel]) -> Codec:
-    """Options are saved under their public names."""
-    return Codec(lambda value: value.model_dump(mode="json"), kind.model_validate)
+def options(usual: type[BaseModel], of_total: type[BaseModel]) -> Codec:
+    """Options are saved under their public names. Only those of a total effect have a `policy`."""
+    return Codec(
+        lambda value: value.model_dump(mode="json"),
+        lambda tree: (of_total if "policy" in tree else usual).model_validate(tree),
+    )
 
 
-NOTES = sequence(record(Note, "code message"))
+NOTES = sequence(record(Note, "code finding fix"))
 TABLE = record(
     Table,
     "places place_word aliases origin",
@@ -130,40 +136,53 @@ DIAGNOSTICS = record(
     Diagnostics,
     "columns method effective passed resampled efficiency largest_weight pareto_k r_hat ess divergent widened",
 )
-# All of a `Fit` but its model.
+OPTIONS = options(Options, EffectOptions)
+# The options give the rest of an analysis again, and the nodes give its equations.
+ANALYSIS = record(
+    dict,
+    "estimator rows_read gaps",
+    source=optional(TABLE),
+    study_notes=NOTES,
+    notes=NOTES,
+    identification=optional(record(Identification, "strategy reason by_adjustment of formula")),
+)
+# All of a `Fit` but its analysis and its model.
 FIT = record(
     dict,
-    "versions rows_read gaps imputed stacked cluster_effects pool filled_columns",
-    options=options(Options),
+    "versions imputed stacked cluster_effects pool filled_columns",
     roles=record(
         Roles,
         "treatment mediators outcome covariates auxiliary event cluster weights post_treatment predictors "
         "mediators_confounded later_treatments groupings strata entry latent instrument order front_door "
-        "blocks side_by_side pooled subpopulation",
+        "blocks side_by_side pooled subpopulation total_only",
     ),
     table=TABLE,
-    source=optional(TABLE),
     sampling=record(
         Sampling, "weights clusters cases groupings strata empty_units kappa design_weights offer_scores"
     ),
     posterior=record(
-        Posterior, "fitted_on by_split", draws=mapping(TENSOR), diagnostics=sequence(DIAGNOSTICS)
+        Posterior,
+        "fitted_on by_split is_determined",
+        draws=mapping(TENSOR),
+        diagnostics=sequence(DIAGNOSTICS),
     ),
-    notes=NOTES,
+    findings=NOTES,
 )
 EFFECTS = mapping(
     record(
         Effect,
         "title definition draws mean median sd lower upper mcse caveat is_ratio is_excess simulation_error "
         "imputations",
-        key=record(Key, "name of interventional excess disparity", tags=sequence(record(Tag, "kind text"))),
+        key=record(
+            Key, "name of interventional excess disparity versus", tags=sequence(record(Tag, "kind text"))
+        ),
     )
 )
 # The answer is kept, so that a later release prints the same numbers.
 ANSWER = record(
     Answer,
     "",
-    question=options(Question),
+    question=options(Question, TotalQuestion),
     contrasts=sequence(record(Arms, "control treated is_shift")),
     readouts=sequence(record(Readout, "description tag level horizon is_risk cause horizon_tag risk")),
     effects=EFFECTS,

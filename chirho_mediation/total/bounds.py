@@ -6,8 +6,9 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.compliance import offer_chances
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import Key
-from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.summary import summarise
 from chirho_mediation.worlds.world import Estimand
 
 CLEAR = 0.99  # the share of draws in which the instrument's inequality must fail
@@ -31,42 +32,47 @@ def _lower(p: np.ndarray) -> np.ndarray:
     return np.max(bounds, 0)
 
 
-def bound_effects(fit: Fit, level: float) -> tuple[list[Effect], list[Note]]:
-    """`fit` is the reduced form. Rows are weighed by their instrument's chance, and imputations take turns."""
-    roles, options, rows = fit.roles, fit.options, np.arange(len(fit.table))
-    weights, bootstrap = fit.sampling.weights_of(rows), Bootstrap(fit.sampling, len(rows), options.seed)
-    chance = offer_chances(fit.table, roles.treatment, list(roles.covariates), weights)[0]
+def bound_effects(fit: Fit, level: float, is_reversed: bool) -> tuple[list[Effect], list[Note]]:
+    """`fit` is the reduced form. The bounds are for its second levels, or for the opposite effect if `is_reversed`."""
+    chances = _cell_chances(fit)
+    lower, upper = balke_pearl(chances)
+    bounds = {"lower": -upper, "upper": -lower} if is_reversed else {"lower": lower, "upper": upper}
+    effects = []
+    for side, draws in bounds.items():
+        named = Estimand(Key("bound", side), f"{side} bound for everyone", "Balke and Pearl", {})
+        effects.append(summarise(named, draws, level, len(draws), 0.0, fit.pooled_imputations))
+
+    breaks_inequality = chances.max(0).sum(1).max(0) > 1
+    message = (
+        f"The data break the instrumental inequality, so {fit.roles.treatment} cannot be an instrument: it is "
+        f"confounded, or affects {fit.roles.outcome} by another route."
+    )
+    return effects, [Note("invalid_instrument", message)] if breaks_inequality.mean() > CLEAR else []
+
+
+def _cell_chances(fit: Fit) -> np.ndarray:
+    """Return [instrument, treatment, outcome, draws]. Rows are weighed by their instrument's chance."""
+    roles = fit.roles
+    draws = fit.settings.draws
+    rows = np.arange(len(fit.table))
+    weights = fit.sampling.weights_of(rows)
+    chance, _ = offer_chances(fit.table, roles.treatment, list(roles.covariates), weights)
     offered, takes, outcome = (
         1 * (fit.filled(name, rows) > 0.5) for name in (roles.treatment, *roles.modelled)
     )
     cells = (4 * offered + 2 * takes + outcome)[..., None] == np.arange(8)
     weighed = cells * (weights / np.where(offered, chance, 1 - chance))[..., None]
-    totals = np.array([bootstrap.totals(each) for each in weighed])
-    counts = np.concatenate(
-        [
-            np.einsum("du,duc->cd", x, totals[np.arange(some.start, some.stop) % len(totals)])
-            for some, x in bootstrap.weights(options.draws)
-        ],
-        1,
-    )
-    p, typical = (
-        x.reshape(2, 2, 2, -1) / x.reshape(2, 1, 1, 4, -1).sum(3) for x in (counts, totals.sum((0, 1)))
-    )
-    p = typical + (p - typical) * bootstrap.stretch(options.draws)[:, 0]
-    effects = [
-        summarise(
-            Estimand(Key("bound", side), f"{side} bound for everyone", "Balke and Pearl", {}),
-            x,
-            level,
-            options.draws,
-            0.0,
-            fit.pooled_imputations,
-        )
-        for side, x in zip(("lower", "upper"), balke_pearl(p), strict=True)
-    ]
-    message = (
-        f"The data break the instrumental inequality, so {roles.treatment} cannot be an instrument: it is confounded, "
-        f"or affects {roles.outcome} by another route."
-    )
-    fails = (p.max(0).sum(1).max(0) > 1).mean() > CLEAR
-    return effects, [Note("invalid_instrument", message)] * bool(fails)
+
+    bootstrap = Bootstrap(fit.sampling, len(rows), fit.settings.seed)
+    totals = np.array([bootstrap.totals(imputation) for imputation in weighed])  # [imputations, units, cells]
+    counts = []
+    for part, multipliers in bootstrap.weights(draws):
+        in_turn = totals[np.arange(part.start, part.stop) % len(totals)]
+        counts.append(np.einsum("du,duc->cd", multipliers, in_turn))
+    chances = _given_instrument(np.concatenate(counts, 1))
+    typical = _given_instrument(totals.sum((0, 1)))
+    return typical + (chances - typical) * bootstrap.stretch(draws)[:, 0]
+
+
+def _given_instrument(counts: np.ndarray) -> np.ndarray:
+    return counts.reshape(2, 2, 2, -1) / counts.reshape(2, 1, 1, 4, -1).sum(3)

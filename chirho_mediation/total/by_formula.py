@@ -1,144 +1,108 @@
-"""Total effects by the general identifying formula, for discrete variables."""
+"""A total effect by the general identifying formula, for discrete variables."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from chirho_mediation.errors import DataError, OptionError, listing
+from chirho_mediation.errors import DataError, OptionError
+from chirho_mediation.estimators.estimator import (
+    CONTRASTS,
+    GAPS,
+    SCALES,
+    Check,
+    Estimator,
+    contrast_and_level,
+)
 from chirho_mediation.filling.copies import filled
-from chirho_mediation.graph.expressions import variables_of
-from chirho_mediation.graph.identification import describe
-from chirho_mediation.graph.verdicts import Verdict
-from chirho_mediation.inference.pooling import pool
-from chirho_mediation.results.phrases import Phrases
-from chirho_mediation.results.total_effect import TotalEffect
-from chirho_mediation.spec.contrast import choose_levels, only_arms
-from chirho_mediation.spec.labels import Labels
-from chirho_mediation.spec.options import ReadingOptions
-from chirho_mediation.spec.other_options import EffectOptions
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.rows import choose_rows, read_columns
-from chirho_mediation.spec.sampling import Sampling
-from chirho_mediation.study import Study
-from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
-from chirho_mediation.worlds.estimate import MAX_FROM_PRIOR, NOT_DETERMINED
+from chirho_mediation.inference.fit import MEANS, Fit
+from chirho_mediation.inference.pooling import pool, with_tables
+from chirho_mediation.inference.posterior import Posterior
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.spec.contrast import Arms, later_arms
+from chirho_mediation.spec.features import SEVERAL_TREATMENTS, TOTAL_EFFECT
+from chirho_mediation.tables.column import Column, Table
+from chirho_mediation.worlds.estimate import MAX_FROM_PRIOR
 from chirho_mediation.worlds.identifying_formula import means_by_formula
-from chirho_mediation.worlds.keys import Key
-from chirho_mediation.worlds.readouts import plain_readout
-from chirho_mediation.worlds.summary import summarise
-from chirho_mediation.worlds.world import Estimand
-
-_HONOURED = {
-    "treatment",
-    "outcome",
-    "graph",
-    "control",
-    "treated",
-    "outcome_level",
-    "level",
-    "missing",
-    "draws",
-    "seed",
-    "labels",
-    "units",
-}
+from chirho_mediation.worlds.query import Outline
+from chirho_mediation.worlds.request import Request, WorldMeans
 
 
-def by_formula(data: Source, asked: EffectOptions, verdict: Verdict) -> TotalEffect:
-    assert verdict.formula is not None
-    defaults = {name: field.default for name, field in EffectOptions.model_fields.items()} | {
-        "device": "cpu" if asked.device == "cpu" else "auto"
-    }
-    if other := [
-        n
-        for n in defaults
-        if n not in (*_HONOURED, *ReadingOptions.model_fields) and getattr(asked, n) != defaults[n]
-    ]:
-        raise OptionError(
-            f"{listing(other)} cannot go with this graph, whose effect needs the general formula"
-        )
-    names = list(dict.fromkeys([*asked.treatment, asked.outcome, *sorted(variables_of(verdict.formula))]))
-    read, first = read_columns(data, names, asked), asked.treatment[0]
-    read = read.take(~read.empty(names))
-    options = asked.as_options(first)
-    roles = Roles(
-        first, (), asked.outcome, tuple(name for name in names if name not in (first, asked.outcome))
-    )
-    table, notes = choose_rows(read, roles, options)
-    outcome = table[asked.outcome]
-    arms = {name: only_arms(table[name], asked.as_options(name)) for name in asked.treatment}
-    has_levels = outcome.kind == "text" or len(outcome.distinct) == 2 or asked.outcome_level is not None
-    levels = choose_levels(outcome, has_levels, asked.as_options(first))
-    if levels and len(levels) > 1:
-        raise OptionError(
-            f"name one level of {outcome.name!r} with outcome_level=; it has {outcome.describe_values()}"
-        )
-    scores = np.eye(len(outcome.distinct))[levels[0]] if levels else outcome.distinct
+class ByFormula(Estimator):
+    """Its draws are those of Y(0) and Y(1) in everyone, and then among the treated."""
 
-    if arms[first].is_shift:
-        raise OptionError("a shift cannot go with this graph, whose effect needs the general formula")
-    labels = Labels(table, asked)
+    name = "formula"
+    noun = "a graph whose effect needs the general formula"
+    supports = frozenset({*GAPS, *CONTRASTS, *SCALES, TOTAL_EFFECT, SEVERAL_TREATMENTS})
 
-    def position(name: str, arm: str) -> int:
-        if getattr(arms[name], arm) not in table[name].distinct:
-            raise OptionError(f"{arm} never occurs: {name!r} has {table[name].describe_values()}")
-        return int(np.searchsorted(table[name].distinct, getattr(arms[name], arm)))
+    def fitted_for(self, analysis: Analysis) -> tuple[dict[str, Arms], int | None]:
+        arms, level = contrast_and_level(analysis, "the general formula")
+        if arms.is_shift:
+            raise OptionError(f"a shift cannot go with {self.noun}")
+        return {analysis.roles.treatment: arms, **later_arms(analysis.table, analysis.question)}, level
 
-    symbols = dict(
-        zip(["x"] if len(arms) == 1 else (f"x{n + 1}" for n in range(len(arms))), arms, strict=True)
-    )
+    def fit(self, analysis: Analysis, check: Check) -> Fit:
+        assert analysis.identification is not None
+        arms, level = self.fitted_for(analysis)
+        check(Outline.without_equations(analysis.study))
+        study = filled(analysis.study, analysis.settings, open_=())
+        try:
+            by_imputation = [_means(analysis, table, arms, level) for table in study.tables]
+        except DataError as error:
+            raise DataError(f"{error}.\n{analysis.identification.description}") from None
+
+        pooled = pool([torch.from_numpy(means.T) for means, _ in by_imputation])
+        control, treated, seen_if_treated, share_treated, seen_if_not = pooled.T
+        # The untreated show their own Y(0), and the rest of it is the treated's.
+        control_if_treated = (control - (1 - share_treated) * seen_if_not) / share_treated
+        draws = torch.stack([control, treated, control_if_treated, seen_if_treated], 1)
+        from_prior = np.mean([dependence[:2] for _, dependence in by_imputation], 0).max()
+        is_determined = bool(from_prior <= MAX_FROM_PRIOR * (treated - control).std().item())
+        fit = Fit.of(analysis, study, Posterior({MEANS: draws}, (), is_determined=is_determined))
+        return with_tables(fit, study.tables, study.filled)
+
+    def world_means(self, fit: Fit, request: Request) -> WorldMeans:
+        of_control = 2 if request.people.among or request.people.at else 0
+        baseline = request.split["te"].baseline
+        columns = [of_control + (world != baseline) for world in request.worlds]
+        draws = fit.posterior.draws[MEANS].T[columns]
+        undetermined = np.full((len(request.estimands), 1), not fit.posterior.is_determined)
+        return WorldMeans(request.worlds, draws[:, None, None], undetermined=undetermined)
+
+
+def _means(
+    analysis: Analysis, table: Table, arms: Mapping[str, Arms], level: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `means_by_formula` does, for one imputation."""
+    assert analysis.identification is not None
+    roles = analysis.roles
+    values = table[roles.outcome].distinct
+    scores = values if level is None else np.eye(len(values))[level]
+    # The formula calls the treatments x1, x2 and so on, in the order in which they were named.
+    treatments = list(arms)
+    symbols = ["x"] if len(treatments) == 1 else [f"x{number + 1}" for number in range(len(treatments))]
     settings = [
-        {symbol: position(name, arm) for symbol, name in symbols.items()} for arm in ("control", "treated")
+        {
+            symbol: _position(table[name], arms[name], side)
+            for symbol, name in zip(symbols, treatments, strict=True)
+        }
+        for side in ("control", "treated")
     ]
-    tables = filled(Study(options, roles, table, Sampling(), len(read), {}, ()), open_=()).tables
-    treated_arm = (first, position(first, "treated"))
-    try:
-        parts = [
-            means_by_formula(
-                verdict.formula, copy, outcome.name, scores, settings, treated_arm, asked.draws,
-                np.random.default_rng(asked.seed),
-            )
-            for copy in tables
-        ]  # fmt: skip
-    except DataError as error:
-        raise DataError(f"{error}.\n{describe('te', verdict)}") from None
-    control, treated, seen, share, others = pool([torch.from_numpy(means.T) for means, _ in parts]).numpy().T
-    from_prior = np.mean([dependence for _, dependence in parts], 0)
-    draws = {(Key("te"), "total effect", "Y(1) - Y(0)"): treated - control}
-    # The untreated show their own Y(0); the rest is the treated's.
-    if len(arms) == 1 and len(table[first].distinct) == 2:
-        draws[Key("ett"), "effect on the treated", "Y(1) - Y(0), given treatment 1"] = (
-            seen - (control - (1 - share) * others) / share
-        )
-    found = [
-        summarise(Estimand(*name, {}), values, asked.level, asked.draws, 0.0, len(tables))
-        for name, values in draws.items()
-    ]
-    if from_prior[:2].max() > MAX_FROM_PRIOR * found[0].draws.std():
-        found = [replace(effect, caveat=NOT_DETERMINED) for effect in found]
-    means = [
-        summarise(
-            Estimand(Key("mean", label), "mean in one world", label, {}),
-            x,
-            asked.level,
-            asked.draws,
-            0.0,
-            len(tables),
-        )
-        for label, x in (("Y(0)", control), ("Y(1)", treated))
-        if not found[0].caveat
-    ]
-    answer = Answer(
-        asked.as_options(first).question(),
-        (arms[first],),
-        (plain_readout(outcome, levels[0] if levels else None, labels),),
-        by_key(found),
-        (*read.notes, *notes, *caveat_notes(found), *draws_notes(asked.draws, asked.level)),
-        by_key(means),
+    return means_by_formula(
+        analysis.identification.expression,
+        replace(table, columns={name: table[name] for name in roles.columns}),
+        roles.outcome,
+        scores,
+        settings,
+        (roles.treatment, _position(table[roles.treatment], arms[roles.treatment], "treated")),
+        analysis.settings.draws,
+        np.random.default_rng(analysis.settings.seed),
     )
-    later = {name: each for name, each in arms.items() if name != first}
-    return TotalEffect(
-        asked, Phrases(table, Roles(first, (), outcome.name, ()), answer, later=later), verdict, len(read)
-    )
+
+
+def _position(treatment: Column, arms: Arms, side: str) -> int:
+    value = getattr(arms, side)
+    if value not in treatment.distinct:
+        raise OptionError(f"{side} never occurs: {treatment.name!r} has {treatment.describe_values()}")
+    return int(np.searchsorted(treatment.distinct, value))

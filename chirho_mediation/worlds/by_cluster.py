@@ -23,7 +23,7 @@ from chirho_mediation.worlds.estimands import split_effects
 from chirho_mediation.worlds.evaluator import AnyWorlds
 from chirho_mediation.worlds.individual import even_noise, one_contrast
 from chirho_mediation.worlds.population import Population
-from chirho_mediation.worlds.standardize import unit_of
+from chirho_mediation.worlds.standardize import unit_in
 
 MAX_DRAWS = 400
 SAMPLES = 32
@@ -40,9 +40,7 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
             if groupings
             else "effects by cluster need cluster effects, which come with cluster= and without weights or strata"
         )
-    if fit.roles.front_door:
-        raise OptionError("effects by cluster cannot go with a front door")
-    arms, rng = one_contrast(answer, "cluster"), Stream.CLUSTERS.generator(fit.options.seed)
+    arms, rng = one_contrast(answer, "cluster"), Stream.CLUSTERS.generator(fit.settings.seed)
     estimands = [split_effects(fit.roles, arms)[key] for key in ("te", "pnde", "tnie")]
     draws, index = (
         {site: x[:MAX_DRAWS, None] for site, x in fit.draws.items()},
@@ -84,7 +82,7 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
         own_draws = (
             means
             @ [estimand.signs.get(world, 0) for world in engine.worlds]
-            * unit_of(fit, answer.question, arms)
+            * unit_in(fit, answer.question, arms)
         )
         figures = own_draws.mean(1), *interval(own_draws, answer.question.level, fit.pooled_imputations)
         table |= {
@@ -97,7 +95,7 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
 def _own_noise(fit: Fit, rng: np.random.Generator) -> dict[str, torch.Tensor]:
     """Draw the standardised effects given the rows, [draws, clusters, effects], by node."""
     found: dict[str, torch.Tensor] = {}
-    for target in factorise(fit.model, Dataset.of(fit.table, fit.sampling, fit.device), fit.options.seed):
+    for target in factorise(fit.model, Dataset.of(fit.table, fit.sampling, fit.device), fit.settings.seed):
         if target.marginal and target.marginal.clusters:
             draws = {site: fit.posterior.draws[site] for site in target.priors}
             target.likelihood.adapt({site: x.mean(0)[None, None] for site, x in draws.items()})

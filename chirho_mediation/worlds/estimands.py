@@ -24,6 +24,7 @@ _DISPARITY = (
     ("tnie", "disparity that would close", "Y(1)", "Y(1, G(0))"),
 )
 MAX_COMPARED = 4  # mediators or blocks
+POLICY = FromColumn("<policy>")  # the treatment that a policy gives to each row
 
 
 def sides(roles: Roles, arms: Arms) -> tuple[Treatment, Treatment]:
@@ -76,21 +77,38 @@ def split_effects(
     }
 
 
-def total_effect(roles: Roles, arms: Arms) -> Estimand:
+def total_effect(roles: Roles, arms: Arms, later: Mapping[str, Arms] = {}) -> Estimand:
+    """`later` has the values of a plan's other treatments."""
     control, treated = (under(roles, arm) for arm in sides(roles, arms))
+    control = replace(control, fixed=tuple((name, values.control) for name, values in later.items()))
+    treated = replace(treated, fixed=tuple((name, values.treated) for name, values in later.items()))
     return difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
 
 
-def world_means(*effects: Estimand) -> list[Estimand]:
-    """The worlds that the total effect passes through. Give that effect, and then any indirect one."""
-    total, *others = (
-        [
-            Estimand(Key("mean", label), "mean in one world", label, {world: 1}, "mean")
-            for world, label in pairs
-        ]
-        for pairs in (zip(effect.signs, effect.definition.split(" - "), strict=False) for effect in effects)
+def effect_on_treated(total: Estimand) -> Estimand:
+    return replace(
+        total, key=Key("ett"), title="effect on the treated", definition="Y(1) - Y(0), given treatment 1"
     )
-    return [*total[1:], *(mean for means in others for mean in means[1:]), *total[:1]]
+
+
+def policy_effect(roles: Roles, total: Estimand, rule: str) -> Estimand:
+    title = f"effect of treating those with {rule} rather than nobody"
+    return difference(Key("te", "policy"), title, "Y(policy) - Y(0)", under(roles, POLICY), total.baseline)
+
+
+def world_means(total: Estimand, indirect: Estimand | None = None) -> list[Estimand]:
+    """The worlds that the total effect passes through, from control to treatment."""
+    treated, *control = _means_of(total)
+    between = _means_of(indirect)[1:] if indirect else []
+    return [*control, *between, treated]
+
+
+def _means_of(effect: Estimand) -> list[Estimand]:
+    labels = effect.definition.split(" - ")
+    return [
+        Estimand(Key("mean", label), "mean in one world", label, {world: 1}, "mean", is_world_mean=True)
+        for world, label in zip(effect.signs, labels, strict=False)
+    ]
 
 
 def controlled_effects(
@@ -200,7 +218,7 @@ def compared_routes(roles: Roles) -> list[tuple[str, str]]:
 
 def difference_names(name: str, first: str, second: str) -> tuple[Key, str, str]:
     return (
-        Key(name, f"{first} vs {second}"),
+        Key(name, first, versus=second),
         "difference between mediators",
         f"{name}[{first}] - {name}[{second}]",
     )
@@ -247,3 +265,7 @@ def written_effects(worlds: Mapping[str, World]) -> list[Estimand]:
         )
         for label in labels[1:]
     ]
+
+
+def share_of_compliers(instrument: str) -> Estimand:
+    return Estimand(Key("compliers"), "share of compliers", f"those whom {instrument} moves", {})

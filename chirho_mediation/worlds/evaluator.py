@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.confounding import for_means
 from chirho_mediation.model.node import Conditional, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.worlds.counterfactual import Interventions
 from chirho_mediation.worlds.engine import Worlds
 from chirho_mediation.worlds.population import Population
-from chirho_mediation.worlds.world import Estimand, Group, World
+from chirho_mediation.worlds.world import Group, World
 
 MAX_WIDENING = 8
 
@@ -57,16 +58,14 @@ class AnyWorlds:
     ) -> "AnyWorlds":
         like = next(iter(fit.draws.values()))
         return cls(
-            fit.model, worlds, readouts, like, _count_ceilings(fit, worlds, population, like), (), batch_dims
+            for_means(fit.model),
+            worlds,
+            readouts,
+            like,
+            _count_ceilings(fit, worlds, population, like),
+            (),
+            batch_dims,
         )
-
-    def signs(self, estimands: Sequence[Estimand]) -> np.ndarray:
-        """Return [estimands, worlds]."""
-        place = {world: number for number, world in enumerate(self.worlds)}
-        signs = np.zeros((len(estimands), len(place)))
-        for row, estimand in zip(signs, estimands, strict=True):
-            row[[place[world] for world in estimand.signs]] = list(estimand.signs.values())
-        return signs
 
     def __call__(self, draws: Parameters, given: Values, noise: Tensor) -> Tensor:
         cells = [part(draws, given, noise) for part in self.parts]

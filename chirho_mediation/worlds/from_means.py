@@ -1,96 +1,156 @@
-"""The natural effects of a fit that has no equations, only draws of the four worlds' means."""
+"""From the worlds' means to effects: scales, proportions, comparisons and caveats.
 
+Every estimator's effects come this way, whether it fitted one analysis or a stack of them.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-import numpy as np
+from torch import Tensor
 
-from chirho_mediation.errors import OptionError
-from chirho_mediation.inference.fit import MEANS, Fit
-from chirho_mediation.spec.contrast import Arms, choose_contrasts, choose_levels
-from chirho_mediation.spec.labels import Labels
-from chirho_mediation.spec.options import Options, Question
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.answer import Answer, by_key, caveat_notes, draws_notes
-from chirho_mediation.worlds.estimands import split_effects, world_means
-from chirho_mediation.worlds.readouts import Readout, plain_readout
+from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.worlds.comparisons import compare, indexes
+from chirho_mediation.worlds.groups import lack_of_overlap
+from chirho_mediation.worlds.keys import comparison_tag
+from chirho_mediation.worlds.proportions import proportions, unless_assumed
+from chirho_mediation.worlds.query import Query
+from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.request import Request, WorldMeans, request_for, request_on_treated
 from chirho_mediation.worlds.scales import on_scale, worded
-from chirho_mediation.worlds.standardize import check_standardize, unit_of
-from chirho_mediation.worlds.summary import Effect, proportions, summarise
+from chirho_mediation.worlds.standardize import unit_of
+from chirho_mediation.worlds.summary import Effects, Precision, summarised
 from chirho_mediation.worlds.world import Estimand
 
-
-def estimator_name(options: Options) -> str:
-    return "estimator='multiply_robust'" if options.estimator == "multiply_robust" else "a network"
+NOT_DETERMINED = "it depends on a combination of values that no row has"
 
 
-def arms_and_readout(table: Table, roles: Roles, question: Question) -> tuple[Arms, Readout]:
-    outcome, contrasts = table[roles.outcome], choose_contrasts(table[roles.treatment], question)
-    levels = choose_levels(outcome, outcome.kind == "text" or len(outcome.distinct) == 2, question)
-    if len(contrasts) > 1 or len(levels or ()) > 1:
-        raise OptionError("an influence function takes one value of treated, and one outcome_level")
-    if question.scale == "hazard_ratio":
-        raise OptionError("scale='hazard_ratio' needs a time to an event, and a horizon")
-    labels = Labels(table, question)
-    readout = plain_readout(outcome, levels[0] if levels else None, labels)
-    check_standardize(question, readout)
-    if levels:
-        return contrasts[0], readout
-    if question.scale == "odds_ratio" or (question.scale == "ratio" and outcome.distinct[0] < 0):
-        raise OptionError(
-            f"scale={question.scale!r} does not suit {outcome.name!r}, which has {outcome.describe_values()}"
+class Fitted(NamedTuple):
+    """What the effects need of the fit of one analysis, or of several."""
+
+    precision: Precision
+    world_means: Callable[[Request], WorldMeans]
+    sd_of: Callable[[str], Any]  # a column's sd, as a number or [analyses, 1]
+    shows_means: bool = True  # the means of single worlds are wanted too
+    # The moderator's values, [groups, analyses], if the analyses have their own.
+    moderator_values: Tensor | None = None
+
+
+class Derived(NamedTuple):
+    effects: list[Effects]
+    means: list[Effects]  # of the worlds that the total effect passes through
+
+
+def effects_of(query: Query, fitted: Fitted, readouts: Sequence[Readout] = ()) -> Derived:
+    """Return all that the question asks for. `readouts` replace those that it implies."""
+    derived = Derived([], [])
+    for arms in query.contrasts:
+        effects, means = _of_contrast(query, arms, fitted, readouts or query.readouts)
+        derived.effects.extend(effects)
+        derived.means.extend(means)
+    return derived
+
+
+def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Readout]) -> Derived:
+    dose = query.dose_tag(arms)
+    derived = Derived([], [])
+    by_group = []
+    for people in filter(None, [query.everyone, *query.people]):
+        request = request_for(query, arms, people, readouts, fitted.shows_means)
+        effects, means = requested_effects(request, fitted)
+        on_treated = request_on_treated(request)
+        if on_treated:
+            effects += requested_effects(on_treated, fitted).effects
+        no_overlap = lack_of_overlap(query.table, query.roles, arms, people.at, people.among)
+        if no_overlap:
+            effects = [effect.with_caveat(True, no_overlap) for effect in effects]
+            means = [mean.with_caveat(True, no_overlap) for mean in means]
+        group = query.group_tag(people)
+        derived.effects.extend(effect.tagged("dose", dose).tagged("group", group) for effect in effects)
+        derived.means.extend(mean.tagged("dose", dose).tagged("group", group) for mean in means)
+        if people is not query.everyone:
+            by_group.append(effects)
+
+    for people, effects in zip(query.people[1:], by_group[1:], strict=True):
+        tag = comparison_tag(people.label, query.people[0].label)
+        for later, first in zip(effects, by_group[0], strict=True):
+            if not later.key.is_proportion:
+                derived.effects.append(compare(later, first).tagged("dose", dose).tagged("comparison", tag))
+    if query.everyone:
+        values = fitted.moderator_values
+        if values is None:
+            values = fitted.precision.effective.new_tensor([[p.at[query.moderator]] for p in query.people])
+        slopes = indexes(query.table[query.moderator], values, by_group)
+        derived.effects.extend(index.tagged("dose", dose) for index in slopes)
+    return derived
+
+
+def requested_effects(request: Request, fitted: Fitted) -> Derived:
+    query = request.query
+    means = fitted.world_means(request)
+    unit = unit_of(query.table, query.roles, query.question, request.arms, fitted.sd_of)
+    derived = Derived([], [])
+    for number, readout in enumerate(request.readouts):
+        of_readout = _OfReadout(request, means, number, unit, fitted.precision)
+        for kept, new in zip(derived, of_readout.derived(), strict=True):
+            kept.extend(replace(effect, key=readout.tagged(effect.key)) for effect in new)
+    return derived
+
+
+class _OfReadout:
+    """The effects of a request on one of its readouts."""
+
+    def __init__(
+        self, request: Request, means: WorldMeans, number: int, unit: Any, precision: Precision
+    ) -> None:
+        self.request = request
+        self.readout = request.readouts[number]
+        self.unit = unit
+        self.precision = precision
+        self.by_world = dict(zip(means.worlds, means.draws[:, number], strict=True))
+        count = len(request.estimands)
+        self.errors = [0.0] * count if means.errors is None else means.errors[:, number].tolist()
+        self.undetermined = (
+            [False] * count if means.undetermined is None else means.undetermined[:, number].tolist()
         )
-    return contrasts[0], readout
 
+    def derived(self) -> Derived:
+        estimands = self.request.estimands
+        scale = self.request.query.question.scale
+        of_effects = [place for place, estimand in enumerate(estimands) if not estimand.is_world_mean]
+        effects = [self._effect(place, scale) for place in of_effects]
+        means = [self._mean(place) for place in range(len(of_effects), len(estimands))]
 
-def answer_from_means(fit: Fit, question: Question) -> Answer:
-    question.question().check_without_equations(estimator_name(fit.options))
-    arms, readout = arms_and_readout(fit.table, fit.roles, question)
-    own_arms, own_readout = arms_and_readout(fit.table, fit.roles, fit.options)
-    if (arms, readout.level) != (own_arms, own_readout.level):
-        raise OptionError(
-            f"{estimator_name(fit.options)} was fitted for other arms or another outcome_level; call mediate again"
-        )
-    split, level, worth = (
-        split_effects(fit.roles, arms, question.disparity),
-        question.level,
-        fit.posterior.effective,
-    )
-    draws, sides = fit.posterior.draws[MEANS].cpu().numpy(), (fit.roles.outcome, fit.roles.mediators[0])
-    columns = {}
-    for world in (world for estimand in split.values() for world in estimand.signs):
-        outer, inner = (world.seen_by(name) == arms.treated for name in sides)
-        columns[world] = 2 * outer + inner
-    baseline = next(world for world, sign in split["te"].signs.items() if sign < 0)
+        places = {name: estimands.index(estimand) for name, estimand in self.request.split.items()}
+        if "pnde" in places:
+            split = {
+                name: effects[place] if scale == "difference" else self._effect(place, "difference")
+                for name, place in places.items()
+            }
+            after_split = max(places.values()) + 1
+            effects[after_split:after_split] = unless_assumed(proportions(split, scale), split)
+        return Derived(effects, means)
 
-    def summary(estimand: Estimand, scale: str, unit: float) -> Effect:
-        def effect_of(means: np.ndarray) -> np.ndarray:
-            by_world = {world: means[:, column] for world, column in columns.items()}
-            return on_scale(estimand, by_world, baseline, scale) * unit
+    def _effect(self, place: int, scale: str) -> Effects:
+        estimand = self.request.estimands[place]
+        baseline = self.request.split["te"].baseline
+        draws = on_scale(estimand, self.by_world, baseline, scale, self.readout.is_risk)
+        if self.request.query.question.standardize and estimand.kind != "mean":
+            draws = draws * self.unit
+        is_ratio = scale != "difference" and estimand.kind == "effect"
+        effect = self._summarised(place, worded(estimand, scale), draws, is_ratio)
+        return replace(effect, is_excess=scale != "difference" and estimand.kind == "excess")
 
-        values = effect_of(draws)
-        error = 0.0
-        if fit.posterior.by_split is not None:
-            error = effect_of(_replicates(fit.posterior.by_split)).std(ddof=1) / (values.std() or 1)
-        is_ratio = scale != "difference"
-        return summarise(
-            worded(estimand, scale), values, level, worth, error, fit.pooled_imputations, is_ratio
-        )
+    def _mean(self, place: int) -> Effects:
+        """At a horizon a world's figure is its risk, also where the effects are on survival."""
+        estimand = self.request.estimands[place]
+        (world,) = estimand.signs
+        draws = self.by_world[world]
+        if self.readout.horizon is not None and self.readout.is_probability:
+            estimand = replace(estimand, key=replace(estimand.key, name="risk"), title="risk in one world")
+            draws = draws if self.readout.is_risk else 1 - draws
+        return self._summarised(place, estimand, draws, is_ratio=False)
 
-    differences, scaled = (
-        {key: summary(estimand, scale, unit_of(fit, question, arms)) for key, estimand in split.items()}
-        for scale in ("difference", question.scale)
-    )
-    effects = [replace(effect, is_ratio=question.scale != "difference") for effect in scaled.values()]
-    # The folds' error counts against the proportions as fewer draws would.
-    largest = max(effect.simulation_error for effect in differences.values())
-    effects += proportions(differences, level, 1 / (1 / worth + largest**2), question.scale)
-    notes = (*caveat_notes(effects), *draws_notes(len(draws), level))
-    worlds = [summary(mean, "difference", 1.0) for mean in world_means(split["te"], split["tnie"])]
-    return Answer(question.question(), (arms,), (readout,), by_key(effects), notes, by_key(worlds))
-
-
-def _replicates(by_split: np.ndarray) -> np.ndarray:
-    """Draw the splits' means together, until they vary as their average does."""
-    centre = by_split.mean(0)
-    return centre + (by_split - centre) / np.sqrt(len(by_split))
+    def _summarised(self, place: int, named: Estimand, draws: Tensor, is_ratio: bool) -> Effects:
+        effect = summarised(named, draws, self.precision, self.errors[place], is_ratio)
+        return effect.with_caveat(self.undetermined[place], NOT_DETERMINED)

@@ -26,7 +26,7 @@ from chirho_mediation.worlds.estimands import sides, split_effects, total_effect
 from chirho_mediation.worlds.evaluator import AnyWorlds
 from chirho_mediation.worlds.population import Population
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.standardize import unit_of
+from chirho_mediation.worlds.standardize import unit_in
 from chirho_mediation.worlds.world import World
 
 MAX_DRAWS = 512
@@ -36,9 +36,6 @@ Evaluate = Callable[[Parameters, dict[str, Tensor], np.ndarray], Tensor]  # to [
 
 
 def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
-    fit.need_every_equation("an effect for each person")
-    if fit.roles.front_door or fit.roles.instrument or fit.has_means:
-        raise OptionError("an effect for each person cannot go with an instrument, a front door or a network")
     if kind not in ("expected", "counterfactual"):
         raise OptionError(f"kind cannot be {kind!r}; use 'expected' or 'counterfactual'")
     question, roles, arms = answer.question, fit.roles, one_contrast(answer, "person")
@@ -52,14 +49,14 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
         estimands += split_effects(roles, arms).values()
     signs |= {str(estimand.key): dict(estimand.signs) for estimand in estimands}
     worlds = list(dict.fromkeys(world for part in signs.values() for world in part))
-    rng = Stream.INDIVIDUALS.generator(fit.options.seed)
+    rng = Stream.INDIVIDUALS.generator(fit.settings.seed)
     figures = []
     with isolated(), progress_bar("Effects for each person", len(fit.table)) as bar:
         worlds, evaluate, width = (_expected if kind == "expected" else _counterfactual)(
             fit, worlds, answer.readouts[0], rng
         )
         contrasts = np.array([[part.get(world, 0) for world in worlds] for part in signs.values()])
-        contrasts = contrasts * np.c_[[1, 1, *[unit_of(fit, question, arms)] * (len(signs) - 2)]]
+        contrasts = contrasts * np.c_[[1, 1, *[unit_in(fit, question, arms)] * (len(signs) - 2)]]
         for values in _by_rows(fit, evaluate, width):
             draws = np.tensordot(contrasts, values, 1)
             ends = interval(draws.swapaxes(1, 2), question.level, fit.pooled_imputations)
@@ -72,10 +69,6 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
 
 def one_contrast(answer: Answer, whose: str) -> Arms:
     question = answer.question
-    if question.disparity:
-        raise OptionError(
-            f"effects for each {whose} cannot go with disparity, which compares groups as they are"
-        )
     if (
         len(answer.contrasts) > 1
         or question.at

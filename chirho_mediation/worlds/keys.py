@@ -27,11 +27,28 @@ class Key:
     excess: bool = False
     tags: tuple[Tag, ...] = ()
     disparity: bool = False  # it plays the part of the effect that it is named for, under another name
+    versus: str = ""  # in a difference between two mediators, the second
 
     def __str__(self) -> str:
-        prefix = "excess_" * self.excess + "interventional_" * self.interventional
         name = _AS_DISPARITY.get(self.name, self.name) if self.disparity else self.name
-        return prefix + name + f"[{self.of}]" * bool(self.of) + self.suffix
+        if self.interventional:
+            name = f"interventional_{name}"
+        if self.excess:
+            name = f"excess_{name}"
+        if self.versus:
+            name += f"[{self.of} vs {self.versus}]"
+        elif self.of:
+            name += f"[{self.of}]"
+        return name + self.suffix
+
+    @property
+    def is_proportion(self) -> bool:
+        return self.name in ("proportion_mediated", "proportion_explained")
+
+    @property
+    def is_route(self) -> bool:
+        """Whether it is the effect through, or along, one mediator or block."""
+        return self.name in ("via", "path") and not self.versus
 
     @property
     def suffix(self) -> str:
@@ -75,3 +92,7 @@ def shift_tag(shift: float, column: str | None = None) -> str:
 def tipping_key(key: Key) -> Key:
     """That of the missing_shift which leaves an effect in doubt."""
     return Key("tipping_point", str(replace(key, tags=())), tags=key.tags)
+
+
+def comparison_tag(later: str, first: str) -> str:
+    return f"{later} vs {first}"

@@ -1,6 +1,8 @@
 """Effects of a Pyro program with known parameters, over the people that it generates."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from math import sqrt
 
 import numpy as np
 import torch
@@ -12,61 +14,84 @@ from chirho_mediation.errors import FitError, OptionError, listing
 from chirho_mediation.model.node import Conditional
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.spec.contrast import Arms, label_of
-from chirho_mediation.spec.other_options import KnownOptions
+from chirho_mediation.spec.question import KnownQuestion
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.worlds.copies import ancestors
+from chirho_mediation.worlds.effect import Effect, by_key
 from chirho_mediation.worlds.estimands import controlled_effects, split_effects, total_effect
 from chirho_mediation.worlds.evaluator import AnyWorlds
-from chirho_mediation.worlds.summary import Effect, proportions
+from chirho_mediation.worlds.proportions import proportions
+from chirho_mediation.worlds.scales import on_scale
+from chirho_mediation.worlds.summary import Effects, Precision, summarised
 from chirho_mediation.worlds.world import World
 
 PEOPLE = 2**14
 REPLICATES = 8
+CLEAR = 3  # Monte Carlo errors: a smaller effect cannot be told from 0
 
 
-def known_effects(model: StructuralModel, roles: Roles, options: KnownOptions) -> dict[str, Effect]:
-    arms, like = Arms(options.control, options.treated), torch.zeros((), dtype=torch.float64)
+def known_effects(model: StructuralModel, roles: Roles, question: KnownQuestion) -> dict[str, Effect]:
+    arms = Arms(question.control, question.treated)
     split = split_effects(roles, arms)
-    estimands = [*[total_effect(roles, arms)] * bool(roles.post_treatment), *split.values()]
-    estimands += controlled_effects(
-        roles, arms, {label_of(x): x for x in options.controlled}, split, as_ratio=False
+    estimands = list(split.values())
+    if roles.post_treatment:
+        estimands.insert(0, total_effect(roles, arms))
+    settings = {label_of(values): values for values in question.controlled}
+    estimands += controlled_effects(roles, arms, settings, split, as_ratio=False)
+
+    worlds = list(dict.fromkeys(world for estimand in estimands for world in estimand.signs))
+    replicates = _replicates(model, roles, worlds, question)
+    # There is one draw. The first analysis is the mean of the replicates, and the others are those.
+    means = dict(
+        zip(worlds, torch.cat([replicates.mean(1, keepdim=True), replicates], 1)[..., None], strict=True)
     )
-    run_as = {
-        world: _for_every_site(world, model, roles) for estimand in estimands for world in estimand.signs
-    }
+    precision = Precision(0.95, replicates.new_ones(1 + REPLICATES))
+    effects = [
+        summarised(estimand, on_scale(estimand, means, split["te"].baseline, "difference"), precision)
+        for estimand in estimands
+    ]
+    parts = {name: effects[estimands.index(estimand)] for name, estimand in split.items()}
+    total = _known(parts["te"])
+    shares = list(map(_known, proportions(parts)))
+    if abs(total.mean or 0) <= CLEAR * (total.mcse or 0):
+        shares = [replace(share, caveat="the total effect is 0") for share in shares]
+    return by_key([*map(_known, effects), *shares])
+
+
+def _known(effects: Effects) -> Effect:
+    """Its only error is that between the replicates, and a caveat must hold in them all."""
+    caveats = tuple(caveat for caveat in effects.caveats if caveat.holds.all())
+    effect = replace(effects, caveats=caveats).of_analysis(0)
+    if effect.median is None:
+        return effect
+    return replace(effect, mean=effect.median, mcse=effects.draws[1:].std().item() / sqrt(REPLICATES))
+
+
+def _replicates(
+    model: StructuralModel, roles: Roles, worlds: Sequence[World], question: KnownQuestion
+) -> Tensor:
+    """Return the outcome's mean over several independent sets of people, [worlds, replicates]."""
+    like = torch.zeros((), dtype=torch.float64)
+    run_as = [_for_every_site(world, model, roles) for world in worlds]
 
     def readout(outcome: Conditional) -> Tensor:
-        level = options.outcome_level
+        level = question.outcome_level
         return outcome.mean if level is None else outcome.log_prob(like.new_full((1,), level)).exp()
 
-    evaluate = AnyWorlds(model, list(run_as.values()), [readout], like, shared=_shared(model, roles))
-    means = []
-    for rng in np.random.default_rng(options.seed).spawn(REPLICATES):
+    evaluate = AnyWorlds(model, run_as, [readout], like, shared=_shared(model, roles))
+    people_at_once = PEOPLE // 2 ** (evaluate.nodes.bit_length() - 1)
+    replicates = []
+    for rng in np.random.default_rng(question.seed).spawn(REPLICATES):
         people = qmc.Sobol(max(evaluate.noises, 1), rng=rng).random(PEOPLE if evaluate.noises else 1)
         noise = torch.from_numpy(ndtri(people + 2.0**-31))[:, None]
-        parts = [
-            evaluate({}, {roles.treatment: like}, some)[:, 0, 0]
-            for some in noise.split(PEOPLE // 2 ** (evaluate.nodes.bit_length() - 1))
-        ]
-        means.append(torch.stack(parts).mean(0).numpy())
-    if not np.isfinite(means).all():
+        parts = [evaluate({}, {roles.treatment: like}, part)[:, 0, 0] for part in noise.split(people_at_once)]
+        replicates.append(torch.stack(parts).mean(0))
+    means = torch.stack(replicates, 1)
+    if not means.isfinite().all():
         raise FitError(
             f"{roles.outcome!r} has no finite mean in some world; for a categorical one, name an outcome_level"
         )
-    by_world, effects = dict(zip(evaluate.worlds, np.transpose(means), strict=True)), {}
-    for estimand in estimands:
-        values = sum(
-            (sign * by_world[run_as[world]] for world, sign in estimand.signs.items()), np.zeros(REPLICATES)
-        )
-        value = float(values.mean()) if abs(values.mean()) > 1e-12 * np.abs(means).max() else 0.0
-        error = float(values.std(ddof=1) / np.sqrt(REPLICATES))
-        figures = (np.array([value]), value, value, 0.0, value, value, error)
-        effects[str(estimand.key)] = Effect(estimand.key, estimand.title, estimand.definition, *figures)
-    parts_of_total = {name: effects[str(estimand.key)] for name, estimand in split.items()}
-    for share in proportions(parts_of_total, 0.95, 1):
-        caveat = share.caveat if parts_of_total["te"].sign else "the total effect is 0"
-        effects[str(share.key)] = replace(share, mean=share.median, caveat=caveat)
-    return effects
+    return means[[evaluate.worlds.index(world) for world in run_as]]
 
 
 def _for_every_site(world: World, model: StructuralModel, roles: Roles) -> World:

@@ -1,6 +1,6 @@
-"""How the indirect effect varies along a moderator: its index, and where its interval leaves out no effect."""
+"""The indirect effect along a moderator, and where its interval leaves out no effect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,8 +9,13 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from chirho_mediation.inference.rubin import interval
+from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.column import Column
-from chirho_mediation.worlds.summary import Effect, compare, summarise
+from chirho_mediation.worlds.effect import Effect
+from chirho_mediation.worlds.from_means import Fitted, requested_effects
+from chirho_mediation.worlds.query import Query
+from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.worlds.request import Request, split_of
 
 ENDS = (1, 99)  # percentiles
 NODES, POINTS = 7, 201
@@ -64,34 +69,33 @@ def curve_through(nodes: np.ndarray, effects: Sequence[Effect], level: float) ->
     return Curve(values, median if is_ratio else draws.mean(1), lower, upper, is_ratio)
 
 
-def indexes(
-    column: Column,
-    values: Sequence[float],
-    groups: Sequence[Sequence[Effect]],
-    level: float,
-    effective: float,
-) -> Iterator[Effect]:
-    """Yield the slope of each indirect effect between the least and the most of the values.
+def moderator_curves(query: Query, fitted: Fitted, readouts: Sequence[Readout]) -> dict[str, Curve]:
+    """Return each indirect effect along the moderator, if the equations take that as a number."""
+    if (
+        not query.everyone
+        or len(query.table[query.moderator].distinct) <= 2
+        or query.has_levels(query.moderator)
+    ):
+        return {}
+    nodes = nodes_of(query.table[query.moderator])
+    curves = {}
+    for arms in query.contrasts:
+        by_node = [_indirect_at(value, query, arms, fitted, readouts) for value in nodes.tolist()]
+        for along in zip(*by_node, strict=True):
+            if not any(effect.caveat or effect.mean is None for effect in along):
+                key = along[0].key.tagged("dose", query.dose_tag(arms))
+                curves[str(key)] = curve_through(nodes, along, query.question.level)
+    return curves
 
-    That is Hayes's index wherever his is defined. Three or more levels have no slope, and are only compared.
-    """
-    if len(column.levels) > 2:
-        return
-    low, high = int(np.argmin(values)), int(np.argmax(values))
-    span = values[high] - values[low]
-    for later, first in zip(groups[high], groups[low], strict=True):
-        key = later.key
-        if key.name == "tnie" or (key.name in ("via", "path") and " vs " not in key.of):
-            gap = compare(later, first, level, effective)
-            named = replace(
-                gap,
-                key=replace(key, name="index", of=column.name + f", {key.name} {key.of}" * bool(key.of)),
-                title="index of moderated mediation",
-                definition=f"the change in {replace(key, tags=())} for each unit of {column.name}",
-            )
-            draws = gap.draws ** (1 / span) if gap.is_ratio else gap.draws / span
-            yield replace(
-                summarise(named, draws, level, effective, gap.simulation_error),
-                is_ratio=gap.is_ratio,
-                caveat=gap.caveat,
-            )
+
+def _indirect_at(
+    value: float, query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Readout]
+) -> list[Effect]:
+    """Return it for each readout. No rows need have this very value, so their overlap is not in question."""
+    assert query.everyone is not None
+    people = replace(query.everyone, at={**query.everyone.at, query.moderator: value})
+    split = split_of(query, arms)
+    estimands = [split["te"], split["tnie"]]
+    request = Request(query, arms, people, readouts, estimands, {"te": split["te"]}, within_data=False)
+    effects, _ = requested_effects(request, fitted)
+    return [effect.of_analysis() for effect in effects if effect.key.name == "tnie"]

@@ -26,7 +26,7 @@ from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.worlds.answer import Answer
 from chirho_mediation.worlds.query import Outline, People, Query
-from chirho_mediation.worlds.standardize import sd_of, unit_of
+from chirho_mediation.worlds.standardize import sd_of, unit_in
 
 MAX_PATHS = 256
 MAX_ROWS = 5000
@@ -34,17 +34,17 @@ Arrow = tuple[str, str]
 
 
 def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
-    paths, question, query = _paths(fit, answer), answer.question, Query(Outline.of(fit), answer.question)
+    paths, question, query = _paths(fit), answer.question, Query(Outline.of(fit), answer.question)
     labels = Labels(fit.table, question)
     rows = []
     sds = {name: sd_of(fit, name) if question.standardize else 1.0 for name in fit.roles.modelled}
     for arms in query.contrasts:
-        unit = unit_of(fit, question, arms)
+        unit = unit_in(fit, question, arms)
         own = sds | {fit.roles.treatment: unit * sds[fit.roles.outcome]}
         for people in filter(None, [query.everyone, *query.people]):
             with isolated():
                 slopes, products = _averages(fit, arms, people, paths, question.average_over == "population")
-            group = people.label * (people is not query.everyone and len(query.people) > 1)
+            group = query.group_tag(people)
             for path, draws in zip(paths, products * unit, strict=True):
                 coefficients = tuple(slopes[a, b] * own[a] / own[b] for a, b in pairwise(path))
                 figures = (
@@ -61,17 +61,15 @@ def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
     return table.drop(columns=[name for name in ("treated", "group") if not table[name].any()])
 
 
-def _paths(fit: Fit, answer: Answer) -> list[list[str]]:
-    fit.need_every_equation("a table of paths")
-    roles, model = fit.roles, fit.model
-    if not model.regressions or roles.front_door or model.moving_means or answer.question.disparity:
-        raise OptionError(
-            "a table of paths cannot go with your own model, a front door, disparity or a moving cluster mean"
-        )
+def _paths(fit: Fit) -> list[list[str]]:
+    roles = fit.roles
+    model = fit.model
+    if model.moving_means:
+        raise OptionError("a table of paths cannot go with a cluster mean that moves")
     for name, node in model.regressions.items():
         if not node.equation.is_linear_in(set(roles.modelled)):
             fix = "; flexible=False keeps straight lines" * (
-                node.equation.link == "identity" and fit.options.flexible
+                node.equation.link == "identity" and fit.stated.flexible
             )
             raise OptionError(f"a table of paths needs linear equations, and that of {name!r} is not{fix}")
         if any(set(each.design.columns) & set(roles.modelled) for each in node.equation.varying):
@@ -107,7 +105,7 @@ def _averages(
             by_row[rows[some], number] = parts.mean(0).cpu().numpy()
     if uncertain:
         by_row[rows] -= shares[:, None] * by_row.sum(0)
-        bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.options.seed)
+        bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.settings.seed)
         products += bootstrap.errors(torch.from_numpy(bootstrap.totals(by_row)), len(fit.posterior)).numpy().T
     return slopes, products
 

@@ -156,7 +156,7 @@ def _can_explode(fit: Fit, name: str) -> bool:
 
 def _simulate(fit: Fit) -> _Simulated:
     """Run the model at the posterior mean, with each cluster's likeliest effects."""
-    roles, rng, count = fit.roles, Stream.ARM_MEANS.generator(fit.options.seed), len(fit.table)
+    roles, rng, count = fit.roles, Stream.ARM_MEANS.generator(fit.settings.seed), len(fit.table)
     if any(_can_explode(fit, name) for name in roles.modelled):
         rows = np.tile(np.arange(0, count, count // MAX_ROWS + 1), max(MANY_POINTS // count, 1))
     else:

@@ -59,7 +59,9 @@ class Population:
         share = np.bincount(pattern, np.where(copy < 0, weight, weight / copies))
         self.share = share / share.sum()
         self.bootstrap = (
-            Bootstrap(fit.sampling, len(fit.table), fit.options.seed) if uncertain and len(self) > 1 else None
+            Bootstrap(fit.sampling, len(fit.table), fit.settings.seed)
+            if uncertain and len(self) > 1
+            else None
         )
         # [units, patterns]: the complete rows, then each imputation.
         self._members: list[sparse.csr_array] = []

@@ -8,24 +8,30 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, NotIdentified, OptionError, listing, suggestion
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.contrast import (
     Arms,
+    asks_for_first_level,
     choose_contrasts,
     extrapolation,
     is_continuous,
     label_of,
+    later_arms,
+    only_arms,
     shift_extrapolation,
 )
 from chirho_mediation.spec.moderator import moderator_values
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question, is_plan
 from chirho_mediation.spec.roles import Roles
-from chirho_mediation.tables.column import Column, Table, Value
+from chirho_mediation.spec.study import Study
+from chirho_mediation.tables.column import Table, Value
 from chirho_mediation.tables.names import loose
 from chirho_mediation.worlds.estimands import under
 from chirho_mediation.worlds.groups import MAX_SUBGROUPS, moderation_notes
-from chirho_mediation.worlds.readouts import choose_readouts, followed
+from chirho_mediation.worlds.policy import policy_of
+from chirho_mediation.worlds.readouts import Readout, choose_readouts, followed, observed_readout
 from chirho_mediation.worlds.scales import check_scale
 from chirho_mediation.worlds.standardize import check_standardize
 from chirho_mediation.worlds.world import World
@@ -41,7 +47,7 @@ class People:
 
 
 class Outline(NamedTuple):
-    """All that is known of an analysis before its fit."""
+    """All that a question is checked against. It is known before the fit."""
 
     table: Table
     roles: Roles
@@ -50,35 +56,27 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, fit: Fit) -> "Outline":
-        written = fit.options.priors or any(equation.formula for equation in fit.options.equations.values())
-        return cls(fit.table, fit.roles, fit.model, fit.options.flexible and not written)
+        return cls(fit.table, fit.roles, fit.model, fit.analysis.is_searched)
 
-
-def _is_only_value(column: Column, value: Value) -> bool:
-    try:
-        return bool(column.encode(value, "among") == column.distinct[0])
-    except OptionError:  # a level that left with its rows
-        return False
+    @classmethod
+    def without_equations(cls, study: Study) -> "Outline":
+        return cls(study.table, study.roles, StructuralModel(study.roles.treatment, []))
 
 
 class Query:
     def __init__(self, outline: Outline, question: Question) -> None:
-        (self.table, self.roles, self.model, self.searched), self.notes = outline, list[Note]()
-        outcome = self.model.equations[self.roles.outcome]
-        self.readouts = check_scale(question.scale, outcome, choose_readouts(outcome, self.table, question))
-        roles, treatment = self.roles, self.table[self.roles.treatment]
-        self.contrasts: list[Arms] = choose_contrasts(treatment, question)
-        self.disparity = question.disparity
-        check_standardize(question, self.readouts[0])
-        if question.standardize and len(self.contrasts) > 1 and is_continuous(treatment):
-            raise OptionError(
-                "standardize gives the effect of each sd of the treatment, so it cannot go with several doses"
-            )
-        for value in dict.fromkeys(value for arms in self.contrasts for value in arms.values):
-            self._check(roles.treatment, value, "treated")
-        if self.contrasts[0].is_shift:
-            self._check_shift(self.contrasts[0].treated)
+        self.table, self.roles, self.model, self.searched = outline
+        self.question = question
+        self.notes: list[Note] = []
+        roles = self.roles
+        self.readouts = self._readouts()
+        self.contrasts = self._contrasts()
         self._check_horizons()
+        self.later = later_arms(self.table, question)
+        for name, arms in self.later.items():
+            for value in arms.values:
+                self._check(name, value, "treated")
+        self.policy = policy_of(question, self.table, self.contrasts)
         self.controlled = {
             label_of(values): self._encode(values, roles.mediators, "controlled", "mediators")
             for values in question.controlled
@@ -90,24 +88,72 @@ class Query:
         # With a moderator, the groups are its values, and `everyone` has it as it is.
         self.everyone = self._people(question.bare())[0] if question.moderator else None
         self.people = self._moderated(question) if question.moderator else self._people(question)
-        apart = (
-            question.ordered
-            or question.worlds
-            or any(len(x) < len(roles.mediators) for x in self.controlled.values())
-        )
-        if apart and roles.mediators_confounded:
-            raise NotIdentified(
-                "in the graph, the mediators share a cause that is not adjusted for, so effects that set them apart "
-                "(ordered, worlds, or controlled for only some of them) are not identified"
-            )
+        self._check_identified()
         if question.ordered:
             self._check_order()
         self.notes = list(dict.fromkeys(self.notes))
         self.within_data = all(note.code != "extrapolation" for note in self.notes)
 
+    def _readouts(self) -> list[Readout]:
+        question = self.question
+        column = self.table[self.roles.outcome]
+        equation = self.model.equations.get(column.name)
+        lacks_zero = None
+        if equation is None or self.model.is_network:
+            readouts = [observed_readout(self.table, column.name, question)]
+            if column.distinct[0] < 0:
+                lacks_zero = f"{column.name!r} has {column.describe_values()}"
+        else:
+            readouts = choose_readouts(equation, self.table, question)
+            if not equation.traits.positive:
+                lacks_zero = (
+                    f"the {equation.family_name} family of {column.name!r} has none; use scale='difference', "
+                    "or a family such as gamma, lognormal or poisson"
+                )
+        if (
+            isinstance(equation, FormulaEquation)
+            and equation.offset
+            and asks_for_first_level(column, question)
+        ):
+            level = question.outcome_level
+            raise OptionError(
+                f"an offset for {column.name!r} cannot go with outcome_level={level!r}, since it would raise "
+                f"the odds of the other level; code {level!r} as 1 and the other as 0"
+            )
+        readouts = check_scale(question.scale, readouts, lacks_zero)
+        check_standardize(question, readouts[0])
+        return readouts
+
+    def _contrasts(self) -> list[Arms]:
+        treatment = self.table[self.roles.treatment]
+        if is_plan(self.question):
+            contrasts = [only_arms(treatment, self.question, "a plan")]
+        else:
+            contrasts = choose_contrasts(treatment, self.question)
+        if self.question.standardize and len(contrasts) > 1 and is_continuous(treatment):
+            raise OptionError(
+                "standardize gives the effect of each sd of the treatment, so it cannot go with several doses"
+            )
+        for value in dict.fromkeys(value for arms in contrasts for value in arms.values):
+            self._check(treatment.name, value, "treated")
+        if contrasts[0].is_shift:
+            self._check_shift(contrasts[0].treated)
+        return contrasts
+
+    def _check_identified(self) -> None:
+        sets_only_some = any(len(values) < len(self.roles.mediators) for values in self.controlled.values())
+        if self.roles.mediators_confounded and (self.question.ordered or self.worlds or sets_only_some):
+            raise NotIdentified(
+                "in the graph, the mediators share a cause that is not adjusted for, so effects that set them apart "
+                "(ordered, worlds, or controlled for only some of them) are not identified"
+            )
+
     def dose_tag(self, arms: Arms) -> str:
         column = self.table[self.roles.treatment]
-        return f"{column.name}={column.label(arms.treated)}" * (len(self.contrasts) > 1)
+        return f"{column.name}={column.label(arms.treated)}" if len(self.contrasts) > 1 else ""
+
+    def group_tag(self, people: People) -> str:
+        return people.label if len(self.people) > 1 and people is not self.everyone else ""
 
     def _check_horizons(self) -> None:
         for horizon in (readout.horizon for readout in self.readouts if readout.horizon):
@@ -134,10 +180,8 @@ class Query:
         assert self.everyone is not None
         roles, table, rest = self.roles, self.table, self.everyone
         name = self._name(str(question.moderator), roles.covariates, "moderator", "covariates")
-        if question.subgroups or len(question.among) > 1 or name in rest.among:
-            raise OptionError(
-                "moderator cannot go with subgroups, several entries of among, or among of itself"
-            )
+        if len(question.among) > 1 or name in rest.among:
+            raise OptionError("moderator cannot go with several entries of among, or among of itself")
         self.moderator, people = name, []
         for value in moderator_values(
             table[name], question, table[roles.weights].values if roles.weights else None
@@ -194,20 +238,6 @@ class Query:
 
     def _subgroup(self, among: Mapping[str, Value], allowed: Collection[str]) -> dict[str, float]:
         picking = self.roles.subpopulation
-        named = {loose(self.table.resolve(name)): value for name, value in among.items()}
-        for column in (self.table[name] for name in picking):
-            fitted = column.label(column.distinct[0])
-            if loose(column.name) not in named or not _is_only_value(column, named[loose(column.name)]):
-                raise OptionError(
-                    f"the fit has only the rows with {column.name}={fitted}, so each entry of among must keep that; "
-                    "for other rows, call mediate again"
-                )
-        known = set(map(loose, self.table.columns))
-        for name in (name for name in among if loose(self.table.resolve(name)) not in known):
-            raise OptionError(
-                f"among names {name!r}, which the fit did not read; give this among to mediate, or choose one of "
-                f"{listing(allowed)}"
-            )
         values = self._encode(among, (*allowed, *picking), "among", "covariates and the treatment")
         if not np.all([self.table[name].values == value for name, value in values.items()], axis=0).any():
             raise DataError(
@@ -278,10 +308,6 @@ class Query:
 
     def _check_order(self) -> None:
         roles = self.roles
-        if roles.post_treatment:
-            raise OptionError(
-                "ordered cannot go with post_treatment, which rules out path-specific effects; make them mediators"
-            )
         place = {name: n for n, members in enumerate(roles.routes.values()) for name in members}
         if (places := [place[name] for name in roles.mediators]) != sorted(places):
             raise OptionError("ordered needs the mediators of each block to follow one another")

@@ -13,10 +13,10 @@ from chirho_mediation.spec.checked import listed
 from chirho_mediation.spec.contrast import MAX_ARMS, Arms, choose_levels
 from chirho_mediation.spec.events import risks_from
 from chirho_mediation.spec.labels import Labels
-from chirho_mediation.spec.options import Question
+from chirho_mediation.spec.question import Question
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.worlds.keys import Key
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Readout:
     horizon_tag: str = ""
     risk: str = ""  # describes the risk that goes with a probability at a horizon
 
-    def tagged(self, effect: Effect) -> Effect:
-        return effect.tagged("readout", self.tag).tagged("horizon", self.horizon_tag)
+    def tagged(self, key: Key) -> Key:
+        return key.tagged("readout", self.tag).tagged("horizon", self.horizon_tag)
 
     @property
     def is_mean(self) -> bool:
@@ -93,6 +93,18 @@ def choose_readouts(equation: ColumnEquation, table: Table, question: Question) 
         )
         for level in levels
     ]
+
+
+def observed_readout(table: Table, outcome: str, question: Question) -> Readout:
+    """For an estimator that has no equation for the outcome: its mean, or the probability of one value."""
+    column = table[outcome]
+    has_levels = column.kind == "text" or len(column.distinct) == 2 or question.outcome_level is not None
+    level, *others = choose_levels(column, has_levels, question) or [None]
+    if others:
+        raise OptionError(
+            f"name one level of {outcome!r} with outcome_level=; it has {column.describe_values()}"
+        )
+    return plain_readout(column, level, Labels(table, question))
 
 
 def plain_readout(outcome: Column, level: int | None, labels: Labels) -> Readout:

@@ -3,55 +3,66 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from chirho_mediation.errors import FitError, OptionError
-from chirho_mediation.model.equation import ColumnEquation
+from chirho_mediation.errors import OptionError
 from chirho_mediation.worlds.readouts import Readout
 from chirho_mediation.worlds.world import Estimand, World
 
+ROUNDING = 1e-13  # of the outcome's mean: a smaller effect is one that the equations rule out
 
-def check_scale(scale: str, equation: ColumnEquation, readouts: list[Readout]) -> list[Readout]:
-    """Return the readouts on which the scale means something."""
-    if scale == "hazard_ratio" and readouts[0].horizon is None:
+
+def check_scale(scale: str, readouts: list[Readout], lacks_zero: str | None) -> list[Readout]:
+    """Return the readouts on which the scale means something. `lacks_zero` says why a mean has no true zero."""
+    first = readouts[0]
+    if scale == "hazard_ratio" and first.horizon is None:
         raise OptionError("scale='hazard_ratio' needs a time to an event, and a horizon")
     if scale in ("odds_ratio", "hazard_ratio"):
-        if not readouts[0].is_probability:
+        if not first.is_probability:
             raise OptionError(
-                f"scale='odds_ratio' needs a probability, but effects are on {readouts[0].description}"
+                f"scale='odds_ratio' needs a probability, but effects are on {first.description}"
             )
         return [readout for readout in readouts if readout.is_probability]
-    if scale == "ratio" and not (readouts[0].is_probability or equation.traits.positive):
-        raise OptionError(
-            f"scale='ratio' needs a true zero, and the {equation.family_name} family of {equation.name!r} has "
-            "none; use scale='difference', or a family such as gamma, lognormal or poisson"
-        )
+    if scale == "ratio" and lacks_zero and not first.is_probability:
+        raise OptionError(f"scale='ratio' needs a true zero, and {lacks_zero}")
     return readouts
 
 
 def on_scale(
-    estimand: Estimand, means: Mapping[World, np.ndarray], baseline: World, scale: str, is_risk: bool = False
-) -> np.ndarray:
-    """Return an estimand's draws from the draws of each world's mean, which at a horizon `is_risk` or survival."""
-    zero = np.zeros_like(means[baseline])
-    total = sum((sign * means[world] for world, sign in estimand.signs.items()), zero)
+    estimand: Estimand, means: Mapping[World, Tensor], baseline: World, scale: str, is_risk: bool = False
+) -> Tensor:
+    """Return an estimand's draws from those of each world's mean, all [analyses, draws].
+
+    At a horizon the means are of survival, unless `is_risk`. A mean that the scale cannot take gives NaN.
+    """
+
+    def signed_sum(by_world: Mapping[World, Tensor]) -> Tensor:
+        total = torch.zeros_like(means[baseline])
+        for world, sign in estimand.signs.items():
+            total.add_(by_world[world], alpha=sign)
+        return total
+
+    difference = signed_sum(means)
     if estimand.kind == "mean":
-        return total
-    if np.abs(total).max() <= 1e-13 * np.abs(means[baseline]).max():  # the equations rule it out
-        return zero + (scale != "difference" and estimand.kind == "effect")
+        return difference
+    size = means[baseline].norm(dim=-1, keepdim=True)
+    is_ruled_out = difference.norm(dim=-1, keepdim=True) <= ROUNDING * size
     if scale == "difference":
-        return total
-    used = {world: means[world] for world in (*estimand.signs, baseline)}
-    if any(mean.min() <= 0 or (scale != "ratio" and mean.max() >= 1) for mean in used.values()):
-        raise FitError(
-            f"the outcome is too near 0 or 1 in some world for scale={scale!r}; use scale='difference'"
-        )
-    used = {world: mean / (1 - mean) if scale == "odds_ratio" else mean for world, mean in used.items()}
-    if scale == "hazard_ratio":
-        used = {world: -np.log(1 - mean if is_risk else mean) for world, mean in used.items()}
+        return difference.masked_fill_(is_ruled_out, 0.0)
+    scaled = {world: _to_scale(means[world], scale, is_risk) for world in (*estimand.signs, baseline)}
     if estimand.kind == "excess":
-        return sum((sign * used[world] for world, sign in estimand.signs.items()), zero) / used[baseline]
-    return np.exp(sum((sign * np.log(used[world]) for world, sign in estimand.signs.items()), zero))
+        return (signed_sum(scaled) / scaled[baseline]).masked_fill_(is_ruled_out, 0.0)
+    logs = {world: x.log() for world, x in scaled.items()}
+    return signed_sum(logs).exp_().masked_fill_(is_ruled_out, 1.0)
+
+
+def _to_scale(mean: Tensor, scale: str, is_risk: bool) -> Tensor:
+    if scale == "odds_ratio":
+        mean = mean / (1 - mean)
+    elif scale == "hazard_ratio":
+        mean = -(1 - mean if is_risk else mean).log()
+    return mean.where((mean > 0) & mean.isfinite(), torch.nan)
 
 
 def worded(estimand: Estimand, scale: str) -> Estimand:

@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.estimands import compared_routes, difference_names
 from chirho_mediation.worlds.keys import Key
-from chirho_mediation.worlds.summary import Effect, summarise
+from chirho_mediation.worlds.summary import Precision, summarised
 
 
 def design_contrast(equation: FormulaEquation, rows: Values, arms: Arms) -> np.ndarray:
@@ -26,43 +28,42 @@ def design_contrast(equation: FormulaEquation, rows: Values, arms: Arms) -> np.n
 
 def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effect]:
     """The mediators add up in the outcome's predictor, so each has the share of the effect that it has of its move."""
-    roles, equation = fit.roles, fit.model.regressions[fit.roles.mediators[0]].equation
-    moves = fit.pool["shares"] @ design_contrast(
-        equation, fit.values(equation.columns, np.arange(len(fit.table))), arms
-    )
-    whole = np.log(indirect.draws) if indirect.is_ratio else indirect.draws
-    parts = np.zeros((len(roles.pooled) + 2, len(moves)))  # the empty slots fall in the last
+    roles = fit.roles
+    equation = fit.model.regressions[roles.mediators[0]].equation
+    rows = fit.values(equation.columns, np.arange(len(fit.table)))
+    moves = fit.pool["shares"] @ design_contrast(equation, rows, arms)  # [draws, slots]
     total = moves.sum(1, keepdims=True)
-    np.add.at(
-        parts,
-        (fit.pool["slots"], np.arange(len(moves))[:, None]),
-        moves * whole[:, None] / np.where(total, total, 1),
-    )
+    whole = np.log(indirect.draws) if indirect.is_ratio else indirect.draws
+    # After the mediators comes the sum of the many small effects, and the empty slots fall in the last.
+    by_mediator = np.zeros((len(roles.pooled) + 2, len(moves)))
+    draw = np.arange(len(moves))[:, None]
+    np.add.at(by_mediator, (fit.pool["slots"], draw), moves * whole[:, None] / np.where(total, total, 1))
+
     place = {name: number for number, name in enumerate(roles.pooled)}
-    named = [
-        (
-            Key("via", name),
-            f"effect through {name}",
-            "its share of tnie",
-            parts[[place[m] for m in members]].sum(0),
-        )
+    by_route = {
+        name: by_mediator[[place[member] for member in members]].sum(0)
         for name, members in roles.routes.items()
-    ]
-    own = {key.of: draws for key, _, _, draws in named}
-    named += [(*difference_names("via", a, b), own[a] - own[b]) for a, b in compared_routes(roles)]
-    named.append((Key("via_remainder"), "through many small effects", "tnie - the sum of via", parts[-2]))
+    }
+    names = [(Key("via", name), f"effect through {name}", "its share of tnie") for name in by_route]
+    parts = list(by_route.values())
+    for first, second in compared_routes(roles):
+        names.append(difference_names("via", first, second))
+        parts.append(by_route[first] - by_route[second])
+    names.append((Key("via_remainder"), "through many small effects", "tnie - the sum of via"))
+    parts.append(by_mediator[-2])
+
+    draws = torch.from_numpy(np.exp(parts) if indirect.is_ratio else np.array(parts))
+    precision = Precision.of_one(level, fit.posterior.effective, indirect.imputations)
+    together = summarised(indirect, draws, precision, 0.0, indirect.is_ratio)
     return [
         replace(
-            summarise(
-                replace(indirect, key=key, title=title, definition=definition),
-                np.exp(draws) if indirect.is_ratio else draws,
-                level,
-                fit.posterior.effective,
-                0.0,
-            ),
-            is_ratio=indirect.is_ratio,
+            together.of_analysis(number),
+            key=replace(key, tags=indirect.key.tags),
+            title=title,
+            definition=definition,
+            caveat=indirect.caveat,
         )
-        for key, title, definition, draws in named
+        for number, (key, title, definition) in enumerate(names)
     ]
 
 

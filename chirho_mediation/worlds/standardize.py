@@ -1,12 +1,21 @@
 """Effects in standard deviations, which are taken as known."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
 import numpy as np
+from torch import Tensor
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.spec.contrast import Arms, is_continuous
-from chirho_mediation.spec.options import Summary
+from chirho_mediation.spec.question import Summary
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.tables.column import Table
 from chirho_mediation.worlds.readouts import Readout
+
+_Size = TypeVar("_Size", float, Tensor)
 
 
 def check_standardize(question: Summary, readout: Readout) -> None:
@@ -25,11 +34,19 @@ def sd_of(fit: Fit, name: str) -> float:
     return float(np.sqrt(np.mean([np.cov(x[seen], aweights=weights[seen]) for x in values])))
 
 
-def unit_of(fit: Fit, question: Summary, arms: Arms) -> float:
-    """Return the factor that turns an effect in the outcome's own units into the one that was asked for."""
+def unit_of(
+    table: Table, roles: Roles, question: Summary, arms: Arms, sd: Callable[[str], _Size]
+) -> _Size | float:
+    """Return the factor that turns an effect in the outcome's own units into the one that was asked for.
+
+    `sd` gives a column's sd, in one analysis or in each of several.
+    """
     if not question.standardize:
         return 1.0
-    treatment = fit.table[fit.roles.treatment]
-    is_dose = arms.is_shift or is_continuous(treatment)
-    steps = abs(arms.treated - arms.control) / sd_of(fit, treatment.name) if is_dose else 1.0
-    return 1 / (steps * sd_of(fit, fit.roles.outcome))
+    if arms.is_shift or is_continuous(table[roles.treatment]):
+        return sd(roles.treatment) / (abs(arms.treated - arms.control) * sd(roles.outcome))
+    return 1 / sd(roles.outcome)
+
+
+def unit_in(fit: Fit, question: Summary, arms: Arms) -> float:
+    return unit_of(fit.table, fit.roles, question, arms, partial(sd_of, fit))

@@ -1,58 +1,133 @@
-"""An effect's draws, and the figures that sum them up."""
+"""Summing up the draws of an effect, in any number of analyses at once."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import isnan, sqrt
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from chirho_mediation.inference.rubin import imputation_error, interval, widening
+from chirho_mediation.inference.rubin import imputation_error, widening
+from chirho_mediation.model.chunks import in_order
+from chirho_mediation.worlds.effect import FIGURES, Effect
 from chirho_mediation.worlds.keys import Key, Kind
 from chirho_mediation.worlds.world import Estimand
 
-SAME_EFFECT = "the equations give both groups the same effect"
+
+class Precision(NamedTuple):
+    """What an interval and a Monte Carlo error depend on, besides the draws."""
+
+    level: float
+    effective: Tensor  # how many independent draws they are worth, [analyses]
+    imputations: int = 1  # that the draws pool
+
+    @classmethod
+    def of_one(cls, level: float, effective: float, imputations: int = 1) -> "Precision":
+        return cls(level, torch.tensor([effective], dtype=torch.float64, device="cpu"), imputations)
+
+
+class Caveat(NamedTuple):
+    """Why an effect's figures should not be interpreted."""
+
+    holds: Tensor  # [analyses]
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
-class Effect:
-    """`mcse` joins the error of finite draws and imputations with that of integrating over rows and noise."""
+class Effects:
+    """One effect in each of several analyses. `Effect` describes the fields that the two share."""
 
     key: Key
     title: str
     definition: str
-    draws: np.ndarray
-    mean: float | None
-    median: float | None
-    sd: float | None
-    lower: float | None
-    upper: float | None
-    mcse: float | None
-    caveat: str | None = None  # why the figures should not be interpreted
+    draws: Tensor  # [analyses, draws]
+    figures: Tensor  # [analyses, FIGURES], with NaN for one that does not exist
+    simulation_error: Tensor  # as a share of the sd, [analyses]
+    precision: Precision
     is_ratio: bool = False
-    simulation_error: float = 0.0  # as a share of the sd
-    is_excess: bool = False  # a ratio less 1, or a part of one
-    imputations: int = 1  # that its draws pool
+    is_excess: bool = False
+    caveats: tuple[Caveat, ...] = ()
+
+    def figure(self, name: str) -> Tensor:
+        return self.figures[:, FIGURES.index(name)]
 
     @property
-    def estimate(self) -> float | None:
-        """The one number to print. A ratio's mean is pulled up by its long tail, so it is the median there."""
-        return self.median if self.is_ratio or self.is_excess or self.mean is None else self.mean
+    def sign(self) -> Tensor:
+        """1 or -1 where the interval of a difference lies on that side of 0, and otherwise 0."""
+        return (self.figure("lower") > 0).int() - (self.figure("upper") < 0).int()
 
     @property
-    def sign(self) -> int:
-        """1 or -1 if the interval of a difference lies clearly on that side of 0, and otherwise 0."""
-        # Known parameters leave only that doubt.
-        error = 3 * (self.mcse or 0) if self.lower == self.upper else 0
-        return int((self.lower or 0) > error) - int((self.upper or 0) < -error)
+    def is_ruled_out(self) -> Tensor:
+        return (self.figure("sd") == 0) & (self.figure("mean") == self.is_ratio)
 
     @property
-    def is_clear(self) -> bool:
-        """Whether its interval leaves out 0 or, for a ratio, 1."""
-        if self.caveat or self.lower is None or self.upper is None:
-            return False
-        return not self.lower <= self.is_ratio <= self.upper
+    def is_meaningful(self) -> Tensor:
+        meaningful = torch.ones_like(self.simulation_error, dtype=torch.bool)
+        for caveat in self.caveats:
+            meaningful = meaningful & ~caveat.holds
+        return meaningful
 
-    def tagged(self, kind: Kind, text: str) -> "Effect":
+    def tagged(self, kind: Kind, text: str) -> "Effects":
         return replace(self, key=self.key.tagged(kind, text)) if text else self
+
+    def with_caveat(self, holds: Tensor | bool, reason: str) -> "Effects":
+        """Where it holds, it takes the place of any other."""
+        if holds is False:
+            return self
+        holds = torch.ones_like(self.simulation_error, dtype=torch.bool) & holds
+        others = (Caveat(caveat.holds & ~holds, caveat.reason) for caveat in self.caveats)
+        return replace(self, caveats=(*others, Caveat(holds, reason)))
+
+    def of_analysis(self, number: int = 0) -> Effect:
+        mean, median, sd, lower, upper, mcse = (
+            None if isnan(x) else x for x in self.figures[number].tolist()
+        )
+        reasons = [caveat.reason for caveat in self.caveats if caveat.holds[number]]
+        return Effect(
+            key=self.key,
+            title=self.title,
+            definition=self.definition,
+            draws=self.draws[number].cpu().numpy(),
+            mean=mean,
+            median=median,
+            sd=sd,
+            lower=lower,
+            upper=upper,
+            mcse=mcse,
+            caveat=", and ".join(reasons) or None,
+            is_ratio=self.is_ratio,
+            simulation_error=self.simulation_error[number].item(),
+            is_excess=self.is_excess,
+            imputations=1 if self.key.is_proportion else self.precision.imputations,
+        )
+
+
+def summarised(
+    named: Estimand | Effect | Effects,
+    draws: Tensor,
+    precision: Precision,
+    error: Tensor | float = 0.0,
+    is_ratio: bool = False,
+) -> Effects:
+    """Sum up draws, [analyses, draws]. `error` is their simulation error, as a share of the posterior sd."""
+    level, effective, imputations = precision
+    mean = draws.mean(-1, keepdim=True)
+    ordered = sorted_draws(draws - mean)
+    lower, median, upper = (quantiles(ordered, interval_ranks(level, draws)) + mean).unbind(-1)
+    varies = ordered[:, 0] < ordered[:, -1]
+    sd = varies * ordered.norm(dim=-1).double() / sqrt(max(draws.shape[-1] - 1, 1))
+    error = varies * torch.ones_like(sd) * error
+
+    squared_error = 1 / effective + error.square()
+    if imputations > 1:
+        additive = (draws.log() if is_ratio else draws).cpu().numpy()
+        squared_error = squared_error + draws.new_tensor(imputation_error(additive, imputations)).square()
+        factor = draws.new_tensor(widening(additive, level, imputations)[:, 0])
+        lower = _widened(lower, median, factor, is_ratio)
+        upper = _widened(upper, median, factor, is_ratio)
+    figures = torch.stack([mean[:, 0], median, sd, lower, upper, sd * squared_error.sqrt()], -1)
+    return Effects(named.key, named.title, named.definition, draws, figures, error, precision, is_ratio)
 
 
 def summarise(
@@ -60,110 +135,34 @@ def summarise(
     draws: np.ndarray,
     level: float,
     effective: float,
-    error: float,
+    error: float = 0.0,
     imputations: int = 1,
-    is_ratio: bool = False,
 ) -> Effect:
-    """`error` is the simulation error as a share of the posterior sd.
-
-    What is derived from an effect, and named by it, is pooled over its imputations and on its scale.
-    """
-    if isinstance(named, Effect):
-        imputations = named.imputations
-        is_ratio = named.is_ratio
-    lower, upper = interval(draws, level, imputations, is_ratio).tolist()
-    median = float(np.quantile(draws, 0.5))
-    sd = float(draws.std(ddof=1)) if np.ptp(draws) else 0.0
-    error = float(error) if sd else 0.0
-    mcse = float(sd * np.sqrt(1 / effective + error**2 + imputation_error(draws, imputations) ** 2))
-    return Effect(
-        named.key,
-        named.title,
-        named.definition,
-        draws,
-        float(draws.mean()),
-        median,
-        sd,
-        lower,
-        upper,
-        mcse,
-        simulation_error=error,
-        imputations=imputations,
-    )
+    """The same for one analysis. What is named by an effect is pooled over its imputations, and on its scale."""
+    is_ratio = isinstance(named, Effect) and named.is_ratio
+    imputations = named.imputations if isinstance(named, Effect) else imputations
+    precision = Precision.of_one(level, effective, imputations)
+    return summarised(named, torch.from_numpy(np.array([draws])), precision, error, is_ratio).of_analysis()
 
 
-def compare(later: Effect, first: Effect, level: float, effective: float) -> Effect:
-    """The difference, or the ratio of ratios, of one effect between two groups of people."""
-    draws = later.draws / first.draws if later.is_ratio else later.draws - first.draws
-    rounding = np.abs(draws - later.is_ratio).max() <= 1e-10 * np.abs(first.draws).max()
-    draws = np.full_like(draws, later.is_ratio) if rounding else draws
-    error = np.hypot(*(effect.simulation_error * effect.draws.std() for effect in (later, first))) / (
-        draws.std() or 1
-    )
-    effect = summarise(later, draws, level, effective, error)
-    definition = f"its {'ratio' if later.is_ratio else 'difference'} between the two"
-    caveat = later.caveat or first.caveat or (SAME_EFFECT if rounding else None)
-    return replace(
-        effect, definition=definition, is_ratio=later.is_ratio, is_excess=later.is_excess, caveat=caveat
-    )
+def sorted_draws(centred: Tensor) -> Tensor:
+    """Once centred, the draws of a stack need only single precision, which sorts twice as fast."""
+    return in_order(centred.float() if len(centred) > 1 else centred)
 
 
-def proportions(
-    split: Mapping[str, Effect], level: float, effective: float, scale: str = "difference"
-) -> list[Effect]:
-    """`split` holds differences, under the natural effects' names, whatever `scale` the effects are shown on."""
-    shares = [
-        _proportion(
-            replace(split["te"].key, name=f"proportion_{key}"),
-            "proportion that would close" if split["te"].key.disparity else f"proportion {title} mediation",
-            split[part],
-            split[rest],
-            level,
-            effective,
-        )
-        for key, title, part, rest in (
-            ("mediated", "owed to", "tnie", "pnde"),
-            ("explained", "explained by", "pnie", "tnde"),
-        )
-        if part in split
-    ]
-    if scale == "difference":
-        return shares
-    return [replace(share, definition=f"{share.definition}, as differences") for share in shares]
+def interval_ranks(level: float, like: Tensor) -> Tensor:
+    """Those of the lower end, the median and the upper end, [analyses, 3]."""
+    return like.new_tensor([(1 - level) / 2, 0.5, (1 + level) / 2]).expand(len(like), -1)
 
 
-def _proportion(
-    key: Key, title: str, indirect: Effect, direct: Effect, level: float, effective: float
-) -> Effect:
-    """A ratio of effects has no mean or sd: its tails are too heavy. Its `mcse` is that of its median."""
-    total = indirect.draws + direct.draws
-    with np.errstate(all="ignore"):
-        draws = indirect.draws / total
-    tail = (1 - level) / 2
-    reasons = []
-    low, high = interval(total, level, indirect.imputations)
-    if low <= 0 <= high:
-        reasons.append(f"the {'disparity' if key.disparity else 'total effect'} may be 0")
-    if indirect.sign * direct.sign < 0:
-        reasons.append(
-            f"{'its two parts' if key.disparity else 'the direct and indirect effects'} have opposite signs"
-        )
-    if indirect.caveat or direct.caveat:
-        reasons.append("its parts are not determined by the data")
-    definition, caveat = (
-        f"{indirect.key} / {Key('te', disparity=key.disparity)}",
-        ", and ".join(reasons) or None,
-    )
-    if not np.isfinite(draws).all():
-        return Effect(key, title, definition, draws, None, None, None, None, None, None, caveat)
-    lower, median, upper = np.quantile(draws, [tail, 0.5, 1 - tail]).tolist()
-    # The ratio has no variance, so its linear approximation tells how much of the doubt lies between imputations.
-    linear = indirect.draws - median * total
-    wobble = 0.5 * min(np.sqrt(1 / effective + imputation_error(linear, indirect.imputations) ** 2), 1)
-    below, above = np.quantile(draws, [0.5 - wobble, 0.5 + wobble]).tolist()
-    wider = widening(linear, level, indirect.imputations).item() - 1
-    lower -= wider * (median - lower)
-    upper += wider * (upper - median)
-    return Effect(
-        key, title, definition, draws, None, median, None, lower, upper, (above - below) / 2, caveat
-    )
+def quantiles(ordered: Tensor, ranks: Tensor) -> Tensor:
+    """Interpolate sorted draws, [analyses, draws], at ranks from 0 to 1, [analyses, ranks]."""
+    last = ordered.shape[-1] - 1
+    places = ranks * last
+    below = ordered.gather(-1, places.long()).double()
+    above = ordered.gather(-1, (places.long() + 1).clamp(max=last)).double()
+    return below.lerp(above, places % 1)
+
+
+def _widened(end: Tensor, median: Tensor, factor: Tensor, is_ratio: bool) -> Tensor:
+    return median * (end / median) ** factor if is_ratio else median.lerp(end, factor)

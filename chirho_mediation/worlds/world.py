@@ -75,6 +75,12 @@ class Estimand:
     definition: str
     signs: Mapping[World, int]
     kind: Literal["effect", "excess", "mean"] = "effect"
+    is_world_mean: bool = False  # it is shown beside the effects, and not among them
+
+    @property
+    def baseline(self) -> World:
+        """Of a difference between two worlds, the one that is subtracted."""
+        return next(world for world, sign in self.signs.items() if sign < 0)
 
 
 def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:

@@ -4,25 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-import torch
 from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
-from chirho_mediation.assembly import assemble
 from chirho_mediation.inference.posterior import Sampler
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import named_columns
-from chirho_mediation.study import study_of
-from chirho_mediation.tables.read import read_table
-from tests.studies import ROLES, assert_agree, flat, linear, mediate, mixed
+from tests.fitting import assembled
+from tests.studies import assert_agree, flat, linear, mediate, mixed
 
 PLAIN = {"equations": {"m": "x", "y": "x + m"}, "intervals": "model"}
 
 
 def copies(data, **given):
-    options = Options.checked(ROLES | {"draws": 40} | given)
-    study = assemble(study_of(read_table(data, named_columns(options)), options), torch.device("cpu")).study
+    study = assembled(data, **{"draws": 40} | given).study
     return [
         pd.DataFrame({name: column.values for name, column in table.columns.items()})
         for table in study.tables

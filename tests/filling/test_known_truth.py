@@ -6,12 +6,10 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import chirho_mediation as cm
+from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.equations.plan import plan_equations
 from chirho_mediation.filling.copies import filled
 from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import named_columns
-from chirho_mediation.spec.rows import read_columns
-from chirho_mediation.study import study_of
 from data.scripts.family_intervention import true_effects
 from tests.studies import ROLES, assert_agree, assert_recovers, codes, flat, linear, mediate, mixed
 
@@ -197,8 +195,8 @@ def test_filled_values_keep_the_covariance_of_a_path_s_two_slopes():
     data = pd.DataFrame({"x": x.ravel(), "m": m.ravel(), "y": y.ravel(), "g": np.arange(x.size) // 12})
     data["m"] = hide(data.m, 0.4, rng)
     options = Options.checked(ROLES | {"cluster": "g", "equations": {"y": "x + m + (1 + x + m | g)"}})
-    study = study_of(read_columns(data, named_columns(options), options), options)
-    copies = filled(study, plan_equations(options, study.roles, study.table), most=10).tables
+    analysis = before_equations(data, options)
+    copies = filled(analysis.study, analysis.settings, plan_equations(analysis), most=10).tables
 
     def covariance(m):
         centred = x - 0.5

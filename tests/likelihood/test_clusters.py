@@ -10,9 +10,9 @@ import chirho_mediation as cm
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.posterior import Sampler
-from chirho_mediation.spec.options import Options
+from chirho_mediation.spec.stated import Settings
 from tests.fitting import built
-from tests.studies import ROLES, assert_recovers, mediate
+from tests.studies import assert_recovers, mediate
 
 
 def schools(count=60, size=15, between=True, slope_sd=0.0, seed=0):
@@ -65,9 +65,9 @@ def test_quadrature_matches_a_fine_grid_for_pairs_with_large_effects():
 
 def test_draws_are_those_of_the_whole_likelihood_and_not_of_its_expansion():
     _, (_, target), _ = built(binary(150, 2, 2.5), equations={"m": "x", "y": "x + m + (1 | school)"})
-    options, mode = Options.checked(ROLES | {"draws": 4000, "intervals": "model"}), find_mode(target)
+    mode = find_mode(target)
     with isolated():
-        (found,) = Sampler(options).sample([target], [mode])
+        (found,) = Sampler(Settings(draws=4000, intervals="model")).sample([target], [mode])
     z = torch.tensor(np.random.default_rng(0).standard_t(6, (20_000, 4)))
     points = mode(1.3 * z)
     rough = target.log_prob(points) - torch.tensor(stats.t.logpdf(z, 6)).sum(-1)

@@ -8,10 +8,7 @@ import pytest
 from scipy.special import expit
 
 import chirho_mediation as cm
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.roles import named_columns
-from chirho_mediation.spec.rows import read_columns
-from chirho_mediation.study import study_of
+from tests.fitting import study_of
 from tests.studies import ROLES, assert_recovers, codes, mediate
 
 EVENT = {"equations": {"y": {"event": "died"}}}
@@ -19,8 +16,7 @@ ENTRY = {"equations": {"y": {"event": "died", "entry": "start"}}}
 
 
 def rows_used(data, **given):
-    options = Options.checked(ROLES | given)
-    return len(study_of(read_columns(data, named_columns(options), options), options).table)
+    return len(study_of(data, **given).table)
 
 
 def matched(cases, controls, sets=120, seed=0):

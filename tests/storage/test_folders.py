@@ -74,8 +74,7 @@ def test_a_saved_fit_is_private(second, tmp_path, capsys):
 
 
 def test_a_fit_from_a_gpu_works_without_one(second, tmp_path):
-    fit = replace(second._fit, options=second._fit.options.model_copy(update={"device": "cuda:7"}))
-    replace(second, _fit=fit).save(tmp_path / "fit")
+    replace(second, _options=second._options.changed(device="cuda:7")).save(tmp_path / "fit")
     loaded = cm.load(tmp_path / "fit")
     assert cm.power(loaded, rows=[40], studies=2).power.max() == 1
     assert "cuda" not in loaded.report(tmp_path).with_name("config.yaml").read_text()

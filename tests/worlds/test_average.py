@@ -4,7 +4,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import norm
 
-from chirho_mediation.worlds.answer import answer
+from chirho_mediation.estimators.answer import answer
+from chirho_mediation.worlds import estimate
 from tests.fitting import fitted
 from tests.studies import NATURAL
 
@@ -17,7 +18,7 @@ def study(z, rng):
 
 
 @pytest.mark.parametrize("covariate", ["normal", "heavy tails", "rare pattern"])
-def test_anchoring_stays_near_using_every_row(covariate):
+def test_anchoring_stays_near_using_every_row(covariate, monkeypatch):
     rng = np.random.default_rng(0)
     z = {
         "normal": rng.normal(size=8000),
@@ -28,7 +29,9 @@ def test_anchoring_stays_near_using_every_row(covariate):
     if covariate != "normal":
         data["y"] = data.m * (1 + 0.1 * z) + rng.normal(size=8000)
     fit = fitted(data, equations={"m": "x * z", "y": "x * m + m * z"}, draws=100, average_over="sample")
-    anchored, full = answer(fit, fit.options).effects, answer(fit, fit.options, all_rows=10**9).effects
+    anchored = answer(fit, fit.analysis.question).effects
+    monkeypatch.setattr(estimate, "ALL_ROWS", 10**9)
+    full = answer(fit, fit.analysis.question).effects
     for key in NATURAL:
         assert np.sqrt(np.mean((anchored[key].draws - full[key].draws) ** 2)) < 0.05 * full[key].sd
 
@@ -49,6 +52,6 @@ def test_each_draw_matches_the_probit_closed_form(rows):
         eta = y[:, 0] + y[:, 1] * arm[a] + y[:, 2] * mediator + y[:, 3] * z
         return norm.cdf(eta / np.hypot(1, y[:, 2] * sd[:, 0] / scale)).mean(1)
 
-    effects = answer(fit, fit.options).effects
+    effects = answer(fit, fit.analysis.question).effects
     for key, exact in {"tnie": mean(1, 1) - mean(1, 0), "pnde": mean(1, 0) - mean(0, 0)}.items():
         assert np.sqrt(np.mean((effects[key].draws - exact) ** 2)) < 0.05 * exact.std()

@@ -9,9 +9,6 @@ import torch
 from scipy.special import expit
 
 import chirho_mediation as cm
-from chirho_mediation.results.result import Result
-from chirho_mediation.worlds.answer import answer
-from tests.fitting import fitted
 from tests.studies import assert_recovers, codes, linear, mediate, mixed
 
 EQUATIONS = {"a": "x * z", "b": "x * a + z", "y": "x * a * b + x * z"}
@@ -32,8 +29,9 @@ class Brute:
     """Sums the fitted conditional probabilities over every combination of values."""
 
     def __init__(self, data, **options):
-        self.fit = fitted(data, equations=EQUATIONS, draws=20, average_over="sample", **options)
-        self.result, self.z = Result(self.fit, answer(self.fit, self.fit.options)), data.z.mean()
+        self.result = mediate(data, equations=EQUATIONS, draws=20, average_over="sample", **options)
+        self.fit = self.result._fit
+        self.z = data.z.mean()
 
     def p(self, name, value, **parents):
         values = {n: torch.tensor([float(v)]).double() for n, v in parents.items()}

@@ -1,6 +1,6 @@
 """From a user's module to nodes of the model: to be fitted to a table, or with its parameters as they stand."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 from math import prod
@@ -17,8 +17,7 @@ from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.model.user.site import SiteNode
 from chirho_mediation.model.user.structure import Structure, trace_structure
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.other_options import KnownOptions
+from chirho_mediation.spec.question import KnownQuestion
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
@@ -27,38 +26,35 @@ WEAK = 5.0  # prior sd, in units that the columns' sizes set
 TRIAL_ROWS = 500
 
 
-def check_options(options: Options, program: Program) -> None:
-    for name in ("equations", "priors", "interaction", "graph", "prior_scale"):
-        if getattr(options, name) not in (None, {}, 1.0) or (name == "interaction" and options.interaction):
-            raise OptionError(f"{name} cannot go with model, which states the equations and priors itself")
-    if options.cluster and not options.is_weighted:
-        raise OptionError("cluster cannot go with model: cluster effects need equations")
-    if listed := [name for name, items in options.latent.items() if items]:
-        raise OptionError(
-            f"with model, the module's own sites measure {listed[0]!r}; write latent={{{listed[0]!r}: []}}"
-        )
-    for name in (name for name in options.latent if name not in program.variables):
-        raise OptionError(
-            f"latent names {name!r}, which is no sample site; {suggestion(name, program.variables, 'sites')}"
-        )
+def check_program(program: Program, latent: Mapping[str, Sequence[str]]) -> None:
+    """`latent` is the option of that name."""
+    for name, items in latent.items():
+        if items:
+            raise OptionError(
+                f"with model, the module's own sites measure {name!r}; write latent={{{name!r}: []}}"
+            )
+        if name not in program.variables:
+            raise OptionError(
+                f"latent names {name!r}, which is no sample site; {suggestion(name, program.variables, 'sites')}"
+            )
     if program.stored:
         raise OptionError(
             f"the model keeps {listing(program.stored)} in pyro.param; make them parameters of the module"
         )
 
 
-def with_latent_sites(table: Table, program: Program, options: Options) -> Table:
+def with_latent_sites(table: Table, program: Program, latent: Sequence[str]) -> Table:
     """Give each latent site a column of values that it could have, on which the module's structure can be traced."""
     with seeded(0):
-        people = program.simulate(list(options.latent), min(len(table), TRIAL_ROWS)) if options.latent else {}
+        people = program.simulate(latent, min(len(table), TRIAL_ROWS)) if latent else {}
     for name, values in people.items():
         table = table.with_column(Column(name, "number", np.resize(values.numpy(), len(table))))
     return table
 
 
 def module_nodes(
-    program: Program, roles: Roles, table: Table, options: Options, device: torch.device
-) -> tuple[list[Node], Roles, list[Note]]:
+    program: Program, roles: Roles, table: Table, inference: str, device: torch.device
+) -> tuple[list[SiteNode], Roles, list[Note]]:
     """The roles that it returns name each latent site's proxies as its items."""
     site_of = {table.resolve(site): site for site in program.variables}
     for name in (name for name in roles.columns if name not in site_of):
@@ -77,7 +73,7 @@ def module_nodes(
     _check_paths(structure, roles, proxies)
     fitted = [site for name, site in structure.items() if name in roles.modelled or name in hidden]
     _check_latent(program, structure, roles)
-    is_network = _is_network(program, fitted, options)
+    is_network = _is_network(program, fitted, inference)
     shared = ModuleParameters(program, _prior_sds(program, fitted, table, is_network), is_network)
     program.move(device)
     codings = "; ".join(
@@ -117,7 +113,7 @@ def _check_latent(program: Program, structure: dict[str, Structure], roles: Role
             )
 
 
-def _is_network(program: Program, fitted: list[Structure], options: Options) -> bool:
+def _is_network(program: Program, fitted: list[Structure], inference: str) -> bool:
     """A hidden layer's units can change places, so no one normal fits its posterior, and chains do not mix."""
     sampled = [tuple(site["value"].shape) for site in program.priors.values()]
     shapes = [
@@ -134,23 +130,15 @@ def _is_network(program: Program, fitted: list[Structure], options: Options) -> 
         raise OptionError(
             "the model has no parameters to fit; for a model with known parameters, use decompose"
         )
-    if size > MAX_CHECKED and options.inference in ("svi", "mcmc"):
+    if size > MAX_CHECKED and inference in ("svi", "mcmc"):
         raise OptionError(
             f"the model has {size:,} parameters, too many for its posterior to be checked (at most {MAX_CHECKED}); "
             "leave inference out, to train it as a network"
         )
-    is_network = options.inference == "approximate" or (
-        options.inference == "auto" and (has_layers or size > MAX_CHECKED)
-    )
-    others = [name for name in ("latent", "instrument") if getattr(options, name)]
-    if is_network and (others := others + ["intervals='model'"] * (options.intervals == "model")):
-        raise OptionError(
-            f"{listing(others)} cannot go with a network; for a small one, set inference='mcmc'"
-        )
-    return is_network
+    return inference == "approximate" or (inference == "auto" and (has_layers or size > MAX_CHECKED))
 
 
-def known_nodes(program: Program, roles: Roles, options: KnownOptions) -> list[Node]:
+def known_nodes(program: Program, roles: Roles, question: KnownQuestion) -> list[Node]:
     """Every site up to the outcome is a node, but for the treatment, and deterministic ones that have no role."""
     if program.priors:
         raise OptionError(
@@ -165,7 +153,8 @@ def known_nodes(program: Program, roles: Roles, options: KnownOptions) -> list[N
         raise OptionError(
             f"the outcome {roles.outcome!r} comes before the treatment or a mediator in the model"
         )
-    for name, value in (item for values in options.controlled for item in values.items()):
+    settings = [setting for values in question.controlled for setting in values.items()]
+    for name, value in settings:
         if name not in roles.mediators:
             raise OptionError(
                 f"controlled names {name!r}, which is not a mediator; those are {listing(roles.mediators)}"

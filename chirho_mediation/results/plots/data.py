@@ -1,5 +1,7 @@
 """Figures of the data. They show counts in bins, and never a single row."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,6 @@ MAX_PATTERNS = 15
 
 
 def predictive(fit: Fit, labels: Labels) -> Canvas:
-    fit.need_every_equation("the predictive plot")
     replicated = replicate(fit)
     if not replicated:
         raise OptionError("no equation of this fit has a predictive check")
@@ -70,7 +71,10 @@ def overlap(scores: pd.DataFrame) -> Canvas:
 
 
 def missingness(fit: Fit, labels: Labels) -> Canvas:
-    table = unstacked(fit.rows, fit.options.imputation)[0] if fit.options.imputation else fit.rows
+    table = fit.study.as_read
+    if fit.study.imputation:
+        table = unstacked(table, fit.study.imputation)[0]
+    table = replace(table, columns={name: table[name] for name in fit.study.gaps})
     names = [name for name, column in table.columns.items() if column.gaps.any()] or list(table.columns)
     counts = pd.DataFrame({position: table[name].gaps for position, name in enumerate(names)}).value_counts()
     shown = counts.head(MAX_PATTERNS)

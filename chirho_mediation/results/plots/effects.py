@@ -14,12 +14,16 @@ from chirho_mediation.results.numbers import percent
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, PALE, Canvas, label, mark_null, panels
 from chirho_mediation.worlds.answer import Answer, curves_of
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.keys import rho_tag, shift_tag, tipping_key
 from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.summary import Effect
 
 MAX_NAMED = 25  # clusters
-SIDES = ("pnde", "tnie")
+
+
+def parts_of(answer: Answer) -> tuple[str, ...]:
+    """The effects that get a panel each: the direct and the indirect one, or a total effect that is not split."""
+    return ("pnde", "tnie") if "tnie" in headline(answer)[0] else ("te",)
 
 
 def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -> list[Effect]:
@@ -91,8 +95,10 @@ def densities(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
 
 def sensitivity(phrases: Phrases) -> Canvas:
     answer = phrases.answer
-    main, rhos, (figure, grid) = headline(answer)[0], sorted(set(answer.question.rho)), panels(2)
-    for axes, key in zip(grid, (main[name].key for name in SIDES), strict=True):
+    main, _ = headline(answer)
+    rhos = sorted(set(answer.question.rho))
+    figure, grid = panels(2)
+    for axes, key in zip(grid, (main[name].key for name in parts_of(answer)), strict=True):
         curve = [answer.effects[str(key.tagged("rho", rho_tag(rho)))] for rho in rhos]
         band(axes, rhos, figures_along(curve), curve[0].is_ratio)
         axes.set_title(phrases.noun(key), size=10)
@@ -114,8 +120,9 @@ def missing_shift(phrases: Phrases) -> Canvas:
     """The question shifts one column."""
     answer = phrases.answer
     ((name, shifts),) = answer.question.missing_shift.items()
-    figure, grid = panels(2)
-    for axes, key in zip(grid, (headline(answer)[0][side].key for side in SIDES), strict=True):
+    keys = [headline(answer)[0][part].key for part in parts_of(answer)]
+    figure, grid = panels(len(keys))
+    for axes, key in zip(grid, keys, strict=True):
         curve = [answer.effects[str(key.tagged("missing_shift", shift_tag(shift)))] for shift in shifts]
         band(axes, shifts, figures_along(curve), curve[0].is_ratio)
         axes.set_title(
@@ -134,8 +141,9 @@ def missing_shift(phrases: Phrases) -> Canvas:
 
 def against(phrases: Phrases, name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canvas:
     """The direct and indirect effects at several doses, or at several values of a moderator."""
-    figure, grid = panels(2)
-    for axes, key in zip(grid, SIDES, strict=True):
+    parts = parts_of(answers[0])
+    figure, grid = panels(len(parts))
+    for axes, key in zip(grid, parts, strict=True):
         effects = [headline(answer)[0][key] for answer in answers]
         mean, lower, upper = figures_along(effects)
         if isinstance(values[0], str):
@@ -191,7 +199,7 @@ def individuals(phrases: Phrases, people: pd.DataFrame, kind: str) -> Canvas:
 
 def clusters(phrases: Phrases, table: pd.DataFrame) -> Canvas:
     (figure, grid), main = panels(2), headline(phrases.answer)[0]
-    for axes, key in zip(grid, SIDES, strict=True):
+    for axes, key in zip(grid, parts_of(phrases.answer), strict=True):
         column = str(replace(main[key].key, tags=()))
         ranked = table.sort_values(column).iloc[:: len(table) // 1000 + 1]
         places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_NAMED

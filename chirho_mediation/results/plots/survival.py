@@ -7,14 +7,15 @@ from matplotlib.ticker import MaxNLocator
 
 from chirho_mediation.checks.survival import arms_of, at_risk, fitted_curve, follow_up, observed_curve
 from chirho_mediation.errors import OptionError
+from chirho_mediation.estimators.answer import answer
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.results.main_effects import world_titles
 from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.results.plots.canvas import GREY, INK, STYLES, Canvas, label, panels
-from chirho_mediation.results.plots.effects import SIDES, band, figures_along
-from chirho_mediation.worlds.answer import Answer, answer
+from chirho_mediation.results.plots.effects import band, figures_along, parts_of
+from chirho_mediation.worlds.answer import Answer
+from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.readouts import Readout, followed
-from chirho_mediation.worlds.summary import Effect
 
 TIMES = 16
 MIN_AT_RISK = 10
@@ -39,7 +40,7 @@ def _readouts(fit: Fit, asked: Answer, count: int) -> tuple[np.ndarray, list[Rea
 def _along_time(fit: Fit, asked: Answer, scale: str) -> tuple[np.ndarray, list[list[Effect]]]:
     """Also return, for each effect and each world's risk, its value at each time."""
     times, readouts = _readouts(fit, asked, TIMES)
-    found = answer(fit, asked.question.bare().model_copy(update={"scale": scale}), readouts=readouts)
+    found = answer(fit, asked.question.bare().changed(scale=scale), readouts=readouts)
     by_key: dict[object, list[Effect]] = {}
     for effect in (*found.effects.values(), *found.means.values()):
         by_key.setdefault(effect.key.without("horizon"), []).append(effect)
@@ -82,8 +83,10 @@ def curves(fit: Fit, phrases: Phrases) -> Canvas:
 
 def effects_in_time(fit: Fit, phrases: Phrases) -> Canvas:
     asked = phrases.answer
-    (times, found), (figure, grid) = _along_time(fit, asked, asked.question.scale), panels(3)
-    for axes, name in zip(grid, ("te", *SIDES), strict=True):
+    times, found = _along_time(fit, asked, asked.question.scale)
+    names = dict.fromkeys(("te", *parts_of(asked)))
+    figure, grid = panels(len(names))
+    for axes, name in zip(grid, names, strict=True):
         effects = next(each for each in found if each[0].key.name == name)
         band(axes, times[1:], figures_along(effects), effects[0].is_ratio)
         axes.set_title(phrases.noun(effects[0].key), size=10)

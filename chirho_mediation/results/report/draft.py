@@ -1,17 +1,15 @@
 """What every report has: one table and one figure, a supplement with numbered parts, and the files behind both."""
 
-from collections.abc import Callable, Mapping, Sequence
-from io import StringIO
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
-from ruamel.yaml import YAML
 
 from chirho_mediation.errors import MediationError
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.notes import TO_FIX, Note
+from chirho_mediation.notes import Note
 from chirho_mediation.results.exports import coefficient_table, variance_components
 from chirho_mediation.results.finding import finding
 from chirho_mediation.results.loadings import loadings
@@ -32,7 +30,6 @@ from chirho_mediation.results.report.document import (
     Paragraph,
     Picture,
 )
-from chirho_mediation.results.report.methods import is_reduced_form
 from chirho_mediation.results.report.references import cited_in
 from chirho_mediation.results.report.tables import (
     csv,
@@ -43,7 +40,6 @@ from chirho_mediation.results.report.tables import (
     sample_table,
 )
 from chirho_mediation.results.wording import equation_details, levels_sentence
-from chirho_mediation.spec.options import FitOptions
 from chirho_mediation.storage.files import check_folder, write_folder
 
 DOCUMENTS = [
@@ -54,15 +50,14 @@ _Part = TypeVar("_Part")
 
 
 class Draft:
-    def __init__(self, phrases: Phrases, fit: Fit | None, folder: Path) -> None:
-        self.phrases, self.fit, self.folder, self.analysis = (
-            phrases,
-            fit,
-            folder,
-            fit.digest() if fit else phrases.table.digest(),
-        )
-        check_folder(folder, [*DOCUMENTS, "config.yaml"], self.analysis)
-        self.files, self.absent = dict[str, bytes](), dict[str, str]()
+    def __init__(self, phrases: Phrases, fit: Fit, folder: Path) -> None:
+        self.phrases = phrases
+        self.fit = fit
+        self.folder = folder
+        self.digest = fit.digest()
+        check_folder(folder, [*DOCUMENTS, "config.yaml"], self.digest)
+        self.files: dict[str, bytes] = {}
+        self.absent: dict[str, str] = {}  # the parts that are left out, each with the reason
         self.supplement: list[Block] = []
         self.checked = ModelCheck(())
 
@@ -114,19 +109,18 @@ class Draft:
         return 1 + sum(isinstance(block, kind) for block in self.supplement)
 
     def add_sample(self) -> None:
-        fit, phrases = self.fit, self.phrases
+        fit = self.fit
+        labels = self.phrases.name
         self.section("Sample")
-        if fit and not is_reduced_form(fit, phrases):
-            note = (
-                "Means, standard deviations and percentages are weighted, and counts are not. "
-                * fit.options.is_weighted
-            )
-            note += "Figures are averaged over the imputations." * bool(fit.options.imputation)
-            self.table("sample", "The observations analysed.", sample_table(fit, phrases.name), note)
-        if fit and any(fit.gaps.values()):
-            self.figure(
-                "missingness", "Patterns of missing values.", lambda: data.missingness(fit, phrases.name)
-            )
+        if not fit.reduced_form:
+            notes = []
+            if fit.study.is_weighted:
+                notes.append("Means, standard deviations and percentages are weighted, and counts are not.")
+            if fit.study.imputation:
+                notes.append("Figures are averaged over the imputations.")
+            self.table("sample", "The observations analysed.", sample_table(fit, labels), " ".join(notes))
+        if any(fit.study.gaps.values()):
+            self.figure("missingness", "Patterns of missing values.", lambda: data.missingness(fit, labels))
 
     def add_estimates(self, notation: str = "") -> None:
         answer = self.phrases.answer
@@ -139,7 +133,7 @@ class Draft:
 
     def add_models(self) -> None:
         fit, name = self.fit, self.phrases.name
-        if not (fit and fit.has_equations):
+        if not fit.has_equations:
             return
         self.section("Models")
         level, equations = self.phrases.answer.question.level, fit.model.equations
@@ -150,9 +144,11 @@ class Draft:
         self.table(
             "equations", "The equations.", pd.DataFrame(rows, columns=["variable", "formula", "distribution"])
         )
-        for note in (note for note in fit.notes if note.code == "terms_added"):
-            chosen, _, written = note.message.partition(TO_FIX)
-            self.supplement += [Paragraph(chosen), *[Code(written.removesuffix("."))] * bool(written)]
+        for note in fit.notes:
+            if note.code == "terms_added":
+                self.supplement.append(Paragraph(note.finding))
+            if note.fix:
+                self.supplement.append(Code(note.fix))
         if labelled := [
             (column, name.axis(column)) for column in fit.table.columns if name.axis(column) != column
         ]:
@@ -176,7 +172,8 @@ class Draft:
     def add_checks(self) -> None:
         fit = self.fit
         self.section("Checks")
-        if fit and fit.has_equations and (checked := self.attempt("The model checks", lambda: check(fit))):
+        checked = self.attempt("The model checks", lambda: check(fit)) if fit.has_equations else None
+        if checked:
             self.checked = checked
             header, *rows = checked.counts()
             self.table(
@@ -194,15 +191,13 @@ class Draft:
         methods: Sequence[str],
         assumptions: Sequence[str],
         notes: Sequence[Note],
-        options: FitOptions,
-        sensitivity: str | None = None,
+        config: str,
+        sensitivity: str,
     ) -> Path:
-        """`sensitivity` sums up those analyses. It is None where there is no mediator."""
-        phrases, config = self.phrases, _config(options, self.phrases.table.origin)
-        command = "effect config.yaml --report FOLDER" if sensitivity is None else "report config.yaml"
-        versions = ", ".join(
-            f"{name} {version}" for name, version in (self.fit.versions if self.fit else {}).items()
-        )
+        """`config` is the YAML that repeats the analysis, and `sensitivity` sums up those analyses."""
+        phrases = self.phrases
+        command = "effect config.yaml --report FOLDER" if phrases.roles.total_only else "report config.yaml"
+        versions = ", ".join(f"{name} {version}" for name, version in self.fit.versions.items())
         self.section("Reproducibility")
         self.supplement += [
             Paragraph(
@@ -210,9 +205,7 @@ class Draft:
                 f"{command} repeats the analysis."
             ),
             Code(config),
-            Paragraph(
-                f"{versions}{'. ' * bool(versions)}SHA-256 of the columns analysed: {phrases.table.digest()}"
-            ),
+            Paragraph(f"{versions}. SHA-256 of the columns analysed: {phrases.table.digest()}"),
         ]
         after = " ".join(filter(None, [sensitivity, *cautions(phrases, notes, self.checked)]))
         report: list[Block] = [
@@ -239,12 +232,12 @@ class Draft:
             checklist(
                 list(dict.fromkeys(for_author)),
                 self.absent,
-                None if sensitivity is None else bool(sensitivity),
+                None if phrases.roles.total_only else bool(sensitivity),
             ),
         )
         contents = (content for document in documents for content in (document.html(), document.word()))
         files = self.files | {"config.yaml": config.encode()} | dict(zip(DOCUMENTS, contents, strict=True))
-        write_folder(self.folder, files, self.analysis)
+        write_folder(self.folder, files, self.digest)
         return self.folder / DOCUMENTS[0]
 
     def _main_table(self) -> Grid:
@@ -265,16 +258,3 @@ class Draft:
             + "The supplement has all estimates."
         )
         return Grid(caption, cells, right, [number for number, row in enumerate(rows) if row.is_header], note)
-
-
-def _config(options: FitOptions, origin: str) -> str:
-    """The YAML that repeats the analysis."""
-    stream, yaml = StringIO(), YAML(typ="safe", pure=True)
-    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = None, False
-    given: Mapping[str, Any] = options.model_dump(mode="json", exclude_defaults=True, exclude={"device"})
-    roles = {name: given[name] for name in ("treatment", "mediators", "outcome") if name in given}
-    yaml.dump(
-        {"data": origin or "your-table.csv", **roles, **given, "draws": options.draws, "seed": options.seed},
-        stream,
-    )
-    return stream.getvalue()

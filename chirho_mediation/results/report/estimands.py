@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from chirho_mediation.graph.verdicts import Verdict
 from chirho_mediation.results.phrases import Phrases
+from chirho_mediation.spec.identification import Identification
 
 
 def of_mediation(phrases: Phrases) -> str:
@@ -91,7 +91,7 @@ def _scale(phrases: Phrases) -> Iterator[str]:
     yield f"Estimates are {marginal}{phrases.scale(readouts)}{f', {phrases.people}' * bool(phrases.people)}."
 
 
-def of_total(phrases: Phrases, verdict: Verdict) -> str:
+def of_total(phrases: Phrases, identification: Identification) -> str:
     roles, names = phrases.roles, {effect.key.name for effect in phrases.answer.effects.values()}
     how = {
         "front door": "by the front-door criterion (Pearl, 1995)",
@@ -102,12 +102,12 @@ def of_total(phrases: Phrases, verdict: Verdict) -> str:
     }
     usual = (
         "by adjustment for confounders"
-        if verdict.adjust is not None or not verdict.formula
+        if identification.by_adjustment
         else "from the causal graph (Pearl, 1995)"
     )
     said = [
         f"We estimated the average effect of {phrases.names([roles.treatment, *phrases.later])} on "
-        f"{phrases.name(roles.outcome)} {how.get(str(verdict.strategy), usual)}."
+        f"{phrases.name(roles.outcome)} {how.get(identification.strategy, usual)}."
     ]
     said += ["We also estimated the effect on the treated."] * ("ett" in names)
     said += ["We bounded the effect in the whole population (Balke and Pearl, 1997)."] * ("bound" in names)

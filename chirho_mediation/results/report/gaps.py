@@ -48,7 +48,7 @@ def shift_method(fit: Fit, phrases: Phrases, name: str) -> str:
         is_reversed = name == fit.roles.outcome and asks_for_first_level(column, phrases.answer.question)
         what = f"log odds of being {column.label(column.distinct[0 if is_reversed else 1])}"
     filling = (
-        "" if name in fit.filled_columns or fit.options.imputation else "imputed it by chained equations, "
+        "" if name in fit.filled_columns or fit.study.imputation else "imputed it by chained equations, "
     )
     return (
         f"To gauge the assumption that {phrases.name(name)} was missing at random, we {filling}shifted its imputed "
@@ -79,7 +79,7 @@ def tipping_sentences(fit: Fit, phrases: Phrases, name: str) -> Iterator[str]:
 
 def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:
     roles = fit.roles
-    if fit.options.imputation:
+    if fit.study.imputation:
         yield "What those data sets left missing was imputed once in each, by chained equations (White et al., 2011)."
     else:
         yield by_chained_equations(fit.imputations)
@@ -93,7 +93,7 @@ def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:
         design.append(
             f"had random effects for {phrases.names(list(filter(None, (roles.strata, roles.cluster))))}"
         )
-    if roles.weights or fit.options.prevalence:
+    if roles.weights or fit.study.prevalence:
         design.append("were weighted as the analysis was")
     drew = f"drew on {', and on '.join(drew_on)}"
     yield f"The imputation models {drew}.{f' They {joined(design)}.' if design else ''}"
@@ -108,7 +108,7 @@ def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:
 
 def _left_open(fit: Fit, phrases: Phrases, names: Sequence[str]) -> Iterator[str]:
     outcome = fit.roles.outcome
-    if outcome in names and fit.has_means:
+    if outcome in names and fit.is_cross_fitted:
         yield "Observations with an outcome were weighted by the inverse of their chance of having one."
     elif outcome in names:
         yield "Observations that lacked the outcome informed every part of the analysis except the outcome's model."

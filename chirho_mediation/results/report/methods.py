@@ -10,8 +10,9 @@ from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.results.design import comparison_sentence
 from chirho_mediation.results.phrases import Phrases, joined
 from chirho_mediation.results.report.gaps import gap_sentences
-from chirho_mediation.results.wording import adjusted_for, of_level
-from chirho_mediation.worlds.query import Outline
+from chirho_mediation.results.wording import adjusted_for, of_level, prevalence_asked
+from chirho_mediation.spec.contrast import asks_for_first_level
+from chirho_mediation.spec.stated import priors_of_other_level
 
 MAX_DESCRIBED = 4  # equations besides the outcome's
 _MODELS = {
@@ -27,52 +28,51 @@ _MODELS = {
 _LINKS = {"logit": "logistic", "cloglog": "complementary log-log"}
 
 
-def is_reduced_form(fit: Fit, phrases: Phrases) -> bool:
-    """Whether its equations take the instrument as their treatment, and only serve to form a ratio."""
-    return fit.roles.treatment == phrases.roles.instrument
-
-
 def sample_and_models(fit: Fit, phrases: Phrases) -> str:
-    return " ".join(
-        filter(None, [*_sample(fit, phrases), *_models(fit, phrases), comparison_sentence(fit, phrases)])
-    )
+    sentences = [*_sample(fit, phrases), *_models(fit, phrases), comparison_sentence(fit, phrases)]
+    return " ".join(filter(None, sentences))
 
 
 def _sample(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    roles, options, sampling = fit.roles, fit.options, fit.sampling
-    counts = {name: index.max() + 1 for name, index in sampling.groupings.items()}
-    counts = counts or ({roles.cluster: sampling.cluster_count} if roles.cluster else {})
-    clusters = joined(f"{count:,} clusters ({phrases.name(name)})" for name, count in counts.items())
-    strata = f" within {fit.row_counts['strata']:,} strata" if roles.strata else ""
-    left_out = fit.rows_read - len(fit.table)
-    yield (
-        f"The analysis included {len(fit.table):,} observations{f' in {clusters}' * bool(clusters)}{strata}"
-        + f", after {left_out:,} that were incomplete{' or had no weight' * bool(roles.weights)} had been left out"
-        * bool(left_out)
-        + "."
-    )
-    covariates, chosen = (
-        phrases.names(adjusted_for(fit)),
-        ", as the causal graph required" * bool(options.graph),
-    )
-    yield (
-        f"We adjusted for {covariates}{chosen}." if covariates else f"We adjusted for no covariates{chosen}."
-    )
-    if roles.weights:
+    yield _size_sentence(fit, phrases)
+    if fit.settings.estimator != "formula":
+        why = ", as the causal graph required" if fit.roles.from_graph else ""
+        yield f"We adjusted for {phrases.names(adjusted_for(fit)) or 'no covariates'}{why}."
+    if fit.roles.weights:
         yield "Observations were weighted by their sampling weights."
-    if options.prevalence:
-        yield f"Cases and controls were weighted to a prevalence of {100 * options.prevalence:g}%{of_level(phrases)}."
-    if options.imputation:
+    if fit.study.prevalence:
+        percentage = 100 * prevalence_asked(fit, phrases)
+        yield f"Cases and controls were weighted to a prevalence of {percentage:g}%{of_level(phrases)}."
+    if fit.study.imputation:
         yield (
-            f"We analysed each of {fit.imputations:,} imputed data sets, and pooled them by Rubin's rules "
-            "(Rubin, 1987)."
+            f"We analysed each of {fit.with_equations.imputations:,} imputed data sets, and pooled them by Rubin's "
+            "rules (Rubin, 1987)."
         )
-    yield from gap_sentences(fit, phrases)
+    yield from gap_sentences(fit.with_equations, phrases)
+
+
+def _size_sentence(fit: Fit, phrases: Phrases) -> str:
+    roles = fit.roles
+    counts = {name: index.max() + 1 for name, index in fit.sampling.groupings.items()}
+    if roles.cluster and not counts:
+        counts = {roles.cluster: fit.sampling.cluster_count}
+    sentence = f"The analysis included {len(fit.table):,} observations"
+    if counts:
+        sentence += (
+            f" in {joined(f'{count:,} clusters ({phrases.name(name)})' for name, count in counts.items())}"
+        )
+    if roles.strata:
+        sentence += f" within {fit.row_counts['strata']:,} strata"
+    left_out = fit.study.rows_read - len(fit.table)
+    if left_out:
+        cause = "were incomplete or had no weight" if roles.weights else "were incomplete"
+        sentence += f", after {left_out:,} that {cause} had been left out"
+    return f"{sentence}."
 
 
 def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
     roles, model = fit.roles, fit.model
-    if is_reduced_form(fit, phrases):
+    if fit.reduced_form:
         yield (
             "The instrument's two effects came from linear regressions with the same covariates, as in "
             "two-stage least squares."
@@ -97,7 +97,7 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
         yield _equation(fit, phrases, equation)
     if model.correlated:
         yield f"We allowed for correlated residuals between {phrases.names(model.correlated, MAX_DESCRIBED)}."
-    if Outline.of(fit).searched or any(note.code == "terms_added" for note in fit.notes):
+    if fit.analysis.is_searched or any(note.code == "terms_added" for note in fit.notes):
         yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
     for name, items in roles.latent.items():
         yield (
@@ -174,14 +174,18 @@ def software(version: str) -> str:
 
 
 def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    options, roles, question, checks = (
-        fit.options,
-        fit.roles,
-        phrases.answer.question,
-        fit.posterior.diagnostics,
-    )
+    roles = fit.roles
+    question = phrases.answer.question
+    checks = fit.posterior.diagnostics
+    is_weighted = fit.with_equations.study.is_weighted
+    if fit.settings.estimator == "formula":
+        yield (
+            f"We evaluated the identifying formula on {len(fit.posterior):,} posterior draws of the joint "
+            "distribution of its variables."
+        )
+        return
     units = "clusters" if roles.cluster else "observations"
-    if fit.has_means:
+    if fit.is_cross_fitted:
         learner = {
             None: "a stack of linear models and gradient boosting",
             "stack": "a stack of linear models and gradient boosting",
@@ -192,7 +196,7 @@ def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
         used = (
             "the network"
             if fit.has_equations
-            else learner.get(options.learner, str(options.learner).removeprefix("your "))
+            else learner.get(fit.settings.learner, str(fit.settings.learner).removeprefix("your "))
         )
         yield (
             "Effects were estimated by the cross-fitted multiply robust estimator (Tchetgen Tchetgen and Shpitser, "
@@ -200,28 +204,26 @@ def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
             f"bootstrap draws of the {units}' influence values (Rubin, 1981)."
         )
         return
-    if is_reduced_form(fit, phrases):
-        draws = (
-            f"Bayesian bootstrap draws of the {units} (Rubin, 1981)"
-            if options.is_weighted
-            else "posterior draws"
-        )
+    if fit.reduced_form:
+        draws = f"Bayesian bootstrap draws of the {units} (Rubin, 1981)" if is_weighted else "posterior draws"
         yield (
             "The covariance of those two effects, on which the interval rests, came from "
             f"{len(fit.posterior):,} {draws}."
         )
         return
+    is_first_level = asks_for_first_level(fit.table[roles.outcome], question)
+    by_column = priors_of_other_level(fit.stated, roles.outcome) if is_first_level else fit.stated.priors
     stated = joined(
-        f"{term} in the model for {phrases.name(fit.table.resolve(column))} (mean {prior.mean:g}, "
+        f"{term} in the model for {phrases.name(column)} (mean {prior.mean:g}, "
         f"standard deviation {prior.sd:g})"
-        for column, priors in options.priors.items()
+        for column, priors in by_column.items()
         for term, prior in priors.items()
     )
-    scaled = f", with {options.prior_scale:g} times the default standard deviations" * (
-        options.prior_scale != 1
+    scaled = f", with {fit.stated.prior_scale:g} times the default standard deviations" * (
+        fit.stated.prior_scale != 1
     )
     yield f"Priors were weakly informative{scaled}{f', apart from normal priors for {stated}' * bool(stated)}."
-    if options.is_weighted:
+    if is_weighted:
         yield (
             f"Uncertainty came from {len(fit.posterior):,} draws of a Bayesian bootstrap of the {units}"
             f"{' within strata' * bool(roles.strata)} (Rubin, 1981), so that the intervals are design-based."
@@ -244,7 +246,7 @@ def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
         f", and a Bayesian bootstrap of the {units} (Rubin, 1981) carried the uncertainty about that "
         "distribution"
     )
-    is_sample = question.average_over == "sample" or not fit.given or options.is_weighted
+    is_sample = question.average_over == "sample" or not fit.given or is_weighted
     over = " over the observed distribution of the covariates" * bool(fit.given)
     yield f"Effects were computed in each draw by the g-formula (Robins, 1986){over}{carried * (not is_sample)}."
     yield f"We report means of the draws, or medians for ratios and proportions, with equal-tailed {phrases.interval}s."

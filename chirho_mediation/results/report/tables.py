@@ -16,7 +16,7 @@ from chirho_mediation.results.phrases import Phrases
 from chirho_mediation.spec.imputations import restacked
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.storage.files import spreadsheet_csv
-from chirho_mediation.worlds.summary import Effect
+from chirho_mediation.worlds.effect import Effect
 
 MAX_LEVELS = 12
 _ESTIMATES = ("estimate", "mean", "ratio")

@@ -1,0 +1,1 @@
+"""The ways to fit an analysis, and what each of them supports."""

@@ -1,0 +1,73 @@
+"""An analysis: every choice that was made, before anything is fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.model.user.program import Program
+from chirho_mediation.model.user.site import SiteNode
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.demands import Demands
+from chirho_mediation.spec.identification import Identification
+from chirho_mediation.spec.question import Question
+from chirho_mediation.spec.roles import Roles
+from chirho_mediation.spec.stated import Settings, Stated
+from chirho_mediation.spec.study import Study
+from chirho_mediation.tables.column import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """All that an estimator is told. To refit under another choice, replace a field."""
+
+    study: Study
+    question: Question
+    settings: Settings
+    stated: Stated
+    demands: Demands  # what the question demands of the equations
+    features: frozenset[str]  # those that its estimator must support
+    equations: tuple[EquationPlan, ...] = ()  # in causal order
+    # If the terms were chosen on a table with its gaps filled, the fills take their levels and knots from that one.
+    chosen_on: Table | None = None
+    sites: tuple[SiteNode, ...] = ()  # of a user's module, in place of equations
+    identification: Identification | None = None  # of a total effect
+    reduced_form: "Analysis | None" = None  # of an instrument's effects on the treatment and the outcome
+    notes: tuple[Note, ...] = ()  # on the equations and the graph
+
+    @property
+    def roles(self) -> Roles:
+        return self.study.roles
+
+    @property
+    def table(self) -> Table:
+        return self.study.table
+
+    @property
+    def program(self) -> Program | None:
+        return self.sites[0].shared.program if self.sites else None
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether the data chose the terms of every equation."""
+        return self.stated.flexible and not self.stated.has_formulas_or_priors
+
+    def with_roles(self, **changes: Any) -> "Analysis":
+        return self.with_study(roles=replace(self.roles, **changes))
+
+    def with_study(self, **changes: Any) -> "Analysis":
+        return replace(self, study=replace(self.study, **changes))
+
+    def with_settings(self, **changes: Any) -> "Analysis":
+        return replace(self, settings=replace(self.settings, **changes))
+
+    def has_the_model_of(self, other: "Analysis") -> bool:
+        """Whether it would be fitted as another analysis of the same table would, whatever their questions."""
+        return (
+            self.roles == other.roles
+            and np.array_equal(self.table.places, other.table.places)
+            and self.settings.estimator == other.settings.estimator
+            and self.demands.item_reliabilities == other.demands.item_reliabilities
+            and [plan.form for plan in self.equations] == [plan.form for plan in other.equations]
+        )
