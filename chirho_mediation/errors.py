@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MAX_LISTED = 12  # items that a message names before it counts the rest
+
 
 class MediationError(Exception):
     """The analysis was refused. The message names the cause and the fix."""
@@ -42,7 +44,7 @@ class StorageError(MediationError):
     """A result cannot be written, or a saved one cannot be opened."""
 
 
-def listing(items: Iterable[object], most: int = 12) -> str:
+def listing(items: Iterable[object], most: int = MAX_LISTED) -> str:
     """Join items with commas, and count those past `most`."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""

@@ -19,16 +19,21 @@ _OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open
 @contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
     """Give the file itself or, if it is packed, a private copy of what it holds, with that file's suffix."""
-    size, suffix = path.stat().st_size, path.suffix.lower()
+    size = path.stat().st_size
+    suffix = path.suffix.lower()
     check_size(size, MAX_BYTES)
     if suffix not in (".zip", *_OPENERS):
         yield path
         return
-    name, stream = _only_member(path) if suffix == ".zip" else (path.stem, _OPENERS[suffix](path))
+    if suffix == ".zip":
+        name, stream = _only_member(path)
+    else:
+        name = path.stem
+        stream = _OPENERS[suffix](path)
     with stream, TemporaryDirectory() as folder:
         plain = Path(folder, "table" + Path(name).suffix)
         with plain.open("wb") as copy:
-            while block := stream.read(BLOCK_BYTES):
+            for block in iter(lambda: stream.read(BLOCK_BYTES), b""):
                 check_size(copy.tell() + len(block), unpacked_limit(size))
                 copy.write(block)
         yield plain

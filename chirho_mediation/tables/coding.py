@@ -10,9 +10,11 @@ from chirho_mediation.tables.column import Table
 def coded(table: Table, names: Iterable[str], rows: np.ndarray) -> np.ndarray:
     """Return standardised numbers, and an indicator for each level but the first, [rows, columns]."""
     columns = [np.empty((len(table.places[rows]), 0))]
-    for column in map(table.__getitem__, names):
+    for name in names:
+        column = table[name]
         x = column.values[rows, None]
-        columns.append(
-            x == column.distinct[1:] if column.kind == "text" else (x - np.nanmean(x)) / (np.nanstd(x) or 1)
-        )
+        if column.kind == "text":
+            columns.append(x == column.distinct[1:])
+        else:
+            columns.append((x - np.nanmean(x)) / (np.nanstd(x) or 1))
     return np.hstack(columns)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from chirho_mediation.errors import OptionError, listing
+from chirho_mediation.errors import MAX_LISTED, OptionError, listing
 from chirho_mediation.notes import Note
 from chirho_mediation.tables.names import tidy
 
@@ -50,14 +50,14 @@ class Column:
 
     @property
     def is_indicator(self) -> bool:
-        """Whether it is 0/1, false/true or no/yes, so that its direction needs no asking."""
+        """Whether it is 0/1, false/true or no/yes, so that the user need not say which value is treated."""
         return self.kind != "text" and np.array_equal(self.distinct, [0, 1])
 
     def label(self, value: float) -> str:
         return self.levels[int(value)] if self.levels else number_label(value)
 
     def describe_values(self) -> str:
-        if self.kind == "number" and len(self.distinct) > 12:
+        if self.kind == "number" and len(self.distinct) > MAX_LISTED:
             return f"values from {self.distinct[0]:g} to {self.distinct[-1]:g}"
         return "the values " + listing(self.label(value) for value in self.distinct)
 
@@ -79,7 +79,7 @@ class Column:
             if len(alike) == 1:
                 return float(alike[0])
         elif number is not None and (self.kind == "number" or number in (0, 1)):
-            # A label has 15 digits, and must find its value again.
+            # A label shows 15 digits, so a number that was copied from one must match the value that it rounds.
             near = self.distinct[np.abs(self.distinct - number) <= 1e-14 * abs(number)]
             return float(near[0]) if len(near) == 1 and number_label(near[0]) == text else number
         raise OptionError(
@@ -87,24 +87,31 @@ class Column:
         )
 
     def as_labels(self, values: Sequence[Value], option: str) -> list[Value]:
-        """Where labels are numbers, take the values all as labels or all as codes. Text is a label if it can be."""
-        labels = {
-            n: label
-            for label in self.codes
-            if label.casefold() not in TRUTH and (n := _as_number(label)) is not None
-        }
-        if not labels:
+        """Return the labels that a user's values mean, in a column whose value labels are themselves numbers.
+
+        The values are read all as labels or all as codes. If both readings fit, text is read as a label.
+        """
+        label_by_number = {}
+        for label in self.codes:
+            number = _as_number(label)
+            if number is not None and label.casefold() not in TRUTH:
+                label_by_number[number] = label
+        if not label_by_number:
             return list(values)
-        codes = {code: label for label, code in self.codes.items()}
-        numbers = {i: n for i, v in enumerate(values) if (n := _as_number(str(v))) in labels or n in codes}
+        label_by_code = {code: label for label, code in self.codes.items()}
+        numbers = {}  # the values that could be a label or a code, by position
+        for position, value in enumerate(values):
+            number = _as_number(str(value))
+            if number in label_by_number or number in label_by_code:
+                numbers[position] = number
         readings = [
-            [reading[numbers[i]] if i in numbers else value for i, value in enumerate(values)]
-            for reading in (labels, codes)
-            if all(number in reading for number in numbers.values())
+            [labels[numbers[i]] if i in numbers else value for i, value in enumerate(values)]
+            for labels in (label_by_number, label_by_code)
+            if all(number in labels for number in numbers.values())
         ]
         if readings and (readings[0] == readings[-1] or all(isinstance(values[i], str) for i in numbers)):
             return readings[0]
-        shown = listing(f"{number_label(code)} = {label!r}" for code, label in codes.items())
+        shown = listing(f"{number_label(code)} = {label!r}" for code, label in label_by_code.items())
         problem = "could be labels or codes" if readings else "mixes labels and codes"
         raise OptionError(
             f"{option}: {listing(values)} {problem} of {self.name!r}, whose labels are {shown}. Write labels as "

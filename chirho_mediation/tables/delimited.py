@@ -39,9 +39,9 @@ def read_delimited(path: Path, names: Sequence[str], reading: Reading) -> RawTab
         layout = find_layout(head, names, reading)
         positions = locate(layout.header, names)  # a misspelt name is the cause, whatever else looks wrong
         lines = sum(block.count(b"\n") + 1 for block in _blocks(plain, layout))
-        table = _read_regular(plain, layout, positions, head, lines, reading) or _read_irregular(
-            plain, layout, names, lines, reading
-        )
+        table = _read_regular(plain, layout, positions, head, lines, reading)
+        if table is None:
+            table = _read_irregular(plain, layout, names, lines, reading)
     columns = {position: _decoded(table, position) for position in table.columns}
     return replace(table, columns=columns, point_is_decimal=layout.separator in ", ")
 
@@ -69,10 +69,10 @@ def _as_bytes(cells: pa.Array) -> pa.Array:
 
 
 def _blocks(path: Path, layout: Layout) -> Iterator[bytes]:
-    """Give the data as blocks of whole lines, each without its last line's end. Blank lines at the end go."""
+    """Give the data as blocks of whole lines, each without its last line's end. Trailing blank lines are dropped."""
     with path.open("rb") as stream:
         stream.seek(layout.offset)
-        while block := stream.read(BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES):
+        for block in iter(lambda: stream.read(BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES), b""):
             yield block.removesuffix(b"\n") if stream.peek(1) else block.rstrip(b"\r\n")
 
 
@@ -81,18 +81,24 @@ def _read_regular(
 ) -> RawTable | None:
     """Read at Arrow's speed if every line is one full row, which it is in most large files."""
     check_rows(lines)
-    padded = layout.separator != " " and any(f'{layout.separator} "' in line for line in head[layout.lines :])
-    padded |= layout.separator == " " and "" in layout.header
+    if layout.separator == " ":
+        padded = "" in layout.header
+    else:
+        padded = any(f'{layout.separator} "' in line for line in head[layout.lines :])
     if padded or not lines or reading.skip_lines or len(layout.header) > _VERY_WIDE:
         return None
     wanted = {*context_positions(width_of(layout.header), lines), *positions.values()}
     as_text = {str(position): pa.large_binary() for position in wanted}
     with records(path, layout, reading) as rows:
-        first = [row for _, row in islice(rows, len(head)) if width_of(row) > 1]
-    guessed = {key: _likely_type([row[int(key)] for row in first if int(key) < len(row)]) for key in as_text}
+        first_rows = [row for _, row in islice(rows, len(head)) if width_of(row) > 1]
+    guessed = {
+        str(position): _likely_type([row[position] for row in first_rows if position < len(row)])
+        for position in wanted
+    }
     for name in (*reading.types, *reading.identifiers):
         guessed[str(positions[name])] = pa.large_binary()
-    for types in [as_text] if reading.decimal == "," else [guessed, as_text]:
+    attempts = [as_text] if reading.decimal == "," else [guessed, as_text]
+    for types in attempts:
         try:
             parts = [_read_block(block, layout, types) for block in _blocks(path, layout)]
         except pa.ArrowInvalid:
@@ -101,11 +107,10 @@ def _read_regular(
             return None
         table = pa.concat_tables(parts)
         columns = {int(key): _raw(table[key]) for key in types}
-        return (
-            RawTable(layout.header, positions, columns, np.arange(lines) + layout.lines + 1, "line")
-            if table.num_rows == lines
-            else None
-        )
+        if table.num_rows != lines:
+            return None
+        places = np.arange(lines) + layout.lines + 1
+        return RawTable(layout.header, positions, columns, places, "line")
     return None
 
 
@@ -121,9 +126,8 @@ def _read_block(block: bytes, layout: Layout, types: dict[str, pa.DataType]) -> 
         arrow_csv.ParseOptions(delimiter=layout.separator, newlines_in_values=b'"' in block),
         arrow_csv.ConvertOptions(include_columns=list(types), column_types=types, null_values=_NULLS),
     )
-    if block.count(b'"', block.rfind(b"\n") + 1) % 2 or (
-        _may_be_blank(table) and _BLANK_LINE.search(b"\n" + block)
-    ):
+    ends_inside_quotes = block.count(b'"', block.rfind(b"\n") + 1) % 2 == 1
+    if ends_inside_quotes or (_may_be_blank(table) and _BLANK_LINE.search(b"\n" + block)):
         raise _Irregular
     return table
 
@@ -141,6 +145,7 @@ def _likely_type(cells: list[str]) -> pa.DataType:
 
 
 def _may_be_blank(table: pa.Table) -> bool:
+    """Whether some row has no number, as a blank line would not. It saves searching most blocks for one."""
     numeric = [column for column in table.columns if pa.types.is_primitive(column.type)]
     return not numeric or bool(pc.any(reduce(pc.and_, map(pc.is_null, numeric))).as_py())
 

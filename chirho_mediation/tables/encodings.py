@@ -53,13 +53,17 @@ def decode_column(cells: pa.Array, place: Callable[[int], str] | None) -> pa.Arr
     coded = pa.types.is_dictionary(cells.type)
     with suppress(pa.ArrowInvalid):
         return cells.cast(pa.dictionary(pa.int32(), pa.large_string()) if coded else pa.large_string())
-    cells = cells if coded else cells.dictionary_encode()
+    if not coded:
+        cells = cells.dictionary_encode()
     values = cells.dictionary.to_pylist()
     texts = [decode(value) for value in values]
-    utf8 = {text for text, value in zip(texts, values, strict=True) if text.encode() == value}
-    other = {text for text, value in zip(texts, values, strict=True) if text.encode() != value}
-    if place and other - utf8 and not all(text.isascii() for text in utf8 - other):
-        row = int(np.argmax(np.array([text not in utf8 for text in texts])[np.asarray(cells.indices)]))
+    from_utf8 = {text for text, value in zip(texts, values, strict=True) if text.encode() == value}
+    from_other = {text for text, value in zip(texts, values, strict=True) if text.encode() != value}
+    only_utf8 = from_utf8 - from_other
+    only_other = from_other - from_utf8
+    if place and only_other and not all(text.isascii() for text in only_utf8):
+        is_other = np.array([text in only_other for text in texts])
+        row = int(np.argmax(is_other[np.asarray(cells.indices)]))
         raise DataError(
             f"the file mixes encodings: {place(row)} is not UTF-8, as other lines are; save it all as UTF-8"
         )

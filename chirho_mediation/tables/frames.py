@@ -13,6 +13,7 @@ from pandas.api import types
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.tables import limits
+from chirho_mediation.tables.column import number_label
 from chirho_mediation.tables.names import locate
 from chirho_mediation.tables.raw import (
     EXACT_BELOW,
@@ -32,14 +33,17 @@ LABELLED_READERS = {
     ".xpt": "read_xport",
     ".sas7bdat": "read_sas7bdat",
 }
-_FEW_VALUES = 1000
+_MAX_NAMEABLE_VALUES = 1000  # a column with more distinct values is a measurement, and no option names one
+# What pandas calls a column of objects that are all numbers or gaps.
+_INFERRED_NUMBERS = ("integer", "floating", "mixed-integer-float", "integer-na", "empty")
 
 
 def read_frame(frame: pd.DataFrame, names: Sequence[str], reading: Reading) -> RawTable:
     header = [str(title) for title in frame.columns]
 
     # Walking the first columns is much quicker than indexing each.
-    first = [cells for _, cells in islice(frame.items(), len(context_positions(len(header), len(frame))))]
+    context = context_positions(len(header), len(frame))
+    first = [cells for _, cells in islice(frame.items(), len(context))]
 
     def column(position: int) -> RawColumn:
         if position < 0:
@@ -81,71 +85,92 @@ def raw_column(cells: pd.Series, labels: Mapping[Any, str]) -> RawColumn:
     if cells.dtype.kind == "m" or (cells.dtype == object and types.infer_dtype(cells) == "timedelta"):
         days = pd.to_timedelta(cells) / pd.Timedelta(days=1)
         return in_days(days.to_numpy(dtype=float, na_value=np.nan, copy=True))
-    named: Mapping[Any, str] = {}
+    replaced: Mapping[Any, str] = {}
     if labels and not types.is_numeric_dtype(cells):
-        named = distinct_labels(labels, cells.dropna().unique())
-        cells = cells.map(lambda code: named.get(code, code)).astype("category")
+        replaced = distinct_labels(labels, cells.dropna().unique())
+        cells = cells.map(lambda code: replaced.get(code, code)).astype("category")
     if isinstance(cells.dtype, pd.CategoricalDtype):
-        categories = as_text([*map(_category_text, cells.cat.categories), ""])
-        text = categories.take(cells.cat.codes.to_numpy().astype(np.int64) % len(categories))
-        return RawColumn(
-            text,
-            categories=tuple(categories.to_pylist()[:-1]),
-            ordered=cells.cat.ordered,
-            replaced={str(code): label for code, label in named.items()},
-        )
+        return _of_categories(cells, replaced)
     if types.is_numeric_dtype(cells) and not types.is_complex_dtype(cells):
-        numbers = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
-        if types.is_bool_dtype(cells):
-            return RawColumn(numbers, {0.0: "False", 1.0: "True"})
-        if str(cells.dtype).lower() in ("float32", "float[pyarrow]"):
-            numbers = _as_typed(numbers)
-        if not types.is_integer_dtype(cells) or not (np.abs(numbers) >= EXACT_BELOW).any():
-            return RawColumn(
-                numbers, {float(code): label for code, label in labels.items() if not isinstance(code, str)}
-            )
-        return RawColumn(as_text(cells.astype(object)))  # a float would lose their last digits
-    if isinstance(cells.dtype, pd.StringDtype) or types.is_datetime64_any_dtype(cells):
-        strings = cells if isinstance(cells.dtype, pd.StringDtype) else cells.astype("string")
-        text = pa.array(strings.array, pa.large_string())
-        text = text.fill_null("") if text.null_count else text
-        return RawColumn(text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text)
+        return _of_numbers(cells, labels)
+    if isinstance(cells.dtype, pd.StringDtype):
+        return _of_strings(cells)
+    if types.is_datetime64_any_dtype(cells):
+        return _of_strings(cells.astype("string"))
     # Arrow takes no stray surrogates, which Python's strings may hold.
-    return RawColumn(
-        as_text(
-            c if not isinstance(c, str) or c.isascii() else c.encode(errors="replace").decode() for c in cells
-        )
+    encodable = (
+        cell.encode(errors="replace").decode() if isinstance(cell, str) and not cell.isascii() else cell
+        for cell in cells
     )
+    return RawColumn(as_text(encodable))
+
+
+def _of_categories(cells: pd.Series, replaced: Mapping[Any, str]) -> RawColumn:
+    categories = as_text([*map(_category_text, cells.cat.categories), ""])
+    # A gap has the code -1, which wraps round to the empty text at the end.
+    positions = cells.cat.codes.to_numpy().astype(np.int64) % len(categories)
+    return RawColumn(
+        categories.take(positions),
+        categories=tuple(categories.to_pylist()[:-1]),
+        ordered=cells.cat.ordered,
+        replaced={str(code): label for code, label in replaced.items()},
+    )
+
+
+def _of_numbers(cells: pd.Series, labels: Mapping[Any, str]) -> RawColumn:
+    numbers = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    if types.is_bool_dtype(cells):
+        return RawColumn(numbers, {0.0: "False", 1.0: "True"})
+    if str(cells.dtype).lower() in ("float32", "float[pyarrow]"):
+        numbers = _as_typed(numbers)
+    if types.is_integer_dtype(cells) and (np.abs(numbers) >= EXACT_BELOW).any():
+        return RawColumn(as_text(cells.astype(object)))  # a float would lose their last digits
+    return RawColumn(
+        numbers, {float(code): label for code, label in labels.items() if not isinstance(code, str)}
+    )
+
+
+def _of_strings(cells: pd.Series) -> RawColumn:
+    text = pa.array(cells.array, pa.large_string())
+    if text.null_count:
+        text = text.fill_null("")
+    if isinstance(text, pa.ChunkedArray):
+        text = text.combine_chunks()
+    return RawColumn(text)
 
 
 def _as_typed(numbers: np.ndarray) -> np.ndarray:
     """In single precision, 0.1 is 0.10000000149. Undo that in a column whose values an option may name."""
-    if len(pd.unique(numbers[: 2 * _FEW_VALUES])) > _FEW_VALUES:
+    if len(pd.unique(numbers[: 2 * _MAX_NAMEABLE_VALUES])) > _MAX_NAMEABLE_VALUES:
         return numbers
     codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
-    return np.asarray(pa.array(distinct.astype(np.float32)).cast(pa.string()).cast(pa.float64()))[codes]
+    shortest_texts = pa.array(distinct.astype(np.float32)).cast(pa.string())
+    return np.asarray(shortest_texts.cast(pa.float64()))[codes]
 
 
 def _category_text(category: object) -> str:
-    return f"{category:.15g}" if isinstance(category, float) else str(category)
+    return number_label(category) if isinstance(category, float) else str(category)
 
 
 def read_parquet(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
     from pyarrow.parquet import ParquetFile
 
     with ParquetFile(path) as file:
-        about, header = file.metadata, file.schema_arrow.names
-        wanted = wanted_positions(header, names, about.num_rows)
+        metadata = file.metadata
+        header = file.schema_arrow.names
+        wanted = wanted_positions(header, names, metadata.num_rows)
         titles = {header[position] for position in wanted}
-        leaves = [i for i in range(about.num_columns) if about.schema.column(i).path in titles]
-        chunks = (about.row_group(group).column(i) for group in range(about.num_row_groups) for i in leaves)
+        leaves = [i for i in range(metadata.num_columns) if metadata.schema.column(i).path in titles]
+        chunks = (
+            metadata.row_group(group).column(i) for group in range(metadata.num_row_groups) for i in leaves
+        )
         size = sum(chunk.total_uncompressed_size for chunk in chunks)
         limits.check_size(size, limits.unpacked_limit(path.stat().st_size))
 
         def column(position: int) -> RawColumn:
             return _of_arrow(file.read([header[position]]))
 
-        return raw_table(header, names, wanted, column, about.num_rows, reading)
+        return raw_table(header, names, wanted, column, metadata.num_rows, reading)
 
 
 def read_feather(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
@@ -154,7 +179,11 @@ def read_feather(path: Path, names: Sequence[str], reading: Reading) -> RawTable
     table = feather.read_table(path, memory_map=False)
     header = table.column_names
     wanted = wanted_positions(header, names, table.num_rows)
-    return raw_table(header, names, wanted, lambda at: _of_arrow(table.select([at])), table.num_rows, reading)
+
+    def column(position: int) -> RawColumn:
+        return _of_arrow(table.select([position]))
+
+    return raw_table(header, names, wanted, column, table.num_rows, reading)
 
 
 def _of_arrow(one_column: pa.Table) -> RawColumn:
@@ -172,16 +201,18 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
         ) from None
     read = getattr(pyreadstat, LABELLED_READERS[path.suffix.lower()])
     try:
-        _, about = read(str(path), metadataonly=True, encoding=reading.encoding)
-        header = about.column_names
-        limits.check_rows(about.number_rows or 0)
+        _, metadata = read(str(path), metadataonly=True, encoding=reading.encoding)
+        header = metadata.column_names
+        limits.check_rows(metadata.number_rows or 0)
         # No other columns are read for their labels: a bad date or byte in one would stop the library.
         wanted = sorted({0, *locate(header, names).values()})
-        frame, about = read(
+        frame, metadata = read(
             str(path),
             usecols=[header[position] for position in wanted],
             encoding=reading.encoding,
-            row_limit=0 if about.number_rows else limits.MAX_ROWS + 1,  # some files do not state their rows
+            row_limit=0
+            if metadata.number_rows
+            else limits.MAX_ROWS + 1,  # some files do not state their rows
         )
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(error) from None
@@ -189,19 +220,14 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
 
     def column(position: int) -> RawColumn:
         title = header[position]
-        cells, stored = frame[title], about.readstat_variable_types[title]
-        if stored != "string" and types.infer_dtype(cells) in (
-            "integer",
-            "floating",
-            "mixed-integer-float",
-            "integer-na",
-            "empty",
-        ):
+        cells = frame[title]
+        stored = metadata.readstat_variable_types[title]
+        if stored != "string" and types.infer_dtype(cells) in _INFERRED_NUMBERS:
             # Whole numbers with a gap come as objects.
             cells = cells.astype(np.float32 if stored == "float" else float)
-        return raw_column(cells, about.variable_value_labels.get(title, {}))
+        return raw_column(cells, metadata.variable_value_labels.get(title, {}))
 
     return replace(
         raw_table(header, names, wanted, column, len(frame), reading),
-        descriptions=about.column_names_to_labels,
+        descriptions=metadata.column_names_to_labels,
     )

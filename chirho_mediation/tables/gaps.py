@@ -20,19 +20,9 @@ def check_gap_words(name: str, cells: Cells, declared: str | None, place: Callab
     """Refuse spreadsheet errors, and an NA that may be a code, as it is for Namibia and North America."""
     if not cells.vocabulary:
         return []
-    errors = [i for i, word in enumerate(cells.vocabulary) if _ERROR.fullmatch(word)]
-    if errors and (rows := np.flatnonzero(np.isin(cells.words, errors))).size:
-        word = cells.vocabulary[cells.words[rows[0]]]
-        if word == UNCALCULATED:
-            raise DataError(
-                f"{name!r} has a formula with no stored value on {place(rows[0])}; "
-                "open the workbook in a spreadsheet program, recalculate it and save it"
-            )
-        raise DataError(
-            f"{name!r} is the spreadsheet error {word} on {place(rows[0])}. Correct it or, if it marks a gap, "
-            "add it to missing_values"
-        )
-    if levels := [word for word in cells.vocabulary if word.lower() in GAP_WORDS]:
+    _refuse_spreadsheet_errors(name, cells, place)
+    levels = [word for word in cells.vocabulary if word.lower() in GAP_WORDS]
+    if levels:
         message = (
             f"In {name}, {listing(levels)} is read as a level. If it marks a gap, add it to missing_values."
         )
@@ -44,8 +34,30 @@ def check_gap_words(name: str, cells: Cells, declared: str | None, place: Callab
     return _words_read_as_gaps(name, cells)
 
 
+def _refuse_spreadsheet_errors(name: str, cells: Cells, place: Callable[[int], str]) -> None:
+    errors = [i for i, word in enumerate(cells.vocabulary) if _ERROR.fullmatch(word)]
+    if not errors:
+        return
+    rows = np.flatnonzero(np.isin(cells.words, errors))
+    if not rows.size:
+        return
+    word = cells.vocabulary[cells.words[rows[0]]]
+    if word == UNCALCULATED:
+        raise DataError(
+            f"{name!r} has a formula with no stored value on {place(rows[0])}; "
+            "open the workbook in a spreadsheet program, recalculate it and save it"
+        )
+    raise DataError(
+        f"{name!r} is the spreadsheet error {word} on {place(rows[0])}. Correct it or, if it marks a gap, "
+        "add it to missing_values"
+    )
+
+
 def _words_read_as_gaps(name: str, cells: Cells) -> list[Note]:
-    """Among words, `null` may be a genotype. NA and NaN are what programs write, unless the levels look alike."""
+    """Say which words were read as gaps in a column of words, where `null`, for example, may be a genotype.
+
+    NaN and NA need no note, since programs write them for gaps. NA does need one among levels in capitals.
+    """
     routine = ("NaN", "nan") if all(map(str.isupper, cells.vocabulary)) else ("NaN", "nan", "NA")
     if all(word in routine for word in cells.gap_words):
         return []
@@ -66,7 +78,8 @@ def _refuse_na_among_codes(name: str, cells: Cells, place: Callable[[int], str])
         ]
         if codes and np.isnan(cells.numbers).all():
             texts = pc.utf8_trim_whitespace(pc.cast(cells.source.cells, pa.large_string()))
-            if (row := pc.index(texts, spelling).as_py()) >= 0:
+            row = pc.index(texts, spelling).as_py()
+            if row >= 0:
                 raise DataError(
                     f"{name!r} is {spelling!r} on {place(row)}, which is ambiguous among codes such as "
                     f"{listing(codes, 3)}. If it is a level, set types={{{name!r}: 'text'}}; if it marks a gap, "

@@ -12,14 +12,16 @@ from chirho_mediation.tables.limits import check_rows
 from chirho_mediation.tables.names import locate, loose
 from chirho_mediation.tables.raw import RawColumn, RawTable, as_text, cell_text, context_positions
 
-HEAD_ROWS = 200  # the header is looked for in this many
+HEAD_ROWS = 200  # the header is looked for in this many rows from the top
 
 
 def header_score(row: Sequence[Any], names: Sequence[str]) -> tuple[int, int]:
-    """The header is the row with most of the names asked for or, with none of them, the most words."""
+    """Score a row as the header: first by how many of the names it holds and, if it holds none, by its words."""
     cells = {loose(cell_text(cell)) for cell in row} - {""}
-    found = len(cells.intersection(map(loose, names)))
-    return found, 0 if found else sum(any(c.isalpha() for c in cell) for cell in cells)
+    matches = len(cells.intersection(map(loose, names)))
+    if matches:
+        return matches, 0
+    return 0, sum(any(character.isalpha() for character in cell) for cell in cells)
 
 
 def named_tables(tables: list[str], wanted: str | int | None, word: str) -> list[str]:
@@ -40,9 +42,10 @@ def named_tables(tables: list[str], wanted: str | int | None, word: str) -> list
 
 def choose_table(scores: Mapping[str, tuple[int, int]], word: str) -> str:
     """Return the one table whose header has the best score."""
-    best = max(scores.values())
-    fitting = [name for name, score in scores.items() if score == best]
-    if len(fitting) > 1 and best[0]:
+    highest = max(scores.values())
+    fitting = [name for name, score in scores.items() if score == highest]
+    names_matched, _ = highest
+    if len(fitting) > 1 and names_matched:
         raise DataError(
             f"the {word}s {listing(map(repr, fitting))} all have these columns; choose one with sheet="
         )
@@ -71,8 +74,10 @@ def gather_rows(
     wanted = (*context_positions(width_of(header), count), *positions.values())
     cells: dict[int, list[Any]] = {position: [] for position in wanted}
     places: list[int] = []
-    blanks, footnotes = [], []
-    named, fields = width_of(header), len(header)
+    blanks = []
+    footnotes = []
+    named = width_of(header)
+    fields = len(header)  # with any empty titles at its end
     for place, row in rows:
         filled = width_of(row)
         if not filled:
@@ -98,7 +103,7 @@ def gather_rows(
 
 
 def _is_footnote(row: Sequence[str]) -> bool:
-    """Whether a short line is text, and no row that was cut off. A footnote may cite a year."""
+    """Whether a short line is a remark, and not a row of data that was cut off. A footnote may cite a year."""
     numbers = [cell for cell in row if re.fullmatch(r"[-+.,\d ]*\d[-+.,\d ]*", cell)]
     if width_of(row) == 1:
         return not numbers and (is_prose(row[0]) or len(row[0].split()) > 1 or not re.search(r"\w", row[0]))

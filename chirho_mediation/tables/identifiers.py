@@ -8,10 +8,11 @@ import numpy as np
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.tables.cells import Cells
+from chirho_mediation.tables.column import number_label
 from chirho_mediation.tables.raw import EXACT_BELOW
 
 _WHOLE = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.0)?")
-_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:e[+-][0-9]+)?")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]*)?(?:e[+-][0-9]+)?")
 _ROUNDED = re.compile(r"-?[0-9][.,][0-9]*[eE]\+(?:1[1-9]|[2-9][0-9])")  # as spreadsheets shorten long numbers
 _MAX_EXACT_FLOAT = 2**53
 
@@ -30,7 +31,7 @@ def check_digits(name: str, cells: Cells, place: Callable[[int], str]) -> None:
 
 
 def lossless_numbers(cells: Cells) -> Cells:
-    """Make them numbers if that merges none, so that every format gives the same column."""
+    """Turn identifiers into numbers if no two then become equal, so that every format gives the same column."""
     words = cells.vocabulary
     if not words:
         if not (np.abs(cells.numbers) >= EXACT_BELOW).any():
@@ -38,12 +39,11 @@ def lossless_numbers(cells: Cells) -> Cells:
         distinct = np.unique(cells.numbers[~np.isnan(cells.numbers)])
         codes = np.where(np.isnan(cells.numbers), -1, np.searchsorted(distinct, cells.numbers))
         return Cells(np.full(len(codes), np.nan), codes, tuple(f"{x:.0f}" for x in distinct), cells.source)
-    if cells.source.categories or not all(map(_NUMBER.fullmatch, words)):
+    if cells.source.categories or not all(map(_PLAIN_NUMBER.fullmatch, words)):
         return cells
     numbers = np.array([*map(float, words), np.nan])
-    are_apart = len({f"{x:.15g}" for x in numbers[:-1]}) == len(set(words)) or all(
-        map(_WHOLE.fullmatch, words)
-    )
-    if not are_apart or (np.abs(numbers) >= EXACT_BELOW).any():
+    distinct_numbers = set(map(number_label, numbers[:-1]))
+    stay_distinct = len(distinct_numbers) == len(set(words)) or all(map(_WHOLE.fullmatch, words))
+    if not stay_distinct or (np.abs(numbers) >= EXACT_BELOW).any():
         return cells
     return replace(cells, numbers=numbers[cells.words], words=np.full(len(cells.words), -1), vocabulary=())

@@ -13,10 +13,11 @@ from chirho_mediation.tables.column import TRUTH, Column, number_label
 from chirho_mediation.tables.gaps import check_gap_words
 from chirho_mediation.tables.identifiers import check_digits, lossless_numbers
 from chirho_mediation.tables.levels import text_column
+from chirho_mediation.tables.limits import sampling_step
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.repeats import Repeats
 from chirho_mediation.tables.strays import (
-    COMMON,
+    COMMON_SHARE,
     SCALE_END,
     USUAL_CODES,
     check_stray_codes,
@@ -26,7 +27,9 @@ from chirho_mediation.tables.strays import (
 from chirho_mediation.tables.units import check_units
 from chirho_mediation.tables.value_labels import labelled_column
 
-FEW = 12  # distinct numbers that could be the names of levels
+_MAX_NUMBERED_LEVELS = 12  # distinct numbers that could be the names of levels
+_MAX_NUMBERS_AMONG_BANDS = 6  # as 0, 1 and 2 are beside '3+'
+_SAMPLED_WORDS = 200  # that are matched against the patterns below
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?:[ T].*)?|\d{{1,2}}[- ]?{_MONTH}[- ,]*\d{{2,4}}.*"
@@ -50,7 +53,8 @@ def type_column(
         cells = lossless_numbers(cells)
         if not cells.vocabulary and not cells.source.labels and not np.isnan(cells.numbers).all():
             return Column(name, "number", cells.numbers), []
-    numbers, has_word = cells.numbers, cells.words >= 0
+    numbers = cells.numbers
+    has_word = cells.words >= 0
     if np.isinf(numbers).any():
         row = int(np.argmax(np.isinf(numbers)))
         raise DataError(f"{name!r} is infinite on {place(row)}; correct the value, or leave the cell empty")
@@ -70,9 +74,8 @@ def type_column(
     distinct = np.unique(numbers[~np.isnan(numbers)])
     words = [cells.vocabulary[word] for word in np.flatnonzero(np.bincount(cells.words[has_word]))]
     if declared not in ("text", "identifier"):
-        if declared == "number" or not _are_levels(
-            words, distinct, has_word.sum() / (has_word | ~np.isnan(numbers)).sum()
-        ):
+        share_of_words = has_word.sum() / (has_word | ~np.isnan(numbers)).sum()
+        if declared == "number" or not _are_levels(words, distinct, share_of_words):
             row = int(np.argmax(has_word))
             word = cells.vocabulary[cells.words[row]]
             raise DataError(
@@ -93,15 +96,17 @@ def _are_levels(words: list[str], numbers: np.ndarray, share_of_words: float) ->
     """Whether words and numbers together read as levels, as 1, 2 and '3+' do, and 0, 1 and 'unknown' do not."""
     if len(numbers) == 0 or (set(numbers) <= {0, 1} and all(word.casefold() in TRUTH for word in words)):
         return True
-    whole = len(numbers) <= FEW and bool((numbers == numbers.round()).all())
-    are_bands = len(numbers) <= 6 and all(map(_BAND.fullmatch, words))
-    return whole and (
-        are_bands or (len({word.casefold() for word in words}) > len(numbers) and share_of_words > 1 / 3)
-    )
+    if len(numbers) > _MAX_NUMBERED_LEVELS or not (numbers == numbers.round()).all():
+        return False
+    if len(numbers) <= _MAX_NUMBERS_AMONG_BANDS and all(map(_BAND.fullmatch, words)):
+        return True
+    distinct_words = {word.casefold() for word in words}
+    return len(distinct_words) > len(numbers) and share_of_words > 1 / 3
 
 
 def _refuse_disguised(name: str, words: list[str]) -> None:
-    sample = words[:: len(words) // 200 + 1]
+    """Refuse words that are dates, times or numbers with a unit, each of which would become a level."""
+    sample = words[:: sampling_step(len(words), _SAMPLED_WORDS)]
     override = f"or, to take each value as a level, set types={{{name!r}: 'text'}}"
     if np.mean([bool(_DATE.fullmatch(word)) for word in sample]) > 0.5:
         raise DataError(
@@ -109,7 +114,7 @@ def _refuse_disguised(name: str, words: list[str]) -> None:
             f"or the days since a start; {override}"
         )
     units = [match[1] for match in map(_WITH_UNIT.fullmatch, sample) if match]
-    if len(words) > FEW and len(units) > 0.5 * len(sample) and len(set(units)) <= 3:
+    if len(words) > _MAX_NUMBERED_LEVELS and len(units) > 0.5 * len(sample) and len(set(units)) <= 3:
         raise DataError(
             f"{name!r} holds numbers with text attached, such as {words[0]!r}. Remove the text; {override}"
         )
@@ -120,12 +125,13 @@ def far_values(column: Column, place: Callable[[int], str]) -> list[Note]:
 
 
 def _suspect_codes(column: Column, place: Callable[[int], str]) -> list[Note]:
-    """Point at a usual code that is far from a longer scale, or is the only negative value."""
-    for code in sorted({np.nanmin(column.values), np.nanmax(column.values)}.intersection(USUAL_CODES)):
+    """Note a usual missing-value code that lies far from the other values, or is the only negative one."""
+    extremes = {np.nanmin(column.values), np.nanmax(column.values)}
+    for code in sorted(extremes.intersection(USUAL_CODES)):
         rest = column.distinct[~np.isin(column.distinct, USUAL_CODES)]
         if len(rest) < 2:
             continue
-        is_common = np.count_nonzero(column.values == code) >= COMMON * np.count_nonzero(~column.gaps)
+        is_common = np.count_nonzero(column.values == code) >= COMMON_SHARE * np.count_nonzero(~column.gaps)
         if code == -1 and is_common and rest[-1] < SCALE_END / 2:  # as in a contrast
             continue
         if np.abs(rest - code).min() > np.ptp(rest) or code < 0 <= rest[0]:

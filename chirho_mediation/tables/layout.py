@@ -17,7 +17,7 @@ from chirho_mediation.tables.raw import Reading
 SEPARATORS = ",;\t|"
 _BYTE_ORDER_MARK = "\ufeff".encode().decode(BYTES)
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1b-\x1f]")
-_MAX_CONTROL_SHARE = 0.02
+_MAX_CONTROL_SHARE = 0.02  # a file with more control characters than this is not text
 
 
 class Layout(NamedTuple):
@@ -28,25 +28,26 @@ class Layout(NamedTuple):
 
 
 def lines_of(path: Path, offset: int = 0) -> Generator[str, None, None]:
-    """Give each line as BYTES, with its end. Two returns and a line feed are one end."""
+    """Give each line as BYTES, with its end. Two carriage returns and a line feed count as one end."""
     with path.open(encoding=BYTES, newline="") as stream:
         stream.seek(offset)
-        held = ""
-        while line := stream.readline(MAX_LINE_BYTES):
+        previous = ""
+        for line in iter(lambda: stream.readline(MAX_LINE_BYTES), ""):
             if len(line) == MAX_LINE_BYTES:
                 raise DataError(f"a line is longer than the limit of {MAX_LINE_BYTES // 2**20} MB")
-            if line == "\r\n" and held.endswith("\r"):
-                line = held + line
-            elif held:
-                yield held
-            held = line
-        if held:
-            yield held
+            if line == "\r\n" and previous.endswith("\r"):
+                line = previous + line
+            elif previous:
+                yield previous
+            previous = line
+        if previous:
+            yield previous
 
 
 def head_of(path: Path) -> list[str]:
     """The first lines, and fewer of them if they are long."""
-    lines, size = [], 0
+    lines = []
+    size = 0
     with closing(lines_of(path)) as source:
         for line in islice(source, 2 * HEAD_ROWS):
             lines.append(line)
@@ -59,38 +60,49 @@ def head_of(path: Path) -> list[str]:
 def is_binary(path: Path) -> bool:
     with path.open(encoding=BYTES, newline="") as stream:
         start = stream.read(2**16)
-    return len(_CONTROL.findall(start.rstrip("\0") or start)) > _MAX_CONTROL_SHARE * len(start) + 1
+    unpadded = start.rstrip("\0") or start
+    return len(_CONTROL.findall(unpadded)) > _MAX_CONTROL_SHARE * len(start) + 1
 
 
 def find_layout(head: list[str], names: Sequence[str], reading: Reading) -> Layout:
-    """The separator is the one that makes a row of the names asked for; a title row cannot mislead that."""
-    score, layout = _best_header(head, names, SEPARATORS, reading)
-    if score[0] < len(names) or not names:
+    """Choose the separator under which some row holds the names asked for. A title row cannot mislead that."""
+    matches, layout = _best_header(head, names, SEPARATORS, reading)
+    if matches < len(names) or not names:
         # Titles and names hold spaces too, so spaces separate only if nothing else does.
-        by_spaces, spaced = _best_header(head, names, " ", reading)
-        if by_spaces[0] >= score[0] and (len(layout.header) < 2 or by_spaces[0] > 0 == score[0]):
-            layout = spaced
-    return layout._replace(header=["", *layout.header]) if _has_row_names(head, layout) else layout
+        spaced_matches, spaced_layout = _best_header(head, names, " ", reading)
+        is_one_column = len(layout.header) < 2
+        only_spaces_match = matches == 0 and spaced_matches > 0
+        if spaced_matches >= matches and (is_one_column or only_spaces_match):
+            layout = spaced_layout
+    if _has_row_names(head, layout):
+        return layout._replace(header=["", *layout.header])
+    return layout
 
 
 def _best_header(
     head: list[str], names: Sequence[str], separators: str, reading: Reading
-) -> tuple[tuple[int, int], Layout]:
+) -> tuple[int, Layout]:
+    """Return how many of the names the highest-scoring header holds, and its layout."""
     lines = [head[0].removeprefix(_BYTE_ORDER_MARK), *head[1:]]
-    best, layout = (-1, -1), Layout(",", [], 0, 0)
-    for number in (number for number in range(min(len(lines), HEAD_ROWS)) if not reading.skips(number + 1)):
+    highest_score = (-1, -1)
+    layout = Layout(",", [], 0, 0)
+    for number in range(min(len(lines), HEAD_ROWS)):
+        if reading.skips(number + 1):
+            continue
         for separator in separators:
             reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True)
             try:
                 row = list(map(decode_cell, next(reader)))
             except csv.Error:  # a wide line under the wrong separator is one overlong field
                 continue
-            if (score := header_score(row, names)) > best:
+            score = header_score(row, names)
+            if score > highest_score:
+                highest_score = score
                 end = number + reader.line_num
-                best, layout = score, Layout(separator, row, end, sum(map(len, head[:end])))
-        if best[0] == len(names):
+                layout = Layout(separator, row, end, sum(map(len, head[:end])))
+        if highest_score[0] == len(names):
             break
-    return best, layout
+    return highest_score[0], layout
 
 
 def _has_row_names(head: list[str], layout: Layout) -> bool:
@@ -106,10 +118,16 @@ def _has_row_names(head: list[str], layout: Layout) -> bool:
     if not rows or any(len(row) != len(layout.header) + 1 for row in rows):
         return False
     if lines[0].startswith('"'):  # R quotes its row names, even if they are numbers, and no other numbers
-        like_r = lines[0].count('"') < 2 * len(rows[0]) or not any(re.match(r"-?\d", c) for c in rows[0][1:])
+        starts_with_row_name = lines[0].count('"') < 2 * len(rows[0]) or not any(
+            re.match(r"-?\d", c) for c in rows[0][1:]
+        )
     else:  # pandas counts from 0
-        like_r = rows[0][0] == "0"
-    return like_r and any(row[-1].strip() for row in rows) and len({row[0] for row in rows}) == len(rows)
+        starts_with_row_name = rows[0][0] == "0"
+    return (
+        starts_with_row_name
+        and any(row[-1].strip() for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
 
 
 @contextmanager
@@ -145,9 +163,10 @@ def _numbered(lines: Iterator[str], layout: Layout, reading: Reading) -> Iterato
 
 
 def _swallows_rows(row: list[str], layout: Layout) -> bool:
-    later = re.split(r"\r*\n|\r", layout.separator.join(row))[1:]
-    full = [line.count(layout.separator) == len(layout.header) - 1 for line in later]
-    return (
-        sum(full) > len(full) / 2
-        and sum(cell.count(layout.separator) for cell in row) >= len(layout.header) - 1
-    )
+    """Whether a row of several lines holds what look like whole rows, as it does after a quote that is not closed."""
+    separators_in_a_row = len(layout.header) - 1
+    later_lines = re.split(r"\r*\n|\r", layout.separator.join(row))[1:]
+    full_lines = sum(line.count(layout.separator) == separators_in_a_row for line in later_lines)
+    if full_lines <= len(later_lines) / 2:
+        return False
+    return sum(cell.count(layout.separator) for cell in row) >= separators_in_a_row

@@ -18,16 +18,21 @@ def text_column(
 ) -> tuple[Column, list[Note]]:
     """`words` holds positions in `vocabulary`, or -1. `stated` is the source's order of levels, if it has one."""
     counts: Counter[str] = Counter()
-    for word, count in zip(
-        vocabulary, np.bincount(words[words >= 0], minlength=len(vocabulary)), strict=True
-    ):
-        counts[word] += int(count)
-    counts = +counts
+    rows_by_position = np.bincount(words[words >= 0], minlength=len(vocabulary))
+    for word, count in zip(vocabulary, rows_by_position, strict=True):
+        if count:
+            counts[word] += int(count)
     truth = {word: TRUTH.get(word.casefold(), {"0": 0.0, "1": 1.0}.get(word)) for word in counts}
     is_boolean = None not in truth.values()
-    groups: dict[object, list[str]] = {}
+    groups: dict[object, list[str]] = {}  # each level's spellings, the commonest first
     for word in sorted(counts, key=lambda word: (-counts[word], word)):
-        key = truth[word] if is_boolean else word if letter_case == "keep" else _spelling(word)
+        key: object
+        if is_boolean:
+            key = truth[word]
+        elif letter_case == "keep":
+            key = word
+        else:
+            key = _spelling(word)
         groups.setdefault(key, []).append(word)
     merged = [spellings for spellings in groups.values() if len(spellings) > 1]
     if not is_boolean and letter_case is None:
@@ -44,9 +49,8 @@ def text_column(
     if not merged:
         return column, []
     shown = listing((" = ".join(map(repr, spellings)) for spellings in merged), 5)
-    return column, [
-        Note("levels_merged", f"In {name}, these spellings were merged into one level each: {shown}.")
-    ]
+    message = f"In {name}, these spellings were merged into one level each: {shown}."
+    return column, [Note("levels_merged", message)]
 
 
 def _spelling(word: str) -> str:
@@ -75,6 +79,6 @@ def _is_code(text: str) -> bool:
 
 def _natural(text: str) -> tuple[list[str], str]:
     """Sort 'grade 2' before 'grade 10'."""
-    return [
-        part.zfill(20) if part.isdigit() else part for part in re.split("([0-9]+)", text.casefold())
-    ], text
+    parts = re.split("([0-9]+)", text.casefold())
+    padded = [part.zfill(20) if part.isdigit() else part for part in parts]
+    return padded, text

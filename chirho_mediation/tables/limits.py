@@ -7,11 +7,18 @@ MAX_BYTES = 4 * 2**30
 MAX_SHEET_CELLS = 50_000_000
 MAX_LINE_BYTES = 2**26
 BLOCK_BYTES = 2**22  # how much of a file is held at a time
-_ALWAYS_UNPACKED = 2**28
-_MAX_PACKING_RATIO = 100
+SAMPLE_SIZE = 1000  # rows that show what is usual in a column, at a cost that does not grow with the table
+_ALWAYS_UNPACKED = 2**28  # bytes that any packed file may unpack to, however small it is
+_MAX_PACKING_RATIO = 100  # past that size, a file may unpack to this many times its own
+
+
+def sampling_step(count: int, size: int = SAMPLE_SIZE) -> int:
+    """Return the step of a slice that takes at most `size` of `count` items, evenly spaced."""
+    return count // size + 1
 
 
 def unpacked_limit(packed: int) -> int:
+    """Return how many bytes a file of this size may unpack to."""
     return min(MAX_BYTES, max(_ALWAYS_UNPACKED, _MAX_PACKING_RATIO * packed))
 
 

@@ -32,18 +32,25 @@ def locate(header: Sequence[str], names: Sequence[str]) -> dict[str, int]:
             titles.setdefault(spell(title), []).append(position)
         return titles
 
+    def closest_matches(name: str) -> list[int]:
+        for spell in spellings:
+            matches = index(spell).get(spell(name))
+            if matches:
+                return matches
+        return []
+
     positions = {}
     for name in names:
-        found = next(filter(None, (index(spell).get(spell(name)) for spell in spellings)), None)
-        if found is None:
+        matches = closest_matches(name)
+        if not matches:
             known = [title[:80] for title in map(tidy, header) if title and title.isprintable()]
             error = ColumnError(f"there is no column {name!r}; {suggestion(name, known, 'columns')}")
             error.name = name
             raise error
-        if len(found) > 1:
-            twins = listing(f"{position + 1} ({header[position]!r})" for position in found)
+        if len(matches) > 1:
+            duplicates = listing(f"{position + 1} ({header[position]!r})" for position in matches)
             raise DataError(
-                f"{name!r} is a duplicate name, which could mean columns {twins}; rename all but one"
+                f"{name!r} is a duplicate name, which could mean columns {duplicates}; rename all but one"
             )
-        positions[name] = found[0]
+        positions[name] = matches[0]
     return positions

@@ -18,6 +18,7 @@ _PARTS = (
 
 
 def _grammar(decimal: str) -> str:
+    """Return the pattern of an unsigned number with this decimal mark, with or without grouped thousands."""
     groupers = [re.escape(mark) for mark in ",. '’" if mark != decimal]
     grouped = [f"[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+" for mark in groupers]
     if decimal == ".":
@@ -49,11 +50,12 @@ def clashing_rows(units: np.ndarray, numbers: np.ndarray) -> list[int]:
     counted = np.flatnonzero(~np.isnan(numbers) & (numbers != 0))
     coded = pa.array(units[counted], pa.string()).dictionary_encode()
     names = coded.dictionary.to_pylist()
-    firsts = counted[np.unique(np.asarray(coded.indices), return_index=True)[1]].tolist()
+    _, first_positions = np.unique(np.asarray(coded.indices), return_index=True)
+    first_rows = counted[first_positions].tolist()
     # An amount may lack its currency's sign, but 0.5 beside 5% could be on either scale.
     if "" in names and "%" not in names and DAYS not in names:
-        del firsts[names.index("")]
-    return firsts[:2] if len(firsts) > 1 else []
+        del first_rows[names.index("")]
+    return first_rows[:2] if len(first_rows) > 1 else []
 
 
 def read_numbers(texts: pa.Array) -> Readings:
@@ -67,12 +69,14 @@ def read_numbers(texts: pa.Array) -> Readings:
         return np.asarray(pc.equal(part(name), mark))
 
     signs = [~has("sign", ""), ~has("inner_sign", ""), has("open", "(")]
-    sound = (has("open", "(") == has("close", ")")) & (np.sum(signs, axis=0) <= 1)
-    sound &= has("before", "") | has("after", "")
+    well_formed = (has("open", "(") == has("close", ")")) & (np.sum(signs, axis=0) <= 1)
+    well_formed &= has("before", "") | has("after", "")
     sign = np.where(has("sign", "-") | has("inner_sign", "-") | has("open", "("), -1.0, 1.0)
     by_mark = {}
     for mark in ".,":
-        fits = pc.and_(pc.match_substring_regex(part("digits"), _grammar(mark)), pa.array(sound, pa.bool_()))
+        fits = pc.and_(
+            pc.match_substring_regex(part("digits"), _grammar(mark)), pa.array(well_formed, pa.bool_())
+        )
         bare = pc.replace_substring_regex(pc.if_else(fits, part("digits"), None), f"[^0-9eE+{mark}-]", "")
         by_mark[mark] = sign * np.asarray(pc.cast(pc.replace_substring(bare, ",", "."), pa.float64()))
     return Readings(by_mark, pc.if_else(pc.equal(part("before"), ""), part("after"), part("before")))

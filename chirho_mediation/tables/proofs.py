@@ -1,29 +1,34 @@
-"""Testing rows against pools of people: all, those above, or a neighbouring block; whole or by group."""
+"""Testing whether a row is a summary of other rows.
+
+A pool is a set of people that it might summarise: everyone, those above it, or the block next to it, either whole or
+within one group.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.tables.profiles import RARE, Profile
-from chirho_mediation.tables.row_signs import EDGE, Signs
+from chirho_mediation.tables.profiles import MAX_RARE_ROWS, Profile
+from chirho_mediation.tables.row_signs import EDGE_ROWS, Signs
 from chirho_mediation.tables.statistics import MIN_POOL, agreeing, chance_of, statistic_named
 
 # How improbable it must be that a person has a row's numbers.
 PROOF = 1e-6
 PROOF_IF_NAMED = 1e-2  # when its label names the very statistic that they equal
 
-_MAX_TESTED = 2_000
-_MAX_WORK = 200_000  # rows tested times rows, beyond which one in mid-table is tested against blocks only
+MAX_TEST_WORK = 200_000  # rows tested times all rows, which is what testing against the whole table costs
+_MAX_TESTED = 2_000  # where more rows are marked, only those near the ends are tested
 _UNMARKED_EDGE = 6  # last rows that are screened for a mean, in a table without identifiers
-_MAX_GROUPS = 12
+_MAX_GROUPS = 12  # levels of a column that are each tried as a pool, for a row that has none of them
+_LEADING_COLUMNS = 3  # numbers here may name groups, even if the model does not use them
 
 
 class Match(NamedTuple):
     """A row's numbers equal a statistic of some pool."""
 
-    chance: float
-    is_named: bool
+    chance: float  # that a person has those numbers
+    is_named: bool  # the row's label names that statistic
 
     @property
     def is_proof(self) -> bool:
@@ -33,110 +38,161 @@ class Match(NamedTuple):
 def match_rows(
     columns: Sequence[Profile], signs: Signs, tested: np.ndarray, suspect: np.ndarray
 ) -> dict[int, Match]:
-    """Match the `tested` rows. The `suspect` ones are in no pool; the others may be people, so both are tried."""
-    rows, idle = len(tested), signs.footnote | signs.blank
+    """Return, by row, the matches of the `tested` rows.
+
+    The `suspect` rows are in no pool. The other tested rows may be people, so pools are tried with and without them.
+    """
+    rows = len(tested)
     marked = set(np.flatnonzero(tested).tolist())
     if len(marked) > _MAX_TESTED:
-        marked = {row for row in marked if not EDGE <= row < rows - EDGE}
+        marked = {row for row in marked if _is_near_an_end(row, rows)}
+    no_data = signs.no_data
     unmarked: set[int] = set()
-    if not signs.has_identifier and 4 * _UNMARKED_EDGE <= rows <= _MAX_WORK // _UNMARKED_EDGE:
-        unmarked = _near_means(columns, ~(suspect | idle)) - marked
+    if not signs.has_identifier and 4 * _UNMARKED_EDGE <= rows <= MAX_TEST_WORK // _UNMARKED_EDGE:
+        unmarked = _near_means(columns, ~(suspect | no_data)) - marked
     if not marked and not unmarked:
         return {}
-    is_thorough = len(marked) * rows <= _MAX_WORK and len(marked) <= 2 * EDGE
-    prover = _Prover(columns, signs, [suspect | idle, tested | idle], is_thorough)
-    found: dict[int, Match] = {}
-    waiting, last_in_block = sorted(marked | unmarked, reverse=True), -2
+    is_thorough = len(marked) * rows <= MAX_TEST_WORK and len(marked) <= 2 * EDGE_ROWS
+    prover = _Prover(columns, signs, suspect | no_data, tested | no_data, is_thorough)
+    matches: dict[int, Match] = {}
+    waiting = sorted(marked | unmarked, reverse=True)
+    after_summary = None
     while waiting:
         row = waiting.pop()
-        follows = row == last_in_block + 1
         match = prover.match(row)
-        if match and (match.is_proof or follows or row in marked):
-            found[row], prover.proved[row] = match, match.is_proof
-        if match and (match.is_proof or follows):
+        if match is None:
+            continue
+        is_in_block = match.is_proof or row == after_summary
+        if is_in_block or row in marked:
+            matches[row] = match
+            prover.proved[row] = match.is_proof
+        if is_in_block:
             # A minimum or a median looks like a person, so the row after a summary is tested too.
-            last_in_block = row
-            if row + 1 < rows and row + 1 not in waiting[-1:]:
-                waiting.append(row + 1)
-    return found
+            after_summary = row + 1
+            if after_summary < rows and after_summary not in waiting[-1:]:
+                waiting.append(after_summary)
+    return matches
+
+
+def _is_near_an_end(row: int, rows: int) -> bool:
+    return row < EDGE_ROWS or row >= rows - EDGE_ROWS
 
 
 def _near_means(columns: Sequence[Profile], people: np.ndarray) -> set[int]:
-    """Find the rows at the ends that lie near the means of those above (or below), or of their own group there."""
+    """Find the rows at the ends that lie near the means of the people above them, or of their group among those.
+
+    The first row is compared with the people below it.
+    """
     position = np.arange(len(people))
     ends = np.append(0, position[-_UNMARKED_EDGE:])
-    pools = people & (position < ends[:, None])
+    pools = people & (position < ends[:, None])  # [ends, rows]
     pools[0, 1:] = people[1:]
     used = [column for column in columns if column.is_used]
-    numbers = np.array([column.numbers for column in used]).T
-    own, known = numbers[ends], np.isfinite(numbers)
-    addends = np.hstack([np.where(known, numbers, 0), known])
-    rounding = np.where(own % 1 == 0, 0.501, 0.051) + 1e-6 * np.abs(own)
+    numbers = np.array([column.numbers for column in used]).T  # [rows, used]
+    at_ends = numbers[ends]
+    known = np.isfinite(numbers)
+    addends = np.hstack([np.where(known, numbers, 0), known])  # one product then gives sums and counts
+    # A mean may have been rounded to a whole number or to one decimal.
+    rounding = np.where(at_ends % 1 == 0, 0.501, 0.051) + 1e-6 * np.abs(at_ends)
 
-    def is_near(pools: np.ndarray) -> np.ndarray:
+    def near_mean_of(pools: np.ndarray) -> np.ndarray:
         totals = pools @ addends
-        is_off = np.abs(own - totals[:, : len(used)] / totals[:, len(used) :]) > rounding
-        return ~is_off.any(1) & pools.any(1)
+        means = totals[:, : len(used)] / totals[:, len(used) :]
+        differs = np.abs(at_ends - means) > rounding
+        return ~differs.any(1) & pools.any(1)
 
-    found = is_near(pools)
+    is_near = near_mean_of(pools)
     for column in used:
         codes = column.numbers if column.is_numeric else column.words
-        if len(set(codes[:EDGE].tolist())) <= 2 * RARE or not column.filled.all():  # it may form groups
-            found |= is_near(pools & (codes == codes[ends, None]))
-    return set(ends[found].tolist())
+        may_form_groups = len(set(codes[:EDGE_ROWS].tolist())) <= 2 * MAX_RARE_ROWS or not column.filled.all()
+        if may_form_groups:
+            is_near |= near_mean_of(pools & (codes == codes[ends, None]))
+    return set(ends[is_near].tolist())
+
+
+class _People(NamedTuple):
+    """The rows that are taken for people. Any other row that is not blank ends a block of them."""
+
+    rows: np.ndarray
+    blocks: np.ndarray  # each one's block
 
 
 class _Prover:
+    """Matches rows with pools. Unless it `is_thorough`, a row in mid-table is tested against blocks only."""
+
     def __init__(
-        self, columns: Sequence[Profile], signs: Signs, not_people: list[np.ndarray], is_thorough: bool
+        self,
+        columns: Sequence[Profile],
+        signs: Signs,
+        not_people: np.ndarray,
+        perhaps_not_people: np.ndarray,
+        is_thorough: bool,
     ) -> None:
-        self.columns, self.signs, self.rows, self.is_thorough = columns, signs, len(signs.blank), is_thorough
+        self.columns = columns
+        self.signs = signs
+        self.rows = len(signs.blank)
+        self.is_thorough = is_thorough
         self.proved = np.zeros(self.rows, dtype=bool)
-        self.people = [  # their rows, and each one's block
-            (np.flatnonzero(~mask), np.cumsum(mask & ~signs.blank)[~mask])
-            for mask in not_people[: 1 if np.array_equal(not_people[0], not_people[1]) else 2]
+        exclusions = [not_people]
+        if not np.array_equal(not_people, perhaps_not_people):
+            exclusions.append(perhaps_not_people)
+        self.people = [
+            _People(np.flatnonzero(~excluded), np.cumsum(excluded & ~signs.blank)[~excluded])
+            for excluded in exclusions
         ]
         self.levels: dict[Profile, np.ndarray] = {}  # of the columns that may form groups
         for position, column in enumerate(columns):
-            if column.is_used or position < 3 or not column.is_numeric:
+            if column.is_used or position < _LEADING_COLUMNS or not column.is_numeric:
                 values = column.value_at(signs.unlabelled)
                 levels = np.unique(values[~np.isnan(values)])
                 if 1 < len(levels) <= len(values) / 3:
                     self.levels[column] = levels
 
     def match(self, row: int) -> Match | None:
-        figures = self._figures(row)
-        # Among a column's levels, Average is a level, unless something else marks the row.
-        is_odd = self.signs.hole[row] or self.signs.impossible[row]
-        labels = [
-            c.word(row)
-            for c in self.columns
-            if is_odd or c is self.columns[0] or not c.is_regular or c.is_numeric
-        ]
-        named = {name for label in labels for name in statistic_named(label)}
+        """Return the first match that is a proof or, failing that, the most convincing one."""
+        with_numbers = self._columns_with_numbers(row)
+        if not with_numbers:
+            return None
+        named = self._statistics_named(row)
         matches = []
-        for pool, keys in self._pools(row) if figures else ():
-            shown = [column for column in figures if column not in keys]
+        for pool, group_columns in self._pools(row):
+            compared = [column for column in with_numbers if column not in group_columns]
             pool = self._without_summaries(pool, row)
             if len(pool) < MIN_POOL:
                 continue
-            if statistics := agreeing([(c.numbers, c.filled) for c in shown], row, pool):
-                people = self._without_summaries(self.people[-1][0], row)
-                matches.append(
-                    Match(chance_of([c.numbers for c in shown], row, people), bool(named & statistics))
-                )
-                if matches[-1].is_proof:
-                    return matches[-1]
+            statistics = agreeing([(column.numbers, column.filled) for column in compared], row, pool)
+            if not statistics:
+                continue
+            people = self._without_summaries(self.people[-1].rows, row)
+            chance = chance_of([column.numbers for column in compared], row, people)
+            match = Match(chance, is_named=bool(named & statistics))
+            if match.is_proof:
+                return match
+            matches.append(match)
         return min(matches, key=lambda match: (not match.is_named, match.chance), default=None)
 
-    def _figures(self, row: int) -> list[Profile]:
-        """The model's columns in which it has a number. The others count too if it has no label, or little there."""
-        figures = [c for c in self.columns if c.is_used and np.isfinite(c.numbers[row])]
-        is_bare = not (self.signs.named[row] or self.signs.unlike[row] or self.signs.hole[row])
-        if is_bare or (len(figures) < 2 and all(c.numbers[row] in self.levels.get(c, ()) for c in figures)):
-            figures += [c for c in self.columns[1:] if not c.is_used and np.isfinite(c.numbers[row])]
-        # The first will seldom agree, which saves time.
-        return sorted(figures, key=lambda c: c in self.levels)
+    def _statistics_named(self, row: int) -> set[str]:
+        # Among a column's levels, Average is a level, unless something else marks the row.
+        is_odd = self.signs.hole[row] or self.signs.impossible[row]
+        labels = [
+            column.word(row)
+            for column in self.columns
+            if is_odd or column is self.columns[0] or not column.is_regular or column.is_numeric
+        ]
+        return {name for label in labels for name in statistic_named(label)}
+
+    def _columns_with_numbers(self, row: int) -> list[Profile]:
+        """Return the model's columns in which the row has a number.
+
+        The other columns count too if the row has no label, or if the model's show no more than its group.
+        """
+        columns = [c for c in self.columns if c.is_used and np.isfinite(c.numbers[row])]
+        is_unlabelled = not (self.signs.named[row] or self.signs.unlike[row] or self.signs.hole[row])
+        shows_only_group = len(columns) < 2 and all(c.numbers[row] in self.levels.get(c, ()) for c in columns)
+        if is_unlabelled or shows_only_group:
+            columns += [c for c in self.columns[1:] if not c.is_used and np.isfinite(c.numbers[row])]
+        # Measurements go before levels. They seldom agree by chance, so most pools fail at the first column.
+        return sorted(columns, key=lambda column: column in self.levels)
 
     def _without_summaries(self, pool: np.ndarray, row: int) -> np.ndarray:
         return pool[~self.proved[pool] & (pool != row)]
@@ -144,30 +200,33 @@ class _Prover:
     def _pools(self, row: int) -> Iterator[tuple[np.ndarray, list[Profile]]]:
         """Give each pool's rows, and the columns that name its group."""
         for people, blocks in self.people:
-            at = int(np.searchsorted(people, row))
-            spans = set()
-            if self.is_thorough or not EDGE <= row < self.rows - EDGE:
-                spans = {(0, at), (0, len(people))}
-            for start, stop in sorted(spans):
-                yield people[start:stop], []
-                yield from self._groups(row, people[start:stop])
-            for neighbour in (at - 1, at):
+            above = int(np.searchsorted(people, row))  # how many people stand above the row
+            if self.is_thorough or _is_near_an_end(row, self.rows):
+                for count in sorted({above, len(people)}):
+                    yield people[:count], []
+                    yield from self._groups(row, people[:count])
+            for neighbour in (above - 1, above):
                 if 0 <= neighbour < len(people):
                     start, stop = np.searchsorted(blocks, [blocks[neighbour], blocks[neighbour] + 1])
-                    block = people[start:at] if neighbour < at else people[at:stop]
+                    block = people[start:above] if neighbour < above else people[above:stop]
                     if len(block):
                         yield block, [c for c in self.levels if (c.value_at(block) == c.value_at(row)).all()]
 
     def _groups(self, row: int, pool: np.ndarray) -> Iterator[tuple[np.ndarray, list[Profile]]]:
-        together = np.ones(len(pool), dtype=bool)
-        words: list[Profile] = []
+        """Give the parts of a pool that share one level with the row, and then the part that shares all its words."""
+        shares_all_words = np.ones(len(pool), dtype=bool)
+        word_columns: list[Profile] = []
         for column, levels in self.levels.items():
-            values, own = column.value_at(pool), column.value_at(row)
-            if own in levels:
-                yield pool[values == own], [column]
+            values = column.value_at(pool)
+            row_value = column.value_at(row)
+            if row_value in levels:
+                shares_level = values == row_value
+                yield pool[shares_level], [column]
                 if not column.is_numeric:
-                    together, words = together & (values == own), [*words, column]
-            elif len(levels) <= _MAX_GROUPS:  # its label may name the group
-                yield from ((pool[values == level], []) for level in levels)
-        if len(words) > 1:
-            yield pool[together], words
+                    shares_all_words &= shares_level
+                    word_columns.append(column)
+            elif len(levels) <= _MAX_GROUPS:  # the row's label may name the group
+                for level in levels:
+                    yield pool[values == level], []
+        if len(word_columns) > 1:
+            yield pool[shares_all_words], word_columns

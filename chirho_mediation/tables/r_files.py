@@ -80,9 +80,8 @@ def read_r(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
         name: [title for title, _ in frames[name].items()]
         for name in named_tables(list(frames), reading.sheet, "data frame")
     }
-    chosen = choose_table(
-        {name: header_score(header, names) for name, header in headers.items()}, "data frame"
-    )
+    scores = {name: header_score(header, names) for name, header in headers.items()}
+    chosen = choose_table(scores, "data frame")
     header = headers[chosen]
     vectors = [vector for _, vector in frames[chosen].items()]
     rows = _row_count(frames[chosen])
@@ -92,10 +91,16 @@ def read_r(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
                 f"{name!r} holds more than one value a row, as a list, a matrix, a Surv or a Period does; "
                 "in R, give each value a column of its own"
             )
-    wanted = [at for at in wanted_positions(header, names, rows) if _is_column(vectors[at], rows)]
+    wanted = [
+        position for position in wanted_positions(header, names, rows) if _is_column(vectors[position], rows)
+    ]
     table = raw_table(header, names, wanted, lambda position: _column(vectors[position]), rows, reading)
-    labels = {header[at]: str(label) for at in wanted for label in vectors[at].values_of("label")[:1]}
-    return replace(table, descriptions=labels)
+    descriptions = {}
+    for position in wanted:
+        labels = vectors[position].values_of("label")
+        if len(labels):
+            descriptions[header[position]] = str(labels[0])
+    return replace(table, descriptions=descriptions)
 
 
 def _data_frames(top: _Object) -> dict[str, _Object]:
@@ -137,20 +142,20 @@ def _column(vector: _Object) -> RawColumn:
         return in_days(values / _IN_A_DAY["secs"])
     if vector.type is RObjectType.REAL or vector.type is RObjectType.INT:
         if "Date" in classes or "POSIXct" in classes:
-            seconds = np.where(np.isfinite(values), values, np.nan) * (
-                _IN_A_DAY["secs"] if "Date" in classes else 1
-            )
+            seconds_per_unit = _IN_A_DAY["secs"] if "Date" in classes else 1
+            seconds = np.where(np.isfinite(values), values, np.nan) * seconds_per_unit
             return raw_column(pd.Series(seconds.astype("datetime64[s]")), {})
         if "integer64" in classes:  # its bits are kept in doubles
             whole = vector.parsed.value.astype(float).view(np.int64)
-            return raw_column(pd.Series(pd.arrays.IntegerArray(whole, whole == np.iinfo(np.int64).min)), {})
+            is_gap = whole == np.iinfo(np.int64).min
+            return raw_column(pd.Series(pd.arrays.IntegerArray(whole, is_gap)), {})
     if vector.type is RObjectType.LGL:
         return raw_column(pd.Series(values).astype("boolean"), {})
     return _labelled(vector, pd.Series(values, dtype="string" if vector.type is RObjectType.STR else float))
 
 
 def _labelled(vector: _Object, cells: pd.Series) -> RawColumn:
-    """As haven keeps the value labels, and the values declared missing, of Stata and SPSS."""
+    """Apply the value labels and the missing values that R's haven package keeps from Stata and SPSS files."""
     cells = cells.mask(cells.isin(vector.values_of("na_values")))
     ends = vector.values_of("na_range")
     if len(ends) == 2:

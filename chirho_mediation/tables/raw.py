@@ -15,6 +15,7 @@ from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.tables.numbers import DAYS, MIGHT_BE_GROUPED
 
 EXACT_BELOW = 10**15  # a float or a spreadsheet keeps every digit of a smaller whole number
+# Columns that the model does not use are read for the labels of summary rows, up to so many columns and cells.
 _CONTEXT_COLUMNS = 40
 _CONTEXT_CELLS = 200_000
 
@@ -31,11 +32,11 @@ class Reading:
     types: Mapping[str, Literal["number", "text"]] = field(default_factory=dict)
     skip_lines: tuple[tuple[int, int], ...] = ()  # first and last, numbered as in messages
     identifiers: tuple[str, ...] = ()  # the columns whose values name clusters or groups
-    imputation: str | None = None  # the one of those that numbers stacked imputations
-    weights: str | None = None  # the column of weights, in which 1, 2 and 8 are no scale with a stray code
+    imputation: str | None = None  # the identifier that numbers stacked imputations
+    weights: str | None = None  # the column of weights, where an 8 beside 1 and 2 is not a missing-value code
 
     def kind_of(self, name: str) -> str | None:
-        """It is 'number', 'text', 'identifier' or 'weights', if the options say."""
+        """Return 'number', 'text', 'identifier' or 'weights' if the options say what a column is, and else None."""
         if name in self.types:
             return self.types[name]
         if name in self.identifiers:
@@ -58,9 +59,7 @@ class RawColumn:
     categories: tuple[str, ...] = ()  # the source's own list of levels, for text
     ordered: bool = False
     proves_point: bool = False  # the numbers were written with a decimal point
-    replaced: Mapping[str, str] = field(
-        default_factory=dict
-    )  # value labels that stand in place of text codes
+    replaced: Mapping[str, str] = field(default_factory=dict)  # value labels that replaced text codes
     units: np.ndarray | None = None  # each cell's, where its format or its type gives one
 
     def take(self, keep: np.ndarray) -> "RawColumn":
@@ -95,12 +94,14 @@ class RawTable:
         places = self.places[rows]
         runs = np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)
         ranges = listing((f"{run[0]}-{run[-1]}" if len(run) > 1 else run[0] for run in runs), 40)
-        return f"{self.place_word}{'s' * (len(places) > 1)} {ranges}", f"skip_lines={ranges!r}"
+        noun = f"{self.place_word}s" if len(places) > 1 else self.place_word
+        return f"{noun} {ranges}", f"skip_lines={ranges!r}"
 
 
 def context_positions(columns: int, rows: int) -> range:
     """The columns that are read besides the model's, for their labels: the first and, in a small table, more."""
-    return range(min(columns, _CONTEXT_COLUMNS, max(1, _CONTEXT_CELLS // max(rows, 1))))
+    affordable = max(1, _CONTEXT_CELLS // max(rows, 1))
+    return range(min(columns, _CONTEXT_COLUMNS, affordable))
 
 
 def as_text(cells: Iterable[Any]) -> pa.Array:
@@ -108,7 +109,10 @@ def as_text(cells: Iterable[Any]) -> pa.Array:
 
 
 def cell_text(cell: Any) -> str:
-    """Spell a cell of any type. An exponent shows that a point is no grouping, or that digits may be lost."""
+    """Write a cell of any type as text.
+
+    A number gets an exponent if its point could be taken for grouped thousands, or if its last digits may be lost.
+    """
     if isinstance(cell, bool | np.bool_):
         return str(bool(cell))
     if pd.isna(cell) is True:

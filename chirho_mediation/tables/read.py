@@ -30,7 +30,7 @@ from chirho_mediation.tables.frames import (
 from chirho_mediation.tables.header_rows import find_header_rows
 from chirho_mediation.tables.kinds import type_column
 from chirho_mediation.tables.names import locate, tidy
-from chirho_mediation.tables.profiles import profile_columns
+from chirho_mediation.tables.profiles import Profile, profile_columns
 from chirho_mediation.tables.raw import RawTable, Reading
 from chirho_mediation.tables.repeats import Repeats
 from chirho_mediation.tables.summary_rows import find_summary_rows
@@ -68,13 +68,7 @@ _DAMAGE = (
 def read_table(source: Source, names: Sequence[str], reading: Reading | None = None) -> Table:
     """Read the named columns and no others. Each keeps the first spelling that `names` gives it."""
     if isinstance(source, Table):  # already read, with more columns
-        known = [
-            *source.columns,
-            *(name for name, own in source.aliases.items() if name != own and own in source.columns),
-        ]
-        aliases = {name: source.resolve(known[position]) for name, position in locate(known, names).items()}
-        columns = {name: source.columns[name] for name in aliases.values()}
-        return replace(source, columns=columns, aliases={**source.aliases, **aliases})
+        return _select_columns(source, names)
     try:
         return _read_typed(source, names, reading or Reading())
     except MemoryError:
@@ -83,13 +77,28 @@ def read_table(source: Source, names: Sequence[str], reading: Reading | None = N
         ) from None
 
 
-def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table:
-    about = [
-        name for name in (*reading.types, *reading.missing_values, *reading.identifiers) if name is not None
+def _select_columns(table: Table, names: Sequence[str]) -> Table:
+    other_spellings = [
+        alias for alias, name in table.aliases.items() if alias != name and name in table.columns
     ]
-    raw = read_raw(source, list(dict.fromkeys([*names, *about])), reading)
+    known = [*table.columns, *other_spellings]
+    aliases = {name: table.resolve(known[position]) for name, position in locate(known, names).items()}
+    columns = {name: table.columns[name] for name in aliases.values()}
+    return replace(table, columns=columns, aliases={**table.aliases, **aliases})
+
+
+def _refuse_empty(raw: RawTable) -> None:
     if not len(raw.places):
         raise DataError("the table is empty: it has a header and no rows")
+
+
+def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table:
+    in_options = [
+        name for name in (*reading.types, *reading.missing_values, *reading.identifiers) if name is not None
+    ]
+    raw = read_raw(source, list(dict.fromkeys([*names, *in_options])), reading)
+    _refuse_empty(raw)
+    # Several spellings may name one column. From here on, the first of them stands for all.
     name_at: dict[int, str] = {}
     aliases = {name: name_at.setdefault(position, name) for name, position in raw.positions.items()}
     reading = replace(
@@ -108,12 +117,11 @@ def _read_typed(source: Source, names: Sequence[str], reading: Reading) -> Table
         clusters=tuple(cells[name] for name in cells if name in reading.identifiers),
     )
     for name, position in positions.items():
-        column, found = type_column(name, cells.pop(name), reading, repeats, table.place)
+        column, column_notes = type_column(name, cells.pop(name), reading, repeats, table.place)
         title = raw.header[position]
-        table = table.with_column(
-            replace(column, title=tidy(title), description=tidy(raw.descriptions.get(title) or ""))
-        )
-        notes += found
+        description = raw.descriptions.get(title) or ""
+        table = table.with_column(replace(column, title=tidy(title), description=tidy(description)))
+        notes += column_notes
     return replace(
         table,
         notes=tuple(notes),
@@ -126,21 +134,28 @@ def _people(
     raw: RawTable, positions: dict[str, int], reading: Reading
 ) -> tuple[RawTable, dict[str, Cells], list[Note]]:
     """Leave out the rows that are not people, so that they have no say in how a column is read."""
-    left_out, cells = list(raw.footnote_places), sort_cells(raw, positions, reading)
-    columns = profile_columns(raw, {positions[name]: cells[name] for name in cells})
+    left_out = list(raw.footnote_places)
+    cells, profiles = _cells_and_profiles(raw, positions, reading)
     for find in (find_header_rows, find_summary_rows):
         with np.errstate(all="ignore"):  # an infinity is refused later
-            found = find(raw, columns)
-        if found.any():
-            left_out += raw.places[found].tolist()
-            raw = raw.take(~found)
-            if not len(raw.places):
-                raise DataError("the table is empty: it has a header and no rows")
-            cells = sort_cells(raw, positions, reading)
-            columns = profile_columns(raw, {positions[name]: cells[name] for name in cells})
+            not_people = find(raw, profiles)
+        if not_people.any():
+            left_out += raw.places[not_people].tolist()
+            raw = raw.take(~not_people)
+            _refuse_empty(raw)
+            cells, profiles = _cells_and_profiles(raw, positions, reading)
+    if not left_out:
+        return raw, cells, []
     places = listing(f"{raw.place_word} {place}" for place in sorted(left_out))
     message = f"Summaries, repeated headers or footnotes were left out: {places}."
-    return raw, cells, [Note("summary_rows", message)] if left_out else []
+    return raw, cells, [Note("summary_rows", message)]
+
+
+def _cells_and_profiles(
+    raw: RawTable, positions: dict[str, int], reading: Reading
+) -> tuple[dict[str, Cells], dict[int, Profile]]:
+    cells = sort_cells(raw, positions, reading)
+    return cells, profile_columns(raw, {positions[name]: cells[name] for name in cells})
 
 
 def read_header(source: Source, names: Sequence[str], reading: Reading) -> list[str]:

@@ -14,18 +14,18 @@ class Repeats:
     clusters: tuple[Cells, ...]  # those that name clusters or groups
 
     def each_once(self, values: np.ndarray) -> np.ndarray:
-        """Return the values of one imputation, and only one for each cluster if none has two."""
+        """Return the values of one imputation, and one value a cluster if they are constant within clusters."""
         rows = ~np.isnan(values)
         if self.imputation is not None:
             imputation = _group_index(self.imputation)
             fullest = np.bincount(imputation[rows]).argmax()
             rows &= imputation == fullest
-        fewest = values[rows]
+        observations = values[rows]
         for cells in self.clusters:
             by_cluster = pd.Series(values[rows]).groupby(_group_index(cells)[rows])
             if (by_cluster.min() == by_cluster.max()).all():
-                fewest = min(fewest, by_cluster.first().to_numpy(), key=len)
-        return fewest
+                observations = min(observations, by_cluster.first().to_numpy(), key=len)
+        return observations
 
 
 def _group_index(cells: Cells) -> np.ndarray:

@@ -37,9 +37,7 @@ class SheetFacts:
     columns: int = 0
     errors: list[tuple[Cell, Cell, str]] = field(default_factory=list)  # that would be read as empty
     merged: list[tuple[Cell, Cell]] | None = None  # None if the library knows them
-    units: Units = field(
-        default_factory=dict
-    )  # of the cells shown as percentages, money or with another unit
+    units: Units = field(default_factory=dict)  # of the cells shown as percentages, money or other amounts
 
 
 def sheet_facts(path: Path) -> dict[str, SheetFacts]:
@@ -58,26 +56,39 @@ def _excel(archive: ZipFile) -> dict[str, SheetFacts]:
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     parts = {link.get("Id"): posixpath.join("/xl", link.get("Target", ""))[1:] for link in links}
     # Programs that cannot calculate store nothing or 0, and ask for a recalculation.
-    pending = any(settings.get("fullCalcOnLoad") in ("1", "true") for settings in book.iterfind("{*}calcPr"))
+    awaits_calculation = any(
+        settings.get("fullCalcOnLoad") in ("1", "true") for settings in book.iterfind("{*}calcPr")
+    )
     units = _units_of_styles(archive)
-    found = {}
+    facts = {}
     for sheet in book.iterfind("{*}sheets/{*}sheet"):
-        part = parts.get(next((value for key, value in sheet.items() if key.endswith("}id")), None))
+        link_id = next((value for key, value in sheet.items() if key.endswith("}id")), None)
+        part = parts.get(link_id)
         xml = archive.read(part) if part in archive.namelist() else b""
-        facts, letters = SheetFacts(), {b"A"}
-        for cell in _FILLED_CELL.finditer(xml):
-            facts.rows = max(facts.rows, int(cell[2]))
-            letters.add(cell[1])
-        facts.columns = max(map(_column_number, letters))
-        for cell in _FORMULA_CELL.finditer(xml if re.search(rb"[<:]f[ >]", xml) else b""):
-            if not cell[3] or (pending and cell[3] == b"0"):
-                at = (int(cell[2]) - 1, _column_number(cell[1]) - 1)
-                facts.errors.append((at, at, UNCALCULATED))
-        for cell in re.finditer(_STYLED_CELL % b"|".join(units), xml if units else b""):
-            row = int(cell[3]) - 1
-            facts.units.setdefault(_column_number(cell[2]) - 1, []).append((row, row, units[cell[1]]))
-        found[sheet.get("name", "")] = facts
-    return found
+        facts[sheet.get("name", "")] = _excel_sheet(xml, units, awaits_calculation)
+    return facts
+
+
+def _excel_sheet(xml: bytes, units: dict[bytes, str], awaits_calculation: bool) -> SheetFacts:
+    facts = SheetFacts()
+    letters = {b"A"}
+    for cell in _FILLED_CELL.finditer(xml):
+        facts.rows = max(facts.rows, int(cell[2]))
+        letters.add(cell[1])
+    facts.columns = max(map(_column_number, letters))
+    has_formulas = re.search(rb"[<:]f[ >]", xml)
+    if has_formulas:
+        for cell in _FORMULA_CELL.finditer(xml):
+            column_letters, row_number, stored = cell.groups()
+            if not stored or (awaits_calculation and stored == b"0"):
+                position = (int(row_number) - 1, _column_number(column_letters) - 1)
+                facts.errors.append((position, position, UNCALCULATED))
+    if units:
+        for cell in re.finditer(_STYLED_CELL % b"|".join(units), xml):
+            style, column_letters, row_number = cell.groups()
+            row = int(row_number) - 1
+            facts.units.setdefault(_column_number(column_letters) - 1, []).append((row, row, units[style]))
+    return facts
 
 
 def _units_of_styles(archive: ZipFile) -> dict[bytes, str]:
@@ -95,11 +106,15 @@ def _units_of_styles(archive: ZipFile) -> dict[bytes, str]:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+    """A is 1, Z is 26 and AA is 27."""
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _open_document(archive: ZipFile, limit: int) -> dict[str, SheetFacts]:
-    found, facts, row, size = {}, SheetFacts(merged=[]), 0, 0
+    sheets = {}
+    facts = SheetFacts(merged=[])
+    row = 0
+    size = 0
     with archive.open("content.xml") as stream:
         for _, element in ElementTree.iterparse(stream):
             if element.tag == f"{_TABLE}table-row":
@@ -108,23 +123,30 @@ def _open_document(archive: ZipFile, limit: int) -> dict[str, SheetFacts]:
                 row += _count(element, "rows-repeated")
                 element.clear()
             elif element.tag == f"{_TABLE}table":
-                found[element.get(f"{_TABLE}name", "")] = facts
-                facts, row = SheetFacts(merged=[]), 0
-    return found
+                sheets[element.get(f"{_TABLE}name", "")] = facts
+                facts = SheetFacts(merged=[])
+                row = 0
+    return sheets
 
 
 def _scan_row(element: ElementTree.Element, row: int, facts: SheetFacts) -> int:
     """Add a row's facts, and return the size of its text with its repeats written out."""
-    rows, column, size = _count(element, "rows-repeated"), 0, 0
+    rows = _count(element, "rows-repeated")
+    column = 0
+    size = 0
     for cell in element:
-        columns, has_value = _count(cell, "columns-repeated"), f"{_OFFICE}value-type" in cell.attrib
-        first, last = (row, column), (row + rows - 1, column + columns - 1)
-        if (
+        columns = _count(cell, "columns-repeated")
+        has_value = f"{_OFFICE}value-type" in cell.attrib
+        first = (row, column)
+        last = (row + rows - 1, column + columns - 1)
+        is_filled = (
             has_value
-            or len(cell)
+            or len(cell) > 0
             or any(key.startswith(_OFFICE) or key.endswith("}formula") for key in cell.attrib)
-        ):
-            facts.rows, facts.columns = row + rows, max(facts.columns, column + columns)
+        )
+        if is_filled:
+            facts.rows = row + rows
+            facts.columns = max(facts.columns, column + columns)
             text = "".join(cell.itertext()).strip()
             size += max(len(text) - 8, 0) * rows * columns
             if cell.get(f"{_CALC}value-type") == "error":

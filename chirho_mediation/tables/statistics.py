@@ -1,21 +1,28 @@
 """Whether a row's numbers are a statistic of other rows, and what such rows are called."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 MIN_POOL = 2
 _MAX_DECIMALS = 9
-_NEAREST = 0.2  # the share of people who show how crowded it is around a value
-_SINGLE_PRECISION = 2e-7
+_NEAREST_SHARE = 0.2  # of the people, from whom the density around a value is estimated
+_SINGLE_PRECISION = 2e-7  # the relative error of a number that was stored as a 32-bit float
 
 
 def _quantile(x: np.ndarray, share: float, beyond: int) -> float:
-    """Of sorted values. Spreadsheets and R place quantiles with `beyond` 0; SPSS and Minitab with 1."""
-    at = min(max(share * (len(x) - 1 + 2 * beyond) - beyond, 0), len(x) - 1)
-    return x[int(at)] + at % 1 * (x[min(int(at) + 1, len(x) - 1)] - x[int(at)])
+    """Return a quantile of sorted values.
+
+    `beyond` is how many ranks past the extremes the shares 0 and 1 lie: 0 for spreadsheets and R, and 1 for SPSS and
+    Minitab.
+    """
+    last = len(x) - 1
+    rank = share * (last + 2 * beyond) - beyond
+    rank = min(max(rank, 0), last)
+    below = int(rank)
+    above = min(below + 1, last)
+    return x[below] + rank % 1 * (x[above] - x[below])
 
 
 def _spreads(x: np.ndarray) -> dict[str, list[float]]:
@@ -25,19 +32,19 @@ def _spreads(x: np.ndarray) -> dict[str, list[float]]:
     return {"variance": variances, "sd": [v**0.5 for v in variances], "se": errors}
 
 
-def _figures(x: np.ndarray, count: int) -> dict[str, list[float]]:
+def _statistics(x: np.ndarray, count: int) -> dict[str, list[float]]:
     """Each statistic's possible values. `count` is of the filled cells, which may be words."""
     if len(x) < MIN_POOL:
         return {"count": [count]}
     total = float(x.sum())
     x = np.sort(x)
-    quantile: Callable[..., float] = partial(_quantile, x)
-    lower, upper = ([quantile(share, beyond) for beyond in (0, 1)] for share in (0.25, 0.75))
+    lower = [_quantile(x, 0.25, beyond) for beyond in (0, 1)]
+    upper = [_quantile(x, 0.75, beyond) for beyond in (0, 1)]
     return {
         "mean": [total / len(x)],
         "sum": [total, total / len(x), count],  # a row of totals often averages some columns, and counts some
         "count": [count],
-        "median": [quantile(0.5, 0)],
+        "median": [_quantile(x, 0.5, 0)],
         "quartile": [*lower, *upper],
         "min": [x[0]],
         "max": [x[-1]],
@@ -47,7 +54,7 @@ def _figures(x: np.ndarray, count: int) -> dict[str, list[float]]:
 
 
 def step_of(value: float) -> float:
-    """The unit of its last digit."""
+    """Return the unit of a number's last digit, such as 0.01 for 3.14."""
     digits = next((d for d in range(_MAX_DECIMALS) if round(float(value), d) == value), _MAX_DECIMALS)
     return 10.0**-digits
 
@@ -61,41 +68,55 @@ def agreeing(columns: Sequence[tuple[np.ndarray, np.ndarray]], row: int, pool: n
 
     Each column is its numbers, and a mask of its filled cells.
     """
-    found: set[str] | None = None
+    common: set[str] | None = None
     for numbers, filled in columns:
-        x, value = numbers[pool], numbers[row]
-        figures = _figures(x[np.isfinite(x)], int(np.count_nonzero(filled[pool])))
+        x = numbers[pool]
+        value = numbers[row]
+        statistics = _statistics(x[np.isfinite(x)], int(np.count_nonzero(filled[pool])))
         tolerance = _tolerance(value)
-        fits = {name for name, values in figures.items() if any(abs(value - v) <= tolerance for v in values)}
-        if not (found := fits if found is None else found & fits):
+        fits = {
+            name for name, values in statistics.items() if any(abs(value - v) <= tolerance for v in values)
+        }
+        common = fits if common is None else common & fits
+        if not common:
             break
-    return found or set()
+    return common or set()
 
 
 def chance_of(columns: Collection[np.ndarray], row: int, people: np.ndarray) -> float:
     """Roughly, the probability that a person has this row's numbers. It is 1 if one has."""
     if np.logical_and.reduce([numbers[people] == numbers[row] for numbers in columns]).any():
         return 1.0
-    new, common = 1.0, 1.0  # for the values that others lack, and for those that they share
+    chance_of_new = 1.0  # for the values that other people lack
+    chance_of_shared = 1.0  # for the values that they have too
     for numbers in columns:
-        x, value = numbers[people][np.isfinite(numbers[people])], numbers[row]
+        x = numbers[people]
+        x = x[np.isfinite(x)]
+        value = numbers[row]
         if len(x) < MIN_POOL:
-            new /= len(people)
-        # A minimum or a median ties with one row.
-        elif (ties := np.count_nonzero(np.isclose(x, value, _SINGLE_PRECISION, 0))) > 1:
-            common *= ties / len(x)
-        else:
-            width = 2 * _tolerance(value)
-            # Repeats show a coarse scale, such as thirds, however many digits it is written with.
-            repeats = len(x) - len(np.unique(x))
-            # Skewed values crowd together at one end, however large their sd.
-            reach = np.quantile(np.abs(x - value), _NEAREST)
-            span = min(2.5 * x.std(), 2 * reach / _NEAREST)
-            new *= max(width / (span + width), (repeats + 1) / len(x) ** 2)
-            if abs(value - x.mean()) > np.ptp(x) or (value % 1 and not (x % 1).any()):
-                new /= len(x)
-    # Columns go together, so values that others have too are never rarer, all at once, than one row.
-    return new * max(common, 1 / len(people))
+            chance_of_new /= len(people)
+            continue
+        ties = np.count_nonzero(np.isclose(x, value, rtol=_SINGLE_PRECISION, atol=0))
+        if ties > 1:  # a minimum or a median ties with one row
+            chance_of_shared *= ties / len(x)
+            continue
+        chance_of_new *= _chance_of_new_value(value, x)
+        if abs(value - x.mean()) > np.ptp(x) or (value % 1 and not (x % 1).any()):
+            chance_of_new /= len(x)  # it lies far out, or is a fraction among whole numbers
+    # Columns are correlated, so values that others have too are never rarer, all at once, than one row.
+    return chance_of_new * max(chance_of_shared, 1 / len(people))
+
+
+def _chance_of_new_value(value: float, x: np.ndarray) -> float:
+    """Roughly, the probability that another draw like `x` rounds to this value."""
+    width = 2 * _tolerance(value)
+    # Repeats show a coarse scale, such as thirds, however many digits it is written with.
+    repeats = len(x) - len(np.unique(x))
+    # Skewed values crowd together at one end, however large their sd.
+    neighbour_distance = np.quantile(np.abs(x - value), _NEAREST_SHARE)
+    # The span is 1 / density. At the peak of a normal distribution, that is about 2.5 sds.
+    span = min(2.5 * x.std(), 2 * neighbour_distance / _NEAREST_SHARE)
+    return max(width / (span + width), (repeats + 1) / len(x) ** 2)
 
 
 _NAMES = {
@@ -122,6 +143,8 @@ _QUALIFIERS = frozenset(("of", "the", "for", "by", "grand", "sub", "standard", "
 
 def statistic_named(label: str) -> set[str]:
     """Name the statistics in a label such as 'Mean (treated)'. 'Total knee replacement' says too much else."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=\w)[./](?=\w\b)|(?<=.)\(.*\)", "", label[:80].casefold()))
+    # Join abbreviations such as S.D., and drop what follows in brackets.
+    text = re.sub(r"(?<=\w)[./](?=\w\b)|(?<=.)\(.*\)", "", label[:80].casefold())
+    words = re.findall(r"[^\W\d_]+", text)
     others = [word for word in words if word not in _STATISTIC_OF and word not in _QUALIFIERS]
     return {_STATISTIC_OF[word] for word in words if word in _STATISTIC_OF} if len(others) <= 1 else set()

@@ -14,7 +14,7 @@ from chirho_mediation.notes import Note
 from chirho_mediation.tables.cells import Cells
 from chirho_mediation.tables.numbers import CURRENCY, DAYS, clashing_rows, read_numbers
 
-_NAMES = {"": "a plain number", "%": "a percentage", DAYS: "a duration"}
+_UNIT_PHRASES = {"": "a plain number", "%": "a percentage", DAYS: "a duration"}
 _LITERAL = r'"[^"]*"|\\.'
 _SHARED_SIGNS = ("$", "£", "¥", "kr", "Rs")
 
@@ -28,13 +28,18 @@ def unit_of_format(code: str) -> str:
     if named:
         return _with_country(named[1].strip(" ."), named[2])
     code = re.sub(r"\[[^\]]*\]", "", code)
-    match = pc.extract_regex(pa.scalar(re.sub(r'["\\]', "", code)), f"(?P<unit>{CURRENCY})").as_py()
+    match = pc.extract_regex(pa.scalar(_unquoted(code)), f"(?P<unit>{CURRENCY})").as_py()
     if match:
         return match["unit"]
     positive = code.partition(";")[0]
     if re.search(r"[0#],(?![0#])", positive):  # it shows thousands or millions, and its K or M is no unit
         return ""
-    return " ".join(re.findall(r"[^\W\d]+", re.sub(r'["\\]', "", "".join(re.findall(_LITERAL, positive)))))
+    literal_text = _unquoted("".join(re.findall(_LITERAL, positive)))
+    return " ".join(re.findall(r"[^\W\d]+", literal_text))
+
+
+def _unquoted(code: str) -> str:
+    return re.sub(r'["\\]', "", code)
 
 
 def _with_country(sign: str, locale: str) -> str:
@@ -55,10 +60,12 @@ def check_units(name: str, cells: Cells, place: Callable[[int], str]) -> list[No
         units = np.where(spelt == "", units, spelt)
     # A bare $ may be any country's.
     parts = pc.extract_regex(pa.array(units, pa.string()), r"(?P<sign>[^(]*?)(?P<country> \(.*|)$")
-    signs, countries = (part.to_numpy(zero_copy_only=False) for part in parts.flatten())
+    signs = pc.struct_field(parts, "sign").to_numpy(zero_copy_only=False)
+    countries = pc.struct_field(parts, "country").to_numpy(zero_copy_only=False)
     rows = clashing_rows(signs, cells.numbers) or clashing_rows(countries, cells.numbers)
     if rows:
-        first, second = (f"{_NAMES.get(units[row], f'in {units[row]}')} on {place(row)}" for row in rows)
+        first = _describe_cell(units[rows[0]], place(rows[0]))
+        second = _describe_cell(units[rows[1]], place(rows[1]))
         raise DataError(
             f"{name!r} is {first}, but {second}, in another unit; give the column's cells one format and one "
             "unit or, if the row is not data, name it in skip_lines"
@@ -66,3 +73,8 @@ def check_units(name: str, cells: Cells, place: Callable[[int], str]) -> list[No
     if DAYS in pd.unique(units):
         return [Note("units_read", f"{name} holds durations, which are read as numbers of days.")]
     return []
+
+
+def _describe_cell(unit: str, place: str) -> str:
+    phrase = _UNIT_PHRASES.get(unit, f"in {unit}")
+    return f"{phrase} on {place}"

@@ -1,6 +1,6 @@
 """Very many columns of plain numbers, a block at a time, for the rows of a table that has already been read.
 
-Whatever is less than plain is marked, and left to the full reader.
+A column that may hold anything else, such as words or missing-value codes, is marked and left to the full reader.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from pandas.api import types
 from chirho_mediation.errors import MediationError
 from chirho_mediation.paths import user_path
 from chirho_mediation.tables.archives import unpacked
-from chirho_mediation.tables.cells import GAP_SIGNS, GAP_WORDS
+from chirho_mediation.tables.cells import GAP_SIGNS, GAP_WORDS, codes_to_gaps
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.encodings import transcoded
 from chirho_mediation.tables.frames import read_parquet
@@ -31,23 +31,24 @@ from chirho_mediation.tables.strays import may_hold_codes, stray_codes
 MANY = 2_000  # columns: the full reader takes fewer at once
 Block = tuple[np.ndarray, np.ndarray]  # values [columns, rows], and a mark for each column that is plain
 Read = Callable[[np.ndarray], Block]  # takes positions in the names
+_FLOAT_BYTES = 8
 
 
 @contextmanager
 def number_columns(source: Source, names: Sequence[str], table: Table, reading: Reading) -> Iterator[Read]:
-    codes = pd.to_numeric(
-        pd.Series(reading.missing_values.get(None, ()), dtype=object), errors="coerce"
-    ).dropna()
+    """Give a function that reads some of the named columns, for the rows of `table`."""
+    given_codes = pd.Series(reading.missing_values.get(None, ()), dtype=object)
+    codes = pd.to_numeric(given_codes, errors="coerce").dropna()
     with ExitStack() as stack:
         read = _reader(source, names, table, reading, stack)
-        special = {loose(name) for name in (*reading.types, *reading.missing_values) if name}
-        is_usual = np.array([not special or loose(name) not in special for name in names])
+        with_options = {loose(name) for name in (*reading.types, *reading.missing_values) if name}
+        has_no_options = np.array([not with_options or loose(name) not in with_options for name in names])
 
         def block(which: np.ndarray) -> Block:
             values, plain = read(which)
             if len(codes):
-                values = np.where(np.isin(values, [*codes, *codes.astype(np.float32)]), np.nan, values)
-            plain = plain & is_usual[which]
+                values = codes_to_gaps(values, codes)
+            plain = plain & has_no_options[which]
             for column in np.flatnonzero(plain & may_hold_codes(values)):
                 plain[column] = not stray_codes(values[column])
             return values, plain
@@ -71,18 +72,21 @@ def _reader(source: Source, names: Sequence[str], table: Table, reading: Reading
 
 
 def _positions(header: Sequence[str], names: Sequence[str]) -> np.ndarray:
-    """It is -1 for a name that is not spelt exactly, or stands twice."""
+    """Return each name's position in the header, or -1 if it is not spelt exactly or stands twice."""
     titles = pd.Index([tidy(title) for title in header])
     once = pd.Series(np.arange(len(titles)), titles)[~titles.duplicated(keep=False)]
     return once.reindex(names, fill_value=-1).to_numpy()
 
 
-def _numbers(frame: pd.DataFrame, found: np.ndarray, table: Table) -> Block:
+def _numbers(frame: pd.DataFrame, in_header: np.ndarray, table: Table) -> Block:
     kinds = frame.dtypes
-    usual = {kind for kind in set(kinds) if types.is_float_dtype(kind) or types.is_integer_dtype(kind)}
-    plain = found & np.array([kind in usual for kind in kinds])
-    numbers = (frame if plain.all() else frame.iloc[:, plain]).to_numpy(dtype=float, na_value=np.nan).T
-    numbers = numbers if len(frame) == len(table) else numbers[:, table.places - 1]
+    numeric = {kind for kind in set(kinds) if types.is_float_dtype(kind) or types.is_integer_dtype(kind)}
+    plain = in_header & np.array([kind in numeric for kind in kinds])
+    if not plain.all():
+        frame = frame.iloc[:, plain]
+    numbers = frame.to_numpy(dtype=float, na_value=np.nan).T
+    if len(frame) != len(table):
+        numbers = numbers[:, table.places - 1]
     if plain.all():
         return np.array(numbers, order="C"), plain
     values = np.full((len(plain), len(table)), np.nan)
@@ -98,7 +102,8 @@ def _of_parquet(path: Path, names: Sequence[str], table: Table, stack: ExitStack
     positions = _positions(header, names)
 
     def read(which: np.ndarray) -> Block:
-        values, plain = np.full((len(which), len(table)), np.nan), positions[which] >= 0
+        values = np.full((len(which), len(table)), np.nan)
+        plain = positions[which] >= 0
         columns = file.read([header[position] for position in positions[which][plain]], use_threads=False)
         for number, column in zip(np.flatnonzero(plain), columns.columns, strict=True):
             plain[number] = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
@@ -112,15 +117,20 @@ def _of_parquet(path: Path, names: Sequence[str], table: Table, stack: ExitStack
 def _of_text(path: Path, names: Sequence[str], table: Table, reading: Reading, stack: ExitStack) -> Read:
     """One pass turns the rows into numbers on disk, from which any columns can then be had."""
     layout = find_layout(head_of(path), [column.title for column in table.columns.values()], reading)
-    positions, places = _positions(layout.header, names), set(table.places.tolist())
-    plain, pick = positions >= 0, itemgetter(*positions.tolist())
+    positions = _positions(layout.header, names)
+    places = set(table.places.tolist())
+    plain = positions >= 0
+    pick = itemgetter(*positions.tolist())
     gaps = pa.array(
         [*GAP_SIGNS, *GAP_WORDS, *(str(code).lower() for code in reading.missing_values.get(None, ()))]
     )
-    has_point, proves_point = np.zeros((2, len(names)), dtype=bool)
+    has_point = np.zeros(len(names), dtype=bool)
+    proves_point = np.zeros(len(names), dtype=bool)
     spool = stack.enter_context(TemporaryFile())  # noqa: SIM115
     rows = stack.enter_context(records(path, layout, reading))
-    for row in (row for place, row in rows if place in places):
+    for place, row in rows:
+        if place not in places:
+            continue
         cells = pc.ascii_lower(pc.ascii_trim_whitespace(pa.array(pick(row), pa.string())))
         cells = pc.if_else(pc.or_(pc.is_in(cells, gaps), ~plain), None, cells)
         try:
@@ -137,29 +147,30 @@ def _of_text(path: Path, names: Sequence[str], table: Table, reading: Reading, s
     plain &= proves_point | ~has_point
 
     def read(which: np.ndarray) -> Block:
-        first, values = which.min(), np.empty((len(which), len(table)))
+        first = which.min()
+        span = which.max() + 1 - first
+        values = np.empty((len(which), len(table)))
         for row in range(len(table)):
-            spool.seek(8 * (row * len(names) + first))
-            values[:, row] = np.frombuffer(spool.read(8 * (which.max() + 1 - first)))[which - first]
+            spool.seek(_FLOAT_BYTES * (row * len(names) + first))
+            values[:, row] = np.frombuffer(spool.read(_FLOAT_BYTES * span))[which - first]
         return values, plain[which]
 
     return read
 
 
 def _in_full(source: Source, names: Sequence[str], table: Table, reading: Reading) -> Block:
-    """A column that cannot be read is found by halves."""
+    """Use the full reader. If it refuses, halve the names until the columns that cannot be read are found."""
     with suppress(MediationError):
         read = read_table(source, [*table.columns, *names], reading)
         if np.isin(table.places, read.places).all():
             rows = np.searchsorted(read.places, table.places)
             columns = [read[name] for name in names]
-            return np.array([c.values[rows] for c in columns]), np.array(
-                [c.kind == "number" for c in columns]
-            )
+            values = np.array([column.values[rows] for column in columns])
+            plain = np.array([column.kind == "number" for column in columns])
+            return values, plain
     if len(names) == 1:
         return np.full((1, len(table)), np.nan), np.zeros(1, dtype=bool)
-    halves = [
-        _in_full(source, part, table, reading)
-        for part in (names[: len(names) // 2], names[len(names) // 2 :])
-    ]
-    return np.concatenate([values for values, _ in halves]), np.concatenate([plain for _, plain in halves])
+    middle = len(names) // 2
+    first_values, first_plain = _in_full(source, names[:middle], table, reading)
+    second_values, second_plain = _in_full(source, names[middle:], table, reading)
+    return np.concatenate([first_values, second_values]), np.concatenate([first_plain, second_plain])

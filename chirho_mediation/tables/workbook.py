@@ -30,32 +30,34 @@ class _Sheet(NamedTuple):
 def read_workbook(path: Path, names: Sequence[str], reading: Reading) -> RawTable:
     facts = sheet_facts(path)
     # An OpenDocument workbook is loaded whole when it is opened.
-    _check_extent(one for one in facts.values() if one.merged is not None)
+    _check_extent(sheet for sheet in facts.values() if sheet.merged is not None)
     try:
         with CalamineWorkbook.from_path(path) as book:
-            chosen = {
+            candidates = {
                 name: facts.get(name, SheetFacts())
                 for name in named_tables(book.sheet_names, reading.sheet, "sheet")
             }
-            _check_extent(chosen.values())
-            sheets = {
-                name: sheet for name in chosen if (sheet := _load(book, name, chosen[name], names, reading))
-            }
+            _check_extent(candidates.values())
+            sheets = {}
+            for name, candidate in candidates.items():
+                sheet = _load(book, name, candidate, names, reading)
+                if sheet is not None:
+                    sheets[name] = sheet
     except CalamineError as error:
         raise ValueError(f"it is no sound workbook ({error})") from None
     if not sheets:
         raise DataError("the workbook is empty")
-    best = sheets[choose_table({name: sheet.score for name, sheet in sheets.items()}, "sheet")]
-    rows = best.rows
+    chosen = sheets[choose_table({name: sheet.score for name, sheet in sheets.items()}, "sheet")]
+    rows = chosen.rows
     reading.check_skips(len(rows), "row")
     numbered = (
         (number, [cell.value if isinstance(cell, CellError) else cell for cell in row])
-        for number, row in enumerate(rows[best.top + 1 :], start=best.top + 2)
+        for number, row in enumerate(rows[chosen.top + 1 :], start=chosen.top + 2)
         if not reading.skips(number)
     )
-    table = gather_rows(best.header, numbered, names, "row", len(rows) - best.top - 1)
+    table = gather_rows(chosen.header, numbered, names, "row", len(rows) - chosen.top - 1)
     with_units = {
-        position: replace(table.columns[position], units=_units(best, position, table.places))
+        position: replace(table.columns[position], units=_units(chosen, position, table.places))
         for position in table.positions.values()
     }
     return replace(table, columns=table.columns | with_units)
@@ -83,8 +85,10 @@ def _load(
     if not rows:
         return None
     if facts.errors:  # the library leaves out the last rows and columns if it sees nothing in them
-        width = max(len(rows[0]), *(last[1] + 1 for _, last, _ in facts.errors))
-        rows += [[] for _ in range(len(rows), max(last[0] + 1 for _, last, _ in facts.errors))]
+        last_cells = [last for _, last, _ in facts.errors]
+        width = max(len(rows[0]), *(column + 1 for _, column in last_cells))
+        height = max(row + 1 for row, _ in last_cells)
+        rows += [[] for _ in range(len(rows), height)]
         rows = [row + [""] * (width - len(row)) for row in rows]
     for first, last, text in facts.errors:
         _fill(rows, first, last, text)
@@ -92,9 +96,9 @@ def _load(
     _unmerge(rows, merged)
     # The rows under titles that span several columns, unless that is one title for the whole table.
     grouped = {
-        last[0] + 1
-        for first, last in merged
-        if last[1] > first[1] and last[0] < len(rows) and sum(cell != "" for cell in rows[last[0]]) > 1
+        bottom + 1
+        for (_, left), (bottom, right) in merged
+        if right > left and bottom < len(rows) and _filled_cells(rows[bottom]) > 1
     }
     titles = {
         top: _titles(rows[top], rows[top - 1] if top in grouped else None)
@@ -102,23 +106,35 @@ def _load(
         if not reading.skips(top + 1)
     }
     scores = {top: header_score(header, names) for top, header in titles.items()}
-    top = max(scores, key=lambda top: (scores[top], top in grouped and top - 1 in scores), default=None)
-    return None if top is None else _Sheet(rows, titles[top], top, scores[top], facts.units, merged)
+    if not scores:
+        return None
+    # Among equal scores, the lower row of a header of two rows wins.
+    top = max(scores, key=lambda top: (scores[top], top in grouped and top - 1 in scores))
+    return _Sheet(rows, titles[top], top, scores[top], facts.units, merged)
+
+
+def _filled_cells(row: list[Any]) -> int:
+    return sum(cell != "" for cell in row)
 
 
 def _unmerge(rows: list[list[Any]], merged: list[tuple[Cell, Cell]]) -> None:
     """Give each cell of a range its value. Text that is alone in its row is a title or a footnote, and stays one."""
     area = 0
     for (top, left), (bottom, right) in merged:
-        if top < len(rows) and left < len(rows[top]) and (value := rows[top][left]) != "":
-            is_banner = right > left and isinstance(value, str) and sum(cell != "" for cell in rows[top]) == 1
-            if not is_banner:
-                area += _fill(rows, (top, left), (bottom, right), value)
-            if area > MAX_SHEET_CELLS:
-                raise DataError("the sheet's merged cells overlap; unmerge them")
+        if top >= len(rows) or left >= len(rows[top]):
+            continue
+        value = rows[top][left]
+        if value == "":
+            continue
+        is_banner = right > left and isinstance(value, str) and _filled_cells(rows[top]) == 1
+        if not is_banner:
+            area += _fill(rows, (top, left), (bottom, right), value)
+        if area > MAX_SHEET_CELLS:
+            raise DataError("the sheet's merged cells overlap; unmerge them")
 
 
 def _fill(rows: list[list[Any]], first: Cell, last: Cell, value: Any) -> int:
+    """Put a value in every cell of a range that lies within the sheet, and return how many those are."""
     columns = range(first[1], min(last[1] + 1, len(rows[0])))
     filled = rows[first[0] : last[0] + 1]
     for row in filled:
@@ -132,10 +148,13 @@ def _titles(row: list[Any], above: list[Any] | None) -> list[str]:
     if above is None:
         return titles
     uses = Counter(titles)
-    return [
-        f"{group} {title}".strip() if uses[title] > 1 and title and group != title else title or group
-        for group, title in zip(map(cell_text, above), titles, strict=True)
-    ]
+    full_titles = []
+    for group, title in zip(map(cell_text, above), titles, strict=True):
+        if title and uses[title] > 1 and group != title:
+            full_titles.append(f"{group} {title}".strip())
+        else:
+            full_titles.append(title or group)
+    return full_titles
 
 
 def _check_extent(sheets: Iterable[SheetFacts]) -> None:
@@ -146,7 +165,7 @@ def _check_extent(sheets: Iterable[SheetFacts]) -> None:
         letters = ""
         while columns:
             columns, letter = divmod(columns - 1, 26)
-            letters = chr(65 + letter) + letters
+            letters = chr(ord("A") + letter) + letters
         raise DataError(
             f"a sheet reaches {letters}{rows}, which takes the workbook past the limit of {MAX_SHEET_CELLS:,} "
             "cells; delete stray cells, or save the table as CSV"
