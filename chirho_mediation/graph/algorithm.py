@@ -1,5 +1,6 @@
 """Complete identification, by factorising over districts (Tian and Pearl; Shpitser for nested effects).
 
+A district is a set of variables that unmeasured causes tie together. x is the treated value, and x* the control.
 Each function returns a formula for a counterfactual distribution, or raises `Blocked` with the structure in the way.
 """
 
@@ -44,16 +45,16 @@ def nested(
 ) -> Expression:
     """P(outcome) when paths whose first mediator is in `at_control` carry x*, and all others carry x."""
     relevant = graph.ancestors_within([outcome], set(graph.order) - {treatment})
-    carries: dict[str, set[str]] = {
-        name: set() for name in relevant
-    }  # the values on paths that go on from it
+    # For each variable, the treatment's values on the paths that go on from it to the outcome.
+    carries: dict[str, set[str]] = {name: set() for name in relevant}
     for name in reversed(graph.sorted(relevant)):
         if name == outcome or name in mediators:
             carries[name] = {"x*" if name in at_control else "x"}
         for parent in graph.parents[name] & relevant:
             carries[parent] |= carries[name]
     children = [name for name in graph.sorted(relevant) if treatment in graph.parents[name]]
-    if witness := next((name for name in children if len(carries[name]) > 1), None):
+    witness = next((name for name in children if len(carries[name]) > 1), None)
+    if witness:
         raise Blocked(
             f"{witness} is a recanting witness: {treatment} affects it, and it leads to {outcome} both along the "
             "paths in question and along others, so it would have to answer to two treatments at once"
@@ -77,53 +78,62 @@ def randomly_mediated(
     """P(outcome) under x, with the mediators drawn from their distribution under x* given baseline variables."""
     response = intervened(graph, {treatment: "x", **dict.fromkeys(mediators, "")}, [outcome, *given])
     draw = intervened(graph, {treatment: "x*"}, [*mediators, *given])
-    return total([*given, *mediators], product([response, ratio(draw, P(tuple(given))) if given else draw]))
+    if given:
+        draw = ratio(draw, P(tuple(given)))
+    return total([*given, *mediators], product([response, draw]))
 
 
 def _assemble(
     graph: Graph,
     relevant: frozenset[str],
     kept: Collection[str],
-    set_: Iterable[str],
+    intervened_on: Iterable[str],
     symbols: Callable[[frozenset[str]], Mapping[str, str]],
 ) -> Expression:
+    """Multiply the distributions of the districts of `relevant`, and sum out all its variables but `kept`.
+
+    `symbols` gives the values at which a district sees the variables that are intervened on.
+    """
     scope = graph.ancestors_within(relevant, graph.order)
-    whole, factors = graph.districts(scope), []
-    for district, values in [(district, symbols(district)) for district in graph.districts(relevant)]:
-        around = next(larger for larger in whole if district <= larger)
-        observed = product(_conditional(graph, name, scope) for name in reversed(graph.sorted(around)))
-        for factor in factors_of(_narrow(graph, district, around, observed)):
+    whole_districts = graph.districts(scope)
+    # All values are settled first, so that a recanting district is reported before any hedge.
+    values_by_district = {district: symbols(district) for district in graph.districts(relevant)}
+    factors = []
+    for district, values in values_by_district.items():
+        enclosing = next(whole for whole in whole_districts if district <= whole)
+        observed = product(_conditional(graph, name, scope) for name in reversed(graph.sorted(enclosing)))
+        for factor in factors_of(_narrow(graph, district, enclosing, observed)):
             factors.append(At(factor, values) if factor.free.intersection(values) else factor)
     formula = total((name for name in graph.sorted(relevant) if name not in kept), product(factors))
     # The formula may name variables whose values do not matter. Average over them.
-    idle = tuple(graph.sorted(formula.free - {*kept, *set_}))
-    return total(idle, product([P(idle), formula])) if idle else formula
+    irrelevant = tuple(graph.sorted(formula.free - {*kept, *intervened_on}))
+    return total(irrelevant, product([P(irrelevant), formula])) if irrelevant else formula
 
 
 def _conditional(graph: Graph, name: str, scope: frozenset[str]) -> P:
     """Its probability given all earlier variables, less those that it is independent of."""
     earlier = scope.intersection(graph.order[: graph.order.index(name) + 1])
     district = next(district for district in graph.districts(earlier) if name in district)
-    return P((name,), tuple(graph.sorted(district.union(*(graph.parents[v] for v in district)) - {name})))
+    with_parents = district.union(*(graph.parents[member] for member in district))
+    return P((name,), tuple(graph.sorted(with_parents - {name})))
 
 
-def _narrow(graph: Graph, wanted: frozenset[str], have: frozenset[str], formula: Expression) -> Expression:
-    """From the distribution of `have` with all else held, get that of `wanted` with all else held."""
+def _narrow(graph: Graph, wanted: frozenset[str], known: frozenset[str], formula: Expression) -> Expression:
+    """From the distribution of `known` with all else held, get that of `wanted` with all else held."""
     while True:
-        needed = graph.ancestors_within(wanted, have)
-        if needed == have != wanted:
+        needed = graph.ancestors_within(wanted, known)
+        if needed == known and needed != wanted:
             raise Blocked(
-                f"{listing(graph.sorted(have - wanted))} and {listing(graph.sorted(wanted))} are linked both by arrows "
-                "and by unmeasured causes, and nothing measured tells the two links apart (a hedge)"
+                f"{listing(graph.sorted(known - wanted))} and {listing(graph.sorted(wanted))} are linked both by "
+                "arrows and by unmeasured causes, and nothing measured tells the two links apart (a hedge)"
             )
-        formula = total(graph.sorted(have - needed), formula)
+        formula = total(graph.sorted(known - needed), formula)
         if needed == wanted:
             return formula
-        order, have = (
-            graph.sorted(needed),
-            next(district for district in graph.districts(needed) if wanted <= district),
-        )
+        order = graph.sorted(needed)
+        known = next(district for district in graph.districts(needed) if wanted <= district)
+        # The ratio of two successive margins is one variable's distribution given those before it.
         margins = [total(order[position:], formula) for position in range(len(order))] + [formula]
         formula = product(
-            ratio(margins[i + 1], margins[i]) for i in reversed(range(len(order))) if order[i] in have
+            ratio(margins[i + 1], margins[i]) for i in reversed(range(len(order))) if order[i] in known
         )

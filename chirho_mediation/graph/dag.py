@@ -31,11 +31,8 @@ class Graph:
     def order(self) -> list[str]:
         """The measured variables, causes first."""
         position = {name: number for number, name in enumerate(self.dag)}
-        return [
-            v
-            for v in nx.lexicographical_topological_sort(self.dag, position.__getitem__)
-            if v not in self.latent
-        ]
+        causes_first = nx.lexicographical_topological_sort(self.dag, key=position.__getitem__)
+        return [name for name in causes_first if name not in self.latent]
 
     @property
     def selected(self) -> list[str]:
@@ -56,15 +53,17 @@ class Graph:
         return alike[0]
 
     def ancestors(self, of: Iterable[str]) -> set[str]:
-        """Including the variables themselves."""
+        """Return the variables themselves, and all their causes."""
         return {node for layer in nx.bfs_layers(self.dag.reverse(copy=False), list(of)) for node in layer}
 
     def descendants(self, of: Iterable[str]) -> set[str]:
+        """Return the variables themselves, and all their effects."""
         return {node for layer in nx.bfs_layers(self.dag, list(of)) for node in layer}
 
     def cut(
         self, into: Iterable[str] = (), out_of: Iterable[str] = (), edges: Iterable[tuple[str, str]] = ()
     ) -> "Graph":
+        """Return the graph without the arrows into some variables, those out of others, and the edges listed."""
         dag = self.dag.copy()
         dag.remove_edges_from([*self.dag.in_edges(list(into)), *self.dag.out_edges(list(out_of)), *edges])
         return replace(self, dag=dag)
@@ -72,20 +71,27 @@ class Graph:
     def separated(
         self, first: Iterable[str], second: Iterable[str], given: Iterable[str] = (), selected: bool = True
     ) -> bool:
-        """d-separation, among the selected unless told otherwise."""
-        given = {*given, *([SELECTION] if selected and self.selected else [])}
-        first, second = set(first) - given, set(second) - given
-        return not (first and second) or nx.is_d_separator(self.dag, first, second, given)
+        """Whether two sets are d-separated given a third. Selection is conditioned on, unless `selected` is False."""
+        given = set(given)
+        if selected and self.selected:
+            given.add(SELECTION)
+        first = set(first) - given
+        second = set(second) - given
+        if not first or not second:
+            return True
+        return nx.is_d_separator(self.dag, first, second, given)
 
     def separator(
         self, first: Iterable[str], second: Iterable[str], among: Iterable[str], including: Iterable[str] = ()
     ) -> list[str] | None:
         """Return a minimal separating set drawn from `among`, or None."""
-        included = {*including, *([SELECTION] if self.selected else [])}
-        found = nx.find_minimal_d_separator(
+        included = set(including)
+        if self.selected:
+            included.add(SELECTION)
+        separator = nx.find_minimal_d_separator(
             self.dag, set(first), set(second), included=included, restricted={*among, *included}
         )
-        return None if found is None else self.sorted(found)
+        return None if separator is None else self.sorted(separator)
 
     def needed(self, variable: str, candidates: list[str]) -> list[str]:
         """Drop the candidates that say nothing about a variable once the others are known."""
@@ -103,29 +109,34 @@ class Graph:
     @cached_property
     def confounded(self) -> nx.Graph:
         """Joins the measured variables that share a latent cause."""
-        shared, reaches = nx.empty_graph(self.order), dict[str, list[str]]()
+        effects_by_cause: dict[str, list[str]] = {}
         for name in self.order:
             for cause in self._upstream(name) & self.latent:
-                reaches.setdefault(cause, []).append(name)
-        shared.add_edges_from(pair for names in reaches.values() for pair in combinations(names, 2))
+                effects_by_cause.setdefault(cause, []).append(name)
+        shared = nx.empty_graph(self.order)
+        for effects in effects_by_cause.values():
+            shared.add_edges_from(combinations(effects, 2))
         return shared
 
     def districts(self, within: Collection[str]) -> list[frozenset[str]]:
         """The sets that latent causes tie together, in the graph over these variables."""
-        found = map(frozenset, nx.connected_components(self.confounded.subgraph(within)))
-        return sorted(found, key=lambda district: -max(map(self.order.index, district)))
+        districts = map(frozenset, nx.connected_components(self.confounded.subgraph(within)))
+        return sorted(districts, key=lambda district: -max(map(self.order.index, district)))
 
     def ancestors_within(self, of: Iterable[str], within: Collection[str]) -> frozenset[str]:
-        found = set(of)
+        """Return the variables themselves, and their measured causes along paths that stay `within` a set."""
+        ancestors = set(of)
         for name in reversed(self.order):
-            if name in found:
-                found |= self.parents[name].intersection(within)
-        return frozenset(found)
+            if name in ancestors:
+                ancestors |= self.parents[name].intersection(within)
+        return frozenset(ancestors)
 
     def _upstream(self, name: str) -> set[str]:
-        found, waiting = set[str](), [name]
+        """Return a variable's parents, and the parents of each latent one, and so on."""
+        causes: set[str] = set()
+        waiting = [name]
         while waiting:
-            fresh = set(self.dag.predecessors(waiting.pop())) - found
-            found |= fresh
-            waiting += fresh & self.latent
-        return found
+            new_causes = set(self.dag.predecessors(waiting.pop())) - causes
+            causes |= new_causes
+            waiting += new_causes & self.latent
+        return causes

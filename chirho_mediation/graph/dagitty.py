@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Sequence
+from itertools import product
 from typing import Any, NoReturn
 
 import networkx as nx
@@ -13,8 +14,10 @@ from chirho_mediation.paths import user_path
 from chirho_mediation.tables.encodings import decode
 from chirho_mediation.tables.names import loose
 
-MAX_CHARACTERS = 1_000_000
+# These lie far above any graph that a person draws, and keep a bad file from exhausting memory or the stack.
+MAX_GRAPH_CHARACTERS = 1_000_000
 MAX_EDGES = 20_000
+_MAX_BRACE_DEPTH = 20
 _TOKEN = re.compile(
     r"""(?P<skip>[\s;,]+|(?:\#|//)[^\n]*)
       | "(?P<quoted>(?:[^"\\]|\\.)*)"
@@ -38,17 +41,7 @@ _UNUSED = ("pos", "bb", "label", "beta", "eps")
 def graph_text(source: Any) -> str:
     """Return dagitty text for text, a path or a networkx graph, so that options stay plain data."""
     if isinstance(source, nx.Graph):
-        if not source.is_directed():
-            raise GraphError("a networkx graph must be directed")
-        nodes = [
-            f"{_quoted(n)} [{','.join(_set_flags(about, _FLAGS, f'node {n!r}'))}]"
-            for n, about in source.nodes(data=True)
-        ]
-        edges = [
-            f"{_quoted(a)} {'<->' if _set_flags(about, ['bidirected'], f'edge {(a, b)}') else '->'} {_quoted(b)}"
-            for a, b, about in source.edges(data=True)
-        ]
-        return "\n".join(["dag {", *nodes, *edges, "}"])
+        return _networkx_text(source)
     if not isinstance(source, str | os.PathLike):
         raise GraphError(
             f"graph must be dagitty text, the path of a file of it, or a networkx graph, not {source!r:.60}"
@@ -57,14 +50,28 @@ def graph_text(source: Any) -> str:
         return str(source)
     try:
         with user_path(source).open("rb") as stream:
-            return decode(stream.read(MAX_CHARACTERS + 1), None)
+            return decode(stream.read(MAX_GRAPH_CHARACTERS + 1), None)
     except OSError as error:
         raise GraphError(
             f"graph {str(source)!r:.80} has no arrows, and cannot be read as a file: {error.strerror}"
         ) from None
 
 
-def _set_flags(attributes: dict[str, Any], known: Collection[str], owner: str) -> list[str]:
+def _networkx_text(graph: nx.Graph) -> str:
+    if not graph.is_directed():
+        raise GraphError("a networkx graph must be directed")
+    lines = []
+    for node, attributes in graph.nodes(data=True):
+        flags = _true_flags(attributes, _FLAGS, f"node {node!r}")
+        lines.append(f"{_quoted(node)} [{','.join(flags)}]")
+    for start, end, attributes in graph.edges(data=True):
+        is_bidirected = _true_flags(attributes, ["bidirected"], f"edge {(start, end)}")
+        arrow = "<->" if is_bidirected else "->"
+        lines.append(f"{_quoted(start)} {arrow} {_quoted(end)}")
+    return "\n".join(["dag {", *lines, "}"])
+
+
+def _true_flags(attributes: dict[str, Any], known: Collection[str], owner: str) -> list[str]:
     flags = {name: value for name, value in attributes.items() if name not in (*_UNUSED, "weight")}
     for name, value in flags.items():
         if name not in known or value not in (True, False):
@@ -92,11 +99,13 @@ def read_graph(source: Any, feedback: Sequence[str] = ()) -> Graph:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_CHARACTERS:
-            raise GraphError(f"the graph is longer than the limit of {MAX_CHARACTERS:,} characters")
-        self.text, self.position = text, 0
+        if len(text) > MAX_GRAPH_CHARACTERS:
+            raise GraphError(f"the graph is longer than the limit of {MAX_GRAPH_CHARACTERS:,} characters")
+        self.text = text
+        self.position = 0
         self.tokens = [match for match in _TOKEN.finditer(text) if match.lastgroup != "skip"]
-        self.dag, self.flags = nx.DiGraph(), dict[str, list[str]]()
+        self.dag = nx.DiGraph()
+        self.flags: dict[str, list[str]] = {}  # the variables that have each mark
 
     def graph(self, feedback: Sequence[str]) -> Graph:
         if self._peek() in ("dag", "digraph", "pdag", "mag", "pag") and "{" in (self._peek(1), self._peek(2)):
@@ -108,29 +117,29 @@ class _Parser:
             self._refuse("this } closes nothing")
         pair = [next((node for node in self.dag if loose(node) == loose(name)), name) for name in feedback]
         if pair and self.dag.has_edge(*pair) and self.dag.has_edge(*pair[::-1]):
-            self._solve(*pair)
+            self._remove_feedback(*pair)
         if not nx.is_directed_acyclic_graph(self.dag):
             cycle = nx.find_cycle(self.dag)
             place = self._place(max(self.dag.edges[edge]["at"] for edge in cycle))
-            raise GraphError(
-                f"the graph has a cycle, {' -> '.join([cycle[0][0], *(b for _, b in cycle)])}, closed at {place}"
-            )
+            path = " -> ".join([cycle[0][0], *(end for _, end in cycle)])
+            raise GraphError(f"the graph has a cycle, {path}, closed at {place}")
         self.dag.add_edges_from((name, SELECTION) for name in self.flags.get("selected", ()))
         marked = {role: tuple(self.flags.get(role, ())) for role in ("exposure", "outcome", "adjusted")}
-        if both := set(marked["adjusted"]) & set(self.flags.get("latent", ())):
+        both = set(marked["adjusted"]) & set(self.flags.get("latent", ()))
+        if both:
             raise GraphError(
                 f"the graph marks {listing(sorted(both))} as both latent and adjusted; keep one mark"
             )
         return Graph(self.dag, frozenset([*self.flags.get("latent", ()), SELECTION]), marked)
 
-    def _solve(self, treatment: str, outcome: str) -> None:
+    def _remove_feedback(self, treatment: str, outcome: str) -> None:
         """In equilibrium the treatment depends on all that moves the outcome, its noise included."""
-        about, noise = self.dag.edges[outcome, treatment], hidden_cause(treatment, outcome)
+        attributes = self.dag.edges[outcome, treatment]
+        noise = hidden_cause(treatment, outcome)
         self.dag.remove_edge(outcome, treatment)
-        self.dag.add_edge(noise, outcome, **about)
-        self.dag.add_edges_from(
-            [(name, treatment) for name in self.dag.predecessors(outcome) if name != treatment], **about
-        )
+        self.dag.add_edge(noise, outcome, **attributes)
+        causes = [name for name in self.dag.predecessors(outcome) if name != treatment]
+        self.dag.add_edges_from([(name, treatment) for name in causes], **attributes)
         self.flags.setdefault("latent", []).append(noise)
 
     def _statements(self, depth: int) -> list[str]:
@@ -142,20 +151,25 @@ class _Parser:
                     self._refuse("this setting is not understood; leave it out")
                 self.position += 3
                 continue
-            left, alone = self._operand(depth), True
+            left = self._operand(depth)
             named += left
-            while (arrow := self._peek()) in ("->", "<-", "<->", "--"):
-                if arrow == "--":
+            has_edge = False
+            while self._peek() in ("->", "<-", "<->", "--"):
+                arrow = self.tokens[self.position]
+                if arrow[0] == "--":
                     self._refuse("an edge needs a direction: ->, <- or <->")
-                at, self.position, alone = self.tokens[self.position].start(), self.position + 1, False
+                self.position += 1
                 right = self._operand(depth)
-                self._connect(left, str(arrow), right, at)
-                named, left = named + right, right
-            self._attributes(left if alone else None)
+                self._connect(left, arrow[0], right, arrow.start())
+                named += right
+                left = right
+                has_edge = True
+            self._attributes(None if has_edge else left)
         return named
 
     def _operand(self, depth: int) -> list[str]:
-        if self._peek() == "{" and depth < 20:
+        """Read a variable, or a group of them in braces."""
+        if self._peek() == "{" and depth < _MAX_BRACE_DEPTH:
             self.position += 1
             names = self._statements(depth + 1)
             if self._peek() != "}":
@@ -164,7 +178,8 @@ class _Parser:
             return names
         if self._peek() is None or self.tokens[self.position].lastgroup not in ("name", "quoted"):
             self._refuse("a variable's name should stand here; put quotes around one with spaces or symbols")
-        token, self.position = self.tokens[self.position], self.position + 1
+        token = self.tokens[self.position]
+        self.position += 1
         name = token["name"] or re.sub(r"\\(.)", r"\1", token["quoted"])
         self.dag.add_node(name)
         return [name]
@@ -172,18 +187,24 @@ class _Parser:
     def _connect(self, left: list[str], arrow: str, right: list[str], at: int) -> None:
         if self.dag.number_of_edges() + len(left) * len(right) > MAX_EDGES:
             self._refuse(f"it has more than the limit of {MAX_EDGES:,} edges")
-        for a, b in ((a, b) for a in left for b in right):
-            edges = [(a, b) if arrow == "->" else (b, a)]
-            if arrow == "<->":
-                self.flags.setdefault("latent", []).append(cause := hidden_cause(a, b))
-                edges = [(cause, a), (cause, b)]
+        for first, second in product(left, right):
+            if arrow == "->":
+                edges = [(first, second)]
+            elif arrow == "<-":
+                edges = [(second, first)]
+            else:
+                cause = hidden_cause(first, second)
+                self.flags.setdefault("latent", []).append(cause)
+                edges = [(cause, first), (cause, second)]
             self.dag.add_edges_from(edges, at=at)
 
     def _attributes(self, nodes: list[str] | None) -> None:
+        """Read a list in square brackets, if one follows. `nodes` is None after an edge, which takes no marks."""
         if self._peek() != "[":
             return
         self.position += 1
-        while (word := self._peek()) != "]":
+        while self._peek() != "]":
+            word = self._peek()
             if word is None:
                 self._refuse("a [ is never closed")
             if word == "dir":
@@ -192,9 +213,9 @@ class _Parser:
             if word in _UNUSED and value is not None:
                 pass
             elif word not in _FLAGS or value not in (None, "1", "true"):
+                assignment = "" if value is None else f"={value}"
                 self._refuse(
-                    f"the attribute {word}{'' if value is None else '=' + value:.40} is not understood. A "
-                    "variable can be "
+                    f"the attribute {word}{assignment:.40} is not understood. A variable can be "
                     f"marked {listing(_MARKS)}, as in U [latent]"
                 )
             elif nodes is None:
@@ -211,13 +232,14 @@ class _Parser:
         return self.tokens[self.position + ahead][0] if self.position + ahead < len(self.tokens) else None
 
     def _place(self, at: int) -> str:
-        return f"line {self.text.count(chr(10), 0, at) + 1}, column {at - self.text.rfind(chr(10), 0, at)}"
+        line = self.text.count("\n", 0, at) + 1
+        column = at - self.text.rfind("\n", 0, at)
+        return f"line {line}, column {column}"
 
     def _refuse(self, reason: str) -> NoReturn:
-        ended = self.position >= len(self.tokens)
-        place = (
-            "its end"
-            if ended
-            else f"{self._place(self.tokens[self.position].start())} ({self._peek()!r:.30})"
-        )
+        if self.position >= len(self.tokens):
+            place = "its end"
+        else:
+            token = self.tokens[self.position]
+            place = f"{self._place(token.start())} ({token[0]!r:.30})"
         raise GraphError(f"cannot read the graph at {place}: {reason}")

@@ -1,6 +1,7 @@
 """Formulas in the probabilities of measured variables.
 
-A sum binds its variables, and hides outer ones of the same name.
+A sum binds its variables, and hides outer ones of the same name. An expression's `free` variables are those that
+nothing in it binds or fixes.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -14,6 +15,8 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class P:
+    """The probability of some variables, given others."""
+
     of: tuple[str, ...]
     given: tuple[str, ...] = ()
 
@@ -77,22 +80,30 @@ def product(parts: Iterable[Expression]) -> Expression:
 
 def ratio(top: Expression, bottom: Expression) -> Expression:
     """Cancel the factors that both share."""
-    above, below = factors_of(top), factors_of(bottom)
-    top, rest = product(f for f in above if f not in below), [f for f in below if f not in above]
-    return Ratio(top, product(rest)) if rest else top
+    above = factors_of(top)
+    below = factors_of(bottom)
+    numerator = product(factor for factor in above if factor not in below)
+    denominator = [factor for factor in below if factor not in above]
+    return Ratio(numerator, product(denominator)) if denominator else numerator
 
 
 def total(over: Iterable[str], body: Expression) -> Expression:
     """Drop the probabilities that sum to 1, and move what does not vary out of the sum."""
-    over, factors = list(over), list(factors_of(body))
+    over = list(over)
     if isinstance(body, Sum) and over:
         return total([*over, *body.over], body.body)
-    while spent := next((f for f in factors if _sums_to_one(f, over, factors)), None):
-        factors.remove(spent)
-        over = [name for name in over if name not in _bare(spent).of]  # type: ignore[union-attr]
+    factors = list(factors_of(body))
+    while True:
+        dropped = next((factor for factor in factors if _sums_to_one(factor, over, factors)), None)
+        if dropped is None:
+            break
+        factors.remove(dropped)
+        over = [name for name in over if name not in _bare(dropped).of]  # type: ignore[union-attr]
     inside = [factor for factor in factors if factor.free.intersection(over)]
     outside = [factor for factor in factors if factor not in inside]
-    return product([*outside, Sum(tuple(over), product(inside))] if over else outside)
+    if not over:
+        return product(outside)
+    return product([*outside, Sum(tuple(over), product(inside))])
 
 
 def _bare(factor: Expression) -> Expression:
@@ -110,23 +121,27 @@ def _sums_to_one(factor: Expression, over: Collection[str], factors: list[Expres
 
 def variables_of(expression: Expression) -> frozenset[str]:
     """Every variable that it reads, bound or free."""
-    seen, waiting, names = set(), [expression], frozenset[str]()
+    names: frozenset[str] = frozenset()
+    seen = set()
+    waiting = [expression]
     while waiting:
-        if (part := waiting.pop()) not in seen:
+        part = waiting.pop()
+        if part not in seen:
             seen.add(part)
             names |= part.free
-            waiting += factors_of(part) if isinstance(part, Product) else _parts(part)
+            waiting += _parts(part)
     return names
 
 
-def _parts(part: Expression) -> tuple[Expression, ...]:
-    return (
-        (part.top, part.bottom)
-        if isinstance(part, Ratio)
-        else (part.body,)
-        if isinstance(part, Sum | At)
-        else ()
-    )
+def _parts(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Product():
+            return expression.factors
+        case Ratio():
+            return expression.top, expression.bottom
+        case Sum() | At():
+            return (expression.body,)
+    return ()
 
 
 def evaluate(

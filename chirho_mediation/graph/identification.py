@@ -6,6 +6,7 @@ from textwrap import fill
 from typing import Any
 
 from chirho_mediation.errors import GraphError, listing
+from chirho_mediation.graph.dag import Graph
 from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.graph.notation import write
 from chirho_mediation.graph.verdicts import Verdict, Verdicts
@@ -31,27 +32,13 @@ class Identification:
     adjusted_suffices: bool
 
     def to_dict(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, verdict in self.verdicts.items():
-            found[key] = entry = {"identified": verdict.identified, "reason": verdict.reason}
-            if verdict.formula is not None:
-                entry |= {
-                    "strategy": verdict.strategy,
-                    "distribution": verdict.of,
-                    "formula": write(verdict.formula),
-                }
-                entry["latex"] = write(verdict.formula, latex=True)
-            else:
-                entry["measure"] = list(verdict.measure)
-            if verdict.adjust is not None:
-                entry["adjust"] = list(verdict.adjust)
-            if verdict.instruments is not None:
-                entry["instruments"] = {name: list(given) for name, given in verdict.instruments.items()}
+        content = {key: _verdict_dict(verdict) for key, verdict in self.verdicts.items()}
         if self.adjusted:
-            found["adjusted"] = {"variables": self.adjusted, "valid": self.adjusted_suffices}
-        return found | {
-            "variables": {name: {"adjust": use, "reason": why} for name, (use, why) in self.variables.items()}
+            content["adjusted"] = {"variables": self.adjusted, "valid": self.adjusted_suffices}
+        content["variables"] = {
+            name: {"adjust": use, "reason": why} for name, (use, why) in self.variables.items()
         }
+        return content
 
     def __repr__(self) -> str:
         parts = [self.heading, *(describe(key, verdict) for key, verdict in self.verdicts.items())]
@@ -64,6 +51,22 @@ class Identification:
             lines = (_wrapped(f"{name}: {use}, since {why}.") for name, (use, why) in self.variables.items())
             parts.append("\n".join(["Adjust for it, for the total effect?", *lines]))
         return "\n\n".join(parts)
+
+
+def _verdict_dict(verdict: Verdict) -> dict[str, Any]:
+    entry: dict[str, Any] = {"identified": verdict.identified, "reason": verdict.reason}
+    if verdict.formula is not None:
+        entry["strategy"] = verdict.strategy
+        entry["distribution"] = verdict.of
+        entry["formula"] = write(verdict.formula)
+        entry["latex"] = write(verdict.formula, latex=True)
+    else:
+        entry["measure"] = list(verdict.measure)
+    if verdict.adjust is not None:
+        entry["adjust"] = list(verdict.adjust)
+    if verdict.instruments is not None:
+        entry["instruments"] = {name: list(given) for name, given in verdict.instruments.items()}
+    return entry
 
 
 def describe(key: str, verdict: Verdict) -> str:
@@ -103,32 +106,27 @@ def identify(
     mediators
         For controlled, natural, interventional and path-specific effects.
     """
-    read = read_graph(graph)
-
-    def found(given: str | Sequence[str] | None, mark: str, role: str) -> list[str]:
-        names = (
-            read.marked.get(mark, ())
-            if given is None
-            else given
-            if isinstance(given, list | tuple)
-            else [given]
-        )
-        return [read.find(str(name), role) for name in names]
-
-    treatments, outcomes = (
-        found(treatment, "exposure", "the treatment"),
-        found(outcome, "outcome", "the outcome"),
-    )
+    causal_graph = read_graph(graph)
+    treatments = _variables(causal_graph, treatment, "exposure", "the treatment")
+    outcomes = _variables(causal_graph, outcome, "outcome", "the outcome")
     if not treatments or len(outcomes) != 1:
         raise GraphError(
             "name a treatment and one outcome, or mark them in the graph as [exposure] and [outcome]"
         )
-    verdicts = Verdicts(read, treatments, outcomes[0], found(mediators, "", "a mediator"))
+    mediators = _variables(causal_graph, mediators, "", "a mediator")
+    verdicts = Verdicts(causal_graph, treatments, outcomes[0], mediators)
     through = f", through {listing(verdicts.mediators)}" if verdicts.mediators else ""
     heading = f"Effect of {listing(treatments)} on {outcomes[0]}{through}. x is the treated value, and x* the control."
-    adjusted = [name for name in read.marked["adjusted"] if name not in (*treatments, *outcomes)]
+    adjusted = [name for name in causal_graph.marked["adjusted"] if name not in (*treatments, *outcomes)]
     valid = bool(adjusted) and verdicts.adjustment.holds(adjusted)
-    others = [name for name in read.order if name not in (*treatments, *outcomes)]
-    return Identification(
-        heading, verdicts.all(), {name: verdicts.adjustment.advice(name) for name in others}, adjusted, valid
-    )
+    others = [name for name in causal_graph.order if name not in (*treatments, *outcomes)]
+    advice = {name: verdicts.adjustment.advice(name) for name in others}
+    return Identification(heading, verdicts.all(), advice, adjusted, valid)
+
+
+def _variables(graph: Graph, given: str | Sequence[str] | None, mark: str, role: str) -> list[str]:
+    """Return the nodes that the user named for a role or, if none were named, those that the graph marks."""
+    if given is None:
+        given = graph.marked.get(mark, ())
+    names = given if isinstance(given, list | tuple) else [given]
+    return [graph.find(str(name), role) for name in names]

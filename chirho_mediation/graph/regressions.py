@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, islice, product
 
 from chirho_mediation.graph.adjustment import front_door
 from chirho_mediation.graph.dag import SELECTION, Graph
 
-MAX_TRIES = 200
+# There are 2^n sets of n covariates, so the search for a valid one is cut short.
+_MAX_COVARIATE_SETS = 200
+_TOO_MANY_TO_SEARCH = 15  # with this many optional covariates, only the full set is tried
 
 
 @dataclass(frozen=True)
@@ -31,86 +33,92 @@ def regression_plan(
     including: Collection[str] = (),
     precise: bool = True,
 ) -> RegressionPlan | None:
-    """Find covariates, or check those given, under which the treatment and then the mediators are as good as random."""
-    later, mediators = graph.descendants([treatment]), graph.sorted(mediators)
+    """Find covariates, or check those given, under which the treatment and then the mediators are as good as random.
+
+    The covariates take in those of `including`. With `precise`, they keep the direct causes of the modelled variables,
+    even where those confound nothing.
+    """
+    later = graph.descendants([treatment])
+    mediators = graph.sorted(mediators)
     if SELECTION in later:
         return None
-    held = graph.cut(out_of=mediators)
-    confounders = (later & graph.ancestors(mediators) & held.ancestors([outcome])) - graph.descendants(
-        mediators
-    )
-    waves = tuple(graph.sorted((later & graph.ancestors(mediators)) - {treatment, *mediators}))
-    no_effects = graph.cut(out_of=[treatment])
-    controlled = no_effects.cut(into=mediators)
+    no_treatment_effects = graph.cut(out_of=[treatment])
+    no_mediator_effects = graph.cut(out_of=mediators)
+    controlled = no_treatment_effects.cut(into=mediators)
+    after_mediators = graph.descendants(mediators)
 
-    def holds(given: Collection[str], post: list[str]) -> bool:
-        if not (
-            no_effects.separated([treatment], [*post, *mediators], given)
-            and controlled.separated([treatment], [outcome], given)
-        ):
+    def alternates(post_treatment: list[str]) -> bool:
+        """Whether some of these follow a mediator, as they do in waves of measurement."""
+        return bool(after_mediators.intersection(post_treatment))
+
+    def holds(given: Collection[str], post_treatment: list[str]) -> bool:
+        if not no_treatment_effects.separated([treatment], [*post_treatment, *mediators], given):
             return False
-        if alternates(post):
-            return _each_is_random(
-                graph, mediators, outcome, [treatment, *given], graph.sorted([*post, *mediators])
-            )
-        return held.separated(mediators, [outcome], [treatment, *post, *given])
+        if not controlled.separated([treatment], [outcome], given):
+            return False
+        if alternates(post_treatment):
+            order = graph.sorted([*post_treatment, *mediators])
+            return _sequentially_ignorable(graph, mediators, outcome, [treatment, *given], order)
+        return no_mediator_effects.separated(mediators, [outcome], [treatment, *post_treatment, *given])
 
-    def alternates(post: list[str]) -> bool:
-        return bool(graph.descendants(mediators).intersection(post))
-
-    baseline = graph.sorted(
-        {*graph.ancestors([treatment, *mediators, outcome, *graph.selected]), *including}
-        - later
-        - {outcome, *mediators}
-    )
-    optional = [name for name in baseline if name not in including]
-    left_out = islice(
-        chain.from_iterable(combinations(optional, count) for count in range(len(optional) + 1)),
-        MAX_TRIES if len(optional) < 15 else 1,
-    )
-    candidates = (
-        [list(covariates)]
-        if covariates is not None
-        else [[n for n in baseline if n not in out] for out in left_out]
-    )
-    options = dict.fromkeys([(), tuple(graph.sorted(confounders - {treatment})), waves])
-    found = next(
-        (
-            (given, list(post))
-            for post in options
-            for given in candidates
-            if not later.intersection(given) and holds(given, list(post))
-        ),
-        None,
-    )
-    if found is None:
+    # Try no post-treatment variables, then those that confound the mediators, then all that lead to a mediator.
+    between = (later & graph.ancestors(mediators)) - {treatment, *mediators}
+    confounders = (between & no_mediator_effects.ancestors([outcome])) - after_mediators
+    post_treatment_sets = dict.fromkeys([(), tuple(graph.sorted(confounders)), tuple(graph.sorted(between))])
+    if covariates is None:
+        causes = graph.ancestors([treatment, *mediators, outcome, *graph.selected])
+        baseline = graph.sorted({*causes, *including} - later - {outcome, *mediators})
+        optional = [name for name in baseline if name not in including]
+        covariate_sets = _covariate_sets(baseline, optional)
+    else:
+        optional = []
+        covariate_sets = [list(covariates)]
+    for post_treatment, given in product(map(list, post_treatment_sets), covariate_sets):
+        if not later.intersection(given) and holds(given, post_treatment):
+            break
+    else:
         return None
-    given, post = found
-    order = graph.sorted([*post, *mediators]) if alternates(post) else []
-    modelled = [*(order or [*post, *mediators]), outcome]
-    for name in optional if covariates is None else ():
+
+    order = graph.sorted([*post_treatment, *mediators]) if alternates(post_treatment) else []
+    modelled = [*(order or [*post_treatment, *mediators]), outcome]
+    for name in optional:
+        if precise and any(name in graph.parents[variable] for variable in modelled):
+            continue
         fewer = [other for other in given if other != name]
-        if not (precise and any(name in graph.parents[v] for v in modelled)) and holds(fewer, post):
+        if holds(fewer, post_treatment):
             given = fewer
     predictors = _predictors(graph, [*given, treatment], modelled)
-    confounded = _are_confounded(graph, mediators, [treatment, *post, *given]) and not order
-    return RegressionPlan(given, post, mediators, predictors, confounded, order=tuple(order))
+    confounded = not order and _are_confounded(graph, mediators, [treatment, *post_treatment, *given])
+    return RegressionPlan(given, post_treatment, mediators, predictors, confounded, order=tuple(order))
+
+
+def _covariate_sets(baseline: list[str], optional: list[str]) -> list[list[str]]:
+    """Return all the baseline variables, then all but one of the optional ones, then all but two, and so on."""
+    if len(optional) >= _TOO_MANY_TO_SEARCH:
+        return [baseline]
+    omissions = chain.from_iterable(combinations(optional, count) for count in range(len(optional) + 1))
+    return [
+        [name for name in baseline if name not in omitted]
+        for omitted in islice(omissions, _MAX_COVARIATE_SETS)
+    ]
 
 
 def front_door_plan(
     graph: Graph, treatment: str, mediators: Sequence[str], outcome: str, including: Collection[str] = ()
 ) -> RegressionPlan | None:
     """Find a front door that holds the mediators. Whatever else it needs comes before them, or beside them."""
-    later, mediators = graph.descendants([treatment]), graph.sorted(mediators)
-    others = graph.sorted(
-        (later & graph.ancestors([outcome])) - graph.descendants(mediators) - {treatment, outcome}
-    )
-    for post in ([], others):
-        if door := front_door(graph, treatment, outcome, including, [*post, *mediators]):
+    mediators = graph.sorted(mediators)
+    on_path = (graph.descendants([treatment]) & graph.ancestors([outcome])) - {treatment, outcome}
+    others = graph.sorted(on_path - graph.descendants(mediators))
+    for post_treatment in ([], others):
+        door = front_door(graph, treatment, outcome, including, [*post_treatment, *mediators])
+        if door is not None:
             given = [*door.covariates, treatment]
-            predictors = _predictors(graph, given, [*post, *mediators, outcome])
-            confounded = _are_confounded(graph, mediators, [*given, *post])
-            return RegressionPlan(door.covariates, post, mediators, predictors, confounded, front_door=True)
+            predictors = _predictors(graph, given, [*post_treatment, *mediators, outcome])
+            confounded = _are_confounded(graph, mediators, [*given, *post_treatment])
+            return RegressionPlan(
+                door.covariates, post_treatment, mediators, predictors, confounded, front_door=True
+            )
     return None
 
 
@@ -121,7 +129,7 @@ def _are_confounded(graph: Graph, mediators: list[str], given: list[str]) -> boo
     )
 
 
-def _each_is_random(
+def _sequentially_ignorable(
     graph: Graph, causes: Sequence[str], outcome: str, given: list[str], order: list[str]
 ) -> bool:
     """Whether each of some causes is unconfounded with the outcome, given its past, once the later ones are set."""
@@ -135,20 +143,21 @@ def _each_is_random(
 
 def sequential_plan(graph: Graph, treatments: Sequence[str], outcome: str) -> RegressionPlan | None:
     """Robins's g-formula, if each treatment is unconfounded given its past. The later treatments count as mediators."""
-    treatments, later = graph.sorted(treatments), graph.descendants(treatments)
+    later = graph.descendants(treatments)
+    treatments = graph.sorted(treatments)
     history = graph.sorted(graph.ancestors([*treatments, outcome]) - {outcome})
     covariates = [name for name in history if name not in later]
     between = [name for name in history if name in later and name != treatments[0]]
     between = between[: between.index(treatments[-1]) + 1]
-    if SELECTION in later or not _each_is_random(
-        graph, treatments, outcome, covariates, [treatments[0], *between]
-    ):
+    if SELECTION in later:
+        return None
+    if not _sequentially_ignorable(graph, treatments, outcome, covariates, [treatments[0], *between]):
         return None
     return RegressionPlan(
-        covariates,
-        [],
-        between,
-        _predictors(graph, [*covariates, treatments[0]], [*between, outcome]),
+        covariates=covariates,
+        post_treatment=[],
+        mediators=between,
+        predictors=_predictors(graph, [*covariates, treatments[0]], [*between, outcome]),
         later_treatments=tuple(treatments[1:]),
     )
 

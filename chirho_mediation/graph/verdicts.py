@@ -6,7 +6,7 @@ from functools import cached_property
 
 from chirho_mediation.errors import GraphError, listing
 from chirho_mediation.graph import algorithm
-from chirho_mediation.graph.adjustment import Adjustment, front_door, instruments
+from chirho_mediation.graph.adjustment import Adjustment, FrontDoor, front_door, instruments
 from chirho_mediation.graph.algorithm import Blocked
 from chirho_mediation.graph.dag import SELECTION, Graph
 from chirho_mediation.graph.expressions import At, Expression, P, product, total
@@ -27,17 +27,31 @@ class Verdict:
     measure: Sequence[str] = ()  # unmeasured variables, any one of which would identify it
 
 
+def _identified(
+    of: str, formula: Expression, strategy: str, reason: str, adjust: Sequence[str] | None = None
+) -> Verdict:
+    return Verdict(identified=True, reason=reason, of=of, strategy=strategy, formula=formula, adjust=adjust)
+
+
+def _symbols(letter: str, names: Sequence[str]) -> dict[str, str]:
+    """Name the value of one variable x, for example, and those of several x1, x2 and so on."""
+    if len(names) == 1:
+        return {names[0]: letter}
+    return {name: f"{letter}{number}" for number, name in enumerate(names, start=1)}
+
+
 class Verdicts:
+    """The verdicts on one graph, for one choice of roles. The effect with the key `te` is judged by `_te`."""
+
     def __init__(
         self, graph: Graph, treatments: Sequence[str], outcome: str, mediators: Sequence[str] = ()
     ) -> None:
-        self.graph, self.treatments, self.outcome, self.mediators = (
-            graph,
-            treatments,
-            outcome,
-            graph.sorted(mediators),
-        )
-        self.treatment, named = treatments[0], [*treatments, *mediators, outcome]
+        self.graph = graph
+        self.treatments = treatments
+        self.treatment = treatments[0]
+        self.outcome = outcome
+        self.mediators = graph.sorted(mediators)
+        named = [*treatments, *mediators, outcome]
         if len(set(named)) < len(named):
             raise GraphError(f"a variable has two roles among {listing(named)}; give each one role")
         if mediators and len(treatments) > 1:
@@ -47,32 +61,34 @@ class Verdicts:
                 raise GraphError(
                     f"in the graph, {name!r} causes the treatment or follows the outcome, so it is no mediator"
                 )
-        self.symbols = {
-            name: "x" if len(treatments) == 1 else f"x{n}" for n, name in enumerate(treatments, start=1)
-        }
+        self.symbols = _symbols("x", treatments)
         self.adjustment = Adjustment(graph, treatments, outcome)
 
     def all(self) -> dict[str, Verdict]:
-        keys = ["te", "ett", *(["cde", "natural", "interventional"] if self.mediators else [])]
-        return {key: self.explained(key) for key in [*keys, *["path"] * (len(self.mediators) > 1)]}
+        keys = ["te", "ett"]
+        if self.mediators:
+            keys += ["cde", "natural", "interventional"]
+        if len(self.mediators) > 1:
+            keys.append("path")
+        return {key: self.explained(key) for key in keys}
 
     def explained(self, key: str) -> Verdict:
         """The verdict, with what would change it."""
         verdict = self.verdict(key)
         if verdict.identified or (key == "ett" and len(self.treatments) > 1):
             return verdict
-        graph, helps = self.graph, []
+        graph = self.graph
         relevant = graph.ancestors([self.outcome, *self.treatments, *self.mediators, *graph.selected])
-        for name in (name for name in graph.dag if name in graph.latent and name in relevant):
+        unmeasured = [name for name in graph.dag if name in graph.latent and name in relevant]
+        worth_measuring = []
+        for name in unmeasured:
             measured = replace(graph, latent=graph.latent - {name})
             if Verdicts(measured, self.treatments, self.outcome, self.mediators).verdict(key).identified:
-                helps.append(name.strip("<>"))
-        found = (
-            instruments(graph, self.treatment, self.outcome)
-            if key == "te" and len(self.treatments) == 1
-            else None
-        )
-        return replace(verdict, measure=helps, instruments=found)
+                worth_measuring.append(name.strip("<>"))
+        verdict = replace(verdict, measure=worth_measuring)
+        if key == "te" and len(self.treatments) == 1:
+            return replace(verdict, instruments=instruments(graph, self.treatment, self.outcome))
+        return verdict
 
     def verdict(self, key: str) -> Verdict:
         method: Callable[[], Verdict] = getattr(self, f"_{key}")
@@ -85,7 +101,7 @@ class Verdicts:
         return verdict
 
     @cached_property
-    def _unselected(self) -> Graph:
+    def _among_selected(self) -> Graph:
         """A graph for the selected people alone, in which selection has confounded all that led to it."""
         graph = self.graph
         if not graph.selected:
@@ -94,8 +110,8 @@ class Verdicts:
             late = [name for name in graph.selected if name in self.adjustment.later]
             raise Blocked(
                 f"the rows are selected on {listing(late)}, which is or follows {listing(self.treatments)}. How "
-                "the treatment "
-                "changes who is selected cannot be recovered from them, nor can any effect that averages over it"
+                "the treatment changes who is selected cannot be recovered from them, nor can any effect that "
+                "averages over it"
             )
         dag = graph.dag.copy()
         dag.remove_node(SELECTION)
@@ -105,116 +121,107 @@ class Verdicts:
     def _adjusted(
         self, symbols: Mapping[str, str], covariates: list[str], of: str, weight: Expression | None = None
     ) -> Verdict:
+        """Average the outcome's regression over the covariates, by `weight` or else by their own distribution."""
         regression = At(P((self.outcome,), (*symbols, *covariates)), symbols)
-        formula = (
-            total(covariates, product([regression, weight or P(tuple(covariates))]))
-            if covariates
-            else regression
-        )
-        reason = (
-            f"adjusting for {listing(covariates)} closes every back door"
-            if covariates
-            else "no back door is open"
-        )
-        return Verdict(True, reason, of, "adjustment", formula, covariates)
+        if not covariates:
+            return _identified(of, regression, "adjustment", "no back door is open", covariates)
+        formula = total(covariates, product([regression, weight or P(tuple(covariates))]))
+        reason = f"adjusting for {listing(covariates)} closes every back door"
+        return _identified(of, formula, "adjustment", reason, covariates)
 
     def _te(self) -> Verdict:
-        x, y, of = self.treatment, self.outcome, f"{self.outcome}({', '.join(self.symbols.values())})"
-        if (covariates := self.adjustment.smallest()) is not None:
+        of = f"{self.outcome}({', '.join(self.symbols.values())})"
+        covariates = self.adjustment.smallest()
+        if covariates is not None:
             return self._adjusted(self.symbols, covariates, of)
-        if len(self.treatments) == 1 and (door := front_door(self.graph, x, y)):
-            through, given = tuple(door.mediators), tuple(door.covariates)
-            inner = total([x], product([P((y,), (x, *through, *given)), P((x,), given)]))
-            formula = total(
-                [*given, *through],
-                product([*[P(given)] * bool(given), At(P(through, (x, *given)), {x: "x"}), inner]),
+        if len(self.treatments) == 1:
+            door = front_door(self.graph, self.treatment, self.outcome)
+            if door is not None:
+                return self._by_front_door(door, of)
+        formula = algorithm.intervened(self._among_selected, self.symbols, [self.outcome])
+        if len(self.treatments) > 1 and sequential_plan(self.graph, self.treatments, self.outcome):
+            return _identified(
+                of, formula, "sequential back door", "each treatment is unconfounded given its past"
             )
-            return Verdict(
-                True, f"all of the effect runs through {listing(through)}", of, "front door", formula, given
-            )
-        formula = algorithm.intervened(self._unselected, self.symbols, [y])
-        if len(self.treatments) > 1 and sequential_plan(self.graph, self.treatments, y):
-            return Verdict(
-                True, "each treatment is unconfounded given its past", of, "sequential back door", formula
-            )
-        return Verdict(
-            True, "no adjustment set exists, but this formula holds", of, "general formula", formula
-        )
+        return _identified(of, formula, "general formula", "no adjustment set exists, but this formula holds")
+
+    def _by_front_door(self, door: FrontDoor, of: str) -> Verdict:
+        x = self.treatment
+        mediators = tuple(door.mediators)
+        covariates = tuple(door.covariates)
+        regression = P((self.outcome,), (x, *mediators, *covariates))
+        factors: list[Expression] = [P(covariates)] if covariates else []
+        factors.append(At(P(mediators, (x, *covariates)), {x: "x"}))
+        factors.append(total([x], product([regression, P((x,), covariates)])))
+        formula = total([*covariates, *mediators], product(factors))
+        reason = f"all of the effect runs through {listing(mediators)}"
+        return _identified(of, formula, "front door", reason, covariates)
 
     def _ett(self) -> Verdict:
         if len(self.treatments) > 1:
             raise Blocked("the effect on the treated is given for one treatment only")
-        x, of = self.treatment, f"{self.outcome}(x*) | {self.treatment}=x"
+        x = self.treatment
+        of = f"{self.outcome}(x*) | {x}=x"
         covariates = self.adjustment.smallest()
         if covariates is not None and not self.adjustment.later.intersection(covariates):
-            return self._adjusted({x: "x*"}, covariates, of, At(P(tuple(covariates), (x,)), {x: "x"}))
-        formula = algorithm.on_the_treated(self._unselected, x, self.outcome)
+            among_treated = At(P(tuple(covariates), (x,)), {x: "x"})
+            return self._adjusted({x: "x*"}, covariates, of, among_treated)
+        formula = algorithm.on_the_treated(self._among_selected, x, self.outcome)
         strategy = "front door" if front_door(self.graph, x, self.outcome) else "general formula"
-        return Verdict(
-            True, "no unmeasured cause ties the treatment to one of its children", of, strategy, formula
+        return _identified(
+            of, formula, strategy, "no unmeasured cause ties the treatment to one of its children"
         )
 
     def _cde(self) -> Verdict:
-        symbols = self.symbols | {
-            name: "m" if len(self.mediators) == 1 else f"m{n}" for n, name in enumerate(self.mediators, 1)
-        }
+        symbols = self.symbols | _symbols("m", self.mediators)
         of = f"{self.outcome}({', '.join(symbols.values())})"
-        if (covariates := Adjustment(self.graph, list(symbols), self.outcome).smallest()) is not None:
+        covariates = Adjustment(self.graph, list(symbols), self.outcome).smallest()
+        if covariates is not None:
             return self._adjusted(symbols, covariates, of)
-        formula = algorithm.intervened(self._unselected, symbols, [self.outcome])
-        return Verdict(
-            True,
-            "the joint effect of the treatment and the mediators is identified",
-            of,
-            "general formula",
-            formula,
-        )
+        formula = algorithm.intervened(self._among_selected, symbols, [self.outcome])
+        reason = "the joint effect of the treatment and the mediators is identified"
+        return _identified(of, formula, "general formula", reason)
 
     def _natural(self) -> Verdict:
-        x, y, through, of = self.treatment, self.outcome, tuple(self.mediators), f"{self.outcome}(x, M(x*))"
-        formula = algorithm.nested(self._unselected, x, through, y, through)
-        plan = regression_plan(self.graph, x, through, y, precise=False)
+        x = self.treatment
+        y = self.outcome
+        mediators = tuple(self.mediators)
+        of = f"{y}(x, M(x*))"
+        formula = algorithm.nested(self._among_selected, x, mediators, y, at_control=mediators)
+        plan = regression_plan(self.graph, x, mediators, y, precise=False)
         if plan is None or plan.post_treatment:
-            return Verdict(
-                True, "the total effect is identified, and no district recants", of, "edge g-formula", formula
-            )
-        given = tuple(plan.covariates)
+            reason = "the total effect is identified, and no district recants"
+            return _identified(of, formula, "edge g-formula", reason)
+        covariates = tuple(plan.covariates)
         factors: list[Expression] = [
-            At(P((y,), (x, *through, *given)), {x: "x"}),
-            At(P(through, (x, *given)), {x: "x*"}),
-            *[P(given)] * bool(given),
+            At(P((y,), (x, *mediators, *covariates)), {x: "x"}),
+            At(P(mediators, (x, *covariates)), {x: "x*"}),
         ]
-        reason = f"given {listing(given)}, nothing" if given else "nothing"
-        formula = total([*given, *through], product(factors))
-        return Verdict(
-            True,
-            f"{reason} confounds the treatment, the mediators and the outcome",
-            of,
-            "adjustment",
-            formula,
-            given,
-        )
+        reason = "nothing confounds the treatment, the mediators and the outcome"
+        if covariates:
+            factors.append(P(covariates))
+            reason = f"given {listing(covariates)}, {reason}"
+        formula = total([*covariates, *mediators], product(factors))
+        return _identified(of, formula, "adjustment", reason, covariates)
 
     def _path(self) -> Verdict:
+        # Any of these may raise `Blocked`. The formula that is shown is the last, for the first mediator alone.
         for count in range(len(self.mediators), 0, -1):
             formula = algorithm.nested(
-                self._unselected, self.treatment, self.mediators, self.outcome, self.mediators[:count]
+                self._among_selected, self.treatment, self.mediators, self.outcome, self.mediators[:count]
             )
         of = f"{self.outcome}, with x* on the paths through {self.mediators[0]} and x on the others"
-        return Verdict(
-            True,
-            "no district recants, whichever mediators' paths are switched",
-            of,
-            "edge g-formula",
-            formula,
-        )
+        reason = "no district recants, whichever mediators' paths are switched"
+        return _identified(of, formula, "edge g-formula", reason)
 
     def _interventional(self) -> Verdict:
         plan = regression_plan(self.graph, self.treatment, self.mediators, self.outcome, precise=False)
-        given = plan.covariates if plan else []
+        covariates = plan.covariates if plan else []
         formula = algorithm.randomly_mediated(
-            self._unselected, self.treatment, self.mediators, self.outcome, given
+            self._among_selected, self.treatment, self.mediators, self.outcome, covariates
         )
+        of = f"{self.outcome}(x, G(x*))"
         reason = "the mediators' distribution under each treatment, and the controlled direct effect, are identified"
-        strategy = "g-formula" if plan else "general formula"
-        return Verdict(True, reason, f"{self.outcome}(x, G(x*))", strategy, formula, given if plan else None)
+        if plan is None:
+            return _identified(of, formula, "general formula", reason)
+        return _identified(of, formula, "g-formula", reason, covariates)
