@@ -19,7 +19,8 @@ class Arithmetic:
 
     def expression(self) -> Expression:
         left = self._sum()
-        if operator := self.tokens.accept(*COMPARISONS):
+        operator = self.tokens.accept(*COMPARISONS)
+        if operator:
             left = (operator, left, self._sum())
         return left
 
@@ -50,11 +51,15 @@ class Arithmetic:
             return ("^", base, self.signed()) if self.tokens.accept("^", "**") else base
 
     def _sum(self) -> Expression:
-        return self._chain(("+", "-"), lambda: self._chain(("*", "/"), self.signed))
+        return self._chain(("+", "-"), self._product)
+
+    def _product(self) -> Expression:
+        return self._chain(("*", "/"), self.signed)
 
     def _chain(self, operators: tuple[str, ...], read: Callable[[], Expression]) -> Expression:
         left = read()
-        while operator := self.tokens.accept(*operators):
+        while self.tokens.sees(*operators):
+            operator = self.tokens.next().text
             left = (operator, left, read())
             if _height(left) > MAX_DEPTH:
                 self.tokens.refuse(f"an expression chains more than the limit of {MAX_DEPTH} operations")
@@ -80,7 +85,8 @@ class Arithmetic:
             tokens.next()
             tokens.next()
         column = self.column()
-        if not all(tokens.accept(")") for _ in range(1 + by_level)):
+        open_brackets = 2 if by_level else 1
+        if not all(tokens.accept(")") for _ in range(open_brackets)):
             tokens.refuse("mean() takes one column, as in mean(x) or mean(C(x))")
         return ("mean", ("C", column) if by_level else column)
 

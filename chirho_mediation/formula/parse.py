@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import product
 
 from chirho_mediation.formula.arithmetic import WHOLE_FACTORS, Arithmetic
 from chirho_mediation.formula.terms import (
@@ -17,9 +18,11 @@ from chirho_mediation.formula.terms import (
 )
 from chirho_mediation.formula.tokens import Tokens
 
+# A short formula such as (a + b + c + d)^4 expands very fast. These lie far above real use.
 MAX_TERMS = 2_000
-MAX_FACTORS = 8
+MAX_FACTORS_IN_A_TERM = 8
 MAX_DEGREE = 20
+_DEFAULT_SPLINE_SIZE = 4  # degrees of freedom or, for rcs, knots
 
 
 def parse_formula(text: str, response: str, resolve: Callable[[str], str] = str) -> Formula:
@@ -36,7 +39,7 @@ def parse_formula(text: str, response: str, resolve: Callable[[str], str] = str)
             tokens.refuse(f"it is the equation for {response!r}, but {named!r} stands left of the ~")
     written = text.partition("~")[2] if tokens.accept("~") else text
     reader = _Terms(tokens, resolve)
-    terms = reader.sum([()], outermost=True)
+    terms = reader.sum([()], outermost=True)  # the empty term is the intercept
     if tokens.peek().kind != "end":
         tokens.unexpected("an operator")
     if not terms:
@@ -66,24 +69,34 @@ class _Terms:
         self.varying: list[Varying] = []
 
     def sum(self, start: list[Term], outermost: bool = False) -> list[Term]:
+        """Add terms to those of `start`, and take terms away. The order of a term's factors does not matter."""
         terms = {frozenset(term): term for term in start}
-        sign = self.tokens.accept("+", "-") or "+"
+        sign: str | None = self.tokens.accept("+", "-") or "+"
         while sign:
-            if self.tokens.peek() == ("number", "0") and sign == "+":
+            if sign == "-":
+                self._subtract(terms)
+            elif self.tokens.peek() == ("number", "0"):
                 self.tokens.next()
                 terms.pop(frozenset(), None)
-            elif not (outermost and sign == "+" and (self._offset() or self._cluster_terms())):
+            elif not (outermost and self._read_special_term()):
                 for term in self._product():
-                    if sign == "+":
-                        terms.setdefault(frozenset(term), term)
-                    elif terms.pop(frozenset(term), None) is None:
-                        self.tokens.refuse(
-                            f"it takes away {':'.join(map(spell, term)) or 1}, which it does not hold. "
-                            "Write a difference as I(a - b), and a name with a hyphen in backticks"
-                        )
+                    terms.setdefault(frozenset(term), term)
             self._limit(len(terms))
-            sign = self.tokens.accept("+", "-") or ""
+            sign = self.tokens.accept("+", "-")
         return list(terms.values())
+
+    def _subtract(self, terms: dict[frozenset[Expression], Term]) -> None:
+        for term in self._product():
+            if frozenset(term) not in terms:
+                self.tokens.refuse(
+                    f"it takes away {':'.join(map(spell, term)) or 1}, which it does not hold. "
+                    "Write a difference as I(a - b), and a name with a hyphen in backticks"
+                )
+            del terms[frozenset(term)]
+
+    def _read_special_term(self) -> bool:
+        """Read an offset or a bracket of cluster effects, if one comes next, and say whether one did."""
+        return self._offset() or self._cluster_terms()
 
     def _offset(self) -> bool:
         if self.tokens.peek() != ("name", "offset") or not self.tokens.sees("(", ahead=1):
@@ -103,9 +116,11 @@ class _Terms:
         self.tokens.expect("|")
         by = [self.arithmetic.column()[1]]
         groupings = [tuple(by)]
-        while joint := self.tokens.accept("/", ":"):  # school/class is school, and school:class
+        while self.tokens.sees("/", ":"):  # school/class is school, and school:class
+            if self.tokens.next().text == ":":
+                groupings.pop()
             by.append(self.arithmetic.column()[1])
-            groupings = [*(groupings if joint == "/" else groupings[:-1]), tuple(by)]
+            groupings.append(tuple(by))
         if not terms or not self.tokens.accept(")") or len(set(by)) < len(by):
             self.tokens.refuse(
                 "cluster effects are written as (1 | school), (1 + m | school) or (1 | school/class)"
@@ -135,11 +150,13 @@ class _Terms:
         base = self._atom()
         if not self.tokens.accept("^", "**"):
             return base
-        if len(base) == 1 and len(base[0]) == 1 and base[0][0][0] not in WHOLE_FACTORS:
-            # R reads m^2 as m, which nobody means.
-            return [(("^", base[0][0], self.arithmetic.signed()),)]
         if len(base) == 1:
-            self.tokens.refuse("only a single number column has a power; put a product inside I(...)")
+            factors = base[0]
+            if len(factors) != 1 or factors[0][0] in WHOLE_FACTORS:
+                self.tokens.refuse("only a single number column has a power; put a product inside I(...)")
+            # R reads m^2 as m, which nobody means.
+            power = ("^", factors[0], self.arithmetic.signed())
+            return [(power,)]
         terms = base
         for _ in range(self._degree() - 1):
             terms = self._cross(terms, base)
@@ -167,30 +184,42 @@ class _Terms:
         if function == "offset":
             self.tokens.refuse("offset() must be added as a term of its own")
         if function in SPLINES:
-            base, freedom = self.arithmetic.expression(), 4
-            if self.tokens.accept(","):
-                if function != "rcs" and self.tokens.peek() == ("name", "df") and self.tokens.next():
-                    self.tokens.expect("=")
-                freedom = self._degree()
-            if function == "bs" and freedom < 3:
-                self.tokens.refuse("bs() needs df=3 or more")
-            if function == "rcs" and freedom < 3:
-                self.tokens.refuse("rcs() needs 3 or more knots")
-            # A restricted cubic spline is the variable itself, and then its bends.
-            columns = range(1, freedom - 1 if function == "rcs" else freedom + 1)
-            factors: list[Expression] = [base] * (function == "rcs")
-            factors += [(function, base, ("number", freedom), ("number", n)) for n in columns]
+            factors = self._spline(function)
         elif function == "poly":
-            base = self.arithmetic.expression()
-            self.tokens.expect(",")
-            powers = [("^", ("scale", base), ("number", float(n))) for n in range(2, self._degree() + 1)]
-            factors = [("scale", base), *powers]
+            factors = self._polynomial()
         else:
             factors = [("C", self.arithmetic.column())]
         self.tokens.expect(")")
         if not columns_of(*factors):
             self.tokens.refuse(f"{function}() names no column")
         return [(factor,) for factor in factors]
+
+    def _spline(self, function: str) -> list[Expression]:
+        variable = self.arithmetic.expression()
+        size = _DEFAULT_SPLINE_SIZE
+        if self.tokens.accept(","):
+            if function != "rcs" and self.tokens.peek() == ("name", "df"):
+                self.tokens.next()
+                self.tokens.expect("=")
+            size = self._degree()
+        if function == "bs" and size < 3:
+            self.tokens.refuse("bs() needs df=3 or more")
+        if function == "rcs" and size < 3:
+            self.tokens.refuse("rcs() needs 3 or more knots")
+
+        def basis(columns: int) -> list[Expression]:
+            return [(function, variable, ("number", size), ("number", n)) for n in range(1, columns + 1)]
+
+        if function == "rcs":
+            # A restricted cubic spline is the variable itself, and a curved column for each inner knot.
+            return [variable, *basis(size - 2)]
+        return basis(size)
+
+    def _polynomial(self) -> list[Expression]:
+        scaled = ("scale", self.arithmetic.expression())
+        self.tokens.expect(",")
+        degree = self._degree()
+        return [scaled, *(("^", scaled, ("number", float(n))) for n in range(2, degree + 1))]
 
     def _degree(self) -> int:
         token = self.tokens.next()
@@ -201,9 +230,12 @@ class _Terms:
     def _cross(self, left: list[Term], right: list[Term]) -> list[Term]:
         self._limit(len(left) * len(right) // 4)  # before building them; some will coincide
         products: dict[frozenset[object], Term] = {}
-        for term in (tuple(dict.fromkeys(a + b)) for a in left for b in right):
-            if len(term) > MAX_FACTORS:
-                self.tokens.refuse(f"a term multiplies more than the limit of {MAX_FACTORS} factors")
+        for first, second in product(left, right):
+            term = tuple(dict.fromkeys(first + second))
+            if len(term) > MAX_FACTORS_IN_A_TERM:
+                self.tokens.refuse(
+                    f"a term multiplies more than the limit of {MAX_FACTORS_IN_A_TERM} factors"
+                )
             products.setdefault(frozenset(term), term)
         return list(products.values())
 

@@ -38,9 +38,8 @@ class Formula:
 
     @property
     def factors(self) -> list[Expression]:
-        factors = [
-            factor for term in (*self.terms, *(t for v in self.varying for t in v.terms)) for factor in term
-        ]
+        varying_terms = [term for group in self.varying for term in group.terms]
+        factors = [factor for term in (*self.terms, *varying_terms) for factor in term]
         return [*factors, self.offset] if self.offset else factors
 
     @property
@@ -49,7 +48,7 @@ class Formula:
 
     @property
     def own_columns(self) -> tuple[str, ...]:
-        """Those that its terms read in the row itself, and not only in a cluster's mean."""
+        """The columns that its terms read in the row itself, and not only in a cluster's mean."""
         return columns_of(*(factor for term in self.terms for factor in term if factor[0] != "mean"))
 
     @property
@@ -60,10 +59,11 @@ class Formula:
         """Take out the factors that read only this column, as if it were constant."""
 
         def reduced(terms: tuple[Term, ...]) -> tuple[Term, ...]:
-            kept = (tuple(f for f in term if columns_of(f) != (column,)) for term in terms)
-            return tuple({frozenset(term): term for term in sorted(kept, key=len)}.values())
+            kept = (tuple(factor for factor in term if columns_of(factor) != (column,)) for term in terms)
+            distinct = {frozenset(term): term for term in sorted(kept, key=len)}
+            return tuple(distinct.values())
 
-        varying = tuple(each._replace(terms=reduced(each.terms)) for each in self.varying)
+        varying = tuple(group._replace(terms=reduced(group.terms)) for group in self.varying)
         return replace(self, terms=reduced(self.terms), varying=varying)
 
 
@@ -80,10 +80,14 @@ def columns_of(*expressions: Expression) -> tuple[str, ...]:
 
 def means_in(*expressions: Expression) -> tuple[Expression, ...]:
     """List the calls of mean()."""
-    found: list[Expression] = []
-    for expression in (each for each in expressions if each[0] not in ("column", "number")):
-        found += [expression] if expression[0] == "mean" else means_in(*expression[1:])
-    return tuple(dict.fromkeys(found))
+    means: list[Expression] = []
+    for expression in expressions:
+        head, *arguments = expression
+        if head == "mean":
+            means.append(expression)
+        elif head not in ("column", "number"):
+            means += means_in(*arguments)
+    return tuple(dict.fromkeys(means))
 
 
 def quote(name: str) -> str:
@@ -103,7 +107,12 @@ def spell(expression: Expression) -> str:
         return f"{head}({spell(arguments[0])}, {spell(arguments[1])})[{spell(arguments[2])}]"
     if head.isidentifier():
         return f"{head}({', '.join(spell(argument) for argument in arguments)})"
-    return head.join(spell(a) if a[0].isidentifier() else f"({spell(a)})" for a in arguments)
+    return head.join(map(_spell_operand, arguments))
+
+
+def _spell_operand(expression: Expression) -> str:
+    is_operation = not expression[0].isidentifier()
+    return f"({spell(expression)})" if is_operation else spell(expression)
 
 
 def write_terms(terms: Iterable[Term]) -> list[str]:

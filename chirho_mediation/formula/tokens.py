@@ -7,8 +7,8 @@ from typing import NamedTuple, NoReturn
 
 from chirho_mediation.errors import FormulaError
 
-MAX_CHARACTERS = 50_000
-MAX_DEPTH = 40
+MAX_FORMULA_CHARACTERS = 50_000  # far above real use
+MAX_DEPTH = 40  # expressions are read and evaluated by recursion, which must not exhaust the stack
 
 _WORD = r"[^\s+\-*/:^(),|~`<>=!'\"\[\]{};@#$%&\\?]"
 _TOKEN = re.compile(
@@ -31,10 +31,10 @@ class Token(NamedTuple):
 class Tokens:
     def __init__(self, text: str) -> None:
         self.text = text
-        if len(text) > MAX_CHARACTERS:
-            self.refuse(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
-        found = [(str(match.lastgroup), match) for match in _TOKEN.finditer(text.strip())]
-        self._tokens = [Token(kind, match[kind].replace("``", "`")) for kind, match in found]
+        if len(text) > MAX_FORMULA_CHARACTERS:
+            self.refuse(f"it is longer than the limit of {MAX_FORMULA_CHARACTERS:,} characters")
+        matches = [(str(match.lastgroup), match) for match in _TOKEN.finditer(text.strip())]
+        self._tokens = [Token(kind, match[kind].replace("``", "`")) for kind, match in matches]
         self._position = 0
         self._depth = 0
 
@@ -52,9 +52,13 @@ class Tokens:
 
     def opens_bracket_with(self, operator: str) -> bool:
         """Whether the next token opens a bracket that holds this operator."""
-        depth = ahead = 0
+        depth = 0
+        ahead = 0
         while self.peek(ahead).kind != "end":
-            depth += self.sees("(", ahead=ahead) - self.sees(")", ahead=ahead)
+            if self.sees("(", ahead=ahead):
+                depth += 1
+            elif self.sees(")", ahead=ahead):
+                depth -= 1
             if depth <= 0 or self.sees(operator, ahead=ahead):
                 return depth == 1
             ahead += 1
@@ -95,7 +99,9 @@ def substitute(
     text: str, column: str, term: str, resolve: Callable[[str], str], in_calls: bool = True
 ) -> str:
     """Write `term` wherever a formula names a column or, without `in_calls`, wherever it is a factor as it stands."""
-    matches, parts, end = list(_TOKEN.finditer(text)), [], 0
+    matches = list(_TOKEN.finditer(text))
+    parts = []
+    end = 0  # of the text that `parts` covers
     calls: list[bool] = []  # for each open bracket, whether it holds a function's arguments
     for before, match, after in zip([None, *matches], matches, [*matches[1:], None], strict=False):
         if match["operator"] == "(":
@@ -105,6 +111,7 @@ def substitute(
         name = match["name"] or (match["quoted"] or "").replace("``", "`")
         is_column = name and resolve(name) == column and not (after and after["operator"] == "(")
         if is_column and (in_calls or not any(calls)):
-            parts += [text[end : match.end() - len(match[0].lstrip())], term]
+            start = match.end() - len(match[0].lstrip())  # a match takes in the spaces before it
+            parts += [text[end:start], term]
             end = match.end()
     return "".join([*parts, text[end:]])
