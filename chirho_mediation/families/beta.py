@@ -7,8 +7,8 @@ import pyro.distributions as dist
 from scipy import special
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior, Family, Parameter, Traits
-from chirho_mediation.families.normal import normal_cdf, normal_score
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Family, Parameter, Traits
+from chirho_mediation.families.normal import TINY, normal_cdf, normal_score
 from chirho_mediation.families.special import on_host
 
 
@@ -33,7 +33,7 @@ class Beta(Family):
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
         precision = y.mean() * (1 - y.mean()) / y.var() - 1
-        return DefaultPrior(special.logit(y.mean()), 2.5, {"precision": (np.log(precision), 3.0)})
+        return DefaultPrior(special.logit(y.mean()), PRIOR_SPREAD, {"precision": (np.log(precision), 3.0)})
 
     @property
     def _shapes(self) -> tuple[Tensor, Tensor]:
@@ -43,7 +43,8 @@ class Beta(Family):
         return dist.Beta(*self._shapes, validate_args=False).log_prob(y)
 
     def value(self, noise: Tensor) -> Tensor:
-        return on_host(special.betaincinv, *self._shapes, normal_cdf(noise)).clamp(1e-300, 1 - 1e-16)
+        quantile = on_host(special.betaincinv, *self._shapes, normal_cdf(noise))
+        return quantile.clamp(TINY, 1 - 1e-16)  # rounding must not give exactly 0 or 1
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
         a, b = self._shapes

@@ -7,8 +7,8 @@ import pyro.distributions as dist
 from scipy.special import betainc, logit
 from torch import Tensor
 
-from chirho_mediation.families.counts import PRIOR_SPREAD, CountFamily
-from chirho_mediation.families.family import DefaultPrior, Traits
+from chirho_mediation.families.counts import CountFamily
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Traits
 from chirho_mediation.families.normal import ENDLESS
 from chirho_mediation.families.special import on_host
 
@@ -27,17 +27,15 @@ class Binomial(CountFamily):
         return DefaultPrior(logit(np.clip(y.mean(), 1e-4, 1 - 1e-4)), PRIOR_SPREAD)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        density = dist.Binomial(self.trials, logits=self.eta, validate_args=False).log_prob(
-            y.minimum(self.trials)
-        )
+        binomial = dist.Binomial(self.trials, logits=self.eta, validate_args=False)
+        density = binomial.log_prob(y.minimum(self.trials))
         return density.where(y <= self.trials, -ENDLESS)
 
     def tail(self, y: Tensor, upper: bool) -> Tensor:
         failures = (self.trials - y).clamp(min=1)
-        arguments = (
-            (y + 1, failures, self.eta.sigmoid()) if upper else (failures, y + 1, (-self.eta).sigmoid())
-        )
-        return on_host(betainc, *arguments).where(y < self.trials, float(not upper))
+        if upper:
+            return on_host(betainc, y + 1, failures, self.eta.sigmoid()).where(y < self.trials, 0.0)
+        return on_host(betainc, failures, y + 1, (-self.eta).sigmoid()).where(y < self.trials, 1.0)
 
     @property
     def mean(self) -> Tensor:

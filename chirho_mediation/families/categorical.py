@@ -26,8 +26,10 @@ class Categorical(Family):
         return DefaultPrior(np.log(counts + 0.5) @ sum_to_zero(len(counts)), 2.0)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        position, axes = y.long()[..., None, :], max(self.utilities.dim(), y.dim() + 1)
-        by_level, position = (x[(None,) * (axes - x.dim())] for x in (self._log_chances, position))
+        position = y.long()[..., None, :]  # [..., 1, rows]
+        axes = max(self.utilities.dim(), position.dim())
+        by_level = _with_leading_axes(self._log_chances, axes)  # [..., levels, rows]
+        position = _with_leading_axes(position, axes)
         shape = np.broadcast_shapes(by_level.shape[:-2], position.shape[:-2])
         rows = max(by_level.shape[-1], position.shape[-1])
         return by_level.expand(*shape, -1, rows).gather(-2, position.expand(*shape, 1, rows))[..., 0, :]
@@ -48,13 +50,25 @@ class Categorical(Family):
         return (self.utilities + gumbel).argmax(-1).to(self.eta.dtype)
 
     def recover_noise(self, y: Tensor, fresh: Tensor) -> Tensor:
-        """Each level arrives after an exponential wait, and the first wins. The others wait on from there."""
+        """Draw noise that produces `y`, [..., rows]. It has the shape of `fresh`, [..., rows, levels].
+
+        Gumbel noise is a race in which each level arrives after an exponential wait, and the first is observed. Waits
+        have no memory, so each loser's is the winner's plus a fresh one.
+        """
         waits = -torch.special.log_ndtr(fresh)
         won = y[..., None] == torch.arange(waits.shape[-1], device=y.device)
-        waits = self.utilities.softmax(-1) * (waits * won).sum(-1, keepdim=True) + waits * ~won
+        winning_wait = (waits * won).sum(-1, keepdim=True)
+        waits = self.utilities.softmax(-1) * winning_wait + waits * ~won
         return normal_score((-waits).exp(), -(-waits).expm1())
 
     @cached_property
     def utilities(self) -> Tensor:
+        """Map `eta`, [..., rows, levels - 1], to utilities that sum to 0, [..., rows, levels]."""
+        contrasts = self.eta.new_tensor(sum_to_zero(self.eta.shape[-1] + 1))
         # Rows stay innermost in memory: reductions over a short last axis are slow.
-        return (self.eta.new_tensor(sum_to_zero(self.eta.shape[-1] + 1)) @ self.eta.mT).mT
+        return (contrasts @ self.eta.mT).mT
+
+
+def _with_leading_axes(x: Tensor, axes: int) -> Tensor:
+    """Put axes of length 1 in front, until it has this many."""
+    return x[(None,) * (axes - x.dim())]

@@ -11,8 +11,10 @@ from chirho_mediation.families.family import Family, Traits
 from chirho_mediation.families.normal import ENDLESS, normal_cdf, normal_score
 from chirho_mediation.families.special import rough_gamma_quantile
 
-PRIOR_SPREAD = 2.5
-_LOG_MEANS = (-230.0, 27.6)  # between these, the search for a quantile ends
+# The search for a quantile is sure to end only within these limits.
+_LOG_MEAN_RANGE = (-230.0, 27.6)  # means from 1e-100 to 1e12
+_MAX_NOISE = 7  # the probability below it is still told apart from 1
+_MAX_STRIDE = 2**120
 
 
 class CountFamily(Family):
@@ -37,29 +39,40 @@ class CountFamily(Family):
         return self.eta.exp()
 
     def value(self, noise: Tensor) -> Tensor:
-        bounded = replace(self, eta=self.eta.clamp(*_LOG_MEANS))
-        scale, z = torch.broadcast_tensors(bounded.variance / bounded.mean, noise.clamp(max=7))
-        probe = (rough_gamma_quantile(bounded.mean / scale, z) * scale).nan_to_num(0.0).round().flatten()
-        target, names = (
-            normal_cdf(z).flatten(),
-            [field.name for field in fields(self) if field.name != "link"],
-        )
+        """Return the smallest count whose cumulative probability reaches that of the noise, [..., rows].
+
+        The search starts from the gamma distribution with the same mean and variance. It strides away from there,
+        twice as far each time, until it has bracketed the count, and then bisects.
+        """
+        bounded = replace(self, eta=self.eta.clamp(*_LOG_MEAN_RANGE))
+        scale, z = torch.broadcast_tensors(bounded.variance / bounded.mean, noise.clamp(max=_MAX_NOISE))
+        guess = rough_gamma_quantile(bounded.mean / scale, z) * scale
+        guess = guess.nan_to_num(0.0).round().flatten()
+        target = normal_cdf(z).flatten()
+        names = [field.name for field in fields(self) if field.name != "link"]
         flat = {name: getattr(bounded, name).expand(z.shape).flatten() for name in names}
-        low, high = torch.full_like(probe, -1), torch.full_like(probe, torch.inf)  # low < the value <= high
-        open_, stride = torch.arange(len(probe), device=probe.device), 1.0
-        while len(open_) and stride < 2**120:  # stride out from the guess, then halve
-            enough = (
-                replace(self, **{n: x[open_] for n, x in flat.items()}).tail(probe, False) >= target[open_]
-            )
-            low[open_], high[open_] = low[open_].where(enough, probe), probe.where(enough, high[open_])
-            middle = ((low[open_] + high[open_]) / 2).floor()
-            probe = torch.where(enough, (probe - stride).maximum(middle), (probe + stride).minimum(middle))
-            unsettled = high[open_] - low[open_] > 1
-            open_, probe, stride = open_[unsettled], probe[unsettled], 2.0 * stride
+        # Throughout, low < the count <= high.
+        low = torch.full_like(guess, -1)
+        high = torch.full_like(guess, torch.inf)
+        searching = torch.arange(len(guess), device=guess.device)
+        stride = 1.0
+        while len(searching) and stride < _MAX_STRIDE:
+            family = replace(self, **{name: parameter[searching] for name, parameter in flat.items()})
+            enough = family.tail(guess, upper=False) >= target[searching]
+            low[searching] = low[searching].where(enough, guess)
+            high[searching] = guess.where(enough, high[searching])
+            middle = ((low[searching] + high[searching]) / 2).floor()
+            guess = torch.where(enough, (guess - stride).maximum(middle), (guess + stride).minimum(middle))
+            unsettled = high[searching] - low[searching] > 1
+            searching = searching[unsettled]
+            guess = guess[unsettled]
+            stride *= 2
         return high.view(z.shape)
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = (
-            normal_score(self.tail(top, False), self.tail(top, True)) for top in ((y - 1).clamp(min=0), y)
-        )
+        low = self._highest_noise((y - 1).clamp(min=0))
+        high = self._highest_noise(y)
         return low.where(y > 0, -ENDLESS), high
+
+    def _highest_noise(self, y: Tensor) -> Tensor:
+        return normal_score(self.tail(y, upper=False), self.tail(y, upper=True))

@@ -18,6 +18,8 @@ from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.families.normal import truncated_normal
 
 FAMILIES: dict[str, type["Family"]] = {}
+# The default `spread` on a log or logit scale. It is weak, since it stands for a ratio of about 12.
+PRIOR_SPREAD = 2.5
 
 
 class Traits(NamedTuple):
@@ -88,7 +90,7 @@ class Family(ABC):
         """Return the value that this noise produces."""
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the least and the greatest noise that produce `y`. For a continuous family they are equal."""
+        """Return the lowest and the highest noise that produce `y`. For a continuous family they are equal."""
         raise TypeError(f"the {self.name} family has no order")
 
     def recover_noise(self, y: Tensor, fresh: Tensor) -> Tensor:
@@ -103,7 +105,10 @@ class Family(ABC):
         return self.log_prob(self.eta.new_full((1,), level)).exp()
 
     def log_prob_censored(self, y: Tensor, event: Tensor) -> Tensor:
-        """Score a time at which an event was seen, where `event` numbers its cause from 1, or before which none was."""
+        """Return the log-likelihood of times that may be censored, [..., rows].
+
+        `event` numbers the cause of an event from 1. It is 0 where no event was seen by the time `y`.
+        """
         raise TypeError(f"the {self.name} family cannot be censored")
 
     def cumulative_hazard(self, time: Tensor) -> Tensor:

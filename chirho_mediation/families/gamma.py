@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior, Parameter, Positive
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Parameter, Positive
 from chirho_mediation.families.normal import normal_score
 from chirho_mediation.families.special import gamma_quantile, gamma_tails
 
@@ -19,10 +19,11 @@ class Gamma(Positive):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        return DefaultPrior(np.log(y.mean()), 2.5, {"shape": (2 * np.log(y.mean() / y.std()), 3.0)})
+        return DefaultPrior(np.log(y.mean()), PRIOR_SPREAD, {"shape": (2 * np.log(y.mean() / y.std()), 3.0)})
 
     def log_prob(self, y: Tensor) -> Tensor:
-        shape, log_ratio = self.shape, y.log() - self.eta
+        shape = self.shape
+        log_ratio = y.log() - self.eta
         return shape * (log_ratio - log_ratio.exp()) + (shape * shape.log() - shape.lgamma()) - y.log()
 
     def value(self, noise: Tensor) -> Tensor:

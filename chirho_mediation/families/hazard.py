@@ -13,24 +13,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior, Family, Traits
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Family, Traits
 
-SPANS = 6
-STEEP = 0.25  # the hazard that builds up in one cell
+_SPANS = 6  # the cells up to a horizon are first cut into this many runs of equal length
+_STEEP_HAZARD = 0.25  # a cell in which more hazard than this builds up is a span of its own
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
     edges: np.ndarray  # [cells + 1]; a cell includes its upper edge
-    steps: (
-        np.ndarray
-    )  # [cells]: where times are tied, how long before its recorded time an event may have come
+    # [cells]: where times are tied, how long before its recorded time an event may have come
+    steps: np.ndarray
     periods: np.ndarray  # [cells], from 0
     log_shape: np.ndarray  # [causes, arms, cells]
     basis: np.ndarray  # [causes, curves, cells]
 
     @property
     def size(self) -> int:
+        """The number of coefficients: one for each cause, arm and curve."""
         return self.log_shape[..., 0].size * self.basis.shape[1]
 
     @property
@@ -38,10 +38,11 @@ class Baseline:
         return self.edges[np.r_[0, np.flatnonzero(np.diff(self.periods)) + 1, -1]]
 
     def cell(self, time: Tensor) -> Tensor:
+        """Return the cell of each time, in the shape of `time`."""
         return torch.searchsorted(time.new_tensor(self.edges[1:-1]), time.contiguous())
 
     def earliest(self, time: Tensor) -> Tensor:
-        """When an event that is recorded at this time may first have come."""
+        """Return the earliest that an event recorded at each time may have come, in the shape of `time`."""
         return time - time.new_tensor(self.steps)[self.cell(time)]
 
     def cell_ends(self, start: float, horizon: float) -> list[float]:
@@ -50,22 +51,25 @@ class Baseline:
     def spans(self, start: float, horizon: float) -> list[float]:
         """Return times up to the horizon, between which the causes keep about the same shares."""
         inner = self.edges[1:][(start < self.edges[1:]) & (self.edges[1:] < horizon)]
-        even = inner[len(inner) * np.arange(1, SPANS) // SPANS] if len(inner) else inner
-        steep = np.exp(self.log_shape).max((0, 1)) * np.diff(self.edges) > STEEP
-        times = {*even, *self.period_edges[1:], *self.edges[1:-1][steep[1:] | steep[:-1]]}
+        evenly_spaced = inner[len(inner) * np.arange(1, _SPANS) // _SPANS] if len(inner) else inner
+        is_steep = np.exp(self.log_shape).max((0, 1)) * np.diff(self.edges) > _STEEP_HAZARD
+        around_steep = self.edges[1:-1][is_steep[1:] | is_steep[:-1]]
+        times = {*evenly_spaced, *self.period_edges[1:], *around_steep}
         return [*sorted(float(time) for time in times if start < time < horizon), horizon]
 
     def rates(self, coefficients: Tensor) -> Tensor:
         """Map [..., size] to [..., causes, arms, cells]."""
-        curves = coefficients.unflatten(-1, (*self.log_shape.shape[:2], -1)) @ coefficients.new_tensor(
-            self.basis
-        )
+        causes, arms, _ = self.log_shape.shape
+        by_curve = coefficients.unflatten(-1, (causes, arms, -1))
+        curves = by_curve @ coefficients.new_tensor(self.basis)
         return (curves + curves.new_tensor(self.log_shape)).exp()
 
 
 def hazard_score(hazard: Tensor) -> Tensor:
-    """The noise of a time by which this much hazard has built up, within 8 sds. `erfinv` is faster than `ndtri`."""
-    return (1 - 2 * (-hazard).exp()).clamp(-1 + 1e-15, 1 - 1e-15).erfinv() * sqrt(2)
+    """Map a cumulative hazard, of any shape, to the noise of the time at which it is reached, within 8 sds."""
+    survival = (-hazard).exp()
+    # `erfinv` is faster than `ndtri`.
+    return (1 - 2 * survival).clamp(-1 + 1e-15, 1 - 1e-15).erfinv() * sqrt(2)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -73,7 +77,7 @@ class FlexibleHazard(Family):
     baseline: Baseline
     rates: Tensor  # [..., 1, causes, arms, cells]
     arm: Tensor
-    risks: list[list[Tensor]]  # for each cause, those of each period, or one for all
+    risks: list[list[Tensor]]  # relative risks, [..., rows]: for each cause, one a period or one for all
 
     name = "flexible_hazard"
     links = ("log",)
@@ -86,7 +90,7 @@ class FlexibleHazard(Family):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        return DefaultPrior(0.0, 2.5)
+        return DefaultPrior(0.0, PRIOR_SPREAD)
 
     def cause_hazards(self, time: Tensor) -> list[Tensor]:
         return self._hazards(time)[0]
@@ -98,70 +102,78 @@ class FlexibleHazard(Family):
         return self.log_prob_censored(y, y.new_ones(1))
 
     def log_prob_censored(self, y: Tensor, event: Tensor) -> Tensor:
-        """A tied time stands for the step that ends in it, as for Kaplan and Meier. It is scored per unit of time."""
+        """As for Kaplan and Meier, a tied time stands for the step that ends in it. It is scored per unit of time."""
         cumulative, rates = self._hazards(y, with_rates=True)
-        own = rates[0]
-        for number, rate in enumerate(rates[1:], 2):
-            own = rate.where(event == number, own)
-        density = own.log()
+        rate_of_cause = rates[0]
+        for cause, rate in enumerate(rates[1:], start=2):
+            rate_of_cause = rate.where(event == cause, rate_of_cause)
+        log_rate = rate_of_cause.log()
         if self.baseline.steps.any():
-            within = (reduce(add, rates) * y.new_tensor(self.baseline.steps)[self.baseline.cell(y)]).clamp(
-                min=1e-12
-            )
-            density = density + within + (-(-within).expm1() / within).log()
-        return density * (event > 0) - reduce(add, cumulative)
+            step = y.new_tensor(self.baseline.steps)[self.baseline.cell(y)]
+            in_step = (reduce(add, rates) * step).clamp(min=1e-12)  # the hazard that builds up in it
+            log_rate = log_rate + in_step + (-(-in_step).expm1() / in_step).log()
+        return log_rate * (event > 0) - reduce(add, cumulative)
 
     def value(self, noise: Tensor) -> Tensor:
-        """Past the last cell its hazard goes on."""
-        edges, left = self.baseline.edges, -torch.special.log_ndtr(-noise)
-        time = left.new_full((), edges[0])
-        for end, width in zip(edges[1:], [*np.diff(edges)[:-1], np.inf], strict=True):
-            rate = reduce(add, self._hazards(left.new_full((1,), end), with_rates=True)[1])
-            lasts = (left / rate).clamp(0, width)
-            time, left = time + lasts, left - lasts * rate
+        """Go through the cells until the hazard that the noise stands for has built up. The last cell has no end."""
+        edges = self.baseline.edges
+        widths = [*np.diff(edges)[:-1], np.inf]
+        hazard_left = -torch.special.log_ndtr(-noise)
+        time = hazard_left.new_full((), edges[0])
+        for end, width in zip(edges[1:], widths, strict=True):
+            rate = reduce(add, self._hazards(hazard_left.new_full((1,), end), with_rates=True)[1])
+            time_in_cell = (hazard_left / rate).clamp(0, width)
+            time = time + time_in_cell
+            hazard_left = hazard_left - time_in_cell * rate
         return time.clamp(min=0)
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
         high = hazard_score(self.cumulative_hazard(y))
-        return hazard_score(
-            self.cumulative_hazard(self.baseline.earliest(y))
-        ) if self.baseline.steps.any() else high, high
+        if not self.baseline.steps.any():
+            return high, high
+        low = hazard_score(self.cumulative_hazard(self.baseline.earliest(y)))
+        return low, high
 
     @cached_property
     def _tables(self) -> list[list[tuple[Tensor, Tensor]]]:
         """For each of `risks`, the baseline's integral up to each cell and its rate there, [..., arms x cells]."""
-        found, baseline = [], self.baseline
-        for rates, risks in zip(self.rates.squeeze(-4).unbind(-3), self.risks, strict=True):
-            own = (
-                [rates]
-                if len(risks) == 1
-                else [rates * rates.new_tensor(baseline.periods == p) for p in range(len(risks))]
-            )
-            areas = [x * x.new_tensor(np.diff(baseline.edges)) for x in own]
-            found.append(
-                [
-                    ((area.cumsum(-1) - area).flatten(-2), x.flatten(-2))
-                    for area, x in zip(areas, own, strict=True)
-                ]
-            )
-        return found
+        by_cause = self.rates.squeeze(-4).unbind(-3)
+        return [
+            self._cause_tables(rates, len(risks)) for rates, risks in zip(by_cause, self.risks, strict=True)
+        ]
+
+    def _cause_tables(self, rates: Tensor, periods: int) -> list[tuple[Tensor, Tensor]]:
+        """`rates` is [..., arms, cells]. Each period's table has the rate 0 outside that period."""
+        if periods == 1:
+            by_period = [rates]
+        else:
+            by_period = [
+                rates * rates.new_tensor(self.baseline.periods == period) for period in range(periods)
+            ]
+        widths = rates.new_tensor(np.diff(self.baseline.edges))
+        tables = []
+        for period_rates in by_period:
+            area = period_rates * widths
+            area_before = area.cumsum(-1) - area
+            tables.append((area_before.flatten(-2), period_rates.flatten(-2)))
+        return tables
 
     def _hazards(self, time: Tensor, with_rates: bool = False) -> tuple[list[Tensor], list[Tensor]]:
-        """Return each cause's cumulative hazard and, if asked, its hazard."""
-        cell, cumulative, rates = self.baseline.cell(time), [], []
-        index, into = (
-            self.arm * len(self.baseline.steps) + cell,
-            (time - time.new_tensor(self.baseline.edges)[cell]).clamp(min=0),
-        )
+        """Return each cause's cumulative hazard and, if asked, its hazard, each [..., rows]."""
+        cell = self.baseline.cell(time)
+        index = self.arm * len(self.baseline.steps) + cell
+        time_in_cell = (time - time.new_tensor(self.baseline.edges)[cell]).clamp(min=0)
+        cumulative = []
+        rates = []
         for tables, risks in zip(self._tables, self.risks, strict=True):
             picked = [
                 (_pick(before, index), _pick(rate, index), risk)
                 for (before, rate), risk in zip(tables, risks, strict=True)
             ]
-            cumulative.append(
-                reduce(add, (before.addcmul(rate, into) * risk for before, rate, risk in picked))
-            )
-            rates += [reduce(add, (rate * risk for _, rate, risk in picked))] if with_rates else []
+            by_period = (before.addcmul(rate, time_in_cell) * risk for before, rate, risk in picked)
+            cumulative.append(reduce(add, by_period))
+            if with_rates:
+                rates.append(reduce(add, (rate * risk for _, rate, risk in picked)))
         return cumulative, rates
 
 

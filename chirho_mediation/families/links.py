@@ -9,7 +9,9 @@ from scipy import special
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from chirho_mediation.families.normal import normal_cdf, normal_score
+from chirho_mediation.families.family import PRIOR_SPREAD
+from chirho_mediation.families.normal import TINY, normal_cdf, normal_score
+from chirho_mediation.families.special import SOFTPLUS_LINEAR_FROM
 
 
 @dataclass(frozen=True)
@@ -24,18 +26,20 @@ class Latent:
     def log_between(self, low: Tensor, high: Tensor) -> Tensor:
         """The log-probability of an interval, taken on the side of 0 where it does not round away."""
         flip = low + high > 0
-        inner, outer = self.log_cdf((-low).where(flip, high)), self.log_cdf((-high).where(flip, low))
-        return inner + (-(outer - inner).clamp(max=-1e-300).expm1()).log()
+        log_larger = self.log_cdf((-low).where(flip, high))
+        log_smaller = self.log_cdf((-high).where(flip, low))
+        log_ratio = (log_smaller - log_larger).clamp(max=-TINY)
+        return log_larger + (-log_ratio.expm1()).log()
 
 
 LATENTS = {
     "logit": Latent(
         cdf=torch.sigmoid,
-        log_cdf=lambda x: softplus(x, beta=-1.0, threshold=40.0),
+        log_cdf=lambda x: softplus(x, beta=-1.0, threshold=SOFTPLUS_LINEAR_FROM),
         from_normal=lambda z: torch.special.log_ndtr(z) - torch.special.log_ndtr(-z),
         to_normal=lambda x: normal_score(x.sigmoid(), (-x).sigmoid()),
         quantile=special.logit,
-        prior_spread=2.5,
+        prior_spread=PRIOR_SPREAD,
     ),
     "probit": Latent(
         cdf=normal_cdf,
@@ -43,6 +47,6 @@ LATENTS = {
         from_normal=lambda z: z,
         to_normal=lambda x: x,
         quantile=special.ndtri,
-        prior_spread=1.5,
+        prior_spread=1.5,  # a probit coefficient is about 0.6 of a logit one
     ),
 }

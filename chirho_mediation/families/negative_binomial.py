@@ -7,9 +7,9 @@ from scipy.special import betainc
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from chirho_mediation.families.counts import PRIOR_SPREAD, CountFamily
-from chirho_mediation.families.family import DefaultPrior, Parameter
-from chirho_mediation.families.special import on_host
+from chirho_mediation.families.counts import CountFamily
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Parameter
+from chirho_mediation.families.special import SOFTPLUS_LINEAR_FROM, on_host
 
 
 @dataclass(eq=False, kw_only=True)
@@ -24,12 +24,16 @@ class NegativeBinomial(CountFamily):
         return DefaultPrior(np.log(y.mean()), PRIOR_SPREAD, {"dispersion": (np.log(0.3), 2.0)})
 
     def log_prob(self, y: Tensor) -> Tensor:
-        size, log_odds = 1 / self.dispersion, self.eta + self.dispersion.log()
-        ways = (y + size).lgamma() - size.lgamma() - (y + 1).lgamma()
-        return ways + y * log_odds - (y + size) * softplus(log_odds, threshold=40.0)
+        size = 1 / self.dispersion
+        log_odds = self.eta + self.dispersion.log()
+        log_coefficient = (y + size).lgamma() - size.lgamma() - (y + 1).lgamma()
+        return (
+            log_coefficient + y * log_odds - (y + size) * softplus(log_odds, threshold=SOFTPLUS_LINEAR_FROM)
+        )
 
     def tail(self, y: Tensor, upper: bool) -> Tensor:
-        size, mean = 1 / self.dispersion, self.mean
+        size = 1 / self.dispersion
+        mean = self.mean
         if upper:
             return on_host(betainc, y + 1, size, mean / (size + mean))
         return on_host(betainc, size, y + 1, size / (size + mean))

@@ -26,7 +26,8 @@ class Ordinal(Family):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        latent, counts = LATENTS[link], np.bincount(y.astype(int)) + 0.5
+        latent = LATENTS[link]
+        counts = np.bincount(y.astype(int)) + 0.5
         cuts = latent.quantile(np.cumsum(counts)[:-1] / counts.sum())
         return DefaultPrior(-cuts.mean(), latent.prior_spread, {"gap": (np.log(np.diff(cuts)), 1.5)})
 
@@ -38,14 +39,17 @@ class Ordinal(Family):
         return (latent[..., None] > self._thresholds()).sum(-1).to(self.eta.dtype)
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        low, high = map(LATENTS[self.link].to_normal, self._interval(y))
-        return low, high
+        latent = LATENTS[self.link]
+        low, high = self._interval(y)
+        return latent.to_normal(low), latent.to_normal(high)
 
     def _thresholds(self) -> Tensor:
+        """Return the thresholds between the levels, [..., 1, levels - 1]."""
         cuts = pad(self.gap.cumsum(-1), (1, 0))
         return cuts - cuts.mean(-1, keepdim=True)
 
     def _interval(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the lowest and the highest latent noise that give each level of `y`, both [..., rows]."""
         cuts = self._thresholds()
         level = (y[..., None] == torch.arange(cuts.shape[-1] + 1, device=y.device)).to(cuts.dtype)
         low = torch.einsum("...l,...l->...", pad(cuts, (1, 0), value=-ENDLESS), level)

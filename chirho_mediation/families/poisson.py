@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.counts import PRIOR_SPREAD, CountFamily
-from chirho_mediation.families.family import DefaultPrior
+from chirho_mediation.families.counts import CountFamily
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior
 
 
 class Poisson(CountFamily):
@@ -19,7 +19,9 @@ class Poisson(CountFamily):
         return y * self.eta - self.mean - (y + 1).lgamma()
 
     def tail(self, y: Tensor, upper: bool) -> Tensor:
-        return (torch.special.gammainc if upper else torch.special.gammaincc)(y + 1, self.mean)
+        if upper:
+            return torch.special.gammainc(y + 1, self.mean)
+        return torch.special.gammaincc(y + 1, self.mean)
 
     @property
     def variance(self) -> Tensor:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior, Parameter, Positive, Traits
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Parameter, Positive, Traits
 from chirho_mediation.families.hazard import hazard_score
+from chirho_mediation.families.normal import TINY
 
 
 @dataclass(eq=False, kw_only=True)
@@ -22,17 +23,18 @@ class Weibull(Positive):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        return DefaultPrior(np.log(y.mean()), 2.5, {"shape": (0.0, 1.5)})
+        return DefaultPrior(np.log(y.mean()), PRIOR_SPREAD, {"shape": (0.0, 1.5)})
 
     def log_prob(self, y: Tensor) -> Tensor:
         return self.log_prob_censored(y, y.new_ones(1))
 
     def log_prob_censored(self, y: Tensor, event: Tensor) -> Tensor:
-        log_hazard = (y.log() - self.eta) * self.shape
-        return event * (log_hazard + (self.shape.log() - y.log())) - log_hazard.exp()
+        log_cumulative_hazard = (y.log() - self.eta) * self.shape
+        return event * (log_cumulative_hazard + (self.shape.log() - y.log())) - log_cumulative_hazard.exp()
 
     def value(self, noise: Tensor) -> Tensor:
-        return self.eta.addcdiv((-torch.special.log_ndtr(-noise)).log(), self.shape).exp()
+        cumulative_hazard = -torch.special.log_ndtr(-noise)
+        return self.eta.addcdiv(cumulative_hazard.log(), self.shape).exp()
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
         z = hazard_score(self.cumulative_hazard(y))
@@ -44,10 +46,13 @@ class Weibull(Positive):
 
     def cumulative_hazard(self, time: Tensor) -> Tensor:
         typical, risk = self._relative_risk
-        return ((time.clamp(min=1e-300).log() - typical) * self.shape).exp() * risk
+        return ((time.clamp(min=TINY).log() - typical) * self.shape).exp() * risk
 
     @cached_property
     def _relative_risk(self) -> tuple[Tensor, Tensor]:
-        """It is the same at all times. It is taken against a typical scale, so that no unit of time can overflow it."""
+        """Return a typical log scale, and each row's risk relative to it, [..., rows], which is the same at all times.
+
+        Taking it against a typical scale means that no unit of time can overflow it.
+        """
         typical = self.eta.detach().nanmean()
         return typical, ((typical - self.eta) * self.shape).exp()

@@ -13,6 +13,12 @@ from chirho_mediation.families.poisson import Poisson
 from chirho_mediation.families.zeros import WithZeros, with_zero_prior
 
 
+def _inflated_prior(counts: type[CountFamily], y: np.ndarray, link: str) -> DefaultPrior:
+    """Centre the prior on half of the zeros being extra ones, and on the mean that the other rows then have."""
+    share = np.mean(y == 0) / 2
+    return with_zero_prior(counts.default_prior(y / (1 - share), link), share)
+
+
 class _ZeroInflated(WithZeros):
     traits = Traits(counts=True, positive=True, zero_part=True)
     accepts = CountFamily.accepts
@@ -24,17 +30,15 @@ class ZeroInflatedPoisson(_ZeroInflated):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        share = np.mean(y == 0) / 2
-        return with_zero_prior(Poisson.default_prior(y / (1 - share), link), share)
+        return _inflated_prior(Poisson, y, link)
 
     @property
     def otherwise(self) -> Poisson:
         return Poisson(eta=self.eta)
 
     def log_prob(self, y: Tensor) -> Tensor:
-        return dist.ZeroInflatedPoisson(self.eta.exp(), gate_logits=self.zero, validate_args=False).log_prob(
-            y
-        )
+        counts = dist.ZeroInflatedPoisson(self.eta.exp(), gate_logits=self.zero, validate_args=False)
+        return counts.log_prob(y)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -46,8 +50,7 @@ class ZeroInflatedNegativeBinomial(_ZeroInflated):
 
     @staticmethod
     def default_prior(y: np.ndarray, link: str) -> DefaultPrior:
-        share = np.mean(y == 0) / 2
-        return with_zero_prior(NegativeBinomial.default_prior(y / (1 - share), link), share)
+        return _inflated_prior(NegativeBinomial, y, link)
 
     @property
     def otherwise(self) -> NegativeBinomial:

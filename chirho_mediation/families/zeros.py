@@ -8,8 +8,8 @@ import torch
 from scipy.special import logit
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior, Family
-from chirho_mediation.families.normal import ENDLESS, normal_cdf, normal_score
+from chirho_mediation.families.family import PRIOR_SPREAD, DefaultPrior, Family
+from chirho_mediation.families.normal import ENDLESS, MAX_SCORE, normal_cdf, normal_score
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,15 +30,23 @@ class WithZeros(Family):
 
     def value(self, noise: Tensor) -> Tensor:
         above = normal_cdf(-noise) / (-self.zero).sigmoid()
-        return self.otherwise.value(normal_score(1 - above, above).clamp(min=-8)).where(above < 1, 0.0)
+        other_noise = normal_score(1 - above, above).clamp(min=-MAX_SCORE)
+        return self.otherwise.value(other_noise).where(above < 1, 0.0)
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        extra, rest = self.zero.sigmoid(), (-self.zero).sigmoid()
-        inner = self.otherwise.noise_range(y if self.traits.counts else y.where(y > 0, 1.0))
-        low, high = (normal_score(extra + rest * normal_cdf(z), rest * normal_cdf(-z)) for z in inner)
-        return low.where(y > 0, -ENDLESS), high if self.traits.counts else high.where(
-            y > 0, normal_score(extra, rest)
-        )
+        extra = self.zero.sigmoid()
+        rest = (-self.zero).sigmoid()
+
+        def mixture_noise(other_noise: Tensor) -> Tensor:
+            return normal_score(extra + rest * normal_cdf(other_noise), rest * normal_cdf(-other_noise))
+
+        # Counts may be 0 in the other family too. Amounts cannot, so any amount stands in for a 0 there.
+        other_low, other_high = self.otherwise.noise_range(y if self.traits.counts else y.where(y > 0, 1.0))
+        low = mixture_noise(other_low)
+        high = mixture_noise(other_high)
+        if not self.traits.counts:
+            high = high.where(y > 0, normal_score(extra, rest))
+        return low.where(y > 0, -ENDLESS), high
 
 
 class Hurdle(WithZeros):
@@ -58,4 +66,5 @@ class Hurdle(WithZeros):
 
 def with_zero_prior(otherwise: DefaultPrior, share: float) -> DefaultPrior:
     """`share` is about how many of the rows are extra zeros."""
-    return otherwise._replace(others={**otherwise.others, "zero": (logit(np.clip(share, 0.02, 0.98)), 2.5)})
+    log_odds = logit(np.clip(share, 0.02, 0.98))
+    return otherwise._replace(others={**otherwise.others, "zero": (log_odds, PRIOR_SPREAD)})
