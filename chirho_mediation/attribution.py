@@ -9,8 +9,9 @@ from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
 from chirho_mediation.spec.other_options import AttributionOptions, Counts
 
-DRAWS = 40_000
-MIN_COMPATIBLE = 0.01  # the posterior chance that the frequencies can hold together
+_DRAWS = 40_000  # of the frequencies, from their posterior under Jeffreys priors
+_MIN_COMPATIBLE = 0.01  # counts are refused if the posterior chance that they fit one population is lower
+_DECIMALS = 12  # differences beyond these are rounding error
 _MEANINGS = {
     "pn": "necessity: a treated case would not have been one if untreated",
     "ps": "sufficiency: an untreated non-case would have been a case if treated",
@@ -30,11 +31,11 @@ class Attribution:
     notes: tuple[Note, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        found = {
+        probabilities = {
             key: {"bounds": list(self.bounds[key]), "interval": list(self.intervals[key])}
             for key in _MEANINGS
         }
-        return {**found, "level": self.level, "notes": [asdict(note) for note in self.notes]}
+        return {**probabilities, "level": self.level, "notes": [asdict(note) for note in self.notes]}
 
     def __repr__(self) -> str:
         lines = [f"       bounds          {self.level * 100:g}% interval    probability of"]
@@ -60,12 +61,13 @@ def attribute(**options: Any) -> Attribution:
         Of the intervals.
     """
     asked = AttributionOptions.checked(options)
-    rng, tail = np.random.default_rng(asked.seed), (1 - asked.level) / 2
-    seen, seen_compatible = _bounds(asked, None)
+    rng = np.random.default_rng(asked.seed)
+    observed, observed_compatible = _bounds(asked, None)
     drawn, compatible = _bounds(asked, rng)
-    if compatible.mean() < MIN_COMPATIBLE:
+    if compatible.mean() < _MIN_COMPATIBLE:
         unrestricted = asked.model_copy(update={"monotonic": False})
-        if _bounds(unrestricted, rng)[1].mean() >= MIN_COMPATIBLE:
+        _, compatible_unrestricted = _bounds(unrestricted, rng)
+        if compatible_unrestricted.mean() >= _MIN_COMPATIBLE:
             raise DataError(
                 "the counts contradict monotonic=true: the treatment prevents the outcome in some people"
             )
@@ -74,7 +76,7 @@ def attribute(**options: Any) -> Attribution:
             "what the people who chose that arm leave possible. Check the counts, and that the populations match"
         )
     notes = []
-    if not seen_compatible.all():
+    if not observed_compatible.all():
         message = (
             "As observed, the frequencies cannot all be true, though chance could explain that. Go by "
             "the intervals."
@@ -88,62 +90,82 @@ def attribute(**options: Any) -> Attribution:
         notes.append(
             Note("observation_only", "With no experiment, and exogenous not declared, the data say little.")
         )
-    bounds = {key: (float(low[0]), float(high[0])) for key, (low, high) in seen.items()}
-    intervals = {
-        key: (
-            min(float(np.quantile(low[compatible], tail)), bounds[key][0]),
-            max(float(np.quantile(high[compatible], 1 - tail)), bounds[key][1]),
-        )
-        for key, (low, high) in drawn.items()
-    }
+    bounds = {key: (float(low[0]), float(high[0])) for key, (low, high) in observed.items()}
+    tail = (1 - asked.level) / 2
+    intervals = {}
+    for key, (low, high) in drawn.items():
+        lowest = float(np.quantile(low[compatible], tail))
+        highest = float(np.quantile(high[compatible], 1 - tail))
+        intervals[key] = (min(lowest, bounds[key][0]), max(highest, bounds[key][1]))
     return Attribution(bounds, intervals, asked.level, tuple(notes))
 
 
 def _bounds(
     asked: AttributionOptions, rng: np.random.Generator | None
 ) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], np.ndarray]:
-    """Return the bounds, and whether the frequencies hold together: as observed, or for posterior draws of them."""
+    """Return each probability's lower and upper bounds, and whether the frequencies fit one population.
+
+    Each array is [1], for the frequencies as observed, or with `rng` [_DRAWS], for posterior draws of them.
+    """
 
     def share(events: int, of: int) -> np.ndarray:
-        return rng.beta(events + 0.5, of - events + 0.5, DRAWS) if rng else np.array([events / of])
+        return rng.beta(events + 0.5, of - events + 0.5, _DRAWS) if rng else np.array([events / of])
 
     def risks(study: Counts) -> tuple[np.ndarray, np.ndarray]:
         return share(*study.treated), share(*study.control)
 
     study = asked.observational or asked.experimental
     assert study is not None
-    exposed, (risk1, risk0) = share(study.treated[1], study.treated[1] + study.control[1]), risks(study)
-    case1, well1, case0, well0 = (
-        exposed * risk1,
-        exposed * (1 - risk1),
-        (1 - exposed) * risk0,
-        (1 - exposed) * (1 - risk0),
-    )
-    overall = case1 + case0
+    treated = share(study.treated[1], study.treated[1] + study.control[1])
+    treated_risk, control_risk = risks(study)
+    # The four cells of the study's table, as shares of everyone.
+    treated_cases = treated * treated_risk
+    treated_non_cases = treated * (1 - treated_risk)
+    control_cases = (1 - treated) * control_risk
+    control_non_cases = (1 - treated) * (1 - control_risk)
+    risk = treated_cases + control_cases
     # The risk if everyone were treated, and if nobody were.
     if asked.observational and asked.experimental:
-        all_, none = risks(asked.experimental)
+        risk_if_treated, risk_if_untreated = risks(asked.experimental)
     elif asked.experimental or asked.exogenous:
-        all_, none = risk1, risk0
+        risk_if_treated = treated_risk
+        risk_if_untreated = control_risk
     else:
-        zero = np.zeros_like(overall)
-        return {"pn": (zero, zero + 1), "ps": (zero, zero + 1), "pns": (zero, case1 + well0)}, zero == 0
+        zero = np.zeros_like(risk)
+        one = np.ones_like(risk)
+        bounds = {"pn": (zero, one), "ps": (zero, one), "pns": (zero, treated_cases + control_non_cases)}
+        return bounds, np.ones_like(risk, dtype=bool)
 
-    limits = [(case1, all_), (all_, 1 - well1), (case0, none), (none, 1 - well0)]
-    limits += [(none, overall), (overall, all_)] if asked.monotonic else []
-    compatible = np.all([low <= high + 1e-12 for low, high in limits], axis=0)
-    # How many are treated cases who needed the treatment, and untreated non-cases for whom it would suffice.
-    needed = [(overall - none).clip(0, case1), (1 - none - well0).clip(0, case1)]
-    suffices = [(all_ - overall).clip(0, well0), (all_ - case1).clip(0, well0)]
+    inequalities = [  # in each, the first cannot exceed the second
+        (treated_cases, risk_if_treated),
+        (risk_if_treated, 1 - treated_non_cases),
+        (control_cases, risk_if_untreated),
+        (risk_if_untreated, 1 - control_non_cases),
+    ]
     if asked.monotonic:
-        needed[1], suffices[1] = needed[0], suffices[0]
+        inequalities += [(risk_if_untreated, risk), (risk, risk_if_treated)]
+    compatible = np.all([low <= high + 10.0**-_DECIMALS for low, high in inequalities], axis=0)
 
-    def within(parts: list[np.ndarray], whole: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (
-            np.divide(part, whole, out=np.full_like(whole, end), where=whole > 0)
-            for end, part in enumerate(parts)
-        )
-        return low.round(12), high.round(12)
+    # The shares of everyone who are treated cases that needed the treatment, and untreated non-cases for whom it
+    # would suffice.
+    necessary_low = (risk - risk_if_untreated).clip(0, treated_cases)
+    sufficient_low = (risk_if_treated - risk).clip(0, control_non_cases)
+    if asked.monotonic:
+        necessary_high = necessary_low
+        sufficient_high = sufficient_low
+    else:
+        necessary_high = (1 - risk_if_untreated - control_non_cases).clip(0, treated_cases)
+        sufficient_high = (risk_if_treated - treated_cases).clip(0, control_non_cases)
+    bounds = {
+        "pn": _conditional(necessary_low, necessary_high, treated_cases),
+        "ps": _conditional(sufficient_low, sufficient_high, control_non_cases),
+        "pns": (necessary_low + sufficient_low, necessary_high + sufficient_high),
+    }
+    return bounds, compatible
 
-    both = (needed[0] + suffices[0], needed[1] + suffices[1])
-    return {"pn": within(needed, case1), "ps": within(suffices, well0), "pns": both}, compatible
+
+def _conditional(low: np.ndarray, high: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Turn bounds on a share of everyone into bounds on a share of a group. For an empty group they are 0 and 1."""
+    low = np.divide(low, group, out=np.zeros_like(group), where=group > 0)
+    high = np.divide(high, group, out=np.ones_like(group), where=group > 0)
+    return low.round(_DECIMALS), high.round(_DECIMALS)

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
-PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0  # work that ends sooner shows no bar
 _Item = TypeVar("_Item")
 
 

@@ -7,13 +7,21 @@ _Item = TypeVar("_Item")
 
 
 def connected(items: Sequence[_Item], ties: Callable[[_Item], Set[Hashable]]) -> list[list[_Item]]:
-    """Keep the order within each group, and between the groups' first items."""
-    groups: list[tuple[set[Hashable], list[int]]] = []
-    for number, item in enumerate(items):
-        own = set(ties(item))
-        joined = [group for group in groups if group[0] & own]
-        groups = [group for group in groups if not group[0] & own]
-        groups.append(
-            (own.union(*(g[0] for g in joined)), sorted([number, *(n for g in joined for n in g[1])]))
-        )
-    return [[items[number] for number in numbers] for numbers in sorted(numbers for _, numbers in groups)]
+    """Return the connected components, where two items are joined if they have a tie in common.
+
+    The order is kept within each group, and between the groups' first items.
+    """
+    groups: list[tuple[set[Hashable], list[int]]] = []  # each one's ties, and its items' positions
+    for position, item in enumerate(items):
+        joined_ties = set(ties(item))
+        joined_positions = [position]
+        separate = []
+        for group_ties, positions in groups:
+            if group_ties & joined_ties:  # groups share no ties, so only the item's own can match
+                joined_ties |= group_ties
+                joined_positions += positions
+            else:
+                separate.append((group_ties, positions))
+        groups = [*separate, (joined_ties, sorted(joined_positions))]
+    in_order = sorted(positions for _, positions in groups)
+    return [[items[position] for position in positions] for positions in in_order]

@@ -48,7 +48,8 @@ def unpack(path: Path) -> tuple[int, Any]:
                     f"reads ({FORMAT_VERSION}); upgrade chirho-mediation"
                 )
             arrays = [file.get_tensor(str(number)).copy() for number in range(len(file.keys()))]
-            content, checksum = header["content"], header["sha256"]
+            content = header["content"]
+            checksum = header["sha256"]
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error}") from None
     except (SafetensorError, KeyError, ValueError):
@@ -57,13 +58,13 @@ def unpack(path: Path) -> tuple[int, Any]:
         raise StorageError(damaged)
 
     def restored(value: Any) -> Any:
-        if isinstance(value, dict):
-            return (
-                arrays[value["$array"]]
-                if list(value) == ["$array"]
-                else {k: restored(v) for k, v in value.items()}
-            )
-        return tuple(map(restored, value)) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return tuple(map(restored, value))
+        if not isinstance(value, dict):
+            return value
+        if list(value) == ["$array"]:
+            return arrays[value["$array"]]
+        return {key: restored(item) for key, item in value.items()}
 
     return int(header["format_version"]), restored(json.loads(content))
 

@@ -30,7 +30,7 @@ def write_atomically(
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            mode = 0o600 if path in private else path.stat().st_mode & 0o777 if path.exists() else 0o666
+            mode = _permissions(path, is_private=path in private)
             with open(drafts[path], "xb", opener=partial(os.open, mode=mode)) as stream:
                 if path.exists():
                     drafts[path].chmod(mode)  # as it was, whatever the umask
@@ -49,6 +49,15 @@ def write_atomically(
                 draft.unlink()
 
 
+def _permissions(path: Path, is_private: bool) -> int:
+    """A private file is its owner's alone. Any other keeps the permissions that it has, or gets the usual ones."""
+    if is_private:
+        return 0o600
+    if path.exists():
+        return path.stat().st_mode & 0o777
+    return 0o666
+
+
 class _Manifest(NamedTuple):
     written: dict[str, list[str]]  # the hashes that each of our files may have
     analysis: str | None
@@ -58,25 +67,24 @@ def write_folder(folder: Path, files: Mapping[str, bytes], analysis: str | None 
     """Write files into a folder, and record their hashes there, so that they can be told from a user's.
 
     `analysis` identifies the fit that they describe. Old and new files never stand together, wherever the writing
-    is stopped: the first file takes its forerunner's place in one move, and by then all the other old ones are gone,
-    with what is left of an earlier report.
+    is stopped: the first file replaces its old version in one move, and by then all the other old files have been
+    removed, along with what is left of an earlier report.
     """
     stale = check_folder(folder, files, analysis)
-    known, earlier = _read_manifest(folder)
+    hashes, earlier_analysis = _read_manifest(folder)
     present = {name: _digest(folder / name) for name in files if (folder / name).exists()}
     for name, content in files.items():
-        known[name] = [sha256(content).hexdigest()]
+        hashes[name] = [sha256(content).hexdigest()]
         if name in present:  # the old hash stays, in case we are stopped before the file moves
-            known[name].append(present[name])
-    manifest: dict[str, object] = {"analysis": analysis or earlier, "written": known}
+            hashes[name].append(present[name])
+    manifest: dict[str, object] = {"analysis": analysis or earlier_analysis, "written": hashes}
     if FIT_FILE in present:
-        manifest["replaced"] = {present[FIT_FILE]: earlier}
-    write_atomically(
-        {folder / MANIFEST: json.dumps(manifest, indent=1).encode()}
-        | {folder / name: content for name, content in files.items()},
-        private=[folder / FIT_FILE],
-        outdated=[folder / name for name in (*stale, *list(files)[1:])],
-    )
+        manifest["replaced"] = {present[FIT_FILE]: earlier_analysis}
+    contents = {folder / MANIFEST: json.dumps(manifest, indent=1).encode()}
+    contents |= {folder / name: content for name, content in files.items()}
+    after_first = list(files)[1:]
+    outdated = [folder / name for name in (*stale, *after_first)]
+    write_atomically(contents, private=[folder / FIT_FILE], outdated=outdated)
 
 
 def check_folder(folder: Path, names: Collection[str], analysis: str | None = None) -> list[str]:
@@ -87,25 +95,29 @@ def check_folder(folder: Path, names: Collection[str], analysis: str | None = No
     try:
         if folder.exists() and not folder.is_dir():
             raise StorageError(f"{folder} is a file; name a folder")
-        known, earlier = _read_manifest(folder)
+        hashes, earlier_analysis = _read_manifest(folder)
         is_report = any(map(_REPORT_FILE.fullmatch, names))
-        if is_report and analysis and earlier not in (None, analysis) and (folder / FIT_FILE).exists():
+        if (
+            is_report
+            and analysis
+            and earlier_analysis not in (None, analysis)
+            and (folder / FIT_FILE).exists()
+        ):
             raise StorageError(
                 f"the folder {folder} holds the saved fit of another analysis; write this result there first, "
                 "which replaces that one, or choose another folder"
             )
-        replaces_report = is_report or (analysis is not None and analysis != earlier)
-        stale = [
-            name
-            for name in known
-            if replaces_report
-            and name not in names
-            and _REPORT_FILE.fullmatch(name)
-            and (folder / name).exists()
-        ]
+        replaces_report = is_report or (analysis is not None and analysis != earlier_analysis)
+        stale = []
+        if replaces_report:
+            stale = [
+                name
+                for name in hashes
+                if name not in names and _REPORT_FILE.fullmatch(name) and (folder / name).exists()
+            ]
         for name in (*names, *stale):
             path = folder / name
-            if os.path.lexists(path) and (not path.is_file() or _digest(path) not in known.get(name, ())):
+            if os.path.lexists(path) and (not path.is_file() or _digest(path) not in hashes.get(name, ())):
                 raise StorageError(
                     f"{path} exists, and is not as chirho-mediation wrote it, so it is not overwritten; "
                     "move it, or choose another folder"
