@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chirho_mediation.filling.candidates import Candidates
+from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
 
 # Penalties, each as a number of rows that show no slope.
 NORMAL = 0.1  # for what linear equations with normal noise would need
@@ -51,37 +52,59 @@ def _where_defined(features: np.ndarray, log_shares: np.ndarray) -> np.ndarray:
 
 
 def _slopes(
-    features: np.ndarray, offsets: np.ndarray, weights: np.ndarray, penalties: np.ndarray, slopes: np.ndarray
+    features: np.ndarray, offsets: np.ndarray, weights: np.ndarray, penalties: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """Take damped Newton steps. The features are 0 for each row's true candidate."""
-    flat = features.reshape(len(features), -1)
-    step = np.zeros_like(slopes)
-    best = -np.inf
-    curvature = None
-    for _ in range(MAX_STEPS):
-        trial = slopes + step
-        logits = offsets + (trial.astype(np.float32) @ flat).reshape(offsets.shape)
+    likelihood = _PenalisedLikelihood(features, offsets, weights, penalties)
+    return maximise(
+        likelihood.derivatives,
+        start,
+        max_steps=MAX_STEPS,
+        has_converged=lambda step, derivatives: abs(step @ derivatives.gradient) < SETTLED**2 * len(start),
+        control=Backtracking(likelihood.value, divisor=3, max_trials=MAX_STEPS - 1),
+    ).point
+
+
+class _PenalisedLikelihood:
+    """`features`, [any, candidates, rows], are 0 for each row's true candidate. `offsets` are [candidates, rows]."""
+
+    def __init__(
+        self, features: np.ndarray, offsets: np.ndarray, weights: np.ndarray, penalties: np.ndarray
+    ) -> None:
+        self.features = features
+        self.flat = features.reshape(len(features), -1)
+        self.offsets = offsets
+        self.weights = weights
+        self.penalties = penalties
+        self.slopes: np.ndarray | None = None  # the last that were evaluated
+        self.evaluations = 0  # since the curvature was computed
+        self.curvature: np.ndarray | None = None
+
+    def value(self, slopes: np.ndarray) -> float:
+        self._evaluate(slopes)
+        return self.last_value
+
+    def derivatives(self, slopes: np.ndarray) -> Derivatives:
+        self._evaluate(slopes)
+        chances = self.odds / self.totals
+        expected = np.einsum("fkn,kn->fn", self.features, chances)
+        gradient = -expected @ self.weights - self.penalties * slopes
+        # The curvature costs most, so it serves a second step, unless the first had to be shortened.
+        if self.curvature is None or self.evaluations > 1:
+            centred = self.features - expected[:, None]
+            centred *= np.sqrt(chances * self.weights)
+            flat = centred.reshape(self.flat.shape)
+            self.curvature = flat @ flat.T + np.diag(self.penalties)
+            self.evaluations = 0
+        return Derivatives(gradient, self.curvature)
+
+    def _evaluate(self, slopes: np.ndarray) -> None:
+        if slopes is self.slopes:
+            return
+        self.slopes = slopes
+        self.evaluations += 1
+        logits = self.offsets + (slopes.astype(np.float32) @ self.flat).reshape(self.offsets.shape)
         largest = logits.max(0)
-        chances = np.exp((logits - largest).clip(min=-30))
-        totals = chances.sum(0)
-        objective = -weights @ (largest + np.log(totals, dtype=float)) - penalties @ np.square(trial) / 2
-        if not objective > best:
-            step = step / 3
-            curvature = None
-            continue
-        slopes = trial
-        best = objective
-        chances /= totals
-        expected = np.einsum("fkn,kn->fn", features, chances)
-        gradient = -expected @ weights - penalties * slopes
-        if curvature is None:  # it costs most, so it serves two steps
-            centred = features - expected[:, None]
-            centred *= np.sqrt(chances * weights)
-            curvature = centred.reshape(flat.shape) @ centred.reshape(flat.shape).T + np.diag(penalties)
-            step = np.linalg.solve(curvature, gradient)
-        else:
-            step = np.linalg.solve(curvature, gradient)
-            curvature = None
-        if abs(step @ gradient) < SETTLED**2 * len(slopes):
-            return slopes + step
-    return slopes
+        self.odds = np.exp((logits - largest).clip(min=-30))
+        self.totals = self.odds.sum(0)
+        log_likelihood = -self.weights @ (largest + np.log(self.totals, dtype=float))
+        self.last_value = log_likelihood - self.penalties @ np.square(slopes) / 2

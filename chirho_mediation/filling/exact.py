@@ -12,6 +12,7 @@ import numpy as np
 from chirho_mediation.filling.equations import Columns
 from chirho_mediation.filling.predictors import Imputation
 from chirho_mediation.filling.setting import Setting
+from chirho_mediation.numerics.least_squares import least_squares
 
 MAX_PARTS = 16  # the strongest predictors, which are tried
 MAX_ROWS = 1_000
@@ -39,7 +40,7 @@ def exact_function(imputation: Imputation, setting: Setting, columns: Columns) -
     y = columns[name][0, rows]
     if len(np.unique(y)) < 3 or len(rows) < len(x) + SPARE_ROWS:
         return None
-    slopes = np.linalg.lstsq(x.T, y)[0]
+    slopes = least_squares(x.T, y)
     is_exact = np.abs(y - slopes @ x).max() < ROUNDING * setting.codings[name].sd
     return LinearFunction(setting, parts, slopes) if is_exact else None
 

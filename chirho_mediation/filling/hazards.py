@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chirho_mediation.filling.ridge import LINE
+from chirho_mediation.numerics.newton import Derivatives, TrustRegion, maximise
 
 STEPS = 6
-MAX_STEP = 1.0  # in the sd of the log hazard ratios
-REACH = 8.0  # of a log hazard ratio
+TRUST_RADIUS = 1.0  # in the sd of the log hazard ratios
+MAX_LOG_RATIO = 8.0  # a hazard ratio of about 3,000, past which one row would be all of a risk set
 
 
 class Hazard(NamedTuple):
@@ -19,7 +20,7 @@ class Hazard(NamedTuple):
 
     def log_likelihood(self, predictor: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Of some rows' follow-up, given linear predictors [..., rows]."""
-        log_ratios = (predictor - self.centre).clip(-REACH, REACH)
+        log_ratios = (predictor - self.centre).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO)
         return self.has_event[rows] * log_ratios - self.cumulative[rows] * np.exp(log_ratios)
 
 
@@ -40,13 +41,18 @@ def cox(
 
     centres = x.mean(1)
     x = x - centres[:, None]
-    slopes = np.zeros(len(x))
-    for _ in range(STEPS):
-        ratios = np.exp((slopes @ x).clip(-REACH, REACH))
+
+    def hazard_ratios(slopes: np.ndarray) -> np.ndarray:
+        return np.exp((slopes @ x).clip(-MAX_LOG_RATIO, MAX_LOG_RATIO))
+
+    def derivatives(slopes: np.ndarray) -> Derivatives:
+        ratios = hazard_ratios(slopes)
         expected = weights * ratios * baseline(ratios)
         # The baseline takes up whatever the rows at risk share.
-        apart = x - (x @ expected / expected.sum())[:, None]
-        information = (apart * expected) @ apart.T + LINE * np.eye(len(x))
-        step = np.linalg.solve(information, x @ (weights * has_event - expected) - LINE * slopes)
-        slopes += step / max(1, np.std(step @ x) / MAX_STEP)
-    return Hazard(slopes, slopes @ centres, has_event, baseline(np.exp((slopes @ x).clip(-REACH, REACH))))
+        centred = x - (x @ expected / expected.sum())[:, None]
+        information = (centred * expected) @ centred.T + LINE * np.eye(len(x))
+        return Derivatives(x @ (weights * has_event - expected) - LINE * slopes, information)
+
+    trust_region = TrustRegion(lambda step: np.std(step @ x), TRUST_RADIUS)
+    slopes = maximise(derivatives, np.zeros(len(x)), max_steps=STEPS, control=trust_region).point
+    return Hazard(slopes, slopes @ centres, has_event, baseline(hazard_ratios(slopes)))

@@ -16,6 +16,7 @@ from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.scores import nearby_points, places_of, unit_scores
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
+from chirho_mediation.numerics.curvature import map_eigenvalues
 
 LEAST_VARIANCE = 1e-6  # in posterior variances
 
@@ -98,5 +99,4 @@ def _scores(target: Target, mode: Normal, seed: int) -> Tensor:
 
 
 def _power(matrix: Tensor, exponent: float) -> Tensor:
-    variances, directions = torch.linalg.eigh(matrix)
-    return directions * variances.clamp(min=LEAST_VARIANCE) ** exponent @ directions.T
+    return map_eigenvalues(matrix, lambda variances: variances.clamp(min=LEAST_VARIANCE) ** exponent)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.distributions import ExpTransform
 
-from chirho_mediation.inference.mode import NUDGE
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.numerics.curvature import FORWARD
 
 WIDE = 100  # parameters; with fewer, a normal guide is close enough
 MAX_SCALES = 8
@@ -14,21 +14,25 @@ MAX_SCALES = 8
 class Funnel:
     """A change of the whitened variables of one analysis.
 
-    Along each of the `axes`, which move the positive parameters, the posterior's curvature in the other directions
-    changes. Those are stretched to match, at the rate found between one sd below the mean and one above.
+    Along each of the `axes`, [scales, size], which move the positive parameters, the posterior's curvature in the other
+    directions changes. Those are stretched to match, at the rate found between one sd below the mean and one above.
     """
 
     def __init__(self, target: Target, guide: Normal, axes: Tensor) -> None:
         eye = axes.new_ones(axes.shape[-1]).diag()
         others = eye - axes.T @ axes
 
-        def curvature(z: Tensor) -> Tensor:
-            gradient = target.with_gradient(guide(torch.cat([z[None], z + NUDGE * eye])))[1][0]
-            return others @ ((gradient[0] - gradient[1:]) @ guide.scale[0] / NUDGE) @ others
+        offsets = FORWARD.offsets(eye)
 
-        changes = (curvature(-axis) - curvature(axis) for axis in axes)
+        def curvature(z: Tensor) -> Tensor:
+            """At a whitened point, [size], in the other directions, [size, size]."""
+            gradients = target.with_gradient(guide(z + offsets))[1][0]
+            return others @ FORWARD.curvature(gradients @ guide.scale[0]) @ others
+
         self.axes = axes
-        self.stretches = [torch.linalg.eigh((x + x.T).nan_to_num(0, 0, 0) / 8) for x in changes]
+        # The two points lie two sds apart, and a log sd changes half as fast as the log of its curvature.
+        rates = [(curvature(-axis) - curvature(axis)) / 4 for axis in axes]
+        self.stretches = [torch.linalg.eigh(rate.nan_to_num(0, 0, 0)) for rate in rates]
 
     def __call__(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """Return the moved points, [proposals, size], and the log-determinant of the move."""

@@ -12,6 +12,8 @@ from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.stack import Stack
+from chirho_mediation.numerics.curvature import map_eigenvalues
+from chirho_mediation.numerics.quasi_random import antithetic, with_unit_covariance
 from chirho_mediation.progress import progress_bar
 
 MIN_EFFICIENCY = 0.25
@@ -37,12 +39,12 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
     is_stack = isinstance(target.data, Stack)
     if not (costly or is_stack):
         return _resample(target, guide, draws, costly, rng)
-    z = tensor(_antithetic(rng.standard_normal(((STACK_PILOT if is_stack else PILOT) // 2, size))))
+    z = tensor(antithetic(rng.standard_normal(((STACK_PILOT if is_stack else PILOT) // 2, size))))
     efficiency = efficiency_of(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
     rough = (~(efficiency >= (STACK_EXACT if is_stack else NEARLY_EXACT))).nonzero()[:, 0]
     if len(rough) == len(efficiency) or (len(rough) and not is_stack):
         return _resample(target, guide, draws, costly, rng)
-    points = guide(tensor(rng.permutation(_antithetic(_evened(ceil(draws / 2), size, rng))[:draws])))
+    points = guide(tensor(rng.permutation(antithetic(_evened(ceil(draws / 2), size, rng))[:draws])))
     found = [Diagnostics(target.columns, "svi", draws, efficiency=e) for e in efficiency.tolist()]
     if len(rough):
         points[rough], others = _resample(
@@ -145,7 +147,7 @@ def _propose(
         ceil(count / 2),
     )  # ten alone would waste draws in many dimensions
     half = _evened(pairs, size, rng) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
-    z = guide.mean.new_tensor(_antithetic(half))
+    z = guide.mean.new_tensor(antithetic(half))
     log_proposal = -0.5 * (freedom + size) * (z.square().sum(1) / freedom).log1p()
     if funnel:
         z, log_jacobian = funnel(z)
@@ -158,10 +160,10 @@ def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
     effective = 1 / weights.square().sum(-1, keepdim=True)
     size = z.shape[1]
     (mean, covariance) = _moments(z, weights)
-    values, vectors = torch.linalg.eigh(covariance)
     by_chance = (1 + (size / effective).sqrt()) ** 2  # how large an eigenvalue gets from noise alone
-    stretch = (vectors * (1.2 * values).where(values > by_chance, 1.0).sqrt()[:, None]) @ vectors.mT
-    return Normal(guide((effective / (effective + 2 * size))[..., None] * mean)[:, 0], guide.scale @ stretch)
+    stretch = map_eigenvalues(covariance, lambda values: (1.2 * values).where(values > by_chance, 1.0).sqrt())
+    shift = (effective / (effective + 2 * size))[..., None] * mean
+    return Normal(guide(shift)[:, 0], guide.scale @ stretch)
 
 
 def _matched(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
@@ -201,11 +203,7 @@ def _moments(z: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
 def _evened(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normal draws, rescaled so that their second moments are exact."""
     z = rng.standard_normal((count, size))
-    return np.linalg.solve(np.linalg.cholesky(z.T @ z / count), z.T).T if count > 5 * size else z
-
-
-def _antithetic(z: np.ndarray) -> np.ndarray:
-    return np.vstack([z, -z])
+    return with_unit_covariance(z) if count > 5 * size else z
 
 
 def _log_posterior(target: Target, guide: Normal, z: Tensor) -> Tensor:

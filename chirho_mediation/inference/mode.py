@@ -8,14 +8,18 @@ from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
+from chirho_mediation.numerics.curvature import FORWARD, map_eigenvalues
+from chirho_mediation.numerics.newton import Derivatives, maximise
 
 MAX_STEPS = 200
 MAX_ADAPTATIONS = 12
 SETTLED = 0.5  # posterior standard deviations
-TRUSTED = 0.3  # the longest step with cluster effects, in prior standard deviations
-NUDGE = 1e-5  # in posterior standard deviations
-CLOSE_ENOUGH = 0.05  # the length of a Newton step, likewise; SVI takes it from there
+TRUST_RADIUS = 0.3  # the longest step with cluster effects, in prior standard deviations
+CLOSE_ENOUGH = 0.05  # the length of a Newton step, in posterior standard deviations; SVI takes it from there
 CLOSE_IN_A_STACK = 1.0  # where the slowest analysis holds up all the others
+MIN_CURVATURE = 0.01  # in the whitened space, so one step widens the scale at most tenfold
+# The multiples of a Newton step that the line search tries, a batch at a time.
+STEP_LENGTHS = ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)])
 
 
 def find_mode(
@@ -28,11 +32,12 @@ def find_mode(
     guess = _start_of(target, earlier) if start is None else start
     for _ in range(MAX_ADAPTATIONS):
         adaptive = target.likelihood.adapt(target.constrain(guess.mean[:, None])[0])
-        before, guess = guess.mean, _climb(target, guess, close_enough)
-        if (
-            not adaptive
-            or torch.linalg.solve(guess.scale, (guess.mean - before)[..., None]).abs().max() < SETTLED
-        ):
+        before = guess.mean
+        guess = _climb(target, guess, close_enough)
+        if not adaptive:
+            break
+        move = torch.linalg.solve(guess.scale, (guess.mean - before)[..., None])
+        if move.abs().max() < SETTLED:
             break
     return guess
 
@@ -44,65 +49,85 @@ def mode_near(target: Target, other: Normal) -> Normal:
 
 def _start_of(target: Target, earlier: Parameters = {}) -> Normal:
     simpler = [part for part in target.simpler if part.priors.keys() - earlier.keys()]
-    return target.start(
-        {site: x for part in simpler for site, x in part.by_site(find_mode(part)).items()}, earlier
-    )
+    modes = {site: margin for part in simpler for site, margin in part.by_site(find_mode(part)).items()}
+    return target.start(modes, earlier)
 
 
 def _climb(target: Target, guess: Normal, close_enough: float) -> Normal:
+    tolerance = CLOSE_IN_A_STACK if isinstance(target.data, Stack) else close_enough
+    search = _Search(target, guess.scale)
+    maximum = maximise(
+        search.derivatives,
+        guess.mean,
+        max_steps=MAX_STEPS,
+        has_converged=lambda _, derivatives: derivatives.gradient.norm(dim=-1).max() < tolerance,
+        control=search.line_search,
+        solve=lambda scale, gradient: (gradient @ scale.mT)[..., 0, :],
+    )
+    return Normal(maximum.point, search.scale)
+
+
+class _Search:
     """Each step works in the space that the last one whitened, so units and collinearity do not matter.
 
-    The curvature comes from gradients at nearby points, taken in one batched call. That needs no
-    second derivatives, so any likelihood will do.
+    Points and steps are [analyses, size]. `scale`, [analyses, size, size], is a root of the inverse curvature.
     """
-    size = guess.mean.shape[-1]
-    eye = torch.eye(size, dtype=guess.mean.dtype, device=guess.mean.device)
-    nearby = torch.cat([torch.zeros_like(eye[:1]), NUDGE * eye])
-    for _ in range(MAX_STEPS):
-        density, gradient = target.with_gradient(guess(nearby))
-        gradient = gradient @ guess.scale
-        if not (density.isfinite().all() and gradient.isfinite().all()):
+
+    def __init__(self, target: Target, scale: Tensor) -> None:
+        self.target = target
+        self.scale = scale
+        self.identity = torch.eye(scale.shape[-1], dtype=scale.dtype, device=scale.device)
+        self.offsets = FORWARD.offsets(self.identity)
+
+    def derivatives(self, point: Tensor) -> Derivatives:
+        """Whiten the space again. Return the gradient in it, [analyses, 1, size], and the new scale."""
+        target = self.target
+        densities, gradients = target.with_gradient(Normal(point, self.scale)(self.offsets))
+        gradients = gradients @ self.scale
+        if not (densities.isfinite().all() and gradients.isfinite().all()):
             raise FitError(
                 f"the likelihood of {listing(target.columns)} is not finite. "
                 + (heavy_weights(target.data.sampling) or "Look for extreme values, or choose another family")
             )
-        curvature = (gradient[..., :1, :] - gradient[..., 1:, :]) / NUDGE
-        whitener = _whitener((curvature + curvature.mT) / 2, eye)
-        guess = Normal(guess.mean, guess.scale @ whitener)
-        step = gradient[..., :1, :] @ whitener
-        if step.norm(dim=-1).max() < (CLOSE_IN_A_STACK if isinstance(target.data, Stack) else close_enough):
-            return Normal(guess(step)[..., 0, :], guess.scale)
-        moved = _line_search(target, guess, step, density[..., 0])
-        if torch.equal(moved, guess.mean):
-            break
-        guess = Normal(moved, guess.scale)
-    return guess
+        whitener = self._whitener(FORWARD.curvature(gradients))
+        self.scale = self.scale @ whitener
+        self.density = densities[..., 0]
+        return Derivatives(gradients[..., :1, :] @ whitener, self.scale)
 
+    def line_search(self, point: Tensor, step: Tensor) -> Tensor | None:
+        """Move each analysis to the highest of several points along its step. Return None if none of them rises."""
+        target = self.target
+        # Far away, the expansion in the cluster effects fails, and so do its digits.
+        if target.marginal and target.marginal.clusters:
+            step_length = torch.linalg.solve(target.start().scale, step[..., None]).abs().max()
+            step = step / (step_length / TRUST_RADIUS).clamp(min=1)
+        moved = point
+        density = self.density
+        for lengths in STEP_LENGTHS:
+            candidates = point[:, None] + step[:, None] * step.new_tensor(lengths)[:, None]
+            highest, index = self._densities(candidates).max(-1)
+            chosen = candidates.take_along_dim(index[..., None, None], dim=-2)[..., 0, :]
+            improved = highest > density
+            moved = chosen.where(improved[..., None], moved)
+            density = highest.maximum(density)
+            if improved.all():
+                break
+        return None if torch.equal(moved, point) else moved
 
-def _whitener(curvature: Tensor, eye: Tensor) -> Tensor:
-    """A stack takes Cholesky factors if it can, because many small eigendecompositions are slow."""
-    if len(curvature) > 1:
-        factor, faults = torch.linalg.cholesky_ex(curvature)
-        if not faults.any() and factor.diagonal(dim1=-2, dim2=-1).min() > 0.1:
-            return torch.linalg.solve_triangular(factor.mT, eye, upper=True)
-    values, vectors = torch.linalg.eigh(curvature)
-    return (vectors * values.abs().clamp(min=0.01).rsqrt()[..., None, :]) @ vectors.mT
+    def _densities(self, candidates: Tensor) -> Tensor:
+        """Map [analyses, candidates, size] to log posteriors, [analyses, candidates]."""
+        densities = self.target.log_prob(candidates)
+        remainder = self.target.likelihood.remainder
+        if remainder:  # far away, an approximation may promise too much
+            parameters = self.target.constrain(candidates)[0]
+            densities = densities + remainder(parameters).clamp(max=0)
+        return densities.nan_to_num(-torch.inf)
 
-
-def _line_search(target: Target, guess: Normal, step: Tensor, density: Tensor) -> Tensor:
-    best = guess.mean
-    if target.marginal and target.marginal.clusters:  # far away, its expansion fails, and so do its digits
-        reach = torch.linalg.solve(target.start().scale, guess.scale @ step.mT).abs().max()
-        step = step / (reach / TRUSTED).clamp(min=1)
-    for fractions in ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)]):
-        candidates = guess(step * step.new_tensor(fractions)[:, None])
-        densities = target.log_prob(candidates)
-        if remainder := target.likelihood.remainder:  # far away, an approximation may promise too much
-            densities = densities + remainder(target.constrain(candidates)[0]).clamp(max=0)
-        highest, which = densities.nan_to_num(-torch.inf).max(-1)
-        chosen = candidates.take_along_dim(which[..., None, None], dim=-2)[..., 0, :]
-        improved = highest > density
-        best, density = chosen.where(improved[..., None], best), highest.maximum(density)
-        if improved.all():
-            break
-    return best
+    def _whitener(self, curvature: Tensor) -> Tensor:
+        """A stack takes Cholesky factors if it can, because many small eigendecompositions are slow."""
+        if len(curvature) > 1:
+            factor, faults = torch.linalg.cholesky_ex(curvature)
+            if not faults.any() and factor.diagonal(dim1=-2, dim2=-1).min() > MIN_CURVATURE**0.5:
+                return torch.linalg.solve_triangular(factor.mT, self.identity, upper=True)
+        # With absolute values, the step still climbs where the posterior bends upwards.
+        return map_eigenvalues(curvature, lambda values: values.abs().clamp(min=MIN_CURVATURE).rsqrt())

@@ -19,6 +19,7 @@ from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.tensor_least_squares import weighted_least_squares
 
 ROUNDS = 3
 GOOD, USABLE = 0.65, 0.15  # efficiencies of the weights
@@ -31,17 +32,24 @@ class _Quadratic(Likelihood):
     """Fitted to a remainder over some draws, and level beyond their reach."""
 
     def __init__(self, target: Target, remainder: Callable[[Tensor], Tensor], points: Tensor) -> None:
-        self.priors, self.cost, size = target.priors, 0, points.shape[1]
-        self.mean, self.scale = points.mean(0), torch.linalg.cholesky(points.T.cov().view(size, size))
+        """`remainder` maps `points`, [draws, size], to [draws]."""
+        size = points.shape[1]
+        self.priors = target.priors
+        self.cost = 0
+        self.mean = points.mean(0)
+        self.scale = torch.linalg.cholesky(points.T.cov().view(size, size))
         self.whitener = torch.linalg.inv(self.scale)
-        some = points[: max(64, 2 * size)]
+        fitted = points[: max(64, 2 * size)]
         with torch.enable_grad():
-            some = some.clone().requires_grad_()
-            gradients = torch.autograd.grad(remainder(some).sum(), some)[0].nan_to_num(0, 0, 0) @ self.scale
-        z = pad((some - self.mean) @ self.whitener.T, (1, 0), value=1.0)
-        self.slope, bends = (torch.linalg.pinv(z) @ gradients).split([1, size])
-        values, self.directions = torch.linalg.eigh((bends + bends.T) / 2)
-        self.bends = values.clamp(max=MAX_FLATTENING)
+            leaves = fitted.clone().requires_grad_()
+            (gradients,) = torch.autograd.grad(remainder(leaves).sum(), leaves)
+        gradients = gradients.nan_to_num(0, 0, 0) @ self.scale
+        # Regressing the gradients on the whitened points gives the slope and the Hessian, averaged over the draws.
+        design = pad((fitted - self.mean) @ self.whitener.T, (1, 0), value=1.0)
+        coefficients, _ = weighted_least_squares(design.T, gradients.T, design.new_ones(len(design)))
+        self.slope, hessian = coefficients.T.split([1, size])
+        eigenvalues, self.directions = torch.linalg.eigh((hessian + hessian.T) / 2)
+        self.bends = eigenvalues.clamp(max=MAX_FLATTENING)
 
     def __call__(self, parameters: Parameters) -> Tensor:
         points = torch.cat([prior.transform.inv(parameters[site]) for site, prior in self.priors.items()], -1)

@@ -17,10 +17,12 @@ from chirho_mediation.likelihood.factorise import of_analyses
 from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL, Dataset, Observed
-from chirho_mediation.model.least_squares import cholesky, cross_products
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stack import Stack, of_some
+from chirho_mediation.numerics.least_squares import NEGLIGIBLE
+from chirho_mediation.numerics.score_test import uncorrelated_test
+from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products, orthonormal_basis
 from chirho_mediation.randomness import Stream
 
 UNEVEN = 0.05  # the p-value of Koenker's test
@@ -142,22 +144,24 @@ def _is_uneven(
 
 
 def _koenker(squares: Tensor, drivers: list[Tensor], arms: list[Tensor], counts: Tensor) -> Tensor:
-    """Test whether squared residuals [..., rows] go with any of the drivers, within the arms."""
-    relative = squares.new_full((), -1.0)
-    for rows in arms:
-        mean = (squares * (own := rows * counts)).sum(-1, keepdim=True) / own.sum(-1, keepdim=True).clamp(
-            min=1e-300
-        )
-        relative = relative + squares * (rows / (mean + 1e-300))
-    columns = torch.stack(
-        torch.broadcast_tensors(*(rows.to(squares) for rows in arms), *drivers, relative), -2
-    )
+    """Test whether squared residuals [..., rows] go with any of the drivers, within the arms. Return p-values."""
+    relative = squares.new_full((), -1.0)  # each square over its arm's mean, less 1
+    for in_arm in arms:
+        arm_counts = in_arm * counts
+        arm_size = arm_counts.sum(-1, keepdim=True).clamp(min=1e-300)
+        mean = (squares * arm_counts).sum(-1, keepdim=True) / arm_size
+        relative = relative + squares * (in_arm / (mean + 1e-300))
+    indicators = [in_arm.to(squares) for in_arm in arms]
+    columns = torch.stack(torch.broadcast_tensors(*indicators, *drivers, relative), -2)
     products = cross_products(columns, counts)
-    factor, own_axes = cholesky(products), slice(len(arms), -1)
-    lengths = products.diagonal(dim1=-2, dim2=-1)
-    seen = factor.diagonal(dim1=-2, dim2=-1)[..., own_axes].square() > 1e-9 * lengths[..., own_axes] + 1e-200
-    explained = (seen * factor[..., -1, own_axes].square()).sum(-1) / (lengths[..., -1] + 1e-300)
-    return torch.special.gammaincc(seen.sum(-1).clamp(min=1).to(squares) / 2, explained * counts.sum(-1) / 2)
+    sums_of_squares = products.diagonal(dim1=-2, dim2=-1)
+    # The factor's last row holds the scores of the columns, each made orthonormal to those before it.
+    factor = cholesky(products)
+    of_drivers = slice(len(arms), -1)
+    pivots = factor.diagonal(dim1=-2, dim2=-1)[..., of_drivers]
+    is_testable = pivots.square() > NEGLIGIBLE * sums_of_squares[..., of_drivers] + 1e-200
+    variance = (sums_of_squares[..., -1:] + 1e-300) / counts.sum(-1, keepdim=True)
+    return uncorrelated_test(factor[..., -1, of_drivers], variance, is_testable).p_value
 
 
 def _basis(node: Node, data: Dataset) -> tuple[Tensor, Tensor]:
@@ -178,8 +182,7 @@ def _design(node: Node, data: Dataset) -> Tensor:
 
 def _orthonormal(x: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """Return a design made orthonormal, and its patterns' leverage."""
-    factor = cholesky(cross_products(x, counts))
-    basis = torch.linalg.solve_triangular(factor, factor.new_ones(factor.shape[-1]).diag(), upper=False) @ x
+    basis = orthonormal_basis(x, counts)
     return basis, basis.square().sum(-2)
 
 

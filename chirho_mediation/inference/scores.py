@@ -1,6 +1,6 @@
 """Each sampling unit's score, by central differences in the space that a guide whitens.
 
-`nearby` holds the centre plus `NUDGE` along each direction, and then less it: [analyses, 2 x size, size].
+`nearby` holds the centre nudged up each direction, and then down each: [analyses, 2 x size, size].
 """
 
 import numpy as np
@@ -15,9 +15,10 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
+from chirho_mediation.numerics.curvature import CENTRAL
 from chirho_mediation.spec.clusters import is_nested
 
-NUDGE = 1e-4
+NUDGE = CENTRAL.nudge
 
 
 class _NoRows(Likelihood):
@@ -27,7 +28,7 @@ class _NoRows(Likelihood):
 
 def nearby_points(guide: Normal) -> Tensor:
     eye = guide.mean.new_ones(guide.mean.shape[-1]).diag()
-    return guide(NUDGE * torch.cat([eye, -eye]))
+    return guide(CENTRAL.offsets(eye))
 
 
 def places_of(target: Target, name: str) -> list[int]:
@@ -40,7 +41,8 @@ def places_of(target: Target, name: str) -> list[int]:
 
 def prior_precision(target: Target, nearby: Tensor, guide: Normal) -> Tensor:
     """Return [analyses, size, size]."""
-    return -_slopes(target.with_gradient(nearby, _NoRows())[1] @ guide.scale)
+    gradients = target.with_gradient(nearby, _NoRows())[1]
+    return CENTRAL.curvature(gradients @ guide.scale)
 
 
 def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Tensor) -> Tensor:
@@ -51,34 +53,42 @@ def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: T
 
 
 def _of_stack(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Tensor) -> Tensor:
-    (analyses, _, size), parameters, (part,) = nearby.shape, target.constrain(nearby)[0], target.complete
+    analyses, _, size = nearby.shape
+    parameters = target.constrain(nearby)[0]
+    (part,) = target.complete
     assert part.weights is not None
     weights = (weights[:, None] * (part.weights > 0)).expand(analyses, -1, -1)
     scores = nearby.new_zeros(analyses, size, len(bootstrap.mass))
     unit = torch.as_tensor(bootstrap.unit, device=nearby.device)
-    for some in slices(analyses, chunk_size(nearby.device) // (2 * size * part.cost)):
-        own, values = (
-            {site: x[some, :, None] for site, x in parameters.items()},
-            part.values.part(ALL, {}, some),
-        )
-        scores[some].index_add_(-1, unit, _slopes(part.nodes[0].log_prob(own, values)) * weights[some])
+    for chunk in slices(analyses, chunk_size(nearby.device) // (2 * size * part.cost)):
+        chunk_parameters = {site: x[chunk, :, None] for site, x in parameters.items()}
+        densities = part.nodes[0].log_prob(chunk_parameters, part.values.part(ALL, {}, chunk))
+        scores[chunk].index_add_(-1, unit, CENTRAL.slopes(densities, axis=1) * weights[chunk])
     return scores.mT
 
 
 def _of_patterns(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: np.ndarray) -> np.ndarray:
-    (analyses, _, size), parameters = nearby.shape, target.constrain(nearby)[0]
-    scores, sampling = np.zeros((analyses, len(bootstrap.mass), size)), target.data.sampling
+    """Equal rows have equal scores, so score each pattern once, and share that out among the units."""
+    analyses, _, size = nearby.shape
+    parameters = target.constrain(nearby)[0]
+    sampling = target.data.sampling
+    units = len(bootstrap.mass)
+    scores = np.zeros((analyses, units, size))
     effects = _effects(target, {site: x[0] for site, x in parameters.items()})
     for part in target.by_row:
-        rows, each = part.patterns, weights
+        patterns = part.patterns
+        row_weights = weights
         if part.nodes[0].equation.per_cluster and sampling.clusters is not None:
-            each = weights / np.bincount(sampling.clusters)[sampling.clusters]
-        place, shape = (bootstrap.unit[rows.members], rows.pattern), (len(bootstrap.mass), len(rows))
-        shares = [sparse.csc_array((own[rows.members], place), shape) for own in each]
-        for some in slices(len(rows), 4 * chunk_size(nearby.device) // (analyses * size * part.width)):
-            own = {name: x[:, index[rows.example[some]]] for name, (x, index) in effects.items()}
-            slopes = _slopes(part.by_row(parameters, some, own)).mT.cpu().numpy()
-            scores += np.stack([shares[number % len(shares)][:, some] @ x for number, x in enumerate(slopes)])
+            row_weights = weights / np.bincount(sampling.clusters)[sampling.clusters]
+        cells = (bootstrap.unit[patterns.members], patterns.pattern)
+        shares = [sparse.csc_array((w[patterns.members], cells), (units, len(patterns))) for w in row_weights]
+        for chunk in slices(len(patterns), 4 * chunk_size(nearby.device) // (analyses * size * part.width)):
+            row_effects = {name: x[:, index[patterns.example[chunk]]] for name, (x, index) in effects.items()}
+            densities = part.by_row(parameters, chunk, row_effects)
+            slopes = CENTRAL.slopes(densities, axis=1).mT.cpu().numpy()
+            scores += np.stack(
+                [shares[number % len(shares)][:, chunk] @ x for number, x in enumerate(slopes)]
+            )
     return scores
 
 
@@ -88,16 +98,14 @@ def _effects(target: Target, parameters: Parameters) -> dict[str, tuple[Tensor, 
     With a unit's own effects held at their modes, its rows' scores for the coefficients add up to its score. Effects
     that several units share must follow the parameters, or a row would seem to tell what only their clusters can.
     """
-    clusters, sampling, found = target.marginal and target.marginal.clusters, target.data.sampling, {}
+    clusters = target.marginal and target.marginal.clusters
+    sampling = target.data.sampling
     if not clusters or sampling.clusters is None:
         return {}
+    effects = {}
     for latent in clusters.layout.latents:
-        name, index = latent.equation.name, sampling.groupings[latent.equation.grouping]
+        name = latent.equation.name
+        index = sampling.groupings[latent.equation.grouping]
         at = clusters.reference if is_nested(index, sampling.clusters) else parameters
-        found[name] = clusters.draw(at, None)[name] @ latent.scale(at).mT, index
-    return found
-
-
-def _slopes(values: Tensor) -> Tensor:
-    up, down = values.chunk(2, 1)
-    return (up - down) / (2 * NUDGE)
+        effects[name] = clusters.draw(at, None)[name] @ latent.scale(at).mT, index
+    return effects

@@ -24,6 +24,7 @@ from tqdm import tqdm
 from chirho_mediation.inference.importance import COSTLY
 from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.numerics.quasi_random import antithetic
 from chirho_mediation.progress import progress_bar
 
 STEPS = 30
@@ -57,7 +58,7 @@ class Guide(Learner):
         is_costly = target.likelihood.cost > COSTLY or target.analyses > MANY
         half = rng.standard_normal((size if is_costly else max(32, 2 * size), size))
         half = np.linalg.qr(half).Q * sqrt(len(half))
-        self.particles = laplace.mean.new_tensor(np.vstack([half, -half]))
+        self.particles = laplace.mean.new_tensor(antithetic(half))
         self.shift = torch.nn.Parameter(torch.zeros_like(laplace.mean))
         self.stretch = torch.nn.Parameter(laplace.mean.new_zeros(*laplace.mean.shape, size))
 

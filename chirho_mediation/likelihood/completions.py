@@ -12,11 +12,11 @@ from math import log, prod
 
 import numpy as np
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Node, Parameters
+from chirho_mediation.numerics.quasi_random import sobol_grid
 
 MAX_COMBINATIONS = 64
 MAX_SAMPLES = 2**14
@@ -66,8 +66,7 @@ class Completer:
         shifts = counts.new_tensor(np.random.default_rng(self.seed).random((len(counts), self.noises + 1)))
         pending, samples = np.arange(len(counts)), self.first_samples
         while len(pending):
-            points = qmc.Sobol(self.noises, scramble=False).random(samples)
-            points = counts.new_tensor(points[np.argsort(points[:, 0])])
+            points = counts.new_tensor(sobol_grid(self.noises, samples))
             last, unsettled = samples >= MAX_SAMPLES, []
             for some in slices(
                 len(pending), 2 * chunk_size(counts.device) // (samples * len(self.combinations))

@@ -10,21 +10,22 @@ from itertools import product
 
 import numpy as np
 import torch
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.likelihood.by_row import RowLikelihood
-from chirho_mediation.likelihood.frame import NUDGE, Frame
+from chirho_mediation.likelihood.frame import Frame
 from chirho_mediation.likelihood.layout import Layout
 from chirho_mediation.likelihood.quadratic import Quadratic, whiten
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.correlated import CorrelatedEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.curvature import FORWARD, map_eigenvalues
+from chirho_mediation.numerics.quasi_random import SobolNormal, antithetic
 
 ORDERS = (3, 5, 9, 15, 25)  # Gauss-Hermite nodes for each effect
 MAX_NODES = 256
+SOBOL_PAIRS = 64  # of nodes, where the effects are too many for any Gauss-Hermite rule
 MAX_RISE = 10.0  # in the log-likelihood
 Rule = tuple[np.ndarray, np.ndarray]  # nodes for a standard normal, [nodes, dimensions], and their weights
 
@@ -42,7 +43,7 @@ def rules(dimensions: int) -> Iterator[Rule]:
         yield np.zeros((1, 0)), np.ones(1)
         return
     axes = np.sqrt(dimensions) * np.eye(dimensions)
-    yield np.vstack([axes, -axes]), np.full(2 * dimensions, 0.5 / dimensions)
+    yield antithetic(axes), np.full(2 * dimensions, 0.5 / dimensions)
     for order in (order for order in ORDERS if order**dimensions <= MAX_NODES):
         points, weights = np.polynomial.hermite_e.hermegauss(order)
         nodes, weights = (
@@ -50,8 +51,9 @@ def rules(dimensions: int) -> Iterator[Rule]:
         )
         yield nodes, weights.prod(1)
     if ORDERS[0] ** dimensions > MAX_NODES:
-        half = np.linalg.qr(ndtri(qmc.Sobol(dimensions, rng=0).random(64))).Q * 8
-        yield np.vstack([half, -half]), np.full(128, 1 / 128)
+        noise = SobolNormal(dimensions, rng=0).draw(SOBOL_PAIRS)
+        half = np.linalg.qr(noise).Q * np.sqrt(SOBOL_PAIRS)  # with exactly unit covariance
+        yield antithetic(half), np.full(2 * SOBOL_PAIRS, 0.5 / SOBOL_PAIRS)
 
 
 class Expansion:
@@ -72,39 +74,42 @@ class Expansion:
     ) -> Quadratic:
         """Expand around the effects' posterior at the frame's centre, which has one particle.
 
+        `mean` is [inner, 1, clusters], `root` is [inner, inner, 1, clusters], and `outer` is [1, components, slots].
         The features are the coordinates on `axes` and then 1. Without `in_parameters` there are no axes.
         """
         self.axes = frame.axes_of(self.sites) if in_parameters else []
-        layout, count, like = self.layout, len(self.entries), frame.centre
-        typical = np.concatenate([np.exp(n.priors[n.equation.site("sd")].mean) for n in layout.latents])
-        nudges = NUDGE * like.new_tensor(typical)
-        # The particles are the centre, a nudge to each effect, and a nudge along each axis.
-        of_effects = like.new_zeros(layout.entries, 1 + count + len(self.axes), 1)
-        of_effects[self.entries, range(1, 1 + count), 0] = nudges[self.entries]
-        x = like.new_zeros(of_effects.shape[1], len(frame))
-        x[range(1 + count, len(x)), self.axes] = NUDGE
-        nodes, weights = map(like.new_tensor, next(rules(len(self.inner) * (root is not None))))
+        layout = self.layout
+        count = len(self.entries)
+        like = frame.centre
+        prior_sds = np.concatenate([np.exp(n.priors[n.equation.site("sd")].mean) for n in layout.latents])
+        units = like.new_tensor(prior_sds[self.entries])
+        effect_offsets, x = self._offsets(frame, units)
+        first_rule = next(rules(0 if root is None else len(self.inner)))
+        nodes, weights = map(like.new_tensor, first_rule)
         spread = self._at_nodes(torch.zeros_like(mean), root, nodes)
-        found, slopes = Quadratic(layout, len(self.axes) + 1, like), torch.zeros_like(x)
-        for part, some, rows in self._chunks(len(x) * len(nodes)):
-            centre, offsets = layout.by_row(mean, outer, rows), layout.by_row(spread, 0 * outer, rows)
+        quadratic = Quadratic(layout, len(self.axes) + 1, like)
+        parameter_gradients = torch.zeros_like(x)
+        for part, chunk, rows in self._chunks(len(x) * len(nodes)):
+            centre = layout.by_row(mean, outer, rows)
+            node_offsets = layout.by_row(spread, 0 * outer, rows)
             with torch.enable_grad():
-                effects, point = (centre + of_effects).requires_grad_(), x.clone().requires_grad_()
-                density = part.by_row(
-                    frame.parameters(point), some, layout.by_node(effects[:, None] + offsets)
-                )
-                total = (weights[:, None] * (density @ part.counts[some])).sum()
-                gradient, slope = torch.autograd.grad(total, [effects, point])
-            changes, slopes = gradient[:, 1:] - gradient[:, :1], slopes + slope
+                effects = (centre + effect_offsets).requires_grad_()
+                point = x.clone().requires_grad_()
+                at_nodes = layout.by_node(effects[:, None] + node_offsets)
+                density = part.by_row(frame.parameters(point), chunk, at_nodes)
+                total = (weights[:, None] * (density @ part.counts[chunk])).sum()
+                effect_gradients, point_gradients = torch.autograd.grad(total, [effects, point])
+            parameter_gradients = parameter_gradients + point_gradients
+            slopes = FORWARD.slopes(effect_gradients, axis=1)  # [entries, directions, rows]
             curvature = like.new_zeros(layout.entries, layout.entries, len(rows))
-            curvature[:, self.entries] = -changes[:, :count] / nudges[self.entries, None]
+            curvature[:, self.entries] = slopes[:, :count] / -units[:, None]
             curvature = (curvature + curvature.transpose(0, 1)) / 2
-            shift = gradient[:, :1] + (curvature * centre[:, 0]).sum(1, keepdim=True)
-            found.add(rows, curvature, torch.cat([changes[:, count:] / NUDGE, shift], 1))
-        in_axes = (slopes[0] - slopes[1 + count :])[:, self.axes].nan_to_num() / NUDGE
-        self.bends, self.directions = torch.linalg.eigh((in_axes + in_axes.T) / 2)
-        self.quadratic = _concave(found, mean[:, 0])
-        return found
+            shift = effect_gradients[:, :1] + (curvature * centre[:, 0]).sum(1, keepdim=True)
+            quadratic.add(rows, curvature, torch.cat([slopes[:, count:], shift], 1))
+        along_axes = torch.cat([parameter_gradients[:1], parameter_gradients[1 + count :]])[:, self.axes]
+        self.bends, self.directions = torch.linalg.eigh(FORWARD.curvature(along_axes).nan_to_num())
+        self.quadratic = _concave(quadratic, mean[:, 0])
+        return quadratic
 
     def features(self, x: Tensor) -> Tensor:
         return torch.nn.functional.pad(x[:, self.axes], (0, 1), value=1.0)
@@ -137,6 +142,19 @@ class Expansion:
             total = total.index_add(-1, layout.cluster[rows], density * part.counts[some])
         return total.logsumexp(0).sum(-1) - shared
 
+    def _offsets(self, frame: Frame, units: Tensor) -> tuple[Tensor, Tensor]:
+        """The particles are the centre, a nudge to each effect in its `units`, and a nudge along each axis.
+
+        Return their offsets in the effects, [entries, particles, 1], and in the frame, [particles, size].
+        """
+        count = len(self.entries)
+        entries = self.layout.entries
+        directions = units.new_zeros(count + len(self.axes), entries + len(frame))
+        directions[range(count), self.entries] = units
+        directions[range(count, len(directions)), [entries + axis for axis in self.axes]] = 1.0
+        offsets = FORWARD.offsets(directions)
+        return offsets[:, :entries].T.contiguous()[..., None], offsets[:, entries:].contiguous()
+
     def _at_nodes(self, mean: Tensor, root: Tensor | None, nodes: Tensor) -> Tensor:
         """Return the inner effects, [inner, nodes, particles, clusters], of which only its own are spread out."""
         effects = mean[:, None].repeat(1, len(nodes), 1, 1)
@@ -154,8 +172,8 @@ class Expansion:
 
 def _concave(quadratic: Quadratic, mean: Tensor) -> Quadratic:
     """Take out any upward bend, as extra zeros can give a cluster, and keep the gradient at the mean."""
-    values, vectors = torch.linalg.eigh(quadratic.inner.movedim(-1, 0).nan_to_num())
-    lift = ((vectors * (-values).clamp(min=0)[:, None]) @ vectors.mT).movedim(0, -1)
+    by_cluster = quadratic.inner.movedim(-1, 0).nan_to_num()
+    lift = map_eigenvalues(by_cluster, lambda values: (-values).clamp(min=0)).movedim(0, -1)
     quadratic.inner += lift
     quadratic.inner_shift[:, -1] += (lift * mean).sum(1)
     return quadratic

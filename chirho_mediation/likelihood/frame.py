@@ -8,7 +8,6 @@ from torch import Tensor
 
 from chirho_mediation.model.node import Parameters, SitePrior
 
-NUDGE = 1e-6
 REACH = 1.5  # on the scale of a parameter's link
 
 

@@ -24,6 +24,7 @@ from chirho_mediation.model.measurement import Item
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.numerics.curvature import map_eigenvalues
 
 ROW = "<row>"
 NODES = (9, 5, 4, 3, 3)  # along each coordinate, by their number
@@ -284,8 +285,8 @@ class _Rows:
         slope = -matrix(before, own) @ mean - matrix(before, [ONE])
         slope = slope + rate * whitener.mT @ torch.einsum("k,ki,kn->ni", weights, z, missed)[..., None]
         bend = torch.einsum("k,ki,kj,kn->nij", weights, z, z, missed)
-        values, vectors = torch.linalg.eigh(matrix(before, own) - rate * whitener.mT @ bend @ whitener)
-        precision = (vectors * values.clamp(min=0)[:, None]) @ vectors.mT
+        precision = matrix(before, own) - rate * whitener.mT @ bend @ whitener
+        precision = map_eigenvalues(precision, lambda values: values.clamp(min=0))
         linear = -(slope + precision @ mean)[..., 0]
         pairs = combinations_with_replacement(range(len(own)), 2)
         return {(own[i], own[j]): precision[:, i, j] for i, j in pairs} | {

@@ -10,12 +10,11 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.least_squares import (
     by_arm,
-    cholesky,
-    cross_products,
     r_factors,
     regression_columns,
 )
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.tensor_least_squares import weighted_least_squares
 
 
 class NormalLikelihood(Likelihood):
@@ -39,8 +38,7 @@ class NormalLikelihood(Likelihood):
         """Return the coefficients, [..., 1, width], the root of their precision, and each arm's sd."""
         weights = self.y.new_ones(self.y.shape[-1])
         for _ in range(2):
-            factor = cholesky(cross_products(self.x, weights))
-            coefficients = torch.cholesky_solve(self.x @ (self.y * weights[..., None, :]).mT, factor).mT
+            coefficients, factor = weighted_least_squares(self.x, self.y, weights)
             variance = (coefficients @ self.x - self.y).square() @ self.of_arm / self.rows
             weights = (variance.clamp(min=1e-100).reciprocal() @ self.of_arm.T)[..., 0, :]
         return coefficients, factor, variance.sqrt()

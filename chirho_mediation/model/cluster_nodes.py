@@ -10,10 +10,13 @@ from chirho_mediation.model.cluster_effects import ClusterEffects
 from chirho_mediation.model.cluster_mean import ClusterMean, MeanEquation
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
+from chirho_mediation.numerics.least_squares import least_squares
 from chirho_mediation.spec.clusters import Mean, cluster_means
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
+
+COLLINEAR = 1e-9  # of the largest singular value. Centring within clusters leaves rounding where a column was constant
 
 
 def with_moving_means(
@@ -35,7 +38,7 @@ def with_moving_means(
             covariates = _coded(table, [name for name in roles.covariates if name in node.equation.parents])
             x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
             y = _within(mean.terms(table)[:, None], cluster)[:, 0]
-            slopes = np.linalg.lstsq(x, y, rcond=1e-9)[0]
+            slopes = least_squares(x, y, COLLINEAR)
             freedom = max(len(y) - len(np.unique(cluster)), 1)
             apart = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
             equation = MeanEquation(
@@ -78,7 +81,8 @@ def with_known_intercepts(
                 continue
             x = _coded(table, [name for name in equation.parents if name not in roles.modelled])
             x = np.column_stack([np.ones(len(x)), x - _within(x, cluster)])
-            residuals = (y := table[mean.name].values) - x @ np.linalg.lstsq(x, y, rcond=1e-9)[0]
+            y = table[mean.name].values
+            residuals = y - x @ least_squares(x, y, COLLINEAR)
             columns.append(Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1)))
             latent = found[terms.node]
             assert isinstance(latent, ClusterEffects)

@@ -10,10 +10,10 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.stack import of_some
+from chirho_mediation.numerics.least_squares import least_squares as solve_least_squares
+from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products
 
 RANK_TOLERANCE = 1e-8
-NEGLIGIBLE = 1e-9  # the share of a column's square that is only rounding
-RIDGE = 1e-11
 
 
 class LeastSquares(NamedTuple):
@@ -65,19 +65,6 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     return factors
 
 
-def cross_products(rows: Tensor, counts: Tensor) -> Tensor:
-    """Map columns [..., width, rows] and counts [..., rows] to [..., width, width]."""
-    if rows.dim() == 2 and counts.dim() > 1:  # only the counts differ between analyses
-        return (counts @ (rows[:, None] * rows).flatten(0, 1).T).unflatten(-1, (len(rows), -1))
-    return (rows * counts[..., None, :]) @ rows.mT
-
-
-def cholesky(products: Tensor) -> Tensor:
-    """Of cross products that may be singular. A column that adds nothing keeps a trace of its length."""
-    diagonal = products.diagonal(dim1=-2, dim2=-1)
-    return torch.linalg.cholesky_ex(products + (RIDGE * diagonal + 1e-300).diag_embed()).L
-
-
 def r_factors(equation: FormulaEquation, data: Dataset) -> Tensor:
     """Return each arm's R factor of [X 1 y] on the complete rows."""
     values = data.complete(equation)[1]
@@ -92,13 +79,6 @@ def least_squares(factors: Tensor) -> LeastSquares:
     r = torch.linalg.qr(factors.flatten(-3, -2), mode="r").R.cpu().numpy()
     r = r / np.linalg.norm(r[..., -2], axis=-1)[..., None, None]
     x, one, y = r[..., :-2], r[..., -2], r[..., -1]
-    constant, coefficients = np.moveaxis(np.linalg.pinv(x, RANK_TOLERANCE) @ r[..., -2:], -1, 0)
+    constant, coefficients = np.moveaxis(solve_least_squares(x, r[..., -2:], RANK_TOLERANCE), -1, 0)
     residual, centred = y - (x @ coefficients[..., None])[..., 0], y - one * (one * y).sum(-1, keepdims=True)
     return LeastSquares(x[..., :-2, :], constant, coefficients, *np.linalg.norm([residual, centred], axis=-1))
-
-
-def whitener(products: np.ndarray) -> np.ndarray:
-    """For X'X, [..., width, width], return W such that XW has orthonormal columns, and columns of 0 for the rest."""
-    lengths = np.sqrt(np.einsum("...kk->...k", products))[..., None] + 1e-300
-    squares, vectors = np.linalg.eigh(products / lengths / lengths.swapaxes(-1, -2))
-    return vectors / lengths * ((squares > NEGLIGIBLE) / np.sqrt(squares.clip(min=NEGLIGIBLE)))[..., None, :]

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import DataError
 from chirho_mediation.multiply_robust.learners import Predict
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.spec.sampling import Sampling
 
 MIN_ROWS = 10  # with an outcome, in each arm of each training set

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chirho_mediation.model.chunks import slices
+from chirho_mediation.numerics.least_squares import by_normal_equations
 from chirho_mediation.selection.additions import KNOTS, Addition, Columns, by_level
 from chirho_mediation.selection.candidates import Parents, candidates
 from chirho_mediation.selection.sample import Sample
@@ -85,8 +86,9 @@ class Search:
 
     def _strength(self, name: str) -> float:
         """The share of the response's variance that a column explains on its own."""
-        x, y = self.columns(Addition((name,)), self.levels), self.responses[0].y - self.responses[0].y.mean()
-        return float((x @ y) @ np.linalg.lstsq(x @ x.T, x @ y)[0])
+        x = self.columns(Addition((name,)), self.levels)
+        y = self.responses[0].y - self.responses[0].y.mean()
+        return float((x @ y) @ by_normal_equations(x.T, y))
 
 
 def p_words(p_value: float) -> str:

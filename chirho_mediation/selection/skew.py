@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from chirho_mediation.selection.working_model import orthonormal
+from chirho_mediation.numerics.least_squares import orthonormal
 
 MIN_Z = 3.0
 # How far below the least value the origin lies, in steps up to the median.

@@ -4,15 +4,21 @@ Matrices here are [columns, rows].
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
-from scipy.special import chdtrc, expit, log_expit, log_ndtr, ndtr
+from scipy.special import expit, log_expit, log_ndtr, ndtr
 
-from chirho_mediation.model.least_squares import NEGLIGIBLE, whitener
+from chirho_mediation.model.shrinkage import PROBIT_TO_LOGIT
+from chirho_mediation.numerics.least_squares import NEGLIGIBLE, by_normal_equations, orthonormal
+from chirho_mediation.numerics.newton import Backtracking, Derivatives, StepControl, TrustRegion, maximise
+from chirho_mediation.numerics.score_test import joint_test
 from chirho_mediation.spec.sampling import Sampling
 
 MAX_STEPS = 40
+MAX_HALVINGS = 20 * MAX_STEPS  # in a whole fit
+TOLERANCE = 0.02  # the length of the last step, in standard errors
 INTERCEPT_STEPS = 4
 
 
@@ -46,12 +52,6 @@ class Response:
         return replace(self, weights=self.weights * rows)
 
 
-def orthonormal(x: np.ndarray) -> np.ndarray:
-    """Return orthonormal rows that span those of `x`."""
-    combinations = whitener(x @ x.T).T
-    return combinations[combinations.any(1)] @ x
-
-
 class WorkingModel:
     def __init__(self, response: Response, x: np.ndarray, sampling: Sampling) -> None:
         if response.link == "identity":
@@ -82,22 +82,22 @@ class WorkingModel:
     def p_values(self, groups: np.ndarray) -> np.ndarray:
         """Score-test groups of columns, [groups, columns, rows], each against the model as it stands."""
         z = groups * self.root_weights
-        size = np.einsum("gkn,gkn->g", z, z) + 1e-300
+        sums_of_squares = np.einsum("gkn,gkn->g", z, z) + 1e-300
         flat = z.reshape(-1, z.shape[-1])
-        flat -= flat @ self.basis.T @ self.basis
-        values, vectors = np.linalg.eigh(z @ z.swapaxes(1, 2))
-        new = values > NEGLIGIBLE * size[:, None]
-        unit = vectors * (new / np.sqrt(np.where(new, values, 1)))[:, None]
+        flat -= flat @ self.basis.T @ self.basis  # in place, so z is now what the model leaves of the columns
         scaled = z * self.noise
-        variance = scaled @ scaled.swapaxes(1, 2)
+        covariance = scaled @ scaled.swapaxes(1, 2)
         for index, between in self.intercepts:
             sums = np.array([np.bincount(index, row) for row in flat * self.root_weights])
             sums = sums.reshape(*z.shape[:2], -1)
-            variance += between * sums @ sums.swapaxes(1, 2)
-        variance = unit.swapaxes(1, 2) @ variance @ unit
-        variance += (1e-12 * np.mean(np.square(self.noise)) + 1e-300) * np.eye(z.shape[1])
-        score = unit.swapaxes(1, 2) @ (z @ self.residuals)[..., None]
-        return chdtrc(np.maximum(new.sum(1), 1), (score * np.linalg.solve(variance, score)).sum((1, 2)))
+            covariance += between * sums @ sums.swapaxes(1, 2)
+        return joint_test(
+            z @ self.residuals,
+            covariance,
+            information=z @ z.swapaxes(1, 2),
+            negligible=NEGLIGIBLE * sums_of_squares,
+            ridge=1e-12 * np.mean(np.square(self.noise)) + 1e-300,
+        ).p_value
 
 
 def with_intercepts(response: Response, x: np.ndarray, sampling: Sampling, index: np.ndarray) -> WorkingModel:
@@ -115,41 +115,71 @@ def with_intercepts(response: Response, x: np.ndarray, sampling: Sampling, index
     return model
 
 
+@dataclass(frozen=True, eq=False)
+class _RowDerivatives(Derivatives):
+    """With each row's part in them, as a function of its linear predictor."""
+
+    weights: np.ndarray
+    scores: np.ndarray
+
+
 def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit by iteratively reweighted least squares. Return the root of each row's weight, and its Pearson residual."""
-    y, link, offset = response.y, response.link, response.offset
-    share = np.average(y, weights=response.weights).clip(1e-6, None)
-    if link in ("logit", "probit"):
-        start = np.log(share / max(1 - share, 1e-6)) / (1.7 if link == "probit" else 1)
-    else:
-        start = np.log(share / np.average(np.exp(offset + 0 * y), weights=response.weights))
-    eta = offset + start * (basis.sum(1) @ basis)
-    for _ in range(MAX_STEPS):
-        mean, slope, variance = _moments(response, eta + response.intercepts)
-        weights, score = (
-            response.weights * slope**2 / variance,
-            response.weights * slope * (y - mean) / variance,
-        )
-        x = np.vstack([basis, offset]) if link == "hazard" else basis
-        curvature, gradient = x * weights @ x.T, x @ score
-        if link == "hazard":  # a Weibull's shape multiplies log time, and adds its own log for each event
-            shape = np.linalg.lstsq(x @ x.T, x @ eta)[0][-1].clip(min=0.02)
-            gradient[-1] += response.weights @ y / shape
-            curvature[-1, -1] += response.weights @ y / shape**2
-        step = np.linalg.solve(curvature + 1e-12 * weights.mean() * np.eye(len(x)), gradient) @ x
-        if np.sqrt(np.square(step) @ weights) < 0.02 * np.sqrt(np.mean(score**2) / weights.mean()):
-            break
-        if link in ("log", "hazard"):
-            step = step / max(1, np.sqrt(np.mean(step**2)), step.max() / 6)
-        else:  # a long tail may rightly move far, so only the likelihood can say what is too far
-            before = _log_likelihood(response, eta)
-            step = next(
-                (step / 2**n for n in range(20) if _log_likelihood(response, eta + step / 2**n) > before),
-                0 * step,
-            )
-        eta = eta + step
-    root = np.sqrt(weights)
-    return root, score / (root + 1e-300) - step * root
+    """Fit by iteratively reweighted least squares. Return the root of each row's weight, and its Pearson residual.
+
+    Points and steps are the rows' linear predictors, eta.
+    """
+    x = np.vstack([basis, response.offset]) if response.link == "hazard" else basis
+
+    def has_converged(step: np.ndarray, at: _RowDerivatives) -> bool:
+        dispersion = np.mean(at.scores**2) / at.weights.mean()
+        return np.sqrt(np.square(step) @ at.weights) < TOLERANCE * np.sqrt(dispersion)
+
+    control: StepControl
+    if response.link in ("log", "hazard"):
+        # A step may move the log means by 1 on average, and raise any one of them by 6.
+        control = TrustRegion(lambda step: max(np.sqrt(np.mean(step**2)), step.max() / 6))
+    else:  # a long tail may rightly move far, so only the likelihood can say what is too far
+        control = Backtracking(partial(_log_likelihood, response), divisor=2, max_trials=MAX_HALVINGS)
+    fit = maximise(
+        partial(_derivatives, response, x),
+        response.offset + _intercept(response) * (basis.sum(1) @ basis),
+        max_steps=MAX_STEPS,
+        has_converged=has_converged,
+        control=control,
+        solve=lambda curvature, gradient: np.linalg.solve(curvature, gradient) @ x,
+    )
+    # The derivatives are from before the last step, so the residuals follow it to first order.
+    root_weights = np.sqrt(fit.derivatives.weights)
+    last_step = fit.point - fit.previous
+    return root_weights, fit.derivatives.scores / (root_weights + 1e-300) - last_step * root_weights
+
+
+def _intercept(response: Response) -> float:
+    """About that of a model with no other column."""
+    mean = np.average(response.y, weights=response.weights).clip(1e-6, None)
+    if response.link in ("logit", "probit"):
+        log_odds = np.log(mean / max(1 - mean, 1e-6))
+        return log_odds / PROBIT_TO_LOGIT if response.link == "probit" else log_odds
+    exposure = np.exp(response.offset + 0 * response.y)
+    return np.log(mean / np.average(exposure, weights=response.weights))
+
+
+def _derivatives(response: Response, x: np.ndarray, eta: np.ndarray) -> _RowDerivatives:
+    """Those of the quasi-likelihood in the coefficients of x, at linear predictors eta."""
+    mean, slope, variance = _moments(response, eta + response.intercepts)
+    weights = response.weights * slope**2 / variance
+    scores = response.weights * slope * (response.y - mean) / variance
+    gradient = x @ scores
+    curvature = x * weights @ x.T
+    if (
+        response.link == "hazard"
+    ):  # a Weibull's shape multiplies log time, and adds its own log for each event
+        shape = by_normal_equations(x.T, eta)[-1].clip(min=0.02)
+        events = response.weights @ response.y
+        gradient[-1] += events / shape
+        curvature[-1, -1] += events / shape**2
+    ridge = 1e-12 * weights.mean() * np.eye(len(x))
+    return _RowDerivatives(gradient, curvature + ridge, weights, scores)
 
 
 def _log_likelihood(response: Response, eta: np.ndarray) -> float:

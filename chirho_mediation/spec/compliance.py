@@ -9,10 +9,11 @@ from dataclasses import replace
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
-from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.errors import DataError, OptionError
+from chirho_mediation.numerics.regressions import linear, logistic, with_constant
+from chirho_mediation.numerics.score_test import separate_tests
 from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.coding import coded
@@ -40,10 +41,12 @@ def chances(x: np.ndarray, marks: np.ndarray, weights: np.ndarray) -> tuple[np.n
         tried = (base[:, :MAX_FACTORS, None].clip(-3, 3) * x[:, None, strongest]).reshape(len(x), -1)
         beyond = tried - design @ linear(design, tried, weights * chance * (1 - chance))
         variance = np.square(weights) * chance * (1 - chance) @ np.square(beyond)
-        z = np.abs(weights * (marks - chance) @ beyond) / np.sqrt(variance + 1e-6 * len(x))
-        if not z.size or z.max() < -ndtri(ADMITTED / (2 * z.size)):
+        scores = weights * (marks - chance) @ beyond
+        # The floor on the variance keeps a product that the regression already spans from passing for new.
+        tests = separate_tests(scores, variance + 1e-6 * len(x), np.full(len(scores), True))
+        if not len(scores) or tests.p_value.min() > ADMITTED / len(scores):
             break
-        x = np.c_[x, tried[:, z.argmax()]]
+        x = np.c_[x, tried[:, tests.statistic.argmax()]]
     return chance, design * (marks - chance)[:, None]
 
 

@@ -20,10 +20,11 @@ import torch
 from chirho_mediation.errors import FitError
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.quasi_random import power_of_two
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.worlds.calibration import calibrated
 from chirho_mediation.worlds.population import Population
-from chirho_mediation.worlds.sweep import Evaluator, power_of_two, sweep
+from chirho_mediation.worlds.sweep import Evaluator, sweep
 
 ALL_ROWS = 512  # patterns: up to here, every draw sees every row
 FEW_POINTS = 32

@@ -11,20 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
-from chirho_mediation.model.least_squares import cholesky
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.numerics.quasi_random import SobolNormal, antithetic, power_of_two, with_unit_variance
+from chirho_mediation.numerics.tensor_least_squares import cholesky
 from chirho_mediation.worlds.calibration import calibrated, covariate_columns, spanning_rows
 from chirho_mediation.worlds.evaluator import AnyWorlds
-from chirho_mediation.worlds.sweep import power_of_two
 
 FINE_POINTS = 2048  # for each dimension of noise
 ROWS = (16, 48, 192, 768)
@@ -151,12 +149,9 @@ def _noise(evaluate: AnyWorlds, samples: int, rows: int, like: Tensor, rng: np.r
     """Return quasi-random noise and its mirror image, [samples, rows, noises], with a variance of exactly 1."""
     if not evaluate.noises:
         return like.new_zeros(1, rows, 0)
-    uniform = qmc.Sobol(evaluate.noises, rng=rng).random(power_of_two(rows * samples // 2))[
-        : rows * samples // 2
-    ]
-    half = ndtri(0.5 + uniform / 2 if evaluate.noises == 1 else uniform + 2.0**-31)
-    half = (half / np.sqrt(np.mean(half**2, 0))).reshape(rows, samples // 2, -1).swapaxes(0, 1)
-    return like.new_tensor(np.concatenate([half, -half]))
+    half = SobolNormal(evaluate.noises, rng).draw(rows * samples // 2, positive=evaluate.noises == 1)
+    half = with_unit_variance(half).reshape(rows, samples // 2, -1).swapaxes(0, 1)
+    return like.new_tensor(antithetic(half))
 
 
 def _of(points: _Points, index: Tensor | slice) -> _Points:

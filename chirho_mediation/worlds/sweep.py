@@ -5,13 +5,12 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.transforms import Values
+from chirho_mediation.numerics.quasi_random import SobolNormal, power_of_two
 from chirho_mediation.worlds.population import Population
 
 
@@ -44,18 +43,15 @@ def sweep(
     budget = max(2 * chunk_size(like.device) // (evaluate.width * samples), 1)
     step = 2 ** int(np.log2(max(budget // min(draws, 16), 1)))
     step = min(step, power_of_two(len(rows)))
-    sobol = qmc.Sobol(evaluate.noises, rng=seed) if evaluate.noises else None
+    sobol = SobolNormal(evaluate.noises, seed) if evaluate.noises else None
     for some_rows in slices(len(rows), step):
         given, count = population.rows(rows[some_rows]), some_rows.stop - some_rows.start
         noise = like.new_zeros(1, count, 0)
         if sobol:
-            uniform = sobol.random(step * samples // 2).reshape(step, samples // 2, -1)[:count]
-            half = like.new_tensor(ndtri(uniform + 2.0**-31).transpose(2, 1, 0).copy())
+            by_row = sobol.draw(step * samples // 2).reshape(step, samples // 2, -1)[:count]
+            # Rows lie side by side in memory, which the kernels that read the noise need.
+            half = like.new_tensor(by_row.transpose(2, 1, 0).copy())
             noise = torch.cat([half, -half], dim=1).permute(1, 2, 0)
         for some_draws in slices(draws, budget // count):
             part = {site: values[..., some_draws, :] for site, values in parameters.items()}
             yield some_draws, some_rows, evaluate(part, given, noise)
-
-
-def power_of_two(at_least: float) -> int:
-    return 2 ** max(int(np.ceil(np.log2(at_least))), 0)
