@@ -55,7 +55,8 @@ class RowLikelihood(Likelihood):
 
         `effects` are the cluster effects of those rows, [..., particles, rows, effects].
         """
-        count, parts = self.completions, [] if self.log_weights is None else [self.log_weights[rows]]
+        count = self.completions
+        parts = [] if self.log_weights is None else [self.log_weights[rows]]
         if count == 1:
             values = self.values.part(rows, effects)
         else:
@@ -69,36 +70,36 @@ class RowLikelihood(Likelihood):
         return reduce(add, parts)
 
     def by_row(self, parameters: Parameters, rows: slice, effects: Values) -> Tensor:
+        """Return each row's log-density, summed over its completions, [..., particles, rows]."""
         densities = self.by_completion(parameters, rows, effects)
         return densities.squeeze(-1) if self.completions == 1 else densities.logsumexp(-1)
 
     def __call__(self, parameters: Parameters) -> Tensor:
         first, step = self.stride
-        own = {site: parameters[site] for node in self.nodes for site in node.priors}
+        parameters = {site: parameters[site] for node in self.nodes for site in node.priors}
 
-        def total(own: Parameters, some: slice) -> Tensor:
-            rows = slice(first + step * some.start, first + step * some.stop, step)
-            return self.by_row(own, rows, {}) @ (step * self.counts[rows])
+        def total(particles: Parameters, chunk: slice) -> Tensor:
+            rows = slice(first + step * chunk.start, first + step * chunk.stop, step)
+            return self.by_row(particles, rows, {}) @ (step * self.counts[rows])
 
         if self.weights is not None:
-            return by_analyses(self._of_analyses, own, self.cost)
-        return summed(total, own, len(range(first, len(self.patterns), step)), self.width)
+            return by_analyses(self._of_analyses, parameters, self.cost)
+        return summed(total, parameters, len(range(first, len(self.patterns), step)), self.width)
 
-    def _of_analyses(self, parameters: Parameters, some: slice) -> Tensor:
+    def _of_analyses(self, parameters: Parameters, analyses: slice) -> Tensor:
+        """Map some analyses' parameters, [analyses, particles, size], to [analyses, particles]."""
         assert self.weights is not None
-        values, counts = (
-            self.values.part(ALL, analyses=some),
-            self.weights[some if len(self.weights) > 1 else ALL],
-        )
-        (node,), own = self.nodes, {site: x[..., None, :] for site, x in parameters.items()}
-        return (node.log_prob(own, values) @ counts.mT)[..., 0]
+        values = self.values.part(ALL, analyses=analyses)
+        counts = self.weights[analyses if len(self.weights) > 1 else ALL]
+        (node,) = self.nodes
+        parameters = {site: x[..., None, :] for site, x in parameters.items()}
+        return (node.log_prob(parameters, values) @ counts.mT)[..., 0]
 
     def adapt(self, parameters: Parameters) -> bool:
-        return bool(sum(node.adapt(parameters) for node in self.nodes))
+        has_nodes = [node.adapt(parameters) for node in self.nodes]  # a list, so that every one adapts
+        return any(has_nodes)
 
     def minibatch(self, number: int, count: int) -> "RowLikelihood":
-        return (
-            replace(self, stride=(number, count))
-            if self.completions == 1 and len(self.patterns) >= count
-            else self
-        )
+        if self.completions == 1 and len(self.patterns) >= count:
+            return replace(self, stride=(number, count))
+        return self

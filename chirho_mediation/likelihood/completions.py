@@ -20,7 +20,9 @@ from chirho_mediation.numerics.quasi_random import sobol_grid
 
 MAX_COMBINATIONS = 64
 MAX_SAMPLES = 2**14
-LACKED, COUNTS = "<lacked> ", "<counts> "  # each goes before a name
+# Each goes before a variable's name.
+LACKED = "<lacked> "
+COUNTS = "<counts> "
 WIDER = 1.4  # the noise's sd in the proposal, so that rows far out are still covered
 
 
@@ -43,14 +45,20 @@ class Completer:
         equations = {node.equation.name: node.equation for node in involved}
         self.summed: dict[str, tuple[float, ...]] = {}
         for name in sorted(latent, key=lambda name: len(equations[name].support)):
-            if 0 < len(equations[name].support) * prod(map(len, self.summed.values())) <= MAX_COMBINATIONS:
+            combinations = len(equations[name].support) * prod(map(len, self.summed.values()))
+            if 0 < combinations <= MAX_COMBINATIONS:
                 self.summed[name] = equations[name].support
         self.latent = latent
         self.noises = sum(equations[name].noises for name in latent if name not in self.summed)
         self.combinations = list(product(*self.summed.values()))
         simple = self.noises == 1 and not self.summed
-        self.kept = kept * (1 if simple else 2) if self.noises else len(self.combinations)
-        self.enough, self.first_samples = (16, 64) if self.noises == 1 else (48, 256)
+        if not self.noises:
+            self.kept = len(self.combinations)
+        else:
+            self.kept = kept if simple else 2 * kept
+        # A row starts with so many samples, and gets more until its weights are worth `enough` even ones.
+        self.first_samples = 64 if self.noises == 1 else 256
+        self.enough = 16 if self.noises == 1 else 48
 
     def enumerated(self, like: Tensor, rows: int) -> Completed:
         """With nothing to draw, the completions are exact, whatever the parameters."""
@@ -63,32 +71,39 @@ class Completer:
         self, parameters: Parameters, known: Mapping[str, Tensor], counts: Tensor
     ) -> Iterator[Completed]:
         """`known` holds [rows] for the other variables."""
+        # Each row shifts the shared points by its own amounts. The first shift is for thinning.
         shifts = counts.new_tensor(np.random.default_rng(self.seed).random((len(counts), self.noises + 1)))
-        pending, samples = np.arange(len(counts)), self.first_samples
+        pending = np.arange(len(counts))
+        samples = self.first_samples
         while len(pending):
             points = counts.new_tensor(sobol_grid(self.noises, samples))
-            last, unsettled = samples >= MAX_SAMPLES, []
-            for some in slices(
-                len(pending), 2 * chunk_size(counts.device) // (samples * len(self.combinations))
-            ):
-                rows = torch.as_tensor(pending[some], device=counts.device)
+            is_last_round = samples >= MAX_SAMPLES
+            unsettled = []
+            rows_at_once = 2 * chunk_size(counts.device) // (samples * len(self.combinations))
+            for chunk in slices(len(pending), rows_at_once):
+                rows = torch.as_tensor(pending[chunk], device=counts.device)
                 given = {name: x[rows] for name, x in known.items()}
                 values, base = self._propose(parameters, given, (points[:, None] + shifts[rows, 1:]) % 1)
-                log_weights = (base + self._density(parameters, given | values)).nan_to_num(
-                    -1e300, -1e300, -1e300
-                )
+                log_weights = base + self._density(parameters, given | values)
+                log_weights = log_weights.nan_to_num(-1e300, -1e300, -1e300)
                 effective = 1 / log_weights.softmax(0).square().sum(0)
-                done = (effective >= self.enough) & (log_weights.amax(0) > -1e299) | last
-                unsettled.append(pending[some][~done.cpu().numpy()])
-                if done.any():
-                    best, usable = log_weights.argmax(0, keepdim=True), log_weights > -1e299
-                    values = {name: x.where(usable, x.gather(0, best))[:, done] for name, x in values.items()}
-                    base = base.where(usable, -1e300)[:, done]
-                    given = {name: x[done] for name, x in given.items()}
-                    gradient = self._gradient(parameters, given | values, base, counts[rows][done])
-                    kept = self._thin(values, base, log_weights[:, done], shifts[rows, 0][done])
-                    yield Completed(pending[some][done.cpu().numpy()], *kept, gradient, effective[done])
-            pending, samples = np.concatenate(unsettled), 4 * samples
+                done = (effective >= self.enough) & (log_weights.amax(0) > -1e299) | is_last_round
+                unsettled.append(pending[chunk][~done.cpu().numpy()])
+                if not done.any():
+                    continue
+                # An impossible completion takes the likeliest one's values and no weight, to keep gradients finite.
+                likeliest = log_weights.argmax(0, keepdim=True)
+                usable = log_weights > -1e299
+                values = {
+                    name: x.where(usable, x.gather(0, likeliest))[:, done] for name, x in values.items()
+                }
+                base = base.where(usable, -1e300)[:, done]
+                given = {name: x[done] for name, x in given.items()}
+                gradient = self._gradient(parameters, given | values, base, counts[rows][done])
+                kept = self._thin(values, base, log_weights[:, done], shifts[rows, 0][done])
+                yield Completed(pending[chunk][done.cpu().numpy()], *kept, gradient, effective[done])
+            pending = np.concatenate(unsettled)
+            samples *= 4
 
     def _grid(self, like: Tensor, samples: int) -> dict[str, Tensor]:
         grid = like.new_tensor(self.combinations).repeat_interleave(samples, 0)
@@ -97,16 +112,21 @@ class Completer:
     def _propose(
         self, parameters: Parameters, given: dict[str, Tensor], uniform: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """Return the latent values and their log importance weights, each [completions, rows]."""
+        """Map `uniform`, [samples, rows, noises], to latent values and log weights, each [completions, rows]."""
         noise = (WIDER * torch.special.ndtri(uniform.clamp(min=1e-12))).repeat(len(self.combinations), 1, 1)
-        base = -0.5 * (1 - WIDER**-2) * noise.square().sum(-1) + self.noises * log(WIDER) - log(len(uniform))
-        values, used = self._grid(uniform, len(uniform)), 0
+        log_ratio = (
+            -0.5 * (1 - WIDER**-2) * noise.square().sum(-1)
+        )  # of the noise's density to the proposal's
+        base = log_ratio + self.noises * log(WIDER) - log(len(uniform))
+        values = self._grid(uniform, len(uniform))
+        used = 0
         for node in self.involved:
             name = node.equation.name
             if name in self.latent and name not in self.summed:
-                own = noise[..., used : (used := used + node.equation.noises)]
+                node_noise = noise[..., used : used + node.equation.noises]
+                used += node.equation.noises
                 conditional = node.forward(parameters, given | values)
-                values[name] = conditional.value(own)
+                values[name] = conditional.value(node_noise)
                 base = base - conditional.log_prob(values[name])
         return {name: x.expand(base.shape) for name, x in values.items()}, base
 
@@ -123,13 +143,8 @@ class Completer:
         with torch.enable_grad():
             leaves = {site: x.clone().requires_grad_() for site, x in parameters.items()}
             total = (base + self._density(leaves, values)).logsumexp(0) @ counts
-            return dict(
-                zip(
-                    leaves,
-                    torch.autograd.grad(total, list(leaves.values()), materialize_grads=True),
-                    strict=True,
-                )
-            )
+            gradients = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
+            return dict(zip(leaves, gradients, strict=True))
 
     def _thin(
         self, values: dict[str, Tensor], base: Tensor, log_weights: Tensor, offset: Tensor
@@ -155,31 +170,36 @@ class MixedCompleter(Completer):
     ) -> None:
         """`noises` is the most that any row needs."""
         super().__init__(involved, latent, kept, seed)
-        self.summed, self.combinations, self.noises, self.kept = {}, [()], noises, kept
-        self.enough, self.first_samples = 16, 64
+        self.summed = {}
+        self.combinations = [()]
+        self.noises = noises
+        self.kept = kept
+        self.enough = 16
+        self.first_samples = 64
 
     def _propose(
         self, parameters: Parameters, given: dict[str, Tensor], uniform: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:
         """A row's first gap takes the first dimensions of noise, which are the most even."""
-        noise, values = WIDER * torch.special.ndtri(uniform.clamp(min=1e-12)), dict[str, Tensor]()
-        base, used = (
-            uniform.new_full(uniform.shape[:2], -log(len(uniform))),
-            uniform.new_zeros(uniform.shape[1]).long(),
-        )
-        for node in (node for node in self.involved if node.equation.name in self.latent):
-            name, count = node.equation.name, node.equation.noises
+        noise = WIDER * torch.special.ndtri(uniform.clamp(min=1e-12))
+        values: dict[str, Tensor] = {}
+        base = uniform.new_full(uniform.shape[:2], -log(len(uniform)))
+        used = uniform.new_zeros(uniform.shape[1]).long()
+        for node in self.involved:
+            name = node.equation.name
+            if name not in self.latent:
+                continue
+            count = node.equation.noises
             rows = given[LACKED + name].nonzero()[:, 0]
             values[name] = given[name].expand(base.shape).clone()
-            own = noise[:, rows[:, None], used[rows, None] + torch.arange(count, device=rows.device)]
+            dimensions = used[rows, None] + torch.arange(count, device=rows.device)
+            node_noise = noise[:, rows[:, None], dimensions]
             parents = {n: (given | values)[n][..., rows] for n in (name, *node.equation.parents)}
             conditional = node.forward(parameters, parents)
-            values[name][:, rows] = drawn = conditional.value(own)
-            base[:, rows] += (
-                count * log(WIDER)
-                - 0.5 * (1 - WIDER**-2) * own.square().sum(-1)
-                - conditional.log_prob(drawn)
-            )
+            drawn = conditional.value(node_noise)
+            values[name][:, rows] = drawn
+            log_ratio = count * log(WIDER) - 0.5 * (1 - WIDER**-2) * node_noise.square().sum(-1)
+            base[:, rows] += log_ratio - conditional.log_prob(drawn)
             used[rows] += count
         return values, base
 

@@ -44,11 +44,12 @@ def rules(dimensions: int) -> Iterator[Rule]:
         return
     axes = np.sqrt(dimensions) * np.eye(dimensions)
     yield antithetic(axes), np.full(2 * dimensions, 0.5 / dimensions)
-    for order in (order for order in ORDERS if order**dimensions <= MAX_NODES):
+    for order in ORDERS:
+        if order**dimensions > MAX_NODES:
+            break
         points, weights = np.polynomial.hermite_e.hermegauss(order)
-        nodes, weights = (
-            np.array(list(product(x, repeat=dimensions))) for x in (points, weights / weights.sum())
-        )
+        nodes = np.array(list(product(points, repeat=dimensions)))
+        weights = np.array(list(product(weights / weights.sum(), repeat=dimensions)))
         yield nodes, weights.prod(1)
     if ORDERS[0] ** dimensions > MAX_NODES:
         noise = SobolNormal(dimensions, rng=0).draw(SOBOL_PAIRS)
@@ -58,7 +59,8 @@ def rules(dimensions: int) -> Iterator[Rule]:
 
 class Expansion:
     def __init__(self, parts: Sequence[RowLikelihood], layout: Layout) -> None:
-        self.parts, self.layout = parts, layout
+        self.parts = parts
+        self.layout = layout
         self.entries = sorted(set().union(*(entries_read(part, layout) for part in parts)))
         self.inner = [entry for entry in self.entries if entry < layout.inner]
         self.rule = next(rules(len(self.inner)))
@@ -107,39 +109,42 @@ class Expansion:
             shift = effect_gradients[:, :1] + (curvature * centre[:, 0]).sum(1, keepdim=True)
             quadratic.add(rows, curvature, torch.cat([slopes[:, count:], shift], 1))
         along_axes = torch.cat([parameter_gradients[:1], parameter_gradients[1 + count :]])[:, self.axes]
-        self.bends, self.directions = torch.linalg.eigh(FORWARD.curvature(along_axes).nan_to_num())
+        self.curvatures, self.directions = torch.linalg.eigh(FORWARD.curvature(along_axes).nan_to_num())
         self.quadratic = _concave(quadratic, mean[:, 0])
         return quadratic
 
     def features(self, x: Tensor) -> Tensor:
+        """Map the frame's coordinates, [particles, size], to [particles, axes + 1]."""
         return torch.nn.functional.pad(x[:, self.axes], (0, 1), value=1.0)
 
     def in_parameters(self, x: Tensor) -> Tensor:
         """The quadratic term in the parameters alone. Extra zeros can bend it upwards, which must not go on."""
-        terms = -0.5 * self.bends * (x[:, self.axes] @ self.directions).square()
-        return terms.where(self.bends > 0, MAX_RISE * (terms / MAX_RISE).tanh()).sum(-1)
+        terms = -0.5 * self.curvatures * (x[:, self.axes] @ self.directions).square()
+        return terms.where(self.curvatures > 0, MAX_RISE * (terms / MAX_RISE).tanh()).sum(-1)
 
     def rest(self, parameters: Parameters, x: Tensor, mean: Tensor, root: Tensor, outer: Tensor) -> Tensor:
         """Return the log of the posterior mean of the likelihood over its expansion in the effects, [particles]."""
-        layout, quadratic, features = self.layout, self.quadratic, self.features(x)
+        layout = self.layout
+        quadratic = self.quadratic
+        features = self.features(x)
         nodes, weights = map(x.new_tensor, self.rule)
         effects = self._at_nodes(mean, root, nodes)
-        shift, shared = features @ quadratic.inner_shift, x.new_zeros(())
+        shift = features @ quadratic.inner_shift
+        shared = x.new_zeros(())
         if layout.slots:
-            shift = shift - (quadratic.across[:, :, None] * outer[:, layout.component].movedim(-1, 0)).sum(1)
-            pull = (quadratic.outer_shift @ features.T).movedim(-1, 0) - 0.5 * (
-                quadratic.outer @ outer[..., None]
-            )[..., 0]
-            shared = (outer * pull).sum((-2, -1))
+            by_cluster = outer[:, layout.component].movedim(-1, 0)
+            shift = shift - (quadratic.across[:, :, None] * by_cluster).sum(1)
+            outer_shift = (quadratic.outer_shift @ features.T).movedim(-1, 0)
+            coefficient = outer_shift - 0.5 * (quadratic.outer @ outer[..., None])[..., 0]
+            shared = (outer * coefficient).sum((-2, -1))
         total = weights.log()[:, None, None].expand(effects.shape[1:])
         for entry in self.inner:
-            pull = sum(
-                (-0.5 * quadratic.inner[entry, other] * effects[other] for other in self.inner), shift[entry]
-            )
-            total = total.addcmul(effects[entry], pull, value=-1)
-        for part, some, rows in self._chunks(len(x) * len(nodes)):
-            density = part.by_row(parameters, some, layout.by_node(layout.by_row(effects, outer, rows)))
-            total = total.index_add(-1, layout.cluster[rows], density * part.counts[some])
+            terms = (-0.5 * quadratic.inner[entry, other] * effects[other] for other in self.inner)
+            coefficient = sum(terms, shift[entry])
+            total = total.addcmul(effects[entry], coefficient, value=-1)
+        for part, chunk, rows in self._chunks(len(x) * len(nodes)):
+            density = part.by_row(parameters, chunk, layout.by_node(layout.by_row(effects, outer, rows)))
+            total = total.index_add(-1, layout.cluster[rows], density * part.counts[chunk])
         return total.logsumexp(0).sum(-1) - shared
 
     def _offsets(self, frame: Frame, units: Tensor) -> tuple[Tensor, Tensor]:
@@ -159,15 +164,16 @@ class Expansion:
         """Return the inner effects, [inner, nodes, particles, clusters], of which only its own are spread out."""
         effects = mean[:, None].repeat(1, len(nodes), 1, 1)
         if root is not None and self.inner:
-            own = root[:, self.inner]
-            covariance = (own[:, :, None] * own[:, None]).sum(0)
+            inner_root = root[:, self.inner]
+            covariance = (inner_root[:, :, None] * inner_root[:, None]).sum(0)
             effects[self.inner] += torch.einsum("nj,jipc->inpc", nodes, whiten(covariance, covariance)[0])
         return effects
 
     def _chunks(self, copies: int) -> Iterator[tuple[RowLikelihood, slice, Tensor]]:
         for part, rows in zip(self.parts, self.rows, strict=True):
-            for some in slices(len(rows), max(chunk_size(rows.device) // (copies * part.width), 16)):
-                yield part, some, rows[some]
+            rows_at_once = max(chunk_size(rows.device) // (copies * part.width), 16)
+            for chunk in slices(len(rows), rows_at_once):
+                yield part, chunk, rows[chunk]
 
 
 def _concave(quadratic: Quadratic, mean: Tensor) -> Quadratic:

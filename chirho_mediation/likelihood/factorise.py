@@ -60,7 +60,7 @@ def _with_block(
         {ROW: np.arange(data.rows, dtype=float), **dict.fromkeys(summed, np.full(data.rows, np.nan))}
     )
     latent = [name for name in model.latent if name not in summed]
-    open_ = {*latent_rows(nodes, data), *(name for name in joined if data.gaps[name].any())}
+    incomplete = {*latent_rows(nodes, data), *(name for name in joined if data.gaps[name].any())}
     members = [
         node
         for node in nodes
@@ -69,37 +69,42 @@ def _with_block(
     kept = [
         Proposer(node) if node in members else node
         for node in nodes
-        if node not in members or node.equation.name in open_
+        if node not in members or node.equation.name in incomplete
     ]
-    return [*kept, *([LatentBlock(members, latent, data, open_, joined)] if latent else [])], data
+    if latent:
+        kept.append(LatentBlock(members, latent, data, incomplete, joined))
+    return kept, data
 
 
 def _target(
     model: StructuralModel, nodes: list[Node], latent: Mapping[str, np.ndarray], data: Dataset, seed: int
 ) -> Target:
-    names, clusters = _names(model, nodes), [node for node in nodes if isinstance(node, ClusterEffects)]
+    names = _names(model, nodes)
+    clusters = [node for node in nodes if isinstance(node, ClusterEffects)]
     latent = {name: rows for name, rows in latent.items() if name in names}
     nodes = [n for n in nodes if n not in clusters]
     if not latent and not clusters:
         return on_complete_rows(model, nodes, data)
     scored = [node for node in nodes if not isinstance(node, Proposer)]
-    each = (on_complete_rows(model, some, data) for some in connected(scored, lambda node: set(node.priors)))
-    simpler = [target for target in each if target.complete]
+    groups = connected(scored, lambda node: set(node.priors))
+    targets = [on_complete_rows(model, group, data) for group in groups]
+    simpler = [target for target in targets if target.complete]
     plain: list[Likelihood] = []
     clustered: list[RowLikelihood] = []
     normal: list[ResidualProduct] = []
     for target in simpler:
         equations = [model.nodes[name].equation for name in target.nodes]
-        if any(equation.cluster_nodes for equation in equations):
-            for rows in target.complete:
-                (node,) = rows.nodes
-                if isinstance(node, Regression) and (summed := _from_sufficient_statistics(node, data)):
-                    plain.append(summed)
-                    normal += residual_products(node)
-                else:
-                    clustered.append(rows)
-        else:
+        if not any(equation.cluster_nodes for equation in equations):
             plain.append(target.likelihood)
+            continue
+        for rows in target.complete:
+            (node,) = rows.nodes
+            sufficient = _from_sufficient_statistics(node, data)
+            if sufficient and isinstance(node, Regression):
+                plain.append(sufficient)
+                normal += residual_products(node)
+            else:
+                clustered.append(rows)
     likelihood = MarginalLikelihood(
         plain,
         clustered,
@@ -135,11 +140,9 @@ def _from_sufficient_statistics(node: Node, data: Dataset) -> Likelihood | None:
     if not isinstance(node, Correlated):
         return NormalLikelihood(node.equation, data)
     mediator = node.equation.mediator
-    return (
-        CorrelatedNormalLikelihood(node, data)
-        if mediator.traits.normal and not mediator.point_masses
-        else None
-    )
+    if mediator.traits.normal and not mediator.point_masses:
+        return CorrelatedNormalLikelihood(node, data)
+    return None
 
 
 def _names(model: StructuralModel, nodes: Iterable[Node]) -> tuple[str, ...]:

@@ -8,7 +8,10 @@ from torch import Tensor
 
 from chirho_mediation.model.node import Parameters, SitePrior
 
-REACH = 1.5  # on the scale of a parameter's link
+MAX_MOVE = (
+    1.5  # on the scale of a parameter's link: an expansion around the centre is not trusted beyond this
+)
+LINEAR_SITES = ("coefficients", "zero", "baseline", "time_varying")
 
 
 class Frame:
@@ -17,27 +20,28 @@ class Frame:
         self.transforms = {site: prior.transform for site, prior in priors.items()}
         self.centre = self._unconstrained(centre)
         scales = [self.centre.new_tensor(prior.start[1]) for prior in priors.values()]
-        self.scale, self.ends = torch.block_diag(*scales), list(accumulate(map(len, scales)))[:-1]
+        self.scale = torch.block_diag(*scales)
+        self.ends = list(accumulate(map(len, scales)))[:-1]
         self.whitener = torch.linalg.inv(self.scale)
 
     def __len__(self) -> int:
         return len(self.scale)
 
     def coordinates(self, parameters: Parameters) -> Tensor:
+        """Return [particles, size]."""
         return (self._unconstrained(parameters) - self.centre) @ self.whitener.T
 
     def bounded(self, parameters: Parameters) -> Tensor:
         """The same near the centre. Only coefficients go far, since nothing else has a likelihood like a parabola."""
         parts = (self._unconstrained(parameters) - self.centre).tensor_split(self.ends, -1)
-        sites = (
-            site.endswith(("coefficients", "zero", "baseline", "time_varying")) for site in self.transforms
-        )
         moves = [
-            x if is_linear else REACH * (x / REACH).tanh() for x, is_linear in zip(parts, sites, strict=True)
+            x if site.endswith(LINEAR_SITES) else MAX_MOVE * (x / MAX_MOVE).tanh()
+            for site, x in zip(self.transforms, parts, strict=True)
         ]
         return torch.cat(moves, -1) @ self.whitener.T
 
     def parameters(self, x: Tensor) -> dict[str, Tensor]:
+        """Map coordinates, [particles, size], back to each site's values."""
         parts = (self.centre + x @ self.scale.T).tensor_split(self.ends, -1)
         return {
             site: transform(part)

@@ -45,7 +45,10 @@ class Observe(pyro.poutine.messenger.Messenger):
     ) -> None:
         """`fitted` are the parameter sites."""
         super().__init__()
-        self.likelihood, self.waiting, self.data, self.fitted = likelihood, set(sites), data, fitted
+        self.likelihood = likelihood
+        self.waiting = set(sites)
+        self.data = data
+        self.fitted = fitted
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         conditional = site["fn"]
@@ -55,7 +58,8 @@ class Observe(pyro.poutine.messenger.Messenger):
             site["value"] = self.data.get(
                 site["name"], conditional.like.new_zeros(1, *conditional.event_shape)
             )
-            site["is_observed"], site["stop"] = True, bool(self.waiting)
+            site["is_observed"] = True
+            site["stop"] = bool(self.waiting)
             if not self.waiting:
                 parameters = {
                     name: x.squeeze(-2) for name, x in conditional.parameters.items() if name in self.fitted

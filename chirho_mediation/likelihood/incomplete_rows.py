@@ -15,16 +15,17 @@ from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.tables.patterns import equal_rows
 
 KEPT = 12  # completions of a row with one gap to draw
-FEW_PATTERNS, RARE = 8, 16  # past so many patterns, those with few rows for each other one go together
+FEW_PATTERNS = 8  # past so many patterns of gaps, the rare ones go together
+RARE = 16  # a pattern is rare if it has fewer rows than this for each pattern past those few
 MIN_ESS = 4  # effective completions of a row
 
 
 def latent_rows(nodes: Sequence[Node], data: Dataset) -> dict[str, np.ndarray]:
     """Mark where each variable must be integrated out. A gap with nothing observed below it integrates to 1."""
     needed = {node.equation.name: data.observed(node.equation.responses) for node in nodes}
-    for equation in (node.equation for node in reversed(nodes)):
-        for parent in needed.keys() & set(equation.parents):
-            needed[parent] = needed[parent] | needed[equation.name]
+    for node in reversed(nodes):
+        for parent in needed.keys() & set(node.equation.parents):
+            needed[parent] = needed[parent] | needed[node.equation.name]
     latent = {name: rows & data.gaps[name] for name, rows in needed.items()}
     return {name: rows for name, rows in latent.items() if rows.any()}
 
@@ -50,7 +51,9 @@ class IncompleteRows:
         counted = {n: data.observed(n.equation.responses) | latent.get(n.equation.name, False) for n in nodes}
         keys = (marks[incomplete] for marks in (*latent.values(), *counted.values()))
         example, pattern = equal_rows(keys, len(incomplete))
-        self.latent, self.groups, rare = latent, [], []
+        self.latent = latent
+        self.groups = []
+        rare = []
         # For each node, the rows in which it reads or gives a gap.
         self.involves = {
             n: counted[n] & np.any([latent[name] for name in n.equation.columns if name in latent], axis=0)
@@ -86,7 +89,8 @@ class IncompleteRows:
         correction = {site: torch.zeros_like(x) for site, x in parameters.items()}
         effective = [self.like.new_full((1,), torch.inf)]
         for group in self.groups:
-            completer, rows = group.completer, group.rows
+            completer = group.completer
+            rows = group.rows
             parts = [completer.enumerated(self.like, len(rows))]
             if completer.noises:
                 known = self.data.columns((n for n in self.names if n not in completer.latent), rows.example)
@@ -98,13 +102,13 @@ class IncompleteRows:
                 correction |= {site: correction[site] + gradient for site, gradient in part.gradient.items()}
         self.low_ess_rows = int((torch.cat(effective) < MIN_ESS).sum())
         merged = {key: self._merge(parts) for key, parts in by_size.items()}
-        for kept in (kept for (_, drawn), kept in merged.items() if drawn):
+        for (_, is_drawn), kept in merged.items():
+            if not is_drawn:
+                continue
             with torch.enable_grad():
                 leaves = {site: x.clone().requires_grad_() for site, x in parameters.items()}
-                total = kept.by_row(leaves, slice(0, len(kept.patterns)), {})
-                gradients = torch.autograd.grad(
-                    total[0] @ kept.counts, list(leaves.values()), materialize_grads=True
-                )
+                total = kept.by_row(leaves, slice(0, len(kept.patterns)), {})[0] @ kept.counts
+                gradients = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
             correction = {site: correction[site] - x for site, x in zip(leaves, gradients, strict=True)}
         return list(merged.values()), correction
 
@@ -116,15 +120,15 @@ class IncompleteRows:
 
     def _finite(self, name: str, values: Tensor) -> Tensor:
         """What is missing and is not filled is masked, but must be finite."""
-        return values.nan_to_num(
-            np.nan_to_num(self.data.values[name][np.argmin(self.data.gaps[name])], nan=1.0)
-        )
+        first_observed = self.data.values[name][np.argmin(self.data.gaps[name])]
+        return values.nan_to_num(np.nan_to_num(first_observed, nan=1.0))
 
     def _merge(self, parts: list[tuple[_Group, Completed]]) -> RowLikelihood:
         """Make one likelihood of groups with as many completions a row, since each one costs a round of calls."""
         rows = _joined([(group.rows, part.rows) for group, part in parts])
         log_weights = torch.cat([part.log_weights for _, part in parts])
-        filled, values = {}, {}
+        filled = {}
+        values = {}
         for name, observed in self.data.columns(self.names, rows.example).items():
             values[name] = observed[:, None].expand(log_weights.shape)
             if any(name in part.values for _, part in parts):
@@ -145,7 +149,9 @@ class IncompleteRows:
 
 def _joined(parts: list[tuple[Patterns, np.ndarray]]) -> Patterns:
     """Join some patterns of several `Patterns`."""
-    members, pattern, start = [], [], 0
+    members = []
+    pattern = []
+    start = 0
     for rows, chosen in parts:
         renumbered = np.full(len(rows), -1)
         renumbered[chosen] = start + np.arange(len(chosen))

@@ -1,7 +1,7 @@
 """The nodes that give or read a latent variable, as one node in which those variables are integrated out, row by row.
 
-Equations that are normal and linear in them have an exact integral. For the others, a normal stand-in joins that
-integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
+Equations that are normal and linear in them have an exact integral. For the others, a normal approximation joins
+that integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
 quadrature, and the few quadratures are joined to first order, as in expectation propagation.
 """
 
@@ -56,7 +56,8 @@ class _Group:
     nodes: list[Node]
     z: Tensor  # [points, coordinates]
     log_weights: Tensor
-    stand_in: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # for every row of the table
+    # A normal form, for every row of the table.
+    approximation: dict[tuple[int, int], Tensor] = field(default_factory=dict)
 
 
 class Proposer(Node):
@@ -81,10 +82,10 @@ class LatentBlock(Node):
         members: Sequence[Node],
         latent: Sequence[str],
         data: Dataset,
-        open_: Collection[str],
+        incomplete: Collection[str],
         joined: Mapping[str, Partners],
     ) -> None:
-        """`open_` are the columns whose gaps are integrated out elsewhere. Other gaps only silence their own node."""
+        """The gaps of the `incomplete` columns are integrated out elsewhere. Other gaps only silence their own node."""
         nodes = {node.equation.name: node for node in members}
         columns = dict.fromkeys(
             name for node in members for name in node.equation.columns if name not in latent
@@ -94,20 +95,16 @@ class LatentBlock(Node):
             for name in latent
             if _is_normal(nodes[name])
         }
-        filled = {
-            name: torch.as_tensor(
-                np.where(data.gaps[name], x[np.argmin(data.gaps[name])], x), device=data.device
-            )
-            for name, x in ((name, data.values[name]) for name in columns)
-        }
-        reach: dict[str, set[int]] = {}
+        filled = {name: torch.as_tensor(_with_any_value(data, name), device=data.device) for name in columns}
+        depends_on: dict[str, set[int]] = {}  # the coordinates that move each latent variable
         for number, name in enumerate(latent):
             parents = () if name in scales else nodes[name].equation.parents
-            reach[name] = {number}.union(*(reach.get(parent, ()) for parent in parents))
+            depends_on[name] = {number}.union(*(depends_on.get(parent, ()) for parent in parents))
         scored = [node for name, node in nodes.items() if name in scales or name not in latent]
-        coordinates = {
-            n: tuple(sorted(set().union(*(reach.get(c, ()) for c in n.equation.columns)))) for n in scored
-        }
+        coordinates = {}
+        for node in scored:
+            read = set().union(*(depends_on.get(column, ()) for column in node.equation.columns))
+            coordinates[node] = tuple(sorted(read))
         normal = [
             n
             for n in scored
@@ -115,23 +112,26 @@ class LatentBlock(Node):
         ]
         exact = [node for node in normal if _is_linear(node, set(latent))]
         by_coordinates: dict[tuple[int, ...], list[Node]] = {}
-        for node in (node for node in scored if node not in exact):
-            by_coordinates.setdefault(coordinates[node], []).append(node)
+        for node in scored:
+            if node not in exact:
+                by_coordinates.setdefault(coordinates[node], []).append(node)
         like = torch.zeros((), dtype=torch.float64, device=data.device)
         groups = [
-            _group(key, some, set(some) <= set(normal), latent, like) for key, some in by_coordinates.items()
+            _group(key, readers, set(readers) <= set(normal), latent, like)
+            for key, readers in by_coordinates.items()
         ]
-        reads = tuple(name for name in columns if name in open_ or not data.gaps[name].any())
+        reads = tuple(name for name in columns if name in incomplete or not data.gaps[name].any())
         numbers = len(latent) + 1 + max((len(group.z) for group in groups), default=0)
         super().__init__(
             _BlockEquation(name=ROW, prefix=ROW, reads=reads, numbers=numbers),
             {site: prior for node in members for site, prior in node.priors.items()},
         )
-        masks = {
-            name: torch.as_tensor(seen, device=data.device)
-            for name, node in nodes.items()
-            if name not in (*latent, *open_) and not (seen := data.observed(node.equation.responses)).all()
-        }
+        masks = {}
+        for name, node in nodes.items():
+            if name not in (*latent, *incomplete):
+                seen = data.observed(node.equation.responses)
+                if not seen.all():
+                    masks[name] = torch.as_tensor(seen, device=data.device)
         self.__dict__.update(
             members=nodes,
             latent=latent,
@@ -151,7 +151,8 @@ class LatentBlock(Node):
 
     def log_prob(self, parameters: Parameters, values: Values) -> Tensor:
         rows = _Rows(self, parameters, values)
-        density, tilts = rows.integral.log_total + sum(np.log(sd) for _, sd in self.scales.values()), []
+        density = rows.integral.log_total + sum(np.log(sd) for _, sd in self.scales.values())
+        tilts = []
         for group in self.groups:
             factor, missed = rows.missed(group)
             weights = missed + rows.leading(group.log_weights)
@@ -169,25 +170,29 @@ class LatentBlock(Node):
         return density
 
     def adapt(self, parameters: Parameters) -> bool:
-        """Fit each row's stand-ins by natural-gradient steps of variational inference."""
+        """Fit each row's normal approximations by natural-gradient steps of variational inference."""
         parameters = {site: parameters[site].reshape(1, -1) for site in self.priors}
-        for number in range(MAX_ROUNDS * bool(self.groups)):
-            rows, moves = _Rows(self, parameters, self._every_row()), []
+        if not self.groups:
+            return False
+        for number in range(MAX_ROUNDS):
+            rows = _Rows(self, parameters, self._every_row())
+            moves = []
             for group in self.groups:
-                group.stand_in = rows.improved(group, DAMPING if number > 1 else 1.0)
+                group.approximation = rows.improved(group, DAMPING if number > 1 else 1.0)
             for i, (before, mean) in enumerate(zip(self.centres, rows.integral.mean, strict=True)):
                 moves.append(((mean - before).abs() / rows.integral.covariance[i][i].sqrt()).mean())
                 self.centres[i] = mean.expand_as(before)
             if number and max(moves) < SETTLED:
                 break
-        return bool(self.groups)
+        return True
 
     def draw(
         self, parameters: Parameters, gaps_filled: Values, rng: np.random.Generator
     ) -> dict[str, Tensor]:
         """Return plausible values [draws, rows] of each latent variable, for parameters [draws, 1, size]."""
         rows = _Rows(self, parameters, {**self._every_row(), **gaps_filled})
-        every, shape = range(len(self.latent)), (len(next(iter(parameters.values()))), len(rows.index))
+        every = range(len(self.latent))
+        shape = (len(next(iter(parameters.values()))), len(rows.index))
         z = rows.like.new_tensor(rng.standard_normal((len(every), *shape)))
         values = rows.values_at(rows.integral.at(every, rows.integral.factor(every), list(z)))
         return {name: values[name].expand(shape) for name in self.latent}
@@ -203,115 +208,124 @@ class _Rows:
     """A block's normal integral, for some rows and parameters."""
 
     def __init__(self, block: LatentBlock, parameters: Parameters, values: Values) -> None:
-        self.block, self.parameters, self.index, self.like = (
-            block,
-            parameters,
-            values[ROW].long(),
-            values[ROW],
-        )
+        self.block = block
+        self.parameters = parameters
+        self.index = values[ROW].long()
+        self.like = values[ROW]
         self.values = {
             name: values[name] if name in values else x[self.index] for name, x in block.filled.items()
         }
         self.depth = max(
             *(x.dim() for x in values.values()), *(parameters[site].dim() - 1 for site in block.priors)
         )
-        self.stand_ins = {
-            group: forms.product(
-                [
-                    {pair: x[self.index] for pair, x in group.stand_in.items()},
-                    *(
-                        forms.square(*self._linearised(node, True))
-                        for node in group.nodes
-                        if node in block.normal
-                    ),
-                ]
-            )
-            for group in block.groups
-        }
+        self.approximations = {group: self._approximation(group) for group in block.groups}
         one = self.like.new_ones(())
         noise = (
             forms.square({i: one, ONE: 0 * one}, -HALF_LOG_TAU * one)
             for i, name in enumerate(block.latent)
             if name not in block.scales
         )
-        residuals = {node.equation.name: self._linearised(node, False) for node in block.exact}
+        residuals = {node.equation.name: self._linearised(node, is_curved=False) for node in block.exact}
         residuals |= whitened(residuals, block.joined, parameters)
         exact = (forms.square(*residual) for residual in residuals.values())
         self.integral = Integral.of(
-            forms.product([*noise, *exact, *self.stand_ins.values()]), len(block.latent)
+            forms.product([*noise, *exact, *self.approximations.values()]), len(block.latent)
         )
+
+    def _approximation(self, group: _Group) -> forms.Form:
+        """Multiply a group's fitted normal form by the tangents of its normal nodes."""
+        fitted = {pair: x[self.index] for pair, x in group.approximation.items()}
+        normal = [node for node in group.nodes if node in self.block.normal]
+        tangents = [forms.square(*self._linearised(node, is_curved=True)) for node in normal]
+        return forms.product([fitted, *tangents])
 
     def leading(self, x: Tensor) -> Tensor:
         """Put a vector's axis before all others."""
         return x.view(-1, *[1] * self.depth)
 
     def values_at(self, x: Mapping[int, Tensor]) -> dict[str, Tensor]:
-        values, block = dict(self.values), self.block
-        for number, name in ((number, name) for number, name in enumerate(block.latent) if number in x):
+        """Return the columns, with the latent variables at these coordinates."""
+        values = dict(self.values)
+        block = self.block
+        for number, name in enumerate(block.latent):
+            if number not in x:
+                continue
             if name in block.scales:
-                values[name] = block.scales[name][0] + block.scales[name][1] * x[number]
+                mean, sd = block.scales[name]
+                values[name] = mean + sd * x[number]
             else:
                 given = values or {ROW: self.like}
                 values[name] = block.members[name].forward(self.parameters, given).value(x[number][..., None])
         return values
 
     def missed(self, group: _Group) -> tuple[list[list[Tensor]], Tensor]:
-        """Return the factor that places a group's points, and there its log-density less its stand-in's."""
+        """Return the factor that places a group's points, and there its log-density less its approximation's."""
         factor = self.integral.factor(group.coordinates)
         x = self.integral.at(group.coordinates, factor, [self.leading(z) for z in group.z.T])
         values = self.values_at(x)
         density = total(self._masked(node, node.log_prob(self.parameters, values)) for node in group.nodes)
-        stand_in = self.stand_ins[group]
-        return factor, (density - forms.log_value(stand_in, x) if stand_in else density).nan_to_num(
-            -1e6, neginf=-1e6
-        )
+        approximation = self.approximations[group]
+        if approximation:
+            density = density - forms.log_value(approximation, x)
+        return factor, density.nan_to_num(-1e6, neginf=-1e6)
 
     def improved(self, group: _Group, rate: float) -> dict[tuple[int, int], Tensor]:
         """Add the best quadratic fit of what is missed, by Stein's identities. It is kept concave."""
-        own, z, weights = group.coordinates, group.z, group.log_weights.exp()
+        coordinates = group.coordinates
+        z = group.z
+        weights = group.log_weights.exp()
         factor, missed = self.missed(group)
-        missed, eye = missed - weights @ missed, z.new_ones(len(own)).diag()
+        missed = missed - weights @ missed
+        eye = z.new_ones(len(coordinates)).diag()
 
         def matrix(entry: Mapping[tuple[int, int], Tensor], columns: Sequence[int]) -> Tensor:
-            cells = [entry.get((i, j), 0 * self.like).expand_as(self.like) for i in own for j in columns]
-            return torch.stack(cells, -1).view(-1, len(own), len(columns))
+            cells = [
+                entry.get((i, j), 0 * self.like).expand_as(self.like) for i in coordinates for j in columns
+            ]
+            return torch.stack(cells, -1).view(-1, len(coordinates), len(columns))
 
         cells = {
-            (i, j): x for i, row in zip(own, factor, strict=True) for j, x in zip(own, row, strict=False)
+            (i, j): x
+            for i, row in zip(coordinates, factor, strict=True)
+            for j, x in zip(coordinates, row, strict=False)
         }
-        whitener = torch.linalg.solve_triangular(matrix(cells, own), eye, upper=False)
-        mean = matrix({(i, ONE): self.integral.mean[i] for i in own}, [ONE])
-        before = {key: x for (i, j), x in group.stand_in.items() for key in ((i, j), (j, i))}
-        slope = -matrix(before, own) @ mean - matrix(before, [ONE])
-        slope = slope + rate * whitener.mT @ torch.einsum("k,ki,kn->ni", weights, z, missed)[..., None]
-        bend = torch.einsum("k,ki,kj,kn->nij", weights, z, z, missed)
-        precision = matrix(before, own) - rate * whitener.mT @ bend @ whitener
+        whitener = torch.linalg.solve_triangular(matrix(cells, coordinates), eye, upper=False)
+        mean = matrix({(i, ONE): self.integral.mean[i] for i in coordinates}, [ONE])
+        before = {key: x for (i, j), x in group.approximation.items() for key in ((i, j), (j, i))}
+        slope = -matrix(before, coordinates) @ mean - matrix(before, [ONE])
+        gradient = torch.einsum("k,ki,kn->ni", weights, z, missed)
+        hessian = torch.einsum("k,ki,kj,kn->nij", weights, z, z, missed)
+        slope = slope + rate * whitener.mT @ gradient[..., None]
+        precision = matrix(before, coordinates) - rate * whitener.mT @ hessian @ whitener
         precision = map_eigenvalues(precision, lambda values: values.clamp(min=0))
         linear = -(slope + precision @ mean)[..., 0]
-        pairs = combinations_with_replacement(range(len(own)), 2)
-        return {(own[i], own[j]): precision[:, i, j] for i, j in pairs} | {
-            (ONE, own[i]): linear[:, i] for i in range(len(own))
-        }
+        pairs = combinations_with_replacement(range(len(coordinates)), 2)
+        quadratic = {(coordinates[i], coordinates[j]): precision[:, i, j] for i, j in pairs}
+        return quadratic | {(ONE, coordinates[i]): linear[:, i] for i in range(len(coordinates))}
 
     def _linearised(self, node: Node, is_curved: bool) -> Residual:
         """A normal node's density, with its mean as a plane, which touches a curve at each row's likeliest point."""
-        own, name = self.block.coordinates[node], node.equation.name
-        steps = torch.nn.functional.pad(self.like.new_full((len(own),), STEP).diag(), (1, 0))
-        centre = {i: self.block.centres[i][self.index] for i in own if is_curved}
+        coordinates = self.block.coordinates[node]
+        name = node.equation.name
+        steps = torch.nn.functional.pad(self.like.new_full((len(coordinates),), STEP).diag(), (1, 0))
+        centre = {i: self.block.centres[i][self.index] for i in coordinates if is_curved}
         values = self.values_at(
-            {i: self.leading(step) + centre.get(i, 0.0) for i, step in zip(own, steps, strict=True)}
+            {i: self.leading(step) + centre.get(i, 0.0) for i, step in zip(coordinates, steps, strict=True)}
         )
         conditional = node.forward(self.parameters, values)
-        family, y = conditional.family, values[name]
+        family = conditional.family
+        y = values[name]
         y = node.equation.position(y) if isinstance(node, Regression) else y
         constant = -family.sd.log() - HALF_LOG_TAU - (y.log() if family.link == "log" else 0)
         if name in self.block.scales:
             errors = y - family.eta
             at_centre = errors[0]
         else:  # only the intercept need have an entry for each row
-            errors = -family.eta if own else -family.eta[None]
+            errors = -family.eta if coordinates else -family.eta[None]
             at_centre = family.linearised(y) + errors[0]
-        slopes = {i: (x - errors[0]) / (STEP * family.sd) for i, x in zip(own, errors[1:], strict=True)}
+        slopes = {
+            i: (x - errors[0]) / (STEP * family.sd) for i, x in zip(coordinates, errors[1:], strict=True)
+        }
         intercept = at_centre / family.sd - sum(slopes[i] * x for i, x in centre.items())
         residual = {i: self._masked(node, x) for i, x in (slopes | {ONE: intercept}).items()}
         return Residual(residual, self._masked(node, constant))
@@ -319,6 +333,12 @@ class _Rows:
     def _masked(self, node: Node, x: Tensor) -> Tensor:
         mask = self.block.masks.get(node.equation.name)
         return x if mask is None else x.where(mask[self.index], 0.0)
+
+
+def _with_any_value(data: Dataset, name: str) -> np.ndarray:
+    """Put an observed value in a column's gaps, so that the densities which are masked there stay finite."""
+    values = data.values[name]
+    return np.where(data.gaps[name], values[np.argmin(data.gaps[name])], values)
 
 
 def _is_normal(node: Node) -> bool:
@@ -332,20 +352,16 @@ def _is_linear(node: Node, latent: set[str]) -> bool:
 
 
 def _group(
-    own: tuple[int, ...], nodes: list[Node], is_normal: bool, latent: Sequence[str], like: Tensor
+    coordinates: tuple[int, ...], nodes: list[Node], is_normal: bool, latent: Sequence[str], like: Tensor
 ) -> _Group:
-    if len(own) > len(NODES):
+    if len(coordinates) > len(NODES):
+        names = listing(latent[i] for i in coordinates)
         raise OptionError(
-            f"the equation for {nodes[0].equation.name!r} is not linear in {listing(latent[i] for i in own)}, and at "
+            f"the equation for {nodes[0].equation.name!r} is not linear in {names}, and at "
             f"most {len(NODES)} latent variables can be integrated out of such an equation"
         )
-    points, weights = np.polynomial.hermite_e.hermegauss(
-        3 if is_normal and len(own) > 1 else NODES[len(own) - 1]
-    )
-    log_weights = np.sum(list(product(np.log(weights / weights.sum()), repeat=len(own))), 1)
-    return _Group(
-        own,
-        nodes,
-        like.new_tensor(list(product(points.tolist(), repeat=len(own)))),
-        like.new_tensor(log_weights),
-    )
+    order = 3 if is_normal and len(coordinates) > 1 else NODES[len(coordinates) - 1]
+    points, weights = np.polynomial.hermite_e.hermegauss(order)
+    z = list(product(points.tolist(), repeat=len(coordinates)))
+    log_weights = np.sum(list(product(np.log(weights / weights.sum()), repeat=len(coordinates))), 1)
+    return _Group(coordinates, nodes, like.new_tensor(z), like.new_tensor(log_weights))

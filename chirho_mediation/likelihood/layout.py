@@ -36,17 +36,16 @@ class Layout:
         self.starts = {
             latent.equation.name: start for latent, start in zip(self.latents, [0, *ends], strict=False)
         }
-        self.entries, self.inner = ends[-1], ends[len(latents) - len(self.outer) - 1]
+        self.entries = ends[-1]
+        self.inner = ends[len(latents) - len(self.outer) - 1]
         component = min(indexes.values(), key=np.max)
         nested = len(indexes) > 1 and all(is_nested(index, component) for index in indexes.values())
         if not nested or sum(self._slots(indexes, component)[1]) > MAX_NESTED_SLOTS:
             component = np.zeros_like(component)
         slots, self.widths = self._slots(indexes, component)
-        self.slots, self.components, self.clusters = (
-            sum(self.widths),
-            component.max() + 1,
-            indexes[inner].max() + 1,
-        )
+        self.slots = sum(self.widths)
+        self.components = component.max() + 1
+        self.clusters = indexes[inner].max() + 1
         if self.slots > MAX_SLOTS:
             raise DataError(
                 f"the effects of {listing(set(indexes) - {inner})} are {self.slots:,} numbers that cross "
@@ -55,36 +54,41 @@ class Layout:
             )
         first_rows = {name: np.unique(index, return_index=True)[1] for name, index in indexes.items()}
         self.first_rows = {name: torch.as_tensor(rows, device=device) for name, rows in first_rows.items()}
-        self.cluster, self.slot, self.component = (
-            torch.as_tensor(x, device=device) for x in (indexes[inner], slots, component[first_rows[inner]])
-        )
+        self.cluster = torch.as_tensor(indexes[inner], device=device)  # [rows]
+        self.slot = torch.as_tensor(slots, device=device)  # [rows, outer entries]
+        self.component = torch.as_tensor(component[first_rows[inner]], device=device)  # [clusters]
 
     def _slots(
         self, indexes: Mapping[str, np.ndarray], component: np.ndarray
     ) -> tuple[np.ndarray, list[int]]:
         """Return the slot of each row's outer entries, [rows, entries], and how many slots each node takes."""
-        slots, widths = [np.zeros((len(component), 0), dtype=int)], list[int]()
-        for equation in (latent.equation for latent in self.outer):
+        slots = [np.zeros((len(component), 0), dtype=int)]
+        widths: list[int] = []
+        for latent in self.outer:
+            equation = latent.equation
             index = indexes[equation.grouping]
-            pairs, place = np.unique(component * (index.max() + 1) + index, return_inverse=True)
-            rank = place - np.searchsorted(pairs, component * (index.max() + 1))
+            first_key = component * (index.max() + 1)
+            pairs, place = np.unique(first_key + index, return_inverse=True)
+            rank = place - np.searchsorted(pairs, first_key)  # of each row's cluster, within its component
             slots.append(sum(widths) + rank[:, None] * equation.effects + np.arange(equation.effects))
             widths.append((rank.max() + 1) * equation.effects)
         return np.hstack(slots), widths
 
     def precisions(self, parameters: Parameters) -> tuple[Tensor, Tensor, Tensor]:
         """Return the prior's precision of one cluster, that of one component, and the log-volume of all the effects."""
-        inner, outer, log_volume = [], [], next(iter(parameters.values())).new_zeros(())
+        inner = []
+        outer = []
+        log_volume = next(iter(parameters.values())).new_zeros(())
         widths = dict(zip(self.outer, self.widths, strict=True))
         for latent in self.latents:
-            scale, effects = latent.scale(parameters), latent.equation.effects
+            scale = latent.scale(parameters)
+            effects = latent.equation.effects
             inverse = torch.linalg.solve_triangular(scale, scale.new_ones(effects).diag(), upper=False)
-            precision, copies = inverse.mT @ inverse, self.clusters
+            precision = inverse.mT @ inverse
+            copies = self.clusters
             if latent in widths:
-                eye, copies = (
-                    scale.new_ones(widths[latent] // effects).diag(),
-                    self.components * widths[latent] // effects,
-                )
+                eye = scale.new_ones(widths[latent] // effects).diag()
+                copies = self.components * widths[latent] // effects
                 outer.append(torch.kron(eye[None], precision))
             else:
                 inner.append(precision)
@@ -93,14 +97,14 @@ class Layout:
 
     def by_row(self, inner: Tensor, outer: Tensor, rows: Tensor) -> Tensor:
         """Return [entries, ..., rows]. The inner effects may have one more leading axis than the outer ones."""
-        own = inner.index_select(-1, cluster := self.cluster[rows])
+        cluster = self.cluster[rows]
+        of_rows = inner.index_select(-1, cluster)
         if not self.slots:
-            return own
-        shared = outer.flatten(-2)[..., self.component[cluster] * self.slots + self.slot[rows].T].movedim(
-            -2, 0
-        )
-        shared = shared if shared.dim() == own.dim() else shared[:, None]
-        return torch.cat([own, shared.expand(-1, *own.shape[1:])])
+            return of_rows
+        places = self.component[cluster] * self.slots + self.slot[rows].T
+        shared = outer.flatten(-2)[..., places].movedim(-2, 0)
+        shared = shared if shared.dim() == of_rows.dim() else shared[:, None]
+        return torch.cat([of_rows, shared.expand(-1, *of_rows.shape[1:])])
 
     def by_node(self, effects: Tensor) -> dict[str, Tensor]:
         """Split [entries, ..., rows] into each node's [..., rows, effects]."""
@@ -109,17 +113,17 @@ class Layout:
 
     def standardised(self, inner: Tensor, outer: Tensor, parameters: Parameters) -> dict[str, Tensor]:
         """Return the noise that gives each node these effects, [particles, clusters, effects]."""
-        found = {}
+        noise = {}
         for latent in self.latents:
             effects = self.by_node(self.by_row(inner, outer, self.first_rows[latent.equation.grouping]))
             name = latent.equation.name
-            found[name] = torch.linalg.solve_triangular(
-                latent.scale(parameters), effects[name].mT, upper=False
-            ).mT
-        return found
+            scale = latent.scale(parameters)
+            noise[name] = torch.linalg.solve_triangular(scale, effects[name].mT, upper=False).mT
+        return noise
 
 
 def _block_diagonal(blocks: list[Tensor]) -> Tensor:
-    size, ends = sum(block.shape[-1] for block in blocks), accumulate(block.shape[-1] for block in blocks)
+    size = sum(block.shape[-1] for block in blocks)
+    ends = accumulate(block.shape[-1] for block in blocks)
     rows = [pad(block, (end - block.shape[-1], size - end)) for block, end in zip(blocks, ends, strict=True)]
     return torch.cat(rows, -2) if len(rows) > 1 else blocks[0]

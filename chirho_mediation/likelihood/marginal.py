@@ -16,13 +16,15 @@ from chirho_mediation.model.node import Parameters
 
 class SumLikelihood(Likelihood):
     def __init__(self, parts: Sequence[Likelihood]) -> None:
-        self.parts, self.cost = parts, sum(part.cost for part in parts)
+        self.parts = parts
+        self.cost = sum(part.cost for part in parts)
 
     def __call__(self, parameters: Parameters) -> Tensor:
         return reduce(add, (part(parameters) for part in self.parts))
 
     def adapt(self, parameters: Parameters) -> bool:
-        return bool(sum(part.adapt(parameters) for part in self.parts))
+        has_nodes = [part.adapt(parameters) for part in self.parts]  # a list, so that every one adapts
+        return any(has_nodes)
 
     def minibatch(self, number: int, count: int) -> "SumLikelihood":
         return SumLikelihood([part.minibatch(number, count) for part in self.parts])
@@ -42,7 +44,10 @@ class MarginalLikelihood(Likelihood):
         clusters: ClusterLikelihood | None,
         groupings: Mapping[str, np.ndarray],
     ) -> None:
-        self.plain, self.clustered, self.incomplete, self.clusters = plain, clustered, incomplete, clusters
+        self.plain = plain
+        self.clustered = clustered
+        self.incomplete = incomplete
+        self.clusters = clusters
         self.groupings = groupings
         self.completed: list[RowLikelihood] = []
         self.gradient_correction: dict[str, Tensor] = {}
@@ -50,7 +55,8 @@ class MarginalLikelihood(Likelihood):
     @property
     def parts(self) -> list[Likelihood]:
         rows = [part for part in self.clustered if not _reads_effects(part)]
-        return [*self.plain, *rows, *self.completed, *filter(None, [self.clusters])]
+        parts = [*self.plain, *rows, *self.completed]
+        return [*parts, self.clusters] if self.clusters else parts
 
     @property
     def cost(self) -> int:  # type: ignore[override]
@@ -61,7 +67,8 @@ class MarginalLikelihood(Likelihood):
         """The likeliest standardised effects of each row's clusters, [rows, effects], by node."""
         if not self.clusters:
             return {}
-        modes, equations = self.clusters.modes(), (latent.equation for latent in self.clusters.layout.latents)
+        modes = self.clusters.modes()
+        equations = (latent.equation for latent in self.clusters.layout.latents)
         return {e.name: modes[e.name][self.groupings[e.grouping]] for e in equations}
 
     @property
@@ -78,14 +85,15 @@ class MarginalLikelihood(Likelihood):
         return reduce(add, [part(parameters) for part in self.parts] + slopes)[None]
 
     def adapt(self, parameters: Parameters) -> bool:
-        self.reference = parameters = {site: x.squeeze(0) for site, x in parameters.items()}
-        moves = [part.adapt(parameters) for part in self.plain]
+        parameters = {site: x.squeeze(0) for site, x in parameters.items()}
+        self.reference = parameters
+        has_nodes = [part.adapt(parameters) for part in self.plain]
         if self.incomplete and not (self.incomplete.is_exact and self.completed):
             self.completed, correction = self.incomplete.complete(parameters)
             self.gradient_correction = {} if self.incomplete.is_exact else correction
         if self.clusters:
             self.clusters.adapt_to(list(filter(_reads_effects, self.clustered)), parameters)
-        return any(moves) or bool(self.clusters or self.gradient_correction)
+        return any(has_nodes) or bool(self.clusters or self.gradient_correction)
 
 
 def _reads_effects(part: RowLikelihood) -> bool:

@@ -32,17 +32,19 @@ def square(residual: Mapping[int, Tensor], constant: Tensor) -> Form:
 
 
 def product(forms: Iterable[Form]) -> Form:
-    found: dict[tuple[int, int], Tensor] = {}
+    sums: dict[tuple[int, int], Tensor] = {}
     for form in forms:
         for pair, entry in form.items():
-            found[pair] = found[pair] + entry if pair in found else entry
-    return found
+            sums[pair] = sums[pair] + entry if pair in sums else entry
+    return sums
 
 
 def log_value(form: Form, x: Mapping[int, Tensor]) -> Tensor:
     def term(i: int, j: int, entry: Tensor) -> Tensor:
         entry = entry * (-0.5 if i == j else -1.0)
-        return entry if j == ONE else entry * x[j] if i == ONE else entry * x[i] * x[j]
+        if j == ONE:
+            return entry
+        return entry * x[j] if i == ONE else entry * x[i] * x[j]
 
     return total(term(i, j, entry) for (i, j), entry in form.items())
 
@@ -55,13 +57,16 @@ class Integral(NamedTuple):
     @classmethod
     def of(cls, form: Form, size: int) -> "Integral":
         """Sweep each coordinate in turn, which leaves minus the inverse and the regression on `ONE`."""
-        zero, every = form[0, 0].new_zeros(()), range(ONE, size)
+        zero = form[0, 0].new_zeros(())
+        every = range(ONE, size)
         a = {pair: form.get(pair, zero) for pair in combinations_with_replacement(every, 2)}
         sharpest = reduce(Tensor.maximum, (a[k, k] for k in range(size)))
         log_volume = (zero + size * HALF_LOG_TAU).where(sharpest < MAX_PRECISION, -inf)
         for k in range(size):
-            pivot, row = a[k, k], {i: a[min(i, k), max(i, k)] for i in every if i != k}
-            log_volume, column = log_volume - 0.5 * pivot.log(), {i: x / pivot for i, x in row.items()}
+            pivot = a[k, k]
+            row = {i: a[min(i, k), max(i, k)] for i in every if i != k}
+            log_volume = log_volume - 0.5 * pivot.log()
+            column = {i: x / pivot for i, x in row.items()}
             for i, j in combinations_with_replacement(row, 2):
                 a[i, j] = a[i, j].addcmul(row[i], column[j], value=-1)
             a |= {(min(i, k), max(i, k)): x for i, x in column.items()} | {(k, k): -1 / pivot}
@@ -75,7 +80,8 @@ class Integral(NamedTuple):
         """Return the rows of the Cholesky factor of some coordinates' covariance."""
         rows: list[list[Tensor]] = []
         for number, i in enumerate(coordinates):
-            rows.append(row := list[Tensor]())
+            row: list[Tensor] = []
+            rows.append(row)
             for other, j in enumerate(coordinates[: number + 1]):
                 rest = self.covariance[i][j] - sum(a * b for a, b in zip(row, rows[other], strict=False))
                 row.append(rest.clamp(min=1e-300).sqrt() if i == j else rest / rows[other][other])

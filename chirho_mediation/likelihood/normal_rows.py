@@ -27,51 +27,51 @@ class ResidualProduct(NamedTuple):
     def quadratics(self, layout: Layout, data: Dataset) -> list[Quadratic]:
         """Return one for each arm with a variance of its own."""
         patterns, values = data.complete(self.rows_of)
-        rows, by_arm = (
-            torch.as_tensor(patterns.example, device=data.device),
-            max(self.equations, key=lambda e: len(e.arms)),
-        )
-        columns, effects = [], []
+        rows = torch.as_tensor(patterns.example, device=data.device)
+        by_arm = max(self.equations, key=lambda e: len(e.arms))
+        columns = []
+        effects = []
         for equation in self.equations:
             x, _, y = regression_columns(equation, values)
             columns.append(torch.cat([x, y], 1).T)
-            effects.append(z := x.new_zeros(layout.entries, len(rows)))
+            z = x.new_zeros(layout.entries, len(rows))
             for terms in equation.varying:
-                z[layout.starts[terms.node] :][equation.entries(terms)] = equation.varying_matrix(
-                    terms, values
-                ).T
-        found = [Quadratic(layout, sum(map(len, columns)), x) for _ in by_arm.arms or [None]]
-        for number, quadratic in enumerate(found):
+                of_node = z[layout.starts[terms.node] :]
+                of_node[equation.entries(terms)] = equation.varying_matrix(terms, values).T
+            effects.append(z)
+        by_variance = [Quadratic(layout, sum(map(len, columns)), x) for _ in by_arm.arms or [None]]
+        for number, quadratic in enumerate(by_variance):
             counts = x.new_tensor(patterns.counts) * (by_arm.arm(values) == number) / len(self.equations)
-            for some in slices(len(rows), 2**15):
-                others = [(z[:, some] * counts[some])[:, None] for z in reversed(effects)]
-                curvature = torch.stack(
-                    [other * z[:, some] for other, z in zip(others, effects, strict=True)]
-                ).sum(0)
-                quadratic.add(
-                    rows[some],
-                    curvature,
-                    torch.cat([other * own[:, some] for other, own in zip(others, columns, strict=True)], 1),
-                )
-        return found
+            for chunk in slices(len(rows), 2**15):
+                others = [(z[:, chunk] * counts[chunk])[:, None] for z in reversed(effects)]
+                products = [other * z[:, chunk] for other, z in zip(others, effects, strict=True)]
+                cross = [other * block[:, chunk] for other, block in zip(others, columns, strict=True)]
+                quadratic.add(rows[chunk], torch.stack(products).sum(0), torch.cat(cross, 1))
+        return by_variance
 
     def weights_and_features(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
-        """The features are each equation's negated coefficients and a 1, weighted for each arm in turn."""
+        """Return [particles, arms] and [particles, features].
+
+        The features are each equation's negated coefficients and a 1, weighted for each arm in turn.
+        """
         sds = [parameters[equation.site("sd")] for equation in self.equations]
         weights = self.factor / (sds[0] * sds[-1])
-        own = torch.cat(
+        features = torch.cat(
             [pad(-parameters[e.site("coefficients")], (0, 1), value=1.0) for e in self.equations], -1
         )
-        return weights, (weights[:, :, None] * own[:, None]).flatten(1)
+        return weights, (weights[:, :, None] * features[:, None]).flatten(1)
 
 
 def residual_products(node: Regression) -> list[ResidualProduct]:
     """List those of a normal node that hold any cluster effects."""
-    own, products = node.equation, [ResidualProduct((node.equation,), node.equation)]
+    outcome = node.equation
+    products = [ResidualProduct((node.equation,), node.equation)]
     if isinstance(node, Correlated):
-        mediator, (rho,) = node.equation.mediator, node.rho.tolist()
-        factors = {(own,): 1.0, (mediator,): rho**2, (own, mediator): -2 * rho}
+        mediator = node.equation.mediator
+        (rho,) = node.rho.tolist()
+        factors = {(outcome,): 1.0, (mediator,): rho**2, (outcome, mediator): -2 * rho}
         products = [
-            ResidualProduct(equations, own, factor / (1 - rho**2)) for equations, factor in factors.items()
+            ResidualProduct(equations, outcome, factor / (1 - rho**2))
+            for equations, factor in factors.items()
         ]
     return [product for product in products if any(equation.varying for equation in product.equations)]

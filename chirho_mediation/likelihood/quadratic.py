@@ -14,14 +14,16 @@ from chirho_mediation.model.node import Parameters
 
 def whiten(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """With L L' = `matrix`, [k, k, ...], return L^-1 `right`, [k, any, ...], and the log-determinant of L."""
-    rows, pivots = [], []
-    for rest in reversed(range(len(matrix))):
-        column, matrix = matrix.split([1, rest], 1)
-        (pivot, column), (first, right) = column.split([1, rest]), right.split([1, rest])
+    rows = []
+    pivots = []
+    for remaining in reversed(range(len(matrix))):
+        column, matrix = matrix.split([1, remaining], 1)
+        pivot, column = column.split([1, remaining])
+        first, right = right.split([1, remaining])
         root = pivot.rsqrt()
         rows.append(first * root)
         pivots.append(root)
-        if rest:
+        if remaining:
             column = column * root
             matrix = matrix[1:].addcmul(column, column.transpose(0, 1), value=-1)
             right = right.addcmul(column, rows[-1], value=-1)
@@ -32,7 +34,10 @@ class Quadratic:
     """The sum over rows of e'Cf - e'He / 2, where e holds a row's effects and f some features of the parameters."""
 
     def __init__(self, layout: Layout, features: int, like: Tensor) -> None:
-        inner, slots, clusters, self.layout = layout.inner, layout.slots, layout.clusters, layout
+        self.layout = layout
+        inner = layout.inner
+        slots = layout.slots
+        clusters = layout.clusters
         self.inner = like.new_zeros(inner, inner, clusters)
         self.across = like.new_zeros(inner, slots, clusters)
         self.outer = like.new_zeros(layout.components, slots, slots)
@@ -41,11 +46,13 @@ class Quadratic:
 
     def add(self, rows: Tensor, curvature: Tensor, cross: Tensor) -> None:
         """Add H, [entries, entries, rows], and C, [entries, features, rows], for these rows of the table."""
-        layout, inner = self.layout, self.layout.inner
+        layout = self.layout
+        inner = self.layout.inner
         cluster = layout.cluster[rows]
         self.inner.index_add_(-1, cluster, curvature[:inner, :inner])
         self.inner_shift.index_add_(-1, cluster, cross[:inner])
-        component, slots = layout.component[cluster], layout.slot[rows].T
+        component = layout.component[cluster]
+        slots = layout.slot[rows].T
         for entry, slot in enumerate(slots, inner):
             self.across.permute(1, 2, 0).index_put_(
                 (slot, cluster), curvature[:inner, entry].T, accumulate=True
@@ -59,9 +66,8 @@ class Quadratics:
 
     def __init__(self, parts: Sequence[Quadratic]) -> None:
         self.layout = parts[0].layout
-        self.inner, self.across = (
-            torch.stack([getattr(p, name) for p in parts], -2) for name in ("inner", "across")
-        )
+        self.inner = torch.stack([part.inner for part in parts], -2)
+        self.across = torch.stack([part.across for part in parts], -2)
         self.outer = torch.stack([part.outer for part in parts], -1)
         self.inner_shift = torch.cat([part.inner_shift for part in parts], -2)
         self.outer_shift = torch.cat([part.outer_shift for part in parts], -1)
@@ -74,13 +80,15 @@ class EffectPosterior:
         self, quadratics: Quadratics, weights: Tensor, features: Tensor, parameters: Parameters
     ) -> None:
         """`weights` is [particles, parts]. `features` is [particles, features], and already weighted."""
-        self.layout = layout = quadratics.layout
+        layout = quadratics.layout
+        self.layout = layout
         prior, outer_prior, log_volume = layout.precisions(parameters)
         self.precision = weights @ quadratics.inner + prior.movedim(0, -1)[..., None]
         right = (features @ quadratics.inner_shift)[:, None]
         right = torch.cat([right, weights @ quadratics.across], 1) if layout.slots else right
         self.whitened, log_determinant = whiten(self.precision, right)
-        self.log_integral = (0.5 * self.whitened[:, 0].square().sum(0) - log_determinant).sum(-1) - log_volume
+        by_cluster = 0.5 * self.whitened[:, 0].square().sum(0) - log_determinant
+        self.log_integral = by_cluster.sum(-1) - log_volume
         self.outer_mean = weights.new_zeros(len(weights), layout.components, 0)
         if layout.slots:
             explained = self._by_component(self.whitened)
@@ -99,12 +107,14 @@ class EffectPosterior:
         """Given the outer effects, return the inner ones' mean, and R [inner, inner, ...] with R'R their covariance."""
         white = self.whitened[:, 0]
         if self.layout.slots:
-            white = white - (self.whitened[:, 1:] * outer[:, self.layout.component].movedim(-1, 0)).sum(1)
+            by_cluster = outer[:, self.layout.component].movedim(-1, 0)
+            white = white - (self.whitened[:, 1:] * by_cluster).sum(1)
         eye = white.new_ones(len(white)).diag()[..., None, None]
         root = whiten(self.precision, eye)[0]
         return (root * white[:, None]).sum(0), root
 
     def draw(self, inner_noise: Tensor, outer_noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Map noise, [inner, particles, clusters] and [particles, components, slots], to effects of those shapes."""
         outer = self.outer_mean + self._outer(outer_noise[..., None]) if self.layout.slots else outer_noise
         mean, root = self.inner(outer)
         return mean + (root * inner_noise[:, None]).sum(0), outer

@@ -74,6 +74,7 @@ class Target:
         return reduce(add, score.log_densities).squeeze(-1) + log_jacobian
 
     def with_gradient(self, points: Tensor, batch: Likelihood | None = None) -> tuple[Tensor, Tensor]:
+        """Return the log posterior, [analyses, particles], and its gradient, [analyses, particles, size]."""
         with torch.enable_grad():
             points = points.detach().requires_grad_()
             density = self.log_prob(points, batch)
@@ -81,19 +82,19 @@ class Target:
 
     def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor | float]:
         """Return each site's values, [..., size], and the log-determinant of that change of variables."""
-        parameters, log_jacobian = {}, 0.0
-        for (site, prior), free in zip(
-            self.priors.items(), points.tensor_split(self.boundaries, -1), strict=True
-        ):
-            free = (
-                free.contiguous() if free.shape[-1] < 4 else free
-            )  # kernels crawl over a short strided axis
-            parameters[site] = value = prior.transform(free)
+        parameters = {}
+        log_jacobian = 0.0
+        by_site = points.tensor_split(self.boundaries, -1)
+        for (site, prior), free in zip(self.priors.items(), by_site, strict=True):
+            if free.shape[-1] < 4:  # kernels crawl over a short strided axis
+                free = free.contiguous()
+            value = prior.transform(free)
+            parameters[site] = value
             if value is not free:
                 stretch = prior.transform.log_abs_det_jacobian(free, value)
-                log_jacobian = log_jacobian + (
-                    stretch if prior.transform.domain.event_dim else stretch.sum(-1)
-                )
+                if not prior.transform.domain.event_dim:
+                    stretch = stretch.sum(-1)
+                log_jacobian = log_jacobian + stretch
         return parameters, log_jacobian
 
     def by_site(self, normal: Normal) -> dict[str, Normal]:
@@ -112,13 +113,15 @@ class Target:
         for site, prior in self.priors.items():
             if site in draws:
                 free = prior.transform.inv(draws[site])
-                mean, scale = free.mean(0), free.std(0).diag_embed()
+                mean = free.mean(0)
+                scale = free.std(0).diag_embed()
+            elif site in modes:
+                mean, scale = modes[site]
             else:
-                mean, scale = modes.get(site) or (
-                    torch.as_tensor(np.array(x), device=self.data.device) for x in prior.start
-                )
+                mean, scale = (torch.as_tensor(np.array(x), device=self.data.device) for x in prior.start)
             size = mean.shape[-1]
-            mean, scale = mean.reshape(-1, size), scale.reshape(-1, size, size)
+            mean = mean.reshape(-1, size)
+            scale = scale.reshape(-1, size, size)
             parts.append(Normal(mean.expand(self.analyses, -1), scale.expand(self.analyses, -1, -1)))
         return Normal.joined(parts)
 
@@ -164,8 +167,10 @@ class _Score(pyro.poutine.messenger.Messenger):
 
     def __init__(self, parameters: Parameters) -> None:
         super().__init__()
-        self.parameters, self.log_densities = parameters, list[Tensor]()
+        self.parameters = parameters
+        self.log_densities: list[Tensor] = []
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
-        site["value"], site["stop"] = self.parameters.get(site["name"], site["value"]), True
+        site["value"] = self.parameters.get(site["name"], site["value"])
+        site["stop"] = True
         self.log_densities.append(site["fn"].log_prob(site["value"]))
