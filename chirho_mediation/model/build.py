@@ -43,7 +43,8 @@ EXACT = 1e-5  # residual sd over the response's sd: below this, only rounding is
 
 
 def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaEquation:
-    table, formula = outside(plan.point_masses, plan.column, table), plan.formula
+    table = outside(plan.point_masses, plan.column, table)
+    formula = plan.formula
     column = table[plan.column]
     if plan.point_masses and len(table[treatment].distinct) == 1:
         formula = formula.without(treatment)  # one arm is left, so there is nothing to compare
@@ -53,6 +54,9 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
             "a mediator or an outcome must vary"
         )
     _check_support(plan, table)
+    offset = None
+    if formula.offset:
+        offset = build_factor(("+", formula.offset, ("number", 0.0)), table).expression
     equation = FormulaEquation(
         name=column.name,
         prefix=site_prefix(column.name, table.columns),
@@ -62,12 +66,10 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         link=plan.link or plan.family.links[0],
         design=build_design(formula.terms, table, column.name),
         support=tuple(column.distinct.tolist()) if plan.family.traits.has_levels else (),
-        offset=build_factor(("+", formula.offset, ("number", 0.0)), table).expression
-        if formula.offset
-        else None,
+        offset=offset,
         varying=tuple(
-            VaryingTerms(each.grouping, build_design(each.terms, table, column.name))
-            for each in formula.varying
+            VaryingTerms(part.grouping, build_design(part.terms, table, column.name))
+            for part in formula.varying
         ),
         zero=build_design(plan.zero_terms, table, column.name) if plan.family.traits.zero_part else None,
         zero_formula=plan.zero.text if plan.zero else "",
@@ -81,7 +83,8 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         observed_noise=plan.observed_noise,
         point_masses=plan.point_masses,
     )
-    if times := plan.times:
+    times = plan.times
+    if times:
         equation = replace(
             equation, causes=times.causes, entry=times.roles.entry, risks_from=times.risks_from
         )
@@ -99,7 +102,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
             time_varying=design,
             time_varying_formula=varying.text if varying else "",
         )
-    effects = equation.predictors * sum(each.design.width for each in equation.varying)
+    effects = equation.predictors * sum(part.design.width for part in equation.varying)
     size = equation.predictors * equation.design.width + len(equation.support) + effects * (effects + 1) // 2
     if size > MAX_PARAMETERS:
         raise DataError(
@@ -110,11 +113,12 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
 
 
 def _check_support(plan: EquationPlan, table: Table) -> None:
-    family, name, column = plan.family, plan.column, table[plan.column]
-    takes = (
-        f"the {family.name} family takes "
-        f"{family.accepts}{f' once {plan.origin:g} is taken off' * bool(plan.origin)}"
-    )
+    family = plan.family
+    name = plan.column
+    column = table[plan.column]
+    takes = f"the {family.name} family takes {family.accepts}"
+    if plan.origin:
+        takes += f" once {plan.origin:g} is taken off"
     if column.kind == "text" and not family.traits.has_levels:
         raise DataError(f"{takes}, but {name!r} has {column.describe_values()}; choose a family with levels")
     rows = np.flatnonzero(~column.gaps)
@@ -165,16 +169,16 @@ def build_nodes(
     for plan, equation in zip(plans, equations, strict=True):
         nodes.append(build_node(equation, plan, table, data))
         for terms in equation.varying:
-            # 0.3 sds of the response, or 0.4 logits.
+            # A typical sd of a cluster effect is 0.3 sds of the response, or 0.4 logits.
             sd = _default_prior(equation, table, data).spread * (0.06 if equation.traits.normal else 0.16)
             typical[terms.node] += [sd] * equation.predictors * terms.design.width
     priors = (widened(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents)
     effects = {node.equation.name: node for node in map(ClusterEffects, latents, priors)}
-    return list(
-        dict.fromkeys(
-            each for n in nodes for each in (*map(effects.__getitem__, n.equation.cluster_nodes), n)
-        )
-    )
+    in_order: list[Node] = []
+    for node in nodes:
+        in_order += [effects[name] for name in node.equation.cluster_nodes]
+        in_order.append(node)
+    return list(dict.fromkeys(in_order))
 
 
 def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data: Dataset) -> Regression:
@@ -189,8 +193,10 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     if not equation.trials:
         _refuse_exact(equation, linear, len(patterns.members))
 
-    default, bulk = _default_prior(equation, table, data), linear
-    if not equation.traits.normal and (weights := outlier_weights(equation.design, values)) is not None:
+    default = _default_prior(equation, table, data)
+    bulk = linear  # the fit that sets the prior's scale, in which far rows are weighed down
+    weights = None if equation.traits.normal else outlier_weights(equation.design, values)
+    if weights is not None:
         weights = weights * weights.new_tensor(patterns.counts)
         factor = r_factor(regression_columns(equation, values), weights).cpu().numpy()
         bulk = linear._replace(r_factor=factor[..., :-2, :-2] / np.sqrt(patterns.counts.sum()))
@@ -204,9 +210,8 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     if plan.shrunk and data.sampling.weights is None:
         site = equation.site("coefficients")
         priors[site] = shrunk_prior(priors[site], equation, plan.shrunk, data)
-    priors = with_stated(
-        widened(priors | family_priors(equation, default), plan.prior_scale), plan.priors, equation, table
-    )
+    priors = widened(priors | family_priors(equation, default), plan.prior_scale)
+    priors = with_stated(priors, plan.priors, equation, table)
     if equation.traits.normal:
         log_sd = np.log(linear.residual_sd)[..., None].repeat(len(equation.arms) or 1, -1)
         for site, start in (
@@ -249,12 +254,12 @@ def _default_prior(equation: FormulaEquation, table: Table, data: Dataset) -> De
 
 
 def _refuse_exact(equation: FormulaEquation, linear: LeastSquares, rows: int) -> None:
-    exact = np.argwhere(
-        linear.residual_sd <= EXACT * linear.response_sd + 1e-13 * np.abs(linear.coefficients).max(-1)
-    )
+    rounding = EXACT * linear.response_sd + 1e-13 * np.abs(linear.coefficients).max(-1)
+    exact = np.argwhere(linear.residual_sd <= rounding)
     if not len(exact):
         return
-    name, design = equation.name, equation.design
+    name = equation.name
+    design = equation.design
     factor, coefficients, sd = (
         x[tuple(exact[0])] for x in (linear.r_factor, linear.coefficients, linear.response_sd)
     )

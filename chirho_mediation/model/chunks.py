@@ -12,13 +12,14 @@ from torch import Tensor
 from chirho_mediation.errors import FitError
 
 Part = Callable[[Mapping[str, Tensor], slice], Tensor]
-_Found = TypeVar("_Found")
+_Result = TypeVar("_Result")
 _shrunk: ContextVar[int] = ContextVar("shrunk", default=1)
 
 
 def chunk_size(device: torch.device) -> int:
     """How many numbers a working tensor should hold: within cache on a CPU, enough to fill a GPU."""
-    return max((min(2**26, _memory(device) // 1024) or 2**18) // _shrunk.get(), 64)
+    on_gpu = min(2**26, _memory(device) // 1024)  # 0 on a CPU
+    return max((on_gpu or 2**18) // _shrunk.get(), 64)
 
 
 def stack_size(device: torch.device, numbers: int) -> int:
@@ -31,7 +32,7 @@ def _memory(device: torch.device) -> int:
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
 
 
-def within_memory(work: Callable[[], _Found]) -> _Found:
+def within_memory(work: Callable[[], _Result]) -> _Result:
     """Do the work, and whenever the device runs out of memory, do it again in smaller chunks."""
     for factor in (1, 4, 16, 64, 256):
         token = _shrunk.set(factor)
@@ -68,9 +69,10 @@ def summed(part: Part, parameters: Mapping[str, Tensor], rows: int, width: int =
     if like.shape[-2] * rows <= budget:
         return part(parameters, slice(0, rows))
     totals = []
-    for some in slices(like.shape[-2], max(budget // min(rows, 2048), min(budget, 8))):
-        particles = {site: x[..., some, :] for site, x in parameters.items()}
-        chunks = list(slices(rows, budget // (some.stop - some.start)))
+    particles_at_once = max(budget // min(rows, 2048), min(budget, 8))
+    for batch in slices(like.shape[-2], particles_at_once):
+        particles = {site: x[..., batch, :] for site, x in parameters.items()}
+        chunks = list(slices(rows, budget // (batch.stop - batch.start)))
         if like.requires_grad and torch.is_grad_enabled():
             totals.append(_SumWithGradient.apply(part, chunks, list(particles), *particles.values()))
         else:
@@ -80,17 +82,18 @@ def summed(part: Part, parameters: Mapping[str, Tensor], rows: int, width: int =
 
 def by_analyses(part: Part, parameters: Mapping[str, Tensor], numbers: int) -> Tensor:
     """Join `part(parameters, some analyses)`, for parameters [analyses, particles, size] that each take `numbers`."""
-    like, totals = next(iter(parameters.values())), []
+    like = next(iter(parameters.values()))
+    totals = []
     step = max(chunk_size(like.device) // (numbers * like.shape[1]), 1)
     split = zip(*(x.split(step) for x in parameters.values()), strict=True)
-    for some, own in zip(slices(len(like), step), split, strict=True):
+    for analyses, tensors in zip(slices(len(like), step), split, strict=True):
         if like.requires_grad and torch.is_grad_enabled():
-            totals.append(_SumWithGradient.apply(part, [some], list(parameters), *own))
+            totals.append(_SumWithGradient.apply(part, [analyses], list(parameters), *tensors))
         else:
-            pieces = zip(*(x.split(max(chunk_size(like.device) // numbers, 8), 1) for x in own), strict=True)
-            totals.append(
-                torch.cat([part(dict(zip(parameters, each, strict=True)), some) for each in pieces], 1)
-            )
+            particles_at_once = max(chunk_size(like.device) // numbers, 8)
+            pieces = zip(*(x.split(particles_at_once, 1) for x in tensors), strict=True)
+            by_piece = [part(dict(zip(parameters, piece, strict=True)), analyses) for piece in pieces]
+            totals.append(torch.cat(by_piece, 1))
     return torch.cat(totals)
 
 
@@ -108,7 +111,8 @@ class _SumWithGradient(torch.autograd.Function):
             with torch.enable_grad():
                 value = part(dict(zip(sites, leaves, strict=True)), chunk)
                 slopes = torch.autograd.grad(value.sum(), leaves, materialize_grads=True)
-            total, gradients = total + value, list(map(torch.add, gradients, slopes))
+            total = total + value
+            gradients = list(map(torch.add, gradients, slopes))
         context.save_for_backward(*gradients)
         return total
 

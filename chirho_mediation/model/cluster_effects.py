@@ -25,9 +25,8 @@ NEARLY_ONE = 5.0  # a correlation of 0.9999, past which a precision loses its di
 class ClusterEquation(Equation):
     grouping: str
     effects: int
-    correlated: tuple[
-        tuple[int, int], ...
-    ] = ()  # the free entries of the Cholesky factor, below its diagonal
+    # The free entries of the Cholesky factor, below its diagonal.
+    correlated: tuple[tuple[int, int], ...] = ()
     known: tuple[tuple[int, str], ...] = ()  # the entries whose noise a column gives, in place of a draw
     latent: bool = True
     per_cluster: bool = True
@@ -55,16 +54,8 @@ class ClusterEffects(Node):
         eye = torch.eye(self.equation.effects, dtype=sd.dtype, device=sd.device)
         row, column = map(list, zip(*self.equation.correlated, strict=True))
         # Any numbers below a unit diagonal make a correlation's factor, once its rows have length 1.
-        factor = (
-            eye
-            + (
-                eye[row].T
-                * parameters[self.equation.site("correlation")]
-                .clamp(-NEARLY_ONE, NEARLY_ONE)
-                .sinh()[..., None, :]
-            )
-            @ eye[column]
-        )
+        entries = parameters[self.equation.site("correlation")].clamp(-NEARLY_ONE, NEARLY_ONE).sinh()
+        factor = eye + (eye[row].T * entries[..., None, :]) @ eye[column]
         return factor * (sd / factor.norm(dim=-1))[..., None]
 
     def forward(self, parameters: Parameters, values: Values) -> Conditional:
@@ -79,7 +70,8 @@ class _ClusterConditional(Conditional):
         return self.values.get(name, self.like.new_zeros(1))
 
     def value(self, noise: Tensor) -> Tensor:
-        if known := {entry: self.values[name] for entry, name in self.equation.known if name in self.values}:
+        known = {entry: self.values[name] for entry, name in self.equation.known if name in self.values}
+        if known:
             entries = (known.get(entry, drawn) for entry, drawn in enumerate(noise.unbind(-1)))
             noise = torch.stack(torch.broadcast_tensors(*entries), -1)
         columns = zip(self.node.scale(self.parameters).unbind(-1), noise.unbind(-1), strict=True)
@@ -88,9 +80,8 @@ class _ClusterConditional(Conditional):
 
     def log_prob(self, value: Tensor) -> Tensor:
         scale = self.node.scale(self.parameters)
-        return dist.MultivariateNormal(scale.new_zeros(1), scale_tril=scale, validate_args=False).log_prob(
-            value
-        )
+        normal = dist.MultivariateNormal(scale.new_zeros(1), scale_tril=scale, validate_args=False)
+        return normal.log_prob(value)
 
     @property
     def mean(self) -> Tensor:
@@ -108,41 +99,52 @@ def link_effects(
     """
     placed: dict[tuple[str, str], VaryingTerms] = {}
     nodes = []
-    for grouping in dict.fromkeys(each.grouping for equation in equations for each in equation.varying):
-        own = {e.name: (e, each) for e in equations for each in e.varying if each.grouping == grouping}
-        entries = [(name, is_intercept) for name in own for is_intercept in _intercepts(*own[name])]
-        reads = {
-            (e.name, means[p])
-            for e, _ in own.values()
-            for p in e.parents
-            if p in means and grouping == cluster
-        }
-        free = [
-            (row, column)
-            for (column, (earlier, a)), (row, (later, b)) in combinations(enumerate(entries), 2)
-            if later == earlier or (across and not (a and b and (later, earlier) in reads))
-        ]
+    for grouping in dict.fromkeys(terms.grouping for equation in equations for terms in equation.varying):
+        members = {e.name: (e, terms) for e in equations for terms in e.varying if terms.grouping == grouping}
+        entries = [(name, is_intercept) for name in members for is_intercept in _intercepts(*members[name])]
+        reads = set()
+        if grouping == cluster:
+            reads = {(e.name, means[p]) for e, _ in members.values() for p in e.parents if p in means}
+        free = _free_correlations(entries, reads, across)
         ties = {
-            name: {pair for pair in free if name in (entries[pair[0]][0], entries[pair[1]][0])}
-            for name in own
+            name: {(row, column) for row, column in free if name in (entries[row][0], entries[column][0])}
+            for name in members
         }
-        for names in connected(list(own), ties.__getitem__):
-            place = {
-                old: new for new, old in enumerate(i for i, (name, _) in enumerate(entries) if name in names)
-            }
-            node, owners = f"{'+'.join(names)}|{grouping}", [entries[old][0] for old in place]
+        for names in connected(list(members), ties.__getitem__):
+            taken = [number for number, (name, _) in enumerate(entries) if name in names]
+            place = {old: new for new, old in enumerate(taken)}
+            node = f"{'+'.join(names)}|{grouping}"
+            owners = [entries[old][0] for old in taken]
             correlated = tuple(sorted((place[row], place[column]) for row, column in free if row in place))
             nodes.append(
                 ClusterEquation(
                     name=node, prefix=f"{node}.", grouping=grouping, effects=len(place), correlated=correlated
                 )
             )
-            placed |= {
-                (name, grouping): own[name][1]._replace(node=node, start=owners.index(name)) for name in names
-            }
-    return [
-        replace(e, varying=tuple(placed[e.name, each.grouping] for each in e.varying)) for e in equations
-    ], nodes
+            for name in names:
+                placed[name, grouping] = members[name][1]._replace(node=node, start=owners.index(name))
+    linked = [
+        replace(e, varying=tuple(placed[e.name, terms.grouping] for terms in e.varying)) for e in equations
+    ]
+    return linked, nodes
+
+
+def _free_correlations(
+    entries: Sequence[tuple[str, bool]], reads: set[tuple[str, str]], across: bool
+) -> list[tuple[int, int]]:
+    """List the pairs of effects that may correlate, the later one first.
+
+    An entry is an effect's equation, and whether it is an intercept. `reads` pairs an equation with each variable whose
+    cluster mean it reads.
+    """
+    free = []
+    for column, row in combinations(range(len(entries)), 2):
+        earlier, earlier_is_intercept = entries[column]
+        later, later_is_intercept = entries[row]
+        has_slope = earlier_is_intercept and later_is_intercept and (later, earlier) in reads
+        if later == earlier or (across and not has_slope):
+            free.append((row, column))
+    return free
 
 
 def _intercepts(equation: FormulaEquation, terms: VaryingTerms) -> list[bool]:
@@ -154,8 +156,7 @@ def cluster_priors(equation: ClusterEquation, typical: np.ndarray) -> dict[str, 
     priors = {equation.site("sd"): Prior(np.log(typical), LOG_SD_SPREAD * np.eye(equation.effects), "log")}
     if equation.correlated:
         # Under that uniform prior an entry is a Student-t over the root of its degrees of freedom.
-        freedom = np.array([equation.effects + 1 - row for row, _ in equation.correlated])
-        priors[equation.site("correlation")] = Prior(
-            np.zeros(len(freedom)), np.diag(np.sqrt(polygamma(1, freedom / 2) / 2))
-        )
+        degrees_of_freedom = np.array([equation.effects + 1 - row for row, _ in equation.correlated])
+        sds = np.sqrt(polygamma(1, degrees_of_freedom / 2) / 2)
+        priors[equation.site("correlation")] = Prior(np.zeros(len(sds)), np.diag(sds))
     return priors

@@ -61,21 +61,24 @@ class _MeanConditional(Conditional):
 
     @cached_property
     def family(self) -> Gaussian:
-        equation, values = self.equation, self.values
+        equation = self.equation
+        values = self.values
         mediator: RegressionConditional = self.node.mediator.forward(self.parameters, values)
-        own, share = values[equation.mediator.name], 1 / values[equation.size]
+        row_value = values[equation.mediator.name]
+        share = 1 / values[equation.size]
         if equation.level is None:
             expected = mediator.mean
         else:
-            own = (own == equation.level).to(own.dtype)
+            row_value = (row_value == equation.level).to(row_value.dtype)
             expected = mediator.probability(equation.mediator.support.index(equation.level))
-        apart = sum(
+        correction = sum(
             (slope * (values[name] - values[mean]) for name, mean, slope in equation.slopes),
             values[equation.apart],
         )
         varies = 1.0 if mediator.constant is None else mediator.constant.isnan()
         sd = equation.sd * (share * (1 - share)).sqrt() * varies
-        return Gaussian(eta=share * own + (1 - share) * expected - apart * varies, sd=sd + 1e-9 * equation.sd)
+        mean = share * row_value + (1 - share) * expected - correction * varies
+        return Gaussian(eta=mean, sd=sd + 1e-9 * equation.sd)
 
     def value(self, noise: Tensor) -> Tensor:
         return self.family.value(noise[..., 0])

@@ -26,36 +26,40 @@ def with_moving_means(
 
     Also return the columns that those nodes read.
     """
-    size, found = Column(f"size({roles.cluster})", "number", np.bincount(cluster)[cluster].astype(float)), []
-    columns, plain = dict[str, Column](), {mean.of: mean.name for mean in means if mean.level is None}
+    size = Column(f"size({roles.cluster})", "number", np.bincount(cluster)[cluster].astype(float))
+    mean_of = {mean.of: mean.name for mean in means if mean.level is None}
+    extended = []
+    columns: dict[str, Column] = {}
     for node in nodes:
-        found.append(node)
-        for mean in (
-            mean for mean in means if mean.of == node.equation.name and isinstance(node, Regression)
-        ):
+        extended.append(node)
+        if not isinstance(node, Regression):
+            continue
+        for mean in means:
+            if mean.of != node.equation.name:
+                continue
             _refuse_copies(mean, roles, table)
-            earlier = [name for name in node.equation.parents if name in roles.modelled and name in plain]
+            earlier = [name for name in node.equation.parents if name in roles.modelled and name in mean_of]
             covariates = _coded(table, [name for name in roles.covariates if name in node.equation.parents])
             x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
             y = _within(mean.terms(table)[:, None], cluster)[:, 0]
             slopes = least_squares(x, y, COLLINEAR)
-            freedom = max(len(y) - len(np.unique(cluster)), 1)
-            apart = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
+            degrees_of_freedom = max(len(y) - len(np.unique(cluster)), 1)
+            correction = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
             equation = MeanEquation(
                 name=mean.name,
                 prefix=f"{mean.name}.",
                 mediator=node.equation,
                 level=mean.level,
                 size=size.name,
-                apart=apart.name,
+                apart=correction.name,
                 slopes=tuple(
-                    (name, plain[name], float(slope)) for name, slope in zip(earlier, slopes, strict=False)
+                    (name, mean_of[name], float(slope)) for name, slope in zip(earlier, slopes, strict=False)
                 ),
-                sd=float(np.sqrt(np.square(y - x @ slopes).sum() / freedom)),
+                sd=float(np.sqrt(np.square(y - x @ slopes).sum() / degrees_of_freedom)),
             )
-            found.append(ClusterMean(equation, node))
-            columns |= {size.name: size, apart.name: apart}
-    return found, list(columns.values())
+            extended.append(ClusterMean(equation, node))
+            columns |= {size.name: size, correction.name: correction}
+    return extended, list(columns.values())
 
 
 def with_known_intercepts(
@@ -65,33 +69,29 @@ def with_known_intercepts(
 
     Only an equation with a link can tell. The intercept's noise is then the standardised residual of the mean.
     """
-    found, columns = {node.equation.name: node for node in nodes}, []
-    linked = {
-        parent
-        for n in nodes
-        if isinstance(n, Regression) and n.equation.link != "identity"
-        for parent in n.equation.parents
-    }
-    for mean in (mean for mean in means if mean.name in linked and mean.of in roles.modelled):
-        equation = found[mean.of].equation
-        for terms in (
-            each for each in equation.varying if each.grouping == roles.cluster and mean.level is None
-        ):
-            if () not in terms.design.products:
+    by_name = {node.equation.name: node for node in nodes}
+    columns = []
+    with_link = [n for n in nodes if isinstance(n, Regression) and n.equation.link != "identity"]
+    linked = {parent for node in with_link for parent in node.equation.parents}
+    for mean in means:
+        if mean.name not in linked or mean.of not in roles.modelled or mean.level is not None:
+            continue
+        equation = by_name[mean.of].equation
+        for terms in equation.varying:
+            if terms.grouping != roles.cluster or () not in terms.design.products:
                 continue
             x = _coded(table, [name for name in equation.parents if name not in roles.modelled])
             x = np.column_stack([np.ones(len(x)), x - _within(x, cluster)])
             y = table[mean.name].values
             residuals = y - x @ least_squares(x, y, COLLINEAR)
-            columns.append(Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1)))
-            latent = found[terms.node]
+            score = Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1))
+            columns.append(score)
+            latent = by_name[terms.node]
             assert isinstance(latent, ClusterEffects)
-            known = (
-                *latent.equation.known,
-                (terms.start + terms.design.products.index(()), columns[-1].name),
-            )
-            found[terms.node] = ClusterEffects(replace(latent.equation, known=known), latent.priors)
-    return list(found.values()), columns
+            intercept = terms.start + terms.design.products.index(())
+            known = (*latent.equation.known, (intercept, score.name))
+            by_name[terms.node] = ClusterEffects(replace(latent.equation, known=known), latent.priors)
+    return list(by_name.values()), columns
 
 
 def _coded(table: Table, names: Sequence[str]) -> np.ndarray:
@@ -104,9 +104,12 @@ def _within(x: np.ndarray, cluster: np.ndarray) -> np.ndarray:
 
 
 def _refuse_copies(mean: Mean, roles: Roles, table: Table) -> None:
-    for name in (name for name in roles.covariates if table[name].kind == "number"):
-        own, computed = (table[each].values for each in (name, mean.name))
-        if np.ptp(own) and np.ptp(computed) and abs(np.corrcoef(own, computed)[0, 1]) > 0.999:
+    computed = table[mean.name].values
+    for name in roles.covariates:
+        if table[name].kind != "number":
+            continue
+        covariate = table[name].values
+        if np.ptp(covariate) and np.ptp(computed) and abs(np.corrcoef(covariate, computed)[0, 1]) > 0.999:
             raise DataError(
                 f"{name!r} is the mean of {mean.of!r} in each {roles.cluster}. As a covariate it would "
                 "stay put while the "

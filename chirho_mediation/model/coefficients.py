@@ -39,11 +39,14 @@ def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
     for position, columns in enumerate(design.products):
         for parts in product(*(_expand(design, coded, table) for coded in columns)):
             name = ":".join(label for label, _ in parts if label) or INTERCEPT
-            same = next((known for known in rows if same_term(known, name)), name) if ":" in name else name
-            rows[same][position] += prod(weight for _, weight in parts)
-    names, matrix = list(rows), np.array(list(rows.values()))
+            if ":" in name:  # a product may already be there, with its factors in another order
+                name = next((known for known in rows if same_term(known, name)), name)
+            rows[name][position] += prod(weight for _, weight in parts)
+    names = list(rows)
+    matrix = np.array(list(rows.values()))
     if not equation.traits.ordered:
-        coding, label = sum_to_zero(len(equation.support)), table[equation.name].label
+        coding = sum_to_zero(len(equation.support))
+        label = table[equation.name].label
         names = [f"{label(level)}/{name}" for level in equation.support[1:] for name in names]
         matrix = np.kron(coding[1:] - coding[0], matrix)
     elif equation.event and len(equation.causes) > 1:
@@ -66,7 +69,8 @@ def _expand(design: Design, coded: CodedColumn, table: Table) -> list[tuple[str,
     position, reduced, column = coded
     factor = design.factors[position]
     if not factor.levels:
-        return [(factor.label, 1 / factor.scale), *([("", -factor.centre / factor.scale)] if reduced else [])]
+        slope = (factor.label, 1 / factor.scale)
+        return [slope, ("", -factor.centre / factor.scale)] if reduced else [slope]
     labels = [f"{factor.label}[{table[factor.columns[0]].label(level)}]" for level in factor.levels]
     if not reduced:
         return [(labels[column], 1.0)]
@@ -77,9 +81,9 @@ def _expand(design: Design, coded: CodedColumn, table: Table) -> list[tuple[str,
 def entry_names(parameter: Parameter, equation: FormulaEquation, table: Table, size: int) -> list[str]:
     if parameter.is_vector:
         return [f"{parameter.name}{number + 1}" for number in range(size)]
-    return [f"{parameter.name}[{table[equation.treatment].label(arm)}]" for arm in equation.arms] or [
-        parameter.name
-    ]
+    if not equation.arms:
+        return [parameter.name]
+    return [f"{parameter.name}[{table[equation.treatment].label(arm)}]" for arm in equation.arms]
 
 
 def parameter_draws(
@@ -87,37 +91,33 @@ def parameter_draws(
 ) -> dict[str, np.ndarray]:
     """Return the draws of the coefficients, of the family's other parameters, and of the cluster effects' sds."""
     equation = model.regressions[name].equation
+
+    def entries_of(ending: str) -> np.ndarray:
+        """Return a site's draws, [size, draws]."""
+        return draws[equation.site(ending)].cpu().numpy().T
+
     names, matrix = own_scale(equation.design, equation, table)
-    found = dict(zip(names, matrix @ draws[equation.site("coefficients")].cpu().numpy().T, strict=True))
+    by_name = dict(zip(names, matrix @ entries_of("coefficients"), strict=True))
     if equation.zero:
         names, matrix = own_scale(equation.zero, equation, table)
-        found |= zip(
-            (f"zero/{name}" for name in names),
-            matrix @ draws[equation.site("zero")].cpu().numpy().T,
-            strict=True,
-        )
-    for parameter in (p for p in equation.family.parameters if equation.site(p.name) in draws):
-        entries = draws[equation.site(parameter.name)].cpu().numpy().T
-        found |= zip(entry_names(parameter, equation, table, len(entries)), entries, strict=True)
+        by_name |= zip((f"zero/{name}" for name in names), matrix @ entries_of("zero"), strict=True)
+    for parameter in equation.family.parameters:
+        if equation.site(parameter.name) in draws:
+            entries = entries_of(parameter.name)
+            by_name |= zip(entry_names(parameter, equation, table, len(entries)), entries, strict=True)
     if equation.time_varying and equation.baseline:
         names, matrix = own_scale(equation.time_varying, equation, table)
-        ends, entries = (
-            equation.baseline.period_edges.clip(min=0),
-            draws[equation.site("time_varying")].cpu().numpy().T,
-        )
+        ends = equation.baseline.period_edges.clip(min=0)
+        entries = entries_of("time_varying")
         for (start, end), coding in zip(pairwise(ends), sum_to_zero(len(ends) - 1), strict=True):
-            own = zip(names, np.kron(coding, matrix) @ entries, strict=True)
-            found |= {
-                f"{name} from {start:.3g} to {end:.3g}": x for name, x in own if not name.endswith(INTERCEPT)
-            }
+            for term, x in zip(names, np.kron(coding, matrix) @ entries, strict=True):
+                if not term.endswith(INTERCEPT):
+                    by_name[f"{term} from {start:.3g} to {end:.3g}"] = x
     for terms in equation.varying:
         names, scale = effect_scale(model, equation, terms, table, draws)
-        found |= zip(
-            (f"sd({name} | {terms.grouping})" for name in names),
-            np.linalg.norm(scale, axis=-1).T,
-            strict=True,
-        )
-    return found
+        sds = np.linalg.norm(scale, axis=-1).T
+        by_name |= zip((f"sd({name} | {terms.grouping})" for name in names), sds, strict=True)
+    return by_name
 
 
 def effect_scale(
@@ -134,22 +134,21 @@ def component_draws(
     """Yield the grouping, the kind, the one or two effects, and the draws of each sd, correlation and covariance."""
     for latent, node in model.cluster_effects.items():
         rows: dict[str, np.ndarray] = {}
-        for equation in (each.equation for each in model.regressions.values()):
-            for terms in (terms for terms in equation.varying if terms.node == latent):
-                names, scale = effect_scale(model, equation, terms, table, draws)
-                rows |= {
-                    f"{equation.name}: {name}": row
-                    for name, row in zip(names, scale.swapaxes(0, 1), strict=True)
-                }
-        sds, grouping = (
-            {name: np.linalg.norm(row, axis=-1) for name, row in rows.items()},
-            node.equation.grouping,
-        )
-        yield from ((grouping, "sd", name, "", x) for name, x in sds.items())
-        covariances = {
-            (a, b): x for a, b in combinations(rows, 2) if (x := (rows[a] * rows[b]).sum(-1)).any()
-        }
-        yield from (
-            (grouping, "correlation", a, b, x / (sds[a] * sds[b])) for (a, b), x in covariances.items()
-        )
-        yield from ((grouping, "covariance", a, b, x) for (a, b), x in covariances.items())
+        for regression in model.regressions.values():
+            equation = regression.equation
+            for terms in equation.varying:
+                if terms.node == latent:
+                    names, scale = effect_scale(model, equation, terms, table, draws)
+                    rows |= zip(
+                        (f"{equation.name}: {name}" for name in names), scale.swapaxes(0, 1), strict=True
+                    )
+        grouping = node.equation.grouping
+        sds = {name: np.linalg.norm(row, axis=-1) for name, row in rows.items()}
+        for name, sd in sds.items():
+            yield grouping, "sd", name, "", sd
+        covariances = {(a, b): (rows[a] * rows[b]).sum(-1) for a, b in combinations(rows, 2)}
+        covariances = {pair: covariance for pair, covariance in covariances.items() if covariance.any()}
+        for (a, b), covariance in covariances.items():
+            yield grouping, "correlation", a, b, covariance / (sds[a] * sds[b])
+        for (a, b), covariance in covariances.items():
+            yield grouping, "covariance", a, b, covariance

@@ -24,7 +24,10 @@ class Observed(dict[str, Tensor]):
         self, values: Values, whole: "Observed | None" = None, rows: slice = ALL, analyses: slice = ALL
     ) -> None:
         super().__init__(values)
-        self.whole, self.rows, self.analyses, self.known = whole, rows, analyses, dict[object, Any]()
+        self.whole = whole
+        self.rows = rows
+        self.analyses = analyses
+        self.known: dict[object, Any] = {}
 
     def part(self, rows: slice, more: Values = {}, analyses: slice = ALL) -> "Observed":
         values = {name: x[analyses, :, rows] if x.dim() > 2 else x[..., rows] for name, x in self.items()}
@@ -33,8 +36,8 @@ class Observed(dict[str, Tensor]):
     def remember(self, key: object, compute: Callable[[Values], Tensor]) -> Tensor:
         """`compute` gives [..., rows, any]."""
         if self.whole is not None:
-            found = self.whole.remember(key, compute)
-            return found[self.analyses, :, self.rows] if found.dim() > 3 else found[..., self.rows, :]
+            matrix = self.whole.remember(key, compute)
+            return matrix[self.analyses, :, self.rows] if matrix.dim() > 3 else matrix[..., self.rows, :]
         if key not in self.known:
             self.known[key] = compute(self)
         return self.known[key]
@@ -59,7 +62,9 @@ class Dataset:
     analyses = 1
 
     def __init__(self, values: Mapping[str, np.ndarray], sampling: Sampling, device: torch.device) -> None:
-        self.values, self.sampling, self.device = values, sampling, device
+        self.values = values
+        self.sampling = sampling
+        self.device = device
         self.gaps = {name: np.isnan(x) for name, x in values.items()}
         self.rows = len(next(iter(self.gaps.values())))
         self._complete: dict[tuple[str, ...], tuple[Patterns, Observed]] = {}
@@ -83,7 +88,8 @@ class Dataset:
     def complete(self, equation: Equation) -> tuple[Patterns, Observed]:
         """Return the rows that have all of an equation's columns, and in which it is no constant."""
         if equation.columns not in self._complete:
-            seen, sampling = self.observed(equation.columns), self.sampling
+            seen = self.observed(equation.columns)
+            sampling = self.sampling
             for treatment, arm, _ in equation.point_masses:
                 seen &= self.values[treatment] != arm
             if equation.per_cluster and sampling.clusters is not None:
@@ -98,15 +104,11 @@ class Dataset:
 
     def patterns(self, names: Iterable[str] | None, members: np.ndarray, sampling: Sampling) -> Patterns:
         """Take together the members that agree in `names` and in their clusters. With None, keep all apart."""
-        example = pattern = np.arange(len(members))
+        example = np.arange(len(members))
+        pattern = example
         if names is not None:
             keys = [*sampling.groupings.values(), *(self.values[name] for name in names)]
-            example, pattern = equal_rows(
-                (key if len(members) == self.rows else key[members] for key in keys), len(members)
-            )
-        return Patterns(
-            members,
-            pattern,
-            members[example],
-            np.bincount(pattern, sampling.weights_of(members)).astype(float),
-        )
+            of_members = (key if len(members) == self.rows else key[members] for key in keys)
+            example, pattern = equal_rows(of_members, len(members))
+        counts = np.bincount(pattern, sampling.weights_of(members)).astype(float)
+        return Patterns(members, pattern, members[example], counts)

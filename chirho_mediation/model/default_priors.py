@@ -22,7 +22,8 @@ from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
 
 ARM_SPREAD = 0.7
-BASELINE_SPREAD, PERIOD_SPREAD = 1.0, 0.7  # log hazards
+BASELINE_SPREAD = 1.0  # in log hazards
+PERIOD_SPREAD = 0.7  # likewise
 FAR = 6.0  # robust standard deviations
 NULL_SPACE_SPREAD = 0.25
 
@@ -31,22 +32,21 @@ def coefficient_prior(
     equation: FormulaEquation, r_factor: np.ndarray, constant: np.ndarray, default: DefaultPrior
 ) -> Prior:
     """`r_factor` is [..., width, width], with R'R = X'X / rows. `constant` holds the coefficients nearest to 1."""
-    design, copies = equation.design, np.eye(equation.predictors)
+    design = equation.design
+    copies = np.eye(equation.predictors)
     _, singular, directions = np.linalg.svd(r_factor)
     unseen = singular <= RANK_TOLERANCE * singular[..., :1]
     null_space = directions * unseen[..., None]
     on_levels = [bool(p) and all(design.factors[f].discrete for f, _, _ in p) for p in design.products]
-    ridge = np.broadcast_to(np.diag(on_levels) * (not equation.traits.normal), r_factor.shape)
-    scale = _covariance_factor(
-        np.concatenate([r_factor, null_space / NULL_SPACE_SPREAD, ridge], -2) / default.spread
-    )
-    return Prior(
-        np.kron(np.atleast_1d(default.centre), constant),
-        np.kron(copies, scale),
-        null_space=np.kron(copies, null_space[unseen] * NULL_SPACE_SPREAD * default.spread)
-        if unseen.any()
-        else None,
-    )
+    has_ridge = [False] * len(on_levels) if equation.traits.normal else on_levels
+    ridge = np.broadcast_to(np.diag(has_ridge), r_factor.shape)
+    precision_factor = np.concatenate([r_factor, null_space / NULL_SPACE_SPREAD, ridge], -2) / default.spread
+    scale = _covariance_factor(precision_factor)
+    null_steps = None
+    if unseen.any():
+        null_steps = np.kron(copies, null_space[unseen] * NULL_SPACE_SPREAD * default.spread)
+    mean = np.kron(np.atleast_1d(default.centre), constant)
+    return Prior(mean, np.kron(copies, scale), null_space=null_steps)
 
 
 def family_priors(equation: FormulaEquation, default: DefaultPrior) -> dict[str, Prior]:
@@ -82,7 +82,10 @@ def outlier_weights(design: Design, values: Values) -> Tensor | None:
     """
     weights = None
     for factor in design.factors:
-        if not factor.discrete and (distance := factor.code(values, True)[0].abs()).max() > FAR:
+        if factor.discrete:
+            continue
+        distance = factor.code(values, reduced=True)[0].abs()
+        if distance.max() > FAR:
             down = (FAR / distance.clamp(min=FAR)).square()
             weights = down if weights is None else weights * down
     return weights

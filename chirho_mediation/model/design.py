@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import combinations, product
+from itertools import combinations, product, zip_longest
 from math import prod
 from operator import mul
 
@@ -33,13 +33,13 @@ class Design:
     @cached_property
     def products(self) -> tuple[Product, ...]:
         """Each column of the design, as the coded columns that multiply to it."""
-        return tuple(
-            coded_columns
-            for term in self.terms
-            for coded_columns in product(
-                *([(f, reduced, j) for j in range(self.factors[f].width(reduced))] for f, reduced in term)
-            )
-        )
+        products: list[Product] = []
+        for term in self.terms:
+            by_factor = [
+                [(f, reduced, j) for j in range(self.factors[f].width(reduced))] for f, reduced in term
+            ]
+            products += product(*by_factor)
+        return tuple(products)
 
     @property
     def width(self) -> int:
@@ -63,9 +63,8 @@ class Design:
     def matrix(self, values: Values) -> Tensor:
         """Map variables [..., rows] to the design matrix [..., rows, width]."""
         columns = list(map(_Coder(self, values), self.products))
-        shape = np.broadcast_shapes(
-            next(iter(values.values())).shape[-1:], *{column.shape for column in columns}
-        )
+        rows = next(iter(values.values())).shape[-1:]
+        shape = np.broadcast_shapes(rows, *{column.shape for column in columns})
         return torch.stack([column.expand(shape) for column in columns], -2).mT
 
     def predictor(self, values: Values, coefficients: Tensor, treatment: str) -> Tensor:
@@ -81,11 +80,11 @@ class Design:
         self, values: Values, coefficients: Tensor, treatment: str, names: frozenset[str]
     ) -> dict[str, Tensor]:
         """Split the predictors by which of some variables a term reads. Under "" are the terms that read none."""
-        found: dict[str, list[tuple[Tensor, Tensor | None]]] = {}
+        by_name: dict[str, list[tuple[Tensor, Tensor | None]]] = {}
         for moving, pair in self._slopes(values, coefficients, treatment, names):
             read = (name for f, _, _ in moving for name in self.factors[f].columns if name in names)
-            found.setdefault(next(read, ""), []).append(pair)
-        return {name: _sum_of_products(pairs) for name, pairs in found.items()}
+            by_name.setdefault(next(read, ""), []).append(pair)
+        return {name: _sum_of_products(pairs) for name, pairs in by_name.items()}
 
     def _slopes(
         self, values: Values, coefficients: Tensor, treatment: str, also: frozenset[str] = frozenset()
@@ -109,16 +108,23 @@ class Design:
         self, moving: frozenset[str], treatment: str
     ) -> dict[Product, dict[Product, list[tuple[int, Product]]]]:
         """Split each column into its moving, treatment and fixed parts, and group it by the first two."""
+
+        def part(factor: Factor) -> int:
+            """Number a factor's part: 0 for moving, 1 for the treatment, and 2 for fixed."""
+            if moving & set(factor.columns):
+                return 0
+            return 1 if treatment in factor.columns else 2
+
         if (moving, treatment) not in self._groupings:
-            kinds = [
-                0 if moving & set(f.columns) else 1 if treatment in f.columns else 2 for f in self.factors
-            ]
-            groups = self._groupings[moving, treatment] = {}
+            parts = [part(factor) for factor in self.factors]
+            groups: dict[Product, dict[Product, list[tuple[int, Product]]]] = {}
             for position, coded_columns in enumerate(self.products):
-                a, b, c = (
-                    tuple(coded for coded in coded_columns if kinds[coded[0]] == kind) for kind in range(3)
+                by_moving, by_treatment, fixed = (
+                    tuple(coded for coded in coded_columns if parts[coded[0]] == number)
+                    for number in range(3)
                 )
-                groups.setdefault(a, {}).setdefault(b, []).append((position, c))
+                groups.setdefault(by_moving, {}).setdefault(by_treatment, []).append((position, fixed))
+            self._groupings[moving, treatment] = groups
         return self._groupings[moving, treatment]
 
     @cached_property
@@ -130,7 +136,8 @@ class _Coder:
     """Multiplies coded columns, coding each factor at most once."""
 
     def __init__(self, design: Design, values: Values) -> None:
-        self.design, self.values = design, values
+        self.design = design
+        self.values = values
         self.coded: dict[Coded, tuple[Tensor, ...]] = {}
 
     def __call__(self, coded_columns: Product) -> Tensor:
@@ -147,7 +154,7 @@ def _sum_of_products(pairs: list[tuple[Tensor, Tensor | None]]) -> Tensor:
 
     def size(pair: tuple[Tensor, Tensor | None]) -> int:
         shapes = [part.shape[::-1] for part in pair if part is not None]
-        return prod(max(s[i] for s in shapes if i < len(s)) for i in range(max(map(len, shapes))))
+        return prod(max(lengths) for lengths in zip_longest(*shapes, fillvalue=0))
 
     (a, b), *rest = sorted(pairs, key=size)
     total = a if b is None else a * b
@@ -157,7 +164,9 @@ def _sum_of_products(pairs: list[tuple[Tensor, Tensor | None]]) -> Tensor:
 
 
 def build_design(terms: Iterable[Term], table: Table, response: str) -> Design:
-    terms = [each for term in terms for each in product(*(_by_share(factor, table) for factor in term))]
+    terms = [
+        expanded for term in terms for expanded in product(*(_by_share(factor, table) for factor in term))
+    ]
     written = list(dict.fromkeys(factor for term in terms for factor in term))
     factors = tuple(build_factor(factor, table) for factor in written)
     present = {frozenset(term) for term in terms}

@@ -12,13 +12,17 @@ from chirho_mediation.model.transforms import evaluate
 from chirho_mediation.tables.column import Table
 
 TIED = 0.02  # the share of rows on a threshold past which it matters which side they count on
-REACH = 4  # standard deviations
+TAIL = 4  # the standard deviations from its mean within which a mediator may well lie in some world
 
 
 def check_domains(equations: Mapping[str, FormulaEquation], table: Table) -> None:
     for factor in dict.fromkeys(factor for equation in equations.values() for factor in equation.factors):
-        for parent in (equations[name] for name in factor.columns if name in equations):
-            if fault := _fault(factor, parent, table):
+        for name in factor.columns:
+            if name not in equations:
+                continue
+            parent = equations[name]
+            fault = _fault(factor, parent, table)
+            if fault:
                 raise FormulaError(
                     f"{factor.label} does not suit the {parent.family.name} family of {parent.name!r}: {fault}"
                 )
@@ -37,12 +41,9 @@ def _fault(factor: Factor, parent: FormulaEquation, table: Table) -> str | None:
             if head in ("==", "!=") or tied > TIED:
                 return "rows lie exactly on the threshold, where the family puts none. Give it a family with levels"
         divisor = _divisor(head, arguments)
-        if (
-            divisor
-            and not (parent.traits.positive and parent.origin >= 0)
-            and parent.name in columns_of(divisor)
-        ):
-            ends = (observed.mean() + side * REACH * observed.std() for side in (-1, 1))
+        is_positive = parent.traits.positive and parent.origin >= 0
+        if divisor and not is_positive and parent.name in columns_of(divisor):
+            ends = (observed.mean() + side * TAIL * observed.std() for side in (-1, 1))
             low, high = (evaluate(divisor, values | {parent.name: end}) for end in ends)
             if (low * high <= 0).any():
                 return "the divisor can reach 0, so the outcome has no mean. Give it a positive family"

@@ -45,20 +45,22 @@ class Factor:
         return len(self.levels) <= 2 and _is_linear(self.expression)
 
     def width(self, reduced: bool) -> int:
-        return len(self.levels) - reduced if self.levels else 1
+        if not self.levels:
+            return 1
+        return len(self.levels) - 1 if reduced else len(self.levels)
 
     def code(self, values: Values, reduced: bool) -> tuple[Tensor, ...]:
         """Return `width` tensors, each of the shape of the variables that it reads."""
         x = evaluate(self.expression, values)
         if not self.levels:
-            return (torch.add(x.new_full((), -self.centre / self.scale * reduced), x, alpha=1 / self.scale),)
+            intercept = -self.centre / self.scale if reduced else 0.0
+            return (torch.add(x.new_full((), intercept), x, alpha=1 / self.scale),)
         coding = sum_to_zero(len(self.levels)) if reduced else np.eye(len(self.levels))
         if len(self.levels) == 2:  # as a line through both, so that a probability may stand in for the level
             second = (x - self.levels[0]) / (self.levels[1] - self.levels[0])
             return tuple(second * (high - low) + low for low, high in coding.T.tolist())
-        position = torch.searchsorted(x.new_tensor(self.levels), x.contiguous()).clamp(
-            max=len(self.levels) - 1
-        )
+        position = torch.searchsorted(x.new_tensor(self.levels), x.contiguous())
+        position = position.clamp(max=len(self.levels) - 1)
         return tuple(x.new_tensor(column)[position] for column in coding.T)
 
 
@@ -81,10 +83,8 @@ def build_factor(written: Expression, table: Table) -> Factor:
 
 
 def _coded(written: Expression, table: Table) -> Factor:
-    label, written = (
-        written[1][1] if written[0] == "share" else spell(written),
-        _reading_means(written, table),
-    )
+    label = written[1][1] if written[0] == "share" else spell(written)
+    written = _reading_means(written, table)
     names = columns_of(written)
     text = [name for name in names if table[name].kind == "text"]
     if written[0] == "C" or (text and written[0] == "column"):
@@ -113,18 +113,19 @@ def _coded(written: Expression, table: Table) -> Factor:
             f"{label} has no finite value on {table.place(row)}, where {where}; "
             "change the transform, for instance from log(x) to log(x + 1)"
         )
-    low, high = float(x.min()), float(x.max())
+    low = float(x.min())
+    high = float(x.max())
     if low == high:
         return Factor(label, expression, centre=low, scale=abs(low) or 1.0)
     if ((x == low) | (x == high)).all():  # coded as two levels would be, so 0/1 and text share a prior
         return Factor(label, expression, (), (low + high) / 2, (high - low) / sqrt(2), discrete=True)
     if expression[0] == "spline":
         return Factor(label, expression, centre=float(x.mean()), scale=float(x.std()))
-    some = x[:: len(x) // 20_000 + 1]
-    centre = float(np.median(some))
-    away = np.abs(some[some != centre] - centre)
+    subsample = x[:: len(x) // 20_000 + 1]
+    centre = float(np.median(subsample))
+    deviations = np.abs(subsample[subsample != centre] - centre)
     # An sd that outliers do not inflate.
-    scale = 1.5 * float(np.median(away)) if len(away) else float(x.std())
+    scale = 1.5 * float(np.median(deviations)) if len(deviations) else float(x.std())
     return Factor(label, expression, centre=centre, scale=scale)
 
 

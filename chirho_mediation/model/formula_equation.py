@@ -54,17 +54,20 @@ class FormulaEquation(ColumnEquation):
 
     @cached_property
     def parents(self) -> tuple[str, ...]:
-        designs = (
-            design for design in (self.design, *(each.design for each in self.varying), self.zero) if design
-        )
-        by_arm = [self.treatment] * bool(self.arms or self.point_masses)
-        read = (*(name for design in designs for name in design.columns), *by_arm, *self._offset_columns)
-        trials = [self.trials] if isinstance(self.trials, str) else []
-        return tuple(dict.fromkeys((*read, *trials)))
+        designs = [self.design, *(terms.design for terms in self.varying)]
+        if self.zero:
+            designs.append(self.zero)
+        read = [name for design in designs for name in design.columns]
+        if self.arms or self.point_masses:
+            read.append(self.treatment)
+        read += self._offset_columns
+        if isinstance(self.trials, str):
+            read.append(self.trials)
+        return tuple(dict.fromkeys(read))
 
     @property
     def cluster_nodes(self) -> tuple[str, ...]:
-        return tuple(each.node for each in self.varying)
+        return tuple(terms.node for terms in self.varying)
 
     def entries(self, terms: VaryingTerms) -> slice:
         return slice(terms.start, terms.start + self.predictors * terms.design.width)
@@ -96,22 +99,25 @@ class FormulaEquation(ColumnEquation):
         if names.intersection(self._offset_columns):
             return False
         # A slope that varies multiplies the cluster effects.
-        slopes = [each for each in self.varying if names.intersection(each.design.columns)]
+        slopes = [terms for terms in self.varying if names.intersection(terms.design.columns)]
         return self.design.is_linear_in(names) and all(
-            each.node not in names and each.design.is_linear_in(names) for each in slopes
+            terms.node not in names and terms.design.is_linear_in(names) for terms in slopes
         )
 
     def is_additive_in(self, names: set[str]) -> bool:
-        terms = [
+        by_term = [
             *self.design.columns_by_term,
-            *(t for each in self.varying for t in each.design.columns_by_term),
+            *(t for terms in self.varying for t in terms.design.columns_by_term),
         ]
         return self.link == "identity" and all(
-            len(names & term) <= 1 for term in (*terms, set(self._offset_columns))
+            len(names & term) <= 1 for term in (*by_term, set(self._offset_columns))
         )
 
     def splits_by(self, names: set[str]) -> bool:
-        elsewhere = {*self._offset_columns, *(name for each in self.varying for name in each.design.columns)}
+        elsewhere = {
+            *self._offset_columns,
+            *(name for terms in self.varying for name in terms.design.columns),
+        }
         return self.is_additive_in(names) and not elsewhere & names
 
     def linear_predictors(self, coefficients: Tensor, values: Values) -> Tensor:
@@ -119,16 +125,16 @@ class FormulaEquation(ColumnEquation):
         return self.shifted(self._predict("design", self.design, coefficients, values), values)
 
     def shifted(self, eta: Tensor, values: Values) -> Tensor:
-        """Add any offset and cluster effects."""
+        """Add any offset and cluster effects to linear predictors [..., rows, predictors]."""
         if self.offset:
             eta = eta + self.offset_of(values)[..., None]
-        for each in (each for each in self.varying if each.node in values):
-            effects = values[each.node][..., self.entries(each)].unflatten(
-                -1, (self.predictors, each.design.width)
-            )
-            for effect, column in zip(
-                effects.unbind(-1), self.varying_matrix(each, values).unbind(-1), strict=True
-            ):
+        for terms in self.varying:
+            if terms.node not in values:
+                continue
+            effects = values[terms.node][..., self.entries(terms)]
+            effects = effects.unflatten(-1, (self.predictors, terms.design.width))
+            columns = self.varying_matrix(terms, values)
+            for effect, column in zip(effects.unbind(-1), columns.unbind(-1), strict=True):
                 eta = eta.addcmul(effect, column[..., None])
         return eta
 
@@ -139,9 +145,8 @@ class FormulaEquation(ColumnEquation):
     def time_contrasts(self, coefficients: Tensor, values: Values) -> Tensor:
         """Return each period's departure from the linear predictors, [..., rows, periods, predictors]."""
         assert self.time_varying is not None
-        contrasts = self._predict("time", self.time_varying, coefficients, values).unflatten(
-            -1, (-1, self.predictors)
-        )
+        contrasts = self._predict("time", self.time_varying, coefficients, values)
+        contrasts = contrasts.unflatten(-1, (-1, self.predictors))
         coding = contrasts.new_tensor(sum_to_zero(contrasts.shape[-2] + 1))
         first, *others = (
             part[..., None, :] * column[:, None]
@@ -154,9 +159,8 @@ class FormulaEquation(ColumnEquation):
         if self.event is None or self.event not in values:
             return None
         codes = values[self.event]
-        return (codes[..., None] == codes.new_tensor(self.causes)).to(codes.dtype) @ codes.new_tensor(
-            range(1, len(self.causes) + 1)
-        )
+        is_cause = codes[..., None] == codes.new_tensor(self.causes)
+        return is_cause.to(codes.dtype) @ codes.new_tensor(range(1, len(self.causes) + 1))
 
     def _predict(self, part: str, design: Design, coefficients: Tensor, values: Values) -> Tensor:
         coefficients = coefficients.unflatten(-1, (-1, design.width))
@@ -166,15 +170,19 @@ class FormulaEquation(ColumnEquation):
         return torch.einsum("...ep,...np->...en", coefficients.squeeze(-3), matrix).mT
 
     def matrix(self, values: Values) -> Tensor:
+        """Return the design matrix, [..., rows, width]."""
         return self._fixed(values, "design", self.design.matrix)
 
     def varying_matrix(self, terms: VaryingTerms, values: Values) -> Tensor:
         return self._fixed(values, f"by {terms.grouping}", terms.design.matrix)
 
     def offset_of(self, values: Values) -> Tensor:
-        return self._fixed(
-            values, "offset", lambda v: evaluate(self.offset or ("number", 0.0), v)[..., None]
-        )[..., 0]
+        """Return [..., rows]."""
+
+        def column(values: Values) -> Tensor:
+            return evaluate(self.offset or ("number", 0.0), values)[..., None]
+
+        return self._fixed(values, "offset", column)[..., 0]
 
     def arm(self, values: Values) -> Tensor:
         """Return the position in `arms` of each row's treatment, or 0 if there are none."""
@@ -220,6 +228,6 @@ class FormulaEquation(ColumnEquation):
         return self.support == tuple(range(len(self.support)))
 
     def _fixed(self, values: Values, part: str, compute: Callable[[Values], Tensor]) -> Tensor:
-        return (
-            values.remember((self.name, part), compute) if isinstance(values, Observed) else compute(values)
-        )
+        if isinstance(values, Observed):
+            return values.remember((self.name, part), compute)
+        return compute(values)

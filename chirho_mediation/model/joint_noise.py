@@ -34,7 +34,8 @@ def log_dependence(ranges: Sequence[Range], correlations: Tensor) -> Iterator[Te
     The later noises are conditioned on each in turn. That is exact for continuous variables. A noise that is only known
     to lie in a range stands in by its mean and variance there (Mendell and Elston, 1974).
     """
-    ones = [1] * max(end.dim() for ends in ranges for end in ends if end is not None)
+    dimensions = max(end.dim() for ends in ranges for end in ends if end is not None)
+    ones = [1] * dimensions
     means = correlations.new_zeros(len(ranges), *ones)
     covariance = correlations.view(*correlations.shape, *ones)
     for low, high in ranges:
@@ -60,6 +61,7 @@ def _chance(low: Tensor, high: Tensor) -> Tensor:
 
 def _moments(low: Tensor, high: Tensor, chance: Tensor) -> tuple[Tensor, Tensor]:
     """Return a standard normal's mean in a range, and the variance that it loses there."""
-    at_low, at_high = (torch.exp(-0.5 * end.square() - HALF_LOG_TAU) / chance for end in (low, high))
+    at_low = torch.exp(-0.5 * low.square() - HALF_LOG_TAU) / chance
+    at_high = torch.exp(-0.5 * high.square() - HALF_LOG_TAU) / chance
     mean = at_low - at_high
     return mean, (mean.square() + high * at_high - low * at_low).clamp(0, 1)

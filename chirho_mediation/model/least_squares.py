@@ -13,7 +13,7 @@ from chirho_mediation.model.stack import of_some
 from chirho_mediation.numerics.least_squares import least_squares as solve_least_squares
 from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products
 
-RANK_TOLERANCE = 1e-8
+RANK_TOLERANCE = 1e-8  # of the largest singular value: about the root of double precision's rounding
 
 
 class LeastSquares(NamedTuple):
@@ -54,12 +54,15 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     """For a stack, from cross products, which are several times cheaper than QR. The last two are 1 and y."""
     *others, y = (x.mT for x in columns)
     centre = y.mean(-1, keepdim=True)  # its size would take the digits of its spread
-    blocks, y, products = [*others, y - centre], y[..., 0, :], []
+    blocks = [*others, y - centre]
+    y = y[..., 0, :]
+    products = []
     analyses = max(len(x) if x.dim() > 2 else 1 for x in (*blocks, *counts))
-    for some in slices(analyses, chunk_size(y.device) // (sum(x.shape[-2] for x in blocks) * y.shape[-1])):
-        own, weights = ([of_some(x, some) for x in part] for part in (blocks, counts))
-        rows = torch.cat([x.expand(some.stop - some.start, 1, -1, -1) for x in own], -2)
-        products.append(torch.stack([cross_products(rows, each) for each in weights], -3))
+    width = sum(x.shape[-2] for x in blocks)
+    for chunk in slices(analyses, chunk_size(y.device) // (width * y.shape[-1])):
+        rows = torch.cat([of_some(x, chunk).expand(chunk.stop - chunk.start, 1, -1, -1) for x in blocks], -2)
+        of_arms = [cross_products(rows, of_some(arm_counts, chunk)) for arm_counts in counts]
+        products.append(torch.stack(of_arms, -3))
     factors = cholesky(torch.cat(products)).mT
     factors[..., -1] += factors[..., -2] * centre
     return factors
@@ -69,7 +72,8 @@ def r_factors(equation: FormulaEquation, data: Dataset) -> Tensor:
     """Return each arm's R factor of [X 1 y] on the complete rows."""
     values = data.complete(equation)[1]
     if "r factors" not in values.known:
-        counts, columns = data.counts(equation), regression_columns(equation, values)
+        counts = data.counts(equation)
+        columns = regression_columns(equation, values)
         values.known["r factors"] = by_arm(columns, counts, equation.arm(values), len(equation.arms) or 1)
     return values.known["r factors"]
 
@@ -78,7 +82,10 @@ def least_squares(factors: Tensor) -> LeastSquares:
     """Pool R factors of [X 1 y], [..., arms, width + 2, width + 2]."""
     r = torch.linalg.qr(factors.flatten(-3, -2), mode="r").R.cpu().numpy()
     r = r / np.linalg.norm(r[..., -2], axis=-1)[..., None, None]
-    x, one, y = r[..., :-2], r[..., -2], r[..., -1]
+    x = r[..., :-2]
+    one = r[..., -2]
+    y = r[..., -1]
     constant, coefficients = np.moveaxis(solve_least_squares(x, r[..., -2:], RANK_TOLERANCE), -1, 0)
-    residual, centred = y - (x @ coefficients[..., None])[..., 0], y - one * (one * y).sum(-1, keepdims=True)
+    residual = y - (x @ coefficients[..., None])[..., 0]
+    centred = y - one * (one * y).sum(-1, keepdims=True)
     return LeastSquares(x[..., :-2, :], constant, coefficients, *np.linalg.norm([residual, centred], axis=-1))

@@ -57,7 +57,8 @@ class Broadcasting(dist.TorchDistribution):
     _validate_args = False
 
     def __init__(self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = ()) -> None:
-        self._batch_shape, self._event_shape = torch.Size(batch_shape), torch.Size(event_shape)
+        self._batch_shape = torch.Size(batch_shape)
+        self._event_shape = torch.Size(event_shape)
 
     def expand(self, batch_shape: Sequence[int], _instance: object = None) -> Self:
         wider = copy(self)
@@ -104,9 +105,13 @@ class Conditional(Broadcasting):
     def __init__(
         self, node: "Node", parameters: Parameters, values: Values, event_shape: Sequence[int] = ()
     ) -> None:
-        self.node, self.equation, self.parameters, self.values = node, node.equation, parameters, values
+        self.node = node
+        self.equation = node.equation
+        self.parameters = parameters
+        self.values = values
         self.shared_noise: Callable[[], Tensor] | None = None  # if a cluster, or other nodes, share in it
-        self._batch_shape, self._event_shape = None, torch.Size(event_shape)  # type: ignore[assignment]
+        self._batch_shape = None  # type: ignore[assignment]
+        self._event_shape = torch.Size(event_shape)
 
     @property
     def batch_shape(self) -> torch.Size:
@@ -182,7 +187,8 @@ def _abduct(conditional: Conditional, observed: Tensor, *, name: str, **_: Any) 
         in_several_worlds = False
     if not in_several_worlds:
         return pyro.sample(name, conditional, obs=observed)
-    world, vectors = get_factual_indices(), conditional.equation.cluster_nodes
+    world = get_factual_indices()
+    vectors = conditional.equation.cluster_nodes
     factual = conditional.node(
         conditional.parameters,
         {key: gather(x, world, event_dim=int(key in vectors)) for key, x in conditional.values.items()},

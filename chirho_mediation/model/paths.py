@@ -41,24 +41,20 @@ def _slope(
     cause: str, equation: FormulaEquation, table: Table, draws: Parameters
 ) -> dict[str, np.ndarray] | None:
     design = equation.design
-    own = [factor for factor in design.factors if cause in factor.columns]
-    elsewhere = [
-        other for other in (equation.zero, equation.time_varying) if other and cause in other.columns
-    ]
-    if (
-        len(own) != 1
-        or own[0].expression != ("column", cause)
-        or len(own[0].levels) not in (0, 2)
-        or equation.predictors > 1
-        or not equation.traits.ordered
-        or elsewhere
-    ):
+    factors = [factor for factor in design.factors if cause in factor.columns]
+    is_elsewhere = any(other and cause in other.columns for other in (equation.zero, equation.time_varying))
+    if len(factors) != 1 or is_elsewhere or equation.predictors > 1 or not equation.traits.ordered:
+        return None
+    (factor,) = factors
+    if factor.expression != ("column", cause) or len(factor.levels) not in (0, 2):
         return None
     names, matrix = own_scale(design, equation, table)
-    label = own[0].label + (f"[{table[cause].label(own[0].levels[1])}]" if own[0].levels else "")
+    label = factor.label
+    if factor.levels:
+        label += f"[{table[cause].label(factor.levels[1])}]"
     values = matrix @ draws[equation.site("coefficients")].cpu().numpy().T
-    found = {}
+    by_moderator = {}
     for name, row in zip(names, values, strict=True):
         if f":{label}:" in f":{name}:":
-            found[f":{name}:".replace(f":{label}:", ":", 1).strip(":")] = row
-    return found or None
+            by_moderator[f":{name}:".replace(f":{label}:", ":", 1).strip(":")] = row
+    return by_moderator or None

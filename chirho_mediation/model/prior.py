@@ -73,7 +73,8 @@ class LinkedNormal(Broadcasting):
         self.loc, self.scale_tril, self.whitener, self.log_volume = (
             torch.as_tensor(x, device=device) for x in arrays
         )
-        self.link, self.transform = prior.link, prior.transform
+        self.link = prior.link
+        self.transform = prior.transform
         self.support = dist.constraints.independent(_SUPPORTS[prior.link], 1)
         super().__init__(self.loc.shape[:-1], self.loc.shape[-1:])
 
@@ -83,9 +84,8 @@ class LinkedNormal(Broadcasting):
 
     def log_prob(self, value: Tensor) -> Tensor:
         free = self.transform.inv(value)
-        density = -0.5 * ((free - self.loc) @ self.whitener.T).square().sum(-1) - self.log_volume
-        return (
-            density
-            if self.link == "identity"
-            else density - self.transform.log_abs_det_jacobian(free, value).sum(-1)
-        )
+        z = (free - self.loc) @ self.whitener.T
+        density = -0.5 * z.square().sum(-1) - self.log_volume
+        if self.link == "identity":
+            return density
+        return density - self.transform.log_abs_det_jacobian(free, value).sum(-1)

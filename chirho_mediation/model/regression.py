@@ -20,7 +20,8 @@ from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.transforms import Values
 
-TIME_NODES, NODES_A_SHAPE = (8, 400), 4
+TIME_NODES = (8, 400)  # the fewest and the most, in the quadrature of a restricted mean
+NODES_A_SHAPE = 4
 
 
 class Regression(Node):
@@ -40,7 +41,8 @@ class Regression(Node):
 
     def sample_parameters(self, parameters: dict[str, Tensor], device: torch.device) -> None:
         super().sample_parameters(parameters, device)
-        if self.equation.observed_noise and (site := self.equation.site("residuals")) not in parameters:
+        site = self.equation.site("residuals")
+        if self.equation.observed_noise and site not in parameters:
             empty = torch.zeros(0, dtype=torch.float64, device=device)
             parameters[site] = pyro.sample(
                 site, dist.Delta(empty, event_dim=1, validate_args=False).mask(False)
@@ -83,12 +85,13 @@ class RegressionConditional(Conditional):
         )
 
     def _hazard(self, baseline: Baseline, eta: Tensor) -> FlexibleHazard:
-        equation, by_period = self.equation, eta[..., None, :]
+        equation = self.equation
+        by_period = eta[..., None, :]
         if equation.time_varying:
             by_period = by_period + equation.time_contrasts(
                 self.parameters[equation.site("time_varying")], self.inputs
             )
-        risks = [[x.exp() for x in own.unbind(-1)] for own in by_period.unbind(-1)]
+        risks = [[x.exp() for x in of_cause.unbind(-1)] for of_cause in by_period.unbind(-1)]
         rates = baseline.rates(self.parameters[equation.site("baseline")])
         return FlexibleHazard(
             eta=eta[..., 0], link=equation.link, baseline=baseline, rates=rates, arm=self._arm, risks=risks
@@ -115,8 +118,8 @@ class RegressionConditional(Conditional):
     def _table(self) -> Tensor:
         return self.equation.residual_table(self._arm, self.family.eta)
 
-    def _by_arm(self, each: Tensor) -> Tensor:
-        return _own(each, self._arm) if each.shape[-1] > 1 else each[..., 0]
+    def _by_arm(self, by_arm: Tensor) -> Tensor:
+        return _pick(by_arm, self._arm) if by_arm.shape[-1] > 1 else by_arm[..., 0]
 
     def _or_constant(self, value: Tensor, constant: Tensor | float | None = None) -> Tensor:
         if self.constant is None:
@@ -136,38 +139,37 @@ class RegressionConditional(Conditional):
     def noise_range(self, value: Tensor) -> tuple[Tensor, Tensor]:
         low, high = self.family.noise_range(self._response(value))
         if self._residuals is not None:
-            low = high = invert(self._residuals, self._table, low)
+            low = invert(self._residuals, self._table, low)
+            high = low
         if self._event is not None:  # the event came later than a censored time
-            low, high = low.where(self._event > 0, high), high.where(self._event > 0, ENDLESS)
+            low = low.where(self._event > 0, high)
+            high = high.where(self._event > 0, ENDLESS)
         return low, high
 
     def recover_noise(self, value: Tensor, fresh: Tensor) -> Tensor:
         if not self.equation.traits.ordered:
             return self.family.recover_noise(self._response(value), fresh)
-        return self._or_constant(truncated_normal(*self.noise_range(value), fresh[..., 0]), fresh[..., 0])[
-            ..., None
-        ]
+        noise = truncated_normal(*self.noise_range(value), fresh[..., 0])
+        return self._or_constant(noise, fresh[..., 0])[..., None]
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Score a value under the family. A time is censored, or entered late, if those columns are given."""
         if self.equation.entry in self.values:
-            density = (
-                self.family.log_prob(value)
-                if self._event is None
-                else self.family.log_prob_censored(value, self._event)
-            )
+            if self._event is None:
+                density = self.family.log_prob(value)
+            else:
+                density = self.family.log_prob_censored(value, self._event)
             return density - self._log_surviving(self.family.cumulative_hazard(self.entry(value)))
         if self._event is not None:
             return self.family.log_prob_censored(value, self._event)
         density = self.family.log_prob(self._response(value))
-        return (
-            density
-            if self.constant is None
-            else self._or_constant(density, -ENDLESS * (value != self.constant))
-        )
+        if self.constant is None:
+            return density
+        return self._or_constant(density, -ENDLESS * (value != self.constant))
 
     def parts(self, names: frozenset[str]) -> dict[str, Tensor]:
-        equation, inputs = self.equation, self.inputs
+        equation = self.equation
+        inputs = self.inputs
         coefficients = self.parameters[equation.site("coefficients")][..., None, :]
         parts = equation.design.parts(inputs, coefficients, equation.treatment, names)
         parts[""] = equation.shifted(parts.get("", self.like.new_zeros(1, 1)), inputs)
@@ -178,17 +180,13 @@ class RegressionConditional(Conditional):
 
     def entry(self, time: Tensor) -> Tensor:
         """When each row comes to be at risk: early enough for its own event, and for any at time 0."""
-        entry, baseline = (
-            self.values.get(self.equation.entry or "", time.new_zeros(1)),
-            self.equation.baseline,
-        )
+        entry = self.values.get(self.equation.entry or "", time.new_zeros(1))
+        baseline = self.equation.baseline
         if baseline is None:
             return entry
-        earliest = (
-            baseline.earliest(time)
-            if self._event is None
-            else baseline.earliest(time).where(self._event > 0, time)
-        )
+        earliest = baseline.earliest(time)
+        if self._event is not None:
+            earliest = earliest.where(self._event > 0, time)
         return entry.minimum(earliest).where(entry > 0, float(baseline.edges[0]))
 
     def _log_surviving(self, hazard: Tensor) -> Tensor:
@@ -210,15 +208,16 @@ class RegressionConditional(Conditional):
         return self._surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon)))
 
     def restricted_mean(self, horizon: float) -> Tensor:
-        if baseline := self.equation.baseline:
+        baseline = self.equation.baseline
+        if baseline:
             return self._area_by_cell(baseline.cell_ends(self.equation.risks_from, horizon))
         # By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start.
         # The larger the shape, the more sudden the fall in survival.
-        count = np.clip(
-            NODES_A_SHAPE * self.parameters[self.equation.site("shape")].max().item(), *TIME_NODES
-        )
+        largest_shape = self.parameters[self.equation.site("shape")].max().item()
+        count = np.clip(NODES_A_SHAPE * largest_shape, *TIME_NODES)
         points, weights = np.polynomial.legendre.leggauss(round(count))
-        start, total = self.equation.risks_from, self.like.new_zeros(())
+        start = self.equation.risks_from
+        total = self.like.new_zeros(())
         for root, weight in zip(((points + 1) / 2).tolist(), weights.tolist(), strict=True):
             length = horizon - start
             total = total.add(self.survival(start + length * root**2), alpha=length * weight * root)
@@ -226,12 +225,14 @@ class RegressionConditional(Conditional):
 
     def _area_by_cell(self, times: list[float]) -> Tensor:
         """Survival falls exponentially within a cell, so its mean there is the logarithmic mean of its ends."""
-        total, (log_before, before) = self.like.new_zeros(()), self._log_and_survival(times[0])
+        total = self.like.new_zeros(())
+        log_before, before = self._log_and_survival(times[0])
         for start, end in pairwise(times):
             log_after, after = self._log_and_survival(end)
             fall = log_before - log_after
             total = total.add(((before - after) / fall).where(fall > 1e-8, before), alpha=end - start)
-            log_before, before = log_after, after
+            log_before = log_after
+            before = after
         return total
 
     def _log_and_survival(self, time: float) -> tuple[Tensor, Tensor]:
@@ -243,26 +244,31 @@ class RegressionConditional(Conditional):
         """Share out each span's loss of survival between the causes, by their hazards."""
         if len(self.equation.causes) == 1 or not self.equation.baseline:
             return 1 - self.survival(horizon)
-        found = self.like.new_zeros(())
-        before = self._at_start[0] if self._at_start else [found] * len(self.equation.causes)
-        own, total, survived = before[cause], sum(before[1:], before[0]), found + 1
+        incidence = self.like.new_zeros(())
+        at_start = self._at_start[0] if self._at_start else [incidence] * len(self.equation.causes)
+        cause_before = at_start[cause]
+        total_before = sum(at_start[1:], at_start[0])
+        survival_before = incidence + 1
         for time in self.equation.baseline.spans(self.equation.risks_from or -np.inf, horizon):
             hazards = self.family.cause_hazards(self.like.new_full((1,), time))
-            surviving = self._surviving(all_ := sum(hazards[1:], hazards[0]))
-            found = found.addcdiv(
-                (survived - surviving) * (hazards[cause] - own), (all_ - total).clamp_(min=1e-300)
-            )
-            own, total, survived = hazards[cause], all_, surviving
-        return found
+            total = sum(hazards[1:], hazards[0])
+            survival = self._surviving(total)
+            loss = (survival_before - survival) * (hazards[cause] - cause_before)
+            incidence = incidence.addcdiv(loss, (total - total_before).clamp_(min=1e-300))
+            cause_before = hazards[cause]
+            total_before = total
+            survival_before = survival
+        return incidence
 
     @property
     def mean(self) -> Tensor:
-        equation, tables = self.equation, self._residuals
+        equation = self.equation
+        tables = self._residuals
         if not equation.support:
             if tables is None:
                 mean = self.family.mean
             elif equation.link == "identity":
-                mean = self.family.value(_own(table_means(tables), self._table))
+                mean = self.family.value(_pick(table_means(tables), self._table))
             else:
                 moments = exponential_moments(tables, self.parameters[equation.site("sd")])
                 mean = self.family.eta.exp() * self._by_arm(moments)
@@ -271,9 +277,9 @@ class RegressionConditional(Conditional):
         return sum(others, first)
 
 
-def _own(each: Tensor, position: Tensor) -> Tensor:
-    """Pick each row's own from [..., 1, any]."""
-    own = each[..., 0]
-    for number in range(1, each.shape[-1]):
-        own = each[..., number].where(position == number, own)
-    return own
+def _pick(options: Tensor, position: Tensor) -> Tensor:
+    """Pick from options [..., 1, any] by each row's position, [..., rows]."""
+    picked = options[..., 0]
+    for number in range(1, options.shape[-1]):
+        picked = options[..., number].where(position == number, picked)
+    return picked

@@ -10,26 +10,28 @@ Breaks = tuple[float, ...]
 Pieces = tuple[tuple[float, ...], ...]  # [4, breaks + 1]: each power's coefficient on each piece, cube first
 
 
-def knots_of(kind: str, x: np.ndarray, freedom: int) -> np.ndarray:
+def knots_of(kind: str, x: np.ndarray, degrees_of_freedom: int) -> np.ndarray:
     """Those of `rcs` run from the 5th to the 95th percentile, so that no tail row can bend the curve."""
-    shares = (
-        np.linspace(0.05, 0.95, freedom)
-        if kind == "rcs"
-        else np.linspace(0, 1, freedom + (1 if kind == "ns" else -1))
-    )
+    if kind == "rcs":
+        shares = np.linspace(0.05, 0.95, degrees_of_freedom)
+    else:
+        shares = np.linspace(0, 1, degrees_of_freedom + 1 if kind == "ns" else degrees_of_freedom - 1)
     knots = np.quantile(x, shares)
     return knots if np.diff(knots).all() else np.quantile(np.unique(x), shares)  # the latter for heavy ties
 
 
-def spline_column(kind: str, x: np.ndarray, freedom: int, column: int) -> tuple[Breaks, Pieces]:
+def spline_column(kind: str, x: np.ndarray, degrees_of_freedom: int, column: int) -> tuple[Breaks, Pieces]:
     """Return one basis function. With a constant, those of `ns` and `bs` span what R's do."""
     distinct = len(np.unique(x))
-    if distinct <= freedom - (kind == "rcs"):
+    functions = (
+        degrees_of_freedom if kind == "rcs" else degrees_of_freedom + 1
+    )  # in the basis, which spans the constant too
+    if distinct < functions:
         raise FormulaError(
-            f"{kind}(..., {freedom}) needs more than {distinct} distinct values; lower it, or use C()"
+            f"{kind}(..., {degrees_of_freedom}) needs more than {distinct} distinct values; lower it, or use C()"
         )
-    knots = knots_of(kind, x, freedom)
-    unit = np.eye(freedom + (kind != "rcs"))[column]
+    knots = knots_of(kind, x, degrees_of_freedom)
+    unit = np.eye(functions)[column]
     if kind != "bs":
         curve = CubicSpline(knots, unit, bc_type="natural")
     else:

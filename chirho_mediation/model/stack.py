@@ -23,22 +23,30 @@ class Stack(Dataset):
         self, columns: Mapping[str, Tensor], seen: Mapping[str, Tensor], weights: Tensor, sampling: Sampling
     ) -> None:
         """`seen` marks the observed values of the columns that have gaps. `weights` are [1 or analyses, 1, rows]."""
-        self.tensors, self.seen, self.weights = columns, seen, weights
-        self.sampling, self.device, self.rows = sampling, weights.device, weights.shape[-1]
+        self.tensors = columns
+        self.seen = seen
+        self.weights = weights
+        self.sampling = sampling
+        self.device = weights.device
+        self.rows = weights.shape[-1]
         self.analyses = max(len(x) for x in (weights, *columns.values()) if x.dim() > 1)
         self.values = dict.fromkeys(columns, np.empty(0))
         self.gaps = dict.fromkeys(columns, np.zeros(self.rows, dtype=bool))
         self._complete = {}
-        self._patterns = Patterns(every := np.arange(self.rows), every, every, np.ones(self.rows))
+        every_row = np.arange(self.rows)
+        self._patterns = Patterns(every_row, every_row, every_row, np.ones(self.rows))
 
     @classmethod
     def with_gaps(cls, columns: Mapping[str, Tensor], weights: Tensor, sampling: Sampling) -> "Stack":
         """Put an observed value in each gap, so that every density stays finite."""
-        filled, seen = dict(columns), {}
+        filled = dict(columns)
+        seen = {}
         for name, x in columns.items():
-            if (gaps := x.isnan()).any():
+            gaps = x.isnan()
+            if gaps.any():
                 any_value = x.nan_to_num(-torch.inf).amax(-1, keepdim=True)
-                filled[name], seen[name] = any_value.where(gaps, x), ~gaps
+                filled[name] = any_value.where(gaps, x)
+                seen[name] = ~gaps
         return cls(filled, seen, weights, sampling)
 
     def of_analyses(self, index: Tensor) -> "Stack":

@@ -30,23 +30,26 @@ def with_stated(
             f"zero/{name}": (equation.site("zero"), row[None])
             for name, row in zip(names, matrix, strict=True)
         }
-    for parameter in (p for p in equation.family.parameters if equation.site(p.name) in priors):
+    for parameter in equation.family.parameters:
         site = equation.site(parameter.name)
+        if site not in priors:
+            continue
         eye = np.eye(len(priors[site].mean))
-        known |= {
-            name: (site, row[None])
-            for name, row in zip(entry_names(parameter, equation, table, len(eye)), eye, strict=True)
-        }
-        known |= {} if parameter.is_vector else {parameter.name: (site, eye)}
+        for name, row in zip(entry_names(parameter, equation, table, len(eye)), eye, strict=True):
+            known[name] = site, row[None]
+        if not parameter.is_vector:
+            known[parameter.name] = site, eye
     by_site: dict[str, list[tuple[np.ndarray, float, float]]] = {}
     for name, prior in stated.items():
-        found = [known[other] for other in known if same_term(_bare(other), _bare(name))]
-        if not found:
+        matches = [known[other] for other in known if same_term(_bare(other), _bare(name))]
+        if not matches:
             raise OptionError(
                 f"priors names {name!r}, which the equation for {equation.name!r} lacks; "
                 f"{suggestion(name, known, 'parameters')}"
             )
-        (site, rows), mean, sd = found[0], prior.mean, prior.sd
+        site, rows = matches[0]
+        mean = prior.mean
+        sd = prior.sd
         if priors[site].link == "log":  # the lognormal with this mean and sd
             if mean <= 0:
                 raise OptionError(f"the prior mean of {name!r} must be above 0")
@@ -65,14 +68,15 @@ def with_stated(
 
 
 def _given(default: Prior, combinations: np.ndarray, means: np.ndarray, sds: np.ndarray) -> Prior:
-    reach = combinations @ default.scale  # from the whitened prior to the named parameters
-    lengths = np.linalg.norm(reach, axis=1)
-    if np.linalg.matrix_rank(reach / lengths[:, None]) < len(reach):
+    """Give some combinations of the entries, [named, size], independent normal priors, and keep the rest given them."""
+    loadings = combinations @ default.scale  # from the whitened prior to the named parameters
+    lengths = np.linalg.norm(loadings, axis=1)
+    if np.linalg.matrix_rank(loadings / lengths[:, None]) < len(loadings):
         raise np.linalg.LinAlgError
-    back = np.linalg.pinv(reach / lengths[:, None]) / lengths
-    factor = default.scale @ np.hstack([np.eye(len(default.mean)) - back @ reach, back * sds])
+    inverse = np.linalg.pinv(loadings / lengths[:, None]) / lengths
+    factor = default.scale @ np.hstack([np.eye(len(default.mean)) - inverse @ loadings, inverse * sds])
     scale = np.transpose(np.linalg.qr(factor.T, mode="r"))
-    mean = default.mean + default.scale @ back @ (means - combinations @ default.mean)
+    mean = default.mean + default.scale @ inverse @ (means - combinations @ default.mean)
     null_space = default.null_space
     # What the data cannot see is no longer arbitrary once the user has spoken of it.
     if null_space is not None:

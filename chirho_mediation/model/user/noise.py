@@ -30,14 +30,17 @@ class _Mixed:
     component: Callable[[Tensor, Tensor], Tensor]  # from its position and noise
 
     def value(self, noise: Tensor) -> Tensor:
-        ends, u = self.shares.cumsum(-1), normal_cdf(noise)[..., None]
+        ends = self.shares.cumsum(-1)
+        u = normal_cdf(noise)[..., None]
         chosen = (u > ends[..., :-1]).sum(-1, keepdim=True)
-        above = ((_own(ends, chosen) - u) / _own(self.shares, chosen))[..., 0].clamp(1e-12, 1 - 1e-12)
+        above = (_of_component(ends, chosen) - u) / _of_component(self.shares, chosen)
+        above = above[..., 0].clamp(1e-12, 1 - 1e-12)
         return self.component(chosen, normal_score(1 - above, above))
 
 
-def _own(each: Tensor, chosen: Tensor) -> Tensor:
-    return each.expand(*chosen.shape[:-1], -1).gather(-1, chosen)
+def _of_component(by_component: Tensor, chosen: Tensor) -> Tensor:
+    """Pick from [..., components] by the positions [..., 1]."""
+    return by_component.expand(*chosen.shape[:-1], -1).gather(-1, chosen)
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,14 @@ def support_of(distribution: Any) -> tuple[float, ...]:
 
 
 def traits_of(distribution: Any) -> Traits:
-    support, has_levels = distribution.support, bool(support_of(distribution))
-    least = getattr(support, "lower_bound", None)
+    support = distribution.support
+    has_levels = bool(support_of(distribution))
+    lower_bound = getattr(support, "lower_bound", None)
     return Traits(
         has_levels=has_levels,
         ordered=not isinstance(distribution, base.Categorical),
         counts=getattr(support, "base_constraint", support) is dist.constraints.nonnegative_integer,
-        positive=not has_levels and isinstance(least, int | float) and least >= 0,
+        positive=not has_levels and isinstance(lower_bound, int | float) and lower_bound >= 0,
     )
 
 
@@ -89,43 +93,59 @@ def translation(distribution: Any) -> Translation | None:
             lambda d: (d.logits.clamp(min=-700) @ d.logits.new_tensor(sum_to_zero(d.logits.shape[-1])),),
             lambda parts: families.Categorical(eta=parts[0]),
         )
-    if isinstance(distribution, dist.ZeroInflatedDistribution) and (
-        rest := translation(unwrapped(distribution.base_dist))
-    ):
-        return Translation(
-            lambda d: (torch.stack([d.gate, 1 - d.gate], -1), *rest.read(unwrapped(d.base_dist))),
-            lambda parts: _Mixed(parts[0], lambda chosen, z: rest.make(parts[1:]).value(z) * chosen[..., 0]),
-        )
+    if isinstance(distribution, dist.ZeroInflatedDistribution):
+        return _zero_inflated(distribution)
     if isinstance(distribution, base.MixtureSameFamily):
         return _mixture(distribution)
-    if found := next((entry for entry in _AS_FAMILIES if isinstance(distribution, entry[0])), None):
-        _, family, read = found
-        return Translation(lambda d: tuple(x[..., None] for x in read(d)), partial(_as_family, family))
-    if known := next((entry for entry in _BY_QUANTILE if isinstance(distribution, entry[0])), None):
-        _, names, quantile = known
-        return Translation(
-            lambda d: tuple(getattr(d, n)[..., None] for n in names), partial(ByQuantile, quantile)
-        )
+    for kind, family, read in _AS_FAMILIES:
+        if isinstance(distribution, kind):
+            return Translation(partial(_with_last_axes, read), partial(_as_family, family))
+    for kind, names, quantile in _BY_QUANTILE:
+        if isinstance(distribution, kind):
+            return Translation(partial(_attributes, names), partial(ByQuantile, quantile))
     return None
 
 
-def _mixture(distribution: Any) -> Translation | None:
-    each = translation(unwrapped(distribution.component_distribution))
-    if each is None or any(
-        x.shape[-1] > 1 for x in each.read(unwrapped(distribution.component_distribution))
-    ):
+def _with_last_axes(read: Callable[[Any], tuple[Tensor, ...]], distribution: Any) -> tuple[Tensor, ...]:
+    return tuple(x[..., None] for x in read(distribution))
+
+
+def _attributes(names: Sequence[str], distribution: Any) -> tuple[Tensor, ...]:
+    return tuple(getattr(distribution, name)[..., None] for name in names)
+
+
+def _zero_inflated(distribution: Any) -> Translation | None:
+    """It is a mixture whose first component is 0."""
+    inner = translation(unwrapped(distribution.base_dist))
+    if inner is None:
         return None
 
     def read(d: Any) -> tuple[Tensor, ...]:
-        parts = (x[..., 0] for x in each.read(unwrapped(d.component_distribution)))
+        return torch.stack([d.gate, 1 - d.gate], -1), *inner.read(unwrapped(d.base_dist))
+
+    def make(parts: Sequence[Tensor]) -> _Mixed:
+        return _Mixed(parts[0], lambda chosen, z: inner.make(parts[1:]).value(z) * chosen[..., 0])
+
+    return Translation(read, make)
+
+
+def _mixture(distribution: Any) -> Translation | None:
+    components = unwrapped(distribution.component_distribution)
+    inner = translation(components)
+    if inner is None or any(x.shape[-1] > 1 for x in inner.read(components)):
+        return None
+
+    def read(d: Any) -> tuple[Tensor, ...]:
+        parts = (x[..., 0] for x in inner.read(unwrapped(d.component_distribution)))
         return tuple(torch.broadcast_tensors(d.mixture_distribution.probs, *parts))
 
-    return Translation(
-        read,
-        lambda parts: _Mixed(
-            parts[0], lambda chosen, z: each.make([_own(x, chosen) for x in parts[1:]]).value(z)
-        ),
-    )
+    def make(parts: Sequence[Tensor]) -> _Mixed:
+        def component(chosen: Tensor, z: Tensor) -> Tensor:
+            return inner.make([_of_component(x, chosen) for x in parts[1:]]).value(z)
+
+        return _Mixed(parts[0], component)
+
+    return Translation(read, make)
 
 
 def _as_family(family: type[Family], parts: Sequence[Tensor]) -> Family:

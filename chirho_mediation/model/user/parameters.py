@@ -23,7 +23,10 @@ class ModuleParameters:
     """The plain parameters that are fitted, which get the prior sds in `spread`, then the `PyroSample` attributes."""
 
     def __init__(self, program: Program, spread: Mapping[str, float], is_network: bool = False) -> None:
-        self.program, self.spread, self.is_network, self.vectorises = program, spread, is_network, True
+        self.program = program
+        self.spread = spread
+        self.is_network = is_network
+        self.vectorises = True
         self.shapes = {name: tuple(program.parameters[name].shape) for name in spread}
         self.shapes |= {name: tuple(site["value"].shape) for name, site in program.priors.items()}
         self.priors: dict[str, SitePrior] = {
@@ -50,20 +53,17 @@ class ModuleParameters:
         plain = {name: named.pop(name) for name in self.spread}
         return self.program.at_site(name, plain, {**values, **named}, ask)
 
-    def each(self, function: Callable[..., tuple[Tensor, ...]], *batched: Tensor) -> Sequence[Tensor]:
+    def map_draws(self, function: Callable[..., tuple[Tensor, ...]], *batched: Tensor) -> Sequence[Tensor]:
         """Apply a function along the first axis. The module sees one draw, so its code need not broadcast."""
         if self.vectorises and len(batched[0]) > 1:
             try:
-                numbers = batched[-1][0].numel() * max(
-                    (shape[0] for shape in self.shapes.values() if len(shape) > 1), default=1
-                )
-                at_once = max(
-                    8 * chunk_size(batched[0].device) // max(numbers, 1), 1
-                )  # a hidden layer is that much wider
+                # A hidden layer makes the rows that much wider.
+                widest = max((shape[0] for shape in self.shapes.values() if len(shape) > 1), default=1)
+                numbers = batched[-1][0].numel() * widest
+                at_once = max(8 * chunk_size(batched[0].device) // max(numbers, 1), 1)
+                chunk = at_once if at_once < len(batched[0]) else None
                 with self.program.running():
-                    return torch.func.vmap(
-                        function, randomness="same", chunk_size=at_once if at_once < len(batched[0]) else None
-                    )(*batched)
+                    return torch.func.vmap(function, randomness="same", chunk_size=chunk)(*batched)
             except OptionError:  # it branches on values, or writes in place
                 self.vectorises = False
         with self.program.running():
@@ -89,7 +89,9 @@ class _PlainPrior(_ModulePrior):
     transform = biject_to(dist.constraints.real)
 
     def __init__(self, first: np.ndarray, sd: float) -> None:
-        self.first, self.sd, self.by_device = first, sd, dict[torch.device, dist.Distribution]()
+        self.first = first
+        self.sd = sd
+        self.by_device: dict[torch.device, dist.Distribution] = {}
 
     def distribution(self, device: torch.device, earlier: Parameters) -> dist.Distribution:
         if device not in self.by_device:
@@ -102,7 +104,9 @@ class _SampledPrior(_ModulePrior):
     """The prior of a `PyroSample`, which may depend on those before it."""
 
     def __init__(self, owner: ModuleParameters, name: str, rng: np.random.Generator) -> None:
-        self.owner, self.name, shape = owner, name, owner.shapes[name]
+        self.owner = owner
+        self.name = name
+        shape = owner.shapes[name]
         support = owner.program.priors[name]["fn"].support
         if support.is_discrete:
             raise OptionError(
@@ -125,10 +129,15 @@ class _SampledPrior(_ModulePrior):
 class _SampledDistribution(Broadcasting):
     def __init__(self, owner: ModuleParameters, name: str, earlier: Parameters, device: torch.device) -> None:
         super().__init__((), [prod(owner.shapes[name])])
-        self.owner, self.name, self.earlier, self.device = owner, name, earlier, device
+        self.owner = owner
+        self.name = name
+        self.earlier = earlier
+        self.device = device
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        owner, name, program = self.owner, self.name, self.owner.program
+        owner = self.owner
+        name = self.name
+        program = self.owner.program
         names = list(program.priors)[: list(program.priors).index(name)]
         vectors = owner.flattened(
             self.earlier, names, torch.zeros((), dtype=torch.float64, device=self.device)
@@ -141,7 +150,9 @@ class _SampledDistribution(Broadcasting):
         return torch.stack(draws).to(vectors).reshape(*shape, *self.event_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        owner, name, program = self.owner, self.name, self.owner.program
+        owner = self.owner
+        name = self.name
+        program = self.owner.program
         if name in program.fixed_priors:
             with program.running():
                 density = program.priors[name]["fn"].log_prob(
@@ -150,7 +161,7 @@ class _SampledDistribution(Broadcasting):
             return density.reshape(*value.shape[:-1], -1).sum(-1)
         names = list(program.priors)[: list(program.priors).index(name) + 1]
         vectors = owner.flattened({**self.earlier, PREFIX + name: value}, names, value)
-        (density,) = owner.each(
+        (density,) = owner.map_draws(
             lambda x: (program.log_prior(name, owner.unflattened(x, names)),), vectors.flatten(0, -2)
         )
         return density.view(vectors.shape[:-1])

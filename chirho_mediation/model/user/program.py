@@ -85,9 +85,10 @@ class Program:
                 *pyro.get_param_store().keys(),
                 *(n for m in self.modules for n in m._pyro_context.param_state["params"]),
             ]
-        if observed := [
+        observed = [
             name for name, site in self.sites.items() if site["is_observed"] and not is_deterministic(site)
-        ]:
+        ]
+        if observed:
             raise OptionError(
                 f"the model observes {listing(observed)} itself; drop obs=, since the data are supplied for it"
             )
@@ -108,7 +109,8 @@ class Program:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Compute in float64, keep parameters out of Pyro's global store, and report the program's own errors."""
-        default, elsewhere = torch.get_default_dtype(), self.device.type != "cpu"
+        default = torch.get_default_dtype()
+        elsewhere = self.device.type != "cpu"
         torch.set_default_dtype(torch.float64)
         try:
             with (
@@ -149,10 +151,11 @@ class Program:
 
     def simulate(self, names: Sequence[str], rows: int) -> dict[str, Tensor]:
         """Return some sites' values for new people."""
-        for name in (name for name in names if self.sites[name]["value"].dim()):
-            raise OptionError(
-                f"the site {name!r} must hold one number for a row; drop plates and trailing axes"
-            )
+        for name in names:
+            if self.sites[name]["value"].dim():
+                raise OptionError(
+                    f"the site {name!r} must hold one number for a row; drop plates and trailing axes"
+                )
         with self.running(), pyro.poutine.block(), pyro.plate("rows", rows):
             sites = pyro.poutine.trace(self.model).get_trace().nodes
         return {name: sites[name]["value"].double().expand(rows).cpu().clone() for name in names}
@@ -201,15 +204,17 @@ def _failure(error: BaseException) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
     ]
-    said = f"the model failed with {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    message = f"the model failed with {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     if frames:
-        own = traceback.StackSummary.extract(frames[-1:])[0]
-        said += f", at line {own.lineno} in {own.name}" + f" ({own.line})" * bool(own.line)
+        last = traceback.StackSummary.extract(frames[-1:])[0]
+        message += f", at line {last.lineno} in {last.name}"
+        if last.line:
+            message += f" ({last.line})"
     if not frames or re.search("shape|size|dimension|ambiguous|element", str(error)):
-        said += (
+        message += (
             ". It must take no arguments, describe one row, and work when every site holds a vector of rows"
         )
-    return said
+    return message
 
 
 @contextmanager

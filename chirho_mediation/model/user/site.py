@@ -58,8 +58,9 @@ class SiteConditional(Conditional):
     node: SiteNode
 
     def value(self, noise: Tensor) -> Tensor:
-        if (found := self._translated()) is not None:
-            return found.value(noise[..., 0] if self.equation.traits.ordered else noise)
+        translated = self._translated()
+        if translated is not None:
+            return translated.value(noise[..., 0] if self.equation.traits.ordered else noise)
         # All that it can do is sample. One seed for all worlds and draws keeps their differences small.
         seed = int(noise.flatten()[:8].abs().sum().item() * 2**30)
 
@@ -87,33 +88,35 @@ class SiteConditional(Conditional):
         return self._ask(lambda d: (d.mean[..., None].double(),))[0][..., 0]
 
     def _translated(self) -> FromNoise | None:
-        found = translation(unwrapped(self.node.shared.program.sites[self.equation.spelling]["fn"]))
-        return found and found.make(self._ask(found.read))
+        translator = translation(unwrapped(self.node.shared.program.sites[self.equation.spelling]["fn"]))
+        return translator and translator.make(self._ask(translator.read))
 
     def _ask(self, ask: Callable[..., tuple[Tensor, ...]], *more: Tensor) -> Sequence[Tensor]:
         """Give the module one draw and flat vectors of rows at a time. Each answer is [rows, any]."""
-        shared, parents = self.node.shared, self.equation.parents
+        shared = self.node.shared
+        parents = self.equation.parents
         vectors = shared.flattened(self.parameters, list(shared.shapes), self.like)
         inputs = [*map(self.parent, parents), *more]
         shape = np.broadcast_shapes(vectors.shape[:-1], *(x.shape for x in inputs))
         by_draw = [axis for axis in range(-vectors.dim() + 1, 0) if vectors.shape[axis - 1] > 1]
-        front, vectors = list(range(len(by_draw))), vectors.flatten(0, -2)
+        front = list(range(len(by_draw)))
+        vectors = vectors.flatten(0, -2)
         moved = torch.empty(shape, device="meta").movedim(by_draw, front).shape
         flat = [x.expand(shape).movedim(by_draw, front).reshape(len(vectors), -1) for x in inputs]
         rows = moved.numel() // len(vectors)
 
-        def one(vector: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
+        def for_one_draw(vector: Tensor, *columns: Tensor) -> tuple[Tensor, ...]:
             given = dict(zip(parents, columns, strict=False))
             values = {
-                site: given.get(name, vector.new_full((rows,), any_))
-                for site, name, any_ in self.equation.earlier
+                site: given.get(name, vector.new_full((rows,), placeholder))
+                for site, name, placeholder in self.equation.earlier
             }
             answers = shared.at_site(
                 self.equation.spelling, vector, values, lambda d: ask(unwrapped(d), *columns[len(parents) :])
             )
             return tuple(answer.to(vector.device).expand(rows, answer.shape[-1]) for answer in answers)
 
-        answers = shared.each(one, vectors, *flat)
+        answers = shared.map_draws(for_one_draw, vectors, *flat)
         return [
             x.reshape(*moved, x.shape[-1]).movedim(front, [axis - 1 for axis in by_draw]) for x in answers
         ]

@@ -42,7 +42,7 @@ def trace_structure(
         }
         for size in (0.1, 1e-5)
     ]
-    found: dict[str, Structure] = {}
+    structures: dict[str, Structure] = {}
     for name, site in site_of.items():
         if program.sites[site]["value"].dim():
             raise OptionError(
@@ -55,24 +55,27 @@ def trace_structure(
             spelling=site,
             formula="",
             family_name=type(distribution).__name__,
-            reads=tuple(found),
-            earlier=tuple((site_of[other], other, values[other][0].item()) for other in found),
+            reads=tuple(structures),
+            earlier=tuple((site_of[other], other, values[other][0].item()) for other in structures),
             support=support_of(distribution),
             site_traits=traits_of(distribution),
         )
-        found[name] = _traced(SiteNode(equation, everything, ""), trials, values)
-    return found
+        structures[name] = _traced(SiteNode(equation, everything, ""), trials, values)
+    return structures
 
 
 def _traced(node: SiteNode, trials: list[dict[str, Tensor]], values: dict[str, Tensor]) -> Structure:
-    equation, shared = node.equation, node.shared
-    own, earlier = values[equation.name], equation.reads
+    equation = node.equation
+    shared = node.shared
+    response = values[equation.name]
+    earlier = equation.reads
 
     def score(parameters: dict[str, Tensor], given: dict[str, Tensor]) -> Tensor:
         return node.log_prob(parameters, given).nan_to_num()
 
     scores = [score(trial, values) for trial in trials]
-    half = np.argsort(values[(earlier or [equation.name])[-1]].numpy())[: len(own) // 2 + 1]
+    # Half of the rows, and not a typical half, must score as they do among all.
+    half = np.argsort(values[(earlier or [equation.name])[-1]].numpy())[: len(response) // 2 + 1]
     if not torch.allclose(
         score(trials[0], {name: x[half] for name, x in values.items()}), scores[0][..., half]
     ):
@@ -80,20 +83,18 @@ def _traced(node: SiteNode, trials: list[dict[str, Tensor]], values: dict[str, T
             f"in the model, {equation.spelling!r} depends on other rows, through something like x.mean() or x.std(), "
             "which would cancel the very changes that are asked about; centre and scale with fixed numbers"
         )
-    causes = tuple(
-        name
-        for name in earlier
-        if any(
-            not torch.equal(score(t, values | {name: _others(values[name])}), x)
-            for t, x in zip(trials, scores, strict=True)
-        )
-    )
+
+    def is_cause(name: str) -> bool:
+        changed = values | {name: _others(values[name])}
+        return any(not torch.equal(score(trial, changed), x) for trial, x in zip(trials, scores, strict=True))
+
+    causes = tuple(filter(is_cause, earlier))
     tagged = {site: ProvenanceTensor(values[name], frozenset([name])) for site, name, _ in equation.earlier}
-    vector = shared.flattened(trials[0], list(shared.shapes), own)[0]
+    vector = shared.flattened(trials[0], list(shared.shapes), response)[0]
     try:
         with shared.program.running():
             read = shared.at_site(
-                equation.spelling, vector, tagged, lambda d: get_provenance(unwrapped(d).log_prob(own))
+                equation.spelling, vector, tagged, lambda d: get_provenance(unwrapped(d).log_prob(response))
             )
     except OptionError:  # its code does not take tagged tensors, so nothing can be ruled out
         read = earlier
