@@ -15,7 +15,7 @@ from chirho_mediation.spec.sampling import Sampling
 
 MAX_UNITS = 2048
 KEPT_DRAWS = 4096
-MIN_FREEDOM = 3
+MIN_DEGREES_OF_FREEDOM = 3  # the fewest at which a Student-t has a variance
 OF_A_PAIR = 1 / 3  # the share of the variance that a Bayesian bootstrap of two units has
 
 
@@ -35,47 +35,41 @@ class Bootstrap:
     """
 
     def __init__(self, sampling: Sampling, rows: int, seed: int) -> None:
-        self.seed, self.is_stratified, rng = (
-            seed,
-            sampling.strata is not None,
-            Stream.SAMPLING_UNITS.generator(seed),
-        )
+        self.seed = seed
+        self.is_stratified = sampling.strata is not None
+        rng = Stream.SAMPLING_UNITS.generator(seed)
         of_rows = np.arange(rows) if sampling.clusters is None else sampling.clusters
         strata = sampling.unit_strata if self.is_stratified else np.zeros(of_rows.max() + 1, dtype=int)
         if sampling.cases is not None and sampling.clusters is None:  # their numbers were fixed by design
             strata = 2 * strata + sampling.cases
         _, strata, sizes = np.unique(strata, return_inverse=True, return_counts=True)
-        self.counts = np.minimum(sizes, np.ceil(MAX_UNITS * sizes / len(strata)).clip(min=2)).astype(int)
-        self.starts, self.stratum = (
-            np.cumsum(self.counts) - self.counts,
-            np.repeat(np.arange(len(sizes)), self.counts),
-        )
-        rank = (
-            np.lexsort((rng.permutation(len(strata)), strata)).argsort() - (np.cumsum(sizes) - sizes)[strata]
-        )
+        # Each stratum gets its share of the units, but at least two, which a variance needs.
+        allotted = np.ceil(MAX_UNITS * sizes / len(strata)).clip(min=2)
+        self.counts = np.minimum(sizes, allotted).astype(int)
+        self.starts = np.cumsum(self.counts) - self.counts
+        self.stratum = np.repeat(np.arange(len(sizes)), self.counts)
+        # Each unit gets a random rank within its stratum, by which it is dealt to a group.
+        shuffled = np.lexsort((rng.permutation(len(strata)), strata))
+        rank = shuffled.argsort() - (np.cumsum(sizes) - sizes)[strata]
         groups = self.starts[strata] + rank % self.counts[strata]
         self.unit = groups[of_rows]
         self.mass = np.bincount(self.unit, sampling.weights, len(self.stratum)).astype(float)
         self.is_plain = sampling.weights is None and sampling.clusters is None
-        self._kept: dict[object, Tensor] = {}
-        self.kept = np.bincount(groups).astype(float) if self.is_stratified else self.mass
+        self._multipliers: dict[object, Tensor] = {}
+        self.unit_sizes = np.bincount(groups).astype(float) if self.is_stratified else self.mass
 
     def weights(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some draws with their multipliers [draws, units], which keep each stratum's size."""
         counts = self.counts[self.stratum]
-        for some in slices(draws, 256):
-            raw = _exponentials(self.seed, some.start, some.stop, len(self.mass))
-            weights = (
-                raw
-                * (
-                    np.add.reduceat(self.kept, self.starts)
-                    / np.add.reduceat(raw * self.kept, self.starts, -1)
-                )[:, self.stratum]
-            )
+        for chunk in slices(draws, 256):
+            raw = _exponentials(self.seed, chunk.start, chunk.stop, len(self.mass))
+            stratum_sizes = np.add.reduceat(self.unit_sizes, self.starts)
+            drawn_sizes = np.add.reduceat(raw * self.unit_sizes, self.starts, -1)
+            weights = raw * (stratum_sizes / drawn_sizes)[:, self.stratum]
             if self.is_stratified:  # a lone unit varies freely, which compares it with the mean of all
                 share = np.where(counts > 1, (counts - 1) / (counts + 1), 1)
                 weights = 1 + (np.where(counts > 1, weights, raw) - 1) * np.sqrt(OF_A_PAIR / share)
-            yield some, weights
+            yield chunk, weights
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Sum [rows, any] by unit."""
@@ -87,23 +81,25 @@ class Bootstrap:
         A variance from few units, or from a few heavy ones, is too small and itself unsure.
         """
         squares = self.mass**2
-        units, freedom = self.mass.sum() ** 2 / squares.sum(), squares.sum() ** 2 / (squares**2).sum() - 1
+        units = self.mass.sum() ** 2 / squares.sum()
+        degrees_of_freedom = squares.sum() ** 2 / (squares**2).sum() - 1
         factor = 1 / OF_A_PAIR if self.is_stratified else (units + 1) / max(units - 1, 1)
-        freedom = max(min(freedom, len(self.mass) - len(self.counts)), MIN_FREEDOM)
-        return np.sqrt(
-            factor * freedom / Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(freedom, (draws, 1))
+        degrees_of_freedom = max(
+            min(degrees_of_freedom, len(self.mass) - len(self.counts)), MIN_DEGREES_OF_FREEDOM
         )
+        chi_squares = Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(degrees_of_freedom, (draws, 1))
+        return np.sqrt(factor * degrees_of_freedom / chi_squares)
 
     def multipliers(self, draws: int, like: Tensor) -> Iterator[Tensor]:
         """Yield the `weights` less 1, as tensors. Up to a usual number of draws they are kept, as one."""
         if draws > KEPT_DRAWS:
             yield from (like.new_tensor(weights - 1) for _, weights in self.weights(draws))
             return
-        if (key := (draws, like.device, like.dtype)) not in self._kept:
-            self._kept[key] = like.new_tensor(
-                np.concatenate([weights for _, weights in self.weights(draws)]) - 1
-            )
-        yield self._kept[key]
+        key = (draws, like.device, like.dtype)
+        if key not in self._multipliers:
+            every_draw = np.concatenate([weights for _, weights in self.weights(draws)])
+            self._multipliers[key] = like.new_tensor(every_draw - 1)
+        yield self._multipliers[key]
 
     def errors(self, scores: Tensor, draws: int) -> Tensor:
         """Map the units' scores [..., units, size] to draws of the error in their sum, [..., draws, size]."""

@@ -16,7 +16,7 @@ from chirho_mediation.inference.importance import MIN_EFFICIENCY, efficiency_of
 from chirho_mediation.inference.mode import mode_near
 from chirho_mediation.likelihood.target import Normal, Target
 
-PILOT = 32  # draws
+PILOT_DRAWS = 32  # that are weighed, to see whether the first copy's shape suits another
 
 
 class Shape:
@@ -26,16 +26,16 @@ class Shape:
         whitener = torch.linalg.inv(mode.scale)
         self.z = (sampled.points - mode.mean[:, None]) @ whitener.mT
         self.guide = Normal(((guide.mean - mode.mean)[:, None] @ whitener.mT)[:, 0], whitener @ guide.scale)
-        self.log_density = target.log_prob(sampled.points[:, :PILOT])
+        self.log_density = target.log_prob(sampled.points[:, :PILOT_DRAWS])
         self.diagnostics = sampled.diagnostics
 
     def carried_to(self, target: Target, mode: Normal) -> tuple[Normal, Sampled]:
         """The diagnostics of an analysis whose posterior has another shape say that it has not passed."""
         points = mode(self.z)
-        suits = _suit(target, points[:, :PILOT], self.log_density).tolist()
+        suits = _suit(target, points[:, :PILOT_DRAWS], self.log_density).tolist()
         diagnostics = [
-            first if does else replace(first, passed=False)
-            for first, does in zip(self.diagnostics, suits, strict=True)
+            diagnostic if is_suited else replace(diagnostic, passed=False)
+            for diagnostic, is_suited in zip(self.diagnostics, suits, strict=True)
         ]
         guide = Normal(mode(self.guide.mean[:, None])[:, 0], mode.scale @ self.guide.scale)
         return guide, Sampled(points, diagnostics)
@@ -46,7 +46,7 @@ def shifts_to(copies: Sequence[Target], first: Target, mode: Normal, points: Ten
 
     Also mark the analyses whose `points`, moved by that, suit every copy.
     """
-    pilot = points[:, :PILOT]
+    pilot = points[:, :PILOT_DRAWS]
     log_density = first.log_prob(pilot)
     shifts = [mode_near(copy, mode).mean - mode.mean for copy in copies]
     suit = [

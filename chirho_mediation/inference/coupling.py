@@ -18,7 +18,7 @@ from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.numerics.curvature import map_eigenvalues
 
-LEAST_VARIANCE = 1e-6  # in posterior variances
+MIN_VARIANCE = 1e-6  # in posterior variances; it keeps a singular matrix's inverse root finite
 
 
 class _Margin(NamedTuple):
@@ -46,11 +46,10 @@ def coupled(
     influence = torch.cat([margin.influence for margin in margins], -1)
     sandwich = influence.T @ influence
     standardise = _power(sandwich * same_equation, -0.5)
-    between = standardise @ sandwich @ standardise * ~same_equation
+    between = (standardise @ sandwich @ standardise).where(~same_equation, 0.0)
     correlation = between + errors.new_ones(sum(sizes)).diag()
-    errors = (
-        errors @ _power(covariance, -0.5) @ _power(correlation, 0.5) @ _power(covariance * same_equation, 0.5)
-    )
+    whitened = errors @ _power(covariance, -0.5)
+    errors = whitened @ _power(correlation, 0.5) @ _power(covariance * same_equation, 0.5)
 
     moved = dict(points)
     parts = errors.split([len(margin.places) for margin in margins], -1)
@@ -99,4 +98,4 @@ def _scores(target: Target, mode: Normal, seed: int) -> Tensor:
 
 
 def _power(matrix: Tensor, exponent: float) -> Tensor:
-    return map_eigenvalues(matrix, lambda variances: variances.clamp(min=LEAST_VARIANCE) ** exponent)
+    return map_eigenvalues(matrix, lambda variances: variances.clamp(min=MIN_VARIANCE) ** exponent)

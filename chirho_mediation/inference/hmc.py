@@ -28,13 +28,15 @@ class _Chains:
     """Chains [analyses, chains, size], in the space in which `frame` makes the posterior near standard normal."""
 
     def __init__(self, target: Target, frame: Normal, rng: np.random.Generator) -> None:
-        self.target, self.rng = target, rng
+        self.target = target
+        self.rng = rng
         analyses, size = frame.mean.shape
         self.step_size = np.full((analyses, 1, 1), 0.6 * size**-0.25)
         self.place(frame, frame.mean.new_tensor(rng.standard_normal((analyses, CHAINS, size))))
 
     def place(self, frame: Normal, z: Tensor) -> None:
-        self.frame, self.z = frame, z
+        self.frame = frame
+        self.z = z
         self.density, self.gradient = self._evaluate(z)
 
     def advance(self) -> Tensor:
@@ -43,7 +45,8 @@ class _Chains:
         step = self.z.new_tensor(self.step_size * self.rng.uniform(0.6, 1.2, (CHAINS, 1)))
         momentum = self.z.new_tensor(self.rng.standard_normal(self.z.shape))
         before = self.density - 0.5 * momentum.square().sum(-1)
-        z, gradient = self.z, self.gradient
+        z = self.z
+        gradient = self.gradient
         for _ in range(leapfrog_steps):
             momentum = momentum + 0.5 * step * gradient
             z = z + step * momentum
@@ -57,18 +60,22 @@ class _Chains:
         return error
 
     def warm_up(self, iterations: int) -> Tensor:
+        """Tune the step size. Return the points of the last two thirds, [analyses, points, size]."""
         visited = []
         for iteration in range(iterations):
-            acceptance = (-self.advance()).exp().clamp(max=1).mean(-1).cpu().numpy()[:, None, None]
+            errors = self.advance()
+            acceptance = (-errors).exp().clamp(max=1).mean(-1).cpu().numpy()[:, None, None]
             self.step_size *= np.exp(2 * (acceptance - TARGET_ACCEPTANCE) / sqrt(1 + iteration))
             visited.append(self.z)
         return torch.cat(visited[iterations // 3 :], 1)
 
     def rewhiten(self, visited: Tensor) -> None:
-        (_, count, size), centred = visited.shape, visited - visited.mean(1, keepdim=True)
+        _, count, size = visited.shape
+        centred = visited - visited.mean(1, keepdim=True)
         trust = count / (count + 10 * size)  # few points say little about many covariances
         variances = (centred.var(1) + 0.01).diag_embed()
-        factor = torch.linalg.cholesky(trust * centred.mT @ centred / (count - 1) + (1 - trust) * variances)
+        covariance = trust * centred.mT @ centred / (count - 1) + (1 - trust) * variances
+        factor = torch.linalg.cholesky(covariance)
         z = torch.linalg.solve_triangular(factor, self.z.mT, upper=False).mT
         self.place(Normal(self.frame.mean, self.frame.scale @ factor), z)
 
@@ -80,7 +87,8 @@ class _Chains:
 def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator) -> Sampled:
     """Sample until R-hat and the effective sample size pass in every analysis, or until they never will."""
     chains = _Chains(target, frame, rng)
-    kept, errors = [], []
+    kept = []
+    errors = []
     with progress_bar(f"MCMC for {listing(target.columns, 3)}") as bar:
         for stage, iterations in enumerate(WARM_UP, start=1):
             visited = chains.warm_up(iterations)
@@ -94,13 +102,12 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
                 bar.update()
             z = torch.stack(kept, dim=2)
             r_hat, ess = _diagnose(z.cpu().numpy())
-            if (
-                ((r_hat <= MAX_R_HAT) & (ess >= max(MIN_EFFECTIVE, draws)))
-                | ((r_hat - 1) * rounds > HOPELESS)
-            ).all():
+            has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_EFFECTIVE, draws))
+            is_hopeless = (r_hat - 1) * rounds > HOPELESS
+            if (has_passed | is_hopeless).all():
                 break
     divergent = (torch.cat(errors, -1) > DIVERGENCE_THRESHOLD).double().mean(-1).tolist()
-    found = [
+    diagnostics = [
         Diagnostics(
             target.columns,
             "mcmc",
@@ -113,8 +120,10 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
         for r, n, d in zip(r_hat.tolist(), ess.tolist(), divergent, strict=True)
     ]
     z = z.flatten(1, 2)
-    thinned = z[:, rng.permutation(np.linspace(0, z.shape[1] - 1, draws).round().astype(int))]
-    return Sampled(chains.frame(thinned + (z.mean(1) - thinned.mean(1))[:, None]), found)
+    evenly_spaced = np.linspace(0, z.shape[1] - 1, draws).round().astype(int)
+    thinned = z[:, rng.permutation(evenly_spaced)]
+    # The thinned draws take the mean of all, which has less Monte Carlo error.
+    return Sampled(chains.frame(thinned + (z.mean(1) - thinned.mean(1))[:, None]), diagnostics)
 
 
 def _diagnose(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

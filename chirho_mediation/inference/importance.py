@@ -22,7 +22,8 @@ MAX_WEIGHT = 0.01
 COSTLY = 5_000  # densities a particle: past this, first see whether the guide needs correcting at all
 PILOT = 200
 NEARLY_EXACT = 0.95
-STACK_PILOT, STACK_EXACT = 48, 0.9
+STACK_PILOT = 48  # in a stack, which pays for the pilot in every analysis
+STACK_EXACT = 0.9
 REFIT_BELOW = 0.4
 # For a posterior that is far from normal, but cheap.
 ROUND = 4_000  # proposals
@@ -35,24 +36,28 @@ MIN_EFFECTIVE = 400
 
 def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled:
     """All analyses share the whitened proposals z, [proposals, size]. Weights are [analyses, proposals]."""
-    size, costly, tensor = guide.mean.shape[-1], target.likelihood.cost > COSTLY, guide.mean.new_tensor
+    size = guide.mean.shape[-1]
+    costly = target.likelihood.cost > COSTLY
     is_stack = isinstance(target.data, Stack)
     if not (costly or is_stack):
         return _resample(target, guide, draws, costly, rng)
-    z = tensor(antithetic(rng.standard_normal(((STACK_PILOT if is_stack else PILOT) // 2, size))))
+    pilot = STACK_PILOT if is_stack else PILOT
+    z = guide.mean.new_tensor(antithetic(rng.standard_normal((pilot // 2, size))))
     efficiency = efficiency_of(_log_posterior(target, guide, z) + 0.5 * z.square().sum(1))
-    rough = (~(efficiency >= (STACK_EXACT if is_stack else NEARLY_EXACT))).nonzero()[:, 0]
+    is_exact = efficiency >= (STACK_EXACT if is_stack else NEARLY_EXACT)  # false for NaN
+    rough = (~is_exact).nonzero()[:, 0]
     if len(rough) == len(efficiency) or (len(rough) and not is_stack):
         return _resample(target, guide, draws, costly, rng)
-    points = guide(tensor(rng.permutation(antithetic(_evened(ceil(draws / 2), size, rng))[:draws])))
-    found = [Diagnostics(target.columns, "svi", draws, efficiency=e) for e in efficiency.tolist()]
+    noise = antithetic(_evened(ceil(draws / 2), size, rng))[:draws]
+    points = guide(guide.mean.new_tensor(rng.permutation(noise)))
+    by_analysis = [Diagnostics(target.columns, "svi", draws, efficiency=e) for e in efficiency.tolist()]
     if len(rough):
         points[rough], others = _resample(
             of_analyses(target, rough), guide.of_analyses(rough), draws, True, rng
         )
         for number, diagnostics in zip(rough.tolist(), others, strict=True):
-            found[number] = diagnostics
-    return Sampled(points, found)
+            by_analysis[number] = diagnostics
+    return Sampled(points, by_analysis)
 
 
 def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.random.Generator) -> Sampled:
@@ -64,25 +69,24 @@ def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.r
         z, log_weights = _propose(target, guide, len(z), rng, funnel=funnel)
     for _ in range(2):
         efficiency = efficiency_of(log_weights)
-        if not (
-            (efficiency >= MIN_EFFICIENCY) & (efficiency * len(z) < draws * (0.5 if costly else 1.4))
-        ).any():
+        is_short = efficiency * len(z) < draws * (0.5 if costly else 1.4)
+        if not ((efficiency >= MIN_EFFICIENCY) & is_short).any():
             break
         more, more_weights = _propose(target, guide, len(z), rng, funnel=funnel)
-        z, log_weights = torch.cat([z, more]), torch.cat([log_weights, more_weights], -1)
+        z = torch.cat([z, more])
+        log_weights = torch.cat([log_weights, more_weights], -1)
 
-    weights, found = log_weights.softmax(-1), []
+    weights = log_weights.softmax(-1)
+    diagnostics = []
     kept, effective = resampled(z, weights, draws, rng)
     figures = torch.stack([effective, efficiency_of(log_weights), weights.amax(-1)], 1).tolist()
     for number, (worth, share, largest) in enumerate(figures):
         # On its own, k raises false alarms on good fits.
-        shape = (
-            _pareto_smoothed(log_weights[number])[1]
-            if share >= MIN_EFFICIENCY and largest >= MAX_WEIGHT
-            else None
-        )
+        shape = None
+        if share >= MIN_EFFICIENCY and largest >= MAX_WEIGHT:
+            _, shape = _pareto_smoothed(log_weights[number])
         passed = share >= MIN_EFFICIENCY and (shape is None or shape <= MAX_PARETO_K)
-        found.append(
+        diagnostics.append(
             Diagnostics(
                 target.columns,
                 "svi",
@@ -94,7 +98,7 @@ def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.r
                 pareto_k=shape,
             )
         )
-    return Sampled(guide(kept), found)
+    return Sampled(guide(kept), diagnostics)
 
 
 def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled | None:
@@ -111,7 +115,7 @@ def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random
     parts = []
     for number in range(1, rounds + 1):
         parts.append(_propose(target, guide, ROUND, rng, HEAVY_TAILS))
-        smoothed, shape = _pareto_smoothed(torch.cat([own for _, own in parts], -1)[0])
+        smoothed, shape = _pareto_smoothed(torch.cat([part for _, part in parts], -1)[0])
         efficiency = efficiency_of(smoothed).item()
         is_enough = efficiency * number * ROUND >= 1.4 * max(draws, 1000) and shape <= MAX_PARETO_K
         if is_enough or (number > 2 and efficiency * rounds * ROUND < MIN_EFFECTIVE):
@@ -120,7 +124,7 @@ def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random
     if efficiency * len(smoothed) < MIN_EFFECTIVE or not shape <= MAX_PARETO_K:
         return None
     kept, effective = resampled(torch.cat([z for z, _ in parts]), weights, draws, rng)
-    found = Diagnostics(
+    diagnostics = Diagnostics(
         target.columns,
         "svi",
         effective.item(),
@@ -129,7 +133,7 @@ def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random
         largest_weight=weights.max().item(),
         pareto_k=shape,
     )
-    return Sampled(guide(kept), [found])
+    return Sampled(guide(kept), [diagnostics])
 
 
 def _propose(
@@ -137,18 +141,20 @@ def _propose(
     guide: Normal,
     count: int,
     rng: np.random.Generator,
-    freedom: int = 0,
+    degrees_of_freedom: int = 0,
     funnel: Funnel | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return whitened draws from a Student-t around the guide, and their log importance weights."""
+    """Draw from a Student-t around the guide. Return z, [proposals, size], and log weights, [analyses, proposals]."""
     size = guide.mean.shape[-1]
-    freedom, pairs = (
-        freedom or max(10, 2 * size),
-        ceil(count / 2),
+    degrees_of_freedom = degrees_of_freedom or max(
+        10, 2 * size
     )  # ten alone would waste draws in many dimensions
-    half = _evened(pairs, size, rng) / np.sqrt(rng.chisquare(freedom, (pairs, 1)) / freedom)
+    pairs = ceil(count / 2)
+    half = _evened(pairs, size, rng) / np.sqrt(
+        rng.chisquare(degrees_of_freedom, (pairs, 1)) / degrees_of_freedom
+    )
     z = guide.mean.new_tensor(antithetic(half))
-    log_proposal = -0.5 * (freedom + size) * (z.square().sum(1) / freedom).log1p()
+    log_proposal = -0.5 * (degrees_of_freedom + size) * (z.square().sum(1) / degrees_of_freedom).log1p()
     if funnel:
         z, log_jacobian = funnel(z)
         log_proposal -= log_jacobian
@@ -159,7 +165,7 @@ def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
     """Move towards the weighted draws' moments. Variational fits are too narrow along a skewed direction."""
     effective = 1 / weights.square().sum(-1, keepdim=True)
     size = z.shape[1]
-    (mean, covariance) = _moments(z, weights)
+    mean, covariance = _moments(z, weights)
     by_chance = (1 + (size / effective).sqrt()) ** 2  # how large an eigenvalue gets from noise alone
     stretch = map_eigenvalues(covariance, lambda values: (1.2 * values).where(values > by_chance, 1.0).sqrt())
     shift = (effective / (effective + 2 * size))[..., None] * mean
@@ -168,15 +174,18 @@ def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
 
 def _matched(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
     """Take the weighted draws' moments, a little widened, as far as their number can be trusted."""
-    weights, size = weights / weights.sum(), z.shape[1]
-    (mean, covariance), trust = _moments(z, weights), 1 / (1 + 2 * size * weights.square().sum())
+    weights = weights / weights.sum()
+    size = z.shape[1]
+    mean, covariance = _moments(z, weights)
+    trust = 1 / (1 + 2 * size * weights.square().sum())
     covariance = 1.1 * trust * covariance + (1 - trust) * torch.eye(size, dtype=z.dtype, device=z.device)
     return Normal(guide(trust * mean)[:, 0], guide.scale @ torch.linalg.cholesky(covariance))
 
 
 def resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """Sample systematically by the weights. Also return how many independent draws that is worth.
+    """Sample z, [proposals, size], systematically by weights [analyses, proposals].
 
+    Return the draws, [analyses, draws, size], and how many independent ones they are worth, [analyses].
     Resampling adds noise to the mean and the covariance, which every fit with the same seed would share. It
     is taken out.
     """
@@ -185,17 +194,19 @@ def resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) 
     picks = torch.searchsorted(weights[:, order].cumsum(-1), marks.contiguous()).clamp(max=len(z) - 1)
     counts = torch.zeros_like(weights).scatter_add(-1, picks, torch.ones_like(marks))
     kept = z[order[picks[:, rng.permutation(draws).tolist()]]]
-    (mean, wanted), kept = _moments(z, weights), kept - kept.mean(-2, keepdim=True)
+    mean, wanted = _moments(z, weights)
+    kept = kept - kept.mean(-2, keepdim=True)
     effective = torch.minimum(draws**2 / counts.square().sum(-1), 1 / weights.square().sum(-1))
     enough = (effective > 5 * z.shape[-1])[:, None, None]
     eye = torch.eye(z.shape[-1], dtype=z.dtype, device=z.device)
-    wanted, actual = (
-        torch.linalg.cholesky(x.where(enough, eye)) for x in (wanted, kept.mT @ kept / (draws - 1))
-    )
-    return kept @ (wanted @ torch.linalg.inv(actual)).mT + mean, effective
+    actual = kept.mT @ kept / (draws - 1)
+    wanted_root = torch.linalg.cholesky(wanted.where(enough, eye))
+    actual_root = torch.linalg.cholesky(actual.where(enough, eye))
+    return kept @ (wanted_root @ torch.linalg.inv(actual_root)).mT + mean, effective
 
 
 def _moments(z: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each analysis's weighted mean, [analyses, 1, size], and covariance, [analyses, size, size]."""
     mean = (weights @ z)[:, None]
     return mean, (z.T * weights[:, None]) @ z - mean.mT @ mean
 
@@ -209,9 +220,9 @@ def _evened(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
 def _log_posterior(target: Target, guide: Normal, z: Tensor) -> Tensor:
     parts = []
     with progress_bar("Checking the fit", len(z)) as bar:
-        for some in slices(len(z), max(64, 2**24 // target.likelihood.cost)):
-            parts.append(target.log_prob(guide(z[some])))
-            bar.update(some.stop - some.start)
+        for chunk in slices(len(z), max(64, 2**24 // target.likelihood.cost)):
+            parts.append(target.log_prob(guide(z[chunk])))
+            bar.update(chunk.stop - chunk.start)
     return torch.cat(parts, -1).nan_to_num(-1e300, neginf=-1e300)
 
 

@@ -19,24 +19,25 @@ def impute(
 
     A latent variable has a gap in every row, and its imputations are plausible values.
     """
-    found = _gaps(targets, draws, table, rng)
-    for target in (target for target in targets if target.block):
-        block, data, like = target.block, target.data, next(iter(draws.values()))
-        assert block is not None
-        count, filled = len(next(iter(found.values()), range(_count(like, data.rows)))), {}
-        for name in found.keys() & set(block.equation.parents):
+    imputed = _gaps(targets, draws, table, rng)
+    for target in targets:
+        block = target.block
+        if block is None:
+            continue
+        data = target.data
+        like = next(iter(draws.values()))
+        count = len(next(iter(imputed.values()))) if imputed else _count(like, data.rows)
+        filled = {}
+        for name in imputed.keys() & set(block.equation.parents):
             filled[name] = np.tile(data.values[name], (count, 1))
-            filled[name][:, data.gaps[name]] = found[name]
-        drawn = [
-            block.draw(
-                {site: x[some, None] for site, x in draws.items()},
-                {name: like.new_tensor(x[some]) for name, x in filled.items()},
-                rng,
-            )
-            for some in slices(count, 4 * chunk_size(like.device) // data.rows)
-        ]
-        found |= {name: torch.cat([part[name] for part in drawn]).cpu().numpy() for name in block.latent}
-    return found
+            filled[name][:, data.gaps[name]] = imputed[name]
+        drawn = []
+        for chunk in slices(count, 4 * chunk_size(like.device) // data.rows):
+            parameters = {site: x[chunk, None] for site, x in draws.items()}
+            values = {name: like.new_tensor(x[chunk]) for name, x in filled.items()}
+            drawn.append(block.draw(parameters, values, rng))
+        imputed |= {name: torch.cat([part[name] for part in drawn]).cpu().numpy() for name in block.latent}
+    return imputed
 
 
 def _count(like: torch.Tensor, rows: int) -> int:
@@ -46,7 +47,8 @@ def _count(like: torch.Tensor, rows: int) -> int:
 def _gaps(
     targets: Sequence[Target], draws: Parameters, table: Table, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    model, data = targets[0].model, targets[0].data
+    model = targets[0].model
+    data = targets[0].data
     nodes = [
         node for name, node in model.nodes.items() if name in data.values and name not in model.moving_means
     ]
@@ -66,9 +68,10 @@ def _gaps(
 
     parameters = {site: x[:count, None] for site, x in draws.items()}
     for node in nodes:  # what nothing observed depends on is drawn from its own equation
-        equation, column = node.equation, table[node.equation.name]
-        open_ = np.isnan(values[equation.name])
-        which = open_.any(0)
+        equation = node.equation
+        column = table[node.equation.name]
+        is_missing = np.isnan(values[equation.name])
+        which = is_missing.any(0)
         if not which.any():
             continue
         given = {name: like.new_tensor(values[name][:, which]) for name in (equation.name, *equation.parents)}
@@ -77,9 +80,9 @@ def _gaps(
         noise = like.new_tensor(rng.standard_normal((count, which.sum(), equation.noises)))
         # Within the observed range, every transform is defined.
         drawn = node(parameters, given).value(noise).cpu().numpy().clip(*column.distinct[[0, -1]])
-        values[equation.name][open_] = drawn[open_[:, which]]
+        values[equation.name][is_missing] = drawn[is_missing[:, which]]
         if equation.event:
-            values[equation.event][open_] = equation.causes[0]
+            values[equation.event][is_missing] = equation.causes[0]
         if equation.entry:
             values[equation.entry] = np.nan_to_num(values[equation.entry])
     return {
@@ -99,10 +102,11 @@ def _choose_completions(
 ) -> None:
     for part in marginal.completed:
         parts = [
-            part.by_completion(parameters, some, {}).softmax(-1)
-            for some in slices(len(part.patterns), chunk_size(part.counts.device) // part.width)
+            part.by_completion(parameters, chunk, {}).softmax(-1)
+            for chunk in slices(len(part.patterns), chunk_size(part.counts.device) // part.width)
         ]
-        pattern, where = part.patterns.pattern, np.searchsorted(rows, part.patterns.members)
+        pattern = part.patterns.pattern
+        where = np.searchsorted(rows, part.patterns.members)
         filled = {name: options.cpu().numpy() for name, options in part.filled.items()}
         offsets = rng.random(len(pattern))
         for number, cumulative in enumerate(torch.cat(parts, 1).cumsum(-1).cpu().numpy()):

@@ -22,14 +22,15 @@ from chirho_mediation.model.node import Parameters
 from chirho_mediation.numerics.tensor_least_squares import weighted_least_squares
 
 ROUNDS = 3
-GOOD, USABLE = 0.65, 0.15  # efficiencies of the weights
+GOOD = 0.65  # the efficiency of the weights at which a round is taken as it is
+USABLE = 0.15  # the efficiency at which more draws can make up for it
 MIN_DRAWS = 400
 MAX_FLATTENING = 0.75  # of the curvature, in one round
-REACH = 3.5  # posterior sds
+MAX_DISTANCE = 3.5  # in posterior sds: hardly any of the draws that a quadratic was fitted to lie farther out
 
 
 class _Quadratic(Likelihood):
-    """Fitted to a remainder over some draws, and level beyond their reach."""
+    """Fitted to a remainder over some draws, and level beyond where they lie."""
 
     def __init__(self, target: Target, remainder: Callable[[Tensor], Tensor], points: Tensor) -> None:
         """`remainder` maps `points`, [draws, size], to [draws]."""
@@ -49,17 +50,17 @@ class _Quadratic(Likelihood):
         coefficients, _ = weighted_least_squares(design.T, gradients.T, design.new_ones(len(design)))
         self.slope, hessian = coefficients.T.split([1, size])
         eigenvalues, self.directions = torch.linalg.eigh((hessian + hessian.T) / 2)
-        self.bends = eigenvalues.clamp(max=MAX_FLATTENING)
+        self.eigenvalues = eigenvalues.clamp(max=MAX_FLATTENING)
 
     def __call__(self, parameters: Parameters) -> Tensor:
         points = torch.cat([prior.transform.inv(parameters[site]) for site, prior in self.priors.items()], -1)
-        z = ((points - self.mean) @ self.whitener.T).clamp(-REACH, REACH)
-        return z @ self.slope[0] + 0.5 * (z @ self.directions).square() @ self.bends
+        z = ((points - self.mean) @ self.whitener.T).clamp(-MAX_DISTANCE, MAX_DISTANCE)
+        return z @ self.slope[0] + 0.5 * (z @ self.directions).square() @ self.eigenvalues
 
     @property
     def guide(self) -> Normal:
         """What it would make of the draws, if they were normal."""
-        root = self.directions * (1 - self.bends).rsqrt()
+        root = self.directions * (1 - self.eigenvalues).rsqrt()
         return Normal(self.mean + self.slope @ root @ root.T @ self.scale.T, (self.scale @ root)[None])
 
 
@@ -71,45 +72,50 @@ def sample_whole(
     rng: np.random.Generator,
 ) -> Sampled:
     """`sample` gives checked draws of a target. There is one analysis."""
-    remainder, count = target.likelihood.remainder, max(draws, MIN_DRAWS, 4 * guide.mean.shape[-1])
+    remainder = target.likelihood.remainder
+    count = max(draws, MIN_DRAWS, 4 * guide.mean.shape[-1])
     assert remainder is not None
 
     def log_weights(taken: list[_Quadratic], points: Tensor) -> Tensor:
         parameters = target.constrain(points[None])[0]
-        return (remainder(parameters) - sum(each(parameters) for each in taken))[0].nan_to_num(
-            -1e300, neginf=-1e300
-        )
+        left_out = remainder(parameters) - sum(quadratic(parameters) for quadratic in taken)
+        return left_out[0].nan_to_num(-1e300, neginf=-1e300)
 
-    def attempt(taken: list[_Quadratic], count: int, least: float) -> tuple[Sampled | None, float, Tensor]:
+    def attempt(
+        taken: list[_Quadratic], count: int, min_efficiency: float
+    ) -> tuple[Sampled | None, float, Tensor]:
+        """Return the weighed draws if they are efficient enough, their efficiency, and the draws before weighing."""
         rough = replace(target, likelihood=SumLikelihood([target.likelihood, *taken]))
-        (points,), (found,) = sample(rough, taken[-1].guide if taken else guide, count)
+        (points,), (diagnostics,) = sample(rough, taken[-1].guide if taken else guide, count)
         weights = log_weights(taken, points[:PILOT])
-        if (efficiency := efficiency_of(weights).item()) >= NEARLY_EXACT:
-            return (
-                Sampled(points[None, :draws], [replace(found, effective=min(found.effective, draws))]),
-                1.0,
-                points,
-            )
-        if efficiency >= least:
-            weights = torch.cat(
-                [weights, *(log_weights(taken, some) for some in points[PILOT:].split(PILOT))]
-            )
-        if (efficiency := efficiency_of(weights).item()) < least:
+        efficiency = efficiency_of(weights).item()
+        if efficiency >= NEARLY_EXACT:
+            diagnostics = replace(diagnostics, effective=min(diagnostics.effective, draws))
+            return Sampled(points[None, :draws], [diagnostics]), 1.0, points
+        if efficiency >= min_efficiency:
+            others = [log_weights(taken, chunk) for chunk in points[PILOT:].split(PILOT)]
+            weights = torch.cat([weights, *others])
+            efficiency = efficiency_of(weights).item()
+        if efficiency < min_efficiency:
             return None, efficiency, points
-        mean, sd = points.mean(0), points.std(0)
+        mean = points.mean(0)
+        sd = points.std(0)
         kept = resampled((points - mean) / sd, weights.softmax(-1)[None], draws, rng)[0]
-        found = replace(found, effective=min(found.effective * efficiency, draws), resampled=True)
-        return Sampled(mean + sd * kept, [found]), efficiency, points
+        diagnostics = replace(
+            diagnostics, effective=min(diagnostics.effective * efficiency, draws), resampled=True
+        )
+        return Sampled(mean + sd * kept, [diagnostics]), efficiency, points
 
-    taken, efficiencies = list[_Quadratic](), list[float]()
-    while len(taken) < ROUNDS and efficiencies == sorted(efficiencies):
+    taken: list[_Quadratic] = []
+    efficiencies: list[float] = []
+    while len(taken) < ROUNDS and efficiencies == sorted(efficiencies):  # while the rounds improve
         sampled, efficiency, points = attempt(taken, count, GOOD)
         if sampled:
             return sampled
         efficiencies.append(efficiency)
         taken = [*taken, _Quadratic(target, partial(log_weights, taken), points)]
-    if max(efficiencies) >= USABLE and (
-        sampled := attempt(taken[: np.argmax(efficiencies)], 3 * count, USABLE)[0]
-    ):
-        return sampled
+    if max(efficiencies) >= USABLE:
+        sampled, _, _ = attempt(taken[: np.argmax(efficiencies)], 3 * count, USABLE)
+        if sampled:
+            return sampled
     return sample(replace(target, likelihood=SumLikelihood([target.likelihood, remainder])), guide, draws)

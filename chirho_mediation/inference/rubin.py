@@ -43,19 +43,18 @@ def _variances(draws: np.ndarray, imputations: int) -> tuple[np.ndarray, np.ndar
     lengths = np.square(design).sum(0)
     slopes = centred @ design / lengths
     estimates = slopes[..., :imputations] + slopes[..., imputations:]
-    left = (
-        np.einsum("...d,...d->...", centred, centred) - np.square(slopes) @ lengths
-    )  # its columns are orthogonal
-    return left[..., None].clip(min=0) / count, estimates.var(-1, ddof=1, keepdims=True)
+    # The design's columns are orthogonal, so their sums of squares add up.
+    residual_squares = np.einsum("...d,...d->...", centred, centred) - np.square(slopes) @ lengths
+    return residual_squares[..., None].clip(min=0) / count, estimates.var(-1, ddof=1, keepdims=True)
 
 
 def imputation_error(draws: np.ndarray, imputations: int) -> np.ndarray:
     """Return the error from having so few imputations, the root of B / M, as a share of the sd of [..., draws]."""
     count = draws.shape[-1]
-    if (
-        imputations == 1 or count < MIN_DRAWS * imputations
-    ):  # in the second case B cannot be read, and may be all
-        return np.full(draws.shape[:-1], (imputations > 1) / np.sqrt(imputations))
+    if imputations == 1:
+        return np.zeros(draws.shape[:-1])
+    if count < MIN_DRAWS * imputations:  # B cannot be read, and may be all of the variance
+        return np.full(draws.shape[:-1], 1 / np.sqrt(imputations))
     within, between = _variances(draws, imputations)
     by_chance = within * 2 * imputations / (count - 2 * imputations)
     variance = draws.var(-1, keepdims=True) + 1e-300
@@ -74,8 +73,10 @@ def widening(draws: np.ndarray, level: float, imputations: int) -> np.ndarray:
     between = (1 + 1 / imputations) * between
     total = within + between
     with np.errstate(all="ignore"):
-        freedom = (imputations - 1) * (total / between) ** 2
-        ratio = stdtrit(freedom, tail) / ndtri(tail) * np.sqrt(total / draws.var(-1, keepdims=True))
+        degrees_of_freedom = (imputations - 1) * (total / between) ** 2
+        ratio = (
+            stdtrit(degrees_of_freedom, tail) / ndtri(tail) * np.sqrt(total / draws.var(-1, keepdims=True))
+        )
     return np.where(between > 0, ratio, 1.0)
 
 

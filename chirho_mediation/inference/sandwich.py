@@ -27,8 +27,8 @@ from chirho_mediation.randomness import Stream
 
 UNEVEN = 0.05  # the p-value of Koenker's test
 MAX_DRIVERS = 4  # mediators
-MAX_LEVERAGE = 0.5
-MIN_FREEDOM = 6
+MAX_LEVERAGE = 0.5  # so that HC3 at most doubles a row's score
+MIN_DEGREES_OF_FREEDOM = 6  # of a direction's Student-t
 ROWS_A_PARAMETER = 20
 
 
@@ -37,23 +37,25 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
 
     Also return, for each analysis, the equations concerned.
     """
-    data, equations = target.data, target.model.equations
+    data = target.data
+    equations = target.model.equations
     nodes = [target.model.nodes[name] for name in target.nodes if name in equations]
-    marks = torch.stack(
-        [_is_doubted(node, data, equations).expand(len(points)) for node in nodes]
-        or [points.new_zeros(len(points), dtype=torch.bool)]
-    )
-    doubted, index = marks.tolist(), marks.any(0).nonzero()[:, 0]
     names: list[tuple[str, ...]] = [()] * len(points)
-    for number in index.tolist():
-        names[number] = tuple(n.equation.name for n, own in zip(nodes, doubted, strict=False) if own[number])
+    if not nodes:
+        return points, names
+    marks = torch.stack([_is_doubted(node, data, equations).expand(len(points)) for node in nodes])
+    is_doubted = dict(zip(nodes, marks.tolist(), strict=True))  # for each node, by analysis
+    index = marks.any(0).nonzero()[:, 0]
     if not len(index):
         return points, names
-    nodes = [node for node, own in zip(nodes, doubted, strict=True) if any(own)]
+    for number in index.tolist():
+        names[number] = tuple(node.equation.name for node in nodes if is_doubted[node][number])
+    nodes = [node for node in nodes if any(is_doubted[node])]
     if not isinstance(data, Stack):
         index = torch.arange(len(points), device=points.device)
     elif len(index) < len(points):
-        target, guide = of_analyses(target, index), guide.of_analyses(index)
+        target = of_analyses(target, index)
+        guide = guide.of_analyses(index)
     tested = {node.equation.name for node in nodes if _is_gaussian(node)}
     is_tested = [bool(tested.intersection(names[number])) for number in index.tolist()]
     moves, exceeds = _moves(target, nodes, guide, points[index], seed)
@@ -66,39 +68,59 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
 def _moves(
     target: Target, nodes: list[Node], guide: Normal, points: Tensor, seed: int
 ) -> tuple[Tensor, Tensor]:
-    """Return what to add to the draws, and whether the sandwich exceeds a posterior that no test has doubted."""
-    data, eye = target.data, points.new_ones(points.shape[-1]).diag()
+    """Return what to add to the draws, [analyses, draws, size].
+
+    Also mark, [analyses], where the sandwich exceeds a posterior that no test has doubted.
+    """
+    data = target.data
     nearby = nearby_points(Normal(points.mean(1), guide.scale))
-    scores = unit_scores(
-        target, nearby, bootstrap_of(data.sampling, data.rows, seed), _inflation(nodes, data)
-    )
+    bootstrap = bootstrap_of(data.sampling, data.rows, seed)
+    scores = unit_scores(target, nearby, bootstrap, _inflation(nodes, data))
     scores = scores - scores.mean(1, keepdim=True)
     units = points.new_full((1, 1), data.sampling.cluster_count or data.rows)
     if isinstance(data, Stack):
         units = (data.counts(nodes[0].equation) > 0).sum(-1).to(points.dtype)
     products = without_coupling(scores.mT @ scores, target, guide)
     sandwich = products * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
-    own = sorted({place for node in nodes for place in places_of(target, node.equation.name)})
-    basis, factor = torch.linalg.qr(guide.scale[:, own].mT)  # the factor whitens these parameters' own margin
-    values, vectors = torch.linalg.eigh(basis.mT @ sandwich @ basis)
+
+    places = sorted({place for node in nodes for place in places_of(target, node.equation.name)})
+    basis, factor = torch.linalg.qr(
+        guide.scale[:, places].mT
+    )  # the factor whitens these parameters' own margin
+    # In each principal direction, this is the sandwich's variance over the posterior's.
+    ratios, directions = torch.linalg.eigh(basis.mT @ sandwich @ basis)
     if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide
-        least, exceeds = (ROWS_A_PARAMETER * len(own) / units).clamp(max=1), values[:, 0] < -torch.inf
+        min_ratio = (ROWS_A_PARAMETER * len(places) / units).clamp(max=1)
+        exceeds = torch.zeros_like(ratios[:, 0], dtype=torch.bool)
     else:  # sparse counts only seem to
-        least, by_chance = torch.ones_like(units), (1 + (2 * len(own) / units[:, 0]).sqrt()).square()
-        exceeds = (values.amax(-1) > by_chance) | (values.mean(-1) > 1 + 2 * (2 / units[:, 0]).sqrt())
-    # The sandwich is itself unsure where a few units carry it, so each direction gets Satterthwaite's Student-t.
-    squares = (scores @ (basis @ vectors)).square()
-    freedom = (2 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)).clamp(min=MIN_FREEDOM)[
-        :, None
-    ]
-    z = points.new_tensor(Stream.SANDWICH.generator(seed).standard_normal((points.shape[1], len(own))))
-    cube_roots = (
-        (1 - 2 / (9 * freedom)).addcmul((2 / (9 * freedom)).sqrt(), z).clamp_(min=0.2)
-    )  # Wilson and Hilferty
-    more = (cube_roots.rsqrt() / cube_roots * values.maximum(least).sqrt()[:, None]).sub_(1)
-    whitened = (points - points.mean(1, keepdim=True)) @ (eye[:, own] @ torch.linalg.inv(factor) @ vectors)
-    moves = (whitened * more) @ (vectors.mT @ factor @ eye[own])
+        min_ratio = torch.ones_like(units)
+        parameters_a_unit = len(places) / units[:, 0]
+        largest_by_chance = (1 + (2 * parameters_a_unit).sqrt()).square()
+        mean_by_chance = 1 + 2 * (2 / units[:, 0]).sqrt()
+        exceeds = (ratios.amax(-1) > largest_by_chance) | (ratios.mean(-1) > mean_by_chance)
+
+    tails = _student_factors(scores @ (basis @ directions), points.shape[1], seed)
+    growth = (tails * ratios.maximum(min_ratio).sqrt()[:, None]).sub_(1)
+    eye = points.new_ones(points.shape[-1]).diag()
+    rotation = eye[:, places] @ torch.linalg.inv(factor) @ directions
+    whitened = (points - points.mean(1, keepdim=True)) @ rotation
+    moves = (whitened * growth) @ (directions.mT @ factor @ eye[places])
     return moves - moves.mean(1, keepdim=True), exceeds
+
+
+def _student_factors(scores: Tensor, draws: int, seed: int) -> Tensor:
+    """Map scores [analyses, units, directions] to factors, [analyses, draws, directions], that give t tails.
+
+    The sandwich is itself unsure where a few units carry it, so each direction gets Satterthwaite's Student-t.
+    """
+    squares = scores.square()
+    degrees_of_freedom = 2 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)
+    degrees_of_freedom = degrees_of_freedom.clamp(min=MIN_DEGREES_OF_FREEDOM)[:, None]
+    z = scores.new_tensor(Stream.SANDWICH.generator(seed).standard_normal((draws, scores.shape[-1])))
+    # The cube root of a chi-square over its degrees of freedom is nearly normal (Wilson and Hilferty).
+    variance = 2 / (9 * degrees_of_freedom)
+    cube_roots = (1 - variance).addcmul(variance.sqrt(), z).clamp_(min=0.2)
+    return cube_roots.rsqrt() / cube_roots
 
 
 def _is_gaussian(node: Node) -> bool:
@@ -117,28 +139,34 @@ def _is_doubted(node: Node, data: Dataset, mediators: Collection[str]) -> Tensor
         return torch.full((1,), False, device=data.device)
     if not isinstance(data, Stack):
         return _is_uneven(node, values, data.counts(equation), mediators, *_basis(node, data))
-    x, found = _design(node, data), []
-    for some in slices(data.analyses, 2 * chunk_size(data.device) // (x.shape[-2] * data.rows)):
-        own, counts = values.part(ALL, {}, some), of_some(data.counts(equation), some)
-        marks = _is_uneven(node, own, counts, mediators, *_orthonormal(of_some(x, some), counts))
-        found.append(marks.expand(some.stop - some.start))
-    return torch.cat(found)
+    x = _design(node, data)
+    marks = []
+    for chunk in slices(data.analyses, 2 * chunk_size(data.device) // (x.shape[-2] * data.rows)):
+        counts = of_some(data.counts(equation), chunk)
+        basis, leverage = _orthonormal(of_some(x, chunk), counts)
+        is_uneven = _is_uneven(node, values.part(ALL, {}, chunk), counts, mediators, basis, leverage)
+        marks.append(is_uneven.expand(chunk.stop - chunk.start))
+    return torch.cat(marks)
 
 
 def _is_uneven(
     node: Node, values: Observed, counts: Tensor, mediators: Collection[str], basis: Tensor, leverage: Tensor
 ) -> Tensor:
-    equation, y = node.equation, values[node.equation.name]
+    """Test the spread against the fitted mean, the leverage, the mediators and a dose. Return [1 or analyses]."""
+    equation = node.equation
+    y = values[node.equation.name]
     if isinstance(node, Regression) and node.equation.offset:
         y = y - node.equation.offset_of(values)
     y = y - y.mean(-1, keepdim=True)
     fitted = (((counts * y)[..., None, :] @ basis.mT) @ basis)[..., 0, :]
     drivers = [fitted, leverage]
-    for m in [values[name] for name in equation.parents if name in mediators][:MAX_DRIVERS]:
-        drivers += [m := m - m.mean(-1, keepdim=True), m * m]
+    for name in [name for name in equation.parents if name in mediators][:MAX_DRIVERS]:
+        centred = values[name] - values[name].mean(-1, keepdim=True)
+        drivers += [centred, centred * centred]
     treatment = next((values[name] for name in node.edges), y.new_zeros(1))
     arms = [treatment == arm for arm in equation.arms] or [treatment.isfinite()]
-    drivers += [] if equation.arms else [treatment - treatment.mean(-1, keepdim=True)]
+    if not equation.arms:
+        drivers.append(treatment - treatment.mean(-1, keepdim=True))
     squares = (y - fitted).square() / (1 - leverage.clamp(max=0.9))
     return _koenker(squares, drivers, arms, counts).ravel() < UNEVEN
 
@@ -181,7 +209,7 @@ def _design(node: Node, data: Dataset) -> Tensor:
 
 
 def _orthonormal(x: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a design made orthonormal, and its patterns' leverage."""
+    """Return a design, [..., columns, patterns], made orthonormal, and its patterns' leverage, [..., patterns]."""
     basis = orthonormal_basis(x, counts)
     return basis, basis.square().sum(-2)
 
@@ -195,6 +223,6 @@ def _inflation(nodes: list[Node], data: Dataset) -> Tensor:
             members, pattern = (
                 torch.as_tensor(x, device=data.device) for x in (patterns.members, patterns.pattern)
             )
-            own = _basis(node, data)[1].reshape(-1, len(patterns))[:, pattern]
-            leverage[:, members] = leverage[:, members].maximum(own)
+            of_node = _basis(node, data)[1].reshape(-1, len(patterns))[:, pattern]
+            leverage[:, members] = leverage[:, members].maximum(of_node)
     return 1 / (1 - leverage.clamp(max=MAX_LEVERAGE))

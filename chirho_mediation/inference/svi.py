@@ -53,7 +53,8 @@ class Guide(Learner):
 
     def __init__(self, target: Target, laplace: Normal, rng: np.random.Generator) -> None:
         super().__init__()
-        self.target, self.laplace = target, laplace
+        self.target = target
+        self.laplace = laplace
         size = laplace.mean.shape[-1]
         is_costly = target.likelihood.cost > COSTLY or target.analyses > MANY
         half = rng.standard_normal((size if is_costly else max(32, 2 * size), size))
@@ -115,7 +116,9 @@ class _Training(lightning.LightningModule):
     def __init__(self, guides: Sequence[Learner], steps: int, rate: float | None, bar: tqdm) -> None:
         super().__init__()
         self.guides = tuple(guides)  # not submodules, which Lightning would move back to the CPU
-        self.steps, self.rate, self.bar = steps, rate, bar
+        self.steps = steps
+        self.rate = rate
+        self.bar = bar
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # it is there already
@@ -154,7 +157,8 @@ def fit_guides(
     """Return each target's variational posterior, or None if the ELBO has no finite value."""
     guides = [Guide(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
     # In a large stack, L-BFGS would spend most of its steps on finding their length.
-    if not (train(guides, 1, rate=NEWTON) if targets[0].analyses > MANY else train(guides, STEPS)):
+    is_finite = train(guides, 1, rate=NEWTON) if targets[0].analyses > MANY else train(guides, STEPS)
+    if not is_finite:
         return None
     with torch.no_grad():
         return [guide.normal()[0] for guide in guides]
@@ -162,7 +166,8 @@ def fit_guides(
 
 def train(guides: Sequence[Learner], steps: int, minibatches: int = 1, rate: float | None = None) -> bool:
     """Say whether the ELBO stayed finite. Without a learning rate it must be deterministic, for L-BFGS; else Adam."""
-    batches, device = _Batches([guide.target for guide in guides], minibatches), guides[0].target.data.device
+    batches = _Batches([guide.target for guide in guides], minibatches)
+    device = guides[0].target.data.device
     # Under SLURM, Lightning would resume from any checkpoint in its root folder: name one that is empty.
     with (
         _leaving_no_trace(),
@@ -185,7 +190,8 @@ def train(guides: Sequence[Learner], steps: int, minibatches: int = 1, rate: flo
             return False
         finally:
             # They and the trainer form a cycle, which would keep the data alive.
-            training.guides, batches.batches = (), []
+            training.guides = ()
+            batches.batches = []
     return True
 
 
@@ -197,7 +203,8 @@ def _leaving_signals_alone(trainer: Any) -> Iterator[None]:
     on and calls `sys.exit`, which would end a notebook's kernel.
     """
     trainer._signal_connector.register_signal_handlers = lambda: None
-    trainer.callbacks.append(ending := _Ending())
+    ending = _Ending()
+    trainer.callbacks.append(ending)
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
