@@ -33,14 +33,16 @@ def candidates_for(
     ranks = (first + (last - first) * rng.random(len(known))).clip(0.5, len(observed) - 0.5)
     edge = -ndtri(0.5 / len(observed))
     step = 2 * (edge + BEYOND) / COUNT
-    truth, offsets = np.divmod((ndtri(ranks / len(observed)) + edge + BEYOND) / step, 1)
-    z = (np.arange(COUNT)[:, None] + np.append(offsets, rng.random(gaps))) * step - edge - BEYOND
+    known_scores = ndtri(ranks / len(observed))
+    truth, offsets = np.divmod((known_scores + edge + BEYOND) / step, 1)
+    offsets = np.append(offsets, rng.random(gaps))  # a gap's grid lies at random
+    z = (np.arange(COUNT)[:, None] + offsets) * step - edge - BEYOND
     values = observed[(ndtr(z) * len(observed)).astype(int)]
     is_beyond = np.abs(z) > edge
-    reached = np.interp(
+    extrapolated = np.interp(
         z[is_beyond], [-edge - BEYOND, -edge, edge, edge + BEYOND], [limits[0], *observed[[0, -1]], limits[1]]
     )
-    values[is_beyond] = reached if (observed[starts] % 1).any() else reached.round()
+    values[is_beyond] = extrapolated if (observed[starts] % 1).any() else extrapolated.round()
     return Candidates(values, -z * z / 2, truth.astype(int))
 
 
@@ -49,12 +51,12 @@ def tail_limits(observed: np.ndarray) -> tuple[float, float]:
 
     If extreme values are missing more often, the most extreme of all are seldom among those that were seen.
     """
-    least, greatest = observed[[0, -1]].tolist()
+    minimum, maximum = observed[[0, -1]].tolist()
     slopes = np.diff(np.quantile(observed, ndtr([-2.0, -1.0, 1.0, 2.0])))
-    low = least - BEYOND * slopes[0] * (observed[1] > least)
-    high = greatest + BEYOND * slopes[2] * (observed[-2] < greatest)
-    if least >= 0:
-        low = max(low, least / 2)
-    if greatest <= 1:
-        high = min(high, (greatest + 1) / 2)
+    low = minimum - BEYOND * slopes[0] if observed[1] > minimum else minimum
+    high = maximum + BEYOND * slopes[2] if observed[-2] < maximum else maximum
+    if minimum >= 0:
+        low = max(low, minimum / 2)
+    if maximum <= 1:
+        high = min(high, (maximum + 1) / 2)
     return (low, high) if (observed % 1).any() else (np.ceil(low), np.floor(high))

@@ -63,7 +63,8 @@ class Chain:
             yield {name: self.regressors.values[name] for name in self.gaps}
 
     def _gaps_of(self, name: str) -> Gaps:
-        setting, values = self.setting, self.columns[name]
+        setting = self.setting
+        values = self.columns[name]
         if name in setting.per_cluster:
             grouping = setting.per_cluster[name]
             return Gaps(grouping.firsts(values), grouping.sizes[None], setting.codings[name])

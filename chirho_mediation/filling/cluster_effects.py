@@ -48,15 +48,15 @@ class ClusterEffects:
     def draw(self, residuals: np.ndarray, rng: np.random.Generator) -> None:
         """Take a Gibbs step for each. The `residuals` are those of the equation's common terms."""
         everywhere = np.ones(residuals.shape[1])
-        left = residuals - self.total()
+        unexplained = residuals - self.total()
         for effect in self._effects:
-            left += effect.drawn * effect.within
-            common = effect.common(left)
-            apart = left - common * effect.within
+            unexplained += effect.drawn * effect.within
+            common = effect.common(unexplained)
+            deviations = unexplained - common * effect.within
             effect.drawn = common + drawn_slopes(
-                effect.grouping, apart, effect.within, everywhere, rng, effect.related
+                effect.grouping, deviations, effect.within, everywhere, rng, effect.related
             )
-            left -= effect.drawn * effect.within
+            unexplained -= effect.drawn * effect.within
 
     def total(self) -> np.ndarray:
         """What they add to each row's mean."""

@@ -63,8 +63,8 @@ def rough_slopes(grouping: Grouping, y: np.ndarray, x: np.ndarray) -> np.ndarray
     x = x - grouping.means(x)[grouping.index]
     squares = grouping.sums(x * x) + 1e-12
     products = grouping.sums(x * y)
-    apart = products - squares * products.sum() / squares.sum()
-    return (apart / (squares + squares.mean()))[grouping.index]
+    deviations = products - squares * products.sum() / squares.sum()
+    return (deviations / (squares + squares.mean()))[grouping.index]
 
 
 def _total(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import ndtri
 
-REACH = 5.0  # sds, past which a value counts no further, so that no outlier decides a regression
+MAX_SDS = 5.0  # past which a value counts no further, so that no outlier decides a regression
 KNOTS = 33
 MAX_VALUES = 50_000  # from which a column's distribution is read
 COMMON = 0.03  # the share of the rows that makes a value a point mass
@@ -31,31 +31,33 @@ class Coding:
     @classmethod
     def of(cls, values: np.ndarray, is_nominal: bool) -> "Coding":
         seen = values[~np.isnan(values)]
-        if is_nominal and len(levels := np.unique(seen)) > 2:
-            return cls(levels=levels)
+        if is_nominal:
+            levels = np.unique(seen)
+            if len(levels) > 2:
+                return cls(levels=levels)
         spread = cls(float(seen.mean()), float(seen.std()) or 1.0, limits=(seen.min(), seen.max()))
-        some = np.sort(seen[:: len(seen) // MAX_VALUES + 1])
-        distinct, counts = np.unique(some, return_counts=True)
+        subsample = np.sort(seen[:: len(seen) // MAX_VALUES + 1])
+        distinct, counts = np.unique(subsample, return_counts=True)
         if len(distinct) <= 2:
             return replace(spread, point_masses=np.unique(seen))
-        knots = np.unique(some[np.linspace(0, len(some) - 1, KNOTS).astype(int)])
-        ranks = (np.searchsorted(some, knots) + np.searchsorted(some, knots, "right")) / 2
+        knots = np.unique(subsample[np.linspace(0, len(subsample) - 1, KNOTS).astype(int)])
+        ranks = (np.searchsorted(subsample, knots) + np.searchsorted(subsample, knots, "right")) / 2
         return replace(
             spread,
             knots=knots,
-            scores=ndtri(ranks / len(some)),
-            point_masses=distinct[counts > max(COMMON * len(some), 1)],
+            scores=ndtri(ranks / len(subsample)),
+            point_masses=distinct[counts > max(COMMON * len(subsample), 1)],
         )
 
     @property
     def width(self) -> int:
         return len(self.levels) or 1
 
-    def standardised(self, values: np.ndarray, reach: float = REACH) -> np.ndarray:
+    def standardised(self, values: np.ndarray, max_sds: float = MAX_SDS) -> np.ndarray:
         """A number, or an indicator for each level."""
         if len(self.levels):
             return (values[:, None] == self.levels[:, None]) - 1 / len(self.levels)
-        return ((values[:, None] - self.centre) / self.sd).clip(-reach, reach)
+        return ((values[:, None] - self.centre) / self.sd).clip(-max_sds, max_sds)
 
     def lines(self, values: np.ndarray) -> np.ndarray:
         """As a predictor. Under proportional hazards a time acts through its cumulative hazard."""

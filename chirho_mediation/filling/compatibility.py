@@ -21,7 +21,7 @@ from chirho_mediation.filling.ridge import LeavingOneOut
 from chirho_mediation.filling.working import WorkingEquation
 
 KNOWN_A_GAP = 6  # rows that teach the weights
-LEAST_KNOWN = 200
+MIN_KNOWN = 200
 SHARP = 0.25  # of a column's sd: with less noise than this, the candidates would lie too far apart
 
 
@@ -40,9 +40,11 @@ class Weighing:
 
     def choices(self, imputation: Imputation, gaps: Gaps, weights: np.ndarray) -> Choices | None:
         """`weights` are [rows]. There are no choices if the other columns all but fix this one."""
-        name, setting, values = imputation.name, self.regressors.setting, self.regressors.values
+        name = imputation.name
+        setting = self.regressors.setting
+        values = self.regressors.values
         seen = np.flatnonzero(gaps.seen[0])
-        known = np.sort(self.rng.permutation(seen)[: KNOWN_A_GAP * gaps.rows.size + LEAST_KNOWN])
+        known = np.sort(self.rng.permutation(seen)[: KNOWN_A_GAP * gaps.rows.size + MIN_KNOWN])
         rows = np.concatenate([known, gaps.rows[0]])
         equations = [self._working(equation, weights) for equation in imputation.equations]
         onward = equations[-1].cluster_slopes.get(name)
@@ -85,7 +87,8 @@ class Weighing:
 
         `onward` is the slope on this column in each row's cluster.
         """
-        regressors, y = self.regressors, gaps.standardised[0]
+        regressors = self.regressors
+        y = gaps.standardised[0]
         x, penalties, is_cause = regressors.of(imputation)
         regression = LeavingOneOut(x[0], penalties, weights * gaps.seen[0])
         if regressors.setting.groupings:

@@ -74,7 +74,8 @@ def _values(donors: np.ndarray, means: np.ndarray, gaps: Gaps) -> np.ndarray:
 
     A value that many rows have, such as a floor at 0, stays as it is, and no other moves to it.
     """
-    coding, values = gaps.coding, along(gaps.values, donors)
+    coding = gaps.coding
+    values = along(gaps.values, donors)
     if not len(coding.knots):
         return values
     moved = values + coding.sd * (along(means, gaps.rows)[..., None] - along(means, donors))

@@ -77,7 +77,9 @@ def can_be(name: str, value: float, plans: Sequence[EquationPlan], table: Table)
     """Whether the analysis could take a value of a column that no row has."""
     if table[name].kind != "number":
         return False
-    for plan in (plan for plan in plans if plan.column == name):
+    for plan in plans:
+        if plan.column != name:
+            continue
         if plan.family.traits.has_levels or value > (plan.fixed_trials or np.inf):
             return False
         if not plan.family.supports(np.array([value - plan.origin]))[0]:
@@ -87,7 +89,8 @@ def can_be(name: str, value: float, plans: Sequence[EquationPlan], table: Table)
     written = dict.fromkeys(
         f for plan in plans for term in _terms(plan) for f in term if name in columns_of(f)
     )
-    for factor in (build_factor(expression, table) for expression in written):
+    for expression in written:
+        factor = build_factor(expression, table)
         values = {other: np.nanmedian(table[other].values) for other in factor.columns} | {name: value}
         tensors = {other: torch.tensor([x], dtype=torch.float64) for other, x in values.items()}
         if factor.levels or not evaluate(factor.expression, tensors).isfinite().all():

@@ -46,7 +46,7 @@ def exact_function(imputation: Imputation, setting: Setting, columns: Columns) -
 
 
 def _design(setting: Setting, names: Sequence[str], values: Columns) -> np.ndarray:
-    blocks = [setting.codings[name].standardised(values[name], reach=np.inf) for name in names]
+    blocks = [setting.codings[name].standardised(values[name], max_sds=np.inf) for name in names]
     analyses = max(map(len, blocks))
     blocks.append(np.ones((1, 1, blocks[0].shape[-1])))
     return np.concatenate([np.broadcast_to(x, (analyses, *x.shape[1:])) for x in blocks], 1)

@@ -49,7 +49,10 @@ class Gaps:
     def nearest_untied(self, values: np.ndarray) -> np.ndarray:
         """Move each analysis's values, [analyses, ...], to the nearest that it has and that are no point mass."""
         return np.array(
-            [untied[ends.searchsorted(own)] for own, (untied, ends) in zip(values, self._untied, strict=True)]
+            [
+                untied[ends.searchsorted(of_analysis)]
+                for of_analysis, (untied, ends) in zip(values, self._untied, strict=True)
+            ]
         )
 
     @cached_property

@@ -12,9 +12,8 @@ from chirho_mediation.filling.setting import Setting
 
 MAX_ROWS = 20_000  # on which the columns' correlations are taken
 ROWS_A_PREDICTOR = 3
-MANY_COLUMNS = (
-    25  # past so many with gaps, each takes fewer predictors, so the cost keeps to rows x columns squared
-)
+# Past so many columns with gaps, each takes fewer predictors, so the cost keeps to rows x columns squared.
+MANY_COLUMNS = 25
 ENOUGH_PREDICTORS = 30
 MAX_MAIN = 10  # columns that are weighed though they enter as lines
 CURVED = 8  # predictors
@@ -31,10 +30,9 @@ class Imputation:
     predictors: tuple[str, ...]  # the main columns, and then the others from the strongest
     curved: tuple[str, ...]  # the first few, which also enter by curves and products
     crossed: tuple[str, ...]  # those that enter products with the curved ones
-    cells: Mapping[
-        str, np.ndarray
-    ]  # those in which a donor must agree with its recipient, each with its cells' ends
-    own: AnalysisEquation | None
+    # The columns in which a donor must agree with its recipient, each with its cells' ends.
+    cells: Mapping[str, np.ndarray]
+    explained_by: AnalysisEquation | None  # the column's own equation, if it has products or curves to offer
     equations: tuple[AnalysisEquation, ...]  # those that weigh its candidates; with none, it has donors
     effects: frozenset[str]  # the columns that come after it in those equations, or that they do not explain
 
@@ -63,15 +61,17 @@ class Predictors:
     def imputations(self) -> tuple[list[Imputation], int]:
         """Return each incomplete column's model, in order, and the number of sweeps between two copies."""
         turns = {name: turn for turn, name in enumerate(self.order)}
-        imputations, memory = [], 0.0
+        imputations = []
+        memory = 0.0
         for turn, name in enumerate(self.order):
             overlap = self.overlap[turn]
             # A later column that is missing wherever this one is says nothing of it, and is drawn afresh right after.
             unread = {self.order[later] for later in np.flatnonzero(overlap == 1) if later > turn}
             imputations.append(self.imputation(name, unread))
-            for other in (other for other in imputations[-1].predictors if turns.get(other, -1) > turn):
-                correlation = self.correlations[self.places[name], self.places[other]]
-                memory = max(memory, overlap[turns[other]] * correlation**2)
+            for other in imputations[-1].predictors:
+                if turns.get(other, -1) > turn:
+                    correlation = self.correlations[self.places[name], self.places[other]]
+                    memory = max(memory, overlap[turns[other]] * correlation**2)
         sweeps = ceil(log(FORGOTTEN) / log(min(max(memory, 1e-9), 0.99)))
         return imputations, min(sweeps, MAX_SWEEPS)
 
@@ -86,14 +86,18 @@ class Predictors:
         equations = () if is_first else self._weighing(name, unread)
         unread = unread.difference(*(equation.design.columns for equation in equations)) | {name}
         predictors = self._strongest(name, unread)
-        own = next((equation for equation in setting.equations if equation.responses[0] == name), None)
+        explained_by = next(
+            (equation for equation in setting.equations if equation.responses[0] == name), None
+        )
+        if explained_by and not (explained_by.bends.terms and unread.isdisjoint(explained_by.design.columns)):
+            explained_by = None
         return Imputation(
             name,
             predictors,
             predictors[: CROSSED if self._is_one_of_many(name) else CURVED],
             tuple(other for other in predictors[:CROSSED] if other in setting.main),
             {other: ends for other, ends in setting.cells_of(name).items() if other not in unread},
-            own if own and own.bends.terms and unread.isdisjoint(own.design.columns) else None,
+            explained_by,
             equations,
             self._effects(name),
         )
@@ -105,7 +109,12 @@ class Predictors:
         """
         setting = self.setting
         coding = setting.codings[name]
-        if self.is_stack or name in setting.per_cluster or name in setting.own_cells or coding.width > COUNT:
+        if (
+            self.is_stack
+            or name in setting.per_cluster
+            or name in setting.extra_cells
+            or coding.width > COUNT
+        ):
             return ()
         equations = tuple(
             equation
@@ -144,31 +153,32 @@ class Predictors:
         """A column counts by its correlation with this one or, at half its worth, with the outcome."""
         setting = self.setting
         kept = [other for other in setting.main[:CROSSED] if other not in unread]
-        room = self._room(name) - sum(setting.codings[other].width for other in kept)
+        lines_left = self._max_lines(name) - sum(setting.codings[other].width for other in kept)
         strengths = np.maximum(
             self.correlations[self.places[name]], self.correlations[self.places[setting.main[0]]] / 2
         )
         for place in np.argsort(-strengths, kind="stable"):
             other = self.names[place]
-            if room < 1:
+            if lines_left < 1:
                 break
             if (
                 other not in unread
                 and other not in setting.main[:CROSSED]
-                and setting.codings[other].width <= room
+                and setting.codings[other].width <= lines_left
             ):
                 kept.append(other)
-                room -= setting.codings[other].width
+                lines_left -= setting.codings[other].width
         return tuple(kept)
 
     def _is_one_of_many(self, name: str) -> bool:
         return len(self.order) > MANY_COLUMNS and name not in self.setting.main[:MANY_COLUMNS]
 
-    def _room(self, name: str) -> float:
+    def _max_lines(self, name: str) -> float:
         """How many straight lines a column's regression may have."""
         grouping = self.setting.per_cluster.get(name)
         rows = len(grouping.sizes) if grouping else np.count_nonzero(self.setting.weights, 1).min()
-        room = rows * (1 - self.shares[name]) / ROWS_A_PREDICTOR
+        max_lines = rows * (1 - self.shares[name]) / ROWS_A_PREDICTOR
         if not self._is_one_of_many(name):
-            return room
-        return min(room, max(ENOUGH_PREDICTORS, min(self.width, room) * sqrt(MANY_COLUMNS / len(self.order))))
+            return max_lines
+        share_of_all = min(self.width, max_lines) * sqrt(MANY_COLUMNS / len(self.order))
+        return min(max_lines, max(ENOUGH_PREDICTORS, share_of_all))

@@ -82,7 +82,8 @@ class Regressors:
         for grouping in self.setting.groupings:
             lines = (x for x in map(self.lines, crossed) if x.shape[1] == 1)
             parts += drawn_slopes(grouping, residuals - parts, np.ones(1), seen[:, None], rng)
-            for x in (x - grouping.means(x)[..., grouping.index] for x in lines):
+            for line in lines:
+                x = line - grouping.means(line)[..., grouping.index]
                 parts += x * drawn_slopes(grouping, residuals - parts, x, seen[:, None], rng, related)
         return parts
 
@@ -94,8 +95,8 @@ class Regressors:
             yield self.lines(name), LINE, (name,)
         if imputation.name in setting.per_cluster:
             return
-        if imputation.own:
-            yield matrix(imputation.own.bends, self.values), LINE, ()
+        if imputation.explained_by:
+            yield matrix(imputation.explained_by.bends, self.values), LINE, ()
         narrow = [name for name in imputation.curved if setting.codings[name].width <= MAX_CROSSED_LEVELS]
         for number, name in enumerate(narrow):
             yield self.curves(name), FLEXIBLE, (name,)

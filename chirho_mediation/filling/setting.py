@@ -17,24 +17,22 @@ from chirho_mediation.spec.roles import Roles
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Column, Table
 
-Cells = Mapping[
-    str, np.ndarray
-]  # the columns in which a donor must be like its recipient, with their cells' upper ends
+# The columns in which a donor must be like its recipient, with their cells' upper ends.
+Cells = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
     roles: Roles
     codings: Mapping[str, Coding]  # of the columns that predict, or are filled
-    latent_codings: Mapping[
-        str, Coding
-    ]  # of the rough scores that stand for latent variables in the equations
+    # Those of the rough scores that stand for latent variables in the equations.
+    latent_codings: Mapping[str, Coding]
     weights: np.ndarray  # [1 or analyses, rows], and 0 for a row that an analysis lacks
     units: np.ndarray  # each row's sampling unit
     groupings: Sequence[Grouping]  # from the coarsest
     per_cluster: Mapping[str, Grouping]  # the incomplete columns that belong to a cluster
     cells: Cells  # the arms or the thirds of a dose, and those of any instrument
-    own_cells: Mapping[str, Cells]  # for the columns that need more
+    extra_cells: Mapping[str, Cells]  # for the columns that need more
     equations: Sequence[AnalysisEquation]
     at_most: Sequence[tuple[str, str]]  # the `ordered_pairs`
 
@@ -66,13 +64,13 @@ class Setting:
             sorted(groupings, key=lambda grouping: len(grouping.sizes)),
             per_cluster,
             cells,
-            _own_cells(table, roles, plans, cells),
+            _extra_cells(table, roles, plans, cells),
             [AnalysisEquation.of(plan, coded_on, arms) for plan in plans],
             ordered_pairs(plans),
         )
 
     def cells_of(self, name: str) -> dict[str, np.ndarray]:
-        return {**self.cells, **self.own_cells.get(name, {})}
+        return {**self.cells, **self.extra_cells.get(name, {})}
 
     @cached_property
     def main(self) -> tuple[str, ...]:
@@ -108,12 +106,12 @@ def _cell_ends(column: Column) -> np.ndarray:
     return column.distinct if _has_arms(column) else np.unique(np.nanquantile(column.values, [1 / 3, 2 / 3]))
 
 
-def _own_cells(table: Table, roles: Roles, plans: Sequence[EquationPlan], cells: Cells) -> dict[str, Cells]:
+def _extra_cells(table: Table, roles: Roles, plans: Sequence[EquationPlan], cells: Cells) -> dict[str, Cells]:
     """A time goes with its event. Where an arm fixes a mediator, each of the two goes with the other."""
-    own_cells = {roles.outcome: {roles.event: table[roles.event].distinct}} if roles.event else {}
+    extra_cells = {roles.outcome: {roles.event: table[roles.event].distinct}} if roles.event else {}
     for plan in plans:
         for treatment, arm, value in plan.point_masses:
             for name, other, point in ((plan.column, treatment, arm), (treatment, plan.column, value)):
-                ends = {**cells, **own_cells.setdefault(name, {})}.get(other, np.empty(0))
-                own_cells[name][other] = np.union1d(ends, [np.nextafter(point, -np.inf), point])
-    return dict(own_cells)
+                ends = {**cells, **extra_cells.setdefault(name, {})}.get(other, np.empty(0))
+                extra_cells[name][other] = np.union1d(ends, [np.nextafter(point, -np.inf), point])
+    return dict(extra_cells)

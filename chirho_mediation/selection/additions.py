@@ -36,18 +36,18 @@ class Addition(NamedTuple):
     def margins(self) -> list["Addition"]:
         """The lower terms that it needs, and then itself."""
         *others, last = self.columns
-        found = [
-            Addition(some)
+        margins = [
+            Addition(subset)
             for size in range(2, len(self.columns) + 1)
-            for some in combinations(self.columns, size)
+            for subset in combinations(self.columns, size)
         ]
         if self.shape != "line":
-            found += [
-                self._replace(columns=(*some, last))
+            margins += [
+                self._replace(columns=(*subset, last))
                 for size in range(len(others) + 1)
-                for some in combinations(others, size)
+                for subset in combinations(others, size)
             ]
-        return found
+        return margins
 
 
 def by_level(formula: Formula) -> set[str]:
@@ -58,14 +58,11 @@ def width(formula: Formula, table: Table, reading: str | None = None) -> int:
     """Count the design's columns, or those that read a column."""
 
     def columns(factor: tuple) -> int:
-        name = (
-            factor[1][1]
-            if factor[0] == "C"
-            else factor[1]
-            if factor[0] == "column" and table[factor[1]].levels
-            else None
-        )
-        return len(table[name].distinct) - 1 if name else 1
+        if factor[0] == "C":
+            return len(table[factor[1][1]].distinct) - 1
+        if factor[0] == "column" and table[factor[1]].levels:
+            return len(table[factor[1]].distinct) - 1
+        return 1
 
     terms = (term for term in formula.terms if reading is None or reading in Formula("", (term,)).columns)
     return sum(prod(map(columns, term)) for term in terms)
@@ -76,10 +73,8 @@ def extended(plan: EquationPlan, additions: Iterable[Addition], table: Table) ->
     additions = list(dict.fromkeys(margin for addition in additions for margin in addition.margins))
     if not additions:
         return plan
-    levels, text = (
-        by_level(plan.formula) | {a.columns[0] for a in additions if a.shape == "levels"},
-        plan.formula.text,
-    )
+    levels = by_level(plan.formula) | {a.columns[0] for a in additions if a.shape == "levels"}
+    text = plan.formula.text
     for name in sorted(levels - by_level(plan.formula)):
         text = substitute(text, name, f"C({quote(name)})", table.resolve, in_calls=False)
     held = set(map(frozenset, parse_formula(text, plan.column, table.resolve).terms))
@@ -95,46 +90,52 @@ def extended(plan: EquationPlan, additions: Iterable[Addition], table: Table) ->
             last = last if addition.origin is None else f"log({last}{_less(addition.origin)})"
             last = f"rcs({last}, {KNOTS[addition.shape]})" if addition.shape in KNOTS else last
         term = ":".join([*others, last])
-        if new := set(map(frozenset, parse_formula(f"0 + {term}", plan.column, table.resolve).terms)) - held:
-            text, held = f"{text} + {term}", held | new
+        new = set(map(frozenset, parse_formula(f"0 + {term}", plan.column, table.resolve).terms)) - held
+        if new:
+            text = f"{text} + {term}"
+            held |= new
     return replace(plan, formula=parse_formula(text, plan.column, table.resolve))
 
 
 def _less(origin: float) -> str:
-    return f" {'-' if origin > 0 else '+'} {abs(origin):.15g}" if origin else ""
+    if not origin:
+        return ""
+    return f" - {origin:.15g}" if origin > 0 else f" + {-origin:.15g}"
 
 
 class Columns:
     """Computes additions on some rows, [columns, rows], centred so that a product stands apart from its factors."""
 
     def __init__(self, table: Table, rows: np.ndarray) -> None:
-        self.table, self.rows, self.known = table, rows, dict[Addition, np.ndarray]()
+        self.table = table
+        self.rows = rows
+        self.known: dict[Addition, np.ndarray] = {}
 
     def __call__(self, addition: Addition, levels: set[str]) -> np.ndarray:
-        parts = [Addition((name,)) for name in addition.columns[:-1]] + [
-            addition._replace(columns=addition.columns[-1:])
-        ]
+        parts = [Addition((name,)) for name in addition.columns[:-1]]
+        parts.append(addition._replace(columns=addition.columns[-1:]))
         parts = [
             p._replace(shape="levels") if p.columns[0] in levels or self.table[p.columns[0]].levels else p
             for p in parts
         ]
         return reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[-1]), map(self._shaped, parts))
 
-    def _shaped(self, one: Addition) -> np.ndarray:
-        if one not in self.known:
-            column = self.table[one.columns[0]]
+    def _shaped(self, single: Addition) -> np.ndarray:
+        if single not in self.known:
+            column = self.table[single.columns[0]]
             x = column.values[self.rows]
             seen = column.values[~column.gaps]
-            if one.shape == "levels":
+            if single.shape == "levels":
                 columns = 1.0 * (x == column.distinct[1:, None])
-            elif one.origin is not None:
-                x, seen = np.log(x - one.origin), np.log(seen - one.origin)
-                columns = np.vstack([x, *_bends(x, seen, one.shape)])
+            elif single.origin is not None:
+                x = np.log(x - single.origin)
+                seen = np.log(seen - single.origin)
+                columns = np.vstack([x, *_bends(x, seen, single.shape)])
             else:
-                columns = _bends(x, seen, one.shape) if one.shape in KNOTS else x[None]
+                columns = _bends(x, seen, single.shape) if single.shape in KNOTS else x[None]
             columns = columns - columns.mean(1, keepdims=True)
-            self.known[one] = columns / (np.sqrt(np.square(columns).mean()) or 1)
-        return self.known[one]
+            self.known[single] = columns / (np.sqrt(np.square(columns).mean()) or 1)
+        return self.known[single]
 
 
 def _bends(x: np.ndarray, seen: np.ndarray, shape: Shape) -> np.ndarray:
@@ -143,5 +144,6 @@ def _bends(x: np.ndarray, seen: np.ndarray, shape: Shape) -> np.ndarray:
         return np.empty((0, len(x)))
     knots = knots_of("rcs", seen, KNOTS[shape])
     beyond = (x - knots[:, None]).clip(min=0) / np.ptp(knots)
-    cubes, share = beyond * beyond * beyond, ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None]
+    cubes = beyond * beyond * beyond
+    share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None]
     return cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1]

@@ -9,7 +9,7 @@ import numpy as np
 from chirho_mediation.selection.additions import Addition, Shape
 from chirho_mediation.tables.column import Column, Table
 
-USUAL = 0.05
+SIGNIFICANCE = 0.05  # the conventional level, which each kind of addition shares out among its tests
 MEDIATOR_BEND = 0.15  # lenient, because a missed bend in the mediator moves the indirect effect most
 BEND_BY_ARM = 0.01
 LATENT_STRICTNESS = 200.0
@@ -41,8 +41,11 @@ def candidates(
     parents: Parents, table: Table, levels: set[str], strength: Callable[[str], float]
 ) -> Iterator[tuple[Addition, float]]:
     """`levels` are the numbers that already enter by level."""
-    treatment, mediators, covariates = parents.treatment, parents.mediators, parents.covariates
-    each_covariate, each_mediator = USUAL / max(len(covariates), 1), 1 / max(len(mediators), 1)
+    treatment = parents.treatment
+    mediators = parents.mediators
+    covariates = parents.covariates
+    covariate_level = SIGNIFICANCE / max(len(covariates), 1)
+    mediator_share = 1 / max(len(mediators), 1)
     crossed = treatment if parents.interaction else None
 
     def curves(name: str) -> list[Addition]:
@@ -55,39 +58,40 @@ def candidates(
             and _spans_magnitudes(table[name])
         )
         origin = 0.0 if is_long else parents.origins.get(name)
-        least: dict[Shape, int] = (
-            {"small": 3, "large": 6} if origin is None else {"log": 3, "small": 4, "large": 7}
-        )
-        return [Addition((name,), shape, origin) for shape in least if values >= least[shape]]
+        # The fewest distinct values that each shape needs.
+        min_values: dict[Shape, int] = {"small": 3, "large": 6}
+        if origin is not None:
+            min_values = {"log": 3, "small": 4, "large": 7}
+        return [Addition((name,), shape, origin) for shape in min_values if values >= min_values[shape]]
 
     for name in covariates:
-        yield from ((curve, each_covariate) for curve in curves(name))
+        yield from ((curve, covariate_level) for curve in curves(name))
         if name not in (*levels, *parents.as_numbers) and _could_be_codes(table[name]):
-            yield Addition((name,), "levels"), each_covariate
+            yield Addition((name,), "levels"), covariate_level
         if treatment:
-            yield Addition((treatment, name)), each_covariate
+            yield Addition((treatment, name)), covariate_level
         for mediator in mediators:
-            yield Addition((mediator, name)), each_covariate * each_mediator
+            yield Addition((mediator, name)), covariate_level * mediator_share
             if crossed and parents.of_outcome:
-                yield Addition((crossed, mediator, name)), each_covariate * each_mediator
+                yield Addition((crossed, mediator, name)), covariate_level * mediator_share
     for names in (covariates, mediators):
         strongest = set(names if len(names) <= MAX_PAIRED else sorted(names, key=strength)[-MAX_PAIRED:])
         pairs = list(combinations([name for name in names if name in strongest], 2))
         yield from (
-            (Addition(pair), USUAL / len(pairs) / (1 if names is covariates else len(names)))
+            (Addition(pair), SIGNIFICANCE / len(pairs) / (1 if names is covariates else len(names)))
             for pair in pairs
         )
     # A bend in one of several mediators makes every world costly, so each must be clearer.
     for name in mediators:
-        first = (MEDIATOR_BEND if parents.of_outcome else USUAL) * each_mediator**2
+        first = (MEDIATOR_BEND if parents.of_outcome else SIGNIFICANCE) * mediator_share**2
         for number, curve in enumerate(curves(name)):
-            yield curve, USUAL * each_mediator**2 if number else first
+            yield curve, SIGNIFICANCE * mediator_share**2 if number else first
             if not number and crossed and parents.of_outcome:
-                yield curve._replace(columns=(crossed, name)), BEND_BY_ARM * each_mediator
+                yield curve._replace(columns=(crossed, name)), BEND_BY_ARM * mediator_share
         if crossed:
-            yield Addition((crossed, name)), USUAL * each_mediator
+            yield Addition((crossed, name)), SIGNIFICANCE * mediator_share
     if treatment:
-        yield from ((curve, USUAL) for curve in curves(treatment))
+        yield from ((curve, SIGNIFICANCE) for curve in curves(treatment))
 
 
 def _could_be_codes(column: Column) -> bool:

@@ -16,7 +16,9 @@ ARM_ROWS_A_COLUMN = 5
 class Room:
     def __init__(self, table: Table, arms: str | None, sample: Callable[[EquationPlan], Sample]) -> None:
         """`arms` is the treatment, unless that is a dose."""
-        self.table, self.arms, self.sample = table, arms, sample
+        self.table = table
+        self.arms = arms
+        self.sample = sample
         self.known: dict[str, tuple[float, float]] = {}
 
     def allows(self, plan: EquationPlan, before: EquationPlan) -> bool:
@@ -32,7 +34,8 @@ class Room:
     def _sizes(self, plan: EquationPlan) -> tuple[float, float]:
         """Return the most columns that it may have, and the complete rows of its smallest arm."""
         if plan.column not in self.known:
-            sample, arm_rows = self.sample(plan), np.inf
+            sample = self.sample(plan)
+            arm_rows = np.inf
             if self.arms in plan.formula.columns and sample.count:
                 arm_rows = np.unique(sample.values[self.arms], return_counts=True)[1].min()
             responses = sample.responses if sample.is_usable else []

@@ -33,11 +33,11 @@ class Search:
         self, sample: Sample, parents: Parents, strictness: float, columns: Columns | None = None
     ) -> None:
         """`strictness` divides every threshold. Searches on the same rows may share their `columns`."""
-        self.sample, self.parents, self.strictness = sample, parents, strictness
-        self.columns, self.levels = (
-            columns or Columns(sample.whole, sample.rows),
-            by_level(sample.plan.formula),
-        )
+        self.sample = sample
+        self.parents = parents
+        self.strictness = strictness
+        self.columns = columns or Columns(sample.whole, sample.rows)
+        self.levels = by_level(sample.plan.formula)
         self.x = sample.design(sample.plan.formula)[1]
         self.responses = [response for response in sample.responses if response.most_columns > len(self.x)]
         self.held: set[Addition] = set()
@@ -48,38 +48,47 @@ class Search:
             passed = {test.addition: test for test in self.tests() if test.is_admitted}
             if not passed:
                 return
-            best = min(passed.values(), key=lambda test: test.p_value / test.threshold)
-            best = passed.get(best.addition._replace(shape="log"), best)
-            yield best
-            self.levels |= set(best.addition.columns) if best.addition.shape == "levels" else set()
-            self.held.update(best.addition.margins)
-            self.x = np.vstack([self.x, *(self.columns(each, self.levels) for each in best.addition.margins)])
+            strongest = min(passed.values(), key=lambda test: test.p_value / test.threshold)
+            strongest = passed.get(strongest.addition._replace(shape="log"), strongest)
+            yield strongest
+            if strongest.addition.shape == "levels":
+                self.levels |= set(strongest.addition.columns)
+            self.held.update(strongest.addition.margins)
+            self.x = np.vstack(
+                [self.x, *(self.columns(margin, self.levels) for margin in strongest.addition.margins)]
+            )
 
     def tests(self) -> list[Tested]:
-        sample, found = self.sample, []
+        sample = self.sample
+        tested = []
         models = [WorkingModel(response, self.x, sample.sampling) for response in self.responses]
         if not models:
             return []
-        room = max(r.most_columns for r in self.responses) - len(models[0].basis)
+        columns_left = max(r.most_columns for r in self.responses) - len(models[0].basis)
         by_width: dict[int, list[tuple[Addition, float]]] = defaultdict(list)
         for addition, threshold in candidates(self.parents, sample.whole, self.levels, self._strength):
             if addition not in self.held:
-                by_width[self._width(addition)].append(
-                    (addition, threshold / self.strictness / self.parents.strictness(addition))
-                )
+                threshold = threshold / self.strictness / self.parents.strictness(addition)
+                by_width[self._width(addition)].append((addition, threshold))
         for width, alike in by_width.items():
-            for some in slices(len(alike) * (0 < width <= room), CHUNK // (width * sample.count + 1)):
-                groups = np.array([self.columns(addition, self.levels) for addition, _ in alike[some]])
+            if not 0 < width <= columns_left:
+                continue
+            for chunk in slices(len(alike), CHUNK // (width * sample.count + 1)):
+                groups = np.array([self.columns(addition, self.levels) for addition, _ in alike[chunk]])
                 p_values = np.min([model.p_values(groups) for model in models], 0) * len(models)
-                found += [
+                tested += [
                     Tested(addition, sample.plan.column, min(float(p), 1.0), threshold)
-                    for (addition, threshold), p in zip(alike[some], p_values, strict=True)
+                    for (addition, threshold), p in zip(alike[chunk], p_values, strict=True)
                 ]
-        return found
+        return tested
 
     def _width(self, addition: Addition) -> int:
-        width = (KNOTS.get(addition.shape, 2) - 2 + (addition.origin is not None)) or 1
-        for column in (self.sample.whole[name] for name in addition.columns):
+        width = KNOTS.get(addition.shape, 2) - 2
+        if addition.origin is not None:  # the logarithm itself is a column too
+            width += 1
+        width = max(width, 1)
+        for name in addition.columns:
+            column = self.sample.whole[name]
             if column.levels or column.name in self.levels or addition.shape == "levels":
                 width *= len(column.distinct) - 1
         return width

@@ -24,27 +24,37 @@ def log_origin(
     `x` is the design, [columns, rows]. It is one `among` so many mediators that are tried.
     """
     step = float(np.median(y) - y.min())
-    if not step or (z := growth(y, basis := orthonormal(x), arm)) <= -ndtri(ndtr(-MIN_Z) / among):
+    if not step:
+        return None
+    basis = orthonormal(x)
+    z = growth(y, basis, arm)
+    if z <= -ndtri(ndtr(-MIN_Z) / among):  # Bonferroni's correction
         return None
 
     def likelihood(origin: float) -> float:
         logs = np.log(y - origin)
-        return -len(y) / 2 * np.log(np.square(logs - basis @ logs @ basis).sum() + 1e-300) - logs.sum()
+        residual_squares = np.square(logs - basis @ logs @ basis).sum()
+        return -len(y) / 2 * np.log(residual_squares + 1e-300) - logs.sum()  # the last is the Jacobian
 
-    def best(least: float) -> float:
-        return max((round(least - gap * step, 3 - floor(log10(gap * step))) for gap in GAPS), key=likelihood)
+    def likeliest_origin(upper_bound: float) -> float:
+        """Each candidate is rounded to four digits of its gap, so that it can be written in a formula."""
+        origins = (round(upper_bound - gap * step, 3 - floor(log10(gap * step))) for gap in GAPS)
+        return max(origins, key=likelihood)
 
-    origin = best(float(y.min()))
-    origin = origin if origin < below else best(float(below))
+    origin = likeliest_origin(float(y.min()))
+    origin = origin if origin < below else likeliest_origin(float(below))
     return origin if abs(growth(np.log(y - origin), basis, arm)) < z / 2 else None
 
 
 def growth(y: np.ndarray, basis: np.ndarray, arm: np.ndarray) -> float:
     """A z statistic for the correlation, within arms, of the fitted mean with the rank of the residual's size."""
     y = y - y.mean()
-    fitted, total = basis @ y @ basis, 0.0
-    for rows in (arm == value for value in np.unique(arm)):
-        mean, residuals = fitted[rows] - fitted[rows].mean(), (y - fitted)[rows]
+    fitted = basis @ y @ basis
+    total = 0.0
+    for value in np.unique(arm):
+        rows = arm == value
+        mean = fitted[rows] - fitted[rows].mean()
+        residuals = (y - fitted)[rows]
         ranks = rankdata(np.abs(residuals - np.median(residuals)))
         if mean.std() > 1e-8 * y.std() and ranks.std():
             total += mean @ ranks / (mean.std() * ranks.std())

@@ -20,6 +20,7 @@ MAX_STEPS = 40
 MAX_HALVINGS = 20 * MAX_STEPS  # in a whole fit
 TOLERANCE = 0.02  # the length of the last step, in standard errors
 INTERCEPT_STEPS = 4
+INTERCEPT_TRUST_RADIUS = 2.0  # on the scale of the link
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,11 @@ class Response:
     def most_columns(self) -> float:
         """A tenth of the rows, or a fifth of the rarer outcome."""
         y = self.y[self.weights > 0]
-        events = (
-            min(y.sum(), (1 - y).sum()) if self.is_binary else y.sum() if self.link == "hazard" else np.inf
-        )
+        events = np.inf
+        if self.is_binary:
+            events = min(y.sum(), (1 - y).sum())
+        elif self.link == "hazard":
+            events = y.sum()
         return min(len(y) / 10, events / 5)
 
     def take(self, rows: np.ndarray) -> "Response":
@@ -56,11 +59,10 @@ class WorkingModel:
     def __init__(self, response: Response, x: np.ndarray, sampling: Sampling) -> None:
         if response.link == "identity":
             self.root_weights = np.sqrt(response.weights)
-            self.basis, y = (
-                orthonormal(x * self.root_weights),
-                (response.y - response.offset) * self.root_weights,
-            )
-            y = y - y.mean() * (sampling.weights is None and np.ptp(x, axis=1).min() == 0)  # keeps its digits
+            self.basis = orthonormal(x * self.root_weights)
+            y = (response.y - response.offset) * self.root_weights
+            if sampling.weights is None and np.ptp(x, axis=1).min() == 0:
+                y = y - y.mean()  # the intercept would take this out anyway, but with a loss of digits
             self.residuals = y - (self.basis @ y) @ self.basis
         else:
             self.root_weights, self.residuals = _reweighted(response, orthonormal(x))
@@ -68,7 +70,9 @@ class WorkingModel:
         leverage = np.einsum("pn,pn->n", self.basis, self.basis).clip(max=0.9)
         trusted = response.is_binary and sampling.weights is None
         self.noise = np.ones(1) if trusted else np.abs(self.residuals) / np.sqrt(1 - leverage)
-        groupings = sampling.groupings.values() or [x for x in [sampling.clusters] if x is not None]
+        groupings = list(sampling.groupings.values())
+        if not groupings and sampling.clusters is not None:
+            groupings = [sampling.clusters]
         self.intercepts = [(index, self.between(index)) for index in groupings]
 
     def between(self, index: np.ndarray) -> float:
@@ -102,16 +106,19 @@ class WorkingModel:
 
 def with_intercepts(response: Response, x: np.ndarray, sampling: Sampling, index: np.ndarray) -> WorkingModel:
     """Fit shrunken intercepts too. Without them a link flattens the slopes of the clusters at its ends."""
-    model, own = WorkingModel(response, x, sampling), np.zeros(index.max() + 1)
+    model = WorkingModel(response, x, sampling)
+    intercepts = np.zeros(index.max() + 1)
     variance = model.between(index)
-    for _ in range(INTERCEPT_STEPS if response.link != "identity" and variance else 0):
+    if response.link == "identity" or not variance:
+        return model
+    # Each round takes a Newton step in every intercept, an EM step in their variance, and then refits the rest.
+    for _ in range(INTERCEPT_STEPS):
         information = np.bincount(index, np.square(model.root_weights))
-        doubt = 1 / (information + 1 / variance)
-        own += (doubt * (np.bincount(index, model.root_weights * model.residuals) - own / variance)).clip(
-            -2, 2
-        )
-        variance = float(np.mean(np.square(own) + doubt))
-        model = WorkingModel(replace(response, intercepts=own[index]), x, sampling)
+        posterior_variances = 1 / (information + 1 / variance)
+        gradient = np.bincount(index, model.root_weights * model.residuals) - intercepts / variance
+        intercepts += (posterior_variances * gradient).clip(-INTERCEPT_TRUST_RADIUS, INTERCEPT_TRUST_RADIUS)
+        variance = float(np.mean(np.square(intercepts) + posterior_variances))
+        model = WorkingModel(replace(response, intercepts=intercepts[index]), x, sampling)
     return model
 
 
