@@ -21,7 +21,7 @@ from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.spec.sampling import Sampling
 
 MIN_ROWS = 10  # with an outcome, in each arm of each training set
-LEAST_CHANCE = 0.01
+MIN_CHANCE = 0.01  # so that no inverse weight is above 100
 Learn = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Predict]
 # For the rows that a fold marks: mu [2, rows] and nu [2, 2, rows], from a model that has not seen them.
 Means = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -44,10 +44,16 @@ class Influence(NamedTuple):
 
 
 def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = None) -> Influence:
-    count, weights, seen = len(rows.y), rows.sampling.weights, ~np.isnan(rows.y)
-    both, either = np.hstack([rows.covariates, rows.mediators]), rows.arms.any(0)
-    chance, outcome, nested = np.empty((2, count)), np.empty((2, count)), np.empty((2, 2, count))
-    given_mediators, responds = np.empty(count), np.ones(count)
+    count = len(rows.y)
+    weights = rows.sampling.weights
+    seen = ~np.isnan(rows.y)
+    both = np.hstack([rows.covariates, rows.mediators])
+    either = rows.arms.any(0)
+    chance = np.empty((2, count))
+    outcome = np.empty((2, count))
+    nested = np.empty((2, 2, count))
+    given_mediators = np.empty(count)
+    responds = np.ones(count)
 
     def fit(x: np.ndarray, y: np.ndarray, marked: np.ndarray) -> Predict:
         marked = some_rows(marked, MAX_TRAINING_ROWS if means else count)
@@ -56,47 +62,47 @@ def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = 
     def crossed(treated: np.ndarray) -> np.ndarray:
         return np.column_stack([both, treated, (treated - 0.5)[:, None] * both])
 
-    def learnt_means(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def learnt_means(held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The arms share one model, which its products with the treatment leave free to differ."""
-        mean = fit(crossed(rows.arms[1]), rows.y, either & seen & ~own)
+        mean = fit(crossed(rows.arms[1]), rows.y, either & seen & ~held_out)
         under = np.array([mean(crossed(np.full(count, a))) for a in (0, 1)])
         by_arm = [
-            [fit(rows.covariates, x, arm & ~own)(rows.covariates[own]) for arm in rows.arms] for x in under
+            [fit(rows.covariates, x, arm & ~held_out)(rows.covariates[held_out]) for arm in rows.arms]
+            for x in under
         ]
-        return under[:, own], np.array(by_arm)
+        return under[:, held_out], np.array(by_arm)
 
-    for own in (fold == number for number in range(fold.max() + 1)):
-        if (rows.arms & seen & ~own).sum(1).min() < MIN_ROWS:
+    for number in range(fold.max() + 1):
+        held_out = fold == number
+        if (rows.arms & seen & ~held_out).sum(1).min() < MIN_ROWS:
             raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
-        chance[1, own] = fit(rows.covariates, rows.arms[1], ~own)(rows.covariates[own])
-        chance[0, own] = (
-            1 - chance[1, own]
-            if either.all()
-            else fit(rows.covariates, rows.arms[0], ~own)(rows.covariates[own])
-        )
-        given_mediators[own] = fit(both, rows.arms[1], either & ~own)(both[own])
+        chance[1, held_out] = fit(rows.covariates, rows.arms[1], ~held_out)(rows.covariates[held_out])
+        if either.all():
+            chance[0, held_out] = 1 - chance[1, held_out]
+        else:
+            chance[0, held_out] = fit(rows.covariates, rows.arms[0], ~held_out)(rows.covariates[held_out])
+        given_mediators[held_out] = fit(both, rows.arms[1], either & ~held_out)(both[held_out])
         with_arm = np.column_stack([both, rows.arms[1]])
-        responds[own] = fit(with_arm, seen, either & ~own)(with_arm[own])
-        outcome[:, own], nested[..., own] = (means or learnt_means)(own)
+        responds[held_out] = fit(with_arm, seen, either & ~held_out)(with_arm[held_out])
+        outcome[:, held_out], nested[..., held_out] = (means or learnt_means)(held_out)
 
     # A rare arm's chances are all small, so the bound follows its share.
-    least = LEAST_CHANCE * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]
+    lower_bounds = MIN_CHANCE * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]
     by_mediators = np.array([1 - given_mediators, given_mediators])
-    bounded = (chance < least).any(0) | (by_mediators < least).any(0) | (responds < LEAST_CHANCE)
-    chance, by_mediators, responds = (
-        chance.clip(least, 1),
-        by_mediators.clip(least, 1),
-        responds.clip(LEAST_CHANCE, 1),
-    )
+    bounded = (chance < lower_bounds).any(0) | (by_mediators < lower_bounds).any(0) | (responds < MIN_CHANCE)
+    chance = chance.clip(lower_bounds, 1)
+    by_mediators = by_mediators.clip(lower_bounds, 1)
+    responds = responds.clip(MIN_CHANCE, 1)
     values, first = np.empty((2, 2, 2, count))
     for a, b in product((0, 1), repeat=2):
-        own, second = (
-            rows.arms[a] * seen * by_mediators[b] / (by_mediators[a] * chance[b] * responds),
-            rows.arms[b] / chance[b],
-        )
-        first[a, b], second = (x / np.average(x, weights=weights) for x in (own, second))
-        parts = first[a, b] * np.nan_to_num(rows.y - outcome[a]), second * (outcome[a] - nested[a, b])
+        of_outcome = rows.arms[a] * seen * by_mediators[b] / (by_mediators[a] * chance[b] * responds)
+        of_mediators = rows.arms[b] / chance[b]
+        first[a, b] = of_outcome / np.average(of_outcome, weights=weights)
+        second = of_mediators / np.average(of_mediators, weights=weights)
+        outcome_term = first[a, b] * np.nan_to_num(rows.y - outcome[a])
+        mediator_term = second * (outcome[a] - nested[a, b])
+        values[a, b] = nested[a, b] + (outcome_term + mediator_term)
         # Less what scaling the weights to a mean of 1 takes out of the variance.
-        shifts = [np.average(part, weights=weights) for part in parts]
-        values[a, b] = nested[a, b] + sum(parts) - (first[a, b] - 1) * shifts[0] - (second - 1) * shifts[1]
+        values[a, b] -= (first[a, b] - 1) * np.average(outcome_term, weights=weights)
+        values[a, b] -= (second - 1) * np.average(mediator_term, weights=weights)
     return Influence(values, first, bounded)

@@ -94,15 +94,19 @@ def _stack(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: 
         return _named(name, x[rows], y[rows], None if weights is None else weights[rows], is_binary, seed)
 
     held = np.random.default_rng(seed).random(len(y)) < HELD_OUT
-    linear = fitted("linear", held | True)
+    every_row = np.ones(len(y), dtype=bool)
+    linear = fitted("linear", every_row)
     if held.sum() < MIN_HELD_OUT or not np.ptp(y[~held]):
         return linear
-    straight, aside = fitted("linear", ~held)(x[held]), None if weights is None else weights[held]
-    bent = fitted("boosting", ~held)(x[held]) - straight
-    best = np.average((y[held] - straight) * bent, weights=aside) / (np.average(bent**2, weights=aside) or 1)
+    by_linear = fitted("linear", ~held)(x[held])
+    held_weights = None if weights is None else weights[held]
+    gain = fitted("boosting", ~held)(x[held]) - by_linear
+    predicting_share = np.average((y[held] - by_linear) * gain, weights=held_weights) / (
+        np.average(gain**2, weights=held_weights) or 1
+    )
     # Where boosting clearly helps, any share left to the linear model would leave confounding behind.
-    share = np.interp(best, SHARES, (0, 1))
+    share = np.interp(predicting_share, SHARES, (0, 1))
     if not share:
         return linear
-    trees = fitted("boosting", held | True)
+    trees = fitted("boosting", every_row)
     return lambda new: (1 - share) * linear(new) + share * trees(new)

@@ -94,14 +94,16 @@ class _Averager:
 
     def run(self, moves: Parameters, all_rows: int) -> Averages:
         if not self.evaluate.noises and len(self.population) <= all_rows:
-            coarse, error = self._everyone(1), np.zeros(len(self.contrasts))
+            coarse = self._everyone(1)
+            error = np.zeros(len(self.contrasts))
             fine = self._by_row(self.centre, coarse)[:, 0]
         else:
             coarse, coarse_error, sd = self._choose_coarse(all_rows)
             fine, fine_error = self._refine(np.maximum(sd, BELOW_COARSE * coarse_error / FINE_TOLERANCE))
             error = np.hypot(coarse_error, fine_error)
         error = np.hypot(error, self.population.imputation_error(self.contrasts @ fine))
-        others, count = np.zeros((0, len(error))), max(map(len, moves.values()), default=0)
+        others = np.zeros((0, len(error)))
+        count = max(map(len, moves.values()), default=0)
         if count:
             moved = {site: x.repeat(count + 1, 1) for site, x in self.centre.items()}
             for site, steps in moves.items():
@@ -111,16 +113,19 @@ class _Averager:
 
     def _choose_coarse(self, all_rows: int) -> tuple[_Points, np.ndarray, np.ndarray]:
         """Return the points, their error, and each contrast's posterior sd."""
-        most = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
-        truth, influence = self._probe(probed := min(most, 16 * 512))
+        max_probed = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
+        probed = min(max_probed, 16 * 512)
+        truth, influence = self._probe(probed)
         pilot = self._with_centre(48)
         # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
         usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
         size = FEW_POINTS if len(self.population) > all_rows else usual
         while True:
             patterns = len(self.population)
-            if self.evaluate.noises and 16 * size > probed < most:  # or their own noise would pass for error
-                truth, influence = self._probe(probed := most)
+            # The probes need many more points than the coarse ones, or their own noise would pass for error.
+            if self.evaluate.noises and probed < min(16 * size, max_probed):
+                probed = max_probed
+                truth, influence = self._probe(probed)
             rows = size // (2 if self.evaluate.noises else 1)
             points = (
                 self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
@@ -158,7 +163,8 @@ class _Averager:
         self.order = np.argsort(self.probed[0])  # neighbours are alike, which stratifies what follows
         self.rounding = 1e-13 * np.abs(self.probed).max() + 1e-300
         moved /= (moved @ self.population.share + self.rounding)[:, None]
-        return truth, moved[np.count_nonzero(self.contrasts, axis=1) != 1].max(0, initial=0) + 0.25
+        is_effect = np.count_nonzero(self.contrasts, axis=1) != 1  # and not the mean of one world
+        return truth, moved[is_effect].max(0, initial=0) + 0.25
 
     def _sample(self, size: int, influence: np.ndarray) -> _Points:
         """Take a systematic sample of rows, each with a chance in proportion to how much it matters."""
@@ -168,8 +174,10 @@ class _Averager:
         taken = np.searchsorted(np.cumsum(chance), np.arange(size) + self.rng.random())
         taken = np.unique(taken.clip(max=len(chance) - 1))
         weights = share[taken] / chance[taken].clip(max=1)
-        rows, weights = self.order[taken], weights / weights.sum()
-        if 0 < len(columns := self.population.centred_covariates) <= len(rows) // 2:
+        rows = self.order[taken]
+        weights = weights / weights.sum()
+        columns = self.population.centred_covariates
+        if 0 < len(columns) <= len(rows) // 2:
             weights = calibrated(torch.from_numpy(weights), torch.from_numpy(columns[:, rows])).numpy()
         return _Points(rows, weights, 2 if self.evaluate.noises else 1, self._seed())
 
@@ -179,15 +187,16 @@ class _Averager:
             return self.probed, np.zeros(len(sd))
         size = max(2**13 // self.evaluate.nodes, 2 * len(self.population))
         while True:
-            fine, totals = np.zeros_like(self.probed), []
+            fine = np.zeros_like(self.probed)
+            totals = []
             for _ in range(REPLICATES):
                 points = self._everyone(size)
                 values = self._by_row(self.centre, points)[:, 0]
                 fine += values / REPLICATES
                 totals.append(self.contrasts @ (values @ points.weights))
             error = np.std(totals, axis=0, ddof=1) / np.sqrt(REPLICATES)
-            most = max(min(MAX_FINE_POINTS, 256 * MUCH_WORK // self.evaluate.cost), 8 * len(self.order))
-            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= most:
+            max_size = max(min(MAX_FINE_POINTS, 256 * MUCH_WORK // self.evaluate.cost), 8 * len(self.order))
+            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= max_size:
                 return fine[:, np.argsort(self.order)], error
             size *= 4
 
@@ -196,11 +205,11 @@ class _Averager:
         order = coarse.rows if len(coarse.rows) == len(self.population) else None
         means = np.empty((self.draws, len(fine)))
         with progress_bar("Counterfactual worlds", self.draws) as bar:
-            for some, level, shares in self.population.resampled(fine, self.draws, order):
+            for chunk, level, shares in self.population.resampled(fine, self.draws, order):
                 weights = coarse.weights[None] if shares is None else shares
-                parameters = {site: values[some] for site, values in self.parameters.items()}
-                means[some] = level + self._weighted(parameters, coarse, weights) - weights @ at_centre.T
-                bar.update(some.stop - some.start)
+                parameters = {site: values[chunk] for site, values in self.parameters.items()}
+                means[chunk] = level + self._weighted(parameters, coarse, weights) - weights @ at_centre.T
+                bar.update(chunk.stop - chunk.start)
         return means
 
     def _everyone(self, points: int) -> _Points:
@@ -240,12 +249,9 @@ class _Averager:
     def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
         """How many times too large the worst error is. Rounding is no error."""
         worlds = np.count_nonzero(self.contrasts, axis=1)
-        return float(
-            np.max(
-                error / (tolerance * np.where((worlds == 1) | (worlds > 4), LOOSER, 1) * sd + self.rounding),
-                initial=0.0,
-            )
-        )
+        looseness = np.where((worlds == 1) | (worlds > 4), LOOSER, 1)
+        allowed = tolerance * looseness * sd + self.rounding
+        return float(np.max(error / allowed, initial=0.0))
 
     def _seed(self) -> int:
         return int(self.rng.integers(2**62))

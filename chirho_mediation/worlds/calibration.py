@@ -27,10 +27,13 @@ def calibrated(weights: Tensor, columns: Tensor) -> Tensor:
 
 def spanning_rows(columns: Tensor, present: Tensor) -> Tensor:
     """Choose rows [..., any + 1] that span centred columns [..., any, rows] and a constant, by pivoting."""
-    left = torch.nn.functional.pad(columns, (0, 0, 0, 1), value=1.0) * present[..., None, :]
+    residuals = torch.nn.functional.pad(columns, (0, 0, 0, 1), value=1.0) * present[..., None, :]
     chosen = []
-    for _ in range(left.shape[-2]):
-        chosen.append(row := (left.square().sum(-2) + present).argmax(-1, keepdim=True))
-        pivot = left.take_along_dim(row[..., None], -1)
-        left = left - pivot * (pivot.mT @ left) / (pivot.square().sum(-2, keepdim=True) + 1e-12)
+    for _ in range(residuals.shape[-2]):
+        row = (residuals.square().sum(-2) + present).argmax(-1, keepdim=True)
+        chosen.append(row)
+        pivot = residuals.take_along_dim(row[..., None], -1)
+        residuals = residuals - pivot * (pivot.mT @ residuals) / (
+            pivot.square().sum(-2, keepdim=True) + 1e-12
+        )
     return torch.cat(chosen, -1)

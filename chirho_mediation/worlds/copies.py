@@ -19,22 +19,22 @@ class Copied(NamedTuple):
 
 def unroll(equations: Mapping[str, Equation], groups: Sequence[Group]) -> list[dict[NodeCopy, Copied]]:
     """Return each group's copy and then the person's own, each in causal order. The outcome is the last equation."""
-    copies, outcome = [], list(equations)[-1]
+    copies = []
+    outcome = list(equations)[-1]
     for number, wanted in enumerate([*groups, (outcome,)]):
-        source = (
-            {name: copy for copy, group in enumerate(groups) for name in group} if outcome in wanted else {}
-        )
+        # The person's own equations read each drawn mediator from its group's copy.
+        source = {}
+        if outcome in wanted:
+            source = {name: copy for copy, group in enumerate(groups) for name in group}
         needed = ancestors(equations, wanted, source)
-        copies.append(
-            {
-                NodeCopy(number, name): Copied(
-                    equation,
-                    frozenset(NodeCopy(source.get(p, number), p) for p in equation.inputs if p in equations),
+        nodes = {}
+        for name, equation in equations.items():
+            if name in needed:
+                parents = frozenset(
+                    NodeCopy(source.get(p, number), p) for p in equation.inputs if p in equations
                 )
-                for name, equation in equations.items()
-                if name in needed
-            }
-        )
+                nodes[NodeCopy(number, name)] = Copied(equation, parents)
+        copies.append(nodes)
     return copies
 
 

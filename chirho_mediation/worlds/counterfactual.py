@@ -29,9 +29,12 @@ class SharedAxis(MultiWorldCounterfactual):
         self.made: dict[int, tuple[object, Tensor]] = {}
 
     def _pyro_split(self, message: dict[str, Any]) -> None:
-        message["kwargs"]["name"] = message["name"] = WORLD
-        if made := self.made.get(id(message["args"][1])):
-            message["value"], message["done"] = made[1], True
+        message["name"] = WORLD
+        message["kwargs"]["name"] = WORLD
+        made = self.made.get(id(message["args"][1]))
+        if made:
+            message["value"] = made[1]
+            message["done"] = True
 
     def _pyro_post_split(self, message: dict[str, Any]) -> None:
         factual, actions = message["args"]
@@ -49,10 +52,13 @@ class Interventions:
     def __init__(
         self, model: StructuralModel, worlds: Sequence[World], like: Tensor, axis: int, factual: bool = False
     ) -> None:
-        self.model, self.axis, self.like, self.handler = model, axis, like, SharedAxis(axis)
+        self.model = model
+        self.axis = axis
+        self.like = like
+        self.handler = SharedAxis(axis)
         by_row = factual or any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
         self.spare = by_row or not worlds[0].is_plain
-        self.slots = [worlds[0]] * self.spare + list(worlds)
+        self.slots = [worlds[0], *worlds] if self.spare else list(worlds)
         first = worlds[0].sees[0][1]
         self.treatment = None if by_row or isinstance(first, FromColumn) else like.new_full((), first)
         seen = {
@@ -65,7 +71,8 @@ class Interventions:
         held = {name for world in worlds for name, _ in world.fixed}
         self.held = {name: self._holding(name) for name in held}
         for mean, of in model.moving_means.items():  # what is set is set for the whole cluster
-            self.held |= {mean: self._holding(of, model.nodes[mean].equation.level)} if of in held else {}
+            if of in held:
+                self.held[mean] = self._holding(of, model.nodes[mean].equation.level)
 
     def __call__(
         self, given: Values, only: Collection[str] | None, *handlers: AbstractContextManager[Any]

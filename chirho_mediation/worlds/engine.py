@@ -76,24 +76,33 @@ class Worlds:
             splits,
         )
         self.by_parts = bool(self.plan.leaves) or any(world.part for world in worlds)
-        self.noises, self.nodes = self.plan.noises, self.plan.nodes
+        self.noises = self.plan.noises
+        self.nodes = self.plan.nodes
         self.mixing = self._mixing(like)
         self.axis = -4 - self.plan.dims - batch_dims
-        self.own = Interventions(model, list(slots), like, self.axis)
+        self.interventions = Interventions(model, list(slots), like, self.axis)
         # How many numbers a tensor holds for one draw, sample and row, and about how many are computed in all.
-        self.width = len(self.own.slots) * self.plan.nodes * max(e.width for e in model.equations.values())
+        self.width = (
+            len(self.interventions.slots) * self.plan.nodes * max(e.width for e in model.equations.values())
+        )
         inputs = [
             len(copy.parents) + 4 * (key in self.plan.sampled) for p in self.copies for key, copy in p.items()
         ]
-        self.cost = 3 * self.width + sum(inputs) + (self.width if not self.plan.summed else 0) * inputs[-1]
+        self.cost = 3 * self.width + sum(inputs)
+        if not self.plan.summed:
+            self.cost += self.width * inputs[-1]
         self.cost += DEPENDENCE_COST * self.width * len(self.plan.dependent)
-        if arms := list(dict.fromkeys(arm for world in worlds for _, arm in world.drawn)):
+        arms = list(dict.fromkeys(arm for world in worlds for _, arm in world.drawn))
+        if arms:
             self.by_arm = Interventions(
                 model, [World.under(arm, model.equations) for arm in arms], like, self.axis
             )
         self.arm_of = [
             torch.as_tensor(
-                [arms.index(world.drawn[number][1]) + self.by_arm.spare for world in self.own.slots],
+                [
+                    arms.index(world.drawn[number][1]) + self.by_arm.spare
+                    for world in self.interventions.slots
+                ],
                 device=like.device,
             )
             for number in range(len(self.groups))
@@ -110,8 +119,8 @@ class Worlds:
         given = {name: x[..., *inner, :] if x.dim() > 1 else x for name, x in given.items()}
         noise = noise if self.mixing is None else noise[..., : self.noises] @ self.mixing
         drawn, weights = self._draw_groups(parameters, given, noise)
-        own = self._run(self.own, list(self.copies[-1]), parameters, given | drawn, noise)
-        weights = [reduce(mul, weights + own.weights)] if weights or own.weights else []
+        person = self._run(self.interventions, list(self.copies[-1]), parameters, given | drawn, noise)
+        weights = [reduce(mul, weights + person.weights)] if weights or person.weights else []
         shape = (
             max(self.slot_of) + 1,
             *(next(iter(draws.values())).shape[:-1] if draws else (1,)),
@@ -119,42 +128,44 @@ class Worlds:
         )
 
         def mean(value: Tensor, weights: list[Tensor]) -> Tensor:
+            """Sum over the levels by their weights, and average over the samples. Return [worlds, ..., draws, rows]."""
             for weight in weights:
                 value = value * weight
-            value = self.own.read(value[(None,) * (-self.axis - value.dim())])
-            samples, value = value.shape[-2], value.flatten(-len(inner), -2)
+            new_axes = (None,) * (-self.axis - value.dim())
+            value = self.interventions.read(value[new_axes])
+            samples = value.shape[-2]
+            value = value.flatten(-len(inner), -2)
             return (value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]).expand(shape)
 
         if not self.by_parts:
-            cells = [mean(readout(own.outcome), weights) for readout in self.readouts]
+            cells = [mean(readout(person.outcome), weights) for readout in self.readouts]
             return torch.stack(cells, 1).flatten(0, 1) if len(cells) > 1 else cells[0]
         parts = {
-            name: mean(part, [*own.leaf_weights.get(name, ()), *weights])
-            for name, part in own.outcome.parts(self.moving).items()
+            name: mean(part, [*person.leaf_weights.get(name, ()), *weights])
+            for name, part in person.outcome.parts(self.moving).items()
         }
         total = reduce(add, parts.values())
         nothing = total.new_zeros(()).expand(shape[1:])
-        return torch.stack(
-            [
-                reduce(add, [parts[name][slot] for name in world.part if name in parts] or [nothing])
-                if world.part
-                else total[slot]
-                for world, slot in zip(self.worlds, self.slot_of, strict=True)
-            ]
-        )
+        by_world = []
+        for world, slot in zip(self.worlds, self.slot_of, strict=True):
+            if world.part:
+                terms = [parts[name][slot] for name in world.part if name in parts]
+                by_world.append(reduce(add, terms) if terms else nothing)
+            else:
+                by_world.append(total[slot])
+        return torch.stack(by_world)
 
     def _mixing(self, like: Tensor) -> Tensor | None:
         """Return the matrix that correlates the noises within each copy, if any are to be."""
-        matrix, place = np.eye(self.noises), {name: n for n, name in enumerate(self.model.correlated)}
+        matrix = np.eye(self.noises)
+        place = {name: n for n, name in enumerate(self.model.correlated)}
         for part in self.copies:
-            if len(own := [key for key in part if key.name in place and key in self.plan.sampled]) > 1:
-                columns, rows = (
-                    [self.plan.sampled[key].start for key in own],
-                    [place[key.name] for key in own],
-                )
-                matrix[np.ix_(columns, columns)] = np.linalg.cholesky(
-                    self.model.correlations[np.ix_(rows, rows)]
-                ).T
+            keys = [key for key in part if key.name in place and key in self.plan.sampled]
+            if len(keys) > 1:
+                dimensions = [self.plan.sampled[key].start for key in keys]
+                places = [place[key.name] for key in keys]
+                factor = np.linalg.cholesky(self.model.correlations[np.ix_(places, places)])
+                matrix[np.ix_(dimensions, dimensions)] = factor.T
         return like.new_tensor(matrix) if np.triu(matrix, 1).any() else None
 
     def _draw_groups(
@@ -171,17 +182,17 @@ class Worlds:
         drawn: dict[str, Tensor] = {}
         weights = []
         for number, group in enumerate(self.groups):
-            run = (
-                means
-                if means and by_mean[number]
-                else self._run(self.by_arm, list(self.copies[number]), parameters, given, noise)
-            )
+            if means and by_mean[number]:
+                run = means
+            else:
+                run = self._run(self.by_arm, list(self.copies[number]), parameters, given, noise)
             drawn |= {name: self._by_world(run.values[name], number) for name in group}
-            own = [self.plan.axes.get(NodeCopy(number, name)) for name in group]
-            others = {-3 - self.plan.axes[key] for key in self.copies[number] if key in self.plan.axes}
-            others -= {-3 - axis for axis in own if axis is not None}
+            group_axes = [self.plan.axes.get(NodeCopy(number, name)) for name in group]
+            other_axes = {-3 - self.plan.axes[key] for key in self.copies[number] if key in self.plan.axes}
+            other_axes -= {-3 - axis for axis in group_axes if axis is not None}
             for weight in run.weights:
-                weight = weight.sum(sorted(others), keepdim=True) if others and None not in own else weight
+                if other_axes and None not in group_axes:
+                    weight = weight.sum(sorted(other_axes), keepdim=True)
                 weights.append(self._by_world(weight, number))
         return drawn, weights
 
@@ -227,17 +238,23 @@ class _Integrator(pyro.poutine.messenger.Messenger):
         self, plan: Plan, nodes: list[NodeCopy], parameters: Parameters, outcome: str, noise: Tensor
     ) -> None:
         super().__init__()
-        self.plan, self.parameters, self.outcome_name, self.noise = plan, parameters, outcome, noise
-        self.nodes, self.weights = {key.name: key for key in nodes}, list[Tensor]()
+        self.plan = plan
+        self.parameters = parameters
+        self.outcome_name = outcome
+        self.noise = noise
+        self.nodes = {key.name: key for key in nodes}
+        self.weights: list[Tensor] = []
         self.leaf_weights: dict[str, list[Tensor]] = {}
         self.ranges: dict[str, Range] = {}  # of the levels' noise, where it goes with that of other nodes
 
     def _pyro_sample(self, site: dict[str, Any]) -> None:
         name = site["name"]
         if name in self.parameters:
-            site["value"], site["stop"] = self.parameters[name], True
+            site["value"] = self.parameters[name]
+            site["stop"] = True
         elif name in self.nodes:
-            site["value"], site["is_observed"] = self._integrate(self.nodes[name], site["fn"]), True
+            site["value"] = self._integrate(self.nodes[name], site["fn"])
+            site["is_observed"] = True
 
     def _integrate(self, node: NodeCopy, conditional: Conditional) -> Tensor:
         if node.name == self.outcome_name:

@@ -57,23 +57,32 @@ def plan_integration(
         n: group for n, group in enumerate(groups) if all(NodeCopy(n, name) in summed for name in group)
     }
     names = {name for group in folded.values() for name in group}
-    owners: dict[NodeCopy, object] = {
-        node: "" if node in leaves else node.name if node.copy in folded and node.name in names else node
-        for node in others
-    }
+
+    def owner_of(node: NodeCopy) -> object:
+        """Nodes with the same owner share an axis of levels."""
+        if node in leaves:
+            return ""
+        return node.name if node.copy in folded and node.name in names else node
+
+    owners = {node: owner_of(node) for node in others}
     if len(summed) > 1 and _combinations(summed, owners) > MAX_NODES:
         # Once any level is sampled, so many samples are needed that summing the rest does not pay.
         summed = {node: support for node, support in summed.items() if node in leaves}
-    for node in (node for node in others if ceilings.get(node.name, MAX_NODES) < MAX_NODES):
-        if _combinations(more := summed | {node: tuple(range(ceilings[node.name] + 1))}, owners) <= MAX_NODES:
-            summed = more
-    sampled, dimensions, noises = {}, dict[object, slice](), 0
+    for node in others:
+        if ceilings.get(node.name, MAX_NODES) < MAX_NODES:
+            with_count = summed | {node: tuple(range(ceilings[node.name] + 1))}
+            if _combinations(with_count, owners) <= MAX_NODES:
+                summed = with_count
+    sampled = {}
+    dimensions: dict[object, slice] = {}
+    noises = 0
     # A drawn variable takes the noise that it has in the natural worlds, so that their errors cancel.
     drawn = {NodeCopy(number, name) for number, group in enumerate(groups) for name in group}
     for node in sorted((node for node in others if node not in summed), key=lambda node: node not in drawn):
         owner = node.name if node.name in tied else node
         if owner not in dimensions:
-            dimensions[owner] = slice(noises, noises := noises + others[node].noises)
+            dimensions[owner] = slice(noises, noises + others[node].noises)
+            noises += others[node].noises
         sampled[node] = dimensions[owner]
     order = list(dict.fromkeys(owners[node] for node in summed))
     axes = {node: order.index(owners[node]) for node in summed}
@@ -91,17 +100,24 @@ def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, obje
     return prod(longest.values())
 
 
+def _is_linear_in(copy: Copied, nodes: set[NodeCopy]) -> bool:
+    return copy.equation.is_linear_in({parent.name for parent in nodes & copy.parents})
+
+
 def _enter_linearly(copies: Mapping[NodeCopy, Copied]) -> set[NodeCopy]:
     """Find the outcome, and the nodes in which its mean is linear, so that their own means are exact.
 
     The mean of a product is not the product of the means, if the noises are correlated.
     """
     *earlier, outcome = copies
-    linear, children = {outcome}, {node: list[NodeCopy]() for node in copies}
+    linear = {outcome}
+    children = {node: list[NodeCopy]() for node in copies}
     for node, copy in copies.items():
         for parent in copy.parents & children.keys():
             children[parent].append(node)
-    reaches: dict[NodeCopy, set[NodeCopy]] = {outcome: {outcome}}
+    downstream: dict[NodeCopy, set[NodeCopy]] = {
+        outcome: {outcome}
+    }  # each linear node, and all that it moves
     correlated = {node for node, copy in copies.items() if copy.equation.correlations}
     with_products = {
         node
@@ -109,16 +125,13 @@ def _enter_linearly(copies: Mapping[NodeCopy, Copied]) -> set[NodeCopy]:
         if correlated and not copy.equation.is_additive_in({parent.name for parent in copy.parents})
     }
     for node in reversed(earlier):
-        if all(child in linear for child in children[node]):
-            reached = {node}.union(*(reaches[child] for child in children[node]))
-            if node in correlated and not with_products.isdisjoint(reached - {node}):
-                continue
-            if all(
-                copies[other].equation.is_linear_in(
-                    {parent.name for parent in reached & copies[other].parents}
-                )
-                for other in reached - {node}
-            ):
-                linear.add(node)
-                reaches[node] = reached
+        if not all(child in linear for child in children[node]):
+            continue
+        descendants = set().union(*(downstream[child] for child in children[node]))
+        if node in correlated and not with_products.isdisjoint(descendants):
+            continue
+        moved = {node, *descendants}
+        if all(_is_linear_in(copies[other], moved) for other in descendants):
+            linear.add(node)
+            downstream[node] = moved
     return linear

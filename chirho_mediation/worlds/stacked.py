@@ -26,7 +26,9 @@ from chirho_mediation.worlds.evaluator import AnyWorlds
 
 FINE_POINTS = 2048  # for each dimension of noise
 ROWS = (16, 48, 192, 768)
-PROBED, PROBES, PILOT = 16, 4, 32  # analyses, draws and draws
+PROBED = 16  # the analyses on which the coarse error is measured
+PROBES = 4  # their draws that are also evaluated on every row
+PILOT = 32  # their draws from which the posterior sd is taken
 TOLERANCE = 0.06  # of the posterior sd
 
 
@@ -49,29 +51,33 @@ def stacked_means(
 
     `draws` are [analyses, draws or 1, size], and `weights` those of the rows, [1 or analyses, rows].
     """
-    centre, rows = {site: x.mean(1, keepdim=True) for site, x in draws.items()}, weights.shape[-1]
+    centre = {site: x.mean(1, keepdim=True) for site, x in draws.items()}
+    rows = weights.shape[-1]
     samples = power_of_two(FINE_POINTS * evaluate.noises / rows + 1) if evaluate.noises else 1
     every = _Points(
         given, _noise(evaluate, max(samples, 2), rows, weights, rng), weights / weights.sum(-1, True)
     )
     fine = torch.cat([values[:, :, 0] for _, values in _sweep(evaluate, centre, every)], 1)
     level = (fine * every.weights).sum(-1, keepdim=True)
-    probed = (contrasts @ level[..., 0]).abs().argsort(descending=True)[:, :PROBED].T.flatten()[:PROBED]
+    by_size = (contrasts @ level[..., 0]).abs().argsort(descending=True)
+    probed = by_size[:, :PROBED].T.flatten()[:PROBED]
     pilot = {
         site: torch.cat([centre[site], x[:, :PILOT]], 1)[probed] if x.shape[1] > 1 else x[probed]
         for site, x in draws.items()
     }
 
     def changes(points: _Points, count: int) -> Tensor:
-        means = _weighted(
-            evaluate, {site: x[:, : count + 1] for site, x in pilot.items()}, _of(points, probed)
-        )
+        """Return each contrast's change from the centre to `count` draws, [contrasts, probed, draws]."""
+        parameters = {site: x[:, : count + 1] for site, x in pilot.items()}
+        means = _weighted(evaluate, parameters, _of(points, probed))
         return torch.tensordot(contrasts, means[..., 1:] - means[..., :1], 1)
 
-    truth, rounding = changes(every, PROBES), 1e-12 * level.abs().max()
+    truth = changes(every, PROBES)
+    rounding = 1e-12 * level.abs().max()
     for coarse in _coarse(evaluate, every, fine, rng):
-        found = changes(coarse, PILOT)
-        error = ((found[..., :PROBES] - truth).square().mean(-1).sqrt() / (found.std(-1) + rounding)).mean(-1)
+        estimates = changes(coarse, PILOT)
+        root_mean_square = (estimates[..., :PROBES] - truth).square().mean(-1).sqrt()
+        error = (root_mean_square / (estimates.std(-1) + rounding)).mean(-1)
         if error.max() < TOLERANCE:
             break
     means = _weighted(evaluate, draws, coarse).add_(level - _weighted(evaluate, centre, coarse))
@@ -80,7 +86,8 @@ def stacked_means(
         if bootstrap.is_plain:  # no parameter shares its weights, so only the covariance matters
             factor = cholesky(torch.einsum("can,dan->acd", deviations, deviations))
             half = rng.standard_normal((len(fine), means.shape[-1] // 2 + 1))
-            means += (factor @ means.new_tensor(np.hstack([half, -half])[:, : means.shape[-1]])).movedim(1, 0)
+            noise = means.new_tensor(np.hstack([half, -half])[:, : means.shape[-1]])
+            means += (factor @ noise).movedim(1, 0)
         else:
             means += _resampled(deviations, every.weights, bootstrap, means.shape[-1])
     return means, error
@@ -88,28 +95,31 @@ def stacked_means(
 
 def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Generator) -> Iterator[_Points]:
     """Yield ever more points. The first are as few as a linear model needs."""
-    model, shares = evaluate.parts[0].model, every.weights
+    model = evaluate.parts[0].model
+    shares = every.weights
 
     def centred(columns: list[Tensor]) -> Tensor:
+        """Stack some columns as [1 or analyses, columns, rows], each less its weighted mean."""
         stacked = torch.stack(torch.broadcast_tensors(*columns, shares)[:-1], -2)
-        own = stacked - (mean := (stacked * shares[:, None]).sum(-1, keepdim=True))
+        mean = (stacked * shares[:, None]).sum(-1, keepdim=True)
+        deviations = stacked - mean
+        variance = (deviations.square() * shares[:, None]).sum(-1, keepdim=True)
         # What is constant among these people leaves only rounding, which no weights could remove.
-        return own * ((own.square() * shares[:, None]).sum(-1, keepdim=True) > 1e-20 * mean.square())
+        return deviations * (variance > 1e-20 * mean.square())
 
     def points(rows: Tensor, *columns: Tensor, fixed: Values = {}) -> _Points:
-        given = {
-            name: x[rows[0]]
-            if x.dim() == 1 and len(rows) == 1
-            else torch.atleast_2d(x).take_along_dim(rows, -1)
-            for name, x in every.given.items()
-        }
+        """Take rows, [1 or analyses, any], with weights that give the centred `columns` a mean of 0."""
+        given = {}
+        for name, x in every.given.items():
+            is_shared = x.dim() == 1 and len(rows) == 1
+            given[name] = x[rows[0]] if is_shared else torch.atleast_2d(x).take_along_dim(rows, -1)
         given |= {name: x.expand(*x.shape[:-1], rows.shape[-1]) for name, x in fixed.items()}
         chosen = [x.take_along_dim(rows[:, None], -1) for x in columns]
         joined = torch.cat([x.expand(max(map(len, chosen)), -1, -1) for x in chosen], 1)
         weights = calibrated(shares.new_full(rows.shape, 1 / rows.shape[-1]), joined)
         return _Points(given, _noise(evaluate, 2, rows.shape[-1], shares, rng), weights)
 
-    by_row = evaluate.parts[0].own.treatment is None
+    by_row = evaluate.parts[0].interventions.treatment is None
     if not evaluate.noises and all(equation.link == "identity" for equation in model.equations.values()):
         # A number that every equation takes as a straight line can stand at its mean.
         factors = [factor for equation in model.equations.values() for factor in equation.factors]
@@ -123,7 +133,8 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
         squares = (
             [x * y for x, y in combinations_with_replacement(moderators, 2)] if len(moderators) < 4 else []
         )
-        others = centred(covariate_columns(model, rest, by_row) + squares or [0 * shares])
+        columns = covariate_columns(model, rest, by_row) + squares
+        others = centred(columns or [0 * shares])
         others = others[:, others.abs().amax((0, 2)) > 0]
         means = {name: (x * shares).sum(-1, keepdim=True).squeeze(0) for name, x in lines.items()}
         yield points(spanning_rows(others, shares > 0), others, fixed=means)
@@ -131,7 +142,8 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
     values = centred([fine[0], fine[0].square(), fine[-1].square()])
     order = fine[0].mean(0, keepdim=True).argsort() if len(covariates) == 1 else fine[0].argsort()
     below = shares.take_along_dim(order, -1).cumsum(-1)
-    for count in (count + covariates.shape[1] for count in ROWS):
+    for spare_rows in ROWS:
+        count = spare_rows + covariates.shape[1]  # calibration uses up a row for each covariate
         marks = shares.new_tensor((np.arange(count) + 0.5) / count).expand(len(below), -1).contiguous()
         yield points(order.take_along_dim(torch.searchsorted(below, marks), -1), covariates, values)
 
@@ -161,11 +173,17 @@ def _of(points: _Points, index: Tensor | slice) -> _Points:
 
 def _sweep(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield, for some analyses at a time, their rows' weights and values, [cells, analyses, draws, rows]."""
-    like, (samples, rows, _) = next(iter(parameters.values())), points.noise.shape
+    like = next(iter(parameters.values()))
+    samples, rows, _ = points.noise.shape
     numbers = evaluate.width * like.shape[1] * samples * rows
-    for some in slices(len(like), 2 * chunk_size(like.device) // numbers):
-        own = _of(points, some)
-        yield own.weights, evaluate({site: x[some] for site, x in parameters.items()}, own.given, own.noise)
+    for chunk in slices(len(like), 2 * chunk_size(like.device) // numbers):
+        chunk_points = _of(points, chunk)
+        yield (
+            chunk_points.weights,
+            evaluate(
+                {site: x[chunk] for site, x in parameters.items()}, chunk_points.given, chunk_points.noise
+            ),
+        )
 
 
 def _weighted(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Tensor:

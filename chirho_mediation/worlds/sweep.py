@@ -41,17 +41,19 @@ def sweep(
     like = next(iter(parameters.values()))
     draws = like.shape[-2]
     budget = max(2 * chunk_size(like.device) // (evaluate.width * samples), 1)
-    step = 2 ** int(np.log2(max(budget // min(draws, 16), 1)))
-    step = min(step, power_of_two(len(rows)))
+    rows_at_once = max(budget // min(draws, 16), 1)
+    # A run of a Sobol sequence is balanced only if its length is a power of two.
+    step = min(2 ** int(np.log2(rows_at_once)), power_of_two(len(rows)))
     sobol = SobolNormal(evaluate.noises, seed) if evaluate.noises else None
-    for some_rows in slices(len(rows), step):
-        given, count = population.rows(rows[some_rows]), some_rows.stop - some_rows.start
+    for row_chunk in slices(len(rows), step):
+        given = population.rows(rows[row_chunk])
+        count = row_chunk.stop - row_chunk.start
         noise = like.new_zeros(1, count, 0)
         if sobol:
             by_row = sobol.draw(step * samples // 2).reshape(step, samples // 2, -1)[:count]
             # Rows lie side by side in memory, which the kernels that read the noise need.
             half = like.new_tensor(by_row.transpose(2, 1, 0).copy())
             noise = torch.cat([half, -half], dim=1).permute(1, 2, 0)
-        for some_draws in slices(draws, budget // count):
-            part = {site: values[..., some_draws, :] for site, values in parameters.items()}
-            yield some_draws, some_rows, evaluate(part, given, noise)
+        for draw_chunk in slices(draws, budget // count):
+            part = {site: values[..., draw_chunk, :] for site, values in parameters.items()}
+            yield draw_chunk, row_chunk, evaluate(part, given, noise)
