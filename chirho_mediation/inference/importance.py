@@ -146,9 +146,8 @@ def _propose(
 ) -> tuple[Tensor, Tensor]:
     """Draw from a Student-t around the guide. Return z, [proposals, size], and log weights, [analyses, proposals]."""
     size = guide.mean.shape[-1]
-    degrees_of_freedom = degrees_of_freedom or max(
-        10, 2 * size
-    )  # ten alone would waste draws in many dimensions
+    # Ten alone would waste draws in many dimensions.
+    degrees_of_freedom = degrees_of_freedom or max(10, 2 * size)
     pairs = ceil(count / 2)
     half = _evened(pairs, size, rng) / np.sqrt(
         rng.chisquare(degrees_of_freedom, (pairs, 1)) / degrees_of_freedom

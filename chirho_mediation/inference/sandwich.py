@@ -84,9 +84,8 @@ def _moves(
     sandwich = products * (units / (units - 1))[..., None] + prior_precision(target, nearby, guide)
 
     places = sorted({place for node in nodes for place in places_of(target, node.equation.name)})
-    basis, factor = torch.linalg.qr(
-        guide.scale[:, places].mT
-    )  # the factor whitens these parameters' own margin
+    # The factor whitens these parameters' own margin.
+    basis, factor = torch.linalg.qr(guide.scale[:, places].mT)
     # In each principal direction, this is the sandwich's variance over the posterior's.
     ratios, directions = torch.linalg.eigh(basis.mT @ sandwich @ basis)
     if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide

@@ -114,9 +114,8 @@ class Completer:
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Map `uniform`, [samples, rows, noises], to latent values and log weights, each [completions, rows]."""
         noise = (WIDER * torch.special.ndtri(uniform.clamp(min=1e-12))).repeat(len(self.combinations), 1, 1)
-        log_ratio = (
-            -0.5 * (1 - WIDER**-2) * noise.square().sum(-1)
-        )  # of the noise's density to the proposal's
+        # This is the noise's density over the proposal's.
+        log_ratio = -0.5 * (1 - WIDER**-2) * noise.square().sum(-1)
         base = log_ratio + self.noises * log(WIDER) - log(len(uniform))
         values = self._grid(uniform, len(uniform))
         used = 0

@@ -23,9 +23,8 @@ def knots_of(kind: str, x: np.ndarray, degrees_of_freedom: int) -> np.ndarray:
 def spline_column(kind: str, x: np.ndarray, degrees_of_freedom: int, column: int) -> tuple[Breaks, Pieces]:
     """Return one basis function. With a constant, those of `ns` and `bs` span what R's do."""
     distinct = len(np.unique(x))
-    functions = (
-        degrees_of_freedom if kind == "rcs" else degrees_of_freedom + 1
-    )  # in the basis, which spans the constant too
+    # The size of the basis, which spans the constant too.
+    functions = degrees_of_freedom if kind == "rcs" else degrees_of_freedom + 1
     if distinct < functions:
         raise FormulaError(
             f"{kind}(..., {degrees_of_freedom}) needs more than {distinct} distinct values; lower it, or use C()"

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-HALF_CELL = (
-    2.0**-31
-)  # Sobol points lie on a grid of 30 bits that includes 0, whose normal quantile is infinite
+# Sobol points lie on a grid of 30 bits that includes 0, whose normal quantile is infinite.
+HALF_CELL = 2.0**-31
 
 
 class SobolNormal:

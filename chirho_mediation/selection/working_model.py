@@ -178,9 +178,8 @@ def _derivatives(response: Response, x: np.ndarray, eta: np.ndarray) -> _RowDeri
     scores = response.weights * slope * (response.y - mean) / variance
     gradient = x @ scores
     curvature = x * weights @ x.T
-    if (
-        response.link == "hazard"
-    ):  # a Weibull's shape multiplies log time, and adds its own log for each event
+    # A Weibull's shape multiplies log time, and adds its own log for each event.
+    if response.link == "hazard":
         shape = by_normal_equations(x.T, eta)[-1].clip(min=0.02)
         events = response.weights @ response.y
         gradient[-1] += events / shape
