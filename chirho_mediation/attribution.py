@@ -65,7 +65,7 @@ def attribute(**options: Any) -> Attribution:
     observed, observed_compatible = _bounds(asked, None)
     drawn, compatible = _bounds(asked, rng)
     if compatible.mean() < _MIN_COMPATIBLE:
-        unrestricted = asked.model_copy(update={"monotonic": False})
+        unrestricted = asked.changed(monotonic=False)
         _, compatible_unrestricted = _bounds(unrestricted, rng)
         if compatible_unrestricted.mean() >= _MIN_COMPATIBLE:
             raise DataError(

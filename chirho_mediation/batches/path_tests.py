@@ -19,6 +19,7 @@ from chirho_mediation.formula.terms import columns_of
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.chunks import order_of
 from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.numerics.score_test import separate_tests
 from chirho_mediation.selection.sample import Sample, of_rows
 from chirho_mediation.selection.working_model import Response, WorkingModel
 from chirho_mediation.spec.contrast import MAX_ARMS, Arms
@@ -58,9 +59,7 @@ class _Null(NamedTuple):
             variance = left.new_zeros(len(z), self.clusters.max() + 1).index_add_(1, index, left * residuals)
             variance = variance.square().sum(-1)
         varies = left.square().sum(-1) > 1e-8 * z.square().sum(-1)
-        return torch.erfc((left @ residuals).double().abs() / (2 * variance.double() + 1e-300).sqrt()).where(
-            varies, 1.0
-        )
+        return separate_tests((left @ residuals).double(), variance.double() + 1e-300, varies).p_value
 
 
 class PathTests:

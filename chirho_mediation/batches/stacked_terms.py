@@ -18,12 +18,13 @@ from chirho_mediation.checks.departures import STRICTNESS
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
-from chirho_mediation.model.least_squares import cholesky
 from chirho_mediation.model.stack import Stack, of_some
+from chirho_mediation.numerics.curvature import second_differences, second_offsets
+from chirho_mediation.numerics.score_test import separate_tests
+from chirho_mediation.numerics.tensor_least_squares import cholesky
 from chirho_mediation.selection.additions import Addition
 from chirho_mediation.selection.candidates import Parents, candidates
 
-NUDGE = 1e-3
 REACH = 2.5  # sds, beyond which a sketched curve is level
 MAX_PREDICTORS = 6
 
@@ -81,17 +82,19 @@ def lacks_terms(
     ridge = 1 + 1e-5 * mode.new_ones(design.width).diag()
     for predictor in range(min(equation.predictors, MAX_PREDICTORS)):
         # A step in the intercept is a step in every row's linear predictor.
-        steps = mode.new_zeros(3, mode.shape[-1])
-        steps[:, predictor * design.width + design.products.index(())] = mode.new_tensor([NUDGE, 0, -NUDGE])
+        direction = mode.new_zeros(mode.shape[-1])
+        direction[predictor * design.width + design.products.index(())] = 1.0
+        steps = second_offsets(direction)
         parameters = {site: p[..., None, :] for site, p in target.constrain(mode[:, None] + steps)[0].items()}
         for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
             nudged, (own_x, own_counts) = (
                 {site: p[some] for site, p in parameters.items()},
                 (of_some(each, some) for each in (x, counts)),
             )
-            up, middle, down = node.log_prob(nudged, values.part(ALL, analyses=some)).split(1, 1)
-            scores = ((up - down) * (own_counts / (2 * NUDGE))).float()
-            weights = ((2 * middle - up - down).clamp_(min=0) * (own_counts / NUDGE**2)).float()
+            densities = node.log_prob(nudged, values.part(ALL, analyses=some))
+            scores, weights = second_differences(densities, own_counts, axis=1)
+            scores = scores.float()
+            weights = weights.clamp_(min=0).float()
             weighted = own_x * weights[..., None, :]
             factor = cholesky((weighted @ own_x.mT).double() * ridge)
             for alike, limit in zip(tested.values(), limits, strict=True):
@@ -105,5 +108,7 @@ def _statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, wei
     shared = torch.linalg.solve_triangular(factor, (weighted @ z.mT).double(), upper=False)
     plain, robust = (torch.stack([weights, scores.square()], -2) @ z.square().mT).unbind(-2)
     beyond = plain - shared.square().sum(-2)
-    statistics = (scores[..., None, :] @ z.mT)[..., 0, :].square() / (beyond * (robust / plain).clamp(min=1))
-    return statistics.where(beyond > 1e-3 * plain, 0.0)
+    variances = beyond * (robust / plain).clamp(min=1)
+    return separate_tests(
+        (scores[..., None, :] @ z.mT)[..., 0, :], variances, beyond > 1e-3 * plain
+    ).statistic

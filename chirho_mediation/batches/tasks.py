@@ -13,10 +13,10 @@ from chirho_mediation.batches import outcomes
 from chirho_mediation.batches.combinations import Series
 from chirho_mediation.batches.path_tests import PathTests
 from chirho_mediation.batches.screening import wald_p_values
-from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.paths import user_path
 from chirho_mediation.spec.assign_roles import named_columns
 from chirho_mediation.spec.from_graph import follow_graph

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
 
-from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.graph.dag import Graph
 from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.notes import Note
+from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
+from chirho_mediation.numerics.score_test import joint_test
 from chirho_mediation.spec.imputations import unstacked
 from chirho_mediation.spec.options import FitOptions, ReadingOptions
 from chirho_mediation.spec.rows import read_present
@@ -94,6 +94,6 @@ def _p_value(table: Table, first: str, second: str, given: list[str], cluster: s
 
 def p_of_zero_mean(terms: np.ndarray) -> float:
     """A score test that the columns of [independent units, any] average 0, with their own spread as the yardstick."""
-    total = terms.sum(0)
-    inverse = np.linalg.pinv(terms.T @ terms + 1e-20 * np.eye(len(total)), 1e-10, hermitian=True)
-    return float(chi2.sf(total @ inverse @ total, max(np.linalg.matrix_rank(inverse), 1)))
+    covariance = terms.T @ terms
+    negligible = max(1e-10 * np.linalg.norm(covariance, 2), 1e-20)  # terms that are all rounding show nothing
+    return float(joint_test(terms.sum(0), covariance, covariance, negligible).p_value)

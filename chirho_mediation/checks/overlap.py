@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from chirho_mediation.classical import logistic, some_rows, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.numerics.regressions import logistic, some_rows, with_constant
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.coding import coded
 

@@ -8,9 +8,9 @@ import torch
 from scipy.special import ndtr
 
 from chirho_mediation.checks.residuals import Finding
-from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.randomness import Stream
 
 REPLICATES = 200

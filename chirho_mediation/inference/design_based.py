@@ -13,12 +13,16 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
-from chirho_mediation.inference.scores import NUDGE, nearby_points, prior_precision, unit_scores
+from chirho_mediation.inference.scores import nearby_points, prior_precision, unit_scores
+from chirho_mediation.likelihood.handler import Likelihood
 from chirho_mediation.likelihood.marginal import SumLikelihood
 from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.numerics.curvature import CENTRAL, map_eigenvalues
+from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
 from chirho_mediation.spec.stated import Settings
 
 MAX_STEPS = 10
+TOLERANCE = 0.1  # the length of the scores, in posterior sds
 CURVATURES = (0.4, 2.5)  # the least and the most that kappa's may be, over that of the positive weights
 MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
@@ -81,23 +85,59 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     held = [site in sds for site, prior in target.priors.items() for _ in range(prior.size)]
     fixed = torch.linalg.qr(guide.scale[:, held].mT).Q
     eye = guide.mean.new_ones(len(held)).diag()
-    free, best, least, step = eye - fixed @ fixed.mT, guide, torch.inf, 0 * guide.mean[:, None]
-    gone, reach = step, 0.0
-    for _ in range(MAX_STEPS):
-        trial = Normal(best.mean + (step @ guide.scale.mT)[:, 0], guide.scale)
-        up, down = (target.with_gradient(nearby_points(trial), likelihood)[1] @ guide.scale).chunk(2, 1)
-        gradient = (up + down).mean(1, keepdim=True) / 2 @ free
-        if not (length := gradient.norm(dim=-1).max().item()) < least:
-            step = step / 3
-            continue
-        curvature = free @ (down - up + (down - up).mT) @ free / (4 * NUDGE) + eye - free
-        values, vectors = torch.linalg.eigh(curvature)
-        whitener = (vectors * values.clamp(*CURVATURES).rsqrt()[:, None]) @ vectors.mT
-        gone, reach = gone + step, reach or 1.01 * length / CURVATURES[0]
-        best, least, step = Normal(trial.mean, guide.scale @ whitener), length, gradient @ whitener @ whitener
-        if length < 0.1 or (gone + step).norm(dim=-1).max() > reach:
-            break
-    return best
+    scores = _Scores(target, likelihood, guide, free=eye - fixed @ fixed.mT)
+    start = torch.zeros_like(guide.mean[:, None])
+    trust_radius = 1.01 * scores.length(start) / CURVATURES[0]
+
+    def should_stop(step: Tensor, _: Derivatives) -> bool:
+        assert scores.z is not None
+        distance = (scores.z + step).norm(dim=-1).max()
+        return scores.last_length < TOLERANCE or bool(distance > trust_radius)
+
+    root = maximise(
+        scores.derivatives,
+        start,
+        max_steps=MAX_STEPS,
+        has_converged=should_stop,
+        control=Backtracking(lambda z: -scores.length(z), divisor=3, max_trials=MAX_STEPS - 1),
+        solve=lambda whitener, gradient: gradient @ whitener @ whitener,
+    )
+    # The last step is not taken, since nothing has shown that it brings the scores nearer to 0.
+    return Normal(guide(root.previous)[:, 0], guide.scale @ root.derivatives.curvature)
+
+
+class _Scores:
+    """The log posterior's gradient in the `free` directions, at points [analyses, 1, size] that `guide` whitens."""
+
+    def __init__(self, target: Target, likelihood: Likelihood, guide: Normal, free: Tensor) -> None:
+        self.target = target
+        self.likelihood = likelihood
+        self.guide = guide
+        self.free = free
+        self.z: Tensor | None = None  # the last point that was evaluated
+
+    def length(self, z: Tensor) -> float:
+        self._evaluate(z)
+        return self.last_length
+
+    def derivatives(self, z: Tensor) -> Derivatives:
+        """In place of the curvature, give its inverse root."""
+        self._evaluate(z)
+        free = self.free
+        fixed = free.new_ones(free.shape[-1]).diag() - free
+        curvature = free @ CENTRAL.curvature(self.nearby_gradients) @ free + fixed
+        whitener = map_eigenvalues(curvature, lambda values: values.clamp(*CURVATURES).rsqrt())
+        return Derivatives(self.gradient, whitener)
+
+    def _evaluate(self, z: Tensor) -> None:
+        if z is self.z:
+            return
+        self.z = z
+        scale = self.guide.scale
+        nearby = nearby_points(Normal(self.guide(z)[:, 0], scale))
+        self.nearby_gradients = self.target.with_gradient(nearby, self.likelihood)[1] @ scale
+        self.gradient = self.nearby_gradients.mean(1, keepdim=True) @ self.free
+        self.last_length = self.gradient.norm(dim=-1).max().item()
 
 
 def _inflated(weights: np.ndarray, target: Target) -> np.ndarray:

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 
-from chirho_mediation.classical import some_rows
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.joint_noise import Range, log_dependence, parallel_nodes
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression
+from chirho_mediation.numerics.regressions import some_rows
 
 MAX_ROWS = 20_000
 MIN_ROWS = 10

@@ -18,8 +18,6 @@ from chirho_mediation.model.stack import Stack
 from chirho_mediation.numerics.curvature import CENTRAL
 from chirho_mediation.spec.clusters import is_nested
 
-NUDGE = CENTRAL.nudge
-
 
 class _NoRows(Likelihood):
     def __call__(self, parameters: Parameters) -> Tensor:

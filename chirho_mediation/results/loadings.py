@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.measurement import Item
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.randomness import Stream
 from chirho_mediation.worlds.copies import ancestors
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from chirho_mediation.families import Gaussian
 from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.numerics.least_squares import orthonormal
 from chirho_mediation.selection.mediators import shape_matters
 from chirho_mediation.selection.sample import Sample, thinned
 from chirho_mediation.selection.skew import MIN_Z, growth
-from chirho_mediation.selection.working_model import orthonormal
 from chirho_mediation.spec.sampling import Sampling
 from chirho_mediation.tables.column import Table
 

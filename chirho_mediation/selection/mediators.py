@@ -11,6 +11,7 @@ from chirho_mediation.families.family import Family
 from chirho_mediation.formula.terms import columns_of
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.numerics.least_squares import by_normal_equations
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.selection.skew import log_origin
 from chirho_mediation.spec.demands import Demands
@@ -96,5 +97,5 @@ def arms_lie_apart(sample: Sample, plan: EquationPlan, treatment: str, dose: flo
     rest = x[[all(treatment not in design.factors[f].columns for f, _, _ in p) for p in design.products]]
     moves = (arm - arm.mean())[None] / dose if dose else 1.0 * (arm == np.unique(arm)[1:, None])
     both = np.vstack([moves, rest])
-    slopes = np.linalg.lstsq(both @ both.T, both @ (y - y.mean()))[0]
+    slopes = by_normal_equations(both.T, y - y.mean())
     return bool(np.ptp([0, *slopes[: len(moves)]]) > FAR_APART * (y - y.mean() - slopes @ both).std())

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from chirho_mediation.classical import linear, with_constant
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.pooling import pool
 from chirho_mediation.inference.rubin import interval
+from chirho_mediation.numerics.regressions import linear, with_constant
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table

@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import log_expit
 
 from chirho_mediation.assembly import means_in, with_cluster_columns
-from chirho_mediation.classical import logistic, with_constant
 from chirho_mediation.errors import FitError, OptionError, listing, suggestion
 from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.filling.copies import filled, left_open
@@ -20,6 +19,7 @@ from chirho_mediation.filling.equations import can_be, ordered_pairs, within_bou
 from chirho_mediation.fitting import fit_assembled, reassembled, study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.numerics.regressions import logistic, with_constant
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.sensitivity.tipping import shift_that_tips

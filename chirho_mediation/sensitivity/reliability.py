@@ -7,7 +7,6 @@ from math import sqrt
 import numpy as np
 
 from chirho_mediation.assembly import Assembled, with_latent_causes
-from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.equations.items import ItemPlan
 from chirho_mediation.errors import OptionError, suggestion
 from chirho_mediation.estimators.answer import split_under
@@ -19,6 +18,7 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import site_prefix
 from chirho_mediation.model.measurement import Item, with_items
 from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
 from chirho_mediation.sensitivity.refit import named_mediator
 from chirho_mediation.spec.question import Question
 from chirho_mediation.spec.roles import Roles

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from chirho_mediation.classical import linear, some_rows, with_constant
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
 from chirho_mediation.tables.coding import coded
 
 MAX_COVARIATES = 40

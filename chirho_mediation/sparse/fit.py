@@ -27,9 +27,9 @@ from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
+from chirho_mediation.numerics.least_squares import orthonormal
 from chirho_mediation.progress import progress_bar, tracked
 from chirho_mediation.randomness import Stream
-from chirho_mediation.selection.working_model import orthonormal
 from chirho_mediation.sparse.gibbs import Sampler, State
 from chirho_mediation.spec.contrast import Arms, choose_arms
 from chirho_mediation.spec.roles import Roles

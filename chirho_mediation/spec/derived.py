@@ -14,6 +14,7 @@ from scipy.special import gammaln
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.formula.terms import quote
 from chirho_mediation.formula.tokens import substitute
+from chirho_mediation.numerics.least_squares import least_squares
 from chirho_mediation.spec.assign_roles import written_formulas
 from chirho_mediation.spec.options import Options
 from chirho_mediation.spec.roles import Roles
@@ -198,7 +199,7 @@ def _completes_sum(x: np.ndarray, partners: list[tuple[str, np.ndarray]], names:
 
     def left(without: str | None) -> float:
         kept = owners != without
-        return 1 - shared[kept] @ np.linalg.lstsq(products[np.ix_(kept, kept)], shared[kept])[0]
+        return 1 - shared[kept] @ least_squares(products[np.ix_(kept, kept)], shared[kept])
 
     if (rest := max(left(None), 1e-12)) > ROUNDING:
         return None
@@ -335,7 +336,7 @@ def _name_curve(name: str, x: np.ndarray, y: np.ndarray) -> str | None:
     for pattern, curve in _CURVES.items():
         with np.errstate(all="ignore"):
             basis = _standardised(np.array(curve(x))).T
-        misfit[pattern] = np.square(target - basis @ np.linalg.lstsq(basis, target)[0]).sum()
+        misfit[pattern] = np.square(target - basis @ least_squares(basis, target)).sum()
     best = min(misfit.values())
     if best > ROUNDING:
         return f"ns({name}, df={min(4, len(x) - 1)})"

@@ -6,9 +6,9 @@ Cluster effects can only make a cluster's outcomes alike. In matched sets they d
 import numpy as np
 from scipy.special import bdtr, chdtr, expit
 
-from chirho_mediation.classical import linear, logistic, with_constant
 from chirho_mediation.errors import DataError
 from chirho_mediation.formula.terms import columns_of
+from chirho_mediation.numerics.regressions import linear, logistic, with_constant
 from chirho_mediation.spec.assign_roles import written_formulas
 from chirho_mediation.spec.clusters import ACCIDENT, MIN_REPEATS, groupings_of, joined, level_index
 from chirho_mediation.spec.events import MAX_CAUSES

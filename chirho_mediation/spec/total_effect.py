@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.classical import linear, with_constant
 from chirho_mediation.errors import GraphError, NotIdentified, OptionError, listing
 from chirho_mediation.formula.parse import parse_condition
 from chirho_mediation.formula.terms import columns_of
@@ -18,6 +17,7 @@ from chirho_mediation.graph.identification import describe
 from chirho_mediation.graph.notation import write
 from chirho_mediation.graph.regressions import RegressionPlan, sequential_plan
 from chirho_mediation.graph.verdicts import Verdict, Verdicts
+from chirho_mediation.numerics.regressions import linear, with_constant
 from chirho_mediation.spec.assign_roles import named_columns
 from chirho_mediation.spec.from_graph import conflict, graph_for
 from chirho_mediation.spec.identification import Identification

@@ -7,8 +7,6 @@ import pandas as pd
 import pyro
 import torch
 from chirho.observational.handlers import condition
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.errors import OptionError
@@ -17,6 +15,12 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.quasi_random import (
+    SobolNormal,
+    antithetic,
+    with_unit_covariance,
+    with_unit_variance,
+)
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import Arms
@@ -92,13 +96,9 @@ def even_noise(noises: int, samples: int, like: Tensor, rng: np.random.Generator
     """Return [samples, 1, noises]: the same for every row, so that rows with equal covariates get equal effects."""
     if not noises:
         return like.new_zeros(1, 1, 0)
-    half = ndtri(qmc.Sobol(noises, rng=rng).random(samples // 2) + 2.0**-31)
-    half = (
-        np.linalg.solve(np.linalg.cholesky(half.T @ half / len(half)), half.T).T
-        if 2 * noises < samples
-        else half / np.sqrt((half**2).mean(0))
-    )
-    return like.new_tensor(np.vstack([half, -half]))[:, None]
+    half = SobolNormal(noises, rng).draw(samples // 2)
+    half = with_unit_covariance(half) if 2 * noises < samples else with_unit_variance(half)
+    return like.new_tensor(antithetic(half))[:, None]
 
 
 def _by_rows(fit: Fit, evaluate: Evaluate, width: int) -> Iterator[np.ndarray]:

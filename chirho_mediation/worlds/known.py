@@ -6,13 +6,12 @@ from math import sqrt
 
 import numpy as np
 import torch
-from scipy.special import ndtri
-from scipy.stats import qmc
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, OptionError, listing
 from chirho_mediation.model.node import Conditional
 from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.numerics.quasi_random import SobolNormal
 from chirho_mediation.spec.contrast import Arms, label_of
 from chirho_mediation.spec.question import KnownQuestion
 from chirho_mediation.spec.roles import Roles
@@ -82,8 +81,8 @@ def _replicates(
     people_at_once = PEOPLE // 2 ** (evaluate.nodes.bit_length() - 1)
     replicates = []
     for rng in np.random.default_rng(question.seed).spawn(REPLICATES):
-        people = qmc.Sobol(max(evaluate.noises, 1), rng=rng).random(PEOPLE if evaluate.noises else 1)
-        noise = torch.from_numpy(ndtri(people + 2.0**-31))[:, None]
+        people = SobolNormal(max(evaluate.noises, 1), rng).draw(PEOPLE if evaluate.noises else 1)
+        noise = torch.from_numpy(people)[:, None]
         parts = [evaluate({}, {roles.treatment: like}, part)[:, 0, 0] for part in noise.split(people_at_once)]
         replicates.append(torch.stack(parts).mean(0))
     means = torch.stack(replicates, 1)

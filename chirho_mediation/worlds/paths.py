@@ -15,13 +15,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from chirho_mediation.classical import some_rows
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.rubin import interval
 from chirho_mediation.model.chunks import slices
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.spec.contrast import Arms
 from chirho_mediation.spec.labels import Labels
 from chirho_mediation.worlds.answer import Answer

@@ -14,6 +14,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.heavy_weights import heavy_weights, weight_notes
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.notes import Note, far_value_advice
+from chirho_mediation.numerics.least_squares import least_squares
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.contrast import MAX_ARMS
 
@@ -133,7 +134,7 @@ def _near_copy(fit: Fit) -> str | None:
             design = (x[:, None] == treatment.distinct).astype(float)
         else:
             design = np.column_stack([np.ones(len(x)), x])
-        explained = (design @ np.linalg.lstsq(design, mediator)[0]).var() / mediator.var()
+        explained = (design @ least_squares(design, mediator)).var() / mediator.var()
         if explained > NEAR_COPY:
             return (
                 f"{name} nearly copies {treatment.name}, which explains {explained:.1%} of its variance. Hardly any "
