@@ -17,11 +17,11 @@ from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
     from chirho_mediation.analysis import decompose, effect, mediate
+    from chirho_mediation.api.graph_check import check_graph
     from chirho_mediation.api.result import Result, load
     from chirho_mediation.attribution import attribute
     from chirho_mediation.batches.batch import batch
     from chirho_mediation.batches.power import power
-    from chirho_mediation.checks.independence import check_graph
     from chirho_mediation.graph.identification import identify
     from chirho_mediation.results.plots.effects import plot_screen
 
@@ -55,7 +55,7 @@ _HOMES = {
     "batch": "batches.batch",
     "plot_screen": "results.plots.effects",
     "power": "batches.power",
-    "check_graph": "checks.independence",
+    "check_graph": "api.graph_check",
     "decompose": "analysis",
     "effect": "analysis",
     "identify": "graph.identification",

@@ -1,6 +1,6 @@
 """Probabilities of causation: the bounds of Tian and Pearl (2000)."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Attribution:
             key: {"bounds": list(self.bounds[key]), "interval": list(self.intervals[key])}
             for key in _MEANINGS
         }
-        return {**probabilities, "level": self.level, "notes": [asdict(note) for note in self.notes]}
+        return {**probabilities, "level": self.level, "notes": [note.to_dict() for note in self.notes]}
 
     def __repr__(self) -> str:
         lines = [f"       bounds          {self.level * 100:g}% interval    probability of"]

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from chirho_mediation.api.graph_check import GRAPH_NOTES, graph_notes
 from chirho_mediation.api.resolve import resolve
 from chirho_mediation.checks.findings import with_model_checks, with_question_checks
-from chirho_mediation.checks.independence import GRAPH_NOTES, graph_notes
 from chirho_mediation.errors import ColumnError, OptionError
 from chirho_mediation.estimators.answer import estimator_of, fit_analysis
 from chirho_mediation.estimators.support import refuse_unsupported

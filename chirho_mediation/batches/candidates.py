@@ -15,10 +15,14 @@ from chirho_mediation.batches.combinations import MIN_STACK, Series
 from chirho_mediation.batches.stacked import fit_stack
 from chirho_mediation.batches.tasks import Alone, Task, own_tests
 from chirho_mediation.batches.templates import Template
+from chirho_mediation.checks.findings import with_question_checks
+from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.equations.point_masses import MIN_ROWS, arms_of
 from chirho_mediation.errors import DataError, MediationError
+from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.formula.terms import SPLINES, columns_of
 from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.notes import Note
 from chirho_mediation.randomness import Stream
 from chirho_mediation.spec.assign_roles import assign_roles, written_formulas
 from chirho_mediation.spec.contrast import MAX_ARMS
@@ -29,6 +33,8 @@ from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.kinds import far_values
 from chirho_mediation.tables.strays import USUAL_CODES
+from chirho_mediation.worlds.answer import question_notes
+from chirho_mediation.worlds.effect import Effect
 
 STANDARD, ALONE = (
     "standard",
@@ -174,7 +180,7 @@ class Candidates(Task):
                 if kind == STANDARD and self.standard
                 else self.template(None if kind == STANDARD else self.values[places[0]])
             )
-            notes = outcomes.codes(template.notes) if template.is_usable else None
+            notes = outcomes.codes(_shared_notes(template)) if template.is_usable else None
         except MediationError:  # on their own, each gets its message
             return
         if notes is None:
@@ -300,6 +306,17 @@ class Candidates(Task):
                 else find_derived(own, roles, (name,))
             )
         return found
+
+
+def _shared_notes(template: Template) -> list[Note]:
+    """Those that hold for every analysis of the template's rows."""
+
+    def effects() -> Iterator[Effect]:
+        yield from split_under(template.fit, template.question)
+
+    fit = template.fit.with_findings(hazard_notes(template.fit))
+    fit = with_question_checks(fit, template.query.contrasts, effects())
+    return [*fit.notes, *question_notes(template.query, template.settings.draws)]
 
 
 def template_for(screen: Candidates, first: tuple[np.ndarray, np.ndarray]) -> Template:

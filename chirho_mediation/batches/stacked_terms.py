@@ -14,7 +14,6 @@ from scipy.special import chdtri
 from torch import Tensor
 
 from chirho_mediation.batches.templates import Template
-from chirho_mediation.checks.departures import STRICTNESS
 from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
@@ -24,6 +23,7 @@ from chirho_mediation.numerics.score_test import separate_tests
 from chirho_mediation.numerics.tensor_least_squares import cholesky
 from chirho_mediation.selection.additions import Addition
 from chirho_mediation.selection.candidates import Parents, candidates
+from chirho_mediation.selection.search import WRITTEN_STRICTNESS
 
 REACH = 2.5  # sds, beyond which a sketched curve is level
 MAX_PREDICTORS = 6
@@ -39,7 +39,7 @@ def lacks_terms(
     equation, design = node.equation, node.equation.design
     found = torch.zeros(stack.analyses, dtype=torch.bool, device=stack.device)
     if not any(plan.flexible for plan in fit.analysis.equations if plan.column == equation.name):
-        strictness = max(strictness, STRICTNESS)
+        strictness = max(strictness, WRITTEN_STRICTNESS)
     parents = Parents(
         roles.treatment if roles.treatment in design.columns else None,
         [name for name in roles.modelled if name in design.columns],

@@ -1,6 +1,6 @@
 """One ordinary fit, whose model and notes a whole stack of analyses shares."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -8,10 +8,8 @@ from itertools import product
 import numpy as np
 
 from chirho_mediation.assembly import assemble
-from chirho_mediation.checks.findings import with_question_checks
-from chirho_mediation.checks.survival import hazard_notes
 from chirho_mediation.errors import MediationError
-from chirho_mediation.estimators.answer import answer, split_under
+from chirho_mediation.estimators.answer import answer
 from chirho_mediation.estimators.estimator import CONTRASTS, DESIGNS, GROUPS, NO_EXTRAS, SCALES
 from chirho_mediation.filling.setting import Setting
 from chirho_mediation.fitting import fit_assembled
@@ -20,15 +18,12 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.notes import Note
 from chirho_mediation.selection.choose import with_equations
 from chirho_mediation.spec.features import CENSORING, CLUSTER_MEANS, GPU
 from chirho_mediation.spec.moderator import moderator_values
 from chirho_mediation.spec.question import Question
 from chirho_mediation.spec.stated import Settings
 from chirho_mediation.tables.column import Table
-from chirho_mediation.worlds.answer import question_notes
-from chirho_mediation.worlds.effect import Effect
 from chirho_mediation.worlds.groups import lack_of_overlap
 from chirho_mediation.worlds.query import Outline, People, Query
 
@@ -137,15 +132,3 @@ class Template:
         if self.question.subgroups:
             names |= self.query.people[0].among.keys()
         return names
-
-    @cached_property
-    def notes(self) -> list[Note]:
-        """Those that hold for every analysis of the same rows."""
-
-        def effects() -> Iterator[Effect]:
-            yield from split_under(self.fit, self.question)
-
-        checked = with_question_checks(
-            self.fit.with_findings(hazard_notes(self.fit)), self.query.contrasts, effects()
-        )
-        return [*checked.notes, *question_notes(self.query, self.settings.draws)]

@@ -16,11 +16,10 @@ from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
 from chirho_mediation.selection.flexible import Selection
-from chirho_mediation.selection.search import Search, Tested, p_words
+from chirho_mediation.selection.search import WRITTEN_STRICTNESS, Search, Tested, p_words
 from chirho_mediation.spec.question import Question
 from chirho_mediation.worlds.effect import Effect
 
-STRICTNESS = 100  # times that of the default equations' tests, which leaves about 1% of false alarms
 MAX_MOVE = 0.3  # posterior standard deviations
 DRAWS = 100
 
@@ -32,7 +31,7 @@ def departure_tests(fit: Fit) -> list[Tested]:
     return [
         test
         for sample in samples
-        for test in Search(sample, selection.parents(sample.plan), STRICTNESS).tests()
+        for test in Search(sample, selection.parents(sample.plan), WRITTEN_STRICTNESS).tests()
     ]
 
 
@@ -85,7 +84,7 @@ def _mended(fit: Fit) -> _Mended:
             for name, plan in selection.plans.items()
             if not plan.flexible or (lacks_products and name == fit.roles.outcome)
         ]
-        by_numbers[as_numbers] = _Mended(selection.mend(unsearched, STRICTNESS), selection)
+        by_numbers[as_numbers] = _Mended(selection.mend(unsearched, WRITTEN_STRICTNESS), selection)
     return by_numbers[as_numbers]
 
 

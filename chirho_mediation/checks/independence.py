@@ -2,71 +2,34 @@
 
 from collections.abc import Sequence
 from itertools import combinations, islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.errors import DataError, listing
 from chirho_mediation.graph.dag import Graph
-from chirho_mediation.graph.dagitty import read_graph
-from chirho_mediation.notes import Note
 from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
 from chirho_mediation.numerics.score_test import joint_test
-from chirho_mediation.spec.imputations import unstacked
-from chirho_mediation.spec.options import FitOptions, ReadingOptions
-from chirho_mediation.spec.rows import read_present
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.patterns import equal_rows
-from chirho_mediation.tables.read import Source
 
 MAX_PAIRS = 300
 MAX_ROWS = 20_000
 FALSE_ALARMS = 0.01  # for all the tests together
-GRAPH_NOTES = ("graph_untested", "graph_contradicted")
 
 
-def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:
-    """Test each independence that the graph implies between two columns of the data.
-
-    Returns a row for each: the two variables, those `given`, the `p_value`, and whether it `fails` after Holm's
-    correction at 1%. The options are those for reading the table.
-    """
-    return _tested(data, read_graph(graph), ReadingOptions.checked(options), None)
-
-
-def graph_notes(data: Source, options: FitOptions, feedback: Sequence[str] = ()) -> list[Note]:
-    try:
-        tests = _tested(data, read_graph(options.graph, feedback), options, options.cluster)
-    except DataError as error:  # in a column that the model does not use
-        return [Note("graph_untested", f"The graph's independencies were not tested: {error}.")]
-    claims = (
-        f"{t.first} and {t.second}" + (f" given {t.given}" if t.given else "")
-        for t in tests[tests.fails].itertuples()
-    )
-    message = (
-        f"The graph says that these are independent, but in the data they are not: {listing(claims)}. It "
-        "may lack an arrow."
-    )
-    return [Note("graph_contradicted", message)] if tests.fails.any() else []
-
-
-def _tested(data: Source, graph: Graph, options: ReadingOptions, cluster: str | None) -> pd.DataFrame:
-    imputation = options.imputation if isinstance(options, FitOptions) else None
-    names, table = read_present(data, graph.order, list(filter(None, [cluster, imputation])), options)
-    table, rows = unstacked(table, imputation)[0] if imputation else table, []
+def independence_tests(table: Table, names: Sequence[str], graph: Graph, cluster: str | None) -> pd.DataFrame:
+    """Test each pair of these variables that the graph separates, with Holm's correction."""
+    rows = []
     apart = (pair for pair in combinations(names, 2) if pair[0] not in graph.parents[pair[1]])
     for first, second in islice(apart, MAX_PAIRS):
         given = graph.separator([first], [second], set(names) - {first, second})
         if given is not None:
             rows.append((first, second, ", ".join(given), _p_value(table, first, second, given, cluster)))
-    tests = pd.DataFrame(rows, columns=["first", "second", "given", "p_value"]).sort_values(
-        "p_value", ignore_index=True
-    )
-    return tests.assign(
-        fails=(tests.p_value * (len(tests) - tests.index) < FALSE_ALARMS).cummin().astype(bool)
-    )
+    tests = pd.DataFrame(rows, columns=["first", "second", "given", "p_value"])
+    tests = tests.sort_values("p_value", ignore_index=True)
+    adjusted = tests.p_value * (len(tests) - tests.index)
+    return tests.assign(fails=(adjusted < FALSE_ALARMS).cummin().astype(bool))
 
 
 def _p_value(table: Table, first: str, second: str, given: list[str], cluster: str | None) -> float:

@@ -13,6 +13,8 @@ from chirho_mediation.selection.candidates import Parents, candidates
 from chirho_mediation.selection.sample import Sample
 from chirho_mediation.selection.working_model import WorkingModel
 
+# Divides the thresholds for a formula that was written, which leaves about 1% of false alarms.
+WRITTEN_STRICTNESS = 100
 MAX_ADMITTED = 12
 CHUNK = 2**19  # numbers
 

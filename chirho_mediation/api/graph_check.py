@@ -1,0 +1,60 @@
+"""Holding a graph against a table, which may have more of its variables than an analysis reads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from chirho_mediation.checks.independence import independence_tests
+from chirho_mediation.errors import DataError, listing
+from chirho_mediation.graph.dag import Graph
+from chirho_mediation.graph.dagitty import read_graph
+from chirho_mediation.notes import Note
+from chirho_mediation.spec.imputations import unstacked
+from chirho_mediation.spec.options import FitOptions, ReadingOptions
+from chirho_mediation.spec.rows import read_present
+from chirho_mediation.tables.read import Source
+
+GRAPH_NOTES = ("graph_untested", "graph_contradicted")
+
+
+def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:
+    """Test each independence that the graph implies between two columns of the data.
+
+    Returns a row for each: the two variables, those `given`, the `p_value`, and whether it `fails` after Holm's
+    correction at 1%. The options are those for reading the table.
+    """
+    return _tested(data, read_graph(graph), ReadingOptions.checked(options))
+
+
+def graph_notes(data: Source, options: FitOptions, feedback: Sequence[str] = ()) -> list[Note]:
+    try:
+        tests = _tested(
+            data, read_graph(options.graph, feedback), options, options.cluster, options.imputation
+        )
+    except DataError as error:  # in a column that the model does not use
+        return [Note("graph_untested", f"The graph's independencies were not tested: {error}.")]
+    claims = [
+        f"{test.first} and {test.second} given {test.given}"
+        if test.given
+        else f"{test.first} and {test.second}"
+        for test in tests[tests.fails].itertuples()
+    ]
+    message = (
+        f"The graph says that these are independent, but in the data they are not: {listing(claims)}. It "
+        "may lack an arrow."
+    )
+    return [Note("graph_contradicted", message)] if claims else []
+
+
+def _tested(
+    data: Source,
+    graph: Graph,
+    options: ReadingOptions,
+    cluster: str | None = None,
+    imputation: str | None = None,
+) -> pd.DataFrame:
+    names, table = read_present(data, graph.order, list(filter(None, [cluster, imputation])), options)
+    if imputation:
+        table = unstacked(table, imputation)[0]
+    return independence_tests(table, names, graph, cluster)
