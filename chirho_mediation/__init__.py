@@ -16,14 +16,14 @@ from chirho_mediation.errors import (
 from chirho_mediation.version import __version__
 
 if TYPE_CHECKING:
-    from chirho_mediation.analysis import decompose, effect, mediate
+    from chirho_mediation.api.attribution import attribute
+    from chirho_mediation.api.batches.batch import batch
+    from chirho_mediation.api.batches.power import power
+    from chirho_mediation.api.functions import decompose, effect, mediate
     from chirho_mediation.api.graph_check import check_graph
     from chirho_mediation.api.result import Result, load
-    from chirho_mediation.attribution import attribute
-    from chirho_mediation.batches.batch import batch
-    from chirho_mediation.batches.power import power
-    from chirho_mediation.graph.identification import identify
-    from chirho_mediation.results.plots.effects import plot_screen
+    from chirho_mediation.report.plots.effects import plot_screen
+    from chirho_mediation.study.graph.identification import identify
 
 __all__ = [
     "DataError",
@@ -51,16 +51,16 @@ __all__ = [
 # Most of these pull in torch, which takes seconds, so they load on first use.
 _HOMES = {
     "Result": "api.result",
-    "attribute": "attribution",
-    "batch": "batches.batch",
-    "plot_screen": "results.plots.effects",
-    "power": "batches.power",
+    "attribute": "api.attribution",
+    "batch": "api.batches.batch",
+    "plot_screen": "report.plots.effects",
+    "power": "api.batches.power",
     "check_graph": "api.graph_check",
-    "decompose": "analysis",
-    "effect": "analysis",
-    "identify": "graph.identification",
+    "decompose": "api.functions",
+    "effect": "api.functions",
+    "identify": "study.graph.identification",
     "load": "api.result",
-    "mediate": "analysis",
+    "mediate": "api.functions",
 }
 
 

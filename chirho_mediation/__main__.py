@@ -1,5 +1,5 @@
 import sys
 
-from chirho_mediation.cli.main import program
+from chirho_mediation.api.cli.main import program
 
 sys.exit(program())

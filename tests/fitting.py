@@ -1,12 +1,12 @@
 """The steps of an analysis, for tests that look inside it."""
 
 from chirho_mediation.api.resolve import before_equations, resolve
-from chirho_mediation.assembly import assemble, assemble_module
 from chirho_mediation.estimators.answer import fit_analysis
+from chirho_mediation.estimators.structural.assembly import assemble, assemble_module
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.likelihood.factorise import factorise
+from chirho_mediation.inference.likelihood.factorise import factorise
 from chirho_mediation.model.user.program import Program
-from chirho_mediation.spec.options import Options
+from chirho_mediation.study.options.options import Options
 from tests.studies import ROLES
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import linprog
 
 import chirho_mediation as cm
-from chirho_mediation.cli.main import main
+from chirho_mediation.api.cli.main import main
 
 SURVEY, TRIAL = {"treated": [2, 1000], "control": [28, 1000]}, {"treated": [16, 1000], "control": [14, 1000]}
 

@@ -7,8 +7,8 @@ import statsmodels.formula.api as smf
 
 import chirho_mediation as cm
 from benchmarks.designs import Clustered, people_and_items
-from tests.families.test_contract import CASES, equation_for, simulate
 from tests.fitting import resolved
+from tests.model.families.test_contract import CASES, equation_for, simulate
 from tests.studies import assert_agree, assert_recovers, codes, flat, mediate, supplement
 
 KEYS = ("te", "pnde", "tnie")

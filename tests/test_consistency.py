@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import chirho_mediation as cm
-from chirho_mediation.spec.config import read_config
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.patterns import with_matches
+from chirho_mediation.study.options.config import read_config
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.options.patterns import with_matches
 from tests.studies import ROLES, codes, linear, mediate
 
 FAST = {"draws": 200, "flexible": False}

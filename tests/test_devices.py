@@ -14,10 +14,10 @@ import chirho_mediation as cm
 from benchmarks.cohorts import Cohort
 from benchmarks.hidden import compliers, latent_mediator, network
 from benchmarks.stand_in import DEVICE, on_stand_in
-from chirho_mediation.batches import screens
+from chirho_mediation.api.batches import screens
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.user.program import Program
-from tests.batches.test_batch import FIXED, genes
+from tests.api.batches.test_batch import FIXED, genes
 from tests.studies import ROLES, assert_agree, assert_recovers, mediate, mixed
 
 OPTIONS = {"mediators": ["m", "k"], "covariates": ["z", "g"], "draws": 200}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from chirho_mediation.cli.main import main
-from chirho_mediation.spec.config import parse_yaml
-from chirho_mediation.spec.options import Options
+from chirho_mediation.api.cli.main import main
+from chirho_mediation.study.options.config import parse_yaml
+from chirho_mediation.study.options.options import Options
 
 ROOT = Path(__file__).parents[1]
 each_page = pytest.mark.parametrize(

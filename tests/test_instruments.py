@@ -12,7 +12,7 @@ from statsmodels.api import OLS
 
 import chirho_mediation as cm
 from benchmarks.hidden import compliers
-from chirho_mediation.total.bounds import balke_pearl
+from chirho_mediation.estimators.total.bounds import balke_pearl
 from tests.studies import assert_recovers, codes, flat, mediate
 
 TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}

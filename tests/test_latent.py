@@ -9,8 +9,8 @@ from scipy.special import expit, logsumexp
 import chirho_mediation as cm
 from benchmarks.hidden import items, latent_confounder, latent_mediator
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.likelihood.factorise import factorise
 from chirho_mediation.inference.mode import find_mode
-from chirho_mediation.likelihood.factorise import factorise
 from tests.fitting import assembled
 from tests.studies import ROLES, assert_agree, assert_recovers, linear, mediate, supplement
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import chirho_mediation as cm
-from chirho_mediation import fitting
+from chirho_mediation.estimators.structural import fitting
 from tests.studies import codes, linear, mediate, mixed
 
 

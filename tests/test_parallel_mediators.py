@@ -8,9 +8,9 @@ from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
-from chirho_mediation.families.normal import HALF_LOG_TAU
-from chirho_mediation.likelihood.joined_noise import Partners, Residual, whitened
-from chirho_mediation.likelihood.normal_forms import ONE, Integral, product, square
+from chirho_mediation.inference.likelihood.joined_noise import Partners, Residual, whitened
+from chirho_mediation.inference.likelihood.normal_forms import ONE, Integral, product, square
+from chirho_mediation.model.families.normal import HALF_LOG_TAU
 from chirho_mediation.model.joint_noise import log_dependence
 from tests.studies import assert_recovers, codes, flat
 

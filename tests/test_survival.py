@@ -14,7 +14,7 @@ from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
 import chirho_mediation as cm
 from benchmarks.cohorts import SHAPES, TIMES, Cohort
 from chirho_mediation.checks.survival import observed_curve
-from chirho_mediation.equations.baseline import FollowUp
+from chirho_mediation.model.baseline import FollowUp
 from tests.studies import assert_agree, assert_recovers, codes, mediate, supplement
 
 KEYS = ["te", "pnde", "tnie"]

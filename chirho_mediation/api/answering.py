@@ -8,6 +8,9 @@ from typing import Any
 from chirho_mediation.api.graph_check import GRAPH_NOTES, graph_notes
 from chirho_mediation.api.resolve import resolve
 from chirho_mediation.checks.findings import with_model_checks, with_question_checks
+from chirho_mediation.checks.sensitivity.ask import ask, check_question
+from chirho_mediation.effects.answer import Answer
+from chirho_mediation.effects.query import Outline
 from chirho_mediation.errors import ColumnError, OptionError
 from chirho_mediation.estimators.answer import estimator_of, fit_analysis
 from chirho_mediation.estimators.support import refuse_unsupported
@@ -15,24 +18,21 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import keeping_freed_memory
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.user.program import Program
-from chirho_mediation.sensitivity.ask import ask, check_question
-from chirho_mediation.spec.assign_roles import named_columns
-from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.comparable import check_overlap
-from chirho_mediation.spec.contrast import asks_for_first_level, choose_arms
-from chirho_mediation.spec.demands import demands_of
-from chirho_mediation.spec.features import features_of, graph_features
-from chirho_mediation.spec.from_options import for_other_level, question_in
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.other_options import AnyOptions, EffectOptions
-from chirho_mediation.spec.question import TotalQuestion
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.total_effect import feedback_of, policy_columns
+from chirho_mediation.study.checked import listed
+from chirho_mediation.study.contrast import asks_for_first_level, choose_arms
+from chirho_mediation.study.demands import demands_of
+from chirho_mediation.study.features import features_of, graph_features
+from chirho_mediation.study.options.assign_roles import named_columns
+from chirho_mediation.study.options.from_options import for_other_level, question_in
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.options.other_options import AnyOptions, EffectOptions
+from chirho_mediation.study.options.total_effect import feedback_of, policy_columns
+from chirho_mediation.study.question import TotalQuestion
+from chirho_mediation.study.refusals.comparable import check_overlap
+from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 from chirho_mediation.tables.read import Source
-from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.query import Outline
 
 _ARMS_AND_SHIFT = {"shift": ("control", "treated"), "control": ("shift",), "treated": ("shift",)}
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from chirho_mediation.checks.independence import independence_tests
 from chirho_mediation.errors import DataError, listing
-from chirho_mediation.graph.dag import Graph
-from chirho_mediation.graph.dagitty import read_graph
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.imputations import unstacked
-from chirho_mediation.spec.options import FitOptions, ReadingOptions
-from chirho_mediation.spec.rows import read_present
+from chirho_mediation.study.graph.dag import Graph
+from chirho_mediation.study.graph.dagitty import read_graph
+from chirho_mediation.study.imputations import unstacked
+from chirho_mediation.study.options.options import FitOptions, ReadingOptions
+from chirho_mediation.study.rows import read_present
 from chirho_mediation.tables.read import Source
 
 GRAPH_NOTES = ("graph_untested", "graph_contradicted")

@@ -10,23 +10,23 @@ import numpy as np
 
 from chirho_mediation.api.answering import fit_for, with_question
 from chirho_mediation.checks.overlap import propensity
+from chirho_mediation.checks.sensitivity.ask import ask
+from chirho_mediation.checks.sensitivity.missing_shift import usual_shifts
+from chirho_mediation.effects.answer import Answer
+from chirho_mediation.effects.by_cluster import effects_by_cluster
+from chirho_mediation.effects.individual import individual_effects
 from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.estimators.answer import answer, require
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.results.phrases import Phrases
-from chirho_mediation.results.plots import data, survival
-from chirho_mediation.results.plots import effects as of_effects
-from chirho_mediation.results.plots.canvas import Canvas
-from chirho_mediation.results.plots.diagram import diagram
-from chirho_mediation.sensitivity.ask import ask
-from chirho_mediation.sensitivity.missing_shift import usual_shifts
-from chirho_mediation.spec.checked import listed
-from chirho_mediation.spec.contrast import choose_contrasts, is_continuous, reference_value
-from chirho_mediation.spec.other_options import AnyOptions
+from chirho_mediation.report.phrases import Phrases
+from chirho_mediation.report.plots import data, survival
+from chirho_mediation.report.plots import effects as of_effects
+from chirho_mediation.report.plots.canvas import Canvas
+from chirho_mediation.report.plots.diagram import diagram
+from chirho_mediation.study.checked import listed
+from chirho_mediation.study.contrast import choose_contrasts, is_continuous, reference_value
+from chirho_mediation.study.options.other_options import AnyOptions
 from chirho_mediation.tables.column import Column
-from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.by_cluster import effects_by_cluster
-from chirho_mediation.worlds.individual import individual_effects
 
 RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
 MODERATOR_POINTS = 9

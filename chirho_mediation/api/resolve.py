@@ -6,32 +6,32 @@ from typing import Any
 
 import numpy as np
 
-from chirho_mediation.equations.items import check_identified, with_scores
-from chirho_mediation.equations.ordering import code_levels
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.estimators.answer import ESTIMATORS, estimator_of
+from chirho_mediation.estimators.sparse.pool import as_pooled, with_placeholder
 from chirho_mediation.estimators.support import refuse_unsupported
 from chirho_mediation.inference.isolation import choose_device, isolated
 from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.items import check_identified, with_scores
 from chirho_mediation.model.user.nodes import check_program, module_nodes, with_latent_sites
 from chirho_mediation.model.user.program import Program
-from chirho_mediation.sparse.pool import as_pooled, with_placeholder
-from chirho_mediation.spec.assign_roles import assign_roles, named_columns
-from chirho_mediation.spec.comparable import check_arms_have_rows
-from chirho_mediation.spec.demands import demands_of, item_reliabilities
-from chirho_mediation.spec.derived import check_derived
-from chirho_mediation.spec.equation_options import EquationOptions
-from chirho_mediation.spec.features import features_of, graph_features
-from chirho_mediation.spec.from_graph import follow_graph
-from chirho_mediation.spec.from_options import question_in, settings_in, stated_in
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.other_options import AnyOptions, EffectOptions
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.rows import read_columns
-from chirho_mediation.spec.stated import Stated
-from chirho_mediation.spec.study import Study
-from chirho_mediation.spec.total_effect import choose_strategy
-from chirho_mediation.study import study_of
+from chirho_mediation.study.demands import demands_of, item_reliabilities
+from chirho_mediation.study.equation_options import EquationOptions
+from chirho_mediation.study.features import features_of, graph_features
+from chirho_mediation.study.levels import code_levels
+from chirho_mediation.study.options.assign_roles import assign_roles, named_columns
+from chirho_mediation.study.options.from_graph import follow_graph
+from chirho_mediation.study.options.from_options import question_in, settings_in, stated_in
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.options.other_options import AnyOptions, EffectOptions
+from chirho_mediation.study.options.total_effect import choose_strategy
+from chirho_mediation.study.refusals.comparable import check_arms_have_rows
+from chirho_mediation.study.refusals.derived import check_derived
+from chirho_mediation.study.roles import Roles
+from chirho_mediation.study.rows import read_columns
+from chirho_mediation.study.sample import study_of
+from chirho_mediation.study.stated import Stated
+from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.read import Source
 

@@ -14,30 +14,27 @@ from torch import Tensor
 
 from chirho_mediation.api.answering import answered, fit_for, with_question
 from chirho_mediation.api.robustness import robustness
+from chirho_mediation.api.storage.fits import Saved, load_fit, packed, save_fit
 from chirho_mediation.checks.baron_kenny import baron_kenny
 from chirho_mediation.checks.overlap import overlap_table
 from chirho_mediation.checks.pointwise import compare_fits
+from chirho_mediation.checks.sensitivity.e_values import e_values
+from chirho_mediation.checks.sensitivity.front_door import front_door_curve
+from chirho_mediation.effects.answer import Answer, curves_of
+from chirho_mediation.effects.by_cluster import effects_by_cluster
+from chirho_mediation.effects.effect import Effect
+from chirho_mediation.effects.individual import individual_effects
 from chirho_mediation.errors import OptionError
 from chirho_mediation.estimators.answer import require
-from chirho_mediation.fitting import with_plain_posterior
+from chirho_mediation.estimators.sparse.shares import inclusion
+from chirho_mediation.estimators.structural.fitting import with_plain_posterior
 from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.paths import user_path
-from chirho_mediation.results.as_json import as_json
-from chirho_mediation.results.estimates import Estimates, frame_of
-from chirho_mediation.results.exports import coefficient_table, paths_of, to_arviz, variance_components
-from chirho_mediation.results.loadings import loadings
-from chirho_mediation.results.model_check import ModelCheck, check
-from chirho_mediation.results.orientation import oriented
-from chirho_mediation.results.text import details, summary
-from chirho_mediation.sensitivity.e_values import e_values
-from chirho_mediation.sensitivity.front_door import front_door_curve
-from chirho_mediation.spec.config import config_of
-from chirho_mediation.spec.contrast import only_arms, reference_value
-from chirho_mediation.spec.labels import check_labels
-from chirho_mediation.spec.other_options import AnyOptions
-from chirho_mediation.storage.files import (
+from chirho_mediation.report.as_json import as_json
+from chirho_mediation.report.estimates import Estimates, frame_of
+from chirho_mediation.report.exports import coefficient_table, paths_of, to_arviz, variance_components
+from chirho_mediation.report.files import (
     FIT_FILE,
     MANIFEST,
     RESULT_FILES,
@@ -45,12 +42,15 @@ from chirho_mediation.storage.files import (
     spreadsheet_csv,
     write_folder,
 )
-from chirho_mediation.storage.fits import Saved, load_fit, packed, save_fit
-from chirho_mediation.worlds.answer import Answer, curves_of
-from chirho_mediation.worlds.by_cluster import effects_by_cluster
-from chirho_mediation.worlds.effect import Effect
-from chirho_mediation.worlds.individual import individual_effects
-from chirho_mediation.worlds.shares import inclusion
+from chirho_mediation.report.loadings import loadings
+from chirho_mediation.report.model_check import ModelCheck, check
+from chirho_mediation.report.orientation import oriented
+from chirho_mediation.report.text import details, summary
+from chirho_mediation.study.contrast import only_arms, reference_value
+from chirho_mediation.study.labels import check_labels
+from chirho_mediation.study.options.config import config_of
+from chirho_mediation.study.options.other_options import AnyOptions
+from chirho_mediation.user_paths import user_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -249,8 +249,8 @@ class Result(Estimates):
         """
         # matplotlib is slow to load.
         from chirho_mediation.api.plots import Plots
-        from chirho_mediation.results.report.mediation import write_report
-        from chirho_mediation.results.report.sensitivity import Further
+        from chirho_mediation.report.documents.parts import write_report
+        from chirho_mediation.report.documents.sensitivity import Further
 
         plots = Plots(*self._saved)
         further = Further(plots.draw, None, None)

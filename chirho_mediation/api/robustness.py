@@ -10,11 +10,11 @@ import pandas as pd
 from chirho_mediation.api.resolve import resolve
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.answer import fit_analysis, require, split_under
-from chirho_mediation.formula.parse import parse_formula
-from chirho_mediation.formula.terms import columns_of, quote, write_terms
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.other_options import AnyOptions
+from chirho_mediation.study.formula.parse import parse_formula
+from chirho_mediation.study.formula.terms import columns_of, quote, write_terms
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.options.other_options import AnyOptions
 
 SECOND_OPINION = "multiply robust"
 _FIGURES = ("mean", "median", "sd", "lower", "upper")

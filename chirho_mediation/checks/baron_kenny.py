@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.equations.cluster_means import treats_whole_clusters
+from chirho_mediation.defaults.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.errors import OptionError
 from chirho_mediation.estimators.answer import answer, require
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.numerics.regressions import linear, logistic, with_constant
-from chirho_mediation.spec.clusters import cluster_means
-from chirho_mediation.spec.contrast import Arms
-from chirho_mediation.spec.question import Question
+from chirho_mediation.study.clusters import cluster_means
+from chirho_mediation.study.contrast import Arms
+from chirho_mediation.study.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 

@@ -9,16 +9,16 @@ from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from chirho_mediation.defaults.terms.flexible import Selection
+from chirho_mediation.defaults.terms.search import WRITTEN_STRICTNESS, Search, Tested, p_words
+from chirho_mediation.effects.effect import Effect
 from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.estimators.answer import fit_analysis, split_under
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
-from chirho_mediation.selection.flexible import Selection
-from chirho_mediation.selection.search import WRITTEN_STRICTNESS, Search, Tested, p_words
-from chirho_mediation.spec.question import Question
-from chirho_mediation.worlds.effect import Effect
+from chirho_mediation.study.question import Question
 
 MAX_MOVE = 0.3  # posterior standard deviations
 DRAWS = 100

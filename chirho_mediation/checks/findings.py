@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from chirho_mediation.checks.clusters import cluster_notes
+from chirho_mediation.checks.cluster_formulas import cluster_notes
 from chirho_mediation.checks.departures import departure_notes
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.checks.residuals import noise_notes
 from chirho_mediation.checks.survival import hazard_notes
+from chirho_mediation.effects.effect import Effect
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.spec.contrast import Arms
-from chirho_mediation.spec.question import is_plan
-from chirho_mediation.worlds.effect import Effect
+from chirho_mediation.study.contrast import Arms
+from chirho_mediation.study.question import is_plan
 
 _OF_QUESTIONS = ("poor_overlap", "curvature", "interaction")
 

@@ -6,9 +6,9 @@ from itertools import combinations, islice
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.graph.dag import Graph
 from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
 from chirho_mediation.numerics.score_test import joint_test
+from chirho_mediation.study.graph.dag import Graph
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.patterns import equal_rows

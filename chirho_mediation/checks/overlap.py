@@ -10,7 +10,7 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.numerics.regressions import logistic, some_rows, with_constant
-from chirho_mediation.spec.contrast import Arms
+from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.coding import coded
 
 LOPSIDED = 50  # odds of treatment this many times from the overall odds leave hardly anyone to compare with

@@ -11,7 +11,7 @@ from chirho_mediation.checks.departures import departure_tests, kind_of
 from chirho_mediation.checks.independence import p_of_zero_mean
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.likelihood.joined_noise import joined_partners
+from chirho_mediation.inference.likelihood.joined_noise import joined_partners
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.notes import Note
 from chirho_mediation.numerics.regressions import some_rows

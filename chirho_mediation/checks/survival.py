@@ -8,17 +8,17 @@ import torch
 from scipy.special import chdtrc
 
 from chirho_mediation.checks.residuals import Finding
-from chirho_mediation.equations.baseline import FollowUp
+from chirho_mediation.defaults.terms.proportional import proportionality, time_varying_terms
+from chirho_mediation.defaults.terms.sample import Sample, thinned
+from chirho_mediation.effects.readouts import Readout
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.baseline import FollowUp
 from chirho_mediation.model.regression import RegressionConditional
 from chirho_mediation.notes import Note
 from chirho_mediation.numerics.regressions import some_rows
-from chirho_mediation.selection.proportional import proportionality, time_varying_terms
-from chirho_mediation.selection.sample import Sample, thinned
-from chirho_mediation.spec.contrast import MAX_ARMS
-from chirho_mediation.worlds.readouts import Readout
+from chirho_mediation.study.contrast import MAX_ARMS
 
 FALSE_ALARMS = 0.005  # for each kind of test
 SPANS = 5

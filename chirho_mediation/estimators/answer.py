@@ -6,29 +6,29 @@ from functools import partial
 import numpy as np
 import torch
 
+from chirho_mediation.effects.answer import Answer, caveat_notes, question_notes
+from chirho_mediation.effects.comparisons import SAME_EFFECT
+from chirho_mediation.effects.effect import Effect, by_key
+from chirho_mediation.effects.from_means import Fitted, effects_of
+from chirho_mediation.effects.moderation import moderator_curves
+from chirho_mediation.effects.query import Outline, Query
+from chirho_mediation.effects.readouts import Readout
+from chirho_mediation.effects.standardize import sd_of
+from chirho_mediation.effects.summary import Effects, Precision
 from chirho_mediation.errors import FitError
-from chirho_mediation.estimators.cross_fitted import MultiplyRobust, Network
 from chirho_mediation.estimators.estimator import Check, Estimator
-from chirho_mediation.estimators.sparse import Sparse
-from chirho_mediation.estimators.structural import Equations, Module
+from chirho_mediation.estimators.multiply_robust.estimators import MultiplyRobust, Network
+from chirho_mediation.estimators.sparse.estimator import Sparse
+from chirho_mediation.estimators.structural.estimators import Equations, Module
 from chirho_mediation.estimators.support import refuse_unsupported
+from chirho_mediation.estimators.total.by_formula import ByFormula
+from chirho_mediation.estimators.total.by_instrument import ByInstrument
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.chunks import within_memory
 from chirho_mediation.notes import far_value_advice
-from chirho_mediation.spec.question import Question
-from chirho_mediation.total.by_formula import ByFormula
-from chirho_mediation.total.by_instrument import ByInstrument
-from chirho_mediation.worlds.answer import Answer, caveat_notes, question_notes
-from chirho_mediation.worlds.comparisons import SAME_EFFECT
-from chirho_mediation.worlds.effect import Effect, by_key
-from chirho_mediation.worlds.from_means import Fitted, effects_of
-from chirho_mediation.worlds.moderation import moderator_curves
-from chirho_mediation.worlds.query import Outline, Query
-from chirho_mediation.worlds.readouts import Readout
-from chirho_mediation.worlds.standardize import sd_of
-from chirho_mediation.worlds.summary import Effects, Precision
+from chirho_mediation.study.question import Question
 
 ESTIMATORS: dict[str, Estimator] = {
     estimator.name: estimator

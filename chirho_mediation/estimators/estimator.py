@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
+from chirho_mediation.effects.answer import Answer
+from chirho_mediation.effects.query import Outline
+from chirho_mediation.effects.readouts import observed_readout
+from chirho_mediation.effects.request import Request, WorldMeans
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
-from chirho_mediation.spec.contrast import Arms, only_arms
-from chirho_mediation.worlds.answer import Answer
-from chirho_mediation.worlds.query import Outline
-from chirho_mediation.worlds.readouts import observed_readout
-from chirho_mediation.worlds.request import Request, WorldMeans
+from chirho_mediation.study.contrast import Arms, only_arms
 
 Check = Callable[[Outline], object]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.estimators.estimator import Estimator
-from chirho_mediation.spec.features import (
+from chirho_mediation.study.features import (
     CENSORING,
     CLUSTER_EFFECTS,
     CLUSTER_MEANS,

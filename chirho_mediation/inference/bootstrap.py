@@ -11,7 +11,7 @@ from torch import Tensor
 
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.randomness import Stream
-from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study.sampling import Sampling
 
 MAX_UNITS = 2048
 KEPT_DRAWS = 4096

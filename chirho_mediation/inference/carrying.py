@@ -13,8 +13,8 @@ from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import Sampled
 from chirho_mediation.inference.importance import MIN_EFFICIENCY, efficiency_of
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.mode import mode_near
-from chirho_mediation.likelihood.target import Normal, Target
 
 PILOT_DRAWS = 32  # that are weighed, to see whether the first copy's shape suits another
 

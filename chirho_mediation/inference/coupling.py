@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.scores import nearby_points, places_of, unit_scores
-from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.numerics.curvature import map_eigenvalues
 

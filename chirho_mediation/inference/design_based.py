@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
+from chirho_mediation.inference.likelihood.handler import Likelihood
+from chirho_mediation.inference.likelihood.marginal import SumLikelihood
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.scores import nearby_points, prior_precision, unit_scores
-from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.likelihood.marginal import SumLikelihood
-from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.numerics.curvature import CENTRAL, map_eigenvalues
 from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
-from chirho_mediation.spec.stated import Settings
+from chirho_mediation.study.stated import Settings
 
 MAX_STEPS = 10
 TOLERANCE = 0.1  # the length of the scores, in posterior sds

@@ -16,10 +16,10 @@ from chirho_mediation.model.node import Conditional, Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.sampling import Sampling
-from chirho_mediation.spec.stated import Settings, Stated
-from chirho_mediation.spec.study import Study
+from chirho_mediation.study.roles import Roles
+from chirho_mediation.study.sampling import Sampling
+from chirho_mediation.study.stated import Settings, Stated
+from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 from chirho_mediation.version import __version__
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.distributions import ExpTransform
 
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.numerics.curvature import FORWARD
 
 WIDE = 100  # parameters; with fewer, a normal guide is close enough

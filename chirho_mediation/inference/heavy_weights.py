@@ -3,7 +3,7 @@
 import numpy as np
 
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study.sampling import Sampling
 
 FEW_ROWS = 5
 MAX_LOSS = 4.0  # the effective number of rows without those few, over that with them

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.progress import progress_bar
 
 CHAINS = 16

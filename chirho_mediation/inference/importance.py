@@ -8,8 +8,8 @@ from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
 from chirho_mediation.inference.funnel import Funnel, find_funnel
-from chirho_mediation.likelihood.factorise import of_analyses
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.factorise import of_analyses
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.numerics.curvature import map_eigenvalues

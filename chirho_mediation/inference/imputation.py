@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from chirho_mediation.likelihood.marginal import MarginalLikelihood
-from chirho_mediation.likelihood.target import Target
+from chirho_mediation.inference.likelihood.marginal import MarginalLikelihood
+from chirho_mediation.inference.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.tables.column import Table

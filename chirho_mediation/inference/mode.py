@@ -5,7 +5,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
 from chirho_mediation.inference.heavy_weights import heavy_weights
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.numerics.curvature import FORWARD, map_eigenvalues

@@ -14,16 +14,16 @@ from torch import Tensor
 
 from chirho_mediation.errors import FitError
 from chirho_mediation.inference.diagnostics import Diagnostics
+from chirho_mediation.inference.likelihood.factorise import factorise
+from chirho_mediation.inference.likelihood.handler import Likelihood
+from chirho_mediation.inference.likelihood.target import Target
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.inference.svi import Learner, train
-from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.likelihood.target import Target
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.randomness import Stream
-from chirho_mediation.spec.sampling import Sampling, deal_folds
-from chirho_mediation.spec.stated import Settings
+from chirho_mediation.study.sampling import Sampling, deal_folds
+from chirho_mediation.study.stated import Settings
 
 FOLDS = 2
 SPLITS = 3

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics
 from chirho_mediation.inference.fit import Fit
-from chirho_mediation.inference.rubin import mixing
+from chirho_mediation.numerics.rubin import mixing
 from chirho_mediation.tables.column import Table
 
 

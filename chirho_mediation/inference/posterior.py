@@ -15,14 +15,14 @@ from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
 from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.inference.hmc import run_hmc
 from chirho_mediation.inference.importance import resample, resample_at_length
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.mode import find_mode, mode_near
 from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
-from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
-from chirho_mediation.spec.stated import Settings
+from chirho_mediation.study.stated import Settings
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,9 @@ from torch.nn.functional import pad
 
 from chirho_mediation.inference.diagnostics import Sampled
 from chirho_mediation.inference.importance import NEARLY_EXACT, PILOT, efficiency_of, resampled
-from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.likelihood.marginal import SumLikelihood
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.handler import Likelihood
+from chirho_mediation.inference.likelihood.marginal import SumLikelihood
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.numerics.tensor_least_squares import weighted_least_squares
 

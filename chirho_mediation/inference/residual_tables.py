@@ -11,8 +11,8 @@ import torch
 from scipy.special import ndtr
 from torch import Tensor
 
-from chirho_mediation.families.quantiles import BIN_EDGES, table_means
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.families.quantiles import BIN_EDGES, table_means
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression

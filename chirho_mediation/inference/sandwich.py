@@ -12,9 +12,9 @@ from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.coupling import without_coupling
+from chirho_mediation.inference.likelihood.factorise import of_analyses
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.scores import nearby_points, places_of, prior_precision, unit_scores
-from chirho_mediation.likelihood.factorise import of_analyses
-from chirho_mediation.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL, Dataset, Observed
 from chirho_mediation.model.node import Node

@@ -9,14 +9,14 @@ from scipy import sparse
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap
-from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.handler import Likelihood
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.numerics.curvature import CENTRAL
-from chirho_mediation.spec.clusters import is_nested
+from chirho_mediation.study.clusters import is_nested
 
 
 class _NoRows(Likelihood):

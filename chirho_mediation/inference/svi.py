@@ -22,8 +22,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from chirho_mediation.inference.importance import COSTLY
-from chirho_mediation.likelihood.handler import Likelihood
-from chirho_mediation.likelihood.target import Normal, Target
+from chirho_mediation.inference.likelihood.handler import Likelihood
+from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.numerics.quasi_random import antithetic
 from chirho_mediation.progress import progress_bar
 

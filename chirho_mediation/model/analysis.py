@@ -9,12 +9,12 @@ from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.model.user.site import SiteNode
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.demands import Demands
-from chirho_mediation.spec.identification import Identification
-from chirho_mediation.spec.question import Question
-from chirho_mediation.spec.roles import Roles
-from chirho_mediation.spec.stated import Settings, Stated
-from chirho_mediation.spec.study import Study
+from chirho_mediation.study.demands import Demands
+from chirho_mediation.study.identification import Identification
+from chirho_mediation.study.question import Question
+from chirho_mediation.study.roles import Roles
+from chirho_mediation.study.stated import Settings, Stated
+from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 
 

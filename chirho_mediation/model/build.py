@@ -6,10 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from chirho_mediation.equations.point_masses import outside
 from chirho_mediation.errors import DataError, listing
-from chirho_mediation.families import FlexibleHazard
-from chirho_mediation.families.family import DefaultPrior
 from chirho_mediation.model.cluster_effects import ClusterEffects, ClusterEquation, cluster_priors
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.default_priors import (
@@ -22,6 +19,8 @@ from chirho_mediation.model.design import build_design
 from chirho_mediation.model.equation import site_prefix
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.factors import build_factor
+from chirho_mediation.model.families import FlexibleHazard
+from chirho_mediation.model.families.family import DefaultPrior
 from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.least_squares import (
     RANK_TOLERANCE,
@@ -32,6 +31,7 @@ from chirho_mediation.model.least_squares import (
     regression_columns,
 )
 from chirho_mediation.model.node import Node
+from chirho_mediation.model.point_masses import outside
 from chirho_mediation.model.prior import Prior, widened
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.shrinkage import shrunk_prior

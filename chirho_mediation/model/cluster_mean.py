@@ -10,8 +10,8 @@ from functools import cached_property
 
 from torch import Tensor
 
-from chirho_mediation.families import Gaussian
 from chirho_mediation.model.equation import Equation
+from chirho_mediation.model.families import Gaussian
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.regression import Regression, RegressionConditional

@@ -11,8 +11,8 @@ from chirho_mediation.model.cluster_mean import ClusterMean, MeanEquation
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.numerics.least_squares import least_squares
-from chirho_mediation.spec.clusters import Mean, cluster_means
-from chirho_mediation.spec.roles import Roles
+from chirho_mediation.study.clusters import Mean, cluster_means
+from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 

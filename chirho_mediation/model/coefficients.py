@@ -8,9 +8,9 @@ from math import prod
 
 import numpy as np
 
-from chirho_mediation.families.contrasts import sum_to_zero
-from chirho_mediation.families.family import Parameter
 from chirho_mediation.model.design import CodedColumn, Design
+from chirho_mediation.model.families.contrasts import sum_to_zero
+from chirho_mediation.model.families.family import Parameter
 from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel

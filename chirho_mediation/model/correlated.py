@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.hazard import hazard_score
-from chirho_mediation.families.links import LATENTS
-from chirho_mediation.families.lognormal import LogNormal
-from chirho_mediation.families.normal import normal_cdf, truncated_normal
+from chirho_mediation.model.families.hazard import hazard_score
+from chirho_mediation.model.families.links import LATENTS
+from chirho_mediation.model.families.lognormal import LogNormal
+from chirho_mediation.model.families.normal import normal_cdf, truncated_normal
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression, RegressionConditional

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.transforms import Values
-from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study.sampling import Sampling
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.patterns import equal_rows
 

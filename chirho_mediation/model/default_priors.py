@@ -13,9 +13,9 @@ That of the coefficients is normal. Its precision has three parts:
 import numpy as np
 from torch import Tensor
 
-from chirho_mediation.families.family import DefaultPrior
-from chirho_mediation.families.hazard import Baseline
 from chirho_mediation.model.design import Design
+from chirho_mediation.model.families.family import DefaultPrior
+from chirho_mediation.model.families.hazard import Baseline
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.least_squares import RANK_TOLERANCE
 from chirho_mediation.model.prior import Prior

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import FormulaError
-from chirho_mediation.formula.terms import Expression, Term
 from chirho_mediation.model.factors import Factor, build_factor
 from chirho_mediation.model.transforms import Values
-from chirho_mediation.spec.clusters import means_of
+from chirho_mediation.study.clusters import means_of
+from chirho_mediation.study.formula.terms import Expression, Term
 from chirho_mediation.tables.column import Table
 
 MAX_COLUMNS = 1_000

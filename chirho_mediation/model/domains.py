@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from chirho_mediation.errors import FormulaError
-from chirho_mediation.formula.terms import COMPARISONS, Expression, columns_of
 from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.transforms import evaluate
+from chirho_mediation.study.formula.terms import COMPARISONS, Expression, columns_of
 from chirho_mediation.tables.column import Table
 
 TIED = 0.02  # the share of rows on a threshold past which it matters which side they count on

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from chirho_mediation.equations.point_masses import PointMass
-from chirho_mediation.families.family import FAMILIES, Traits
 from chirho_mediation.model.factors import Factor
+from chirho_mediation.model.families.family import FAMILIES, Traits
+from chirho_mediation.model.point_masses import PointMass
 
 
 def site_prefix(column: str, columns: Collection[str]) -> str:

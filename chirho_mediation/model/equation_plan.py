@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from chirho_mediation.equations.point_masses import PointMass
-from chirho_mediation.equations.times import Times
-from chirho_mediation.families.family import Family
-from chirho_mediation.formula.terms import Formula, Term
-from chirho_mediation.spec.clusters import with_means
-from chirho_mediation.spec.equation_options import NormalPrior
-from chirho_mediation.spec.study import Study
+from chirho_mediation.model.families.family import Family
+from chirho_mediation.model.point_masses import PointMass
+from chirho_mediation.model.times import Times
+from chirho_mediation.study.clusters import with_means
+from chirho_mediation.study.equation_options import NormalPrior
+from chirho_mediation.study.formula.terms import Formula, Term
+from chirho_mediation.study.study import Study
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import DataError, FormulaError
-from chirho_mediation.families.contrasts import sum_to_zero
-from chirho_mediation.formula.terms import Expression, columns_of, spell
+from chirho_mediation.model.families.contrasts import sum_to_zero
 from chirho_mediation.model.transforms import Values, evaluate, freeze
-from chirho_mediation.spec.clusters import means_of
+from chirho_mediation.study.clusters import means_of
+from chirho_mediation.study.formula.terms import Expression, columns_of, spell
 from chirho_mediation.tables.column import Table
 
 MAX_LEVELS = 1_000

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.contrasts import sum_to_zero
-from chirho_mediation.families.family import FAMILIES, Family, Traits
-from chirho_mediation.families.hazard import Baseline
-from chirho_mediation.formula.terms import Expression, columns_of
 from chirho_mediation.model.dataset import Observed
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.factors import Factor
+from chirho_mediation.model.families.contrasts import sum_to_zero
+from chirho_mediation.model.families.family import FAMILIES, Family, Traits
+from chirho_mediation.model.families.hazard import Baseline
 from chirho_mediation.model.transforms import Values, evaluate
+from chirho_mediation.study.formula.terms import Expression, columns_of
 
 
 class VaryingTerms(NamedTuple):

@@ -6,7 +6,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.normal import HALF_LOG_TAU, normal_cdf
+from chirho_mediation.model.families.normal import HALF_LOG_TAU, normal_cdf
 from chirho_mediation.model.structural import StructuralModel
 
 # Where a value puts its noise. A continuous value fixes it, and has no upper end.

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chirho_mediation.equations.items import ItemPlan
-from chirho_mediation.families.family import FAMILIES, Family, Traits
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation, site_prefix
+from chirho_mediation.model.families.family import FAMILIES, Family, Traits
+from chirho_mediation.model.items import ItemPlan
 from chirho_mediation.model.least_squares import least_squares, r_factors
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior, widened
@@ -19,7 +19,7 @@ from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
-from chirho_mediation.spec.stated import Stated
+from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
 
 # A variance next to a latent variable has a likelihood that stays level towards 0, so its log needs a firmer prior.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Transform, biject_to
 
-from chirho_mediation.families.normal import HALF_LOG_TAU
+from chirho_mediation.model.families.normal import HALF_LOG_TAU
 from chirho_mediation.model.node import Broadcasting, Parameters
 
 _SUPPORTS = {

@@ -10,11 +10,11 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 
-from chirho_mediation.families.family import Family
-from chirho_mediation.families.hazard import Baseline, FlexibleHazard
-from chirho_mediation.families.normal import ENDLESS, truncated_normal
-from chirho_mediation.families.quantiles import exponential_moments, interpolate, invert, table_means
 from chirho_mediation.model.equation import edge_site
+from chirho_mediation.model.families.family import Family
+from chirho_mediation.model.families.hazard import Baseline, FlexibleHazard
+from chirho_mediation.model.families.normal import ENDLESS, truncated_normal
+from chirho_mediation.model.families.quantiles import exponential_moments, interpolate, invert, table_means
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior

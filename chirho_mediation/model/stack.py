@@ -10,7 +10,7 @@ from torch import Tensor
 
 from chirho_mediation.model.dataset import Dataset, Observed, Patterns
 from chirho_mediation.model.equation import Equation
-from chirho_mediation.spec.sampling import Sampling
+from chirho_mediation.study.sampling import Sampling
 
 
 class Stack(Dataset):

@@ -9,7 +9,7 @@ from chirho_mediation.errors import OptionError, listing, suggestion
 from chirho_mediation.model.coefficients import entry_names, own_scale, same_term
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.prior import Prior
-from chirho_mediation.spec.equation_options import NormalPrior
+from chirho_mediation.study.equation_options import NormalPrior
 from chirho_mediation.tables.column import Table
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from chirho_mediation.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 from chirho_mediation.model.splines import evaluate_spline, spline_column
+from chirho_mediation.study.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 
 Values = Mapping[str, Tensor]
 

@@ -15,7 +15,6 @@ import pandas as pd
 
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.paths import user_path
 from chirho_mediation.tables.archives import unpacked
 from chirho_mediation.tables.cells import Cells, sort_cells
 from chirho_mediation.tables.column import Table
@@ -35,6 +34,7 @@ from chirho_mediation.tables.raw import RawTable, Reading
 from chirho_mediation.tables.repeats import Repeats
 from chirho_mediation.tables.summary_rows import find_summary_rows
 from chirho_mediation.tables.workbook import read_workbook
+from chirho_mediation.user_paths import user_path
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Table
 

@@ -16,7 +16,6 @@ import pyarrow.compute as pc
 from pandas.api import types
 
 from chirho_mediation.errors import MediationError
-from chirho_mediation.paths import user_path
 from chirho_mediation.tables.archives import unpacked
 from chirho_mediation.tables.cells import GAP_SIGNS, GAP_WORDS, codes_to_gaps
 from chirho_mediation.tables.column import Table
@@ -27,6 +26,7 @@ from chirho_mediation.tables.names import loose, tidy
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import READERS, Source, read_table
 from chirho_mediation.tables.strays import may_hold_codes, stray_codes
+from chirho_mediation.user_paths import user_path
 
 MANY = 2_000  # columns: the full reader takes fewer at once
 Block = tuple[np.ndarray, np.ndarray]  # values [columns, rows], and a mark for each column that is plain

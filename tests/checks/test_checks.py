@@ -8,7 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
-from chirho_mediation.cli.main import main
+from chirho_mediation.api.cli.main import main
 from tests.studies import CLASSIC, assert_recovers, codes, linear, mediate, mixed
 
 CHEAP = {"curvature", "interaction", "overdispersion", "unequal_variance", "dependent_mediators"}

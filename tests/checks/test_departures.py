@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.selection.test_flexible import mediate, study, worst_error
+from tests.defaults.terms.test_flexible import mediate, study, worst_error
 from tests.studies import assert_recovers, codes, linear
 
 
@@ -52,7 +52,7 @@ def test_a_faint_curve_that_moves_the_effects_gets_one():
 
 
 def test_the_shipped_example_needs_no_advice(capsys):
-    from chirho_mediation.cli.main import main
+    from chirho_mediation.api.cli.main import main
 
     assert main(["example", "nhefs"]) == 0
     printed = capsys.readouterr().out

@@ -5,7 +5,7 @@ import statsmodels.formula.api as smf
 from scipy.special import expit
 
 import chirho_mediation as cm
-from tests.likelihood.test_clusters import schools
+from tests.inference.likelihood.test_clusters import schools
 from tests.studies import assert_recovers, linear, mediate
 
 

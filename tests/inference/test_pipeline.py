@@ -9,9 +9,9 @@ from chirho_mediation.inference import posterior, svi
 from chirho_mediation.inference.hmc import run_hmc
 from chirho_mediation.inference.importance import resample
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.inference.likelihood.factorise import factorise
+from chirho_mediation.inference.likelihood.target import Normal
 from chirho_mediation.inference.mode import find_mode
-from chirho_mediation.likelihood.factorise import factorise
-from chirho_mediation.likelihood.target import Normal
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.stack import Stack
 from tests.fitting import built

@@ -9,7 +9,7 @@ from scipy import stats
 
 import chirho_mediation as cm
 from chirho_mediation.inference.pooling import pool
-from chirho_mediation.inference.rubin import interval
+from chirho_mediation.numerics.rubin import interval
 from tests.studies import mediate
 
 LINES = {"equations": {"m": "x", "y": "x + m"}, "draws": 4000}

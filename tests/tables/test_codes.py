@@ -6,7 +6,7 @@ import pyreadstat
 import pytest
 
 import chirho_mediation as cm
-from chirho_mediation.spec.events import causes_of
+from chirho_mediation.study.events import causes_of
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import read_table
 from tests.studies import linear

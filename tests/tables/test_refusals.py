@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import chirho_mediation as cm
-from chirho_mediation.spec.config import parse_yaml
+from chirho_mediation.study.options.config import parse_yaml
 from chirho_mediation.tables import limits
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import read_table

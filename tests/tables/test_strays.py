@@ -6,8 +6,8 @@ import pyreadstat
 import pytest
 
 import chirho_mediation as cm
-from chirho_mediation.spec.options import Options
-from chirho_mediation.spec.rows import read_columns
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.rows import read_columns
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import read_table
 from chirho_mediation.tables.strays import stray_codes

@@ -17,8 +17,8 @@ from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.model.user.site import SiteNode
 from chirho_mediation.model.user.structure import Structure, trace_structure
 from chirho_mediation.notes import Note
-from chirho_mediation.spec.question import KnownQuestion
-from chirho_mediation.spec.roles import Roles
+from chirho_mediation.study.question import KnownQuestion
+from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
 MAX_CHECKED = 150  # parameters

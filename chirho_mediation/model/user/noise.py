@@ -11,11 +11,11 @@ from scipy import special, stats
 from torch import Tensor
 from torch import distributions as base
 
-from chirho_mediation import families
-from chirho_mediation.families.contrasts import sum_to_zero
-from chirho_mediation.families.family import Family, Traits
-from chirho_mediation.families.normal import normal_cdf, normal_score
-from chirho_mediation.families.special import on_host
+from chirho_mediation.model import families
+from chirho_mediation.model.families.contrasts import sum_to_zero
+from chirho_mediation.model.families.family import Family, Traits
+from chirho_mediation.model.families.normal import normal_cdf, normal_score
+from chirho_mediation.model.families.special import on_host
 
 
 class FromNoise(Protocol):

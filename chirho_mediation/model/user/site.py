@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import OptionError
-from chirho_mediation.families.family import Family, Traits
 from chirho_mediation.model.equation import ColumnEquation, edge_site
+from chirho_mediation.model.families.family import Family, Traits
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.model.user.noise import FromNoise, translation, unwrapped

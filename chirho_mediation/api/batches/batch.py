@@ -1,0 +1,186 @@
+"""`batch`: many analyses, one table."""
+
+import json
+from collections.abc import Collection, Iterator
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.api.batches.combinations import MIN_STACK, Plan, Series, fingerprints, plan_analyses
+from chirho_mediation.api.batches.groups import Groups
+from chirho_mediation.api.batches.outcomes import TEST, refused
+from chirho_mediation.api.batches.running import run_here, run_on_cluster
+from chirho_mediation.api.batches.screening import q_values
+from chirho_mediation.api.batches.screens import Tests, screen_tasks
+from chirho_mediation.api.batches.tasks import Alone, of_group, read
+from chirho_mediation.effects.effect import FIGURES
+from chirho_mediation.errors import MediationError, OptionError
+from chirho_mediation.estimators.stacks.templates import could_stack
+from chirho_mediation.inference.isolation import choose_device, keeping_freed_memory
+from chirho_mediation.model.chunks import slices
+from chirho_mediation.progress import progress_bar
+from chirho_mediation.report.files import check_folder, spreadsheet_csv, write_atomically, write_folder
+from chirho_mediation.study.features import features_of
+from chirho_mediation.study.options.assign_roles import named_columns
+from chirho_mediation.study.options.other_options import BatchOptions
+from chirho_mediation.study.options.patterns import with_matches
+from chirho_mediation.study.rows import read_columns
+from chirho_mediation.tables.read import Source
+from chirho_mediation.user_paths import user_path
+
+TABLE_FILE = "batch.csv"
+FINISHED = "finished"
+TASK_GROUPS = 512
+
+
+def batch(data: Source | None = None, **options: Any) -> pd.DataFrame:
+    """Run `mediate` for every combination of some options.
+
+    Parameters
+    ----------
+    data
+        A path or a DataFrame, unless `vary` lists files under "data".
+    **options
+        `vary` is `{option: [value, ...]}`, where columns may be patterns such as `gene_*`. `by` names a column
+        whose groups are analysed apart. `out` is a folder that keeps finished work, so that a batch can resume.
+        `posteriors` is how many of a screen's candidates get effects. `workers` or `scheduler` runs on Dask.
+        All other options are those of `mediate`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each analysis and effect. An analysis that is refused has one row, with its `error`.
+    """
+    asked = BatchOptions.checked(
+        {name: options.pop(name) for name in BatchOptions.model_fields if name in options}
+    )
+    if not asked.scheduler:
+        choose_device(str(options.get("device", "auto")), 0)
+    plan, folder = plan_analyses(data, asked, options), asked.out and user_path(asked.out)
+    if asked.posteriors not in (None, "all") and not any(map(_is_screen_of_mediators, plan.series)):
+        raise OptionError(
+            "posteriors needs a screen: many single mediators, with options that can be stacked"
+        )
+    found, keys = list[pd.DataFrame](), list[str]()
+    if folder:
+        check_folder(folder, [TABLE_FILE])
+        found = _finished(folder, keys := fingerprints(plan.series), plan)
+    finished: dict[int, set[str]] = {}
+    for table in found:
+        finished.setdefault(table["series"].iloc[0], set()).update(table["member"])
+    work = chain(*(_work(n, series, finished.get(n, set()), asked) for n, series in enumerate(plan.series)))
+    left, tests = len(plan.shown) - len(plan.errors) - sum(map(len, finished.values())), list[Tests]()
+    on_cluster = left and (asked.workers or asked.scheduler)
+    with keeping_freed_memory(), progress_bar("Analyses", left) as bar:
+        for done in run_on_cluster(work, asked.workers, asked.scheduler) if on_cluster else run_here(work):
+            if isinstance(done, Tests):
+                tests.append(done)
+                bar.total -= len(done.left)
+            elif len(done):
+                found.append(done)
+                if folder and "error" not in done:
+                    _keep(folder, keys[done["series"].iloc[0]], done)
+                bar.update(done["member"].nunique())
+    table = _tidy(plan, found, tests)
+    if folder:
+        write_folder(folder, {TABLE_FILE: spreadsheet_csv(table)})
+    return table
+
+
+def _is_screen_of_mediators(series: Series) -> bool:
+    return series.varies == "mediators" and _is_stacked(series)
+
+
+def _is_stacked(series: Series) -> bool:
+    """Outcomes cannot share a template whose weights or baseline hazard come from the outcome itself."""
+    options = series.options
+    if series.varies == "outcome" and (options.prevalence is not None or options.has_follow_up):
+        return False
+    return len(series.members) >= MIN_STACK and could_stack(features_of(options), len(options.mediators))
+
+
+def _work(number: int, series: Series, finished: Collection[str], asked: BatchOptions) -> Iterator[Any]:
+    """The split into tasks never depends on the workers."""
+    members, options = [name for name in series.members if name not in finished], series.options
+    if _is_stacked(series):
+        if series.varies != "group":
+            yield from screen_tasks(number, series, finished, asked.posteriors)
+            return
+        if series.by and members and not options.is_weighted:
+            try:
+                whole = read(series.data, options, series.by)
+                options, by = with_matches(whole, options), whole.resolve(series.by)
+            except MediationError as error:
+                yield refused(number, members, str(error))
+                return
+            device = str(choose_device(options.device, len(whole)))
+            for some in slices(len(members), TASK_GROUPS):
+                tables = {name: of_group(whole, by, name) for name in members[some]}
+                tables = {
+                    name: read_columns(own, named_columns(options), options) for name, own in tables.items()
+                }
+                yield Groups(number, tables, options, series.is_tested, len(series.members), device)
+            return
+    yield from (Alone.of(number, series, member) for member in members)
+
+
+def _keep(folder: Path, key: str, table: pd.DataFrame) -> None:
+    content = json.dumps({"series": key, "table": table.drop(columns="series").to_dict("list")}).encode()
+    write_atomically({folder / FINISHED / f"{sha256(content).hexdigest()}.json": content})
+
+
+def _finished(folder: Path, keys: list[str], plan: Plan) -> list[pd.DataFrame]:
+    """Each file is named by its own hash, so one that is damaged or not ours is passed over."""
+    by_key: dict[str, list[pd.DataFrame]] = {}
+    for path in sorted((folder / FINISHED).glob("*.json")):
+        if sha256(content := path.read_bytes()).hexdigest() == path.stem and "series" in (
+            kept := json.loads(content)
+        ):
+            by_key.setdefault(kept["series"], []).append(pd.DataFrame(kept["table"]))
+    tables = (
+        pd.concat(by_key[key]).drop_duplicates(["member", "effect"]).assign(series=number)
+        for number, key in enumerate(keys)
+        if key in by_key
+    )
+    wanted = (table[table["member"].isin(plan.series[table["series"].iloc[0]].members)] for table in tables)
+    return [table for table in wanted if len(table)]
+
+
+def _tidy(plan: Plan, found: list[pd.DataFrame], tests: list[Tests]) -> pd.DataFrame:
+    indexes = [pd.Index(series.members) for series in plan.series]
+
+    def numbered(table: pd.DataFrame) -> pd.DataFrame:
+        number = table["series"].iloc[0]
+        analysis = plan.series[number].numbers[indexes[number].get_indexer(table["member"])]
+        return table.drop(columns=["series", "member"]).assign(analysis=analysis)
+
+    bare = (each.table[each.table["member"].isin(each.left)].assign(notes="tested_only") for each in tests)
+    errors = pd.DataFrame({"analysis": list(plan.errors), "error": list(plan.errors.values())})
+    parts = [*(numbered(table) for table in (*found, *bare) if len(table)), *[errors] * bool(plan.errors)]
+    columns = ["effect", *FIGURES, "meaningful", "rows", "notes", "error"]
+    table = (
+        pd.concat(parts).reindex(columns=["analysis", *columns, *TEST]).sort_values("analysis", kind="stable")
+    )
+    table = table.astype({**dict.fromkeys(FIGURES, float), "rows": "Int64", "meaningful": "boolean"})
+    table = table.reset_index(drop=True).assign(
+        error=table["error"].astype(object).where(table["error"].notna(), None).tolist()
+    )
+    if screened := [numbered(each.table) for each in tests if len(each.table)]:
+        shared = (
+            table[["analysis", "effect"]]
+            .astype({"effect": object})
+            .merge(pd.concat(screened), how="left")[TEST]
+        )
+        table[TEST] = shared.where(shared["test"].notna(), table[TEST], axis=0)
+    if len(each := table.dropna(subset="test").drop_duplicates(["analysis", "test"])):
+        first, second = each["first"].to_numpy(), each["second"].to_numpy()
+        rates = each[["analysis", "test"]].assign(
+            p_value=np.maximum(first, second), q_value=q_values(first, second)
+        )
+        table, columns = table.merge(rates, how="left"), [*columns, "p_value", "q_value"]
+    shown = plan.shown.take(table["analysis"]).reset_index(drop=True)
+    return pd.concat([table["analysis"], shown, table[columns]], axis=1)

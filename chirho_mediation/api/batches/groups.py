@@ -1,0 +1,190 @@
+"""Analyses with the same options and rows of their own, such as groups or simulated studies, in stacks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from chirho_mediation.api.batches import outcomes
+from chirho_mediation.api.batches.combinations import MIN_STACK
+from chirho_mediation.api.batches.tasks import Alone, Task, own_tests
+from chirho_mediation.api.resolve import before_equations
+from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.defaults.equations.plan import plan_equations
+from chirho_mediation.effects.answer import question_notes
+from chirho_mediation.effects.keys import Key, Tag, comparison_tag
+from chirho_mediation.effects.query import Outline, Query
+from chirho_mediation.errors import MediationError
+from chirho_mediation.estimators.stacks.effects import Figures, probe
+from chirho_mediation.estimators.stacks.fitting import fit_stack
+from chirho_mediation.estimators.stacks.templates import Template
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.build import build_equation
+from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.study.contrast import MAX_ARMS, choose_contrasts
+from chirho_mediation.study.options.options import Options
+from chirho_mediation.study.sampling import Sampling
+from chirho_mediation.study.study import Study
+from chirho_mediation.tables.column import Table
+
+FEW = 10  # analyses: among more, a term must be that much clearer to send one to be fitted on its own
+
+
+class FittedTables(NamedTuple):
+    template: Template
+    tables: np.ndarray  # the positions of those that were fitted
+    figures: Figures
+
+
+def fit_tables(
+    first: Analysis, tables: Sequence[Table], count: int, device: torch.device, own_noise: bool = False
+) -> Iterator[FittedTables]:
+    """The tables have the columns and levels of the `first` analysis. `count` analyses are being run in all."""
+    try:
+        template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
+        template = replace(template, own_noise=own_noise)
+        if not template.is_usable:
+            return
+    except MediationError:
+        return
+    places = np.flatnonzero([template.suits(table) for table in tables])
+    rows = max(map(len, tables))
+    numbers_an_analysis = max(rows, first.settings.draws) * (len(first.table.columns) + 8)
+    strictness = max(count / FEW, 1)
+    for part in slices(len(places), stack_size(device, numbers_an_analysis)):
+        members = [tables[place] for place in places[part]]
+        sizes = torch.tensor([len(table) for table in members], device=device)
+        is_present = torch.arange(rows, device=device) < sizes[:, None, None]
+        columns = _padded(template, members, list(first.table.columns), rows, device)
+        for done, figures in fit_stack(template, columns, is_present.double(), Sampling(), strictness):
+            yield FittedTables(template, places[part][done], figures)
+
+
+def _padded(
+    template: Template, tables: Sequence[Table], names: Sequence[str], rows: int, device: torch.device
+) -> dict[str, Tensor]:
+    """Return the columns, each [analyses, 1, rows]. A table with fewer rows repeats them."""
+    columns = {name: np.array([np.resize(table[name].values, rows) for table in tables]) for name in names}
+    if template.question.moderator:
+        by_group = np.array([template.moderator_values(table) for table in tables]).T
+        columns |= {
+            probe(number): np.repeat(values[:, None], rows, 1) for number, values in enumerate(by_group)
+        }
+    return {name: torch.as_tensor(x[:, None], device=device) for name, x in columns.items()}
+
+
+def shape_of(table: Table) -> tuple[object, ...]:
+    """What tables must share, to share a model. A few whole numbers may be levels by default."""
+    return tuple(
+        (c.kind, c.levels, tuple(c.distinct.tolist()) if len(c.distinct) <= MAX_ARMS else None)
+        for c in table.columns.values()
+    )
+
+
+def coding_of(analysis: Analysis, plans: Sequence[EquationPlan]) -> tuple[object, ...]:
+    """All that the equations take from their rows: levels, knots, and the means and sds of `center` and `scale`."""
+    codings = []
+    for plan in plans:
+        equation = build_equation(plan, analysis.roles.treatment, analysis.table)
+        factors = tuple((factor.expression, factor.levels) for factor in equation.factors)
+        codings.append(
+            (
+                equation.formula,
+                equation.family,
+                equation.support,
+                equation.arms,
+                equation.point_masses,
+                factors,
+            )
+        )
+    return tuple(codings)
+
+
+@dataclass(frozen=True, eq=False)
+class Groups(Task):
+    series: int
+    tables: dict[str, Table]
+    options: Options
+    is_tested: bool
+    count: int  # of the whole series
+    device: str
+
+    @property
+    def members(self) -> list[str]:
+        return list(self.tables)
+
+    def apart(self) -> list[Task]:
+        return [
+            Alone(self.series, name, table, self.options, self.is_tested)
+            for name, table in self.tables.items()
+        ]
+
+    def run(self) -> Iterator[pd.DataFrame | Task]:
+        alike: dict[object, dict[str, Analysis]] = {}
+        done: set[str] = set()
+        for name, table in self.tables.items():
+            try:
+                analysis = before_equations(table, self.options)
+                plans = plan_equations(analysis)
+                coding = coding_of(analysis, plans)
+            except MediationError as error:
+                done.add(name)
+                yield outcomes.refused(self.series, [name], str(error))
+                continue
+            if not any(plan.times for plan in plans):  # a baseline hazard is each group's own
+                contrasts = tuple(
+                    choose_contrasts(analysis.table[analysis.roles.treatment], analysis.question)
+                )
+                size = len(analysis.table).bit_length() // 2
+                kind = (coding, contrasts, analysis.demands.groups, shape_of(analysis.table), size)
+                alike.setdefault(kind, {})[name] = analysis
+        for analyses in alike.values():
+            if len(analyses) >= MIN_STACK:
+                for members, table in self._stacked(analyses):
+                    done.update(members)
+                    yield table
+        yield from (task for task in self.apart() if task.members[0] not in done)
+
+    def _stacked(self, by_name: Mapping[str, Analysis]) -> Iterator[tuple[list[str], pd.DataFrame]]:
+        names = list(by_name)
+        largest = max(by_name.values(), key=lambda analysis: len(analysis.table))
+        tables = [analysis.table for analysis in by_name.values()]
+        for stack in fit_tables(largest, tables, self.count, torch.device(self.device)):
+            members = [names[place] for place in stack.tables]
+            if members:
+                yield members, self._outcomes(stack, members, [by_name[name].study for name in members])
+
+    def _outcomes(self, stack: FittedTables, members: list[str], studies: list[Study]) -> pd.DataFrame:
+        template = stack.template
+        keys = []
+        notes = []
+        tests = []
+        for study in studies:
+            fit = replace(template.fit, table=study.table, imputed={}, stacked={}, filled_columns=())
+            query = Query(Outline.of(fit), template.question)
+            keys += _relabelled(stack.figures.keys, template.query, query)
+            about_rows = [*study.notes, *fit.analysis.notes, *overlap_notes(fit, query.contrasts)]
+            notes.append(outcomes.codes([*about_rows, *question_notes(query, template.settings.draws)]))
+            if self.is_tested and len(fit.roles.mediators) == 1:
+                tests.append(own_tests(fit, query, study.table, study.sampling))
+        rows = [len(study.table) for study in studies]
+        table = outcomes.fitted(self.series, members, stack.figures, rows, notes).assign(effect=keys)
+        if not tests:
+            return table
+        p_values = np.concatenate([p_values for _, p_values in tests])
+        return outcomes.with_tests(table, outcomes.tested(self.series, members, tests[0][0], p_values))
+
+
+def _relabelled(keys: Sequence[Key], of_template: Query, query: Query) -> list[str]:
+    """Write the template's keys with a group's own values of the moderator."""
+    labels = {}
+    for theirs, ours in zip(of_template.people, query.people, strict=True):
+        labels[Tag("group", theirs.label)] = Tag("group", ours.label)
+        compared = Tag("comparison", comparison_tag(theirs.label, of_template.people[0].label))
+        labels[compared] = Tag("comparison", comparison_tag(ours.label, query.people[0].label))
+    return [str(replace(key, tags=tuple(labels.get(tag, tag) for tag in key.tags))) for key in keys]

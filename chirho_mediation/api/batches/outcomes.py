@@ -1,0 +1,59 @@
+"""What analyses gave, as rows of a table. `series` and `member` say which analysis a row belongs to."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from chirho_mediation.effects.effect import FIGURES, Effect
+from chirho_mediation.estimators.stacks.effects import Figures
+from chirho_mediation.notes import Note
+
+TEST = ["test", "first", "second"]  # its number within the analysis, and the p-value of each path
+
+
+def codes(notes: Iterable[Note]) -> str:
+    return " ".join(dict.fromkeys(note.code for note in notes if note.code != "proportion_not_meaningful"))
+
+
+def figures_of(effects: Sequence[Effect]) -> Figures:
+    values = np.array(
+        [[[*(getattr(e, name) for name in FIGURES), not e.caveat] for e in effects]], dtype=float
+    )
+    return Figures([e.key for e in effects], values, [e.is_ratio for e in effects], np.ones(1, dtype=bool))
+
+
+def fitted(
+    series: int, members: Sequence[str], figures: Figures, rows: Sequence[int], notes: Sequence[str]
+) -> pd.DataFrame:
+    count = len(figures.keys)
+    table = pd.DataFrame(figures.values.reshape(-1, len(FIGURES) + 1), columns=[*FIGURES, "meaningful"])
+    return table.assign(
+        series=series,
+        member=np.repeat(np.array(members, dtype=object), count),
+        effect=[str(key) for key in figures.keys] * len(members),
+        rows=np.repeat(rows, count),
+        notes=np.repeat(np.array(notes, dtype=object), count),
+    )
+
+
+def refused(series: int, members: Sequence[str], error: str) -> pd.DataFrame:
+    return pd.DataFrame({"series": series, "member": members, "error": error})
+
+
+def tested(
+    series: int, members: Sequence[str], keys: Mapping[str, int], p_values: np.ndarray
+) -> pd.DataFrame:
+    """`p_values` are [members, tests, 2]."""
+    tests = list(keys.values())
+    table = pd.DataFrame(p_values[:, tests].reshape(-1, 2), columns=TEST[1:])
+    return table.assign(
+        series=series,
+        member=np.repeat(np.array(members, dtype=object), len(keys)),
+        effect=list(keys) * len(members),
+        test=np.tile(tests, len(members)),
+    )
+
+
+def with_tests(table: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
+    return table.merge(tests, how="left", on=["series", "member", "effect"])

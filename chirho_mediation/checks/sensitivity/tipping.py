@@ -1,0 +1,99 @@
+"""Where an effect's curve along rho or a shift crosses 0, and where its interval first does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from chirho_mediation.effects.effect import Effect
+from chirho_mediation.effects.keys import Key, tipping_key
+from chirho_mediation.effects.summary import summarise
+from chirho_mediation.effects.world import Estimand
+
+
+def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effective: float) -> list[Effect]:
+    """`draws` is [grid, draws].
+
+    `stretched` is rho / sqrt(1 - rho^2) on the grid, along which a linear model is linear.
+    """
+    at_zero = _crossings(stretched, draws)
+    found = [
+        summarise(Estimand(Key(key), title, definition, {}), np.nan_to_num(values), level, effective, 0.0)
+        for key, title, definition, values in (
+            ("rho_at_zero", "rho that explains it away", "where tnie is 0", at_zero),
+            ("r2_at_zero", "the same, as R-squared", "rho_at_zero squared", at_zero**2),
+        )
+    ]
+    centre = draws[np.argmin(np.abs(stretched))]
+    tail, first = (1 - level) / 2, 0.0
+    # The nearest rho by which that share of draws has crossed.
+    if min((centre <= 0).mean(), (centre >= 0).mean()) < tail:
+        side = np.sign(np.nan_to_num(np.median(at_zero)))
+        distance = np.where(side * at_zero > 0, side * at_zero, 1.0)
+        first = float(side * np.quantile(np.where(centre * np.median(centre) > 0, distance, 0.0), tail))
+    name = Estimand(
+        Key("rho_at_interval"), "rho that leaves it in doubt", "where its interval takes in 0", {}
+    )
+    threshold = summarise(name, np.full(draws.shape[1], first), level, effective, 0.0)
+    found.append(replace(threshold, sd=None, lower=None, upper=None, mcse=None))
+    if np.isnan(at_zero).mean() > 0.5:
+        return [
+            replace(effect, caveat="no correlation brings the indirect effect across 0") for effect in found
+        ]
+    return found
+
+
+def _crossings(x: np.ndarray, curves: np.ndarray) -> np.ndarray:
+    """Return each curve's root nearest to 0, as a correlation. Beyond the grid a curve goes on straight."""
+    with np.errstate(all="ignore"):
+        share = curves[:-1] / (curves[:-1] - curves[1:])
+        roots = x[:-1, None] + share * np.diff(x)[:, None]
+    inside = (share >= 0) & (share <= 1)
+    inside[0] |= share[0] < 0
+    inside[-1] |= share[-1] > 1
+    distance = np.where(inside & np.isfinite(roots), np.abs(roots), np.inf)
+    nearest = np.take_along_axis(roots, distance.argmin(0)[None], 0)[0]
+    # A curve that never turns back to 0 would need a perfect correlation, on the side where it comes nearer.
+    never = np.where(
+        np.abs(curves[-1]) < np.abs(curves[0]),
+        1.0,
+        np.where(np.abs(curves[-1]) > np.abs(curves[0]), -1.0, np.nan),
+    )
+    return np.where(np.isfinite(distance.min(0)), np.sin(np.arctan(nearest)), never)
+
+
+def shift_that_tips(shifts: Sequence[float], along: Sequence[Effect]) -> Effect:
+    """The shift nearest to 0 at which an effect's interval takes in no effect. The `shifts` rise, and 0 is one."""
+    plain = along[list(shifts).index(0.0)]
+    ends = np.array([[effect.lower, effect.upper] for effect in along], dtype=float)
+    ends = np.log(ends) if plain.is_ratio else ends
+    is_above = (plain.estimate or 0) > plain.is_ratio
+    margin = ends[:, 0] if is_above else -ends[:, 1]
+    crossings = [
+        first + (second - first) * before / (before - after)
+        for (first, before), (second, after) in pairwise(zip(shifts, margin.tolist(), strict=True))
+        if (before > 0) != (after > 0)
+    ]
+    shift, caveat = 0.0, plain.caveat
+    if not plain.is_clear:
+        caveat = caveat or "the interval takes in no effect without any shift"
+    elif crossings:
+        shift = min(crossings, key=abs)
+    else:
+        shift = shifts[0] if margin[0] < margin[-1] else shifts[-1]
+        caveat = f"no shift from {shifts[0]:g} to {shifts[-1]:g} leaves the effect in doubt"
+    key = tipping_key(plain.key)
+    return Effect(
+        key,
+        f"shift that leaves the {plain.title} in doubt",
+        f"the missing_shift at which the interval of {key.of} takes in no effect",
+        np.full(len(plain.draws), shift),
+        shift,
+        shift,
+        None,
+        None,
+        None,
+        None,
+        caveat,
+    )

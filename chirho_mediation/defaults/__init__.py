@@ -1,0 +1,1 @@
+"""All that the data choose: the equations, their terms, and the values that fill gaps."""

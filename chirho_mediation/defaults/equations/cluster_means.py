@@ -1,0 +1,79 @@
+"""The cluster means that default equations take, so that slopes within clusters stand apart from those between."""
+
+from chirho_mediation.errors import DataError, FormulaError, listing
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.families.family import Family
+from chirho_mediation.study.clusters import differs_between, is_cluster_level, varies_within
+from chirho_mediation.study.formula.terms import Expression, Formula, columns_of, spell
+from chirho_mediation.study.roles import Roles
+from chirho_mediation.study.stated import Stated
+from chirho_mediation.tables.column import Table
+
+MAX_LEVELS = 20
+FEW_MIXED, MIXED_SHARE = 10, 0.25  # clusters within which the treatment varies
+
+
+def treats_whole_clusters(roles: Roles, table: Table) -> bool:
+    return bool(roles.cluster and is_cluster_level(table, roles.treatment, roles.cluster))
+
+
+def mean_call(name: str, by_level: bool = False) -> Expression:
+    return ("mean", ("C", ("column", name)) if by_level else ("column", name))
+
+
+def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
+    return len(table[columns_of(call)[0]].levels) <= MAX_LEVELS and differs_between(call, table, cluster)
+
+
+def default_means(name: str, family: type[Family], per_cluster: bool, analysis: Analysis) -> dict[str, str]:
+    """Return the term for each column concerned. An equation that is `per_cluster` can read nothing else.
+
+    Where the treatment varies within clusters, a mediator's mean only stands for the cluster's hidden traits. The
+    correlation of the two intercepts does that too, and it stays exact under any link.
+    """
+    stated = analysis.stated
+    roles = analysis.roles
+    table = analysis.table
+    is_correlated = stated.cluster_effects == "correlated"
+    if not (roles.cluster and stated.cluster and (stated.flexible or is_correlated)):
+        return {}
+    if analysis.study.is_weighted:
+        return {}
+    _refuse_stray_rows(roles.treatment, roles.cluster, table)
+    earlier = roles.modelled[: roles.modelled.index(name)]
+    compares_within = not (per_cluster or treats_whole_clusters(roles, table))
+    if is_correlated and compares_within and family.links[0] != "identity":
+        earlier = ()
+    causes = (*earlier, *roles.covariates) if per_cluster else (roles.treatment, *earlier)
+    calls = {
+        other: mean_call(other, other in analysis.demands.treatments_by_level)
+        for other in causes
+        if other in roles.predictors.get(name, causes)
+    }
+    return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
+
+
+def _refuse_stray_rows(treatment: str, cluster: str, table: Table) -> None:
+    """A few crossovers in a trial of whole clusters would else carry the whole estimate, and change what it means."""
+    varies = varies_within(table, treatment, cluster)
+    if 0 < varies.sum() < min(FEW_MIXED, MIXED_SHARE * len(varies)):
+        raise DataError(
+            f"{treatment!r} is the same throughout {(~varies).sum():,} clusters of {cluster!r}, and varies only "
+            f"within {listing(map(table[cluster].label, varies.index[varies]))}. If whole clusters were "
+            "assigned, make the assigned arm the treatment, or correct those rows. If not, write the formulas: "
+            f"with {spell(mean_call(treatment))} they compare within those clusters alone"
+        )
+
+
+def check_means(formula: Formula, name: str, roles: Roles, stated: Stated, table: Table) -> None:
+    for call in formula.means:
+        if len(roles.groupings) > 1 and not stated.cluster:
+            raise FormulaError(
+                f"with several grouping columns, say with cluster= in which one {spell(call)} is taken"
+            )
+        column = columns_of(call)[0]
+        if roles.cluster and is_cluster_level(table, column, roles.cluster):
+            raise FormulaError(
+                f"{column!r} is the same throughout each {roles.cluster}, so in the formula for {name!r} "
+                f"write it in place of {spell(call)}"
+            )

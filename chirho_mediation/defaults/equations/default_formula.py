@@ -1,0 +1,63 @@
+"""The formula of an equation that the user did not write, before the data add any terms."""
+
+from collections.abc import Iterable, Mapping
+
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.study.formula.terms import quote
+
+ROWS_A_TERM = 30
+
+
+def default_formula(
+    name: str, exposure: str | None, per_cluster: bool, means: Mapping[str, str], analysis: Analysis
+) -> str:
+    """`means` holds the term for each column whose cluster mean it takes.
+
+    In an equation that is `per_cluster`, the mean stands in the column's place.
+    """
+    roles = analysis.roles
+    earlier = roles.modelled[: roles.modelled.index(name)]
+    if roles.side_by_side and name in roles.mediators:
+        earlier = roles.post_treatment
+    usual = (roles.treatment, *earlier, *roles.covariates)
+    predictors = [
+        other for other in usual if other in roles.predictors.get(name, usual) and other != exposure
+    ]
+    if per_cluster:
+        predictors = [other for other in predictors if other not in means]
+    all_treatments = (roles.treatment, *roles.later_treatments)
+    treatments = [quote(other) for other in predictors if other in all_treatments]
+    others = [other for other in predictors if other not in all_treatments]
+
+    if analysis.stated.interaction is False or not treatments:
+        crossed = []
+        causes = treatments
+    else:
+        crossed = _crossed_with_treatment(name, others, len(treatments), analysis)
+        factors = [*treatments, _sum_of(map(quote, crossed))] if crossed else treatments
+        causes = [" * ".join(factors)]
+    rest = [other for other in others if other not in crossed]
+
+    moderator = analysis.demands.moderator
+    if moderator and moderator in rest:
+        paths = [*causes, *(quote(other) for other in rest if other in roles.modelled)]
+        rest = [other for other in rest if other not in (moderator, *roles.modelled)]
+        term = f"C({quote(moderator)})" if analysis.demands.moderator_by_level else quote(moderator)
+        causes = [f"{_sum_of(paths)} * {term}" if paths else term]
+    return " + ".join([*causes, *map(quote, rest), *means.values()]) or "1"
+
+
+def _crossed_with_treatment(name: str, others: list[str], treatments: int, analysis: Analysis) -> list[str]:
+    roles = analysis.roles
+    if roles.mediators and not roles.later_treatments:
+        return [other for other in others if other in roles.mediators and name not in roles.mediators]
+    # A total effect may vary with anything, where there are rows enough to tell.
+    table = analysis.table
+    columns = 1 + sum(max(len(table[other].levels) - 1, 1) for other in others)
+    combinations = 2**treatments - 1
+    return others if len(table) >= ROWS_A_TERM * columns * combinations else []
+
+
+def _sum_of(terms: Iterable[str]) -> str:
+    first, *others = terms
+    return f"({' + '.join([first, *others])})" if others else first

@@ -1,0 +1,101 @@
+"""The family and the noise of a gaussian mediator, where the data or the outcome's terms call for others."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from chirho_mediation.defaults.equations.plan import arms_can_differ
+from chirho_mediation.defaults.terms.sample import Sample
+from chirho_mediation.defaults.terms.skew import log_origin
+from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
+from chirho_mediation.model.families import Gaussian, HurdleGamma, LogNormal
+from chirho_mediation.model.families.family import Family
+from chirho_mediation.numerics.least_squares import by_normal_equations
+from chirho_mediation.study.demands import Demands
+from chirho_mediation.study.equation_options import EquationOptions
+from chirho_mediation.study.formula.terms import columns_of
+from chirho_mediation.tables.column import Column, Table
+
+FAR_APART = 1.5  # residual sds
+MANY_ZEROS = 0.25  # of the rows
+MIN_AMOUNTS = 30  # distinct values
+
+
+def curves_in(plan: EquationPlan, name: str) -> bool:
+    return any(
+        factor[0] not in ("column", "mean") and name in columns_of(factor) for factor in plan.formula.factors
+    )
+
+
+def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
+    """A straight line needs only a mediator's mean. Anything else needs all of its distribution."""
+    return any(name in p.parents and (p.family is not Gaussian or curves_in(p, name)) for p in plans)
+
+
+def _is_open(plan: EquationPlan) -> bool:
+    return plan.default_family and plan.family is Gaussian and not (plan.per_cluster or plan.point_masses)
+
+
+def _allows_family(demands: Demands, mediator: str, family: type[Family], origin: float) -> bool:
+    """The family must produce every value that the question sets the mediator to."""
+    least = demands.least_settings.get(mediator, np.inf) - origin
+    return not demands.needs_gaussian and bool(family.supports(np.array([least]))[0])
+
+
+def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> EquationPlan | None:
+    plan = sample.plan
+    name = plan.column
+    if not _is_open(plan):
+        return None
+    _, x = sample.design(plan.formula)
+    least_setting = analysis.demands.least_settings.get(name, np.inf)
+    origin = log_origin(sample.values[name], x, arm, least_setting, max(len(analysis.roles.mediators), 1))
+    if origin is None or origin >= analysis.table[name].distinct[0]:
+        return None
+    if not _allows_family(analysis.demands, name, LogNormal, origin):
+        return None
+    return replace(plan, family=LogNormal, origin=origin)
+
+
+def with_hurdle(plan: EquationPlan, demands: Demands, table: Table) -> EquationPlan | None:
+    """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
+    column = table[plan.column]
+    is_amount = _is_open(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_AMOUNTS
+    if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
+        return None
+    plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
+    return plan if _allows_family(demands, plan.column, HurdleGamma, 0.0) else None
+
+
+def curve_origin(plan: EquationPlan, demands: Demands, table: Table) -> float | None:
+    """Return a value that a mediator stays above in every world, so that a curve can be in its logarithm."""
+    traits, x = (with_hurdle(plan, demands, table) or plan).family.traits, table[plan.column].distinct
+    if not traits.positive or plan.point_masses:
+        return None
+    if traits.counts:
+        return -1.0
+    return -float(f"{np.quantile(x, 0.1):.4g}") if traits.zero_part else plan.origin
+
+
+def with_observed_noise(
+    plan: EquationPlan, given: EquationOptions, treatment: Column, table: Table
+) -> EquationPlan:
+    """A curve that we chose must not rest on normal noise that nobody asked for."""
+    if plan.family is not Gaussian or given.noise:
+        return plan
+    by_arm = not (given.variance or plan.point_masses) and treatment.name in plan.formula.columns
+    by_arm = by_arm and arms_can_differ(plan.column, plan.formula, treatment, table)
+    return replace(plan, observed_noise=True, variance_by_arm=plan.variance_by_arm or by_arm)
+
+
+def arms_lie_apart(sample: Sample, plan: EquationPlan, treatment: str, dose: float | None) -> bool:
+    """Whether the cross worlds are an extrapolation. `dose` is the largest contrast, unless there are arms."""
+    (design, x), y, arm = sample.design(plan.formula), sample.values[plan.column], sample.values[treatment]
+    y = np.log(y - plan.origin) if plan.family is LogNormal else y
+    rest = x[[all(treatment not in design.factors[f].columns for f, _, _ in p) for p in design.products]]
+    moves = (arm - arm.mean())[None] / dose if dose else 1.0 * (arm == np.unique(arm)[1:, None])
+    both = np.vstack([moves, rest])
+    slopes = by_normal_equations(both.T, y - y.mean())
+    return bool(np.ptp([0, *slopes[: len(moves)]]) > FAR_APART * (y - y.mean() - slopes @ both).std())

@@ -1,0 +1,268 @@
+"""Averaging worlds over people, for every draw, with a measured error.
+
+Evaluating every row under every draw with enough noise would cost rows x draws x samples. Instead:
+
+    mean(draw) = fine(centre) + coarse(draw) - coarse(centre)
+
+`fine` takes every row and ample noise, once, at the posterior mean. `coarse` takes a few hundred
+points with the same noise for all draws, and has only a small, smooth difference to get right. A few
+draws are also evaluated on every row. They show which rows matter, so that rare patterns and heavy
+tails are sampled in proportion, and they measure the coarse error, which is refined until it is small
+beside the posterior sd of every effect.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from chirho_mediation.effects.calibration import calibrated
+from chirho_mediation.effects.population import Population
+from chirho_mediation.effects.sweep import Evaluator, sweep
+from chirho_mediation.errors import FitError
+from chirho_mediation.model.chunks import slices
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.quasi_random import power_of_two
+from chirho_mediation.progress import progress_bar
+
+ALL_ROWS = 512  # patterns: up to here, every draw sees every row
+FEW_POINTS = 32
+STRICTER = 8  # times, for so few points, whose error is measured poorly
+PROBES = 6
+REPLICATES = 4
+COARSE_TOLERANCE = 0.025  # of the posterior sd
+FINE_TOLERANCE = 0.015
+BELOW_COARSE = 0.25  # a fine error this share of the coarse one adds next to nothing
+MAX_COARSE_POINTS = 2**15
+MAX_FINE_POINTS = 2**21
+# Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
+MUCH_WORK = 2**17  # coarse points x their cost
+LOOSER = 4  # times the tolerance, past that much work, for the mean of one world, or for what many leave over
+
+
+class NoFiniteMean(FitError):
+    """Some world's mean overflowed, or is not a number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Averages:
+    means: np.ndarray  # [draws, cells]
+    error: np.ndarray  # [contrasts]: the simulation error of each
+    others: np.ndarray  # [others, contrasts]: each at the `others` parameters, less its value at the centre
+
+
+@dataclass(frozen=True, eq=False)
+class _Points:
+    rows: np.ndarray
+    weights: np.ndarray
+    samples: int
+    seed: int
+
+
+def average(
+    evaluate: Evaluator,
+    parameters: Parameters,
+    population: Population,
+    contrasts: np.ndarray,
+    moves: Parameters,
+    rng: np.random.Generator,
+    all_rows: int = ALL_ROWS,
+) -> Averages:
+    """`contrasts` is [contrasts, cells]. `moves` are steps from the centre whose effect is also wanted."""
+    all_rows = all_rows * 8 // max(evaluate.nodes, 8) // (2 if evaluate.noises else 1)
+    return _Averager(evaluate, parameters, population, contrasts, rng).run(moves, all_rows)
+
+
+class _Averager:
+    def __init__(
+        self,
+        evaluate: Evaluator,
+        parameters: Parameters,
+        population: Population,
+        contrasts: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        self.evaluate = evaluate
+        self.parameters = parameters
+        self.population = population
+        self.contrasts = contrasts
+        self.rng = rng
+        self.draws = len(next(iter(parameters.values())))
+        self.centre = {site: values.mean(0, keepdim=True) for site, values in parameters.items()}
+        self.order = np.arange(len(population))
+
+    def run(self, moves: Parameters, all_rows: int) -> Averages:
+        if not self.evaluate.noises and len(self.population) <= all_rows:
+            coarse = self._everyone(1)
+            error = np.zeros(len(self.contrasts))
+            fine = self._by_row(self.centre, coarse)[:, 0]
+        else:
+            coarse, coarse_error, sd = self._choose_coarse(all_rows)
+            fine, fine_error = self._refine(np.maximum(sd, BELOW_COARSE * coarse_error / FINE_TOLERANCE))
+            error = np.hypot(coarse_error, fine_error)
+        error = np.hypot(error, self.population.imputation_error(self.contrasts @ fine))
+        others = np.zeros((0, len(error)))
+        count = max(map(len, moves.values()), default=0)
+        if count:
+            moved = {site: x.repeat(count + 1, 1) for site, x in self.centre.items()}
+            for site, steps in moves.items():
+                moved[site][1:] += steps
+            others = self._differences(moved, coarse)
+        return Averages(self._all_draws(coarse, fine), error, others)
+
+    def _choose_coarse(self, all_rows: int) -> tuple[_Points, np.ndarray, np.ndarray]:
+        """Return the points, their error, and each contrast's posterior sd."""
+        max_probed = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
+        probed = min(max_probed, 16 * 512)
+        truth, influence = self._probe(probed)
+        pilot = self._with_centre(48)
+        # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
+        usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
+        size = FEW_POINTS if len(self.population) > all_rows else usual
+        while True:
+            patterns = len(self.population)
+            # The probes need many more points than the coarse ones, or their own noise would pass for error.
+            if self.evaluate.noises and probed < min(16 * size, max_probed):
+                probed = max_probed
+                truth, influence = self._probe(probed)
+            rows = size // (2 if self.evaluate.noises else 1)
+            points = (
+                self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
+            )
+            differences = self._differences(pilot, points)
+            sd = differences.std(0)
+            error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
+            is_few = size == FEW_POINTS and self.evaluate.cost <= 256
+            excess = self._excess(error, sd, COARSE_TOLERANCE / (STRICTER if is_few else 1))
+            exact = len(points.rows) == patterns and not self.evaluate.noises
+            work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
+            if excess <= (LOOSER if work > 0.5 else 1) or exact or size >= MAX_COARSE_POINTS or work > 4:
+                return points, error, sd
+            if size >= usual:
+                size = min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
+            else:
+                size = 4 * size if is_few and excess < 4 * STRICTER else usual
+
+    def _probe(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return a few draws' differences from the centre over all rows, and how much each row moves."""
+        # Imputations add many patterns with little weight, which would leave too little noise for the others.
+        uneven = min(len(self.population) * np.square(self.population.share).sum(), 8)
+        self.order = np.arange(len(self.population))
+        points = self._everyone(int(count * max(uneven / 1.5, 1)))
+        truth = np.zeros((PROBES, len(self.contrasts)))
+        moved = np.empty((len(self.contrasts), len(self.population)))
+        self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
+        for rows in slices(len(self.population), 2**16):
+            part = _Points(points.rows[rows], points.weights[rows], points.samples, points.seed + rows.start)
+            values = self._by_row(self._with_centre(PROBES), part)
+            self.probed[:, rows] = values[:, 0]
+            differences = np.tensordot(self.contrasts, values[:, 1:] - values[:, :1], 1)
+            truth += (differences @ part.weights).T
+            moved[:, rows] = np.sqrt(np.einsum("cpr,cpr->cr", differences, differences))
+        self.order = np.argsort(self.probed[0])  # neighbours are alike, which stratifies what follows
+        self.rounding = 1e-13 * np.abs(self.probed).max() + 1e-300
+        moved /= (moved @ self.population.share + self.rounding)[:, None]
+        is_effect = np.count_nonzero(self.contrasts, axis=1) != 1  # and not the mean of one world
+        return truth, moved[is_effect].max(0, initial=0) + 0.25
+
+    def _sample(self, size: int, influence: np.ndarray) -> _Points:
+        """Take a systematic sample of rows, each with a chance in proportion to how much it matters."""
+        share = self.population.share[self.order]
+        chance = share * influence[self.order]
+        chance *= size / chance.sum()
+        taken = np.searchsorted(np.cumsum(chance), np.arange(size) + self.rng.random())
+        taken = np.unique(taken.clip(max=len(chance) - 1))
+        weights = share[taken] / chance[taken].clip(max=1)
+        rows = self.order[taken]
+        weights = weights / weights.sum()
+        columns = self.population.centred_covariates
+        if 0 < len(columns) <= len(rows) // 2:
+            weights = calibrated(torch.from_numpy(weights), torch.from_numpy(columns[:, rows])).numpy()
+        return _Points(rows, weights, 2 if self.evaluate.noises else 1, self._seed())
+
+    def _refine(self, sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return every row's value at the centre, [cells, patterns], and the error of their average."""
+        if not self.evaluate.noises:
+            return self.probed, np.zeros(len(sd))
+        size = max(2**13 // self.evaluate.nodes, 2 * len(self.population))
+        while True:
+            fine = np.zeros_like(self.probed)
+            totals = []
+            for _ in range(REPLICATES):
+                points = self._everyone(size)
+                values = self._by_row(self.centre, points)[:, 0]
+                fine += values / REPLICATES
+                totals.append(self.contrasts @ (values @ points.weights))
+            error = np.std(totals, axis=0, ddof=1) / np.sqrt(REPLICATES)
+            max_size = max(min(MAX_FINE_POINTS, 256 * MUCH_WORK // self.evaluate.cost), 8 * len(self.order))
+            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= max_size:
+                return fine[:, np.argsort(self.order)], error
+            size *= 4
+
+    def _all_draws(self, coarse: _Points, fine: np.ndarray) -> np.ndarray:
+        at_centre = self._by_row(self.centre, coarse)[:, 0]
+        order = coarse.rows if len(coarse.rows) == len(self.population) else None
+        means = np.empty((self.draws, len(fine)))
+        with progress_bar("Counterfactual worlds", self.draws) as bar:
+            for chunk, level, shares in self.population.resampled(fine, self.draws, order):
+                weights = coarse.weights[None] if shares is None else shares
+                parameters = {site: values[chunk] for site, values in self.parameters.items()}
+                means[chunk] = level + self._weighted(parameters, coarse, weights) - weights @ at_centre.T
+                bar.update(chunk.stop - chunk.start)
+        return means
+
+    def _everyone(self, points: int) -> _Points:
+        samples = max(2, power_of_two(points / len(self.order))) if self.evaluate.noises else 1
+        return _Points(self.order, self.population.share[self.order], samples, self._seed())
+
+    def _by_row(self, parameters: Parameters, points: _Points) -> np.ndarray:
+        """Return [cells, draws, rows]."""
+        like = next(iter(parameters.values()))
+        table = like.new_empty(self.contrasts.shape[1], len(like), len(points.rows))
+        for draws, rows, values in self._sweep(parameters, points):
+            table[:, draws, rows] = values
+        return _finite(table)
+
+    def _weighted(self, parameters: Parameters, points: _Points, weights: np.ndarray) -> np.ndarray:
+        """Return [draws, cells], for weights [1 or draws, rows]."""
+        like = next(iter(parameters.values()))
+        by_draw = like.new_tensor(weights).expand(len(like), -1)
+        total = like.new_zeros(self.contrasts.shape[1], len(like))
+        for draws, rows, values in self._sweep(parameters, points):
+            total[:, draws] += (values * by_draw[draws, rows]).sum(-1)
+        return _finite(total).T
+
+    def _differences(self, parameters: Parameters, points: _Points) -> np.ndarray:
+        """Return each contrast's change from the first of `parameters` to the others, [draws - 1, contrasts]."""
+        means = self._weighted(parameters, points, points.weights[None])
+        return (means[1:] - means[0]) @ self.contrasts.T
+
+    def _sweep(self, parameters: Parameters, points: _Points) -> Iterator[tuple[slice, slice, torch.Tensor]]:
+        return sweep(self.evaluate, parameters, self.population, points.rows, points.samples, points.seed)
+
+    def _with_centre(self, count: int) -> Parameters:
+        return {
+            site: torch.cat([self.centre[site], values[:count]]) for site, values in self.parameters.items()
+        }
+
+    def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
+        """How many times too large the worst error is. Rounding is no error."""
+        worlds = np.count_nonzero(self.contrasts, axis=1)
+        looseness = np.where((worlds == 1) | (worlds > 4), LOOSER, 1)
+        allowed = tolerance * looseness * sd + self.rounding
+        return float(np.max(error / allowed, initial=0.0))
+
+    def _seed(self) -> int:
+        return int(self.rng.integers(2**62))
+
+
+def _finite(values: torch.Tensor) -> np.ndarray:
+    array = values.cpu().numpy()
+    if not np.isfinite(array).all():
+        raise NoFiniteMean(
+            "the outcome has no finite mean in a counterfactual world. Most often a formula takes log, sqrt "
+            "or a power of a variable outside its domain: a gaussian mediator can be negative there, though "
+            "it never is in the data. Give the mediator a positive family, or use its logarithm as the mediator"
+        )
+    return array

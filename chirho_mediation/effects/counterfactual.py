@@ -1,0 +1,106 @@
+"""Building worlds with ChiRho's `do`, all on one axis.
+
+Each equation reads the treatment through its own edge site. Stock ChiRho would give every intervened site an axis of
+its own, so that k mediators need 3 x 2^k worlds. Here they share one, and a world is a row of a small table.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any
+
+from chirho.counterfactual.handlers import MultiWorldCounterfactual
+from chirho.indexed.ops import IndexSet, gather
+from chirho.interventional.handlers import do
+from torch import Tensor
+
+from chirho_mediation.effects.world import FromColumn, World
+from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.model.transforms import Values
+
+WORLD = "world"
+
+
+class SharedAxis(MultiWorldCounterfactual):
+    """Names every split alike. A split of constants is made once, since the same worlds are run many times."""
+
+    def __init__(self, axis: int) -> None:
+        super().__init__(first_available_dim=axis)
+        # By the identity of the actions, which it keeps alive.
+        self.made: dict[int, tuple[object, Tensor]] = {}
+
+    def _pyro_split(self, message: dict[str, Any]) -> None:
+        message["name"] = WORLD
+        message["kwargs"]["name"] = WORLD
+        made = self.made.get(id(message["args"][1]))
+        if made:
+            message["value"] = made[1]
+            message["done"] = True
+
+    def _pyro_post_split(self, message: dict[str, Any]) -> None:
+        factual, actions = message["args"]
+        if not factual.dim() and not any(action.dim() for action in actions):
+            self.made[id(actions)] = actions, message["value"]
+
+
+class Interventions:
+    """Runs a model in some worlds, which lie along `axis`.
+
+    ChiRho keeps slot 0 for the factual world. A first world in which every equation sees the same value takes that
+    slot, unless the rows' own treatment is wanted there, to be conditioned on.
+    """
+
+    def __init__(
+        self, model: StructuralModel, worlds: Sequence[World], like: Tensor, axis: int, factual: bool = False
+    ) -> None:
+        self.model = model
+        self.axis = axis
+        self.like = like
+        self.handler = SharedAxis(axis)
+        by_row = factual or any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
+        self.spare = by_row or not worlds[0].is_plain
+        self.slots = [worlds[0], *worlds] if self.spare else list(worlds)
+        first = worlds[0].sees[0][1]
+        self.treatment = None if by_row or isinstance(first, FromColumn) else like.new_full((), first)
+        seen = {
+            edge: tuple(world.seen_by(name) for world in self.slots[1:])
+            for name in model.generated
+            for edge in model.nodes[name].edges.values()
+        }
+        self.seen = {edge: row for edge, row in seen.items() if by_row or set(row) - {first}}
+        self.constants = {} if by_row else {row: self._actions(row, {}) for row in self.seen.values()}
+        held = {name for world in worlds for name, _ in world.fixed}
+        self.held = {name: self._holding(name) for name in held}
+        for mean, of in model.moving_means.items():  # what is set is set for the whole cluster
+            if of in held:
+                self.held[mean] = self._holding(of, model.nodes[mean].equation.level)
+
+    def __call__(
+        self, given: Values, only: Collection[str] | None, *handlers: AbstractContextManager[Any]
+    ) -> dict[str, Tensor]:
+        """`handlers` supply the sites' values, which the interventions may then replace."""
+        actions = {
+            edge: self.constants.get(row) or self._actions(row, given) for edge, row in self.seen.items()
+        }
+        if self.treatment is not None:
+            # Without covariates, only the treatment's column tells the model how many rows there are.
+            given = {**given, self.model.treatment: self.treatment, "<rows>": given[self.model.treatment]}
+        with self.handler, do(actions=actions | self.held), ExitStack() as stack:
+            for handler in handlers:
+                stack.enter_context(handler)
+            return self.model(given, only)
+
+    def read(self, value: Tensor) -> Tensor:
+        """Leave out the factual slot, unless it is one of the worlds."""
+        wanted = IndexSet(**{WORLD: set(range(1, len(self.slots)))})
+        return gather(value, wanted, name_to_dim={WORLD: self.axis}) if self.spare else value
+
+    def _actions(self, row: tuple[float | FromColumn, ...], given: Values) -> tuple[Tensor, ...]:
+        return tuple(
+            given[x.name] + x.plus if isinstance(x, FromColumn) else self.like.new_full((), x) for x in row
+        )
+
+    def _holding(self, name: str, level: float | None = None) -> Callable[[Tensor], tuple[Tensor, ...]]:
+        """An action of None would copy the factual value, so the worlds that leave it alone pass their own back."""
+        values = [dict(world.fixed).get(name) for world in self.slots[1:]]
+        values = [x if None in (x, level) else float(x == level) for x in values]
+        return lambda natural: tuple(natural if x is None else natural.new_full((), x) for x in values)

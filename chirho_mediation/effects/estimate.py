@@ -1,0 +1,71 @@
+"""The worlds' means under a fitted structural model."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chirho_mediation.effects.average import ALL_ROWS, NoFiniteMean, average
+from chirho_mediation.effects.estimands import POLICY
+from chirho_mediation.effects.evaluator import AnyWorlds
+from chirho_mediation.effects.plausibility import cause_in_data, check_world_means
+from chirho_mediation.effects.population import Population
+from chirho_mediation.effects.request import Request, WorldMeans
+from chirho_mediation.errors import FitError
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.randomness import Stream
+
+MAX_FROM_PRIOR = 0.5  # of the posterior sd
+
+
+def simulated_means(fit: Fit, request: Request) -> WorldMeans:
+    readouts = request.readouts
+    population = _population(fit, request)
+    for_moves, for_average = Stream.WORLDS.generator(fit.settings.seed).spawn(2)
+    with isolated():
+        evaluate = AnyWorlds.of(fit, request.worlds, readouts, population)
+        contrasts = np.kron(request.signs(evaluate.worlds), np.eye(len(readouts)))
+        moves = _null_space_moves(fit, for_moves)
+        try:
+            averages = average(evaluate, fit.draws, population, contrasts, moves, for_average, ALL_ROWS)
+        except NoFiniteMean:
+            cause = cause_in_data(fit)
+            if cause is None:
+                raise
+            raise FitError(f"the outcome has no finite mean in a counterfactual world. {cause}") from None
+        if request.within_data and readouts[0].is_mean:
+            check_world_means(fit, averages.means[:, [not world.part for world in evaluate.worlds]])
+
+    # Each contrast's simulation error and dependence on unseen cells, beside its posterior sd.
+    rounding = 1e-11 * np.abs(averages.means).max() + 1e-300
+    sd = (averages.means @ contrasts.T).std(0) + rounding
+    from_prior = np.sqrt(np.square(averages.others).sum(0) / max(len(averages.others), 1))
+    return WorldMeans(
+        worlds=evaluate.worlds,
+        draws=torch.from_numpy(averages.means.T.copy()).unflatten(0, (-1, len(readouts)))[:, :, None],
+        errors=(averages.error / sd).reshape(-1, len(readouts)),
+        undetermined=(from_prior > MAX_FROM_PRIOR * sd).reshape(-1, len(readouts)),
+    )
+
+
+def _population(fit: Fit, request: Request) -> Population:
+    query = request.query
+    arms = request.arms
+    is_uncertain = query.question.average_over == "population"
+    keeps_own_treatment = fit.roles.front_door or arms.is_shift
+    population = Population(fit, is_uncertain, request.people.at, request.people.among, keeps_own_treatment)
+    if query.policy:
+        treated = torch.full_like(population.given[fit.roles.treatment], arms.treated)
+        population.given[POLICY.name] = treated.where(query.policy.treats(population.given), arms.control)
+    return population
+
+
+def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:
+    """Return random steps that no observed row would notice. An effect that does is the prior's alone."""
+    priors = {
+        site: prior for name in fit.model.equations for site, prior in fit.model.nodes[name].priors.items()
+    }
+    spaces = {site: prior.null_space for site, prior in priors.items() if prior.null_space is not None}
+    return {
+        site: fit.draws[site].new_tensor(rng.standard_normal((8, len(x))) @ x) for site, x in spaces.items()
+    }

@@ -1,0 +1,98 @@
+"""A counterfactual world, and an effect as a contrast of worlds."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from chirho_mediation.effects.keys import Key
+
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FromColumn:
+    """In place of one value for everyone, each row's own: its treatment, or the one that a policy gives it."""
+
+    name: str
+    plus: float = 0.0
+
+
+Treatment = float | FromColumn
+
+
+@dataclass(frozen=True)
+class World:
+    """Which treatment value each equation sees. Y(1, M(0)) is `{M: 0, Y: 1}`.
+
+    `fixed` sets variables to values. Each group in `drawn` is not the person's own: it is drawn afresh, given
+    the covariates, as it would be under a treatment value. With `part`, only the outcome's terms that read
+    those variables count.
+    """
+
+    sees: tuple[tuple[str, Treatment], ...]
+    fixed: tuple[tuple[str, float], ...] = ()
+    drawn: tuple[tuple[Group, Treatment], ...] = ()
+    part: Group = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.sees, self.fixed, self.drawn, self.part))
+
+    @cached_property
+    def _seen(self) -> dict[str, Treatment]:
+        return dict(self.sees)
+
+    @classmethod
+    def under(
+        cls, arm: Treatment, columns: Iterable[str], but: Mapping[str, Treatment] | None = None
+    ) -> "World":
+        """Every equation sees `arm`, but for those named."""
+        return cls(tuple((name, (but or {}).get(name, arm)) for name in columns))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only sets the treatment, to one value for every equation."""
+        return not self.fixed and len({value for _, value in self.sees}) == 1
+
+    def seen_by(self, name: str) -> Treatment:
+        return self._seen[name]
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """A signed sum of the outcome's means in some worlds.
+
+    On a ratio scale an `effect` becomes a product of powers, an `excess` is divided by the mean under control,
+    and a `mean` stays as it is.
+    """
+
+    key: Key
+    title: str
+    definition: str
+    signs: Mapping[World, int]
+    kind: Literal["effect", "excess", "mean"] = "effect"
+    is_world_mean: bool = False  # it is shown beside the effects, and not among them
+
+    @property
+    def baseline(self) -> World:
+        """Of a difference between two worlds, the one that is subtracted."""
+        return next(world for world, sign in self.signs.items() if sign < 0)
+
+
+def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:
+    """Add and subtract worlds and estimands. Worlds that cancel are left out."""
+    signs: dict[World, int] = {}
+    for sign, part in parts:
+        for world, own in ({part: 1} if isinstance(part, World) else part.signs).items():
+            signs[world] = signs.get(world, 0) + sign * own
+    return {world: sign for world, sign in signs.items() if sign}
+
+
+def difference(
+    key: Key, title: str, definition: str, first: World | Estimand, second: World | Estimand
+) -> Estimand:
+    return Estimand(key, title, definition, signed((1, first), (-1, second)))

@@ -1,0 +1,1 @@
+"""Fitting many analyses as one batch of tensors."""

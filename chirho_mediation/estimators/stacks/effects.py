@@ -1,0 +1,129 @@
+"""The effects of a stack's analyses. Only their worlds' means are found otherwise than those of one analysis."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chirho_mediation.effects.evaluator import AnyWorlds
+from chirho_mediation.effects.from_means import Fitted, effects_of
+from chirho_mediation.effects.keys import Key
+from chirho_mediation.effects.request import Request, WorldMeans
+from chirho_mediation.effects.stacked import stacked_means
+from chirho_mediation.effects.summary import Precision
+from chirho_mediation.estimators.stacks.templates import Template
+from chirho_mediation.inference.bootstrap import bootstrap_of
+from chirho_mediation.inference.residual_tables import stacked_tables
+from chirho_mediation.model.node import Parameters
+from chirho_mediation.model.stack import Stack
+
+MAX_ERROR = 0.25  # of the posterior sd
+
+
+class Figures(NamedTuple):
+    keys: list[Key]
+    values: np.ndarray  # [analyses, effects, the FIGURES and then 1 if it is meaningful]
+    is_ratio: list[bool]
+    is_sound: np.ndarray  # [analyses]
+
+    def take(self, analyses: np.ndarray) -> "Figures":
+        return self._replace(values=self.values[analyses], is_sound=self.is_sound[analyses])
+
+
+def probe(number: int) -> str:
+    """Name the column of a stack that holds one of each analysis's own values of the moderator."""
+    return f"<moderator {number}>"
+
+
+def stacked_effects(
+    template: Template,
+    stack: Stack,
+    draws: Parameters,
+    effective: np.ndarray,
+    imputations: int,
+    units: Tensor | None,
+    rng: np.random.Generator,
+) -> Figures:
+    """`units` are each outcome's own centre and sd, [2, analyses], if the stack has it standardised."""
+    query = template.query
+    probes = [
+        stack.tensors[name][:, 0, 0] for name in map(probe, range(len(query.people))) if name in stack.tensors
+    ]
+    fitted = Fitted(
+        precision=Precision(query.question.level, stack.weights.new_tensor(effective), imputations),
+        world_means=partial(_world_means, template, stack, draws, units, rng),
+        sd_of=partial(_sd_of, stack, {} if units is None else {query.roles.outcome: units[1, :, None]}),
+        shows_means=False,
+        moderator_values=torch.stack(probes) if probes else None,
+    )
+    effects, _ = effects_of(query, fitted)
+    values = torch.stack(
+        [torch.column_stack([effect.figures, effect.is_meaningful]) for effect in effects], 1
+    )
+    # A proportion of no effect does not exist.
+    has_figures = [effect.figure("median").isfinite() | effect.key.is_proportion for effect in effects]
+    is_precise = [effect.simulation_error < MAX_ERROR for effect in effects]
+    is_sound = torch.stack([*has_figures, *is_precise]).all(0)
+    keys = [effect.key for effect in effects]
+    return Figures(
+        keys, values.cpu().numpy(), [effect.is_ratio for effect in effects], is_sound.cpu().numpy()
+    )
+
+
+def _world_means(
+    template: Template,
+    stack: Stack,
+    draws: Parameters,
+    units: Tensor | None,
+    rng: np.random.Generator,
+    request: Request,
+) -> WorldMeans:
+    model = template.model
+    readouts = request.readouts
+    like = stack.weights
+    evaluate = AnyWorlds(model, request.worlds, readouts, like, batch_dims=1)
+    for node in model.regressions.values():
+        if node.equation.observed_noise and (evaluate.noises or node.equation.link != "identity"):
+            centre = {site: draws[site].mean(1, keepdim=True) for site in node.priors}
+            draws = {**draws, node.equation.site("residuals"): stacked_tables(node, stack, centre)}
+    given, weights = _people(template, stack, request)
+    contrasts = like.new_tensor(np.kron(request.signs(evaluate.worlds), np.eye(len(readouts))))
+    bootstrap = None
+    if template.question.average_over == "population":
+        bootstrap = bootstrap_of(stack.sampling, stack.rows, template.settings.seed)
+    means, errors = stacked_means(evaluate, draws, given, weights, contrasts, bootstrap, rng)
+    if units is not None:
+        means = units[0, :, None].addcmul(units[1, :, None], means)
+    by_readout = means.unflatten(0, (-1, len(readouts)))
+    return WorldMeans(evaluate.worlds, by_readout, errors.cpu().numpy().reshape(-1, len(readouts)))
+
+
+def _people(template: Template, stack: Stack, request: Request) -> tuple[dict[str, Tensor], Tensor]:
+    """Return the covariates, each [rows] or [analyses, rows], and the rows' weights, [1 or analyses, rows]."""
+    model = template.model
+    people = request.people
+    columns = {name: x[:, 0] if x.dim() > 1 else x for name, x in stack.tensors.items()}
+    weights = stack.weights[:, 0]
+    for name, value in people.among.items():
+        weights = weights * (columns[name] == value)
+    given = {name: columns[name] for name in model.given}
+    given[model.treatment] = (
+        columns[model.treatment] if request.arms.is_shift else weights.new_zeros(stack.rows)
+    )
+    given |= {name: weights.new_full((stack.rows,), value) for name, value in people.at.items()}
+    if probe(0) in columns and people is not request.query.everyone:
+        given[request.query.moderator] = columns[probe(request.query.people.index(people))]
+    return given, weights
+
+
+def _sd_of(stack: Stack, units: Mapping[str, Tensor], name: str) -> Tensor:
+    """Return a column's weighted sd in each analysis, [analyses or 1, 1]."""
+    shares = stack.weights * stack.is_seen([name])
+    shares = shares / shares.sum(-1, keepdim=True)
+    x = stack.tensors[name]
+    squares = (x - (shares * x).sum(-1, keepdim=True)).square()
+    variance = (shares * squares).sum(-1) / (1 - shares.square().sum(-1))
+    return variance.sqrt() * units.get(name, 1.0)

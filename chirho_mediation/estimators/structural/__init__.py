@@ -1,0 +1,1 @@
+"""Fitting a structural model, whether of equations or of a user's module."""

@@ -1,0 +1,83 @@
+"""What `Result.check` returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from chirho_mediation.checks.predictive import predictive_findings, replicate
+from chirho_mediation.checks.residuals import FALSE_ALARMS, Finding, formula_findings, noise_findings
+from chirho_mediation.checks.survival import hazard_findings
+from chirho_mediation.defaults.terms.search import p_words
+from chirho_mediation.estimators.answer import require
+from chirho_mediation.inference.fit import Fit
+from chirho_mediation.report.text import bullets, grid
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelCheck:
+    """Residual tests and posterior predictive checks of each equation. Print it for the findings."""
+
+    findings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not any(finding.fails for finding in self.findings)
+
+    @property
+    def departures(self) -> tuple[Finding, ...]:
+        """The tests that are significant, allowing for their number, but do not fail a check."""
+        return tuple(
+            finding
+            for finding in self.findings
+            if finding.p_value * len(self.findings) < FALSE_ALARMS and not finding.fails
+        )
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each check: the equation, the check, its p-value, whether it `fails`, and what that would mean."""
+        return pd.DataFrame(self.findings, columns=Finding._fields)
+
+    def counts(self) -> list[list[str]]:
+        """A header, then how many checks of each kind each equation had, how many failed, and their least p-value."""
+        kinds = self.table.assign(
+            kind=self.table["check"].str.partition(" ")[0].str.replace("_", " ") if self.findings else ""
+        )
+        counted = kinds.groupby(["equation", "kind"], sort=False).agg(
+            run=("fails", "size"), failed=("fails", "sum"), least=("p_value", _least)
+        )
+        rows = counted.reset_index().astype(str).to_numpy().tolist()
+        return [["equation", "check", "run", "failed", "least p-value"], *rows]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"passed": self.passed, "checks": [finding._asdict() for finding in self.findings]}
+
+    def __repr__(self) -> str:
+        failed = bullets(
+            "Findings", list(dict.fromkeys(each.message for each in self.findings if each.fails))
+        )
+        quiet = "No check found a fault. That does not test for unmeasured confounding."
+        significant = sorted(self.departures, key=lambda finding: finding.p_value)
+        departures = bullets(
+            "Significant departures that fail no check",
+            list(dict.fromkeys(f"{f.equation}: {f.check} ({p_words(f.p_value)})" for f in significant)),
+        )
+        parts = [failed, departures] if failed or departures else [quiet]
+        return "\n\n".join(filter(None, [*parts, grid(self.counts(), right=(2, 3, 4))]))
+
+
+def _least(p_values: pd.Series) -> str:
+    return p_words(p_values.min()).removeprefix("p ").removeprefix("= ")
+
+
+def check(fit: Fit) -> ModelCheck:
+    require(fit.analysis, "check()")
+    fit = fit.with_equations
+    return ModelCheck(
+        (
+            *formula_findings(fit),
+            *noise_findings(fit, 50_000),
+            *hazard_findings(fit),
+            *predictive_findings(fit, replicate(fit)),
+        )
+    )

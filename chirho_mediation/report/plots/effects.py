@@ -1,0 +1,280 @@
+"""Figures of the effects."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import gaussian_kde
+
+from chirho_mediation.effects.answer import Answer, curves_of
+from chirho_mediation.effects.effect import Effect
+from chirho_mediation.effects.keys import rho_tag, shift_tag, tipping_key
+from chirho_mediation.effects.readouts import Readout
+from chirho_mediation.errors import OptionError, suggestion
+from chirho_mediation.report.main_effects import headline, strata_of
+from chirho_mediation.report.numbers import percent
+from chirho_mediation.report.phrases import Phrases
+from chirho_mediation.report.plots.canvas import GREY, INK, PALE, Canvas, label, mark_null, panels
+
+MAX_NAMED = 25  # clusters
+
+
+def parts_of(answer: Answer) -> tuple[str, ...]:
+    """The effects that get a panel each: the direct and the indirect one, or a total effect that is not split."""
+    return ("pnde", "tnie") if "tnie" in headline(answer)[0] else ("te",)
+
+
+def _chosen(answer: Answer, keys: Sequence[str] | None, default: list[Effect]) -> list[Effect]:
+    keys = [keys] if isinstance(keys, str) else keys
+    wanted = []
+    for key in keys or ():
+        # A key without its tags, such as te, stands for te in every group or at every dose.
+        tagged = [e for e in answer.effects.values() if str(replace(e.key, tags=())) == key]
+        wanted += [answer.effects[key]] if key in answer.effects else tagged
+        if key not in answer.effects and not tagged:
+            raise OptionError(f"there is no effect {key!r}; {suggestion(key, answer.effects, 'effects')}")
+    found = [effect for effect in wanted or default if not effect.caveat]
+    if not found:
+        raise OptionError("none of these effects is meaningful, so there is nothing to draw")
+    return found
+
+
+def axis_title(phrases: Phrases, readouts: Sequence[Readout], width: int = 70) -> str:
+    if len(readouts) > 1:
+        return phrases.measure(readouts[0])
+    text = (
+        phrases.scale(readouts).replace(", in percentage points", "").replace("differences", "difference", 1)
+    )
+    return label(text.replace("ratios of", "ratio of", text.startswith("ratios")), width)
+
+
+def forest(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
+    answer = phrases.answer
+    is_ratio = answer.question.scale != "difference"
+    asked = [
+        effect
+        for stratum in strata_of(answer)
+        if not stratum.tag("comparison")
+        for effect in (
+            *stratum.named("te", "pnde", "tnie"),
+            *stratum.routes(MAX_NAMED),
+            *stratum.named("cde", "effect", "ett", "bound"),
+        )
+    ]
+    shown = _chosen(
+        answer, effects, [effect for effect in asked if effect.is_ratio == is_ratio][: 2 * MAX_NAMED]
+    )
+    figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
+    rows = np.arange(len(shown))
+    axes.hlines(rows, [effect.lower for effect in shown], [effect.upper for effect in shown], color=INK)
+    axes.plot([effect.estimate for effect in shown], rows, "o", color=INK)
+    axes.set_yticks(rows, [label(phrases.full_title(effect), 44, 2) for effect in shown])
+    axes.set_ylim(len(shown) - 0.5, -0.5)
+    mark_null(axes, all(effect.is_ratio for effect in shown), "x")
+    axes.set_xlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
+    return figure
+
+
+def densities(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
+    shown = _chosen(phrases.answer, effects, list(headline(phrases.answer)[0].values()))
+    figure, grid = panels(len(shown), 2.4)
+    for axes, effect in zip(grid, shown, strict=True):
+        if np.ptp(draws := np.log(effect.draws) if effect.is_ratio else effect.draws) > 0:
+            x = np.linspace(np.quantile(draws, 0.001), np.quantile(draws, 0.999), 200)
+            density, x = gaussian_kde(draws[:5000])(x), np.exp(x) if effect.is_ratio else x
+            axes.fill_between(x, density, where=(x >= effect.lower) & (x <= effect.upper), color=PALE)
+            axes.plot(x, density, color=INK)
+        mark_null(axes, effect.is_ratio, "x")
+        axes.set_title(label(phrases.full_title(effect), 30), size=9)
+        axes.set(yticks=[], ylim=(0, None))
+    figure.supxlabel(axis_title(phrases, list({phrases.readout(effect.key) for effect in shown})), size=9)
+    return figure
+
+
+def sensitivity(phrases: Phrases) -> Canvas:
+    answer = phrases.answer
+    main, _ = headline(answer)
+    rhos = sorted(set(answer.question.rho))
+    figure, grid = panels(2)
+    for axes, key in zip(grid, (main[name].key for name in parts_of(answer)), strict=True):
+        curve = [answer.effects[str(key.tagged("rho", rho_tag(rho)))] for rho in rhos]
+        band(axes, rhos, figures_along(curve), curve[0].is_ratio)
+        axes.set_title(phrases.noun(key), size=10)
+    tipping = answer.effects.get(f"rho_at_zero{main['tnie'].key.suffix}")
+    if tipping and not tipping.caveat:
+        grid[1].axvline(
+            tipping.estimate,
+            color=INK,
+            linestyle=":",
+            label=f"no effect at rho = {phrases.figures(tipping)[0]}",
+        )
+        grid[1].legend(frameon=False, fontsize=8)
+    figure.supxlabel("rho: the correlation of the mediator's and the outcome's residuals", size=9)
+    figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def missing_shift(phrases: Phrases) -> Canvas:
+    """The question shifts one column."""
+    answer = phrases.answer
+    ((name, shifts),) = answer.question.missing_shift.items()
+    keys = [headline(answer)[0][part].key for part in parts_of(answer)]
+    figure, grid = panels(len(keys))
+    for axes, key in zip(grid, keys, strict=True):
+        curve = [answer.effects[str(key.tagged("missing_shift", shift_tag(shift)))] for shift in shifts]
+        band(axes, shifts, figures_along(curve), curve[0].is_ratio)
+        axes.set_title(
+            label(", ".join(filter(None, (phrases.noun(key), phrases.tags(key.tags)))), 35), size=10
+        )
+        tipping = answer.effects[str(tipping_key(key))]
+        if not tipping.caveat:
+            said = f"in doubt from {phrases.figures(tipping)[0]}"
+            axes.axvline(tipping.estimate, color=INK, linestyle=":", label=said)
+            axes.legend(fontsize=8, edgecolor="none", framealpha=1)
+    what = "log odds" if len(phrases.table[name].distinct) == 2 else "values"
+    figure.supxlabel(label(f"shift in the missing {what} of {phrases.name.axis(name)}", 70), size=9)
+    figure.supylabel(axis_title(phrases, answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def against(phrases: Phrases, name: str, values: Sequence[Any], answers: Sequence[Answer]) -> Canvas:
+    """The direct and indirect effects at several doses, or at several values of a moderator."""
+    parts = parts_of(answers[0])
+    figure, grid = panels(len(parts))
+    for axes, key in zip(grid, parts, strict=True):
+        effects = [headline(answer)[0][key] for answer in answers]
+        mean, lower, upper = figures_along(effects)
+        if isinstance(values[0], str):
+            axes.vlines(range(len(values)), lower, upper, color=INK)
+            axes.plot(mean, "o", color=INK)
+            axes.set_xticks(
+                range(len(values)),
+                [label(value, 14) for value in values],
+                rotation=90 if len(values) > 3 else 0,
+            )
+            axes.set_xlim(-0.5, len(values) - 0.5)
+            mark_null(axes, effects[0].is_ratio)
+        else:
+            band(axes, values, (mean, lower, upper), effects[0].is_ratio)
+        axes.set_title(phrases.noun(effects[0].key), size=10)
+    figure.supxlabel(label(name, 70), size=9)
+    figure.supylabel(axis_title(phrases, answers[0].readouts[:1], 45), size=9)
+    return figure
+
+
+def johnson_neyman(phrases: Phrases) -> Canvas:
+    """The indirect effect along the moderator, darker where its interval leaves out no effect."""
+    (key, curve), (figure, (axes,)) = next(iter(curves_of(phrases.answer).items())), panels(height=3.8)
+    band(axes, curve.values, (curve.estimate, curve.lower, curve.upper), curve.is_ratio)
+    for start, end, _ in curve.ranges():
+        inside = (curve.values >= start) & (curve.values <= end)
+        axes.fill_between(curve.values, curve.lower, curve.upper, where=inside, color="0.65", linewidth=0)
+        for edge in {start, end} - {*curve.values[[0, -1]]}:
+            axes.axvline(edge, color=INK, linestyle=":", linewidth=0.9)
+    axes.set_xlim(curve.values[[0, -1]])
+    axes.set_title(label(phrases.full_title(phrases.answer.effects[key]), 80), size=10)
+    axes.set_xlabel(label(phrases.name.axis(str(phrases.moderator)), 70), size=9)
+    axes.set_ylabel(axis_title(phrases, phrases.answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def individuals(phrases: Phrases, people: pd.DataFrame, kind: str) -> Canvas:
+    main = {str(replace(effect.key, tags=())): effect.key for effect in headline(phrases.answer)[0].values()}
+    keys = [key for key in main if key in people and key != "te"] or ["te"]
+    figure, grid = panels(len(keys))
+    for axes, key in zip(grid, keys, strict=True):
+        ranked = people.sort_values(key).iloc[:: len(people) // 1000 + 1]
+        band(
+            axes,
+            np.linspace(0, 100, len(ranked)),
+            (ranked[key + end] for end in ("", "_lower", "_upper")),
+            False,
+        )
+        axes.set_title(f"{kind} {phrases.noun(main[key])}", size=10)
+    figure.supxlabel("people, ranked by their effect (%)", size=9)
+    return figure
+
+
+def clusters(phrases: Phrases, table: pd.DataFrame) -> Canvas:
+    (figure, grid), main = panels(2), headline(phrases.answer)[0]
+    for axes, key in zip(grid, parts_of(phrases.answer), strict=True):
+        column = str(replace(main[key].key, tags=()))
+        ranked = table.sort_values(column).iloc[:: len(table) // 1000 + 1]
+        places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_NAMED
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        axes.vlines(
+            places,
+            ranked[f"{column}_lower"],
+            ranked[f"{column}_upper"],
+            color=GREY if few else PALE,
+            linewidth=1,
+        )
+        axes.plot(places, ranked[column], "o", color=INK, markersize=4 if few else 1.5)
+        axes.axhline(main[key].estimate, color=INK, linestyle=":", label="over all clusters")
+        if few:
+            axes.set_xticks(places, [label(name, 12, 1) for name in ranked.index], rotation=90)
+        axes.set_title(phrases.noun(main[key].key), size=10)
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", frameon=False, fontsize=8)
+    figure.supxlabel(label(f"{phrases.name(table.index.name)}, ranked by its own effect", 70), size=9)
+    figure.supylabel(axis_title(phrases, phrases.answer.readouts[:1], 45), size=9)
+    return figure
+
+
+def plot_screen(table: pd.DataFrame, rate: float = 0.05) -> Canvas:
+    """Draw a `batch` over mediators: each indirect effect against its evidence. Discoveries at this rate are filled."""
+    if "q_value" not in table:
+        raise OptionError("plot_screen takes the table of a batch that varies single mediators")
+    tested = table.dropna(subset=["q_value", "median"]).assign(
+        evidence=lambda rows: -np.log10(rows["p_value"].clip(lower=1e-300))
+    )
+    found = tested["q_value"] <= rate
+    figure, (axes,) = panels(height=4.2)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.plot(
+        "median",
+        "evidence",
+        "o",
+        data=tested[~found],
+        markerfacecolor="none",
+        color=GREY,
+        markersize=3,
+        label="others",
+    )
+    axes.plot(
+        "median",
+        "evidence",
+        "o",
+        data=tested[found],
+        color=INK,
+        markersize=4,
+        label=f"discoveries at {percent(rate)}",
+    )
+    strongest = tested[found].nlargest(10, "evidence")
+    for place, row in zip(np.linspace(0.97, 0.03, 10), strongest.itertuples(), strict=False):
+        line = {"arrowstyle": "-", "color": PALE, "relpos": (0, 0.5)}
+        axes.annotate(
+            label(row.mediators, 24, 2),
+            (row.median, row.evidence),
+            (1.03, place),
+            textcoords="axes fraction",
+            size=8,
+            va="center",
+            arrowprops=line,
+        )
+    axes.set(xlabel="indirect effect", ylabel="-log10 p, for the weaker of its two paths")
+    axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def band(axes: Any, x: Any, curves: Iterable[Any], is_ratio: bool) -> None:
+    mean, lower, upper = curves
+    axes.fill_between(x, lower, upper, color=PALE, linewidth=0)
+    axes.plot(x, mean, color=INK, marker="o" if len(x) == 1 else "")
+    mark_null(axes, is_ratio)
+
+
+def figures_along(effects: Iterable[Effect]) -> np.ndarray:
+    """Return the estimates, the lower limits and the upper limits, with NaN where they are not meaningful."""
+    return np.array([[np.nan] * 3 if e.caveat else [e.estimate, e.lower, e.upper] for e in effects]).T

@@ -1,0 +1,1 @@
+"""The options that users give, and all that reads them."""

@@ -1,0 +1,1 @@
+"""Tables and designs that would be mistaken for others, and are refused."""
