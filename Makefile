@@ -7,7 +7,7 @@ FRESH = build/$@/bin/python
 FRESH_INSTALL = $(PYTHON) -m venv --clear build/$@ && $(FRESH) -m pip install --quiet
 STRICTLY = OMP_NUM_THREADS=1 $(FRESH) -I -W error
 
-.PHONY: demo test examples lint pandas2 newest benchmark
+.PHONY: demo test examples lint generated pandas2 newest benchmark
 
 demo: .venv/installed
 	$(BIN)/chirho-mediation example
@@ -24,6 +24,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+generated: .venv/installed-dev
+	$(BIN)/python -m scripts.generate
 
 pandas2:
 	$(FRESH_INSTALL) . '$(TESTED_TORCH)' 'pandas==2.*'

@@ -1,10 +1,12 @@
 """Probabilities of causation: the bounds of Tian and Pearl (2000)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from chirho_mediation.api.keywords import AttributeKeywords
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
 from chirho_mediation.study.options.other_options import AttributionOptions, Counts
@@ -45,20 +47,12 @@ class Attribution:
         return "\n".join([*lines, *(f"Note: {note.message}" for note in self.notes)])
 
 
-def attribute(**options: Any) -> Attribution:
+@takes("Attribute")
+def attribute(**options: Unpack[AttributeKeywords]) -> Attribution:
     """Bound the probabilities that a binary treatment was necessary, sufficient, or both, for a binary outcome.
 
-    Parameters
-    ----------
-    observational, experimental
-        Either or both, each `{"treated": [events, n], "control": [events, n]}`, from one population. The
-        observational arms must be in the population's proportions.
-    monotonic
-        The treatment prevents the outcome in nobody. With an experiment, the bounds then close to points.
-    exogenous
-        Nothing confounds the observational study, so that it can stand for an experiment.
-    level, seed
-        Of the intervals.
+    It takes `observational` or `experimental` counts or both, from one population. The observational arms must be in
+    the population's proportions. With an experiment and `monotonic`, the bounds close to points.
     """
     asked = AttributionOptions.checked(options)
     rng = np.random.default_rng(asked.seed)

@@ -1,9 +1,11 @@
 """`mediate`, `effect` and `decompose`."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from chirho_mediation.api.answering import analyse
+from chirho_mediation.api.keywords import DecomposeKeywords, EffectKeywords, MediateKeywords
 from chirho_mediation.api.result import Result
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.effects.known import known_effects
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.structural import StructuralModel
@@ -18,7 +20,8 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.read import Source
 
 
-def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
+@takes("Mediate")
+def mediate(data: Source, *, model: Any = None, **options: Unpack[MediateKeywords]) -> Result:
     """Fit a structural model, and split a treatment's effect into direct and indirect parts.
 
     With Y(a, M(b)) the outcome under treatment a and the mediators as they would be under b, the
@@ -31,8 +34,6 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
         The path of a table, or a DataFrame.
     model
         A `PyroModule` whose sample sites are named after columns, in place of `equations`.
-    **options
-        `treatment`, `mediators` and `outcome` are required. docs/options.md lists them all.
 
     Returns
     -------
@@ -53,7 +54,8 @@ def mediate(data: Source, *, model: Any = None, **options: Any) -> Result:
     return Result(checked, *analyse(data, checked, program, own_learner))
 
 
-def effect(data: Source, **options: Any) -> Result:
+@takes("Effect")
+def effect(data: Source, **options: Unpack[EffectKeywords]) -> Result:
     """Estimate the total effect, the mean of Y(1) - Y(0), and that mean among the treated.
 
     It takes `treatment`, which may be a list for a plan over time, and `outcome`; then a `graph`, or the `covariates`
@@ -77,7 +79,8 @@ def effect(data: Source, **options: Any) -> Result:
     return Result(checked, *analyse(data, checked))
 
 
-def decompose(model: Any, **options: Any) -> Decomposition:
+@takes("Decompose")
+def decompose(model: Any, **options: Unpack[DecomposeKeywords]) -> Decomposition:
     """Split a treatment's effect in a Pyro model whose parameters are known. No data are needed.
 
     The effects are those of `mediate`, averaged over the people that the model generates.
@@ -86,9 +89,6 @@ def decompose(model: Any, **options: Any) -> Decomposition:
     ----------
     model
         A `PyroModule` or a function, with no arguments. Sites made by `pyro.deterministic` count too.
-    **options
-        `treatment`, `mediators` and `outcome` name sites. Optional: `control` (0), `treated` (1), `controlled`,
-        `outcome_level`, `post_treatment` with the `covariates` that the mediators are drawn given, and `seed`.
     """
     checked = KnownQuestion.checked(options)
     roles = Roles(

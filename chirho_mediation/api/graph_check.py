@@ -1,10 +1,12 @@
 """Holding a graph against a table, which may have more of its variables than an analysis reads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import pandas as pd
 
+from chirho_mediation.api.keywords import ReadingKeywords
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.checks.independence import independence_tests
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
@@ -18,7 +20,8 @@ from chirho_mediation.tables.read import Source
 GRAPH_NOTES = ("graph_untested", "graph_contradicted")
 
 
-def check_graph(data: Source, graph: Any, **options: Any) -> pd.DataFrame:
+@takes("Reading")
+def check_graph(data: Source, graph: Any, **options: Unpack[ReadingKeywords]) -> pd.DataFrame:
     """Test each independence that the graph implies between two columns of the data.
 
     Returns a row for each: the two variables, those `given`, the `p_value`, and whether it `fails` after Holm's

@@ -6,14 +6,16 @@ from copy import deepcopy
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from chirho_mediation.api.answering import answered, fit_for, with_question
+from chirho_mediation.api.keywords import QueryKeywords
 from chirho_mediation.api.robustness import robustness
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.api.storage.fits import Saved, load_fit, packed, save_fit
 from chirho_mediation.checks.baron_kenny import baron_kenny
 from chirho_mediation.checks.overlap import overlap_table
@@ -88,13 +90,13 @@ class Result(Estimates):
     @property
     def model(self) -> StructuralModel:
         """A copy of the structural model, a `PyroModule` that ChiRho's handlers apply to."""
-        require(self._fit.analysis, "model")
+        require(self._fit.analysis, "result.model")
         return deepcopy(self._fit.model)
 
     @property
     def parameters(self) -> dict[str, Tensor]:
         """Posterior draws for the parameter sites of `model`, each [draws, 1, size], ready for `pyro.condition`."""
-        require(self._fit.analysis, "model")
+        require(self._fit.analysis, "result.model")
         return {
             site: draws[:, None].clone() for site, draws in self._fit.posterior.draws.items() if site != MEANS
         }
@@ -105,7 +107,8 @@ class Result(Estimates):
         roles = self._fit.roles
         return self._fit.values((roles.treatment, *self._fit.given), np.arange(len(self._fit.table)))
 
-    def query(self, **options: Any) -> "Result":
+    @takes("Query")
+    def query(self, **options: Unpack[QueryKeywords]) -> "Result":
         """Ask another question of the same table. Options that are not given keep their values.
 
         The answer is the one that these options would have given from the start. It comes from the same fit, unless

@@ -1,4 +1,7 @@
-"""The one checker of which features go together. What is not declared is refused."""
+"""The one checker of which features go together. What is not declared is refused.
+
+A method of the result, such as `paths()`, is a feature as an option is.
+"""
 
 from collections.abc import Set
 from itertools import product
@@ -16,20 +19,6 @@ from chirho_mediation.study.features import (
     WRITTEN_CLUSTER_EFFECTS,
 )
 
-# What a result can be asked for besides its effects. Each is a feature, as an option is.
-METHODS = (
-    *("baron_kenny()", "check()", "coefficients()", "compare()", "e_values()", "effects_by_cluster()"),
-    *(
-        "individual_effects()",
-        "model",
-        "overlap()",
-        "paths()",
-        "plot('diagram')",
-        "power()",
-        "robustness()",
-        "to_arviz()",
-    ),
-)
 _DESIGNS = ("weights", "strata", "prevalence")
 _OF_PEOPLE = ("individual_effects()", "effects_by_cluster()")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from itertools import product
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -69,17 +69,27 @@ def _choices(value: Any) -> Any:
     return plain(value) if isinstance(plain(value), list | tuple | range) else [value]
 
 
+class Accepts(NamedTuple):
+    """Marks a type whose validator takes more than it returns, with what it takes, as a type checker reads that."""
+
+    text: str
+
+
 Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(listed)]
 Value = Annotated[bool | int | float | str, BeforeValidator(_value)]
 Values = Annotated[tuple[Value, ...], BeforeValidator(listed)]
 Assignment = Annotated[dict[Name, Value], Field(min_length=1)]
-Assignments = Annotated[tuple[Assignment, ...], BeforeValidator(one_value_each)]
+SETTINGS = "Mapping[str, float | str | Iterable[float | str]]"
+Assignments = Annotated[
+    tuple[Assignment, ...], BeforeValidator(one_value_each), Accepts(f"{SETTINGS} | Iterable[{SETTINGS}]")
+]
 
 
 class Checked(BaseModel):
     """A frozen set of options whose faults come out as one `OptionError`."""
 
+    shorthand: ClassVar[str] = ""  # the types that may stand for a mapping of its options
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
     @classmethod

@@ -20,6 +20,8 @@ def _trials(given: Any) -> Any:
 class EquationOptions(Checked):
     """One variable's equation. What is left out takes its default."""
 
+    shorthand = "str"
+
     formula: str | None = None
     family: str | None = None
     link: str | None = None
@@ -46,6 +48,8 @@ class EquationOptions(Checked):
 
 
 class NormalPrior(Checked):
+    shorthand = "str | Iterable[float]"
+
     mean: float
     sd: float = Field(gt=0)
 

@@ -23,7 +23,8 @@ CENSORING = "a censored time"
 FRONT_DOOR = "a front door"
 TOTAL_EFFECT = "a total effect"
 SEVERAL_TREATMENTS = "several treatments"
-GPU = "a GPU as device"
+GPU = "device='cuda'"
+OF_TOTAL_EFFECTS = frozenset({TOTAL_EFFECT, SEVERAL_TREATMENTS, "policy"})
 
 
 def features_of(options: Options) -> frozenset[str]:
@@ -38,8 +39,9 @@ def features_of(options: Options) -> frozenset[str]:
         features.discard("graph")
 
     formulas = written_formulas(options).values()
+    only_resamples = options.is_weighted or options.estimator == "multiply_robust"
     derived = {
-        CLUSTER_EFFECTS: cluster_columns(options) and not options.is_weighted,
+        CLUSTER_EFFECTS: cluster_columns(options) and not only_resamples,
         WRITTEN_CLUSTER_EFFECTS: any(formula.varying for formula in formulas),
         CLUSTER_MEANS: any(formula.means for formula in formulas),
         CENSORING: options.has_follow_up,

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from chirho_mediation.study.checked import (
+    SETTINGS,
+    Accepts,
     Assignment,
     Assignments,
     Checked,
@@ -91,7 +93,9 @@ class Question(Summary):
     )
     at: Assignments = Field((), description="{covariate: value} to set in every row; repeat to compare")
     among: Annotated[
-        tuple[Literal["treated", "control"] | Assignment, ...], BeforeValidator(one_value_each)
+        tuple[Literal["treated", "control"] | Assignment, ...],
+        BeforeValidator(one_value_each),
+        Accepts(f"str | {SETTINGS} | Iterable[str | {SETTINGS}]"),
     ] = Field(
         (), description="treated, control, or {column: value}: the rows to average over; repeat to compare"
     )
@@ -176,16 +180,20 @@ def is_plan(question: Question) -> bool:
 class KnownQuestion(Checked):
     """What `decompose` takes besides the model."""
 
-    treatment: Name
-    mediators: Names = Field(min_length=1)
-    outcome: Name
-    control: float = 0.0
-    treated: float = 1.0
-    outcome_level: float | None = None
-    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(listed)] = ()
-    post_treatment: Names = ()
-    covariates: Names = ()
-    seed: int = Field(0, ge=0)
+    treatment: Name = Field(description="the treatment's site")
+    mediators: Names = Field(min_length=1, description="the mediators' sites")
+    outcome: Name = Field(description="the outcome's site")
+    control: float = Field(0.0, description="the treatment value to compare against")
+    treated: float = Field(1.0, description="the treatment value whose effect is wanted")
+    outcome_level: float | None = Field(None, description="the outcome level whose probability is reported")
+    controlled: Annotated[tuple[dict[Name, float], ...], BeforeValidator(listed)] = Field(
+        (), description="{mediator: value} for a controlled direct effect"
+    )
+    post_treatment: Names = Field((), description="mediator-outcome confounders that the treatment affects")
+    covariates: Names = Field(
+        (), description="with post_treatment, the sites that the mediators are drawn given"
+    )
+    seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
 
     @model_validator(mode="after")
     def _two_arms(self) -> Self:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from hashlib import sha256
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from chirho_mediation.api.batches.running import run_here, run_on_cluster
 from chirho_mediation.api.batches.screening import q_values
 from chirho_mediation.api.batches.screens import Tests, screen_tasks
 from chirho_mediation.api.batches.tasks import Alone, of_group, read
+from chirho_mediation.api.keywords import BatchKeywords
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.effects.effect import FIGURES
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.stacks.templates import could_stack
@@ -37,24 +39,23 @@ FINISHED = "finished"
 TASK_GROUPS = 512
 
 
-def batch(data: Source | None = None, **options: Any) -> pd.DataFrame:
+@takes("Batch")
+def batch(data: Source | None = None, **given: Unpack[BatchKeywords]) -> pd.DataFrame:
     """Run `mediate` for every combination of some options.
+
+    In `vary`, columns may be patterns such as `gene_*`. The options after `scheduler` are those of `mediate`.
 
     Parameters
     ----------
     data
         A path or a DataFrame, unless `vary` lists files under "data".
-    **options
-        `vary` is `{option: [value, ...]}`, where columns may be patterns such as `gene_*`. `by` names a column
-        whose groups are analysed apart. `out` is a folder that keeps finished work, so that a batch can resume.
-        `posteriors` is how many of a screen's candidates get effects. `workers` or `scheduler` runs on Dask.
-        All other options are those of `mediate`.
 
     Returns
     -------
     DataFrame
         A row for each analysis and effect. An analysis that is refused has one row, with its `error`.
     """
+    options: dict[str, Any] = dict(given)
     asked = BatchOptions.checked(
         {name: options.pop(name) for name in BatchOptions.model_fields if name in options}
     )

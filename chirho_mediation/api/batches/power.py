@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from chirho_mediation.api.answering import analyse
 from chirho_mediation.api.batches.combinations import MIN_STACK
 from chirho_mediation.api.batches.groups import fit_tables, shape_of
 from chirho_mediation.api.batches.outcomes import figures_of
+from chirho_mediation.api.keywords import PowerKeywords
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.api.result import Result
+from chirho_mediation.api.signatures import takes
 from chirho_mediation.errors import MediationError, OptionError, suggestion
 from chirho_mediation.estimators.answer import require
 from chirho_mediation.estimators.stacks.effects import Figures
@@ -38,17 +40,17 @@ Simulate = Callable[[int], Table]
 BLOCK_ROWS = 2**20  # that are simulated at once
 
 
-def power(model: Any, **options: Any) -> pd.DataFrame:
+@takes("Power")
+def power(model: Any, **given: Unpack[PowerKeywords]) -> pd.DataFrame:
     """Estimate the chance that each effect's interval leaves out 0 (or 1, for a ratio), at several sample sizes.
+
+    The options after `studies` are those of `mediate`, for the analysis. A `Result` supplies its own.
 
     Parameters
     ----------
     model
         A `Result`, whose posterior mean is taken as the truth and whose rows of treatment and covariates are
         resampled; or a Pyro model with known parameters, as for `decompose`.
-    **options
-        `rows` lists the sample sizes, and `studies` (200) is how many to simulate at each. The rest are options of
-        `mediate` for the analysis. A `Result` supplies its own.
 
     Returns
     -------
@@ -57,6 +59,7 @@ def power(model: Any, **options: Any) -> pd.DataFrame:
         count as misses. If the outcome's equation is the default, `power_without_interaction` is the power of the
         same studies under `interaction=False`.
     """
+    options: dict[str, Any] = dict(given)
     asked = PowerOptions.checked(
         {name: options.pop(name) for name in PowerOptions.model_fields if name in options}
     )

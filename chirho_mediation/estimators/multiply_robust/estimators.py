@@ -22,7 +22,7 @@ from chirho_mediation.inference.fit import MEANS, Fit
 from chirho_mediation.inference.pooling import with_tables
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.study.contrast import Arms
-from chirho_mediation.study.features import CLUSTER_EFFECTS, GPU
+from chirho_mediation.study.features import GPU
 from chirho_mediation.study.study import Study
 
 MAX_COMPARED_VALUES = 20  # of the treatment: with more, an arm has too few rows to learn from
@@ -71,7 +71,6 @@ class MultiplyRobust(CrossFitted):
     noun = "estimator='multiply_robust'"
     advice = "it gives the natural effects of two arms, and needs no equations"
     supports = _SUPPORTED | {"estimator='multiply_robust'", "learner", "graph", "interaction"}
-    supports |= {CLUSTER_EFFECTS}  # it only resamples the clusters
 
     def fit(self, analysis: Analysis, check: Check) -> Fit:
         from chirho_mediation.estimators.multiply_robust.means import (
@@ -90,7 +89,7 @@ class Network(CrossFitted):
     advice = "its effects are the natural ones of two arms. For a small one, set inference='mcmc'"
     supports = frozenset(
         {*_SUPPORTED, *NO_EXTRAS, "inference='approximate'", "order", GPU}
-        | {"check()", "coefficients()", "model"}
+        | {"check()", "coefficients()", "result.model"}
     )
 
     def fit(self, analysis: Analysis, check: Check) -> Fit:

@@ -42,7 +42,7 @@ _ROLES = frozenset({"blocks", "post_treatment", "order", "latent", "instrument"}
 _FITS = frozenset({"inference='svi'", "inference='mcmc'", "intervals='model'", GPU})
 _METHODS = frozenset(
     {"baron_kenny()", "check()", "coefficients()", "compare()", "e_values()", "individual_effects()"}
-    | {"model", "robustness()", "to_arviz()", *DESCRIPTIONS}
+    | {"result.model", "robustness()", "to_arviz()", *DESCRIPTIONS}
 )
 
 

@@ -109,6 +109,8 @@ def front_door_plan(
     """Find a front door that holds the mediators. Whatever else it needs comes before them, or beside them."""
     mediators = graph.sorted(mediators)
     on_path = (graph.descendants([treatment]) & graph.ancestors([outcome])) - {treatment, outcome}
+    if not on_path.issuperset(mediators):
+        return None
     others = graph.sorted(on_path - graph.descendants(mediators))
     for post_treatment in ([], others):
         door = front_door(graph, treatment, outcome, including, [*post_treatment, *mediators])

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from chirho_mediation.study.checked import (
+    Accepts,
     Checked,
     Name,
     Names,
@@ -54,9 +55,9 @@ class ReadingOptions(Checked):
         None, description="a workbook's sheet or an R file's data frame, by name or counting from 1"
     )
     encoding: str | None = Field(None, description="the file's encoding, such as cp1250")
-    skip_lines: Annotated[tuple[str, ...], BeforeValidator(_line_ranges)] = Field(
-        (), description="a line that is not data, or a range such as 122-130; repeat for several"
-    )
+    skip_lines: Annotated[
+        tuple[str, ...], BeforeValidator(_line_ranges), Accepts("int | str | Iterable[int | str]")
+    ] = Field((), description="a line that is not data, or a range such as 122-130; repeat for several")
 
 
 class FitOptions(ReadingOptions):
@@ -64,7 +65,7 @@ class FitOptions(ReadingOptions):
 
     outcome: Name = Field(description="the outcome's column")
     covariates: Names = Field((), description="a column to adjust for; repeat for several")
-    graph: Annotated[str | None, BeforeValidator(_graph)] = Field(
+    graph: Annotated[str | None, BeforeValidator(_graph), Accepts("object")] = Field(
         None, description="dagitty text, or a file of it"
     )
     equations: dict[Name, EquationOptions] = Field(
@@ -109,7 +110,9 @@ class FitOptions(ReadingOptions):
     )
     draws: int = Field(1000, ge=20, le=MAX_DRAWS, description="the number of posterior draws")
     seed: int = Field(0, ge=0, description="the same seed gives the same numbers")
-    device: Annotated[str, BeforeValidator(str)] = Field("auto", description="auto, cpu, cuda or cuda:N")
+    device: Annotated[str, BeforeValidator(str), Accepts("object")] = Field(
+        "auto", description="auto, cpu, cuda or cuda:N"
+    )
 
     @property
     def has_follow_up(self) -> bool:
@@ -128,7 +131,7 @@ class Options(Question, FitOptions):
     """Everything that `mediate` takes besides the data."""
 
     treatment: Name = Field(description="the treatment's column")
-    mediators: Names = Field(
+    mediators: Annotated[Names, Accepts("str | Iterable[str] | Mapping[str, Iterable[str]]")] = Field(
         min_length=1, description="a mediator's column, or a pattern such as cg*; repeat for several"
     )
     blocks: dict[Name, Annotated[Names, Field(min_length=1)]] = Field(
@@ -142,8 +145,9 @@ class Options(Question, FitOptions):
     estimator: Literal["model", "multiply_robust"] = Field(
         "model", description="model, or multiply_robust: a second opinion that needs no equations"
     )
-    learner: str | None = Field(
-        None, description="for multiply_robust: stack (the default), linear, boosting or forest"
+    learner: Annotated[str | None, Accepts("object")] = Field(
+        None,
+        description="for multiply_robust: stack (the default), linear, boosting, forest, or a scikit-learn estimator",
     )
 
     @model_validator(mode="before")

@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chirho_mediation.study.checked import Assignment, Checked, Name, Names, Value, Values, listed, plain
+from chirho_mediation.study.checked import (
+    Accepts,
+    Assignment,
+    Checked,
+    Name,
+    Names,
+    Value,
+    Values,
+    listed,
+    plain,
+)
 from chirho_mediation.study.options.options import FitOptions, Options, TotalOptions
 from chirho_mediation.study.question import Question, Reliability, Shifts, Summary
 
@@ -98,7 +108,7 @@ class BatchOptions(Checked):
         None,
         description="how many of a screen's strongest candidates get effects, or all (default: up to 5,000)",
     )
-    out: Path | None = Field(
+    out: Annotated[Path | None, Accepts("str | PathLike[str]")] = Field(
         None, description="a folder that keeps finished work, so that the batch can resume"
     )
     workers: int | None = Field(
@@ -117,6 +127,6 @@ class PowerOptions(Checked):
     """What `power` takes besides the options of `mediate`."""
 
     rows: Annotated[tuple[Annotated[int, Field(ge=10, le=10**7)], ...], BeforeValidator(listed)] = Field(
-        min_length=1
+        min_length=1, description="the sample sizes"
     )
-    studies: int = Field(200, ge=1, le=100_000)
+    studies: int = Field(200, ge=1, le=100_000, description="how many studies to simulate at each size")
