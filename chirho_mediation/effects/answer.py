@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 
-from chirho_mediation.effects.average import LOOSER
+from chirho_mediation.effects.average import LOOSE_TOLERANCE_FACTOR
 from chirho_mediation.effects.effect import Effect, by_key
 from chirho_mediation.effects.keys import Key
 from chirho_mediation.effects.moderation import Curve
@@ -17,8 +17,8 @@ from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.question import MAX_DRAWS, Question
 from chirho_mediation.study.roles import Roles
 
-MIN_TAIL_DRAWS = 5
-MAX_ERROR = 0.05  # of the posterior sd
+MIN_TAIL_DRAWS = 5  # beyond each end of an interval. With fewer, the interval comes out too narrow
+MAX_SIMULATION_ERROR = 0.05  # as a share of the posterior sd. A larger one gets a note
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Answer:
     readouts: tuple[Readout, ...]
     effects: dict[str, Effect]
     notes: tuple[Note, ...]
-    # Of the worlds that the total effect passes through.
+    # The outcome's mean in each world that the total effect passes through.
     means: dict[str, Effect] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)  # of each indirect effect, along a moderator
 
@@ -38,7 +38,7 @@ class Answer:
 
 
 def question_notes(query: Query, draws: int) -> list[Note]:
-    """Those that need no fit."""
+    """Return the notes on a question that can be written before the fit."""
     return [
         *_identification_notes(query.roles, query.question),
         *query.notes,
@@ -79,18 +79,20 @@ def caveat_notes(effects: Sequence[Effect]) -> list[Note]:
             by_caveat.setdefault((code, effect.caveat), []).append(effect.key)
     for (code, caveat), keys in by_caveat.items():
         notes.append(Note(code, f"{listing(keys)}: not meaningful, because {caveat}."))
-    rough = [effect.key for effect in effects if effect.simulation_error > _most_error(effect)]
-    if rough:
+    imprecise = [effect.key for effect in effects if effect.simulation_error > _allowed_error(effect)]
+    if imprecise:
         message = (
-            f"The simulation error of {listing(rough)} is over {MAX_ERROR:.0%} of the posterior sd, as happens with "
-            "step functions, very heavy tails and effects near 0. It is included in mcse."
+            f"The simulation error of {listing(imprecise)} is over {MAX_SIMULATION_ERROR:.0%} of the posterior sd, "
+            "as happens with step functions, very heavy tails and effects near 0. It is included in mcse."
         )
         notes.append(Note("simulation_error", message))
     return notes
 
 
-def _most_error(effect: Effect) -> float:
-    return MAX_ERROR * (LOOSER if effect.key.name in ("via_remainder", "mean") else 1)
+def _allowed_error(effect: Effect) -> float:
+    if effect.key.name in ("via_remainder", "mean"):
+        return MAX_SIMULATION_ERROR * LOOSE_TOLERANCE_FACTOR
+    return MAX_SIMULATION_ERROR
 
 
 def draws_notes(draws: int, level: float) -> list[Note]:

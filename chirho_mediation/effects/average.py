@@ -27,10 +27,10 @@ from chirho_mediation.numerics.quasi_random import power_of_two
 from chirho_mediation.progress import progress_bar
 
 ALL_ROWS = 512  # patterns: up to here, every draw sees every row
-FEW_POINTS = 32
-STRICTER = 8  # times, for so few points, whose error is measured poorly
-PROBES = 6
-REPLICATES = 4
+FEW_POINTS = 32  # the first coarse sample that is tried
+STRICT_TOLERANCE_FACTOR = 8  # divides the tolerance for so few points, whose error is measured poorly
+PROBE_DRAWS = 6  # the draws that are also evaluated on every row
+FINE_REPLICATES = 4  # independent sets of noise, whose spread gives the fine error
 COARSE_TOLERANCE = 0.025  # of the posterior sd
 FINE_TOLERANCE = 0.015
 BELOW_COARSE = 0.25  # a fine error this share of the coarse one adds next to nothing
@@ -38,7 +38,8 @@ MAX_COARSE_POINTS = 2**15
 MAX_FINE_POINTS = 2**21
 # Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
 MUCH_WORK = 2**17  # coarse points x their cost
-LOOSER = 4  # times the tolerance, past that much work, for the mean of one world, or for what many leave over
+# Multiplies the tolerance past that much work, for the mean of one world, and for a remainder of many worlds.
+LOOSE_TOLERANCE_FACTOR = 4
 
 
 class NoFiniteMean(FitError):
@@ -49,7 +50,7 @@ class NoFiniteMean(FitError):
 class Averages:
     means: np.ndarray  # [draws, cells]
     error: np.ndarray  # [contrasts]: the simulation error of each
-    others: np.ndarray  # [others, contrasts]: each at the `others` parameters, less its value at the centre
+    others: np.ndarray  # [moves, contrasts]: how far each step from the centre changes each contrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ class _Averager:
         """Return the points, their error, and each contrast's posterior sd."""
         max_probed = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
         probed = min(max_probed, 16 * 512)
-        truth, influence = self._probe(probed)
+        reference, influence = self._probe(probed)
         pilot = self._with_centre(48)
         # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
         usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
@@ -125,46 +126,51 @@ class _Averager:
             # The probes need many more points than the coarse ones, or their own noise would pass for error.
             if self.evaluate.noises and probed < min(16 * size, max_probed):
                 probed = max_probed
-                truth, influence = self._probe(probed)
+                reference, influence = self._probe(probed)
             rows = size // (2 if self.evaluate.noises else 1)
             points = (
                 self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
             )
             differences = self._differences(pilot, points)
             sd = differences.std(0)
-            error = np.sqrt(np.mean((differences[:PROBES] - truth) ** 2, axis=0))
+            error = np.sqrt(np.mean((differences[:PROBE_DRAWS] - reference) ** 2, axis=0))
             is_few = size == FEW_POINTS and self.evaluate.cost <= 256
-            excess = self._excess(error, sd, COARSE_TOLERANCE / (STRICTER if is_few else 1))
+            tolerance = COARSE_TOLERANCE / (STRICT_TOLERANCE_FACTOR if is_few else 1)
+            error_ratio = self._error_ratio(error, sd, tolerance)
             exact = len(points.rows) == patterns and not self.evaluate.noises
             work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
-            if excess <= (LOOSER if work > 0.5 else 1) or exact or size >= MAX_COARSE_POINTS or work > 4:
+            is_accurate = error_ratio <= (LOOSE_TOLERANCE_FACTOR if work > 0.5 else 1)
+            if is_accurate or exact or size >= MAX_COARSE_POINTS or work > 4:
                 return points, error, sd
             if size >= usual:
-                size = min(size * (2 if excess < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
+                size = min(size * (2 if error_ratio < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
             else:
-                size = 4 * size if is_few and excess < 4 * STRICTER else usual
+                size = 4 * size if is_few and error_ratio < 4 * STRICT_TOLERANCE_FACTOR else usual
 
     def _probe(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return a few draws' differences from the centre over all rows, and how much each row moves."""
+        """Evaluate a few draws on all rows.
+
+        Return their differences from the centre, [draws, contrasts], and how much each row moves them, [patterns].
+        """
         # Imputations add many patterns with little weight, which would leave too little noise for the others.
         uneven = min(len(self.population) * np.square(self.population.share).sum(), 8)
         self.order = np.arange(len(self.population))
         points = self._everyone(int(count * max(uneven / 1.5, 1)))
-        truth = np.zeros((PROBES, len(self.contrasts)))
+        reference = np.zeros((PROBE_DRAWS, len(self.contrasts)))
         moved = np.empty((len(self.contrasts), len(self.population)))
         self.probed = np.empty((self.contrasts.shape[1], len(self.population)))
         for rows in slices(len(self.population), 2**16):
             part = _Points(points.rows[rows], points.weights[rows], points.samples, points.seed + rows.start)
-            values = self._by_row(self._with_centre(PROBES), part)
+            values = self._by_row(self._with_centre(PROBE_DRAWS), part)
             self.probed[:, rows] = values[:, 0]
             differences = np.tensordot(self.contrasts, values[:, 1:] - values[:, :1], 1)
-            truth += (differences @ part.weights).T
+            reference += (differences @ part.weights).T
             moved[:, rows] = np.sqrt(np.einsum("cpr,cpr->cr", differences, differences))
         self.order = np.argsort(self.probed[0])  # neighbours are alike, which stratifies what follows
         self.rounding = 1e-13 * np.abs(self.probed).max() + 1e-300
         moved /= (moved @ self.population.share + self.rounding)[:, None]
         is_effect = np.count_nonzero(self.contrasts, axis=1) != 1  # and not the mean of one world
-        return truth, moved[is_effect].max(0, initial=0) + 0.25
+        return reference, moved[is_effect].max(0, initial=0) + 0.25
 
     def _sample(self, size: int, influence: np.ndarray) -> _Points:
         """Take a systematic sample of rows, each with a chance in proportion to how much it matters."""
@@ -189,18 +195,19 @@ class _Averager:
         while True:
             fine = np.zeros_like(self.probed)
             totals = []
-            for _ in range(REPLICATES):
+            for _ in range(FINE_REPLICATES):
                 points = self._everyone(size)
                 values = self._by_row(self.centre, points)[:, 0]
-                fine += values / REPLICATES
+                fine += values / FINE_REPLICATES
                 totals.append(self.contrasts @ (values @ points.weights))
-            error = np.std(totals, axis=0, ddof=1) / np.sqrt(REPLICATES)
+            error = np.std(totals, axis=0, ddof=1) / np.sqrt(FINE_REPLICATES)
             max_size = max(min(MAX_FINE_POINTS, 256 * MUCH_WORK // self.evaluate.cost), 8 * len(self.order))
-            if self._excess(error, sd, FINE_TOLERANCE) <= 1 or size >= max_size:
+            if self._error_ratio(error, sd, FINE_TOLERANCE) <= 1 or size >= max_size:
                 return fine[:, np.argsort(self.order)], error
             size *= 4
 
     def _all_draws(self, coarse: _Points, fine: np.ndarray) -> np.ndarray:
+        """Return each cell's mean under every draw, [draws, cells]. `fine` is [cells, patterns]."""
         at_centre = self._by_row(self.centre, coarse)[:, 0]
         order = coarse.rows if len(coarse.rows) == len(self.population) else None
         means = np.empty((self.draws, len(fine)))
@@ -213,6 +220,7 @@ class _Averager:
         return means
 
     def _everyone(self, points: int) -> _Points:
+        """Take every row, with enough samples of its noise to make about this many points."""
         samples = max(2, power_of_two(points / len(self.order))) if self.evaluate.noises else 1
         return _Points(self.order, self.population.share[self.order], samples, self._seed())
 
@@ -246,10 +254,10 @@ class _Averager:
             site: torch.cat([self.centre[site], values[:count]]) for site, values in self.parameters.items()
         }
 
-    def _excess(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
-        """How many times too large the worst error is. Rounding is no error."""
+    def _error_ratio(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
+        """Return the largest ratio of a contrast's error to that allowed, which is never less than rounding."""
         worlds = np.count_nonzero(self.contrasts, axis=1)
-        looseness = np.where((worlds == 1) | (worlds > 4), LOOSER, 1)
+        looseness = np.where((worlds == 1) | (worlds > 4), LOOSE_TOLERANCE_FACTOR, 1)
         allowed = tolerance * looseness * sd + self.rounding
         return float(np.max(error / allowed, initial=0.0))
 

@@ -12,6 +12,7 @@ from chirho_mediation.effects.evaluator import AnyWorlds
 from chirho_mediation.effects.individual import even_noise, one_contrast
 from chirho_mediation.effects.population import Population
 from chirho_mediation.effects.standardize import unit_in
+from chirho_mediation.effects.world import Estimand, World
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
@@ -23,87 +24,100 @@ from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.clusters import joined
+from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.patterns import equal_rows
 
-MAX_DRAWS = 400
-SAMPLES = 32
+# Every row is evaluated under each draw and each sample of the noise, so these two set the cost.
+MAX_CLUSTER_DRAWS = 400
+NOISE_SAMPLES_PER_ROW = 32
 
 
 def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.DataFrame:
-    groupings = list(dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values()))
-    grouping = grouping or (
-        fit.roles.cluster if fit.roles.cluster in groupings else next(iter(groupings), None)
-    )
-    if grouping not in groupings or grouping is None:
-        raise OptionError(
-            f"effects by cluster need a column with cluster effects: {listing(groupings)}"
-            if groupings
-            else "effects by cluster need cluster effects, which come with cluster= and without weights or strata"
-        )
-    arms, rng = one_contrast(answer, "cluster"), Stream.CLUSTERS.generator(fit.settings.seed)
-    estimands = [split_effects(fit.roles, arms)[key] for key in ("te", "pnde", "tnie")]
-    draws, index = (
-        {site: x[:MAX_DRAWS, None] for site, x in fit.draws.items()},
-        fit.sampling.groupings[grouping],
-    )
-    own_columns = (*fit.given, *[fit.roles.treatment] * arms.is_shift)
-    example, pattern = equal_rows(
-        [*fit.sampling.groupings.values(), *(fit.filled(n, np.arange(len(index)))[0] for n in own_columns)],
-        len(index),
-    )
-    shares = np.bincount(pattern) / np.bincount(index)[index[example]]
-    with isolated(), progress_bar("Effects by cluster", len(example)) as bar:
-        noises, own = _own_noise(fit, rng), _with_known_effects(fit)
-        worlds = [world for estimand in estimands for world in estimand.signs]
-        engine = AnyWorlds.of(
-            own, worlds, answer.readouts[:1], Population(fit, False, with_treatment=True), batch_dims=1
-        )
-        like, count = next(iter(draws.values())), min(len(fit.posterior), MAX_DRAWS)
-        noise, means = (
-            even_noise(engine.noises, SAMPLES, like, rng),
-            np.zeros((index.max() + 1, count, len(engine.worlds))),
-        )
-        for some in slices(len(example), 8 * chunk_size(fit.device) // (engine.width * len(noise) * count)):
-            rows = example[some]
-            given = fit.values((fit.roles.treatment, *fit.given), rows)
-            for name, x in noises.items():
-                given |= {
-                    f"{name}[{entry}]": z
-                    for entry, z in enumerate(x[:, fit.clusters_of(name, rows)].unbind(-1))
-                }
-            values = engine(draws, given, noise.expand(-1, len(rows), -1))[:, :, 0].cpu().numpy()
-            np.add.at(means, index[rows], (values * shares[some]).T)
-            bar.update(len(rows))
-    column = joined(
-        fit.table, next((by for by in fit.roles.groupings if ":".join(by) == grouping), (grouping,))
-    )
-    table = {"rows": np.bincount(index)}
+    grouping = _chosen_grouping(fit, grouping)
+    arms = one_contrast(answer, "cluster")
+    split = split_effects(fit.roles, arms)
+    estimands = [split[key] for key in ("te", "pnde", "tnie")]
+    cluster = fit.sampling.groupings[grouping]
+    worlds, means = _means_by_cluster(fit, answer, arms, estimands, cluster)
+
+    table = {"rows": np.bincount(cluster)}
+    unit = unit_in(fit, answer.question, arms)
     for estimand in estimands:
-        own_draws = (
-            means
-            @ [estimand.signs.get(world, 0) for world in engine.worlds]
-            * unit_in(fit, answer.question, arms)
-        )
-        figures = own_draws.mean(1), *interval(own_draws, answer.question.level, fit.pooled_imputations)
-        table |= {
-            f"{estimand.key}{end}": figure
-            for end, figure in zip(("", "_lower", "_upper"), figures, strict=True)
-        }
+        signs = [estimand.signs.get(world, 0) for world in worlds]
+        draws = (means @ signs) * unit
+        lower, upper = interval(draws, answer.question.level, fit.pooled_imputations)
+        table[f"{estimand.key}"] = draws.mean(1)
+        table[f"{estimand.key}_lower"] = lower
+        table[f"{estimand.key}_upper"] = upper
+    columns = next((names for names in fit.roles.groupings if ":".join(names) == grouping), (grouping,))
+    column = joined(fit.table, columns)
     return pd.DataFrame(table, pd.Index(list(map(column.label, column.distinct)), name=grouping))
 
 
-def _own_noise(fit: Fit, rng: np.random.Generator) -> dict[str, torch.Tensor]:
+def _chosen_grouping(fit: Fit, asked: str | None) -> str:
+    """Return the grouping that was asked for. The default is the cluster column, or else the first with effects."""
+    groupings = list(dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values()))
+    if not groupings:
+        raise OptionError(
+            "effects by cluster need cluster effects, which come with cluster= and without weights or strata"
+        )
+    default = fit.roles.cluster if fit.roles.cluster in groupings else groupings[0]
+    grouping = asked or default
+    if grouping is None or grouping not in groupings:
+        raise OptionError(f"effects by cluster need a column with cluster effects: {listing(groupings)}")
+    return grouping
+
+
+def _means_by_cluster(
+    fit: Fit, answer: Answer, arms: Arms, estimands: list[Estimand], cluster: np.ndarray
+) -> tuple[list[World], np.ndarray]:
+    """Return the worlds, and the outcome's mean in them, [clusters, draws, worlds]. `cluster` is each row's, [rows]."""
+    rng = Stream.CLUSTERS.generator(fit.settings.seed)
+    draws = {site: x[:MAX_CLUSTER_DRAWS, None] for site, x in fit.draws.items()}
+    draw_count = min(len(fit.posterior), MAX_CLUSTER_DRAWS)
+    like = next(iter(draws.values()))
+
+    # Rows with the same clusters and covariates are evaluated once, and weighted by their share of the cluster.
+    names = (*fit.given, fit.roles.treatment) if arms.is_shift else fit.given
+    covariates = [fit.filled(name, np.arange(len(cluster)))[0] for name in names]
+    example, pattern = equal_rows([*fit.sampling.groupings.values(), *covariates], len(cluster))
+    shares = np.bincount(pattern) / np.bincount(cluster)[cluster[example]]
+
+    with isolated(), progress_bar("Effects by cluster", len(example)) as bar:
+        cluster_effects = _draw_cluster_effects(fit, rng)
+        worlds = [world for estimand in estimands for world in estimand.signs]
+        population = Population(fit, uncertain=False, with_treatment=True)
+        engine = AnyWorlds.of(_with_known_effects(fit), worlds, answer.readouts[:1], population, batch_dims=1)
+        noise = even_noise(engine.noises, NOISE_SAMPLES_PER_ROW, like, rng)
+        means = np.zeros((cluster.max() + 1, draw_count, len(engine.worlds)))
+        rows_at_once = 8 * chunk_size(fit.device) // (engine.width * len(noise) * draw_count)
+        for chunk in slices(len(example), rows_at_once):
+            rows = example[chunk]
+            given = fit.values((fit.roles.treatment, *fit.given), rows)
+            for name, by_cluster in cluster_effects.items():
+                by_row = by_cluster[:, fit.clusters_of(name, rows)]
+                for entry, effect in enumerate(by_row.unbind(-1)):
+                    given[f"{name}[{entry}]"] = effect
+            values = engine(draws, given, noise.expand(-1, len(rows), -1))[:, :, 0].cpu().numpy()
+            np.add.at(means, cluster[rows], (values * shares[chunk]).T)
+            bar.update(len(rows))
+    return engine.worlds, means
+
+
+def _draw_cluster_effects(fit: Fit, rng: np.random.Generator) -> dict[str, torch.Tensor]:
     """Draw the standardised effects given the rows, [draws, clusters, effects], by node."""
-    found: dict[str, torch.Tensor] = {}
+    effects: dict[str, torch.Tensor] = {}
     for target in factorise(fit.model, Dataset.of(fit.table, fit.sampling, fit.device), fit.settings.seed):
         if target.marginal and target.marginal.clusters:
             draws = {site: fit.posterior.draws[site] for site in target.priors}
             target.likelihood.adapt({site: x.mean(0)[None, None] for site, x in draws.items()})
-            found |= target.marginal.clusters.draw({site: x[:MAX_DRAWS] for site, x in draws.items()}, rng)
-    return found
+            first_draws = {site: x[:MAX_CLUSTER_DRAWS] for site, x in draws.items()}
+            effects |= target.marginal.clusters.draw(first_draws, rng)
+    return effects
 
 
 def _with_known_effects(fit: Fit) -> Fit:
+    """Return the fit with a model that reads each cluster effect from a given column, and does not integrate it out."""
     nodes = []
     for name, node in fit.model.cluster_effects.items():
         known = tuple((entry, f"{name}[{entry}]") for entry in range(node.equation.effects))

@@ -1,4 +1,4 @@
-"""Weights under which a few rows have the covariates of all. In a linear model, they then stand for all exactly."""
+"""Calibration weights, under which a few rows have the covariate means of all. In a linear model that is exact."""
 
 import torch
 from torch import Tensor
@@ -9,9 +9,12 @@ from chirho_mediation.model.transforms import Values
 
 def covariate_columns(model: StructuralModel, given: Values, with_treatment: bool) -> list[Tensor]:
     """Code the factors that stay as they are in every world, each column [..., rows]."""
-    fixed = given.keys() - (() if with_treatment else {model.treatment})
+    fixed = set(given) if with_treatment else set(given) - {model.treatment}
     factors = {
-        f.expression: f for e in model.equations.values() for f in e.factors if fixed >= set(f.columns)
+        factor.expression: factor
+        for equation in model.equations.values()
+        for factor in equation.factors
+        if fixed >= set(factor.columns)
     }
     return [column for factor in factors.values() for column in factor.code(given, True)]
 
@@ -20,9 +23,9 @@ def calibrated(weights: Tensor, columns: Tensor) -> Tensor:
     """Move weights [..., rows] as little as will give columns [..., any, rows] a mean of 0, and keep their sum."""
     columns = columns / (columns.square().mean(-1, keepdim=True).sqrt() + 1e-300)
     design = torch.nn.functional.pad(columns, (0, 0, 0, 1), value=1.0)
-    missed = torch.nn.functional.pad(-(columns * weights[..., None, :]).sum(-1), (0, 1))
+    imbalance = torch.nn.functional.pad(-(columns * weights[..., None, :]).sum(-1), (0, 1))
     products = (design * weights[..., None, :]) @ design.mT + 1e-9 * design.new_ones(design.shape[-2]).diag()
-    return weights * (1 + (torch.linalg.solve(products, missed[..., None]) * design).sum(-2))
+    return weights * (1 + (torch.linalg.solve(products, imbalance[..., None]) * design).sum(-2))
 
 
 def spanning_rows(columns: Tensor, present: Tensor) -> Tensor:

@@ -11,26 +11,26 @@ from chirho_mediation.effects.world import Estimand
 from chirho_mediation.tables.column import Column
 
 SAME_EFFECT = "the equations give both groups the same effect"
-ROUNDING = 1e-10  # of an effect: two groups that differ by less differ only by rounding
+NEGLIGIBLE_GROUP_DIFFERENCE = 1e-10  # of an effect: two groups that differ by less differ only by rounding
 
 
 def compare(later: Effects, first: Effects) -> Effects:
     """The difference, or the ratio of ratios, of one effect between two groups of people."""
     no_effect = float(later.is_ratio)
     draws = later.draws / first.draws if later.is_ratio else later.draws - first.draws
-    is_same = (draws - no_effect).abs().amax(-1) <= ROUNDING * first.draws.abs().amax(-1)
+    is_same = (draws - no_effect).abs().amax(-1) <= NEGLIGIBLE_GROUP_DIFFERENCE * first.draws.abs().amax(-1)
     draws = draws.masked_fill(is_same[:, None], no_effect)
     errors = (group.simulation_error * group.figure("sd") for group in (later, first))
     error = torch.hypot(*errors) / draws.std(-1).clamp(min=1e-300)
-    gap = replace(
+    comparison = replace(
         summarised(later, draws, later.precision, error, later.is_ratio),
         definition=f"its {'ratio' if later.is_ratio else 'difference'} between the two",
         is_excess=later.is_excess,
     )
-    gap = gap.with_caveat(is_same, SAME_EFFECT)
+    comparison = comparison.with_caveat(is_same, SAME_EFFECT)
     for caveat in (*first.caveats, *later.caveats):
-        gap = gap.with_caveat(*caveat)
-    return gap
+        comparison = comparison.with_caveat(*caveat)
+    return comparison
 
 
 def indexes(moderator: Column, values: Tensor, groups: Sequence[Sequence[Effects]]) -> Iterator[Effects]:
@@ -47,15 +47,16 @@ def indexes(moderator: Column, values: Tensor, groups: Sequence[Sequence[Effects
         key = later.key
         if key.name != "tnie" and not key.is_route:
             continue
-        gap = compare(later, first)
+        comparison = compare(later, first)
+        subject = f"{moderator.name}, {key.name} {key.of}" if key.of else moderator.name
         named = Estimand(
-            replace(
-                key, name="index", of=f"{moderator.name}, {key.name} {key.of}" if key.of else moderator.name
-            ),
+            replace(key, name="index", of=subject),
             "index of moderated mediation",
             f"the change in {replace(key, tags=())} for each unit of {moderator.name}",
             {},
         )
-        slopes = gap.draws ** (1 / span) if gap.is_ratio else gap.draws / span
-        index = summarised(named, slopes, gap.precision, gap.simulation_error, gap.is_ratio)
-        yield replace(index, caveats=gap.caveats)
+        slopes = comparison.draws ** (1 / span) if comparison.is_ratio else comparison.draws / span
+        index = summarised(
+            named, slopes, comparison.precision, comparison.simulation_error, comparison.is_ratio
+        )
+        yield replace(index, caveats=comparison.caveats)

@@ -41,7 +41,7 @@ def unroll(equations: Mapping[str, Equation], groups: Sequence[Group]) -> list[d
 def ancestors(
     equations: Mapping[str, Equation], of: Iterable[str], stop_at: Collection[str] = ()
 ) -> set[str]:
-    """Including the variables themselves."""
+    """Return the variables `of` and their ancestors. The search leaves out those in `stop_at`, and goes no further."""
     needed = set(of)
     for name in reversed(list(equations)):
         if name in needed:

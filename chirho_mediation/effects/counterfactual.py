@@ -25,7 +25,7 @@ class SharedAxis(MultiWorldCounterfactual):
 
     def __init__(self, axis: int) -> None:
         super().__init__(first_available_dim=axis)
-        # By the identity of the actions, which it keeps alive.
+        # Keyed by the id of the actions. It holds on to them, so that the id is not reused.
         self.made: dict[int, tuple[object, Tensor]] = {}
 
     def _pyro_split(self, message: dict[str, Any]) -> None:
@@ -57,6 +57,7 @@ class Interventions:
         self.like = like
         self.handler = SharedAxis(axis)
         by_row = factual or any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
+        # Whether slot 0 is an extra one, which holds none of the worlds.
         self.spare = by_row or not worlds[0].is_plain
         self.slots = [worlds[0], *worlds] if self.spare else list(worlds)
         first = worlds[0].sees[0][1]
@@ -70,9 +71,10 @@ class Interventions:
         self.constants = {} if by_row else {row: self._actions(row, {}) for row in self.seen.values()}
         held = {name for world in worlds for name, _ in world.fixed}
         self.held = {name: self._holding(name) for name in held}
-        for mean, of in model.moving_means.items():  # what is set is set for the whole cluster
-            if of in held:
-                self.held[mean] = self._holding(of, model.nodes[mean].equation.level)
+        # A mediator that is fixed is fixed for the whole cluster, and so its cluster mean is too.
+        for mean, mediator in model.moving_means.items():
+            if mediator in held:
+                self.held[mean] = self._holding(mediator, model.nodes[mean].equation.level)
 
     def __call__(
         self, given: Values, only: Collection[str] | None, *handlers: AbstractContextManager[Any]
@@ -100,7 +102,11 @@ class Interventions:
         )
 
     def _holding(self, name: str, level: float | None = None) -> Callable[[Tensor], tuple[Tensor, ...]]:
-        """An action of None would copy the factual value, so the worlds that leave it alone pass their own back."""
+        """Return the action that sets a variable, or the indicator of its `level`, in the worlds that fix it.
+
+        An action of None would copy the factual value, so the other worlds pass their natural value back.
+        """
         values = [dict(world.fixed).get(name) for world in self.slots[1:]]
-        values = [x if None in (x, level) else float(x == level) for x in values]
+        if level is not None:
+            values = [None if x is None else float(x == level) for x in values]
         return lambda natural: tuple(natural if x is None else natural.new_full((), x) for x in values)

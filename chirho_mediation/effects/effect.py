@@ -12,7 +12,11 @@ FIGURES = ("mean", "median", "sd", "lower", "upper", "mcse")
 
 @dataclass(frozen=True, eq=False)
 class Effect:
-    """`mcse` joins the error of finite draws and imputations with that of integrating over rows and noise."""
+    """The posterior of one effect.
+
+    `mcse` is the Monte Carlo standard error. It combines the error from having finitely many draws and imputations
+    with that of integrating over rows and noise.
+    """
 
     key: Key
     title: str
@@ -27,8 +31,8 @@ class Effect:
     caveat: str | None = None  # why the figures should not be interpreted
     is_ratio: bool = False
     simulation_error: float = 0.0  # as a share of the sd
-    is_excess: bool = False  # a ratio less 1, or a part of one
-    imputations: int = 1  # that its draws pool
+    is_excess: bool = False  # an excess relative risk (a ratio minus 1), or a component of one
+    imputations: int = 1  # how many imputations its draws pool
 
     @property
     def estimate(self) -> float | None:
@@ -40,7 +44,8 @@ class Effect:
         """Whether its interval leaves out 0 or, for a ratio, 1."""
         if self.caveat or self.lower is None or self.upper is None:
             return False
-        return not self.lower <= self.is_ratio <= self.upper
+        no_effect = 1 if self.is_ratio else 0
+        return not self.lower <= no_effect <= self.upper
 
     def tagged(self, kind: Kind, text: str) -> "Effect":
         return replace(self, key=self.key.tagged(kind, text)) if text else self
@@ -48,7 +53,8 @@ class Effect:
     @property
     def is_ruled_out(self) -> bool:
         """Whether it is no effect in every draw, as when the model has no arrow to carry it."""
-        return self.sd == 0 and self.mean == self.is_ratio
+        no_effect = 1 if self.is_ratio else 0
+        return self.sd == 0 and self.mean == no_effect
 
 
 def by_key(effects: Iterable[Effect]) -> dict[str, Effect]:

@@ -56,10 +56,13 @@ class Worlds:
         slots = {world: number for number, world in enumerate(dict.fromkeys(whole))}
         self.slot_of = [slots[world] for world in whole]
         # A mediator's cluster mean is drawn with it, unless it is a group of its own.
-        apart = {name for group, _ in worlds[0].drawn for name in group}
-        means = {mean: of for mean, of in model.moving_means.items() if mean not in apart}
+        drawn_names = {name for group, _ in worlds[0].drawn for name in group}
+        mediator_of = {
+            mean: mediator for mean, mediator in model.moving_means.items() if mean not in drawn_names
+        }
         self.groups = [
-            (*group, *(mean for mean in means if means[mean] in group)) for group, _ in worlds[0].drawn
+            (*group, *(mean for mean in mediator_of if mediator_of[mean] in group))
+            for group, _ in worlds[0].drawn
         ]
         equations = {name: model.nodes[name].equation for name in model.generated}
         self.copies = unroll(equations, self.groups)
@@ -85,9 +88,10 @@ class Worlds:
         self.width = (
             len(self.interventions.slots) * self.plan.nodes * max(e.width for e in model.equations.values())
         )
-        inputs = [
-            len(copy.parents) + 4 * (key in self.plan.sampled) for p in self.copies for key, copy in p.items()
-        ]
+        inputs = []  # what each node costs: its parents, and more if its noise is sampled
+        for part in self.copies:
+            for key, copy in part.items():
+                inputs.append(len(copy.parents) + (4 if key in self.plan.sampled else 0))
         self.cost = 3 * self.width + sum(inputs)
         if not self.plan.summed:
             self.cost += self.width * inputs[-1]
@@ -97,16 +101,12 @@ class Worlds:
             self.by_arm = Interventions(
                 model, [World.under(arm, model.equations) for arm in arms], like, self.axis
             )
-        self.arm_of = [
-            torch.as_tensor(
-                [
-                    arms.index(world.drawn[number][1]) + self.by_arm.spare
-                    for world in self.interventions.slots
-                ],
-                device=like.device,
-            )
-            for number in range(len(self.groups))
-        ]
+        self.arm_of = []  # for each group, the slot of `by_arm` from which each world takes it
+        for number in range(len(self.groups)):
+            places = [
+                arms.index(world.drawn[number][1]) + self.by_arm.spare for world in self.interventions.slots
+            ]
+            self.arm_of.append(torch.as_tensor(places, device=like.device))
 
     def __call__(self, draws: Parameters, given: Values, noise: Tensor) -> Tensor:
         """Return [worlds x readouts, ..., draws, rows].
@@ -171,7 +171,8 @@ class Worlds:
     def _draw_groups(
         self, parameters: Parameters, given: Values, noise: Tensor
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
-        # Copies that are all means agree with each other, so one run serves them all.
+        """Return the drawn mediators in each world, and the probabilities of any levels that are summed over."""
+        # Copies in which every node stands at its mean agree with each other, so one run serves them all.
         by_mean = [all(map(self.plan.is_mean, part)) for part in self.copies[:-1]]
         together = {
             key.name: key for part, plain in zip(self.copies, by_mean, strict=False) if plain for key in part
@@ -197,6 +198,7 @@ class Worlds:
         return drawn, weights
 
     def _by_world(self, by_arm: Tensor, group: int) -> Tensor:
+        """Map a group's values under each arm, [arms, ...], to its values in each world, [worlds, ...]."""
         varies = by_arm.dim() >= -self.axis and by_arm.shape[self.axis] > 1
         return by_arm.index_select(self.axis, self.arm_of[group]) if varies else by_arm
 

@@ -10,20 +10,20 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.roles import Roles
 
-# key, title, then each of the two worlds as (the outcome's arm, the mediators' arm)
-_SPLIT = (
-    ("te", "total effect", (1, 1), (0, 0)),
-    ("pnde", "natural direct effect (NDE)", (1, 0), (0, 0)),
-    ("tnie", "natural indirect effect (NIE)", (1, 1), (1, 0)),
-    ("tnde", "total direct effect", (1, 1), (0, 1)),
-    ("pnie", "pure indirect effect", (0, 1), (0, 0)),
+# key, title, title after "interventional", then each of the two worlds as (the outcome's arm, the mediators' arm)
+_DECOMPOSITION = (
+    ("te", "total effect", "total effect", (1, 1), (0, 0)),
+    ("pnde", "natural direct effect (NDE)", "direct effect", (1, 0), (0, 0)),
+    ("tnie", "natural indirect effect (NIE)", "indirect effect", (1, 1), (1, 0)),
+    ("tnde", "total direct effect", "total direct effect", (1, 1), (0, 1)),
+    ("pnie", "pure indirect effect", "pure indirect effect", (0, 1), (0, 0)),
 )
 _DISPARITY = (
     ("te", "disparity", "Y(1)", "Y(0)"),
     ("pnde", "disparity that would remain", "Y(1, G(0))", "Y(0)"),
     ("tnie", "disparity that would close", "Y(1)", "Y(1, G(0))"),
 )
-MAX_COMPARED = 4  # mediators or blocks
+MAX_COMPARED = 4  # mediators or blocks. With more, their pairwise differences are left out
 POLICY = FromColumn("<policy>")  # the treatment that a policy gives to each row
 
 
@@ -35,9 +35,14 @@ def sides(roles: Roles, arms: Arms) -> tuple[Treatment, Treatment]:
 
 
 def under(roles: Roles, arm: Treatment, but: Mapping[str, Treatment] = {}) -> World:
-    """At a front door the outcome keeps each row's own treatment, which stands for their hidden cause."""
-    own: dict[str, Treatment] = {roles.outcome: FromColumn(roles.treatment)} if roles.front_door else {}
-    return World.under(arm, roles.modelled, {**but, **own})
+    """Return the world in which every equation sees `arm`, except those to which `but` gives another value.
+
+    At a front door the outcome keeps each row's observed treatment, which stands for the hidden confounder.
+    """
+    exceptions = dict(but)
+    if roles.front_door:
+        exceptions[roles.outcome] = FromColumn(roles.treatment)
+    return World.under(arm, roles.modelled, exceptions)
 
 
 def split_effects(
@@ -56,9 +61,8 @@ def split_effects(
             return replace(under(roles, value[outer]), drawn=((roles.mediators, value[inner]),))
         return under(roles, value[outer], dict.fromkeys(roles.mediators, value[inner]))
 
-    if (
-        disparity
-    ):  # the groups stay as they are, and only the mediators are drawn (Jackson and VanderWeele, 2018)
+    if disparity:
+        # The groups stay as they are, and only the mediators are drawn (Jackson and VanderWeele, 2018).
         worlds = {"Y(0)": under(roles, value[0]), "Y(1, G(0))": world(1, 0), "Y(1)": under(roles, value[1])}
         return {
             key: difference(
@@ -66,15 +70,15 @@ def split_effects(
             )
             for key, title, first, second in _DISPARITY
         }
-    return {
-        key: difference(
-            Key(key, interventional=drawn),
-            "interventional " + title.removeprefix("natural ").partition(" (")[0] if drawn else title,
-            " - ".join(f"Y({outer}, {'G' if drawn else 'M'}({inner}))" for outer, inner in pair),
-            *(world(*arms) for arms in pair),
+    mediators = "G" if drawn else "M"
+    effects = {}
+    for key, natural_title, interventional_title, first, second in _DECOMPOSITION:
+        title = f"interventional {interventional_title}" if drawn else natural_title
+        definition = " - ".join(f"Y({outer}, {mediators}({inner}))" for outer, inner in (first, second))
+        effects[key] = difference(
+            Key(key, interventional=drawn), title, definition, world(*first), world(*second)
         )
-        for key, title, *pair in _SPLIT
-    }
+    return effects
 
 
 def total_effect(roles: Roles, arms: Arms, later: Mapping[str, Arms] = {}) -> Estimand:
@@ -120,71 +124,79 @@ def controlled_effects(
 ) -> list[Estimand]:
     """A controlled direct effect for each labelled setting and, if one sets every mediator, the four-way split."""
     drawn = bool(roles.post_treatment)
-    found: list[Estimand] = []
-    excess: list[Estimand] = []
+    control, treated = (under(roles, arm) for arm in sides(roles, arms))
+    estimands: list[Estimand] = []
+    with_all_fixed: list[Estimand] = []  # the controlled direct effects that set every mediator
     for label, values in settings.items():
-        pair = (replace(under(roles, arm), fixed=tuple(values.items())) for arm in sides(roles, arms)[::-1])
-        found.append(
-            direct := difference(Key("cde", label), "controlled direct effect", "Y(1, m) - Y(0, m)", *pair)
+        fixed = tuple(values.items())
+        direct = difference(
+            Key("cde", label),
+            "controlled direct effect",
+            "Y(1, m) - Y(0, m)",
+            replace(treated, fixed=fixed),
+            replace(control, fixed=fixed),
         )
+        estimands.append(direct)
         if values.keys() == set(roles.mediators):
-            reference = difference(
+            reference_interaction = difference(
                 Key("int_ref", label, drawn), "interaction only", "pnde - cde", split["pnde"], direct
             )
-            found.append(replace(reference, kind="excess"))
-            excess.append(direct)
-    if not excess:
-        return found
-    both = difference(
+            estimands.append(replace(reference_interaction, kind="excess"))
+            with_all_fixed.append(direct)
+    if not with_all_fixed:
+        return estimands
+    mediated_interaction = difference(
         Key("int_med", interventional=drawn),
         "interaction and mediation",
         "tnie - pnie",
         split["tnie"],
         split["pnie"],
     )
-    found.append(replace(both, kind="excess"))
+    estimands.append(replace(mediated_interaction, kind="excess"))
     if as_ratio:  # ratios multiply, so the other parts need an additive form too
-        for part in (*excess, split["pnie"], split["te"]):
-            found.append(
-                replace(
-                    part,
-                    key=replace(part.key, excess=True),
-                    title=f"{part.title}, as an excess",
-                    kind="excess",
-                )
-            )
-    return found
+        for part in (*with_all_fixed, split["pnie"], split["te"]):
+            key = replace(part.key, excess=True)
+            estimands.append(replace(part, key=key, title=f"{part.title}, as an excess", kind="excess"))
+    return estimands
 
 
 def via_paths(roles: Roles, model: StructuralModel) -> dict[str, Group]:
     """Name each mediator or block, and then its cluster mean if that moves, with the nodes concerned."""
     paths: dict[str, Group] = {}
     for name, members in roles.routes.items():
-        means = tuple(mean for mean, of in model.moving_means.items() if of in members)
-        paths |= {name: members} | ({f"mean({name})": means} if means else {})
+        paths[name] = members
+        means = tuple(mean for mean, mediator in model.moving_means.items() if mediator in members)
+        if means:
+            paths[f"mean({name})"] = means
     return paths
 
 
 def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralModel) -> list[Estimand]:
     """The effect through each mediator's own distribution."""
-    paths, outcome = via_paths(roles, model), model.equations[roles.outcome]
-    reached = {
+    paths = via_paths(roles, model)
+    outcome = model.equations[roles.outcome]
+    parents = {
         parent for name in (*roles.post_treatment, roles.outcome) for parent in model.equations[name].parents
     }
-    read = {name: nodes for name, nodes in paths.items() if set(nodes) & reached}
-    later = any(set(model.equations[name].parents) & set(roles.mediators) for name in roles.post_treatment)
-    untreated, arm = sides(roles, arms)
-    treated = under(roles, arm)
-    splits = not later and outcome.splits_by(set(model.generated[:-1]) - model.cluster_effects.keys())
+    active_paths = {name: nodes for name, nodes in paths.items() if set(nodes) & parents}
+    confounder_reads_mediator = any(
+        set(model.equations[name].parents) & set(roles.mediators) for name in roles.post_treatment
+    )
+    control, treated = sides(roles, arms)
+    treated_world = under(roles, treated)
+    row_variables = set(model.generated[:-1]) - model.cluster_effects.keys()
+    is_sum_of_parts = not confounder_reads_mediator and outcome.splits_by(row_variables)
 
     def world(at_control: str | None) -> World:
-        drawn = tuple((nodes, untreated if name == at_control else arm) for name, nodes in read.items())
-        return replace(treated, drawn=drawn)
+        """Draw each mediator independently: the one that is named as under control, the others as under treatment."""
+        drawn = tuple(
+            (nodes, control if name == at_control else treated) for name, nodes in active_paths.items()
+        )
+        return replace(treated_world, drawn=drawn)
 
     def signs(name: str) -> dict[World, int]:
-        """Where the outcome is a sum of parts, a mediator's own part feels no other."""
-        if splits:
-            return {replace(each, part=paths[name]): sign for each, sign in indirect.signs.items()}
+        if is_sum_of_parts:  # the effect through a mediator is then the indirect effect on its terms alone
+            return {replace(whole, part=paths[name]): sign for whole, sign in indirect.signs.items()}
         return signed((1, world(None)), (-1, world(name)))
 
     parts = [
@@ -197,17 +209,17 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
         for name in paths
     ]
     # Where the mediators' effects add up, their dependence carries nothing, and there is nothing to simulate.
-    moving = {node for nodes in paths.values() for node in nodes}.union(
-        roles.post_treatment * indirect.key.disparity
-    )
-    rest = (
-        {}
-        if outcome.is_additive_in(moving) and not later
-        else signed((1, indirect), *((-1, part) for part in parts))
-    )
+    moving = {node for nodes in paths.values() for node in nodes}
+    if indirect.key.disparity:
+        moving.update(roles.post_treatment)
+    remainder: dict[World, int] = {}
+    if not outcome.is_additive_in(moving) or confounder_reads_mediator:
+        remainder = signed((1, indirect), *((-1, part) for part in parts))
     return [
         *parts,
-        Estimand(Key("via_remainder"), "through their dependence", f"{indirect.key} - the sum of via", rest),
+        Estimand(
+            Key("via_remainder"), "through their dependence", f"{indirect.key} - the sum of via", remainder
+        ),
         *_differences(roles, parts),
     ]
 
@@ -225,15 +237,19 @@ def difference_names(name: str, first: str, second: str) -> tuple[Key, str, str]
 
 
 def _differences(roles: Roles, parts: list[Estimand]) -> list[Estimand]:
-    own = {part.key.of: part for part in parts}
-    return [
-        difference(*difference_names(own[a].key.name, a, b), own[a], own[b])
-        for a, b in compared_routes(roles)
-    ]
+    by_route = {part.key.of: part for part in parts}
+    differences = []
+    for first, second in compared_routes(roles):
+        key, title, definition = difference_names(by_route[first].key.name, first, second)
+        differences.append(difference(key, title, definition, by_route[first], by_route[second]))
+    return differences
 
 
 def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
-    """From Y(1, M(0)), the mediators' equations switch to the treated value, the last first."""
+    """The path-specific effects of ordered mediators.
+
+    Starting from Y(1, M(0)), the mediators' equations switch to the treated value one at a time, from last to first.
+    """
     control, treated = sides(roles, arms)
     worlds = [
         under(roles, treated, dict.fromkeys(roles.mediators[:count], control))

@@ -15,7 +15,8 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.randomness import Stream
 
-MAX_FROM_PRIOR = 0.5  # of the posterior sd
+# As a share of the posterior sd: how far an effect may move along parameters that only the prior determines.
+MAX_FROM_PRIOR = 0.5
 
 
 def simulated_means(fit: Fit, request: Request) -> WorldMeans:
@@ -61,7 +62,10 @@ def _population(fit: Fit, request: Request) -> Population:
 
 
 def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:
-    """Return random steps that no observed row would notice. An effect that does is the prior's alone."""
+    """Return random steps in each design's null space, [steps, size] by site.
+
+    They change no observed row's prediction, so an effect that they do change is determined only by the prior.
+    """
     priors = {
         site: prior for name in fit.model.equations for site, prior in fit.model.nodes[name].priors.items()
     }

@@ -71,6 +71,7 @@ def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Re
         if people is not query.everyone:
             by_group.append(effects)
 
+    # Compare each later group with the first.
     for people, effects in zip(query.people[1:], by_group[1:], strict=True):
         tag = comparison_tag(people.label, query.people[0].label)
         for later, first in zip(effects, by_group[0], strict=True):
@@ -91,13 +92,13 @@ def requested_effects(request: Request, fitted: Fitted) -> Derived:
     unit = unit_of(query.table, query.roles, query.question, request.arms, fitted.sd_of)
     derived = Derived([], [])
     for number, readout in enumerate(request.readouts):
-        of_readout = _OfReadout(request, means, number, unit, fitted.precision)
+        of_readout = _ReadoutEffects(request, means, number, unit, fitted.precision)
         for kept, new in zip(derived, of_readout.derived(), strict=True):
             kept.extend(replace(effect, key=readout.tagged(effect.key)) for effect in new)
     return derived
 
 
-class _OfReadout:
+class _ReadoutEffects:
     """The effects of a request on one of its readouts."""
 
     def __init__(
@@ -108,11 +109,8 @@ class _OfReadout:
         self.unit = unit
         self.precision = precision
         self.by_world = dict(zip(means.worlds, means.draws[:, number], strict=True))
-        count = len(request.estimands)
-        self.errors = [0.0] * count if means.errors is None else means.errors[:, number].tolist()
-        self.undetermined = (
-            [False] * count if means.undetermined is None else means.undetermined[:, number].tolist()
-        )
+        self.errors = None if means.errors is None else means.errors[:, number].tolist()
+        self.undetermined = None if means.undetermined is None else means.undetermined[:, number].tolist()
 
     def derived(self) -> Derived:
         estimands = self.request.estimands
@@ -152,5 +150,8 @@ class _OfReadout:
         return self._summarised(place, estimand, draws, is_ratio=False)
 
     def _summarised(self, place: int, named: Estimand, draws: Tensor, is_ratio: bool) -> Effects:
-        effect = summarised(named, draws, self.precision, self.errors[place], is_ratio)
-        return effect.with_caveat(self.undetermined[place], NOT_DETERMINED)
+        """Sum up the draws, [analyses, draws], of the estimand at this place in the request."""
+        error = self.errors[place] if self.errors else 0.0
+        is_undetermined = self.undetermined[place] if self.undetermined else False
+        effect = summarised(named, draws, self.precision, error, is_ratio)
+        return effect.with_caveat(is_undetermined, NOT_DETERMINED)

@@ -33,8 +33,9 @@ from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import Arms
 
-MAX_DRAWS = 512
-SAMPLES = 64
+# Every row is evaluated under each draw and each sample of the noise, so these two set the cost.
+MAX_INDIVIDUAL_DRAWS = 512
+NOISE_SAMPLES_PER_PERSON = 64
 
 Evaluate = Callable[[Parameters, dict[str, Tensor], np.ndarray], Tensor]  # to [worlds, draws, rows]
 
@@ -42,13 +43,15 @@ Evaluate = Callable[[Parameters, dict[str, Tensor], np.ndarray], Tensor]  # to [
 def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
     if kind not in ("expected", "counterfactual"):
         raise OptionError(f"kind cannot be {kind!r}; use 'expected' or 'counterfactual'")
-    question, roles, arms = answer.question, fit.roles, one_contrast(answer, "person")
+    question = answer.question
+    roles = fit.roles
+    arms = one_contrast(answer, "person")
     signs = {
         f"y_{arm}": {World.under(value, roles.modelled): 1}
         for arm, value in zip(("control", "treated"), sides(roles, arms), strict=True)
     }
     estimands = [total_effect(roles, arms)]
-    # A draw from a distribution is nobody's own counterfactual.
+    # Interventional effects draw the mediators from a distribution, so they have no counterfactual for one person.
     if kind == "expected" or not roles.post_treatment:
         estimands += split_effects(roles, arms).values()
     signs |= {str(estimand.key): dict(estimand.signs) for estimand in estimands}
@@ -56,11 +59,12 @@ def individual_effects(fit: Fit, answer: Answer, kind: str) -> pd.DataFrame:
     rng = Stream.INDIVIDUALS.generator(fit.settings.seed)
     figures = []
     with isolated(), progress_bar("Effects for each person", len(fit.table)) as bar:
-        worlds, evaluate, width = (_expected if kind == "expected" else _counterfactual)(
-            fit, worlds, answer.readouts[0], rng
+        prepare = _expected if kind == "expected" else _counterfactual
+        worlds, evaluate, width = prepare(fit, worlds, answer.readouts[0], rng)
+        contrasts = np.array(
+            [[part.get(world, 0) for world in worlds] for part in signs.values()], dtype=float
         )
-        contrasts = np.array([[part.get(world, 0) for world in worlds] for part in signs.values()])
-        contrasts = contrasts * np.c_[[1, 1, *[unit_in(fit, question, arms)] * (len(signs) - 2)]]
+        contrasts[2:] *= unit_in(fit, question, arms)  # y_control and y_treated keep the outcome's units
         for values in _by_rows(fit, evaluate, width):
             draws = np.tensordot(contrasts, values, 1)
             ends = interval(draws.swapaxes(1, 2), question.level, fit.pooled_imputations)
@@ -102,25 +106,32 @@ def even_noise(noises: int, samples: int, like: Tensor, rng: np.random.Generator
 
 
 def _by_rows(fit: Fit, evaluate: Evaluate, width: int) -> Iterator[np.ndarray]:
-    count, like = min(len(fit.posterior), MAX_DRAWS), next(iter(fit.draws.values()))
-    for some in slices(len(fit.table), 8 * chunk_size(fit.device) // (width * count // fit.imputations + 1)):
-        rows, parts = np.arange(some.start, some.stop), []
+    """Yield the outcome, [worlds, draws, rows], for a chunk of rows at a time. Draws take the imputations in turn."""
+    draw_count = min(len(fit.posterior), MAX_INDIVIDUAL_DRAWS)
+    like = next(iter(fit.draws.values()))
+    rows_at_once = 8 * chunk_size(fit.device) // (width * draw_count // fit.imputations + 1)
+    for chunk in slices(len(fit.table), rows_at_once):
+        rows = np.arange(chunk.start, chunk.stop)
         filled = {name: fit.filled(name, rows) for name in fit.table.columns}
+        parts = []
         for number in range(fit.imputations):
-            parameters = {site: draws[number : count : fit.imputations] for site, draws in fit.draws.items()}
-            parts.append(
-                evaluate(parameters, {name: like.new_tensor(x[number]) for name, x in filled.items()}, rows)
-            )
-        taken = np.argsort(np.arange(count) % fit.imputations, kind="stable")
-        yield torch.cat(parts, 1).cpu().numpy()[:, taken.argsort()]  # back in the order of the draws
+            parameters = {
+                site: draws[number : draw_count : fit.imputations] for site, draws in fit.draws.items()
+            }
+            values = {name: like.new_tensor(x[number]) for name, x in filled.items()}
+            parts.append(evaluate(parameters, values, rows))
+        by_imputation = np.argsort(np.arange(draw_count) % fit.imputations, kind="stable")
+        yield torch.cat(parts, 1).cpu().numpy()[:, by_imputation.argsort()]  # back in the order of the draws
 
 
 def _expected(
     fit: Fit, worlds: list[World], readout: Readout, rng: np.random.Generator
 ) -> tuple[list[World], Evaluate, int]:
-    roles, like = fit.roles, next(iter(fit.draws.values()))
-    engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, False, with_treatment=True))
-    noise = even_noise(engine.noises, SAMPLES, like, rng)
+    """Return the worlds in their new order, their evaluator, and how many numbers that holds for a row and a draw."""
+    roles = fit.roles
+    like = next(iter(fit.draws.values()))
+    engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, uncertain=False, with_treatment=True))
+    noise = even_noise(engine.noises, NOISE_SAMPLES_PER_PERSON, like, rng)
 
     def evaluate(parameters: Parameters, values: dict[str, Tensor], rows: np.ndarray) -> Tensor:
         given = {name: values[name] for name in (roles.treatment, *fit.given)}
@@ -133,27 +144,25 @@ def _counterfactual(
     fit: Fit, worlds: list[World], readout: Readout, rng: np.random.Generator
 ) -> tuple[list[World], Evaluate, int]:
     """ChiRho's `condition` recovers each person's noise in the factual world, and the other worlds keep it."""
-    roles, model, like = fit.roles, fit.model, next(iter(fit.draws.values()))
+    roles = fit.roles
+    model = fit.model
+    like = next(iter(fit.draws.values()))
     run = Interventions(model, worlds, like, -3, factual=True)
 
     def evaluate(parameters: Parameters, observed: dict[str, Tensor], rows: np.ndarray) -> Tensor:
-        known = {site: draws[:, None] for site, draws in parameters.items()}
+        site_values = {site: draws[:, None] for site, draws in parameters.items()}
         shape = (len(next(iter(parameters.values()))), len(rows))
         for equation in (model.nodes[name].equation for name in model.generated):
             noise = rng.standard_normal((*shape, equation.noises))
-            if equation.name in fit.cluster_effects:  # what the cluster's rows say of them
+            if equation.name in fit.cluster_effects:
+                # Draw them from their posterior, given the cluster's rows.
                 mean, sd = fit.cluster_effects[equation.name][:, fit.clusters_of(equation.name, rows)]
                 noise = mean + sd * noise
-            known[equation.site("noise")] = like.new_tensor(noise)
+            site_values[equation.site("noise")] = like.new_tensor(noise)
         given = {name: observed[name] for name in (roles.treatment, *fit.given, roles.event) if name}
-        values = run(
-            given,
-            None,
-            condition(data={name: observed[name] for name in (*roles.modelled, *model.moving_means)}),
-            pyro.condition(data=known),
-        )
-        return readout.of_value(run.read(values[roles.outcome]), model.equations[roles.outcome]).expand(
-            len(worlds), *shape
-        )
+        factual = {name: observed[name] for name in (*roles.modelled, *model.moving_means)}
+        values = run(given, None, condition(data=factual), pyro.condition(data=site_values))
+        outcome = run.read(values[roles.outcome])
+        return readout.of_value(outcome, model.equations[roles.outcome]).expand(len(worlds), *shape)
 
     return worlds, evaluate, len(run.slots) * max(equation.width for equation in model.equations.values())

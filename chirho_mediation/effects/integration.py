@@ -8,14 +8,17 @@ from math import prod
 from chirho_mediation.effects.copies import Copied, NodeCopy
 from chirho_mediation.effects.world import Group
 
-MAX_NODES = 256  # combinations of values
+MAX_SUMMED_COMBINATIONS = 256  # of levels. Beyond this many, sampling them costs less
 
 
 @dataclass(frozen=True)
 class Plan:
-    summed: Mapping[NodeCopy, tuple[float, ...]]  # with the values that it takes
-    axes: Mapping[NodeCopy, int]  # of those, from 0. Nodes whose levels never meet share one
-    leaves: Collection[NodeCopy]  # summed nodes that only the outcome reads, each in terms of its own
+    """Which nodes are summed over and which are sampled. All the others stand at their means."""
+
+    summed: Mapping[NodeCopy, tuple[float, ...]]  # each with the values that it takes
+    # Each summed node's axis, from 0. Nodes whose levels are never crossed share one.
+    axes: Mapping[NodeCopy, int]
+    leaves: Collection[NodeCopy]  # summed nodes that only the outcome reads, each in separate terms
     sampled: Mapping[NodeCopy, slice]  # its share of the noise dimensions
     noises: int
     dependent: Collection[NodeCopy]  # summed nodes whose noise goes with that of another that is integrated
@@ -44,6 +47,7 @@ def plan_integration(
     The copies of a `shared` node have the same noise, which only sampling can give them. `by_parts` says that the
     outcome's mean is taken a parent at a time.
     """
+    # Shared nodes that occur in several copies.
     tied = {
         name for name, count in Counter(node.name for node in copies).items() if count > 1 and name in shared
     }
@@ -65,13 +69,13 @@ def plan_integration(
         return node.name if node.copy in folded and node.name in names else node
 
     owners = {node: owner_of(node) for node in others}
-    if len(summed) > 1 and _combinations(summed, owners) > MAX_NODES:
+    if len(summed) > 1 and _combinations(summed, owners) > MAX_SUMMED_COMBINATIONS:
         # Once any level is sampled, so many samples are needed that summing the rest does not pay.
         summed = {node: support for node, support in summed.items() if node in leaves}
     for node in others:
-        if ceilings.get(node.name, MAX_NODES) < MAX_NODES:
+        if ceilings.get(node.name, MAX_SUMMED_COMBINATIONS) < MAX_SUMMED_COMBINATIONS:
             with_count = summed | {node: tuple(range(ceilings[node.name] + 1))}
-            if _combinations(with_count, owners) <= MAX_NODES:
+            if _combinations(with_count, owners) <= MAX_SUMMED_COMBINATIONS:
                 summed = with_count
     sampled = {}
     dimensions: dict[object, slice] = {}
@@ -94,6 +98,7 @@ def plan_integration(
 
 
 def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, object]) -> int:
+    """Count the combinations of levels: the product of the axes' lengths."""
     longest: dict[object, int] = {}
     for node, values in summed.items():
         longest[axes[node]] = max(longest.get(axes[node], 1), len(values))
@@ -115,9 +120,8 @@ def _enter_linearly(copies: Mapping[NodeCopy, Copied]) -> set[NodeCopy]:
     for node, copy in copies.items():
         for parent in copy.parents & children.keys():
             children[parent].append(node)
-    downstream: dict[NodeCopy, set[NodeCopy]] = {
-        outcome: {outcome}
-    }  # each linear node, and all that it moves
+    # For each linear node, itself and its descendants.
+    downstream: dict[NodeCopy, set[NodeCopy]] = {outcome: {outcome}}
     correlated = {node for node, copy in copies.items() if copy.equation.correlations}
     with_products = {
         node

@@ -26,7 +26,7 @@ class Key:
     interventional: bool = False
     excess: bool = False
     tags: tuple[Tag, ...] = ()
-    disparity: bool = False  # it plays the part of the effect that it is named for, under another name
+    disparity: bool = False  # it is computed as the effect `name` is, but prints under a disparity's name
     versus: str = ""  # in a difference between two mediators, the second
 
     def __str__(self) -> str:
@@ -90,7 +90,7 @@ def shift_tag(shift: float, column: str | None = None) -> str:
 
 
 def tipping_key(key: Key) -> Key:
-    """That of the missing_shift which leaves an effect in doubt."""
+    """Return the key of an effect's tipping point: the missing_shift at which its interval includes no effect."""
     return Key("tipping_point", str(replace(key, tags=())), tags=key.tags)
 
 

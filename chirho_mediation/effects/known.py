@@ -24,9 +24,9 @@ from chirho_mediation.study.contrast import Arms, label_of
 from chirho_mediation.study.question import KnownQuestion
 from chirho_mediation.study.roles import Roles
 
-PEOPLE = 2**14
-REPLICATES = 8
-CLEAR = 3  # Monte Carlo errors: a smaller effect cannot be told from 0
+PEOPLE_PER_REPLICATE = 2**14
+POPULATION_REPLICATES = 8  # independent sets of people, whose spread gives the Monte Carlo error
+MIN_MCSES_FROM_ZERO = 3  # an effect within this many Monte Carlo errors of 0 cannot be told from it
 
 
 def known_effects(model: StructuralModel, roles: Roles, question: KnownQuestion) -> dict[str, Effect]:
@@ -40,11 +40,10 @@ def known_effects(model: StructuralModel, roles: Roles, question: KnownQuestion)
 
     worlds = list(dict.fromkeys(world for estimand in estimands for world in estimand.signs))
     replicates = _replicates(model, roles, worlds, question)
-    # There is one draw. The first analysis is the mean of the replicates, and the others are those.
-    means = dict(
-        zip(worlds, torch.cat([replicates.mean(1, keepdim=True), replicates], 1)[..., None], strict=True)
-    )
-    precision = Precision(0.95, replicates.new_ones(1 + REPLICATES))
+    # The replicates are summed up as analyses of one draw each, after a first analysis that is their mean.
+    analyses = torch.cat([replicates.mean(1, keepdim=True), replicates], 1)
+    means = dict(zip(worlds, analyses[..., None], strict=True))
+    precision = Precision(0.95, replicates.new_ones(1 + POPULATION_REPLICATES))
     effects = [
         summarised(estimand, on_scale(estimand, means, split["te"].baseline, "difference"), precision)
         for estimand in estimands
@@ -52,18 +51,20 @@ def known_effects(model: StructuralModel, roles: Roles, question: KnownQuestion)
     parts = {name: effects[estimands.index(estimand)] for name, estimand in split.items()}
     total = _known(parts["te"])
     shares = list(map(_known, proportions(parts)))
-    if abs(total.mean or 0) <= CLEAR * (total.mcse or 0):
+    if abs(total.mean or 0) <= MIN_MCSES_FROM_ZERO * (total.mcse or 0):
         shares = [replace(share, caveat="the total effect is 0") for share in shares]
     return by_key([*map(_known, effects), *shares])
 
 
 def _known(effects: Effects) -> Effect:
-    """Its only error is that between the replicates, and a caveat must hold in them all."""
+    """Return the effect, with the replicates' standard error as its mcse, and the caveats that hold in them all."""
     caveats = tuple(caveat for caveat in effects.caveats if caveat.holds.all())
     effect = replace(effects, caveats=caveats).of_analysis(0)
     if effect.median is None:
         return effect
-    return replace(effect, mean=effect.median, mcse=effects.draws[1:].std().item() / sqrt(REPLICATES))
+    return replace(
+        effect, mean=effect.median, mcse=effects.draws[1:].std().item() / sqrt(POPULATION_REPLICATES)
+    )
 
 
 def _replicates(
@@ -78,10 +79,12 @@ def _replicates(
         return outcome.mean if level is None else outcome.log_prob(like.new_full((1,), level)).exp()
 
     evaluate = AnyWorlds(model, run_as, [readout], like, shared=_shared(model, roles))
-    people_at_once = PEOPLE // 2 ** (evaluate.nodes.bit_length() - 1)
+    people_at_once = PEOPLE_PER_REPLICATE // 2 ** (evaluate.nodes.bit_length() - 1)
     replicates = []
-    for rng in np.random.default_rng(question.seed).spawn(REPLICATES):
-        people = SobolNormal(max(evaluate.noises, 1), rng).draw(PEOPLE if evaluate.noises else 1)
+    for rng in np.random.default_rng(question.seed).spawn(POPULATION_REPLICATES):
+        people = SobolNormal(max(evaluate.noises, 1), rng).draw(
+            PEOPLE_PER_REPLICATE if evaluate.noises else 1
+        )
         noise = torch.from_numpy(people)[:, None]
         parts = [evaluate({}, {roles.treatment: like}, part)[:, 0, 0] for part in noise.split(people_at_once)]
         replicates.append(torch.stack(parts).mean(0))
@@ -95,15 +98,21 @@ def _replicates(
 
 def _for_every_site(world: World, model: StructuralModel, roles: Roles) -> World:
     """Sites with no role may lie on either path, so M(b) comes from a whole copy of the model under b."""
-    outer, inner = world.seen_by(roles.outcome), world.seen_by(roles.mediators[0])
+    outer = world.seen_by(roles.outcome)
+    inner = world.seen_by(roles.mediators[0])
     assert isinstance(outer, float)
     assert isinstance(inner, float)
-    drawn = world.drawn or (((roles.mediators, inner),) if inner != outer else ())
+    drawn = world.drawn
+    if not drawn and inner != outer:
+        drawn = ((roles.mediators, inner),)
     return replace(World.under(outer, model.equations), fixed=world.fixed, drawn=drawn)
 
 
 def _shared(model: StructuralModel, roles: Roles) -> set[str]:
-    """For natural effects the copy is the same person. For interventional ones, another with the same covariates."""
+    """Return the sites whose noise the mediators' copy of the model shares with the outcome's.
+
+    For natural effects the copy is the same person. For interventional ones it is another with the same covariates.
+    """
     if not roles.post_treatment:
         return set(model.equations)
     shared = ancestors(model.equations, roles.covariates)
@@ -113,7 +122,8 @@ def _shared(model: StructuralModel, roles: Roles) -> set[str]:
         if name not in shared
         for parent in equation.parents
     }
-    if hidden := shared & read - {*roles.covariates, roles.treatment}:
+    hidden = (shared & read) - {*roles.covariates, roles.treatment}
+    if hidden:
         raise OptionError(
             f"the covariates depend on {listing(sorted(hidden))}, which other sites read too; list that "
             "among the covariates"

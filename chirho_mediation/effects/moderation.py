@@ -17,8 +17,9 @@ from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.column import Column
 
-ENDS = (1, 99)  # percentiles
-NODES, POINTS = 7, 201
+END_PERCENTILES = (1, 99)  # of the moderator, between which the curve runs
+SPLINE_NODES = 7  # values of the moderator at which the effect is computed
+CURVE_POINTS = 201  # values to which it is interpolated
 
 
 class Range(NamedTuple):
@@ -38,32 +39,36 @@ class Curve:
     is_ratio: bool
 
     def ranges(self) -> list[Range]:
-        """Johnson and Neyman's: where the interval lies wholly on one side of no effect."""
-        found = []
+        """Return the Johnson-Neyman ranges: where the interval lies wholly on one side of no effect."""
+        x = self.values
+        no_effect = 1 if self.is_ratio else 0
+        ranges = []
         for sign, limit in ((1, self.lower), (-1, self.upper)):
-            margin, x = sign * (limit - self.is_ratio), self.values
+            margin = sign * (limit - no_effect)
             places = np.flatnonzero((margin[:-1] > 0) != (margin[1:] > 0))
             roots = x[places] + np.diff(x)[places] * margin[places] / (margin[places] - margin[places + 1])
-            edges = [float(x[0]), *roots.tolist(), float(x[-1])]
-            found += [
-                Range(start, end, sign) for start, end in list(pairwise(edges))[int(margin[0] <= 0) :: 2]
-            ]
-        return sorted(found)
+            segments = list(pairwise([float(x[0]), *roots.tolist(), float(x[-1])]))
+            # The margin changes sign at each root, so it is positive in every second segment.
+            first_positive = 1 if margin[0] <= 0 else 0
+            ranges += [Range(start, end, sign) for start, end in segments[first_positive::2]]
+        return sorted(ranges)
 
 
 def nodes_of(column: Column) -> np.ndarray:
-    low, high = np.nanpercentile(column.values, ENDS)
-    low, high = (low, high) if low < high else column.distinct[[0, -1]]
-    return np.linspace(low, high, NODES)
+    low, high = np.nanpercentile(column.values, END_PERCENTILES)
+    if not low < high:
+        low, high = column.distinct[[0, -1]]
+    return np.linspace(low, high, SPLINE_NODES)
 
 
 def curve_through(nodes: np.ndarray, effects: Sequence[Effect], level: float) -> Curve:
     """Each draw is joined up by a cubic spline, which is exact where the equations are linear."""
-    is_ratio, values = effects[0].is_ratio, np.linspace(nodes[0], nodes[-1], POINTS)
-    draws = np.array([effect.draws for effect in effects])
-    draws = (
-        np.exp(CubicSpline(nodes, np.log(draws))(values)) if is_ratio else CubicSpline(nodes, draws)(values)
-    )
+    is_ratio = effects[0].is_ratio
+    values = np.linspace(nodes[0], nodes[-1], CURVE_POINTS)
+    at_nodes = np.array([effect.draws for effect in effects])
+    # Ratios are interpolated on the log scale.
+    spline = CubicSpline(nodes, np.log(at_nodes) if is_ratio else at_nodes)
+    draws = np.exp(spline(values)) if is_ratio else spline(values)
     lower, upper = interval(draws, level, effects[0].imputations, is_ratio)
     median = np.median(draws, axis=1)
     return Curve(values, median if is_ratio else draws.mean(1), lower, upper, is_ratio)
@@ -91,7 +96,7 @@ def moderator_curves(query: Query, fitted: Fitted, readouts: Sequence[Readout]) 
 def _indirect_at(
     value: float, query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Readout]
 ) -> list[Effect]:
-    """Return it for each readout. No rows need have this very value, so their overlap is not in question."""
+    """Return the indirect effect on each readout. Overlap is not checked, since no row need have exactly this value."""
     assert query.everyone is not None
     people = replace(query.everyone, at={**query.everyone.at, query.moderator: value})
     split = split_of(query, arms)

@@ -28,33 +28,31 @@ from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.labels import Labels
 
-MAX_PATHS = 256
-MAX_ROWS = 5000
+MAX_PATHS = 256  # their number can double with each mediator
+MAX_AVERAGED_ROWS = 5000  # a larger table is sampled, since each row is evaluated under every draw
 Arrow = tuple[str, str]
 
 
 def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
-    paths, question, query = _paths(fit), answer.question, Query(Outline.of(fit), answer.question)
+    paths = _paths(fit)
+    question = answer.question
+    query = Query(Outline.of(fit), question)
     labels = Labels(fit.table, question)
     rows = []
     sds = {name: sd_of(fit, name) if question.standardize else 1.0 for name in fit.roles.modelled}
     for arms in query.contrasts:
         unit = unit_in(fit, question, arms)
-        own = sds | {fit.roles.treatment: unit * sds[fit.roles.outcome]}
+        scales = sds | {fit.roles.treatment: unit * sds[fit.roles.outcome]}
         for people in filter(None, [query.everyone, *query.people]):
             with isolated():
                 slopes, products = _averages(fit, arms, people, paths, question.average_over == "population")
             group = query.group_tag(people)
             for path, draws in zip(paths, products * unit, strict=True):
-                coefficients = tuple(slopes[a, b] * own[a] / own[b] for a, b in pairwise(path))
-                figures = (
-                    draws.mean(),
-                    draws.std(ddof=1),
-                    *interval(draws, question.level, fit.pooled_imputations),
-                )
-                rows.append(
-                    (query.dose_tag(arms), group, " -> ".join(map(labels, path)), coefficients, *figures)
-                )
+                coefficients = tuple(slopes[a, b] * scales[a] / scales[b] for a, b in pairwise(path))
+                lower, upper = interval(draws, question.level, fit.pooled_imputations)
+                figures = (draws.mean(), draws.std(ddof=1), lower, upper)
+                arrows = " -> ".join(map(labels, path))
+                rows.append((query.dose_tag(arms), group, arrows, coefficients, *figures))
     table = pd.DataFrame(
         rows, columns=["treated", "group", "path", "coefficients", "mean", "sd", "lower", "upper"]
     )
@@ -68,15 +66,15 @@ def _paths(fit: Fit) -> list[list[str]]:
         raise OptionError("a table of paths cannot go with a cluster mean that moves")
     for name, node in model.regressions.items():
         if not node.equation.is_linear_in(set(roles.modelled)):
-            fix = "; flexible=False keeps straight lines" * (
-                node.equation.link == "identity" and fit.stated.flexible
-            )
+            may_be_curved = node.equation.link == "identity" and fit.stated.flexible
+            fix = "; flexible=False keeps straight lines" if may_be_curved else ""
             raise OptionError(f"a table of paths needs linear equations, and that of {name!r} is not{fix}")
-        if any(set(each.design.columns) & set(roles.modelled) for each in node.equation.varying):
+        if any(set(terms.design.columns) & set(roles.modelled) for terms in node.equation.varying):
             raise OptionError(f"a table of paths needs fixed slopes, and those of {name!r} vary by cluster")
     graph = nx.DiGraph()
     graph.add_nodes_from((roles.treatment, *roles.modelled))
-    graph.add_edges_from((p, name) for name, e in model.equations.items() for p in e.parents if p in graph)
+    for name, equation in model.equations.items():
+        graph.add_edges_from((parent, name) for parent in equation.parents if parent in graph)
     paths = list(islice(nx.all_simple_paths(graph, roles.treatment, roles.outcome), MAX_PATHS + 1))
     if len(paths) > MAX_PATHS:
         raise OptionError(
@@ -89,21 +87,25 @@ def _averages(
     fit: Fit, arms: Arms, people: People, paths: list[list[str]], uncertain: bool
 ) -> tuple[dict[Arrow, float], np.ndarray]:
     """Return each arrow's mean coefficient, and draws of each path's product, [paths, draws], over the rows."""
-    inside = np.all([fit.table[name].values == x for name, x in people.among.items()] or [[True]], 0)
-    rows = some_rows(np.broadcast_to(inside, len(fit.table)), MAX_ROWS)
-    shares = (weights := fit.sampling.weights_of(rows)) / weights.sum()
-    slopes, products = dict[Arrow, float](), np.zeros((len(paths), len(fit.posterior)))
-    by_row = np.zeros((len(fit.table), len(paths)))
-    for some in slices(len(rows), 2**18 // len(fit.posterior)):
-        own = dict(_slopes(fit, arms, people, rows[some]))
-        share = next(iter(own.values())).new_tensor(shares[some])
-        for arrow, slope in own.items():
+    in_group = np.ones(len(fit.table), dtype=bool)
+    for name, value in people.among.items():
+        in_group &= fit.table[name].values == value
+    rows = some_rows(in_group, MAX_AVERAGED_ROWS)
+    weights = fit.sampling.weights_of(rows)
+    shares = weights / weights.sum()
+    slopes: dict[Arrow, float] = {}
+    products = np.zeros((len(paths), len(fit.posterior)))
+    by_row = np.zeros((len(fit.table), len(paths)))  # each row's contribution to the posterior mean
+    for chunk in slices(len(rows), 2**18 // len(fit.posterior)):
+        row_slopes = dict(_slopes(fit, arms, people, rows[chunk]))
+        share = next(iter(row_slopes.values())).new_tensor(shares[chunk])
+        for arrow, slope in row_slopes.items():
             slopes[arrow] = slopes.get(arrow, 0.0) + (slope * share).sum(-1).mean().item()
         for number, path in enumerate(paths):
-            parts = reduce(mul, (own[arrow] for arrow in pairwise(path))) * share
-            products[number] += parts.sum(-1).cpu().numpy()
-            by_row[rows[some], number] = parts.mean(0).cpu().numpy()
-    if uncertain:
+            contributions = reduce(mul, (row_slopes[arrow] for arrow in pairwise(path))) * share
+            products[number] += contributions.sum(-1).cpu().numpy()
+            by_row[rows[chunk], number] = contributions.mean(0).cpu().numpy()
+    if uncertain:  # add the sampling error of the rows, by bootstrapping their centred contributions
         by_row[rows] -= shares[:, None] * by_row.sum(0)
         bootstrap = Bootstrap(fit.sampling, len(fit.table), fit.settings.seed)
         products += bootstrap.errors(torch.from_numpy(bootstrap.totals(by_row)), len(fit.posterior)).numpy().T
@@ -111,16 +113,17 @@ def _averages(
 
 
 def _slopes(fit: Fit, arms: Arms, people: People, rows: np.ndarray) -> Iterator[tuple[Arrow, Tensor]]:
-    """Each is [draws, rows]."""
-    treatment, parameters = fit.roles.treatment, {site: x[:, None] for site, x in fit.draws.items()}
+    """Yield each arrow with its coefficient in each row, [draws, rows]."""
+    treatment = fit.roles.treatment
+    parameters = {site: x[:, None] for site, x in fit.draws.items()}
     values = fit.values((treatment, *fit.given), rows)
     values |= {name: values[name].new_full((len(rows),), x) for name, x in people.at.items()}
     values[treatment], treated = arms.of_rows(values[treatment])
     for name, equation in fit.model.equations.items():
-        control = fit.conditional(name, parameters, rows, values).mean
-        moved = fit.conditional(name, parameters, rows, values | {treatment: treated}).mean
-        yield (treatment, name), moved - control
+        under_control = fit.conditional(name, parameters, rows, values).mean
+        under_treatment = fit.conditional(name, parameters, rows, values | {treatment: treated}).mean
+        yield (treatment, name), under_treatment - under_control
         for parent in set(equation.parents) & fit.model.equations.keys():
             step = values | {treatment: treated, parent: values[parent] + 1}
-            yield (parent, name), fit.conditional(name, parameters, rows, step).mean - moved
-        values[name] = control
+            yield (parent, name), fit.conditional(name, parameters, rows, step).mean - under_treatment
+        values[name] = under_control

@@ -1,4 +1,4 @@
-"""Holding what the equations generate against what was observed, to catch a model that explodes."""
+"""Comparing what the equations generate with what was observed, to catch a model that explodes."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, NoReturn
@@ -18,12 +18,15 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import MAX_ARMS
 from chirho_mediation.study.formula.terms import quote
 
-POINTS = 2_000
-MANY_POINTS = 30_000  # where a few extreme rows and rare noise can decide a mean
-MAX_ROWS = 1_000_000
+SIMULATED_ROWS = 2_000  # enough for the arms' means where the equations are linear
+# In a nonlinear model a few extreme rows and rare noise can decide a mean. So the rows are repeated up to the first
+# number, and thinned only beyond the second.
+NONLINEAR_SIMULATED_ROWS = 30_000
+MAX_SIMULATED_ROWS = 1_000_000
+# An arm's generated mean is off only if it passes both of these.
 MAX_STANDARD_ERRORS = 5.0
-MAX_GAP = 0.5  # of the observed sd or, under a log link, of the observed mean if that is less
-NEAR_COPY = 0.8  # R-squared on the treatment, at which two equal arms lie four sds apart
+MAX_MEAN_GAP = 0.5  # of the observed sd or, under a log link, of the observed mean if that is less
+NEAR_COPY_R_SQUARED = 0.8  # of a mediator on the treatment, at which two equal arms lie four sds apart
 
 
 class _Simulated(NamedTuple):
@@ -37,40 +40,45 @@ def check_arm_means(fit: Fit) -> list[Note]:
     simulated = _simulate(fit)
     notes = weight_notes(fit.sampling)
     rows = np.unique(simulated.rows)
-    treatment, weights = fit.table[fit.roles.treatment], fit.sampling.weights_of(rows)
+    treatment = fit.table[fit.roles.treatment]
+    weights = fit.sampling.weights_of(rows)
     x = fit.filled(treatment.name, rows)[0]
     if len(treatment.distinct) <= MAX_ARMS:
         arms = {f"= {treatment.label(arm)}": x == arm for arm in treatment.distinct}
     else:
         arms = {"is low": x <= x.mean(), "is high": x > x.mean()}
-    for name, by_point in simulated.means.items():
-        equation, observed = fit.model.equations[name], fit.filled(name, rows)[0]
-        generated = by_point.reshape(-1, len(rows)).mean(0)
-        means = {
-            arm: [np.average(y[inside], weights=weights[inside]) for y in (observed, generated)]
-            for arm, inside in arms.items()
-            if inside.sum() > 1
-        }
+    arms = {arm: in_arm for arm, in_arm in arms.items() if in_arm.sum() > 1}
+
+    def arm_means(values: np.ndarray) -> dict[str, float]:
+        return {arm: np.average(values[in_arm], weights=weights[in_arm]) for arm, in_arm in arms.items()}
+
+    for name, expectations in simulated.means.items():
+        equation = fit.model.equations[name]
+        observed = fit.filled(name, rows)[0]
+        observed_means = arm_means(observed)
+        generated_means = arm_means(expectations.reshape(-1, len(rows)).mean(0))
         sd = observed.std()
-        for arm, (seen, made) in means.items():
-            error = sd * np.linalg.norm(weights[arms[arm]]) / weights[arms[arm]].sum()
-            size = min(sd, abs(seen)) if equation.traits.positive else sd
-            if not abs(made - seen) > max(MAX_STANDARD_ERRORS * error, MAX_GAP * size):
+        for arm, in_arm in arms.items():
+            observed_mean = observed_means[arm]
+            generated_mean = generated_means[arm]
+            standard_error = sd * np.linalg.norm(weights[in_arm]) / weights[in_arm].sum()
+            scale = min(sd, abs(observed_mean)) if equation.traits.positive else sd
+            max_gap = MAX_MEAN_GAP * scale
+            if not abs(generated_mean - observed_mean) > max(MAX_STANDARD_ERRORS * standard_error, max_gap):
                 continue
-            found = (
-                f"where {treatment.name} {arm}, the equations give {name} a mean of {made:.3g} against "
-                f"{seen:.3g} {'with its gaps filled' if fit.table[name].gaps.any() else 'observed'}"
+            finding = (
+                f"where {treatment.name} {arm}, the equations give {name} a mean of {generated_mean:.3g} against "
+                f"{observed_mean:.3g} {'with its gaps filled' if fit.table[name].gaps.any() else 'observed'}"
             )
-            cause = _cause_in_few_rows(fit) or _level_without(fit, name)
-            # A formula that leaves the treatment out pulls the arms together, and that is the user's to assume.
-            ends = [pair[0] for pair in means.values()]
-            if (
-                _can_explode(fit, name)
-                and not min(ends) - MAX_GAP * size <= made <= max(ends) + MAX_GAP * size
-            ):
-                _refuse(found, cause or _equation_advice(fit, simulated, name))
+            cause = _cause_in_few_rows(fit) or _unobserved_level(fit, name)
+            # A formula that leaves the treatment out pulls the arms together, which the user may assume. So only a
+            # mean beyond those of all the arms is refused.
+            lowest = min(observed_means.values()) - max_gap
+            highest = max(observed_means.values()) + max_gap
+            if _can_explode(fit, name) and not lowest <= generated_mean <= highest:
+                _refuse(finding, cause or _equation_advice(fit, simulated, name))
             cause = cause or "A formula may lack a term"
-            notes.append(Note("arm_means", f"The model does not fit the arms: {found}. {cause}."))
+            notes.append(Note("arm_means", f"The model does not fit the arms: {finding}. {cause}."))
             break
     return notes
 
@@ -80,24 +88,25 @@ def check_world_means(fit: Fit, means: np.ndarray) -> None:
     name = fit.roles.outcome
     if not _can_explode(fit, name):
         return
-    observed, mean = fit.table[name].values, means.mean(0)
-    low, high = np.nanmin(observed), np.nanmax(observed)
-    wild = (np.abs(mean - (low + high) / 2) > 1.5 * (high - low)) & any(
-        fit.model.equations[other].traits.positive for other in fit.roles.modelled
-    )
-    wild |= np.abs(mean - np.median(means, axis=0)) > np.nanstd(observed)
+    observed = fit.table[name].values
+    low = np.nanmin(observed)
+    high = np.nanmax(observed)
+    mean = means.mean(0)
+    wild = np.abs(mean - np.median(means, axis=0)) > np.nanstd(observed)
+    if any(fit.model.equations[other].traits.positive for other in fit.roles.modelled):
+        wild |= np.abs(mean - (low + high) / 2) > 1.5 * (high - low)
     if wild.any():
         worst = mean[wild][np.abs(mean[wild]).argmax()]
-        found = (
+        finding = (
             f"in a counterfactual world the mean of {name} is {worst:.3g}, and it was observed from "
             f"{low:g} to {high:g}"
         )
         if low <= worst <= high:
-            found = f"in a counterfactual world a few wild draws set the mean of {name}, at {worst:.3g}"
+            finding = f"in a counterfactual world a few wild draws set the mean of {name}, at {worst:.3g}"
         advice = cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name)
         if any(note.code == "terms_added" for note in fit.notes):
             advice += ". With flexible=False the equations take no curves"
-        _refuse(found, advice)
+        _refuse(finding, advice)
 
 
 def cause_in_data(fit: Fit) -> str | None:
@@ -109,7 +118,8 @@ def _cause_in_few_rows(fit: Fit) -> str | None:
     return heavy_weights(fit.sampling) or far_value_advice(fit.notes)
 
 
-def _level_without(fit: Fit, name: str) -> str | None:
+def _unobserved_level(fit: Fit, name: str) -> str | None:
+    """Name a level of a covariate at which the variable is always missing, if there is one."""
     seen = ~fit.table[name].gaps
     for column in (fit.table[other] for other in fit.roles.covariates if fit.table[other].levels):
         for level in np.setdiff1d(column.distinct, column.values[seen]):
@@ -121,6 +131,7 @@ def _level_without(fit: Fit, name: str) -> str | None:
 
 
 def _near_copy(fit: Fit) -> str | None:
+    """Name a mediator that the treatment all but determines, if there is one."""
     treatment = fit.table[fit.roles.treatment]
     for name in fit.roles.modelled:
         if name == fit.roles.outcome or name not in fit.table.columns or fit.table[name].kind != "number":
@@ -135,7 +146,7 @@ def _near_copy(fit: Fit) -> str | None:
         else:
             design = np.column_stack([np.ones(len(x)), x])
         explained = (design @ least_squares(design, mediator)).var() / mediator.var()
-        if explained > NEAR_COPY:
+        if explained > NEAR_COPY_R_SQUARED:
             return (
                 f"{name} nearly copies {treatment.name}, which explains {explained:.1%} of its variance. Hardly any "
                 f"row has one value of {treatment.name} with the {name} of another, so the data cannot tell the "
@@ -145,44 +156,49 @@ def _near_copy(fit: Fit) -> str | None:
 
 
 def _can_explode(fit: Fit, name: str) -> bool:
-    equations, reached = fit.model.equations, {name}
+    """Whether the variable's mean is unbounded and nonlinear in modelled variables, directly or through its parents."""
+    equations = fit.model.equations
+    upstream = {name}
     for equation in reversed(equations.values()):
-        if equation.name in reached and not equation.support:
-            moving = set(equation.parents) & equations.keys()
-            if not equation.is_linear_in(moving):
+        if equation.name in upstream and not equation.support:
+            modelled_parents = set(equation.parents) & equations.keys()
+            if not equation.is_linear_in(modelled_parents):
                 return True
-            reached |= moving
+            upstream |= modelled_parents
     return False
 
 
 def _simulate(fit: Fit) -> _Simulated:
     """Run the model at the posterior mean, with each cluster's likeliest effects."""
-    roles, rng, count = fit.roles, Stream.ARM_MEANS.generator(fit.settings.seed), len(fit.table)
+    roles = fit.roles
+    model = fit.model
+    rng = Stream.ARM_MEANS.generator(fit.settings.seed)
+    count = len(fit.table)
     if any(_can_explode(fit, name) for name in roles.modelled):
-        rows = np.tile(np.arange(0, count, count // MAX_ROWS + 1), max(MANY_POINTS // count, 1))
+        thinned = np.arange(0, count, count // MAX_SIMULATED_ROWS + 1)
+        rows = np.tile(thinned, max(NONLINEAR_SIMULATED_ROWS // count, 1))
     else:
-        rows = np.sort(rng.choice(count, min(count, POINTS), replace=False))
-    known, model = dict(fit.posterior_mean), fit.model
-    like, earlier = next(iter(known.values())), model.generated[:-1]
-    compared = [
-        n
-        for n, e in model.equations.items()
-        if not (e.traits.survival and n == roles.outcome)
-        and fit.table[n].kind != "text"
-        and len(e.support) <= 2
-    ]
+        rows = np.sort(rng.choice(count, min(count, SIMULATED_ROWS), replace=False))
+    site_values = dict(fit.posterior_mean)
+    like = next(iter(site_values.values()))
+    earlier = model.generated[:-1]
+    compared = [name for name in model.equations if _has_comparable_mean(fit, name)]
     parts: list[dict[str, Tensor]] = []
     expectations: list[dict[str, Tensor]] = []
-    for some in (rows[part] for part in slices(len(rows), 2**16)):
+    for chunk in slices(len(rows), 2**16):
+        chunk_rows = rows[chunk]
         for equation in (model.nodes[name].equation for name in earlier):
-            noise = rng.standard_normal((len(some), equation.noises))
+            noise = rng.standard_normal((len(chunk_rows), equation.noises))
             if equation.name in fit.cluster_effects:
-                noise = fit.cluster_effects[equation.name][0, fit.clusters_of(equation.name, some)]
-            known[equation.site("noise")] = like.new_tensor(noise)
-        given = fit.values((roles.treatment, *fit.given), some)
-        values = pyro.condition(model, data=known)(given, earlier)
-        parts.append({name: x for name, x in values.items() if name not in fit.cluster_effects})
-        expectations.append({name: _mean(fit, name, parts[-1], some).expand(len(some)) for name in compared})
+                noise = fit.cluster_effects[equation.name][0, fit.clusters_of(equation.name, chunk_rows)]
+            site_values[equation.site("noise")] = like.new_tensor(noise)
+        given = fit.values((roles.treatment, *fit.given), chunk_rows)
+        generated = pyro.condition(model, data=site_values)(given, earlier)
+        values = {name: x for name, x in generated.items() if name not in fit.cluster_effects}
+        parts.append(values)
+        expectations.append(
+            {name: _mean(fit, name, values, chunk_rows).expand(len(chunk_rows)) for name in compared}
+        )
     return _Simulated(
         rows,
         {name: torch.cat([part[name] for part in parts]) for name in parts[0]},
@@ -190,12 +206,20 @@ def _simulate(fit: Fit) -> _Simulated:
     )
 
 
+def _has_comparable_mean(fit: Fit, name: str) -> bool:
+    """Whether the column's mean estimates the variable's: it is no survival outcome, text, or set of many levels."""
+    equation = fit.model.equations[name]
+    is_survival_outcome = equation.traits.survival and name == fit.roles.outcome
+    return not is_survival_outcome and fit.table[name].kind != "text" and len(equation.support) <= 2
+
+
 def _mean(fit: Fit, name: str, values: Mapping[str, Tensor], rows: np.ndarray) -> Tensor:
+    """Return the variable's expectation given its parents' `values`, at the posterior mean. It broadcasts to [rows]."""
     return fit.conditional(name, fit.posterior_mean, rows, values).mean
 
 
-def _refuse(found: str, advice: str) -> NoReturn:
-    raise FitError(f"the model explodes: {found}. {advice}")
+def _refuse(finding: str, advice: str) -> NoReturn:
+    raise FitError(f"the model explodes: {finding}. {advice}")
 
 
 def _equation_advice(fit: Fit, simulated: _Simulated, name: str) -> str:
@@ -206,26 +230,39 @@ def _equation_advice(fit: Fit, simulated: _Simulated, name: str) -> str:
 
 
 def _steep_terms(fit: Fit, simulated: _Simulated, name: str) -> Iterator[str]:
-    """Follow the blame upstream, to the parents whose most extreme values move a variable's mean most."""
-    equation, values = fit.model.equations[name], simulated.values
-    full, moves = _mean(fit, name, values, simulated.rows).nan_to_num(), {}
-    for parent in (
-        p
-        for p in equation.parents
-        if p in fit.roles.columns and fit.table[p].kind == "number" and len(fit.table[p].distinct) > 2
-    ):
-        usual = values[parent].clamp(*np.nanquantile(fit.table[parent].values, [0.05, 0.95]))
-        tamed = _mean(fit, name, values | {parent: usual}, simulated.rows).nan_to_num()
-        moves[parent] = ((full - tamed).mean().abs() / full.abs().mean()).nan_to_num(1.0).item()
-    for parent in (parent for parent in moves if moves[parent] > 0.5 * max(*moves.values(), 0.1)):
+    """Yield advice on the parents whose extreme values move a variable's mean most, and then on their parents."""
+    equation = fit.model.equations[name]
+    values = simulated.values
+    means = _mean(fit, name, values, simulated.rows).nan_to_num()
+    relative_changes = {}  # in the mean, if one parent is winsorised
+    for parent in equation.parents:
+        if parent not in fit.roles.columns:
+            continue
+        column = fit.table[parent]
+        if column.kind != "number" or len(column.distinct) <= 2:
+            continue
+        winsorised = values[parent].clamp(*np.nanquantile(column.values, [0.05, 0.95]))
+        winsorised_means = _mean(fit, name, values | {parent: winsorised}, simulated.rows).nan_to_num()
+        change = (means - winsorised_means).mean().abs() / means.abs().mean()
+        relative_changes[parent] = change.nan_to_num(1.0).item()
+    threshold = 0.5 * max([*relative_changes.values(), 0.1])
+    for parent in relative_changes:
+        if relative_changes[parent] <= threshold:
+            continue
         if not equation.is_linear_in({parent}):
-            own, least = fit.model.equations.get(parent), fit.table[parent].distinct[0]
-            can_log = equation.traits.positive and least >= 0 and (own is None or own.traits.positive)
-            term = (
-                ("log({})" if least > 0 and not (own and own.traits.counts) else "log({} + 1)")
-                if can_log
-                else "ns({})"
-            )
-            yield f"{parent} in the formula for {name}, so write {term.format(quote(parent))} there"
+            yield f"{parent} in the formula for {name}, so write {_flatter_term(fit, name, parent)} there"
         if parent in fit.model.equations:
             yield from _steep_terms(fit, simulated, parent)
+
+
+def _flatter_term(fit: Fit, name: str, parent: str) -> str:
+    """Suggest a term that grows more slowly than the parent: its log where that is defined, and otherwise a spline."""
+    parent_equation = fit.model.equations.get(parent)
+    smallest = fit.table[parent].distinct[0]
+    never_negative = smallest >= 0 and (parent_equation is None or parent_equation.traits.positive)
+    if not (fit.model.equations[name].traits.positive and never_negative):
+        return f"ns({quote(parent)})"
+    is_count = parent_equation is not None and parent_equation.traits.counts
+    if smallest > 0 and not is_count:
+        return f"log({quote(parent)})"
+    return f"log({quote(parent)} + 1)"

@@ -34,7 +34,7 @@ def proportions(split: Mapping[str, Effects], scale: str = "difference") -> list
 
 
 def unless_assumed(shares: Sequence[Effects], split: Mapping[str, Effects]) -> list[Effects]:
-    """A share of 100% or 0% is no finding where the model leaves no room for one of its two parts."""
+    """Add a caveat where the model fixes the direct or the indirect effect at 0, so that the share is assumed."""
     marked = []
     for share, (_, _, indirect, direct) in zip(shares, _SHARES, strict=False):
         if share.key.disparity:
@@ -74,13 +74,16 @@ def _proportion(named: Estimand, total: Effects, indirect: Effects, direct: Effe
 
 
 def _figures(draws: Tensor, total: Effects, indirect: Effects) -> Tensor:
-    """A ratio of effects has no mean or sd: its tails are too heavy. Its `mcse` is that of its median."""
+    """Map a proportion's draws, [analyses, draws], to its figures, [analyses, FIGURES].
+
+    A ratio of effects has no mean or sd: its tails are too heavy. Its `mcse` is that of its median.
+    """
     level, effective, imputations = total.precision
     ordered = sorted_draws(draws)
     lower, median, upper = quantiles(ordered, interval_ranks(level, draws)).unbind(-1)
     squared_error = 1 / effective + torch.maximum(total.simulation_error, indirect.simulation_error).square()
     if imputations > 1:
-        # The ratio has no variance, so its linear approximation tells how much of the doubt lies between imputations.
+        # The ratio has no variance, so Rubin's rules are applied to its linear approximation.
         linear = (indirect.draws - median.nan_to_num(0, 0, 0)[:, None] * total.draws).cpu().numpy()
         squared_error = squared_error + draws.new_tensor(imputation_error(linear, imputations)).square()
         factor = draws.new_tensor(widening(linear, level, imputations)[:, 0])

@@ -64,6 +64,8 @@ class Outline(NamedTuple):
 
 
 class Query:
+    """A question whose names are resolved, and whose values are encoded and checked. Making one raises any refusal."""
+
     def __init__(self, outline: Outline, question: Question) -> None:
         self.table, self.roles, self.model, self.searched = outline
         self.question = question
@@ -156,17 +158,17 @@ class Query:
         return people.label if len(self.people) > 1 and people is not self.everyone else ""
 
     def _check_horizons(self) -> None:
-        for horizon in (readout.horizon for readout in self.readouts if readout.horizon):
+        horizons = [readout.horizon for readout in self.readouts if readout.horizon]
+        for horizon in horizons:
             first, last, where = followed(self.table, self.roles, self.contrasts)
-            if not first < horizon <= last:
-                side = (
-                    f"ends at {last:g}{where}"
-                    if horizon > last
-                    else f"has rows enough in each arm only from {first:g}"
-                )
-                raise OptionError(
-                    f"horizon={horizon:g} lies outside the follow-up, which {side}; choose a time within it"
-                )
+            if first < horizon <= last:
+                continue
+            limit = f"ends at {last:g}{where}"
+            if horizon <= last:
+                limit = f"has rows enough in each arm only from {first:g}"
+            raise OptionError(
+                f"horizon={horizon:g} lies outside the follow-up, which {limit}; choose a time within it"
+            )
 
     def _check_shift(self, shift: float) -> None:
         name = self.roles.treatment
@@ -177,56 +179,66 @@ class Query:
         self.notes += shift_extrapolation(self.table[name], shift)
 
     def _moderated(self, question: Question) -> list[People]:
+        """Return a group for each value of the moderator: everyone, with the moderator set to that value."""
         assert self.everyone is not None
-        roles, table, rest = self.roles, self.table, self.everyone
+        roles = self.roles
+        table = self.table
+        everyone = self.everyone
         name = self._name(str(question.moderator), roles.covariates, "moderator", "covariates")
-        if len(question.among) > 1 or name in rest.among:
+        if len(question.among) > 1 or name in everyone.among:
             raise OptionError("moderator cannot go with several entries of among, or among of itself")
-        self.moderator, people = name, []
-        for value in moderator_values(
-            table[name], question, table[roles.weights].values if roles.weights else None
-        ):
-            own = self._encode({name: value}, [name], "at", "covariates")
-            people.append(People(f"{name}={table[name].label(own[name])}", {**rest.at, **own}, rest.among))
+        self.moderator = name
+        weights = table[roles.weights].values if roles.weights else None
+        people = []
+        for value in moderator_values(table[name], question, weights):
+            setting = self._encode({name: value}, [name], "at", "covariates")
+            label = f"{name}={table[name].label(setting[name])}"
+            people.append(People(label, {**everyone.at, **setting}, everyone.among))
         self.notes += moderation_notes(self.model, roles, {name}, only_indirect=True)
         return people
 
     def _people(self, question: Question) -> list[People]:
-        roles, table = self.roles, self.table
-        before = (*roles.covariates, roles.treatment)
+        """Return a group for each combination of an entry of `at` and a subgroup."""
+        roles = self.roles
+        grouping_columns = (*roles.covariates, roles.treatment)
         groups = [self._arm(entry) if isinstance(entry, str) else entry for entry in question.among]
         if question.subgroups:
-            column = table[
-                self._name(question.subgroups, before, "subgroups", "covariates and the treatment")
-            ]
+            name = self._name(
+                question.subgroups, grouping_columns, "subgroups", "covariates and the treatment"
+            )
+            column = self.table[name]
             if len(column.distinct) > MAX_SUBGROUPS or len(groups) > 1:
                 raise OptionError(
                     f"subgroups takes a column with at most {MAX_SUBGROUPS} values, and at most one entry of among; "
                     f"{column.name!r} has {column.describe_values()}. Compare values of a number with a list in at"
                 )
-            groups = [{**(groups or [{}])[0], column.name: column.label(value)} for value in column.distinct]
+            within = groups[0] if groups else {}
+            groups = [{**within, column.name: column.label(value)} for value in column.distinct]
         if len(groups) > 1 and len(question.at) > 1:
             raise OptionError("compare either values of at or subgroups in one query, not both")
         people = []
         for at in question.at or [{}]:
             for among in groups or [{}]:
                 label = label_of({**among, **at})
-                people.append(
-                    People(
-                        label,
-                        self._encode(at, roles.covariates, "at", "covariates"),
-                        self._subgroup(among, before),
-                    )
-                )
-        if len({person.label for person in people}) < len(people):
+                encoded_at = self._encode(at, roles.covariates, "at", "covariates")
+                people.append(People(label, encoded_at, self._subgroup(among, grouping_columns)))
+        if len({group.label for group in people}) < len(people):
             raise OptionError("at or among lists the same entry twice")
-        chosen = [{**person.at, **person.among} for person in people]
-        # Of several groups, it is what tells them apart that must be able to move the paths.
-        names = {n for values in chosen for n in values if len(chosen) == 1 or values[n] != chosen[0].get(n)}
-        names -= set(roles.subpopulation)
-        names -= {roles.treatment} if self.searched else set()
-        self.notes += moderation_notes(self.model, roles, names)
+        self.notes += moderation_notes(self.model, roles, self._modifiers(people))
         return people
+
+    def _modifiers(self, people: list[People]) -> set[str]:
+        """Return the columns by which the formulas must let the effects differ, for these groups to mean anything."""
+        settings = [{**group.at, **group.among} for group in people]
+        first = settings[0]
+        if len(settings) == 1:
+            names = set(first)
+        else:  # only the columns that tell the groups apart
+            names = {name for values in settings for name in values if values[name] != first.get(name)}
+        names -= set(self.roles.subpopulation)
+        if self.searched:
+            names.discard(self.roles.treatment)
+        return names
 
     def _arm(self, entry: str) -> dict[str, Value]:
         column = self.table[self.roles.treatment]
@@ -237,9 +249,10 @@ class Query:
         return {column.name: column.label(getattr(self.contrasts[0], entry))}
 
     def _subgroup(self, among: Mapping[str, Value], allowed: Collection[str]) -> dict[str, float]:
-        picking = self.roles.subpopulation
-        values = self._encode(among, (*allowed, *picking), "among", "covariates and the treatment")
-        if not np.all([self.table[name].values == value for name, value in values.items()], axis=0).any():
+        allowed = (*allowed, *self.roles.subpopulation)
+        values = self._encode(among, allowed, "among", "covariates and the treatment")
+        in_subgroup = np.all([self.table[name].values == value for name, value in values.items()], axis=0)
+        if not in_subgroup.any():
             raise DataError(
                 f"no row has {label_of(among)}; among keeps rows with exactly these values, and at sets them"
             )
@@ -249,9 +262,8 @@ class Query:
         roles = self.roles
 
         def arm(value: Value) -> float:
-            return self._encode({roles.treatment: value}, [roles.treatment], "worlds", "treatment")[
-                roles.treatment
-            ]
+            encoded = self._encode({roles.treatment: value}, [roles.treatment], "worlds", "treatment")
+            return encoded[roles.treatment]
 
         but = {
             self._name(name, roles.modelled, "sees", "variables with equations"): arm(x)
@@ -271,12 +283,13 @@ class Query:
         return encoded
 
     def _name(self, spelling: str, allowed: Collection[str], option: str, plural: str) -> str:
+        """Return the allowed column that the user meant. `option` and `plural` word the refusal if there is none."""
         name = self.table.resolve(spelling)
-        alike = [name] if name in allowed else [known for known in allowed if loose(known) == loose(name)]
-        if len(alike) != 1:
+        matches = [name] if name in allowed else [known for known in allowed if loose(known) == loose(name)]
+        if len(matches) != 1:
             hint = suggestion(name, allowed, plural) if allowed else "it has none"
             raise OptionError(f"{option} names {spelling!r}, which is not among the fit's {plural}; {hint}")
-        return alike[0]
+        return matches[0]
 
     def has_levels(self, name: str) -> bool:
         """Whether the equations know only the observed values of a variable."""
@@ -289,30 +302,31 @@ class Query:
 
     def _check(self, name: str, value: float, option: str) -> None:
         """Refuse a value that the variable or the equations cannot take, and mark one beyond the data."""
-        column, has_levels = self.table[name], self.has_levels(name)
-        own = self.model.regressions.get(name)
+        column = self.table[name]
+        has_levels = self.has_levels(name)
         if has_levels and value not in column.distinct:
             raise OptionError(
                 f"{option} cannot set {name!r} to {column.label(value)}: it has {column.describe_values()}"
             )
-        if (
-            own
-            and not has_levels
-            and not own.equation.family.supports(np.array([value - own.equation.origin]))[0]
-            and value not in column.distinct
-        ):
-            raise OptionError(
-                f"{option} cannot set {name!r} to {value:g}: its family takes {own.equation.family.accepts}"
-            )
+        regression = self.model.regressions.get(name)
+        if regression and not has_levels:
+            family = regression.equation.family
+            is_supported = family.supports(np.array([value - regression.equation.origin]))[0]
+            if not is_supported and value not in column.distinct:
+                raise OptionError(
+                    f"{option} cannot set {name!r} to {value:g}: its family takes {family.accepts}"
+                )
         self.notes += extrapolation(column, value)
 
     def _check_order(self) -> None:
         roles = self.roles
-        place = {name: n for n, members in enumerate(roles.routes.values()) for name in members}
-        if (places := [place[name] for name in roles.mediators]) != sorted(places):
+        block_of = {name: number for number, members in enumerate(roles.routes.values()) for name in members}
+        blocks = [block_of[name] for name in roles.mediators]
+        if blocks != sorted(blocks):
             raise OptionError("ordered needs the mediators of each block to follow one another")
         for position, name in enumerate(roles.mediators):
-            if later := set(self.model.equations[name].parents) & set(roles.mediators[position:]):
+            later = set(self.model.equations[name].parents) & set(roles.mediators[position:])
+            if later:
                 raise OptionError(
                     f"ordered says that {name!r} comes before {listing(sorted(later))}, but its equation reads them"
                 )

@@ -21,12 +21,14 @@ from chirho_mediation.tables.column import Column, Table
 
 @dataclass(frozen=True)
 class Readout:
+    """The function of the outcome's distribution on which effects are taken."""
+
     description: str  # completes "effects on ..."
     tag: str = ""  # sets its effects' keys apart, when there are several readouts
     level: int | None = None
     horizon: float | None = None
     is_risk: bool = False  # of an event by the horizon, in place of survival
-    cause: int | None = None  # that event's position, if it is not any of them
+    cause: int | None = None  # that event's position among the competing ones. None stands for any event
     horizon_tag: str = ""
     risk: str = ""  # describes the risk that goes with a probability at a horizon
 
@@ -42,18 +44,19 @@ class Readout:
         return self.level is not None or (self.horizon is not None and not self.tag)
 
     def __call__(self, outcome: Conditional) -> Tensor:
-        if self.horizon is not None and self.is_risk:
-            return (
-                1 - outcome.survival(self.horizon)
-                if self.cause is None
-                else outcome.incidence(self.horizon, self.cause)
-            )
-        if self.horizon is not None:
-            return (outcome.survival if self.is_probability else outcome.restricted_mean)(self.horizon)
-        return outcome.mean if self.level is None else outcome.probability(self.level)
+        """Return its value for each world, draw and row, in the shape of the outcome's mean."""
+        if self.horizon is None:
+            return outcome.mean if self.level is None else outcome.probability(self.level)
+        if self.is_risk:
+            if self.cause is None:
+                return 1 - outcome.survival(self.horizon)
+            return outcome.incidence(self.horizon, self.cause)
+        if self.is_probability:
+            return outcome.survival(self.horizon)
+        return outcome.restricted_mean(self.horizon)
 
     def of_value(self, outcome: Tensor, equation: ColumnEquation) -> Tensor:
-        """The same for one value of the outcome, where `__call__` gives its expectation."""
+        """Return the readout of realised values of the outcome, in their shape. `__call__` gives its expectation."""
         if self.horizon is not None:
             if self.cause is not None and len(equation.causes) > 1:
                 raise OptionError(
@@ -64,12 +67,15 @@ class Readout:
                 raise OptionError(
                     "a person's own counterfactual cannot go with late entry; use kind='expected'"
                 )
-            return ((outcome > self.horizon) != self.is_risk).double()
+            survives = outcome > self.horizon
+            return (~survives if self.is_risk else survives).double()
         return outcome if self.level is None else (outcome == equation.support[self.level]).double()
 
 
 def choose_readouts(equation: ColumnEquation, table: Table, question: Question) -> list[Readout]:
-    outcome, name, labels = table[equation.name], equation.name, Labels(table, question)
+    name = equation.name
+    outcome = table[name]
+    labels = Labels(table, question)
     if question.horizon is not None:
         if not equation.traits.survival:
             raise OptionError(
@@ -77,7 +83,7 @@ def choose_readouts(equation: ColumnEquation, table: Table, question: Question) 
                 f"{equation.family_name}"
             )
         horizons = dict.fromkeys(listed(question.horizon))
-        return [each for horizon in horizons for each in at_horizon(equation, table, question, horizon)]
+        return [readout for horizon in horizons for readout in at_horizon(equation, table, question, horizon)]
     if equation.event or equation.entry or equation.family_name == FlexibleHazard.name:
         raise OptionError(
             f"{name!r} is a time to an event, so effects are taken at a time; name it with horizon="
@@ -85,14 +91,14 @@ def choose_readouts(equation: ColumnEquation, table: Table, question: Question) 
     levels = choose_levels(outcome, bool(equation.support), question)
     if levels is None:
         return [plain_readout(outcome, None, labels)]
-    return [
-        replace(
-            plain_readout(outcome, level, labels),
-            tag=f"{name}={outcome.label(outcome.distinct[level])}" * (len(levels) > 1),
-            level=equation.support.index(outcome.distinct[level]),
+    readouts = []
+    for level in levels:
+        value = outcome.distinct[level]
+        tag = f"{name}={outcome.label(value)}" if len(levels) > 1 else ""
+        readouts.append(
+            replace(plain_readout(outcome, level, labels), tag=tag, level=equation.support.index(value))
         )
-        for level in levels
-    ]
+    return readouts
 
 
 def observed_readout(table: Table, outcome: str, question: Question) -> Readout:
@@ -119,35 +125,24 @@ def plain_readout(outcome: Column, level: int | None, labels: Labels) -> Readout
 
 def at_horizon(equation: ColumnEquation, table: Table, question: Question, horizon: float) -> list[Readout]:
     """Survival and the restricted mean time or, with `outcome_level`, that event's risk."""
-    labels, tag = Labels(table, question), f"horizon={horizon:.15g}" * isinstance(question.horizon, tuple)
-    when, since = (
-        labels.quantity(equation.name, horizon),
-        f" from {equation.risks_from:g}" * bool(equation.risks_from),
-    )
+    labels = Labels(table, question)
+    tag = f"horizon={horizon:.15g}" if isinstance(question.horizon, tuple) else ""
+    when = labels.quantity(equation.name, horizon)
+    since = f" from {equation.risks_from:g}" if equation.risks_from else ""
 
     def risk_of(code: float | None) -> str:
-        event = "the event" if len(equation.causes) <= 1 else "any event"
-        if equation.event and code is not None:
-            events = table[equation.event]
-            event = (
-                events.label(code)
-                if events.kind == "text"
-                else f"{labels(events.name)} = {events.label(code)}"
-            )
-            event = (
-                labels(events.name) if events.is_indicator and code and labels.given(events.name) else event
-            )
+        event = _event_in_words(equation, table, labels, code)
         return f"the risk of {event}{since} {'to' if since else 'by'} {when}"
 
     if question.outcome_level is None:
-        free, risk = " free of any event" * (len(equation.causes) > 1), risk_of(None)
-        risk = risk_of(equation.causes[0]) if len(equation.causes) == 1 else risk
+        free = " free of any event" if len(equation.causes) > 1 else ""
+        only_cause = equation.causes[0] if len(equation.causes) == 1 else None
         return [
             Readout(
                 f"the probability of surviving{free}{since} to {when}",
                 horizon=horizon,
                 horizon_tag=tag,
-                risk=risk,
+                risk=risk_of(only_cause),
             ),
             Readout(
                 f"the restricted mean survival time{free}{since} up to {when}",
@@ -161,26 +156,40 @@ def at_horizon(equation: ColumnEquation, table: Table, question: Question, horiz
             "with a horizon, outcome_level names an event, so the equation needs an event column"
         )
     events = table[equation.event]
-    if (code := events.encode(question.outcome_level, "outcome_level")) not in equation.causes:
+    code = events.encode(question.outcome_level, "outcome_level")
+    if code not in equation.causes:
         raise OptionError(
             f"outcome_level={question.outcome_level!r} is not an event; those in {events.name!r} are "
             f"{listing(map(events.label, equation.causes))}"
         )
     cause = equation.causes.index(code)
-    return [
-        Readout(
-            risk_of(code), horizon=horizon, is_risk=True, cause=cause, horizon_tag=tag, risk=risk_of(code)
-        )
-    ]
+    risk = risk_of(code)
+    return [Readout(risk, horizon=horizon, is_risk=True, cause=cause, horizon_tag=tag, risk=risk)]
+
+
+def _event_in_words(equation: ColumnEquation, table: Table, labels: Labels, code: float | None) -> str:
+    """Name the event that has this code in the event column. None stands for any event."""
+    if not equation.event or code is None:
+        return "the event" if len(equation.causes) <= 1 else "any event"
+    events = table[equation.event]
+    if events.is_indicator and code and labels.given(events.name):
+        return labels(events.name)
+    if events.kind == "text":
+        return events.label(code)
+    return f"{labels(events.name)} = {events.label(code)}"
 
 
 def followed(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[float, float, str]:
-    """Return when follow-up begins, and when and where it first ends among the arms that are compared."""
-    time, treatment = table[roles.outcome], table[roles.treatment]
+    """Return when follow-up begins, when it first ends among the arms that are compared, and that arm in words."""
+    time = table[roles.outcome]
+    treatment = table[roles.treatment]
     ends = [(float(time.distinct[-1]), "")]
-    for value in (
-        {x for arms in contrasts for x in arms.values} if len(treatment.distinct) <= MAX_ARMS else ()
-    ):
-        if len(own := time.values[(treatment.values == value) & ~time.gaps]):
-            ends.append((float(own.max()), f" where {treatment.name} = {treatment.label(value)}"))
-    return risks_from(table, roles), *min(ends)
+    if len(treatment.distinct) <= MAX_ARMS:
+        for value in {value for arms in contrasts for value in arms.values}:
+            times_in_arm = time.values[(treatment.values == value) & ~time.gaps]
+            if len(times_in_arm):
+                ends.append(
+                    (float(times_in_arm.max()), f" where {treatment.name} = {treatment.label(value)}")
+                )
+    last, where = min(ends)
+    return risks_from(table, roles), last, where

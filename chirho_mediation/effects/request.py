@@ -36,7 +36,7 @@ class Request:
     people: People
     readouts: Sequence[Readout]
     estimands: Sequence[Estimand]  # the effects, and then any means of single worlds
-    # Those among them that add up, under the natural effects' names. An effect that is not split has only `te`.
+    # The decomposition of the total effect, keyed by the natural effects' names. Without mediators it has only `te`.
     split: Mapping[str, Estimand]
     within_data: bool = True  # no value that it sets lies beyond those observed
 
@@ -58,14 +58,14 @@ class WorldMeans(NamedTuple):
     draws: Tensor  # [worlds, readouts, analyses, draws]
     # Each estimand's simulation error as a share of its posterior sd, [estimands, readouts].
     errors: np.ndarray | None = None
-    # Marks those that depend on a combination of values which no row has, in the same shape.
+    # Marks the estimands that depend on a combination of values which no row has, [estimands, readouts].
     undetermined: np.ndarray | None = None
 
 
 def request_for(
     query: Query, arms: Arms, people: People, readouts: Sequence[Readout], with_means: bool
 ) -> Request:
-    """All that a question asks of one contrast."""
+    """Return every estimand that a question asks for, for one contrast and one group of people."""
     roles = query.roles
     split = split_of(query, arms)
     if roles.total_only:
@@ -104,7 +104,10 @@ def treated_people(query: Query, arms: Arms) -> People | None:
 
 
 def has_treated(query: Query, arms: Arms) -> bool:
-    """Without equations, it takes two arms to tell the treated's Y(0) from everyone's."""
+    """Whether the effect on the treated is reported.
+
+    An estimator without equations derives the treated's Y(0) from everyone's, which needs exactly two arms.
+    """
     roles = query.roles
     if not roles.total_only or roles.instrument or query.later or arms.is_shift:
         return False

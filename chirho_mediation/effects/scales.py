@@ -10,7 +10,7 @@ from chirho_mediation.effects.readouts import Readout
 from chirho_mediation.effects.world import Estimand, World
 from chirho_mediation.errors import OptionError
 
-ROUNDING = 1e-13  # of the outcome's mean: a smaller effect is one that the equations rule out
+NEGLIGIBLE_EFFECT = 1e-13  # of the outcome's mean: less is rounding, of an effect that the equations rule out
 
 
 def check_scale(scale: str, readouts: list[Readout], lacks_zero: str | None) -> list[Readout]:
@@ -47,7 +47,7 @@ def on_scale(
     if estimand.kind == "mean":
         return difference
     size = means[baseline].norm(dim=-1, keepdim=True)
-    is_ruled_out = difference.norm(dim=-1, keepdim=True) <= ROUNDING * size
+    is_ruled_out = difference.norm(dim=-1, keepdim=True) <= NEGLIGIBLE_EFFECT * size
     if scale == "difference":
         return difference.masked_fill_(is_ruled_out, 0.0)
     scaled = {world: _to_scale(means[world], scale, is_risk) for world in (*estimand.signs, baseline)}
@@ -58,10 +58,12 @@ def on_scale(
 
 
 def _to_scale(mean: Tensor, scale: str, is_risk: bool) -> Tensor:
+    """Turn means into what the scale takes ratios of: odds, cumulative hazards, or themselves. The shape is kept."""
     if scale == "odds_ratio":
         mean = mean / (1 - mean)
     elif scale == "hazard_ratio":
-        mean = -(1 - mean if is_risk else mean).log()
+        survival = 1 - mean if is_risk else mean
+        mean = -survival.log()
     return mean.where((mean > 0) & mean.isfinite(), torch.nan)
 
 

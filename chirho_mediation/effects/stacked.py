@@ -25,11 +25,11 @@ from chirho_mediation.numerics.quasi_random import SobolNormal, antithetic, powe
 from chirho_mediation.numerics.tensor_least_squares import cholesky
 
 FINE_POINTS = 2048  # for each dimension of noise
-ROWS = (16, 48, 192, 768)
-PROBED = 16  # the analyses on which the coarse error is measured
-PROBES = 4  # their draws that are also evaluated on every row
-PILOT = 32  # their draws from which the posterior sd is taken
-TOLERANCE = 0.06  # of the posterior sd
+COARSE_ROWS = (16, 48, 192, 768)  # tried in turn, until the error is small enough
+PROBED_ANALYSES = 16  # the analyses on which the coarse error is measured
+STACK_PROBE_DRAWS = 4  # their draws that are also evaluated on every row
+PILOT_DRAWS = 32  # their draws from which the posterior sd is taken
+STACK_COARSE_TOLERANCE = 0.06  # of the posterior sd
 
 
 class _Points(NamedTuple):
@@ -60,25 +60,25 @@ def stacked_means(
     fine = torch.cat([values[:, :, 0] for _, values in _sweep(evaluate, centre, every)], 1)
     level = (fine * every.weights).sum(-1, keepdim=True)
     by_size = (contrasts @ level[..., 0]).abs().argsort(descending=True)
-    probed = by_size[:, :PROBED].T.flatten()[:PROBED]
+    probed = by_size[:, :PROBED_ANALYSES].T.flatten()[:PROBED_ANALYSES]
     pilot = {
-        site: torch.cat([centre[site], x[:, :PILOT]], 1)[probed] if x.shape[1] > 1 else x[probed]
+        site: torch.cat([centre[site], x[:, :PILOT_DRAWS]], 1)[probed] if x.shape[1] > 1 else x[probed]
         for site, x in draws.items()
     }
 
     def changes(points: _Points, count: int) -> Tensor:
         """Return each contrast's change from the centre to `count` draws, [contrasts, probed, draws]."""
         parameters = {site: x[:, : count + 1] for site, x in pilot.items()}
-        means = _weighted(evaluate, parameters, _of(points, probed))
+        means = _weighted(evaluate, parameters, _of_analyses(points, probed))
         return torch.tensordot(contrasts, means[..., 1:] - means[..., :1], 1)
 
-    truth = changes(every, PROBES)
+    reference = changes(every, STACK_PROBE_DRAWS)
     rounding = 1e-12 * level.abs().max()
     for coarse in _coarse(evaluate, every, fine, rng):
-        estimates = changes(coarse, PILOT)
-        root_mean_square = (estimates[..., :PROBES] - truth).square().mean(-1).sqrt()
+        estimates = changes(coarse, PILOT_DRAWS)
+        root_mean_square = (estimates[..., :STACK_PROBE_DRAWS] - reference).square().mean(-1).sqrt()
         error = (root_mean_square / (estimates.std(-1) + rounding)).mean(-1)
-        if error.max() < TOLERANCE:
+        if error.max() < STACK_COARSE_TOLERANCE:
             break
     means = _weighted(evaluate, draws, coarse).add_(level - _weighted(evaluate, centre, coarse))
     if bootstrap:
@@ -123,16 +123,16 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
     if not evaluate.noises and all(equation.link == "identity" for equation in model.equations.values()):
         # A number that every equation takes as a straight line can stand at its mean.
         factors = [factor for equation in model.equations.values() for factor in equation.factors]
-        bent = {
+        nonlinear = {
             name for factor in factors if factor.levels or not factor.is_linear for name in factor.columns
         }
         in_products = _in_products(model, every.given)
-        lines = {n: x for n, x in every.given.items() if n not in (*bent, *in_products, model.treatment)}
+        lines = {n: x for n, x in every.given.items() if n not in (*nonlinear, *in_products, model.treatment)}
         rest = {name: x for name, x in every.given.items() if name not in lines}
         moderators = covariate_columns(model, in_products, False)
-        squares = (
-            [x * y for x, y in combinations_with_replacement(moderators, 2)] if len(moderators) < 4 else []
-        )
+        squares = []
+        if len(moderators) < 4:
+            squares = [x * y for x, y in combinations_with_replacement(moderators, 2)]
         columns = covariate_columns(model, rest, by_row) + squares
         others = centred(columns or [0 * shares])
         others = others[:, others.abs().amax((0, 2)) > 0]
@@ -142,7 +142,7 @@ def _coarse(evaluate: AnyWorlds, every: _Points, fine: Tensor, rng: np.random.Ge
     values = centred([fine[0], fine[0].square(), fine[-1].square()])
     order = fine[0].mean(0, keepdim=True).argsort() if len(covariates) == 1 else fine[0].argsort()
     below = shares.take_along_dim(order, -1).cumsum(-1)
-    for spare_rows in ROWS:
+    for spare_rows in COARSE_ROWS:
         count = spare_rows + covariates.shape[1]  # calibration uses up a row for each covariate
         marks = shares.new_tensor((np.arange(count) + 0.5) / count).expand(len(below), -1).contiguous()
         yield points(order.take_along_dim(torch.searchsorted(below, marks), -1), covariates, values)
@@ -166,7 +166,7 @@ def _noise(evaluate: AnyWorlds, samples: int, rows: int, like: Tensor, rng: np.r
     return like.new_tensor(antithetic(half))
 
 
-def _of(points: _Points, index: Tensor | slice) -> _Points:
+def _of_analyses(points: _Points, index: Tensor | slice) -> _Points:
     given = {name: x[index] if x.dim() > 1 else x for name, x in points.given.items()}
     return _Points(given, points.noise, points.weights[index if len(points.weights) > 1 else ALL])
 
@@ -177,25 +177,26 @@ def _sweep(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Iter
     samples, rows, _ = points.noise.shape
     numbers = evaluate.width * like.shape[1] * samples * rows
     for chunk in slices(len(like), 2 * chunk_size(like.device) // numbers):
-        chunk_points = _of(points, chunk)
-        yield (
-            chunk_points.weights,
-            evaluate(
-                {site: x[chunk] for site, x in parameters.items()}, chunk_points.given, chunk_points.noise
-            ),
-        )
+        chunk_points = _of_analyses(points, chunk)
+        chunk_parameters = {site: x[chunk] for site, x in parameters.items()}
+        yield chunk_points.weights, evaluate(chunk_parameters, chunk_points.given, chunk_points.noise)
 
 
 def _weighted(evaluate: AnyWorlds, parameters: Parameters, points: _Points) -> Tensor:
-    sums = (
-        values @ (w[0, :, None] if len(w) == 1 else w[..., None])
-        for w, values in _sweep(evaluate, parameters, points)
-    )
-    return torch.cat(list(sums), 1)[..., 0]
+    """Return the weighted mean over the points, [cells, analyses, draws]."""
+    sums = []
+    for weights, values in _sweep(evaluate, parameters, points):
+        column = weights[0, :, None] if len(weights) == 1 else weights[..., None]
+        sums.append(values @ column)
+    return torch.cat(sums, 1)[..., 0]
 
 
 def _resampled(deviations: Tensor, shares: Tensor, bootstrap: Bootstrap, draws: int) -> Tensor:
-    """How far each draw's bootstrap moves the means. Single precision is ample for so small a part."""
+    """Return how far each draw's bootstrap moves the means, [cells, analyses, draws].
+
+    `deviations` are [cells, analyses, rows], and `shares` [1 or analyses, rows]. Single precision is ample for so
+    small a part.
+    """
     unit = torch.as_tensor(bootstrap.unit, device=shares.device)
 
     def sums(x: Tensor) -> Tensor:

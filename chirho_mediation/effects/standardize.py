@@ -27,9 +27,10 @@ def check_standardize(question: Summary, readout: Readout) -> None:
 
 
 def sd_of(fit: Fit, name: str) -> float:
-    """Over all rows, weighted, with gaps and latent values as they were imputed."""
+    """Return a column's weighted sd over all rows, with gaps and latent values as they were imputed."""
     rows = np.arange(len(fit.table))
-    values, weights = fit.filled(name, rows), fit.sampling.weights_of(rows)
+    values = fit.filled(name, rows)  # [imputations, rows]
+    weights = fit.sampling.weights_of(rows)
     seen = ~np.isnan(values).any(0)
     return float(np.sqrt(np.mean([np.cov(x[seen], aweights=weights[seen]) for x in values])))
 

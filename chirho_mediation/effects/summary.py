@@ -20,7 +20,7 @@ class Precision(NamedTuple):
 
     level: float
     effective: Tensor  # how many independent draws they are worth, [analyses]
-    imputations: int = 1  # that the draws pool
+    imputations: int = 1  # how many imputations the draws pool
 
     @classmethod
     def of_one(cls, level: float, effective: float, imputations: int = 1) -> "Precision":
@@ -59,7 +59,8 @@ class Effects:
 
     @property
     def is_ruled_out(self) -> Tensor:
-        return (self.figure("sd") == 0) & (self.figure("mean") == self.is_ratio)
+        no_effect = 1 if self.is_ratio else 0
+        return (self.figure("sd") == 0) & (self.figure("mean") == no_effect)
 
     @property
     def is_meaningful(self) -> Tensor:
@@ -72,7 +73,7 @@ class Effects:
         return replace(self, key=self.key.tagged(kind, text)) if text else self
 
     def with_caveat(self, holds: Tensor | bool, reason: str) -> "Effects":
-        """Where it holds, it takes the place of any other."""
+        """Add a caveat. In the analyses where it `holds`, [analyses], it replaces any earlier one."""
         if holds is False:
             return self
         holds = torch.ones_like(self.simulation_error, dtype=torch.bool) & holds
@@ -138,7 +139,7 @@ def summarise(
     error: float = 0.0,
     imputations: int = 1,
 ) -> Effect:
-    """The same for one analysis. What is named by an effect is pooled over its imputations, and on its scale."""
+    """Sum up the draws of one analysis, [draws]. If `named` is an effect, its scale and imputations are kept."""
     is_ratio = isinstance(named, Effect) and named.is_ratio
     imputations = named.imputations if isinstance(named, Effect) else imputations
     precision = Precision.of_one(level, effective, imputations)
@@ -146,12 +147,12 @@ def summarise(
 
 
 def sorted_draws(centred: Tensor) -> Tensor:
-    """Once centred, the draws of a stack need only single precision, which sorts twice as fast."""
+    """Sort [analyses, draws]. Once centred, those of a stack need only single precision, which sorts twice as fast."""
     return in_order(centred.float() if len(centred) > 1 else centred)
 
 
 def interval_ranks(level: float, like: Tensor) -> Tensor:
-    """Those of the lower end, the median and the upper end, [analyses, 3]."""
+    """Return the probabilities of the lower end, the median and the upper end, [analyses, 3]."""
     return like.new_tensor([(1 - level) / 2, 0.5, (1 + level) / 2]).expand(len(like), -1)
 
 
@@ -165,4 +166,5 @@ def quantiles(ordered: Tensor, ranks: Tensor) -> Tensor:
 
 
 def _widened(end: Tensor, median: Tensor, factor: Tensor, is_ratio: bool) -> Tensor:
+    """Move an interval's end `factor` times as far from the median, on the log scale if a ratio. All are [analyses]."""
     return median * (end / median) ** factor if is_ratio else median.lerp(end, factor)

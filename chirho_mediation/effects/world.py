@@ -12,7 +12,7 @@ Group = tuple[str, ...]
 
 @dataclass(frozen=True)
 class FromColumn:
-    """In place of one value for everyone, each row's own: its treatment, or the one that a policy gives it."""
+    """A treatment value that differs by row: the column `name` (the observed treatment, or a policy's) plus a shift."""
 
     name: str
     plus: float = 0.0
@@ -50,8 +50,9 @@ class World:
     def under(
         cls, arm: Treatment, columns: Iterable[str], but: Mapping[str, Treatment] | None = None
     ) -> "World":
-        """Every equation sees `arm`, but for those named."""
-        return cls(tuple((name, (but or {}).get(name, arm)) for name in columns))
+        """Return the world in which every equation sees `arm`, except those to which `but` gives another value."""
+        exceptions = but or {}
+        return cls(tuple((name, exceptions.get(name, arm)) for name in columns))
 
     @property
     def is_plain(self) -> bool:
@@ -87,8 +88,9 @@ def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:
     """Add and subtract worlds and estimands. Worlds that cancel are left out."""
     signs: dict[World, int] = {}
     for sign, part in parts:
-        for world, own in ({part: 1} if isinstance(part, World) else part.signs).items():
-            signs[world] = signs.get(world, 0) + sign * own
+        part_signs = {part: 1} if isinstance(part, World) else part.signs
+        for world, sign_in_part in part_signs.items():
+            signs[world] = signs.get(world, 0) + sign * sign_in_part
     return {world: sign for world, sign in signs.items() if sign}
 
 
