@@ -14,7 +14,7 @@ from chirho_mediation.study.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
-MAX_GAP = 0.5  # posterior standard deviations
+MAX_DISAGREEMENT = 0.5  # posterior sds, within which a coefficient is said to agree with the causal effect
 
 
 def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
@@ -28,9 +28,8 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     if roles.subpopulation:
         columns = (fit.table[name] for name in roles.subpopulation)
         kept["among"] = {column.name: column.label(column.distinct[0]) for column in columns}
-    causal = answer(
-        fit, Question.checked(kept | {"scale": "odds_ratio" if is_binary else "difference", "via": False})
-    )
+    scale = "odds_ratio" if is_binary else "difference"
+    causal = answer(fit, Question.checked(kept | {"scale": scale, "via": False}))
     if len(causal.contrasts) > 1 or (not is_binary and causal.readouts[0].is_probability):
         raise OptionError(
             "Baron and Kenny's regressions take one treated value, and a binary or uncensored numeric outcome"
@@ -39,7 +38,8 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
     by_imputation = [_coefficients(fit, table, causal.contrasts[0], case) for table in fit.tables]
     total, direct, product = np.mean(by_imputation, 0)
 
-    prefix, rows = "interventional_" if roles.post_treatment else "", {}
+    prefix = "interventional_" if roles.post_treatment else ""
+    rows = {}
     for label, classic, key in (
         ("total", total, "te"),
         ("direct", direct, f"{prefix}pnde"),
@@ -47,7 +47,7 @@ def baron_kenny(fit: Fit, question: Question) -> pd.DataFrame:
         ("indirect, difference", total - direct, f"{prefix}tnie"),
     ):
         draws = np.log(causal.effects[key].draws) if is_binary else causal.effects[key].draws
-        agrees = abs(classic - draws.mean()) <= MAX_GAP * draws.std()
+        agrees = abs(classic - draws.mean()) <= MAX_DISAGREEMENT * draws.std()
         rows[label] = {
             "baron_kenny": classic,
             "effect": key,
@@ -69,24 +69,28 @@ def _coefficients(fit: Fit, table: Table, arms: Arms, case: float | None) -> tup
     treatment = table[roles.treatment]
     x = treatment.values[complete, None]
     if len(treatment.distinct) <= 6 and arms.occur_in(treatment):
-        x = x == [
-            arms.treated,
-            *(value for value in treatment.distinct if value not in (arms.control, arms.treated)),
-        ]
+        other_arms = [value for value in treatment.distinct if value not in (arms.control, arms.treated)]
+        x = x == [arms.treated, *other_arms]
     else:
         x = (x - arms.control) / (arms.treated - arms.control)
     base = np.hstack([x, with_constant(coded(table, roles.covariates, complete))])
-    mediators, y = coded(table, roles.mediators, complete), table[roles.outcome].values[complete]
-    means = mediators[:, :0]
-    if fit.model.cluster_effects and not treats_whole_clusters(roles, table):  # compare within them
+    mediators = coded(table, roles.mediators, complete)
+    y = table[roles.outcome].values[complete]
+    mediator_means = mediators[:, :0]
+    if fit.model.cluster_effects and not treats_whole_clusters(roles, table):
+        # Adjusting for the clusters' means compares the treatment within each cluster.
         cluster = fit.sampling.clusters_of(np.flatnonzero(complete))
-        of_base, means = (
-            np.array([cluster_means(x, cluster) for x in part.T]).T for part in (base, mediators)
-        )
-        base = np.hstack([base, of_base])
+
+        def means_of(columns: np.ndarray) -> np.ndarray:
+            return np.array([cluster_means(column, cluster) for column in columns.T]).T
+
+        mediator_means = means_of(mediators)
+        base = np.hstack([base, means_of(base)])
     if case is not None:
         y = (y == case).astype(float)
     regress = linear if case is None else logistic
-    total, full = regress(base, y, weights)[0], regress(np.hstack([base, means, mediators]), y, weights)
-    product = linear(base, mediators, weights)[0] @ full[-mediators.shape[1] :]
-    return total, full[0], product
+    total = regress(base, y, weights)[0]
+    with_mediators = regress(np.hstack([base, mediator_means, mediators]), y, weights)
+    treatment_to_mediators = linear(base, mediators, weights)[0]
+    mediators_to_outcome = with_mediators[-mediators.shape[1] :]
+    return total, with_mediators[0], treatment_to_mediators @ mediators_to_outcome

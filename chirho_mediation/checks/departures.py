@@ -1,7 +1,7 @@
 """Terms that a formula lacks, judged by how far they would move the effects.
 
 With many rows a harmless bend is significant, and a small residual correlation can still hide a large bias. So the
-formulas are mended and refitted, and only a move in the effects is reported.
+missing terms are added, the model is refitted, and only a move in the effects is reported.
 """
 
 from collections.abc import Iterable
@@ -20,22 +20,22 @@ from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
 from chirho_mediation.study.question import Question
 
-MAX_MOVE = 0.3  # posterior standard deviations
-DRAWS = 100
+MAX_EFFECT_MOVE = 0.3  # posterior sds. A missing term that moves an effect by less gets no note
+REFIT_DRAWS = 100  # enough to tell a move of that size
 
 
 def departure_tests(fit: Fit) -> list[Tested]:
     """Test every equation as it was fitted."""
     selection = _selection(fit)
-    samples = filter(lambda sample: sample.is_usable, map(selection.sample, selection.plans.values()))
-    return [
-        test
-        for sample in samples
-        for test in Search(sample, selection.parents(sample.plan), WRITTEN_STRICTNESS).tests()
-    ]
+    tests: list[Tested] = []
+    for plan in selection.plans.values():
+        sample = selection.sample(plan)
+        if sample.is_usable:
+            tests += Search(sample, selection.parents(sample.plan), WRITTEN_STRICTNESS).tests()
+    return tests
 
 
-class _Mended(NamedTuple):
+class _Extended(NamedTuple):
     """The equations with the terms that their residuals call for."""
 
     lacking: list[Tested]
@@ -43,7 +43,7 @@ class _Mended(NamedTuple):
 
 
 # The search is the same for every question that a posterior answers, and so it is made once.
-_MENDED: WeakKeyDictionary[Posterior, dict[frozenset[str], _Mended]] = WeakKeyDictionary()
+_EXTENDED: WeakKeyDictionary[Posterior, dict[frozenset[str], _Extended]] = WeakKeyDictionary()
 
 
 def departure_notes(fit: Fit, question: Question, effects: Iterable[Effect]) -> list[Note]:
@@ -53,14 +53,14 @@ def departure_notes(fit: Fit, question: Question, effects: Iterable[Effect]) -> 
     is_searched = stated.flexible and not (stated.equations or stated.priors or stated.interaction is False)
     if is_searched or not fit.model.regressions or fit.roles.pooled:
         return []
-    lacking, selection = _mended(fit)
+    lacking, selection = _extended(fit)
     if not lacking:
         return []
     try:
-        matters = _largest_move(fit, question, effects, tuple(selection.plans.values()))
+        consequence = _largest_move(fit, question, effects, tuple(selection.plans.values()))
     except MediationError:
-        matters = "How far that moves the effects was not worked out"
-    if not matters:
+        consequence = "How far that moves the effects was not worked out"
+    if not consequence:
         return []
     entries = selection.entries(
         name for name in selection.plans if name in stated.equations or name in selection.added
@@ -69,14 +69,14 @@ def departure_notes(fit: Fit, question: Question, effects: Iterable[Effect]) -> 
     contradicts = stated.interaction is not None and fit.roles.outcome in selection.added
     undo = ", and leave interaction out" if contradicts else ""
     return [
-        Note(kind_of(lacking[0]), f"The formula for {lacks}. {matters}. Write equations={entries}{undo}.")
+        Note(kind_of(lacking[0]), f"The formula for {lacks}. {consequence}. Write equations={entries}{undo}.")
     ]
 
 
-def _mended(fit: Fit) -> _Mended:
-    by_numbers = _MENDED.setdefault(fit.posterior, {})
+def _extended(fit: Fit) -> _Extended:
+    by_coding = _EXTENDED.setdefault(fit.posterior, {})
     as_numbers = fit.analysis.demands.groups.as_numbers
-    if as_numbers not in by_numbers:
+    if as_numbers not in by_coding:
         selection = _selection(fit)
         lacks_products = fit.stated.interaction is False
         unsearched = [
@@ -84,15 +84,15 @@ def _mended(fit: Fit) -> _Mended:
             for name, plan in selection.plans.items()
             if not plan.flexible or (lacks_products and name == fit.roles.outcome)
         ]
-        by_numbers[as_numbers] = _Mended(selection.mend(unsearched, WRITTEN_STRICTNESS), selection)
-    return by_numbers[as_numbers]
+        by_coding[as_numbers] = _Extended(selection.mend(unsearched, WRITTEN_STRICTNESS), selection)
+    return by_coding[as_numbers]
 
 
 def _largest_move(
-    fit: Fit, question: Question, effects: Iterable[Effect], mended: tuple[EquationPlan, ...]
+    fit: Fit, question: Question, effects: Iterable[Effect], extended: tuple[EquationPlan, ...]
 ) -> str:
-    """Say how far the mended equations move an effect, if that is far."""
-    refit = fit_analysis(replace(fit.analysis, equations=mended).with_settings(draws=DRAWS))
+    """Say how far the extended equations move an effect, if that is far."""
+    refit = fit_analysis(replace(fit.analysis, equations=extended).with_settings(draws=REFIT_DRAWS))
     before = {effect.key: effect for effect in effects if effect.sd and not effect.caveat}
     after = [effect for effect in split_under(refit, question) if effect.key in before]
 
@@ -101,7 +101,7 @@ def _largest_move(
         return abs((new.estimate or 0) - (old.estimate or 0)) / (old.sd or 1)
 
     furthest = max(after, key=move, default=None)
-    if furthest is None or move(furthest) < MAX_MOVE:
+    if furthest is None or move(furthest) < MAX_EFFECT_MOVE:
         return ""
     return (
         f"Mended, {furthest.key} would be {furthest.estimate:.3g} in place of {before[furthest.key].estimate:.3g}, "

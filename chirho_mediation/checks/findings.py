@@ -13,22 +13,22 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.question import is_plan
 
-_OF_QUESTIONS = ("poor_overlap", "curvature", "interaction")
+_QUESTION_NOTE_CODES = ("poor_overlap", "curvature", "interaction")
 
 
 def with_model_checks(fit: Fit) -> Fit:
-    """Those that hold whatever the question is."""
+    """Add the notes of the checks that do not depend on the question."""
     if not fit.has_equations or fit.roles.pooled:
         return fit
     return fit.with_findings([*cluster_notes(fit), *hazard_notes(fit), *noise_notes(fit)])
 
 
 def with_question_checks(fit: Fit, contrasts: Sequence[Arms], effects: Iterable[Effect]) -> Fit:
-    """Those that depend on what is compared. They replace any of an earlier question."""
+    """Add the notes of the checks that depend on what is compared, in place of those of an earlier question."""
     if not fit.has_equations:
         return fit
     question = fit.analysis.question
     notes = [] if is_plan(question) else overlap_notes(fit, contrasts)
     notes += departure_notes(fit, question, effects)
-    kept = [note for note in fit.findings if note.code not in _OF_QUESTIONS]
+    kept = [note for note in fit.findings if note.code not in _QUESTION_NOTE_CODES]
     return replace(fit, findings=(*kept, *notes))

@@ -13,12 +13,15 @@ from chirho_mediation.numerics.regressions import logistic, some_rows, with_cons
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.coding import coded
 
-LOPSIDED = 50  # odds of treatment this many times from the overall odds leave hardly anyone to compare with
-MAX_SHARE = 0.05
-SCREENED_ROWS = 2000
+# Odds of treatment this many times from the overall odds leave hardly anyone to compare with.
+EXTREME_ODDS_FACTOR = 50
+MAX_EXTRAPOLATED_SHARE = 0.05  # of the rows. If more of them lack a comparison, a note says so
+SCREENED_ROWS = 2000  # the sample on which overlap is first checked
 
 
-def propensity(fit: Fit, arms: Arms, most: int | None = None, odds_factor: float = LOPSIDED) -> pd.DataFrame:
+def propensity(
+    fit: Fit, arms: Arms, max_rows: int | None = None, odds_factor: float = EXTREME_ODDS_FACTOR
+) -> pd.DataFrame:
     """Each row's chance of being treated, from a logistic regression on the first imputation's covariates."""
     table = fit.table_of(0)
     treatment = table[fit.roles.treatment]
@@ -26,21 +29,20 @@ def propensity(fit: Fit, arms: Arms, most: int | None = None, odds_factor: float
         raise OptionError(
             f"a propensity score needs two arms, but {treatment.name!r} has {treatment.describe_values()}"
         )
-    rows = some_rows(
-        np.isin(treatment.values, [arms.control, arms.treated]) & table.observed(fit.roles.covariates),
-        most or len(table),
-    )
+    is_compared = np.isin(treatment.values, [arms.control, arms.treated])
+    rows = some_rows(is_compared & table.observed(fit.roles.covariates), max_rows or len(table))
     treated = treatment.values[rows] == arms.treated
     x = with_constant(coded(table, fit.roles.covariates, rows))
     log_odds = x @ logistic(x, treated.astype(float), fit.sampling.weights_of(rows))
+    # The common support: the range of log odds that both arms cover.
     low = max(log_odds[arm].min(initial=np.inf) for arm in (treated, ~treated))
     high = min(log_odds[arm].max(initial=-np.inf) for arm in (treated, ~treated))
-    lopsided = np.abs(log_odds - logit(treated.mean())) > np.log(odds_factor)
+    is_extreme = np.abs(log_odds - logit(treated.mean())) > np.log(odds_factor)
     return pd.DataFrame(
         {
             "arm": np.where(treated, treatment.label(arms.treated), treatment.label(arms.control)),
             "propensity": expit(log_odds),
-            "extrapolated": lopsided | (log_odds < low - 1) | (log_odds > high + 1),
+            "extrapolated": is_extreme | (log_odds < low - 1) | (log_odds > high + 1),
         },
         index=pd.Index(table.places[rows], name=table.place_word),
     )
@@ -76,13 +78,13 @@ def _poor_overlap(fit: Fit, contrasts: Sequence[Arms]) -> dict[Arms, float]:
         for arms in contrasts
         if fit.roles.covariates and _has_arms(fit, arms) and not _clearly_overlaps(fit, arms)
     }
-    return {arms: share for arms, share in shares.items() if share > MAX_SHARE}
+    return {arms: share for arms, share in shares.items() if share > MAX_EXTRAPOLATED_SHARE}
 
 
 def _clearly_overlaps(fit: Fit, arms: Arms) -> bool:
-    """A sample's scores are noisy. It spares the fit to all rows only where they stay within half the log odds."""
-    scores = propensity(fit, arms, SCREENED_ROWS, np.sqrt(LOPSIDED))
-    return bool(scores["extrapolated"].mean() <= MAX_SHARE)
+    """Screen a sample, to spare the fit to all rows. Its scores are noisy, so the limit on the log odds is halved."""
+    scores = propensity(fit, arms, SCREENED_ROWS, np.sqrt(EXTREME_ODDS_FACTOR))
+    return bool(scores["extrapolated"].mean() <= MAX_EXTRAPOLATED_SHARE)
 
 
 def _has_arms(fit: Fit, arms: Arms) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +15,9 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.randomness import Stream
 
-REPLICATES = 200
-MAX_ROWS = 3000
-MAX_SDS = 4.0
-GAP = "gap between arms"
+REPLICATED_DATASETS = 200
+MAX_REPLICATED_ROWS = 3000  # a larger table is sampled, since each row is generated in every replicate
+MAX_SDS_FROM_REPLICATES = 4.0  # a statistic fails only this far from their mean, and outside their range
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +28,18 @@ class Replicated:
     treated: np.ndarray  # the rows in the upper part of the treatment's range
 
 
+class _Statistic(NamedTuple):
+    name: str
+    compute: Callable[[np.ndarray], np.ndarray]  # maps [..., rows] to [...]
+    is_gap: bool = False  # it is a difference between the arms' means
+
+
 def replicate(fit: Fit) -> dict[str, Replicated]:
     """Generate each variable from its observed parents. A censored outcome is left out: its censoring has no model."""
-    rng, found = Stream.PREDICTIVE.generator(fit.settings.seed), {}
-    rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_ROWS)
-    count = min(REPLICATES, len(fit.posterior))
+    rng = Stream.PREDICTIVE.generator(fit.settings.seed)
+    replicated = {}
+    rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_REPLICATED_ROWS)
+    count = min(REPLICATED_DATASETS, len(fit.posterior))
     parameters = {site: x[:count, None] for site, x in fit.draws.items()}
     if fit.is_cross_fitted:  # a network's gaps were not filled
         rows = rows[~fit.table[fit.roles.outcome].gaps[rows]]
@@ -48,36 +56,37 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
         noise = torch.as_tensor(rng.standard_normal((count, len(rows), equation.noises)), device=fit.device)
         with isolated():
             generated = fit.conditional(name, parameters, rows, noise=of_clusters).value(noise).cpu().numpy()
-        found[name] = Replicated(
+        replicated[name] = Replicated(
             fit.filled(name, rows)[0], generated, fit.sampling.weights_of(rows), treatment > treatment.mean()
         )
-    return found
+    return replicated
 
 
 def predictive_findings(fit: Fit, replicated: dict[str, Replicated]) -> Iterator[Finding]:
     for name, data in replicated.items():
-        for what, statistic in _statistics(fit, name, data).items():
-            seen, generated = statistic(data.observed), statistic(data.generated)
-            p_value = min(
-                1.0,
-                2 * (1 + min((generated >= seen).sum(), (generated <= seen).sum())) / (1 + len(generated)),
-            )
-            is_outside = not generated.min() <= seen <= generated.max()
-            distance = abs(seen - generated.mean())
+        for statistic in _statistics(fit, name, data):
+            observed = statistic.compute(data.observed)
+            generated = statistic.compute(data.generated)
+            in_tail = min((generated >= observed).sum(), (generated <= observed).sum())
+            p_value = min(1.0, 2 * (1 + in_tail) / (1 + len(generated)))
+            is_outside = not generated.min() <= observed <= generated.max()
+            distance = abs(observed - generated.mean())
             sd = generated.std()
-            if is_outside and what.startswith(GAP) and sd > 0:
+            if is_outside and statistic.is_gap and sd > 0:
                 # A difference of means is nearly normal, so its tail can be followed past the replicates.
                 p_value = min(p_value, 2 * ndtr(-distance / sd))
-            beyond = is_outside and distance > MAX_SDS * sd
+            fails = is_outside and distance > MAX_SDS_FROM_REPLICATES * sd
             low, high = np.quantile(generated, [0.025, 0.975])
             message = (
-                f"The {what} of {name} is {seen:.3g}, where its equation generates {low:.3g} to {high:.3g}."
+                f"The {statistic.name} of {name} is {observed:.3g}, where its equation generates "
+                f"{low:.3g} to {high:.3g}."
             )
-            yield Finding(name, f"predictive {what}", float(p_value), bool(beyond), message)
+            yield Finding(name, f"predictive {statistic.name}", float(p_value), bool(fails), message)
 
 
-def _statistics(fit: Fit, name: str, data: Replicated) -> dict[str, Callable[[np.ndarray], np.ndarray]]:
-    equation, weights = fit.model.equations[name], data.weights
+def _statistics(fit: Fit, name: str, data: Replicated) -> list[_Statistic]:
+    equation = fit.model.equations[name]
+    weights = data.weights
 
     def mean(x: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
         return x @ (weights * among) / (weights * among).sum()
@@ -85,17 +94,25 @@ def _statistics(fit: Fit, name: str, data: Replicated) -> dict[str, Callable[[np
     def centred(x: np.ndarray) -> np.ndarray:
         return x - mean(x)[..., None]
 
+    def gap(x: np.ndarray) -> np.ndarray:
+        return mean(x, data.treated) - mean(x, ~data.treated)
+
+    def gap_in_share(level: float, x: np.ndarray) -> np.ndarray:
+        return gap(x == level)
+
     if equation.support:
         label = fit.table[name].label
-        return {
-            f"{GAP} in the share at {label(level)}": lambda x, level=level: (
-                mean(x == level, data.treated) - mean(x == level, ~data.treated)
-            )  # type: ignore[misc]
+        return [
+            _Statistic(
+                f"gap between arms in the share at {label(level)}", partial(gap_in_share, level), is_gap=True
+            )
             for level in equation.support[1:6]
-        }
-    return {
-        f"{GAP} in the mean": lambda x: mean(x, data.treated) - mean(x, ~data.treated),
-        "sd": lambda x: np.sqrt(mean(centred(x) ** 2)),
-        "skewness": lambda x: mean(centred(x) ** 3) / mean(centred(x) ** 2) ** 1.5,
-        **({"share of zeros": lambda x: mean(x == 0)} if equation.traits.counts else {}),
-    }
+        ]
+    statistics = [
+        _Statistic("gap between arms in the mean", gap, is_gap=True),
+        _Statistic("sd", lambda x: np.sqrt(mean(centred(x) ** 2))),
+        _Statistic("skewness", lambda x: mean(centred(x) ** 3) / mean(centred(x) ** 2) ** 1.5),
+    ]
+    if equation.traits.counts:
+        statistics.append(_Statistic("share of zeros", lambda x: mean(x == 0)))
+    return statistics

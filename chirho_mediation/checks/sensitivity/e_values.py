@@ -24,7 +24,8 @@ def e_values(fit: Fit, question: Question) -> pd.DataFrame:
         is_converted = observed_readout(fit.table, outcome.name, question).is_mean
     else:
         is_converted = not (equation.support or equation.traits.positive)
-    if question.standardize:  # they concern the same contrast, which would otherwise become one unit
+    if question.standardize:
+        # E-values are not standardised, but they must keep the contrast that was asked for.
         arms = choose_arms(fit.table[fit.roles.treatment], question)
         question = question.changed(shift=arms.treated if arms.is_shift else None, standardize=False)
     readouts = choose_readouts(equation, fit.table, question) if equation and question.horizon else []

@@ -24,46 +24,59 @@ from chirho_mediation.tables.column import Table
 def front_door_curve(
     fit: Fit, arms: Arms, arrows: Sequence[float], correlation: float, level: float
 ) -> pd.DataFrame:
-    roles, table = fit.roles, fit.table
+    roles = fit.roles
+    table = fit.table
     if len(roles.mediators) != 1 or any(e.link != "identity" for e in fit.model.equations.values()):
         mediator = fit.model.equations[roles.mediators[0]]
         took_log = mediator.link == "log" and mediator.name not in fit.stated.equations
-        raise OptionError(
-            "front_door_sensitivity rests on a linear model: it needs one gaussian mediator and a gaussian outcome"
-            + ". The default equations took a log link; with flexible=False they do not" * took_log
+        message = (
+            "front_door_sensitivity rests on a linear model: "
+            "it needs one gaussian mediator and a gaussian outcome"
         )
+        if took_log:
+            message += ". The default equations took a log link; with flexible=False they do not"
+        raise OptionError(message)
     if table[roles.treatment].kind == "text" and len(table[roles.treatment].levels) > 2:
         raise OptionError("front_door_sensitivity needs a treatment that is a number or has two levels")
     if not 0 < correlation < 1 or not all(-1 < arrow < 1 for arrow in arrows):
         raise OptionError("correlation must lie between 0 and 1, and each arrow between -1 and 1")
     covariance = _pooled([_covariances(fit, imputed) for imputed in fit.tables])
 
-    sd_x, first = np.sqrt(covariance[:, 0, 0]), covariance[:, 0, 1] / covariance[:, 0, 0]
-    left = covariance[:, 1, 1] - first * covariance[:, 0, 1]
-    through_u, second = np.linalg.solve(covariance[:, :2, :2], covariance[:, :2, 2:])[..., 0].T
-    found = []
+    # The observed regressions, of the mediator M on the treatment X, and of the outcome Y on both. Each is [draws].
+    sd_x = np.sqrt(covariance[:, 0, 0])
+    m_on_x = covariance[:, 0, 1] / covariance[:, 0, 0]
+    residual_variance = covariance[:, 1, 1] - m_on_x * covariance[:, 0, 1]
+    y_on_x, y_on_m = np.linalg.solve(covariance[:, :2, :2], covariance[:, :2, 2:])[..., 0].T
+    rows = []
     for arrow in arrows:  # the correlation of U and the mediator, given the treatment
-        k = arrow * np.sqrt(left / (1 - correlation**2))
-        leak = k * (1 - correlation**2) / left
-        on_outcome = through_u / (correlation / sd_x - first * leak)
-        total = (
-            (first - k * correlation / sd_x) * (second - on_outcome * leak) * (arms.treated - arms.control)
-        )
+        k = arrow * np.sqrt(residual_variance / (1 - correlation**2))
+        # The slopes that a regression of U on X and M would have.
+        u_on_m = k * (1 - correlation**2) / residual_variance
+        u_on_x = correlation / sd_x - m_on_x * u_on_m
+        # X has no direct effect, so its whole slope in Y's regression comes from U.
+        y_on_u = y_on_x / u_on_x
+        true_m_on_x = m_on_x - k * correlation / sd_x
+        true_y_on_m = y_on_m - y_on_u * u_on_m
+        total = true_m_on_x * true_y_on_m * (arms.treated - arms.control)
         lower, upper = interval(total, level, fit.pooled_imputations)
-        found.append({"arrow": arrow, "median": np.median(total), "lower": lower, "upper": upper})
-    return pd.DataFrame(found)
+        rows.append({"arrow": arrow, "median": np.median(total), "lower": lower, "upper": upper})
+    return pd.DataFrame(rows)
 
 
 def _covariances(fit: Fit, table: Table) -> np.ndarray:
     """Bootstrap the covariance of the treatment, the mediator and the outcome given the covariates, [draws, 3, 3]."""
     roles = fit.roles
     rows = np.flatnonzero(table.observed(roles.columns))
-    base, weights = with_constant(coded(table, roles.covariates, rows)), fit.sampling.weights_of(rows)
-    own = np.column_stack([table[name].values[rows] for name in (roles.treatment, *roles.modelled)])
-    own = with_constant(own - base @ linear(base, own, weights))
+    covariates = with_constant(coded(table, roles.covariates, rows))
+    weights = fit.sampling.weights_of(rows)
+    variables = np.column_stack([table[name].values[rows] for name in (roles.treatment, *roles.modelled)])
+    # With a constant as a fourth column, the cross products also hold the sums and the total weight.
+    residuals = with_constant(variables - covariates @ linear(covariates, variables, weights))
     bootstrap = Bootstrap(fit.sampling, len(table), fit.settings.seed)
     by_unit = np.zeros((len(bootstrap.mass), 4, 4))
-    np.add.at(by_unit, bootstrap.unit[rows], weights[:, None, None] * own[:, :, None] * own[:, None])
+    np.add.at(
+        by_unit, bootstrap.unit[rows], weights[:, None, None] * residuals[:, :, None] * residuals[:, None]
+    )
     sums = np.concatenate(
         [np.tensordot(multipliers, by_unit, 1) for _, multipliers in bootstrap.weights(len(fit.posterior))]
     )

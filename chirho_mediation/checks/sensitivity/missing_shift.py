@@ -34,10 +34,11 @@ from chirho_mediation.study.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
-BACKBONE = (-2.0, -1.0, 1.0, 2.0)  # in sds, and added where needed to find the tipping point
+# These are added to the shifts asked for, where needed to find the tipping point.
+USUAL_SHIFTS_IN_SDS = (-2.0, -1.0, 1.0, 2.0)
 LOGIT_SD = 2.0  # what counts as an sd in log odds
-FAILS = "the equations cannot be fitted to values that are shifted so far"
-HELD_BACK = 0.9  # of a shift: if the column's range leaves less, a note says so
+REFIT_FAILED = "the equations cannot be fitted to values that are shifted so far"
+MIN_ACHIEVED_SHARE = 0.9  # of a shift: if the column's range allows less, a note says so
 
 
 def shifted_columns(outline: Outline, question: Question) -> dict[str, tuple[float, ...]]:
@@ -63,13 +64,14 @@ def shifted_columns(outline: Outline, question: Question) -> dict[str, tuple[flo
 def usual_shifts(fit: Fit, name: str) -> list[float]:
     column = fit.table[name]
     sd = LOGIT_SD if len(column.distinct) == 2 else np.nanstd(column.values)
-    return [float(f"{sd:.1g}") * step for step in BACKBONE]
+    return [float(f"{sd:.1g}") * step for step in USUAL_SHIFTS_IN_SDS]
 
 
 def shift_effects(fit: Fit, question: Question, plain: Sequence[Effect]) -> tuple[list[Effect], list[Note]]:
     """`plain` are the effects under missing at random. Each column is shifted on its own."""
     by_column = shifted_columns(Outline.of(fit), question)
-    effects, notes = list[Effect](), list[Note]()
+    effects: list[Effect] = []
+    notes: list[Note] = []
     for name, asked in by_column.items():
         shifting = _Shifting(fit, name, question)
         usual = usual_shifts(fit, name)
@@ -77,19 +79,19 @@ def shift_effects(fit: Fit, question: Question, plain: Sequence[Effect]) -> tupl
         curve = shifting.curve(sorted({0.0, *asked, *added}), question)
         grid = list(curve)
         named = name if len(by_column) > 1 else None
-        along = _anchored(
-            list(curve.values()), grid.index(0.0), plain, question.level, fit.posterior.effective
-        )
-        for shift, own in product(dict.fromkeys(asked), along):
-            effect = own[grid.index(shift)] if shift in grid else replace(own[grid.index(0.0)], caveat=FAILS)
+        zero = grid.index(0.0)
+        by_effect = _anchored(list(curve.values()), zero, plain, question.level, fit.posterior.effective)
+        for shift, along in product(dict.fromkeys(asked), by_effect):
+            effect = along[grid.index(shift)] if shift in grid else replace(along[zero], caveat=REFIT_FAILED)
             effects.append(effect.tagged("missing_shift", shift_tag(shift, named)))
-        effects += [
-            shift_that_tips(grid, own).tagged("missing_shift", f"in {name}" if named else "")
-            for own in along
-            if own[0].key.name in ("te", "pnde", "tnie") and not own[0].key.tag("comparison")
-        ]
+        for along in by_effect:
+            key = along[0].key
+            if key.name in ("te", "pnde", "tnie") and not key.tag("comparison"):
+                effects.append(
+                    shift_that_tips(grid, along).tagged("missing_shift", f"in {name}" if named else "")
+                )
         notes += shifting.notes(asked)
-    return effects, [*notes, *caveat_notes([effect for effect in effects if effect.caveat == FAILS])]
+    return effects, [*notes, *caveat_notes([effect for effect in effects if effect.caveat == REFIT_FAILED])]
 
 
 def _anchored(
@@ -97,19 +99,20 @@ def _anchored(
 ) -> list[list[Effect]]:
     """Return each effect along the shifts, moved so that it is the plain one at 0.
 
-    The refits may fill an outcome that the plain fit left open, and they all share the error of that.
+    The refits may impute an outcome that the plain fit integrated out. They all share the Monte Carlo error of those
+    imputations, which this removes. `curve` is [shifts][effects], and the result is [effects][shifts].
     """
     by_key = {effect.key: effect for effect in plain}
     anchored = []
     for along in zip(*curve, strict=True):
         anchor = by_key.get(along[0].key, along[zero])
-        scale, back = (np.log, np.exp) if anchor.is_ratio else (np.asarray, np.asarray)
-        error = scale(along[zero].draws).mean() - scale(anchor.draws).mean()
+        to_additive = np.log if anchor.is_ratio else np.asarray
+        from_additive = np.exp if anchor.is_ratio else np.asarray
+        error = to_additive(along[zero].draws).mean() - to_additive(anchor.draws).mean()
         moved = []
         for effect in along:
-            summary = summarise(
-                effect, back(scale(effect.draws) - error), level, effective, effect.simulation_error
-            )
+            draws = from_additive(to_additive(effect.draws) - error)
+            summary = summarise(effect, draws, level, effective, effect.simulation_error)
             moved.append(replace(summary, caveat=effect.caveat))
         moved[zero] = anchor
         anchored.append(moved)
@@ -117,30 +120,31 @@ def _anchored(
 
 
 class _Shifting:
+    """Refits the model with one column's imputed values shifted."""
+
     def __init__(self, fit: Fit, name: str, question: Question) -> None:
         self.fit = fit
         self.name = name
-        self.cells = ~fit.is_known([name])
-        if not self.cells.any():
+        self.is_missing = ~fit.is_known([name])
+        if not self.is_missing.any():
             advice = (
                 "; leave out missing='drop'" if fit.study.gaps[name] and fit.study.drops_incomplete else ""
             )
             raise OptionError(f"missing_shift names {name!r}, which has no gaps in the rows used{advice}")
         self.plans = fit.analysis.equations
-        open_ = fit.roles.items if name == fit.roles.outcome else left_open(fit.roles)
-        self.study = filled(study_behind(fit), fit.settings, self.plans, open_)
+        unfilled = fit.roles.items if name == fit.roles.outcome else left_open(fit.roles)
+        self.study = filled(study_behind(fit), fit.settings, self.plans, unfilled)
         # An outcome's odds are those of the level that is reported.
         is_reversed = name == fit.roles.outcome and asks_for_first_level(fit.table[name], question)
         self.sign = -1 if is_reversed else 1
-        is_shared = fit.roles.cluster and is_cluster_level(fit.table, name, fit.roles.cluster)
-        self.units = (
-            fit.sampling.clusters_of(np.arange(len(fit.table))) if is_shared else np.arange(len(fit.table))
-        )
+        # A column that is constant within clusters is shifted a cluster at a time.
+        self.units = np.arange(len(fit.table))
+        if fit.roles.cluster and is_cluster_level(fit.table, name, fit.roles.cluster):
+            self.units = fit.sampling.clusters_of(self.units)
         self.is_binary = len(fit.table[name].distinct) == 2
-        self.log_odds = [self._log_odds(table) for table in self.study.tables if self.is_binary]
-        self.reached: dict[
-            float, float
-        ] = {}  # the mean of each shift, once the values are within their range
+        self.log_odds = [self._log_odds(table) for table in self.study.tables] if self.is_binary else []
+        # For each shift, the mean change in the imputed values, once they are kept within their range.
+        self.achieved: dict[float, float] = {}
 
     def curve(self, shifts: Sequence[float], question: Question) -> dict[float, list[Effect]]:
         """A shift under which the equations fail is left out."""
@@ -154,10 +158,12 @@ class _Shifting:
         return curve
 
     def _fit_at(self, shift: float) -> Fit:
-        study, name = self.study, self.name
+        study = self.study
+        name = self.name
         rng = Stream.MISSING_SHIFT.generator(self.fit.settings.seed)
         calls = dict.fromkeys(call for plan in self.plans for call in plan.formula.means)
-        tables, moves = [], []
+        tables = []
+        moves = []
         for number, table in enumerate(study.tables):
             before = table[name].values
             uniform = rng.random(self.units.max() + 1)[self.units]
@@ -165,25 +171,23 @@ class _Shifting:
                 after = self._flipped(table, self.log_odds[number], self.sign * shift, uniform)
             else:
                 after = self._moved(table, shift, uniform)
-            moves.append((after - before)[self.cells].mean())
-            table = table.with_column(replace(table[name], values=np.where(self.cells, after, before)))
+            moves.append((after - before)[self.is_missing].mean())
+            table = table.with_column(replace(table[name], values=np.where(self.is_missing, after, before)))
             tables.append(with_means(table, calls, study.sampling.clusters, list(study.gaps)))
-        self.reached[shift] = float(np.mean(moves))
+        self.achieved[shift] = float(np.mean(moves))
         study = replace(
             study, table=tables[0], others=tuple(tables[1:]), sampling=study.sampling_of(tables[0])
         )
         model = self.fit.model
-        nodes = [node for own, node in model.nodes.items() if own not in model.moving_means]
+        nodes = [node for node_name, node in model.nodes.items() if node_name not in model.moving_means]
         study, _ = with_cluster_columns(study, nodes, means_in(self.plans, study.table))
         return fit_assembled(reassembled(self.fit, study), self.fit.draws)
 
     def notes(self, asked: Sequence[float]) -> list[Note]:
-        short = [
-            shift
-            for shift in asked
-            if not self.is_binary and abs(self.reached[shift]) < HELD_BACK * abs(shift)
-        ]
-        figures = listing(f"{shift:g} came to {self.reached[shift]:.2g}" for shift in short)
+        if self.is_binary:
+            return []
+        short = [shift for shift in asked if abs(self.achieved[shift]) < MIN_ACHIEVED_SHARE * abs(shift)]
+        figures = listing(f"{shift:g} came to {self.achieved[shift]:.2g}" for shift in short)
         message = f"The equations cannot take {self.name} beyond its range, so on average a missing_shift of {figures}."
         return [Note("shift_held_back", message)] if short else []
 
@@ -198,16 +202,24 @@ class _Shifting:
     def _flipped(self, table: Table, log_odds: np.ndarray, shift: float, uniform: np.ndarray) -> np.ndarray:
         """Move as few values to the other level as give the shifted odds."""
         column = table[self.name]
-        against = -np.sign(shift) * log_odds
-        stays = uniform < np.exp(log_expit(against - abs(shift)) - log_expit(against))
+        # A value at the level that the shift makes rarer stays with the ratio of that level's new and old chances.
+        log_odds_of_rarer = -np.sign(shift) * log_odds
+        chance_to_stay = np.exp(log_expit(log_odds_of_rarer - abs(shift)) - log_expit(log_odds_of_rarer))
+        stays = uniform < chance_to_stay
         return np.where(stays, column.values, column.distinct[int(shift > 0)])
 
     def _moved(self, table: Table, shift: float, uniform: np.ndarray) -> np.ndarray:
-        """Keep to values that the equations can take. Between two levels, take either, so that the mean is right."""
+        """Add the shift, but keep to values that the equations can take.
+
+        A value between two levels is rounded up or down at random, so that the mean is right.
+        """
         column = table[self.name]
-        distinct, values = column.distinct, column.values + shift
-        if not can_be(self.name, distinct[0] + (distinct[1] - distinct[0]) / np.pi, self.plans, table):
-            values = distinct[(np.interp(values, distinct, np.arange(len(distinct))) + uniform).astype(int)]
+        distinct = column.distinct
+        values = column.values + shift
+        between_levels = distinct[0] + (distinct[1] - distinct[0]) / np.pi  # not a round number
+        if not can_be(self.name, between_levels, self.plans, table):
+            positions = np.interp(values, distinct, np.arange(len(distinct)))
+            values = distinct[(positions + uniform).astype(int)]
         elif not can_be(self.name, values.max() if shift > 0 else values.min(), self.plans, table):
             values = values.clip(distinct[0], distinct[-1])
         for plan in (plan for plan in self.plans if plan.column == self.name):

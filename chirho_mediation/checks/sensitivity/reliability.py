@@ -6,7 +6,8 @@ from math import sqrt
 
 import numpy as np
 
-from chirho_mediation.checks.sensitivity.refit import named_mediator
+from chirho_mediation.checks.sensitivity.named_mediator import named_mediator
+from chirho_mediation.checks.sensitivity.unexplained import linear_residuals
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.effects.query import Outline
 from chirho_mediation.errors import OptionError, suggestion
@@ -21,14 +22,15 @@ from chirho_mediation.model.families import Gaussian
 from chirho_mediation.model.items import ItemPlan
 from chirho_mediation.model.measurement import Item, with_items
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
+from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.study.question import Question
 from chirho_mediation.study.roles import Roles
-from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
-MAX_ERROR = 0.9  # of the variance that its predictors leave
-MAX_ERROR_GIVEN_OUTCOME = 0.85  # and of that which the outcome leaves too
+# The error variance may be at most these shares of a variable's residual variance. Any more would leave the true
+# variable almost no variation of its own.
+MAX_ERROR_GIVEN_PREDICTORS = 0.9  # given the other columns but the outcome
+MAX_ERROR_GIVEN_OUTCOME = 0.85  # given the outcome too
 MAX_REGRESSION_ROWS = 20_000
 
 
@@ -37,11 +39,10 @@ def stated_reliabilities(outline: Outline, question: Question) -> dict[str, floa
     table = outline.table
     roles = outline.roles
     given = question.reliability
-    stated = (
-        {table.resolve(name): value for name, value in given.items()}
-        if isinstance(given, dict)
-        else {named_mediator(outline, None, "as reliability={mediator: value}"): given or 1.0}
-    )
+    if isinstance(given, dict):
+        stated = {table.resolve(name): value for name, value in given.items()}
+    else:
+        stated = {named_mediator(outline, None, "as reliability={mediator: value}"): given or 1.0}
     for name in stated:
         if name not in roles.columns:
             raise OptionError(f"reliability names {name!r}; {suggestion(name, roles.columns, 'variables')}")
@@ -56,6 +57,7 @@ def stated_reliabilities(outline: Outline, question: Question) -> dict[str, floa
 
 
 def _not_gaussian(name: str, outline: Outline) -> str:
+    """Say what the variable is instead, or return "" if it can be taken as gaussian."""
     equations = outline.model.equations
     column = outline.table[name]
     if name in equations:
@@ -111,18 +113,20 @@ def with_measurement_error(assembled: Assembled, reliabilities: Mapping[str, flo
 
 
 def _item(table: Table, roles: Roles, name: str, item: str, reliability: float) -> ItemPlan:
-    """Error can only weaken a relation, so a strong one shows that there is little of it."""
+    """Plan the one item that measures the variable, or refuse a reliability that the data rule out.
+
+    Measurement error can only weaken a relation, so a strong one shows that there is little of it.
+    """
     values = table[name].values
     variance = float(np.nanvar(values, ddof=1))
     rows = some_rows(table.observed(roles.columns), MAX_REGRESSION_ROWS)
 
     def share_left_by(names: list[str]) -> float:
-        x = with_constant(coded(table, names, rows))
-        return float(np.var(values[rows] - x @ linear(x, values[rows], np.ones(len(rows))))) / variance
+        return float(np.var(linear_residuals(table, name, names, rows))) / variance
 
     others = [other for other in roles.columns if other != name]
     unexplained = share_left_by([other for other in others if other != roles.outcome])
-    if 1 - reliability > MAX_ERROR * unexplained:
+    if 1 - reliability > MAX_ERROR_GIVEN_PREDICTORS * unexplained:
         raise OptionError(
             f"a reliability of {reliability:g} leaves {name!r} next to no true variation beyond its predictors, which "
             f"explain {1 - unexplained:.0%} of it; the reliability must be well above that share"

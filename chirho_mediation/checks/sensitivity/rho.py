@@ -8,7 +8,7 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
-from chirho_mediation.checks.sensitivity.refit import named_mediator
+from chirho_mediation.checks.sensitivity.named_mediator import named_mediator
 from chirho_mediation.checks.sensitivity.tipping import tipping_points
 from chirho_mediation.checks.sensitivity.yardstick import yardstick
 from chirho_mediation.effects.effect import Effect
@@ -36,8 +36,9 @@ from chirho_mediation.study.contrast import asks_for_first_level
 from chirho_mediation.study.equation_options import NormalPrior
 from chirho_mediation.study.question import Question
 
-BACKBONE = (-0.85, -0.6, -0.3, 0.0, 0.3, 0.6, 0.85)  # added where needed, to find where the effect crosses 0
-NEAR = 0.14  # a value of the backbone is not needed this near to one that was asked for
+# These are added to the values asked for, to find where the effect crosses 0, but not within the given distance of one.
+USUAL_RHOS = (-0.85, -0.6, -0.3, 0.0, 0.3, 0.6, 0.85)
+MIN_RHO_DISTANCE = 0.14
 
 
 def rho_mediator(outline: Outline, question: Question) -> str:
@@ -61,7 +62,7 @@ def rho_effects(fit: Fit, question: Question) -> tuple[list[Effect], list[Note]]
     if question.rho_prior:
         from_prior = _prior_draws(question.rho_prior, len(fit.posterior), fit.settings.seed)
         wanted |= {from_prior.min(), from_prior.max()}
-    added = [rho for rho in BACKBONE if min(abs(rho - other) for other in wanted) > NEAR]
+    added = [rho for rho in USUAL_RHOS if min(abs(rho - other) for other in wanted) > MIN_RHO_DISTANCE]
     grid = sorted({*wanted, *added})
 
     # The outcome's noise is that of its second level, and rho is with the level that was asked for.
@@ -123,7 +124,7 @@ def _prior_draws(prior: tuple[float, float] | NormalPrior, draws: int, seed: int
 
 
 def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
-    """Yield the fit at each rho. Draw i of every one is the same draw, moved."""
+    """Yield the fit at each rho. The fits' draws are coupled, so that each draw traces a smooth curve along rho."""
     rhos = [rho for rho in sorted(grid, key=abs) if rho]
     pair = (fit.model.regressions[fit.roles.outcome], fit.model.regressions[mediator])
     with isolated():

@@ -13,39 +13,51 @@ from chirho_mediation.effects.world import Estimand
 
 
 def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effective: float) -> list[Effect]:
-    """`draws` is [grid, draws].
+    """Return the rho at which the indirect effect is 0, its square, and the rho at which its interval includes 0.
 
-    `stretched` is rho / sqrt(1 - rho^2) on the grid, along which a linear model is linear.
+    `draws` is [grid, draws]. `stretched` is rho / sqrt(1 - rho^2) on the grid, along which a linear model is linear.
     """
+
+    def summary(name: str, title: str, definition: str, values: np.ndarray) -> Effect:
+        return summarise(Estimand(Key(name), title, definition, {}), values, level, effective, 0.0)
+
     at_zero = _crossings(stretched, draws)
-    found = [
-        summarise(Estimand(Key(key), title, definition, {}), np.nan_to_num(values), level, effective, 0.0)
-        for key, title, definition, values in (
-            ("rho_at_zero", "rho that explains it away", "where tnie is 0", at_zero),
-            ("r2_at_zero", "the same, as R-squared", "rho_at_zero squared", at_zero**2),
-        )
-    ]
-    centre = draws[np.argmin(np.abs(stretched))]
-    tail, first = (1 - level) / 2, 0.0
-    # The nearest rho by which that share of draws has crossed.
-    if min((centre <= 0).mean(), (centre >= 0).mean()) < tail:
-        side = np.sign(np.nan_to_num(np.median(at_zero)))
-        distance = np.where(side * at_zero > 0, side * at_zero, 1.0)
-        first = float(side * np.quantile(np.where(centre * np.median(centre) > 0, distance, 0.0), tail))
-    name = Estimand(
-        Key("rho_at_interval"), "rho that leaves it in doubt", "where its interval takes in 0", {}
+    without_confounding = draws[np.argmin(np.abs(stretched))]
+    at_interval = np.full(draws.shape[1], _rho_at_interval(without_confounding, at_zero, level))
+    threshold = summary(
+        "rho_at_interval", "rho that leaves it in doubt", "where its interval takes in 0", at_interval
     )
-    threshold = summarise(name, np.full(draws.shape[1], first), level, effective, 0.0)
-    found.append(replace(threshold, sd=None, lower=None, upper=None, mcse=None))
+    points = [
+        summary("rho_at_zero", "rho that explains it away", "where tnie is 0", np.nan_to_num(at_zero)),
+        summary("r2_at_zero", "the same, as R-squared", "rho_at_zero squared", np.nan_to_num(at_zero**2)),
+        replace(threshold, sd=None, lower=None, upper=None, mcse=None),
+    ]
     if np.isnan(at_zero).mean() > 0.5:
         return [
-            replace(effect, caveat="no correlation brings the indirect effect across 0") for effect in found
+            replace(point, caveat="no correlation brings the indirect effect across 0") for point in points
         ]
-    return found
+    return points
+
+
+def _rho_at_interval(effect: np.ndarray, at_zero: np.ndarray, level: float) -> float:
+    """Return the rho nearest to 0 by which one tail's share of the draws has crossed 0.
+
+    `effect` is each draw's value at rho = 0, and `at_zero` the rho at which it crosses. Both are [draws].
+    """
+    tail = (1 - level) / 2
+    if min((effect <= 0).mean(), (effect >= 0).mean()) >= tail:  # the interval includes 0 already
+        return 0.0
+    side = np.sign(np.nan_to_num(np.median(at_zero)))
+    distance = np.where(side * at_zero > 0, side * at_zero, 1.0)
+    has_sign_of_median = effect * np.median(effect) > 0
+    return float(side * np.quantile(np.where(has_sign_of_median, distance, 0.0), tail))
 
 
 def _crossings(x: np.ndarray, curves: np.ndarray) -> np.ndarray:
-    """Return each curve's root nearest to 0, as a correlation. Beyond the grid a curve goes on straight."""
+    """Return each curve's root nearest to 0, as a correlation, [draws].
+
+    `curves` is [grid, draws], at the stretched correlations `x`, [grid]. Beyond the grid a curve goes on straight.
+    """
     with np.errstate(all="ignore"):
         share = curves[:-1] / (curves[:-1] - curves[1:])
         roots = x[:-1, None] + share * np.diff(x)[:, None]
@@ -55,12 +67,10 @@ def _crossings(x: np.ndarray, curves: np.ndarray) -> np.ndarray:
     distance = np.where(inside & np.isfinite(roots), np.abs(roots), np.inf)
     nearest = np.take_along_axis(roots, distance.argmin(0)[None], 0)[0]
     # A curve that never turns back to 0 would need a perfect correlation, on the side where it comes nearer.
-    never = np.where(
-        np.abs(curves[-1]) < np.abs(curves[0]),
-        1.0,
-        np.where(np.abs(curves[-1]) > np.abs(curves[0]), -1.0, np.nan),
-    )
-    return np.where(np.isfinite(distance.min(0)), np.sin(np.arctan(nearest)), never)
+    without_root = np.full(curves.shape[1], np.nan)
+    without_root[np.abs(curves[-1]) < np.abs(curves[0])] = 1.0
+    without_root[np.abs(curves[-1]) > np.abs(curves[0])] = -1.0
+    return np.where(np.isfinite(distance.min(0)), np.sin(np.arctan(nearest)), without_root)
 
 
 def shift_that_tips(shifts: Sequence[float], along: Sequence[Effect]) -> Effect:
@@ -68,14 +78,16 @@ def shift_that_tips(shifts: Sequence[float], along: Sequence[Effect]) -> Effect:
     plain = along[list(shifts).index(0.0)]
     ends = np.array([[effect.lower, effect.upper] for effect in along], dtype=float)
     ends = np.log(ends) if plain.is_ratio else ends
-    is_above = (plain.estimate or 0) > plain.is_ratio
+    no_effect = 1 if plain.is_ratio else 0
+    is_above = (plain.estimate or 0) > no_effect
     margin = ends[:, 0] if is_above else -ends[:, 1]
     crossings = [
         first + (second - first) * before / (before - after)
         for (first, before), (second, after) in pairwise(zip(shifts, margin.tolist(), strict=True))
         if (before > 0) != (after > 0)
     ]
-    shift, caveat = 0.0, plain.caveat
+    shift = 0.0
+    caveat = plain.caveat
     if not plain.is_clear:
         caveat = caveat or "the interval takes in no effect without any shift"
     elif crossings:
@@ -85,15 +97,15 @@ def shift_that_tips(shifts: Sequence[float], along: Sequence[Effect]) -> Effect:
         caveat = f"no shift from {shifts[0]:g} to {shifts[-1]:g} leaves the effect in doubt"
     key = tipping_key(plain.key)
     return Effect(
-        key,
-        f"shift that leaves the {plain.title} in doubt",
-        f"the missing_shift at which the interval of {key.of} takes in no effect",
-        np.full(len(plain.draws), shift),
-        shift,
-        shift,
-        None,
-        None,
-        None,
-        None,
-        caveat,
+        key=key,
+        title=f"shift that leaves the {plain.title} in doubt",
+        definition=f"the missing_shift at which the interval of {key.of} takes in no effect",
+        draws=np.full(len(plain.draws), shift),
+        mean=shift,
+        median=shift,
+        sd=None,
+        lower=None,
+        upper=None,
+        mcse=None,
+        caveat=caveat,
     )

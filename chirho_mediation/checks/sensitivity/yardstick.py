@@ -2,35 +2,39 @@
 
 import numpy as np
 
+from chirho_mediation.checks.sensitivity.unexplained import linear_residuals
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
-from chirho_mediation.tables.coding import coded
+from chirho_mediation.numerics.regressions import some_rows
 
-MAX_COVARIATES = 40
+MAX_COVARIATES = 40  # each costs two regressions
 
 
 def yardstick(fit: Fit, mediator: str) -> list[Note]:
-    """A confounder that explains shares a and b of what is left of the mediator and the outcome gives rho^2 = a b."""
-    roles, table = fit.roles, fit.table_of(0)
+    """Name the covariates that would give the largest rho if they were hidden, as benchmarks.
+
+    A confounder whose partial R-squared is a with the mediator and b with the outcome gives rho^2 = a b.
+    """
+    roles = fit.roles
+    table = fit.table_of(0)
     rows = some_rows(table.observed(roles.columns), 5000)
+    covariates = roles.covariates[:MAX_COVARIATES]
 
-    def left(name: str, predictors: list[str]) -> float:
-        x, y = with_constant(coded(table, predictors, rows)), table[name].values[rows]
-        return float(np.square(y - x @ linear(x, y, np.ones(len(rows)))).sum())
+    def residual_sum_of_squares(name: str, predictors: list[str]) -> float:
+        return float(np.square(linear_residuals(table, name, predictors, rows)).sum())
 
-    shares = {}
-    for name in (mediator, roles.outcome):
+    def partial_r_squared(name: str) -> list[float]:
         predictors = [roles.treatment, *roles.modelled[: roles.modelled.index(name)], *roles.covariates]
-        full = left(name, predictors)
-        shares[name] = [
-            max(1 - full / left(name, [p for p in predictors if p != c]), 0)
-            for c in roles.covariates[:MAX_COVARIATES]
-        ]
-    strongest = sorted(
-        zip(roles.covariates, *shares.values(), strict=False), key=lambda entry: -entry[1] * entry[2]
-    )[:3]
+        full = residual_sum_of_squares(name, predictors)
+        shares = []
+        for covariate in covariates:
+            reduced = residual_sum_of_squares(name, [other for other in predictors if other != covariate])
+            shares.append(max(1 - full / reduced, 0))
+        return shares
+
+    benchmarks = zip(covariates, partial_r_squared(mediator), partial_r_squared(roles.outcome), strict=True)
+    strongest = sorted(benchmarks, key=lambda entry: -entry[1] * entry[2])[:3]
     message = (
         f"rho squared is the product of the shares of the unexplained variance of {mediator} and of {roles.outcome} "
         "that a hidden confounder would explain."
