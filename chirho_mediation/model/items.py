@@ -20,9 +20,9 @@ from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 
-CLEAR = 0.001  # the p-value of a correlation that can carry a measurement model
-COPY = 0.999
-LINK_SDS = {"probit": 1.0, "logit": 1.8}
+MAX_CORRELATION_P_VALUE = 0.001  # a less certain correlation cannot identify a measurement model
+MAX_ITEM_CORRELATION = 0.999  # two items that correlate more are copies of each other
+LINK_SDS = {"probit": 1.0, "logit": 1.8}  # of the error on each link's scale
 
 
 class ItemPlan(NamedTuple):
@@ -49,16 +49,16 @@ def plan_items(
     for name, loading in zip(items, loadings.tolist(), strict=True):
         column = table[name]
         family, link = _family(column, stated.equations.get(name, EquationOptions()))
-        y, unique = column.values[~column.gaps], np.sqrt(1 - loading**2)
+        y = column.values[~column.gaps]
+        unique_sd = np.sqrt(1 - loading**2)  # of the standardised item's error
         if family is Gaussian:
-            centre, sd = y.mean(), y.std(ddof=1)
+            centre = y.mean()
+            sd = y.std(ddof=1)
         else:  # on the scale of the link
-            sd = LINK_SDS[link] / unique
-            centre = (
-                float(np.mean(family.default_prior(np.searchsorted(column.distinct, y), link).centre))
-                / unique
-            )
-        plans.append(ItemPlan(name, family, link, centre, loading * sd, unique * sd))
+            prior = family.default_prior(np.searchsorted(column.distinct, y), link)
+            centre = float(np.mean(prior.centre)) / unique_sd
+            sd = LINK_SDS[link] / unique_sd
+        plans.append(ItemPlan(name, family, link, centre, loading * sd, unique_sd * sd))
     if len(items) == 1 and plans[0].family is not Gaussian:
         raise OptionError(f"a reliability is for a gaussian item, and {items[0]!r} is {plans[0].family.name}")
     return plans
@@ -84,7 +84,9 @@ def with_scores(
         z = _standardised(coded_table, items)
         loadings = _one_factor(z) if len(items) > 1 else np.array([0.9])
         weights = loadings / (1 - loadings**2)
-        score = np.nan_to_num(z) @ weights / (1 + ~np.isnan(z) @ (weights * loadings))
+        # Thomson's regression score, from the items that each row has.
+        is_observed = ~np.isnan(z)
+        score = np.nan_to_num(z) @ weights / (1 + is_observed @ (weights * loadings))
         score = (score - score.mean()) / (score.std() or 1)
         table = table.with_column(Column(latent, "number", marker.intercept + marker.loading * score))
     return table
@@ -92,14 +94,19 @@ def with_scores(
 
 def check_identified(table: Table, roles: Roles) -> None:
     """Three items that correlate identify a measurement model, and so do two that correlate with something else."""
-    for latent, items in ((name, items) for name, items in roles.latent.items() if len(items) > 1):
+    for latent, items in roles.latent.items():
+        if len(items) <= 1:
+            continue
         refusal = f"the measurement model of {latent!r} is not identified"
         z = dict(zip(items, _standardised(table, items).T, strict=True))
         for first, second in combinations(items, 2):
-            if abs(_correlation(z[first], z[second])[0]) > COPY:
+            correlation, _ = _correlation(z[first], z[second])
+            if abs(correlation) > MAX_ITEM_CORRELATION:
                 raise DataError(f"{refusal}: {first!r} and {second!r} are copies; leave one out")
         related = [
-            name for name in items if _goes_with(z[name], [z[other] for other in items if other != name])
+            name
+            for name in items
+            if _correlates_with_any(z[name], [z[other] for other in items if other != name])
         ]
         if len(related) < 2:
             raise DataError(f"{refusal}: its items, {listing(items)}, show no correlation with each other")
@@ -109,7 +116,7 @@ def check_identified(table: Table, roles: Roles) -> None:
                 f"list {related[0]!r} first"
             )
         others = coded(table, [name for name in roles.columns if name != latent], np.arange(len(table))).T
-        if len(related) == 2 and not all(_goes_with(z[name], list(others)) for name in related):
+        if len(related) == 2 and not all(_correlates_with_any(z[name], list(others)) for name in related):
             raise DataError(
                 f"{refusal}: only two items, {listing(related)}, clearly correlate, so both must correlate with "
                 "another variable of the model. Add a third that does, or give the items' mean a reliability"
@@ -121,11 +128,14 @@ def _family(column: Column, wanted: EquationOptions) -> tuple[type[Family], str]
         raise DataError(
             f"the item {column.name!r} has {column.describe_values() or 'no values'} only; leave it out"
         )
-    usual = Bernoulli if len(column.distinct) == 2 else Ordinal if column.kind == "text" else Gaussian
+    usual: type[Family] = Gaussian
+    if len(column.distinct) == 2:
+        usual = Bernoulli
+    elif column.kind == "text":
+        usual = Ordinal
     family = family_for(column.name, wanted.family or usual.name, wanted.link)
-    if family not in (Gaussian, Bernoulli, Ordinal) or (
-        wanted.changed(family=None, link=None, levels=()) != EquationOptions()
-    ):
+    has_other_options = wanted.changed(family=None, link=None, levels=()) != EquationOptions()
+    if family not in (Gaussian, Bernoulli, Ordinal) or has_other_options:
         raise OptionError(
             f"{column.name!r} is an item, so its equation takes only a gaussian, bernoulli or ordinal family, "
             "a link and levels"
@@ -139,7 +149,9 @@ def _family(column: Column, wanted: EquationOptions) -> tuple[type[Family], str]
         raise DataError(
             f"the bernoulli family takes two values, but {column.name!r} has {column.describe_values()}"
         )
-    return family, "identity" if family is Gaussian else wanted.link or "probit"
+    if family is Gaussian:
+        return family, "identity"
+    return family, wanted.link or "probit"
 
 
 def _standardised(table: Table, items: Sequence[str]) -> np.ndarray:
@@ -149,9 +161,15 @@ def _standardised(table: Table, items: Sequence[str]) -> np.ndarray:
 
 
 def _one_factor(z: np.ndarray) -> np.ndarray:
-    """Return standardised loadings, the first positive, by iterated principal axes."""
-    seen, z = 1.0 * ~np.isnan(z), np.nan_to_num(z)
-    correlations, loadings = z.T @ z / (seen.T @ seen).clip(min=1), np.full(z.shape[1], 0.7)
+    """Map standardised items, [rows, items], to their loadings, [items], by iterated principal axes.
+
+    The first loading is positive.
+    """
+    is_observed = 1.0 * ~np.isnan(z)
+    z = np.nan_to_num(z)
+    pair_counts = is_observed.T @ is_observed
+    correlations = z.T @ z / pair_counts.clip(min=1)
+    loadings = np.full(z.shape[1], 0.7)
     for _ in range(20):
         np.fill_diagonal(correlations, loadings**2)
         values, vectors = np.linalg.eigh(correlations)
@@ -161,16 +179,18 @@ def _one_factor(z: np.ndarray) -> np.ndarray:
 
 
 def _correlation(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
-    """Also return its p-value."""
+    """Return the correlation over the rows that have both, and the p-value of its t test."""
     both = ~np.isnan(x + y)
     if both.sum() < 4 or not (np.ptp(x[both]) and np.ptp(y[both])):
         return 0.0, 1.0
-    r, freedom = np.corrcoef(x[both], y[both])[0, 1], both.sum() - 2
-    return r, 2 * stdtr(freedom, -abs(r) * np.sqrt(freedom / max(1 - r * r, 1e-12)))
+    r = np.corrcoef(x[both], y[both])[0, 1]
+    degrees_of_freedom = both.sum() - 2
+    t = abs(r) * np.sqrt(degrees_of_freedom / max(1 - r * r, 1e-12))
+    return r, 2 * stdtr(degrees_of_freedom, -t)
 
 
-def _goes_with(x: np.ndarray, others: Sequence[np.ndarray]) -> bool:
-    return any(_correlation(x, other)[1] < CLEAR for other in others)
+def _correlates_with_any(x: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+    return any(_correlation(x, other)[1] < MAX_CORRELATION_P_VALUE for other in others)
 
 
 def item_plans(analysis: Analysis, table: Table) -> dict[str, list[ItemPlan]]:

@@ -22,11 +22,12 @@ from chirho_mediation.model.transforms import Values
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
 
-# A variance next to a latent variable has a likelihood that stays level towards 0, so its log needs a firmer prior.
-LOG_SD_SPREAD = 1.0
-ARM_SPREAD = 0.5
-LINE_SPREAD = 2.5  # of the item's sd, for each sd of the latent variable
-FIRST_STEP = 0.1
+# The sds of priors. In an equation with a latent variable, the likelihood of a residual sd stays level towards 0, so
+# its log needs a firmer prior than usual.
+LATENT_LOG_SD_SPREAD = 1.0
+LATENT_ARM_SPREAD = 0.5  # of each arm's log sd about the common one
+LINE_SPREAD = 2.5  # of an item's intercept and loading: in the item's sds, for each sd of the latent variable
+INITIAL_LINE_SCALE = 0.1  # the scale with which their fit starts, as a share of the prior's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,24 +62,29 @@ class ItemConditional(Conditional):
 
     @cached_property
     def family(self) -> Family:
-        equation, eta = self.equation, self.values[self.equation.of]
+        equation = self.equation
+        eta = self.values[equation.of]
         if not equation.is_marker:
             intercept, loading = self.parameters[equation.site("line")].unbind(-1)
             eta = intercept.addcmul(loading, eta - equation.centre)
-        kind, others = FAMILIES[equation.family_name], {}
+        kind = FAMILIES[equation.family_name]
+        others = {}
         for parameter in kind.parameters:
-            own = self.parameters.get(equation.site(parameter.name))
-            if own is None:  # a known sd, or the gaps between one threshold
-                own = eta.new_zeros(1, 0) if equation.sd is None else eta.new_full((1,), equation.sd)
-            others[parameter.name] = own if parameter.is_vector else own[..., 0]
+            value = self.parameters.get(equation.site(parameter.name))
+            if value is None:  # the sd is known, or there is one threshold and so no gap between thresholds
+                value = eta.new_zeros(1, 0) if equation.sd is None else eta.new_full((1,), equation.sd)
+            others[parameter.name] = value if parameter.is_vector else value[..., 0]
         return kind(eta=eta, link=equation.link, **others)
 
     def value(self, noise: Tensor) -> Tensor:
-        value, support = self.family.value(noise[..., 0]), self.equation.support
+        """Map standard normal noise, [..., rows, 1], to the item's values, [..., rows]."""
+        value = self.family.value(noise[..., 0])
+        support = self.equation.support
         return value.new_tensor(support)[value.long()] if support else value
 
     def log_prob(self, value: Tensor) -> Tensor:
-        if support := self.equation.support:
+        support = self.equation.support
+        if support:
             value = torch.searchsorted(value.new_tensor(support), value.contiguous()).to(value.dtype)
         return self.family.log_prob(value)
 
@@ -92,7 +98,7 @@ def with_items(
 ) -> StructuralModel:
     """Make the nodes that `plans` names latent, and add their items. One item alone has a known error."""
     changed: list[Node] = [
-        _beside_latent(node, name in plans, table, data, stated)
+        _with_latent_priors(node, name in plans, table, data, stated)
         for name, node in model.nodes.items()
         if isinstance(node, Regression) and plans.keys() & set(node.equation.columns)
     ]
@@ -101,15 +107,21 @@ def with_items(
     return model.with_nodes(*changed)
 
 
-def _beside_latent(
+def _with_latent_priors(
     node: Regression, is_latent: bool, table: Table, data: Dataset, stated: Stated
 ) -> Regression:
-    equation, priors = node.equation, dict(node.priors)
+    """Return the node of an equation that has a latent variable on either side, with a firmer prior on its sd."""
+    equation = node.equation
+    priors = dict(node.priors)
     if is_latent:
         equation = replace(equation, latent=True)
     if equation.traits.normal:
-        count, sd = len(equation.arms) or 1, float(least_squares(r_factors(equation, data)).residual_sd)
-        scale = np.linalg.cholesky(LOG_SD_SPREAD**2 + ARM_SPREAD**2 * np.eye(count) * (count > 1))
+        count = len(equation.arms) or 1
+        sd = float(least_squares(r_factors(equation, data)).residual_sd)
+        covariance = np.full((count, count), LATENT_LOG_SD_SPREAD**2)
+        if count > 1:
+            covariance += LATENT_ARM_SPREAD**2 * np.eye(count)
+        scale = np.linalg.cholesky(covariance)
         priors[equation.site("sd")] = Prior(
             np.full(count, np.log(0.8 * sd)), stated.prior_scale * scale, "log"
         )
@@ -120,7 +132,8 @@ def _beside_latent(
 
 
 def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table, prior_scale: float) -> Item:
-    marker, column = items[0], table[plan.name]
+    marker = items[0]
+    column = table[plan.name]
     equation = ItemEquation(
         name=plan.name,
         prefix=site_prefix(plan.name, table.columns),
@@ -133,20 +146,23 @@ def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table, 
         centre=marker.intercept,
         sd=plan.sd if len(items) == 1 else None,
     )
-    priors, size = {}, np.hypot(plan.loading, plan.sd)
+    priors = {}
+    item_sd = np.hypot(plan.loading, plan.sd)
     if not equation.is_marker:
-        scale = LINE_SPREAD * size * np.diag([1, 1 / marker.loading])
+        scale = LINE_SPREAD * item_sd * np.diag([1, 1 / marker.loading])
         start = np.array([plan.intercept, plan.loading / marker.loading])
         priors[equation.site("line")] = Prior(
-            np.array([plan.intercept, 0]), scale, initial=(start, FIRST_STEP * scale)
+            np.array([plan.intercept, 0]), scale, initial=(start, INITIAL_LINE_SCALE * scale)
         )
     if plan.family.traits.normal and equation.sd is None:
-        spread = np.full((1, 1), LOG_SD_SPREAD)
+        spread = np.full((1, 1), LATENT_LOG_SD_SPREAD)
         priors[equation.site("sd")] = Prior(
-            np.log([size / 2]), spread, "log", initial=(np.log([plan.sd]), spread)
+            np.log([item_sd / 2]), spread, "log", initial=(np.log([plan.sd]), spread)
         )
     elif len(equation.support) > 2:
         positions = np.searchsorted(column.distinct, column.values[~column.gaps])
         gaps, sd = plan.family.default_prior(positions, plan.link).others["gap"]
-        priors[equation.site("gap")] = Prior(gaps + np.log(size / plan.sd), sd * np.eye(np.size(gaps)), "log")
+        priors[equation.site("gap")] = Prior(
+            gaps + np.log(item_sd / plan.sd), sd * np.eye(np.size(gaps)), "log"
+        )
     return Item(equation, widened(priors, prior_scale))

@@ -7,8 +7,9 @@ import numpy as np
 
 from chirho_mediation.tables.column import Column, Table
 
-MIN_ROWS = 5
-BY_CHANCE = 1e-3
+# An arm is taken as constant by design if it has this many rows, and if the other arms' values would rarely all agree.
+MIN_POINT_MASS_ROWS = 5
+MAX_CHANCE_OF_TIES = 1e-3
 
 
 class PointMass(NamedTuple):
@@ -17,23 +18,28 @@ class PointMass(NamedTuple):
     value: float
 
 
-def arms_of(treatment: Column, most_arms: int) -> list[float]:
+def arms_of(treatment: Column, max_arms: int) -> list[float]:
     """Of a dose with many values, only 0 counts as an arm."""
-    is_discrete = treatment.kind == "text" or len(treatment.distinct) <= most_arms
+    is_discrete = treatment.kind == "text" or len(treatment.distinct) <= max_arms
     return treatment.distinct.tolist() if is_discrete else [0.0]
 
 
-def find_point_masses(column: Column, treatment: Column, most_arms: int) -> tuple[PointMass, ...]:
+def find_point_masses(column: Column, treatment: Column, max_arms: int) -> tuple[PointMass, ...]:
     seen = ~(column.gaps | treatment.gaps)
-    y, x = column.values[seen], treatment.values[seen]
-    found = []
-    for arm in arms_of(treatment, most_arms):
-        own = y[x == arm]
-        constant = MIN_ROWS <= len(own) < len(y) and not np.ptp(own)
-        if constant and np.mean(y[x != arm] == own[0]) ** len(own) < BY_CHANCE:
-            found.append(PointMass(treatment.name, arm, float(own[0])))
+    y = column.values[seen]
+    x = treatment.values[seen]
+    masses = []
+    for arm in arms_of(treatment, max_arms):
+        in_arm = y[x == arm]
+        if not MIN_POINT_MASS_ROWS <= len(in_arm) < len(y) or np.ptp(in_arm):
+            continue
+        chance_of_ties = np.mean(y[x != arm] == in_arm[0]) ** len(in_arm)
+        if chance_of_ties < MAX_CHANCE_OF_TIES:
+            masses.append(PointMass(treatment.name, arm, float(in_arm[0])))
     # If no arm varies, the mediator is a function of the treatment, and is refused as one.
-    return tuple(found) if not np.isin(x, [mass.arm for mass in found]).all() else ()
+    if np.isin(x, [mass.arm for mass in masses]).all():
+        return ()
+    return tuple(masses)
 
 
 def outside(masses: tuple[PointMass, ...], column: str, table: Table) -> Table:

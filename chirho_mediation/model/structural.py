@@ -53,7 +53,8 @@ class StructuralModel(PyroModule):
     def __init__(self, treatment: str, nodes: Sequence[Node], cluster: str | None = None) -> None:
         """`nodes` are in causal order."""
         super().__init__()
-        self.treatment, self.cluster = treatment, cluster
+        self.treatment = treatment
+        self.cluster = cluster
         self.modules_of_nodes = PyroModule[torch.nn.ModuleList](nodes)
         self.nodes = {node.equation.name: node for node in nodes}
 
@@ -70,8 +71,12 @@ class StructuralModel(PyroModule):
 
     @cached_property
     def regressions(self) -> dict[str, Regression]:
-        """The nodes of those, unless a user's module is behind them."""
-        return {name: node for name in self.equations if isinstance(node := self.nodes[name], Regression)}
+        """The nodes of the mediators and the outcome, except any that come from a user's module."""
+        return {
+            name: node
+            for name, node in self.nodes.items()
+            if name in self.equations and isinstance(node, Regression)
+        }
 
     @property
     def is_network(self) -> bool:
@@ -104,16 +109,17 @@ class StructuralModel(PyroModule):
 
     @cached_property
     def correlated(self) -> tuple[str, ...]:
-        """The nodes whose noises go together."""
+        """The nodes whose noises are correlated."""
         return tuple(name for name, node in self.nodes.items() if node.equation.correlations)
 
     @cached_property
     def correlations(self) -> np.ndarray:
+        """The correlation matrix of their noises, [correlated, correlated]."""
         matrix = np.eye(len(self.correlated))
         for number, name in enumerate(self.correlated):
-            matrix[number, : number + 1] = matrix[: number + 1, number] = self.nodes[
-                name
-            ].equation.correlations
+            with_earlier = self.nodes[name].equation.correlations
+            matrix[number, : number + 1] = with_earlier
+            matrix[: number + 1, number] = with_earlier
         return matrix
 
     @cached_property
@@ -136,26 +142,29 @@ class StructuralModel(PyroModule):
         only
             The nodes to generate, if not the usual ones. Their other parents must be given.
         """
-        running = [
-            node for name, node in self.nodes.items() if name in (self.generated if only is None else only)
-        ]
+        wanted = self.generated if only is None else only
+        running = [node for name, node in self.nodes.items() if name in wanted]
         values = {name: x.double() for name, x in given.items()}
-        like, parameters = values[self.treatment], dict[str, Tensor]()
+        like = values[self.treatment]
+        parameters: dict[str, Tensor] = {}
         casts = _Casts(like)
         for node in running:  # inside the plate, each would become one parameter for each row
             node.sample_parameters(parameters, like.device)
-        shared = self._cluster_noise(running, values)
-        with casts, pyro.plate("rows", max(x.shape[-1] if x.dim() else 1 for x in given.values()), dim=-1):
+        by_cluster = self._cluster_noise(running, values)
+        rows = max(x.shape[-1] if x.dim() else 1 for x in given.values())
+        with casts, pyro.plate("rows", rows, dim=-1):
             if only is None or self.treatment not in only:
                 values[self.treatment] = casts.cast(deterministic(self.treatment, like))
-            edges, noises = dict[str, Tensor](), list[Tensor]()
+            edges: dict[str, Tensor] = {}
+            noises: list[Tensor] = []
             for node in running:
                 name = node.equation.name
                 edges |= {edge: deterministic(edge, values[cause]) for cause, edge in node.edges.items()}
                 conditional = node(parameters, values | edges)
-                if name in shared:
-                    conditional.shared_noise = partial(getitem, shared[name], 0)
-                    with pyro.poutine.scale(scale=shared[name][1]):
+                if name in by_cluster:
+                    conditional.shared_noise = partial(getitem, by_cluster[name], 0)
+                    _, share_of_cluster = by_cluster[name]
+                    with pyro.poutine.scale(scale=share_of_cluster):  # so that each cluster counts once
                         value = pyro.sample(name, conditional)
                 else:
                     if node.equation.correlations:
@@ -165,27 +174,34 @@ class StructuralModel(PyroModule):
         return values
 
     def _correlated_noise(self, name: str, noises: list[Tensor], like: Tensor) -> Tensor:
-        """`noises` keeps them all, once the first node has asked for its own."""
+        """Return one node's noise, [..., rows, 1]. The first call draws them all, and keeps them in `noises`."""
         if not noises:
-            apart = torch.broadcast_tensors(
+            independent = torch.broadcast_tensors(
                 *(sample_noise(self.nodes[n].equation, like) for n in self.correlated)
             )
-            noises += torch.tensordot(like.new_tensor(self._noise_factor), torch.stack(apart), 1).unbind()
+            noises += torch.tensordot(
+                like.new_tensor(self._noise_factor), torch.stack(independent), 1
+            ).unbind()
         return noises[self.correlated.index(name)]
 
     def _cluster_noise(self, running: list[Node], given: Values) -> dict[str, tuple[Tensor, Tensor]]:
-        """Draw noise once a cluster for the nodes that belong to one. Also return each row's share of its cluster."""
+        """Draw noise once for each cluster, for the nodes that are properties of a cluster.
+
+        Return, by node, each row's noise, [..., rows, noises], and its share of its cluster, [rows].
+        """
         by_grouping: dict[str | None, list[Equation]] = {}
         for equation in (node.equation for node in running if node.equation.per_cluster):
             grouping = equation.grouping if isinstance(equation, ClusterEquation) else self.cluster
             by_grouping.setdefault(grouping, []).append(equation)
-        found, like = {}, given[self.treatment]
-        for grouping in (name for name in by_grouping if name is not None and name in given):
-            sizes = torch.bincount(index := given[grouping].long())
+        like = given[self.treatment]
+        by_node = {}
+        for grouping, equations in by_grouping.items():
+            if grouping is None or grouping not in given:
+                continue
+            cluster = given[grouping].long()
+            sizes = torch.bincount(cluster)
+            shares = 1 / sizes[cluster].to(like.dtype)
             with pyro.plate(f"clusters of {grouping}", len(sizes), dim=-1):
-                for equation in by_grouping[grouping]:
-                    found[equation.name] = (
-                        sample_noise(equation, like)[..., index, :],
-                        1 / sizes[index].to(like.dtype),
-                    )
-        return found
+                for equation in equations:
+                    by_node[equation.name] = (sample_noise(equation, like)[..., cluster, :], shares)
+        return by_node

@@ -20,9 +20,9 @@ from chirho_mediation.tables.column import Table
 @dataclass(frozen=True)
 class Times:
     roles: Roles
-    causes: tuple[float, ...]  # the event column's values for them
+    causes: tuple[float, ...]  # the event column's value for each competing event
     arms: tuple[float, ...]  # the treatment's values, if each has its own baseline
-    baseline: Baseline  # any other family's tests use it too
+    baseline: Baseline  # of a flexible hazard. The tests of other families use it too
     risks_from: float
     time_varying: Formula | None = None
 
@@ -46,10 +46,11 @@ def plan_times(
 ) -> Times | None:
     is_flexible = family is FlexibleHazard
     if not (family.traits.survival and name == roles.outcome):
-        for option in (
-            option for option in ("event", "censored", "entry", "time_varying") if getattr(wanted, option)
-        ):
-            raise OptionError(f"{option} is for an outcome that is a time to an event, which {name!r} is not")
+        for option in ("event", "censored", "entry", "time_varying"):
+            if getattr(wanted, option):
+                raise OptionError(
+                    f"{option} is for an outcome that is a time to an event, which {name!r} is not"
+                )
         if is_flexible:
             raise OptionError(f"only the outcome can have the {family.name} family, and not {name!r}")
         return None
@@ -70,7 +71,7 @@ def plan_times(
             f"time_varying takes plain terms in the columns of the formula for {name!r}: {listing(formula.columns)}"
         )
     arms = arms if is_flexible and roles.treatment in formula.own_columns else ()
-    rows = FollowUp.of(table, roles, causes, table.observed([name, *[roles.treatment] * bool(arms)]))
-    return Times(
-        roles, causes, arms, plan_baseline(rows, len(causes), arms), risks_from(table, roles), varying
-    )
+    needed = [name, roles.treatment] if arms else [name]
+    rows = FollowUp.of(table, roles, causes, table.observed(needed))
+    baseline = plan_baseline(rows, len(causes), arms)
+    return Times(roles, causes, arms, baseline, risks_from(table, roles), varying)

@@ -22,7 +22,7 @@ from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.model.chunks import slices, stack_size
-from chirho_mediation.model.point_masses import MIN_ROWS, arms_of
+from chirho_mediation.model.point_masses import MIN_POINT_MASS_ROWS, arms_of
 from chirho_mediation.notes import Note
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import MAX_ARMS
@@ -166,7 +166,7 @@ class Candidates(Task):
         treatment = self.table[self.shared.options.treatment]
         for arm in arms_of(treatment, MAX_ARMS):
             inside = x[:, torch.as_tensor(treatment.values == arm, device=x.device)]
-            if inside.shape[-1] >= MIN_ROWS:
+            if inside.shape[-1] >= MIN_POINT_MASS_ROWS:
                 marks |= inside.nan_to_num(torch.inf).amin(-1) == inside.nan_to_num(-torch.inf).amax(-1)
         return marks
 

@@ -21,9 +21,9 @@ from chirho_mediation.study.question import KnownQuestion
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
-MAX_CHECKED = 150  # parameters
-WEAK = 5.0  # prior sd, in units that the columns' sizes set
-TRIAL_ROWS = 500
+MAX_CHECKED_PARAMETERS = 150  # a module with more is trained as a network
+WEAK_PRIOR_SD = 5.0  # in units that the columns' sizes set
+TRIAL_ROWS = 500  # on which a module is run to trace its structure
 
 
 def check_program(program: Program, latent: Mapping[str, Sequence[str]]) -> None:
@@ -57,17 +57,20 @@ def module_nodes(
 ) -> tuple[list[SiteNode], Roles, list[Note]]:
     """The roles that it returns name each latent site's proxies as its items."""
     site_of = {table.resolve(site): site for site in program.variables}
-    for name in (name for name in roles.columns if name not in site_of):
-        raise OptionError(
-            f"the model has no sample site {name!r}; {suggestion(name, program.variables, 'sites')}"
-        )
+    for name in roles.columns:
+        if name not in site_of:
+            raise OptionError(
+                f"the model has no sample site {name!r}; {suggestion(name, program.variables, 'sites')}"
+            )
     for name, site in site_of.items():
-        # The latter may index.
-        if name in roles.modelled or support_of(unwrapped(program.sites[site]["fn"]))[2:]:
-            _check_support(name, program.sites[site]["fn"], table)
+        distribution = program.sites[site]["fn"]
+        # The module may use a site with more than two levels as an index, so its values are checked too.
+        if name in roles.modelled or len(support_of(unwrapped(distribution))) > 2:
+            _check_support(name, distribution, table)
     structure = trace_structure(program, site_of, _trial_values(table, site_of))
-    hidden = set(roles.latent)  # and the sites that read them
-    hidden |= {name for name, found in structure.items() if hidden.intersection(found.equation.parents)}
+    # The latent sites, and the sites that read them.
+    hidden = set(roles.latent)
+    hidden |= {name for name, site in structure.items() if hidden.intersection(site.equation.parents)}
     read = {parent for name in roles.modelled for parent in structure[name].equation.parents}
     proxies = [name for name in roles.covariates if name in hidden and name not in (*read, *roles.latent)]
     _check_paths(structure, roles, proxies)
@@ -76,14 +79,10 @@ def module_nodes(
     is_network = _is_network(program, fitted, inference)
     shared = ModuleParameters(program, _prior_sds(program, fitted, table, is_network), is_network)
     program.move(device)
-    codings = "; ".join(
-        f"{name}: {listing(f'{level} = {code}' for code, level in enumerate(table[name].levels))}"
-        for name in site_of
-        if table[name].kind == "text"
-    )
-    notes = [Note("levels_coded", f"The model sees text as numbers. {codings}.")] * bool(codings)
+    notes = _coding_notes(table, site_of)
     equations = (
-        replace(e, latent=e.name in roles.latent, for_gaps=e.name not in roles.modelled) for e, _, _ in fitted
+        replace(equation, latent=equation.name in roles.latent, for_gaps=equation.name not in roles.modelled)
+        for equation, _, _ in fitted
     )
     roles = replace(
         roles,
@@ -93,6 +92,18 @@ def module_nodes(
         },
     )
     return [SiteNode(equation, shared, roles.treatment) for equation in equations], roles, notes
+
+
+def _coding_notes(table: Table, names: Iterable[str]) -> list[Note]:
+    """Say which number stands for each level of the text columns."""
+    codings = []
+    for name in names:
+        if table[name].kind == "text":
+            codes = listing(f"{level} = {code}" for code, level in enumerate(table[name].levels))
+            codings.append(f"{name}: {codes}")
+    if not codings:
+        return []
+    return [Note("levels_coded", f"The model sees text as numbers. {'; '.join(codings)}.")]
 
 
 def _check_latent(program: Program, structure: dict[str, Structure], roles: Roles) -> None:
@@ -114,15 +125,19 @@ def _check_latent(program: Program, structure: dict[str, Structure], roles: Role
 
 
 def _is_network(program: Program, fitted: list[Structure], inference: str) -> bool:
-    """A hidden layer's units can change places, so no one normal fits its posterior, and chains do not mix."""
+    """Whether to train the module as a network, as when it is large or has a hidden layer.
+
+    A hidden layer's units can change places, so no one normal fits its posterior, and chains do not mix.
+    """
     sampled = [tuple(site["value"].shape) for site in program.priors.values()]
     shapes = [
         [*(tuple(program.parameters[name].shape) for name in site.parameters), *sampled] for site in fitted
     ]
+    # Two matrices form a hidden layer if one's outputs, more than two, are as many as the other's inputs.
     has_layers = any(
         len(first) > 1 and len(second) > 1 and 2 < first[0] == second[-1]
-        for own in shapes
-        for first, second in permutations(own, 2)
+        for of_site in shapes
+        for first, second in permutations(of_site, 2)
     )
     plain = {name for site in fitted for name in site.parameters}
     size = sum(program.parameters[name].numel() for name in plain) + sum(map(prod, sampled))
@@ -130,12 +145,14 @@ def _is_network(program: Program, fitted: list[Structure], inference: str) -> bo
         raise OptionError(
             "the model has no parameters to fit; for a model with known parameters, use decompose"
         )
-    if size > MAX_CHECKED and inference in ("svi", "mcmc"):
+    if size > MAX_CHECKED_PARAMETERS and inference in ("svi", "mcmc"):
         raise OptionError(
-            f"the model has {size:,} parameters, too many for its posterior to be checked (at most {MAX_CHECKED}); "
-            "leave inference out, to train it as a network"
+            f"the model has {size:,} parameters, too many for its posterior to be checked "
+            f"(at most {MAX_CHECKED_PARAMETERS}); leave inference out, to train it as a network"
         )
-    return inference == "approximate" or (inference == "auto" and (has_layers or size > MAX_CHECKED))
+    return inference == "approximate" or (
+        inference == "auto" and (has_layers or size > MAX_CHECKED_PARAMETERS)
+    )
 
 
 def known_nodes(program: Program, roles: Roles, question: KnownQuestion) -> list[Node]:
@@ -144,8 +161,9 @@ def known_nodes(program: Program, roles: Roles, question: KnownQuestion) -> list
         raise OptionError(
             f"decompose needs known parameters, but {listing(program.priors)} have priors; fit them with mediate"
         )
-    for name in (name for name in roles.columns if name not in program.sites):
-        raise OptionError(f"the model has no site {name!r}; {suggestion(name, program.sites, 'sites')}")
+    for name in roles.columns:
+        if name not in program.sites:
+            raise OptionError(f"the model has no site {name!r}; {suggestion(name, program.sites, 'sites')}")
     if len(set(roles.columns)) < len(roles.columns):
         raise OptionError(f"a site has two roles among {listing(roles.columns)}; give each one role")
     names = list(program.sites)[: list(program.sites).index(roles.outcome) + 1]
@@ -177,28 +195,29 @@ def _trial_values(table: Table, names: Iterable[str]) -> dict[str, torch.Tensor]
     """Rows at random, with every column's extremes and some of each of its values. A gap takes any observed value."""
     columns = {}
     for name in names:
-        values, gaps = table[name].values, table[name].gaps
+        values = table[name].values
+        gaps = table[name].gaps
         columns[name] = np.where(gaps, np.resize(values[~gaps], len(values)), values)
     rows = [np.random.default_rng(0).permutation(len(table))[:TRIAL_ROWS]]
     for values in columns.values():
         first = np.unique(values, return_index=True)[1]
         rows += [first[:: len(first) // 100 + 1], first[-1:]]
-    return {
-        name: torch.from_numpy(values[np.unique(np.concatenate(rows))]) for name, values in columns.items()
-    }
+    chosen = np.unique(np.concatenate(rows))
+    return {name: torch.from_numpy(values[chosen]) for name, values in columns.items()}
 
 
 def _check_paths(structure: dict[str, Structure], roles: Roles, proxies: list[str]) -> None:
-    changed, downstream = {roles.treatment}, {roles.treatment, *roles.modelled}
+    """Refuse a module whose arrows contradict the roles."""
+    affected = {roles.treatment}  # the treatment and its descendants
+    not_covariates = {roles.treatment, *roles.modelled}
     for name, site in structure.items():
-        if changed.intersection(site.causes):
-            changed.add(name)
-        if name not in (*roles.modelled, *proxies) and (causes := downstream.intersection(site.causes)):
-            role = (
-                "the treatment"
-                if name == roles.treatment
-                else "a covariate; list it in mediators or post_treatment"
-            )
+        if affected.intersection(site.causes):
+            affected.add(name)
+        causes = not_covariates.intersection(site.causes)
+        if causes and name not in (*roles.modelled, *proxies):
+            role = "a covariate; list it in mediators or post_treatment"
+            if name == roles.treatment:
+                role = "the treatment"
             raise OptionError(
                 f"in the model, {name!r} depends on {listing(sorted(causes))}, so it cannot be {role}"
             )
@@ -207,7 +226,7 @@ def _check_paths(structure: dict[str, Structure], roles: Roles, proxies: list[st
                 f"in the model, post_treatment {name!r} depends on a mediator, so list it as a mediator, "
                 "or give their order"
             )
-    if roles.outcome not in changed:
+    if roles.outcome not in affected:
         raise OptionError(
             f"in the model, the treatment {roles.treatment!r} has no path to the outcome {roles.outcome!r}, "
             "so every effect would be 0; make the outcome or a mediator of it read the treatment"
@@ -219,7 +238,9 @@ def _check_paths(structure: dict[str, Structure], roles: Roles, proxies: list[st
 
 
 def _check_support(name: str, distribution: dist.Distribution, table: Table) -> None:
-    column, support, kind = table[name], distribution.support, type(unwrapped(distribution)).__name__
+    column = table[name]
+    support = distribution.support
+    kind = type(unwrapped(distribution)).__name__
     if kind == "Uniform":
         return  # its ends depend on the parameters
     outside = ~support.check(torch.from_numpy(column.values)).numpy() & ~column.gaps
@@ -233,15 +254,18 @@ def _check_support(name: str, distribution: dist.Distribution, table: Table) -> 
 
 def _prior_sds(program: Program, fitted: list[Structure], table: Table, is_network: bool) -> dict[str, float]:
     """A plain parameter's prior is wide enough for any coefficient that the columns' units could call for."""
-    spread = dict[str, float]()
+    prior_sds: dict[str, float] = {}
     for equation, _, parameters in fitted:
-        sizes = [(np.nanmean(x := table[parent].values), np.nanstd(x) or 1.0) for parent in equation.parents]
-        reach = max([1.0, *(max(1, abs(mean)) / sd for mean, sd in sizes)])
-        unit = (
-            max(1.0, np.sqrt(np.nanmean(table[equation.name].values ** 2)))
-            if equation.traits.continuous
-            else 1.0
-        )
+        # A parent with a small sd calls for a large slope, and one with a mean far from 0 for a large intercept.
+        input_factor = 1.0
+        for parent in equation.parents:
+            values = table[parent].values
+            sd = np.nanstd(values) or 1.0
+            input_factor = max(input_factor, max(1, abs(np.nanmean(values))) / sd)
+        response_size = 1.0
+        if equation.traits.continuous:
+            response_size = max(1.0, np.sqrt(np.nanmean(table[equation.name].values ** 2)))
+        prior_sd = response_size if is_network else WEAK_PRIOR_SD * response_size * input_factor
         for name in parameters:
-            spread[name] = max(spread.get(name, 0.0), float(unit if is_network else WEAK * unit * reach))
-    return spread
+            prior_sds[name] = max(prior_sds.get(name, 0.0), float(prior_sd))
+    return prior_sds
