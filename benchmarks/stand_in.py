@@ -101,7 +101,7 @@ class StandIn(TorchFunctionMode):
 @contextmanager
 def on_stand_in(gigabytes: int = 8) -> Iterator[StandIn]:
     """Make it the device that every analysis chooses, with chunks sized to this much memory."""
-    for name in ("batches.batch", "batches.power", "total.effect"):  # which load all that choose a device
+    for name in ("api.batches.batch", "api.batches.power", "api.functions"):  # which load all that choose a device
         import_module(f"chirho_mediation.{name}")
     with ExitStack() as stack:
         for module in [m for m in list(sys.modules.values()) if m.__name__.startswith("chirho_mediation")]:

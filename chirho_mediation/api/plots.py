@@ -33,7 +33,7 @@ MODERATOR_POINTS = 9
 # What a figure shows that some analyses cannot give.
 _NEEDS = {
     "diagram": "plot('diagram')",
-    "moderator": "moderator",
+    "moderator": "plot('moderator')",
     "sensitivity": "rho",
     "missing_shift": "missing_shift",
     "individuals": "individual_effects()",

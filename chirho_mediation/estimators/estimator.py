@@ -19,7 +19,7 @@ GAPS = frozenset({"missing='drop'", "auxiliary", "imputation"})
 DESIGNS = frozenset({"cluster", "strata", "weights", "prevalence"})
 CONTRASTS = frozenset({"control", "treated", "outcome_level"})
 SCALES = frozenset({"scale='ratio'", "scale='odds_ratio'", "standardize"})
-GROUPS = frozenset({"at", "among", "subgroups", "moderator"})
+GROUPS = frozenset({"at", "among", "subgroups", "moderator", "plot('moderator')"})
 DESCRIPTIONS = frozenset({"overlap()", "plot('diagram')"})  # of the rows and the roles
 # These ask for no more than an estimator does that chooses no terms and fits no cluster effects.
 NO_EXTRAS = frozenset({"flexible=False", "cluster_effects='independent'"})

@@ -117,7 +117,7 @@ CONFLICTS = (
     Conflict(
         (
             "rho",
-            "moderator",
+            "plot('moderator')",
             "paths()",
             "plot('diagram')",
             "baron_kenny()",

@@ -205,7 +205,11 @@ def test_refusals(options, message):
         mediate(linear(100).assign(ill=lambda d: d.y > 5), **options)
 
 
-def test_effect_refuses_to_drop_an_arm():
-    data = linear(90).assign(x=np.resize(["a", "b", "c"], 90))
-    with pytest.raises(cm.OptionError, match="compares two values"):
-        cm.effect(data, treatment="x", outcome="y", control="a")
+def test_effect_compares_every_arm_with_the_control():
+    data = linear(300).assign(x=np.resize(["a", "b", "c"], 300))
+    data["y"] += data.x.map({"a": 0, "b": 3, "c": -2})
+    effects = cm.effect(data, treatment="x", outcome="y", control="a").effects
+    means = data.groupby("x").y.mean()
+    for arm in "bc":
+        total = effects.loc[f"te[x={arm}]"]
+        assert total["mean"] == pytest.approx(means[arm] - means["a"], abs=0.25 * total["sd"])

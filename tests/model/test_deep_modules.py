@@ -134,7 +134,7 @@ def test_a_network_is_corrected_whatever_its_size(units, tmp_path):
     again = cm.load(tmp_path / "fit", model=Network(units))
     pd.testing.assert_frame_equal(again.query().effects, result.effects)
     assert again.e_values().loc["tnie", "e_value"] > 1.3
-    with pytest.raises(cm.OptionError, match="or a network"):
+    with pytest.raises(cm.OptionError, match="cannot go with a network"):
         again.individual_effects()
     if units == 4:
         assert "multiply robust" in again.report(tmp_path, refit=False).read_text()

@@ -129,7 +129,7 @@ def test_a_module_that_cannot_be_vectorised():
             "comes after the outcome",
         ),
         (lambda: Line(dist.LogNormal), {}, "cannot produce -.* on row"),
-        (Line, {"equations": {"m": "x"}}, "equations cannot go with model"),
+        (Line, {"equations": {"m": "x"}}, "equations cannot go with your own model"),
         (
             lambda: Line(lambda loc, _: dist.Normal(loc, pyro.param("s", torch.ones(())))),
             {},

@@ -233,12 +233,12 @@ def test_no_and_yes_need_no_naming_when_the_others_were_not_asked(survey, order)
     np.testing.assert_allclose(result.draws, alone.draws)
 
 
-def test_a_query_stays_within_the_subpopulation(adults):
+def test_a_query_of_other_rows_is_the_analysis_of_those_rows(survey, adults):
     assert_recovers(adults.query(among={"age": "adult", "sex": 1}), {"te": 13})
-    for among in (None, "treated", {"age": "child"}, {"sex": 1}):
-        with pytest.raises(cm.OptionError, match="only the rows with age=adult"):
-            adults.query(among=among)
-    with pytest.raises(cm.OptionError, match="did not read; give this among to mediate"):
+    for among in (None, {"age": "child"}):
+        fresh = mediate(survey, among=among, **DESIGN)
+        pd.testing.assert_frame_equal(adults.query(among=among).effects, fresh.effects)
+    with pytest.raises(cm.OptionError, match="the fit did not read"):
         adults.query(among={"age": "adult", "region": 1})
 
 

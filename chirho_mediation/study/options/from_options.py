@@ -26,9 +26,9 @@ def stated_in(options: Options, table: Table) -> Stated:
         cluster_effects=options.cluster_effects,
         covariates=tuple(map(table.resolve, options.covariates)),
     )
-    outcome = table[options.outcome]
-    if asks_for_first_level(outcome, options):
-        return replace(stated, priors=priors_of_other_level(stated, outcome.name))
+    is_measured = options.outcome not in options.latent
+    if is_measured and asks_for_first_level(table[options.outcome], options):
+        return replace(stated, priors=priors_of_other_level(stated, table.resolve(options.outcome)))
     return stated
 
 

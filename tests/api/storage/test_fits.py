@@ -31,7 +31,7 @@ def test_a_loaded_fit_prints_and_answers_the_same(result, tmp_path):
     assert loaded.query(**question).draws.equals(result.query(**question).draws)
     with safe_open(tmp_path / "new" / "fit", "numpy") as file:
         content = json.loads(file.metadata()["content"])
-    assert (content["fit"]["options"]["seed"], len(content["data_sha256"])) == (0, 64)
+    assert (content["options"]["seed"], len(content["data_sha256"])) == (0, 64)
     assert "torch" in content["fit"]["versions"]
 
 

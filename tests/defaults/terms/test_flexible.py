@@ -221,7 +221,7 @@ def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
     data, options = scenario.study(np.random.default_rng(1))
     result = mediate(data, **options)
     assert result.to_dict()["equations"]["m"]["family"] == "hurdle_gamma"
-    assert result.query(controlled={"m": 0})._fit is result._fit
+    assert result.query(controlled={"m": 0})._fit.posterior is result._fit.posterior
     assert_recovers(result, dict(zip(KEYS, scenario.truth(400_000), strict=True)))
     straight = mediate(data, **options, equations={"y": "x + m + z"})
     assert straight.to_dict()["equations"]["m"]["family"] != "hurdle_gamma"

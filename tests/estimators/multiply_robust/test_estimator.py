@@ -110,11 +110,12 @@ def test_the_result_prints_plots_saves_and_reports(tmp_path, capsys):
         result.robustness,
         result.to_arviz,
     ):
-        with pytest.raises(cm.OptionError, match="needs equations"):
+        with pytest.raises(cm.OptionError, match="cannot go with estimator='multiply_robust'"):
             refused()
-    for question in ({"rho": [0.2]}, {"control": 1, "treated": 0}):
-        with pytest.raises(cm.OptionError, match="multiply_robust"):
-            result.query(**question)
+    with pytest.raises(cm.OptionError, match="multiply_robust"):
+        result.query(rho=[0.2])
+    reversed_arms = result.query(control=1, treated=0).effects.loc["te"]
+    assert reversed_arms["mean"] == pytest.approx(-result.effects.loc["te", "mean"], abs=0.25 * reversed_arms["sd"])
 
 
 def test_robustness_sets_it_beside_the_model():
@@ -128,8 +129,8 @@ def test_robustness_sets_it_beside_the_model():
     [
         ({"equations": {"y": "x + m"}}, "equations cannot go"),
         ({"controlled": {"m": 0}}, "controlled cannot go"),
-        ({"average_over": "sample"}, "average_over cannot go"),
-        ({"flexible": False}, "flexible cannot go"),
+        ({"average_over": "sample"}, "average_over='sample' cannot go"),
+        ({"flexible": False}, "flexible=False cannot go"),
         ({"post_treatment": ["z"]}, "post_treatment"),
         ({"treatment": "z", "control": 0, "treated": 1}, "compares two arms"),
         ({"outcome": "k"}, "outcome_level"),

@@ -115,8 +115,9 @@ def test_napkin(flip):
     )
     assert_recovers(effect(data, graph), {"te": 0.2, "ett": 0.2})
     assert effect(data, None).effects.loc["te", "mean"] > 0.4
-    with pytest.raises(cm.OptionError, match="scale cannot go with"):
-        effect(data, graph, scale="ratio")
+    assert_recovers(effect(data, graph, scale="ratio"), {"te": 0.6 / 0.4})
+    with pytest.raises(cm.OptionError, match="weights cannot go with"):
+        effect(data | {"k": 1 + w}, graph, weights="k")
     with pytest.raises(cm.DataError, match="discrete variables only"):
         effect(data | {"w": np.sin(np.arange(len(w)))}, graph)
 
