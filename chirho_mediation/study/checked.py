@@ -39,7 +39,9 @@ def listed(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         raise ValueError("a set has no order; give a list")
     value = list(value) if isinstance(value, range) else plain(value)
-    return () if value is None else [value] if isinstance(value, str | int | float | Mapping) else value
+    if value is None:
+        return ()
+    return [value] if isinstance(value, str | int | float | Mapping) else value
 
 
 def _name(value: Any) -> Any:
@@ -54,15 +56,20 @@ def _value(value: Any) -> Any:
 
 def one_value_each(entries: Any) -> Any:
     """Write {column: [a, b]} as {column: a}, {column: b}. Several lists give every combination."""
-    if not isinstance(entries := listed(entries), list | tuple):
+    entries = listed(entries)
+    if not isinstance(entries, list | tuple):
         return entries
-    found: list[Any] = []
-    for entry in entries:
-        if isinstance(entry, Mapping) and all(map(len, values := [_choices(x) for x in entry.values()])):
-            found += [dict(zip(entry, one, strict=True)) for one in product(*values)]
-        else:
-            found.append(entry)
-    return found
+    return [combination for entry in entries for combination in _combinations(entry)]
+
+
+def _combinations(entry: Any) -> list[Any]:
+    """What is no mapping, or has an empty list, stays as it is, for validation to judge."""
+    if not isinstance(entry, Mapping):
+        return [entry]
+    choices = [_choices(value) for value in entry.values()]
+    if not all(map(len, choices)):
+        return [entry]
+    return [dict(zip(entry, values, strict=True)) for values in product(*choices)]
 
 
 def _choices(value: Any) -> Any:
@@ -70,7 +77,7 @@ def _choices(value: Any) -> Any:
 
 
 class Accepts(NamedTuple):
-    """Marks a type whose validator takes more than it returns, with what it takes, as a type checker reads that."""
+    """Marks an option that accepts more types than it stores. `text` is the annotation of those that it accepts."""
 
     text: str
 
@@ -94,6 +101,7 @@ class Checked(BaseModel):
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
+        # An option that is None or an empty list takes its default.
         cleared = {
             name
             for name, field in cls.model_fields.items()
@@ -134,19 +142,15 @@ class Checked(BaseModel):
         if fault["type"] == "missing":
             return f"the option {where!r} is required"
         given = plain(fault["input"])
-        if (
-            path
-            and path[-1] in _INSTEAD_OF_A_LIST
-            and isinstance(given, list | tuple | set)
-            and _wants_one(fault)
-        ):
+        takes_one_column = path and path[-1] in _INSTEAD_OF_A_LIST
+        if takes_one_column and isinstance(given, list | tuple | set) and _wants_one(fault):
             return _explain_list(where, list(given), _INSTEAD_OF_A_LIST[path[-1]])
         reason = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         return f"the option {where!r} cannot be {fault['input']!r:.80}: {reason}" if path else reason
 
 
 def _wants_one(fault: Mapping[str, Any]) -> bool:
-    """Whether a name was wanted, and not the text of a column that is called as an option is."""
+    """Whether a column's name was wanted. In `labels` and `units`, a key such as "treatment" is itself a column."""
     return fault["type"] in ("string_type", "int_type") and fault["loc"][0] not in ("labels", "units")
 
 
@@ -162,4 +166,4 @@ def _explain_list(where: str, given: list[Any], instead: str) -> str:
 def _nested(annotation: Any) -> list[type[Checked]]:
     if isinstance(annotation, type) and issubclass(annotation, Checked):
         return [annotation]
-    return [found for argument in get_args(annotation) for found in _nested(argument)]
+    return [nested_class for argument in get_args(annotation) for nested_class in _nested(argument)]

@@ -12,8 +12,8 @@ from chirho_mediation.study.formula.terms import Expression, columns_of, spell
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
-MIN_REPEATS = 10
-ACCIDENT = 1e-3  # the chance that unrelated rows would agree as often
+MIN_REPEATS = 10  # rows beyond the first of each cluster, for a pattern within clusters to count
+ACCIDENT = 1e-3  # a pattern in the rows is no coincidence if chance would give it less often than this
 
 
 class Mean(NamedTuple):
@@ -24,19 +24,17 @@ class Mean(NamedTuple):
     level: float | None = None
 
     def terms(self, table: Table) -> np.ndarray:
-        """What it averages."""
+        """The values that it averages: the column's own, or an indicator of the level."""
         column = table[self.of]
-        return (
-            column.values
-            if self.level is None
-            else np.where(column.gaps, np.nan, column.values == self.level)
-        )
+        if self.level is None:
+            return column.values
+        return np.where(column.gaps, np.nan, column.values == self.level)
 
 
 def means_of(call: Expression, table: Table) -> list[Mean]:
     """Return the columns that a formula's mean(x) stands for."""
     column = table[columns_of(call)[0]]
-    if len(column.distinct) <= 2 or not (column.kind == "text" or call[1][0] == "C"):
+    if len(column.distinct) <= 2 or not (column.kind == "text" or call[1][0] == "C"):  # as in mean(C(x))
         return [Mean(f"mean({column.name})", column.name)]
     return [
         Mean(f"mean({column.name}[{column.label(x)}])", column.name, x) for x in column.distinct[1:].tolist()
@@ -59,7 +57,7 @@ def with_means(
 
 
 def cluster_means(values: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    """Return each row's. A cluster with no value gets the mean of all."""
+    """Return the mean of each row's cluster, [rows]. A cluster with no value gets the mean of all rows."""
     seen = ~np.isnan(values)
     counts = np.bincount(cluster, seen)
     means = np.bincount(cluster, np.where(seen, values, 0)) / counts.clip(min=1)
@@ -95,10 +93,10 @@ def groupings_of(roles: Roles) -> list[tuple[str, ...]]:
 
 
 def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Both number each row's cluster from 0."""
-    one = np.zeros(inner.max() + 1, dtype=outer.dtype)
-    one[inner] = outer
-    return bool((one[inner] == outer).all())
+    """Whether each inner cluster lies in one outer cluster. Both arrays number each row's cluster from 0."""
+    outer_of = np.zeros(inner.max() + 1, dtype=outer.dtype)
+    outer_of[inner] = outer
+    return bool((outer_of[inner] == outer).all())
 
 
 def differs_in_a_cluster(values: np.ndarray, clusters: np.ndarray | list[np.ndarray]) -> bool:
@@ -125,7 +123,7 @@ def is_cluster_level(table: Table, name: str, cluster: str) -> bool:
 
 
 def check_levels(table: Table, roles: Roles) -> None:
-    """One row's treatment has no effect of its own on what the whole cluster shares."""
+    """Refuse a mediator or an outcome that a whole cluster shares, if the treatment varies within clusters."""
     treatment, cluster = roles.treatment, roles.cluster
     if cluster is None or not varies_within(table, treatment, cluster).any():
         return
@@ -143,6 +141,8 @@ def differs_between(call: Expression, table: Table, cluster: str) -> bool:
     index = level_index(table[cluster])
     terms = [mean.terms(table) for mean in means_of(call, table)]
     means = [cluster_means(x, index) for x in terms]
-    return all(np.ptp(m) > 1e-9 * np.nanstd(x) for x, m in zip(terms, means, strict=True)) and any(
-        np.nanstd(x - m) > 1e-9 * np.nanstd(x) for x, m in zip(terms, means, strict=True)
-    )
+    pairs = list(zip(terms, means, strict=True))
+    if not all(np.ptp(mean) > 1e-9 * np.nanstd(x) for x, mean in pairs):
+        return False
+    # If x is constant within each cluster, its mean there is x itself.
+    return any(np.nanstd(x - mean) > 1e-9 * np.nanstd(x) for x, mean in pairs)

@@ -12,9 +12,9 @@ from chirho_mediation.notes import Note
 from chirho_mediation.study.question import Question, Summary, TotalQuestion, is_plan
 from chirho_mediation.tables.column import Column, Table, Value, number_label
 
-MAX_ARMS = 6
-MAX_DOSES = 12
-MAX_BEYOND = 0.2  # the share of rows that a shift may take outside the observed range
+MAX_ARMS = 6  # a numeric treatment with more values is a quantity
+MAX_DOSES = 12  # with more values, treated="all" takes a grid of doses
+MAX_SHARE_OUT_OF_RANGE = 0.2  # the share of rows that a shift may take outside the observed range
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Arms:
 
     @property
     def values(self) -> tuple[float, ...]:
-        """Those that it gives to everyone."""
+        """The two treatment values. A shift has none, since each row gets its own."""
         return () if self.is_shift else (self.control, self.treated)
 
     def occur_in(self, treatment: Column) -> bool:
         return not self.is_shift and set(self.values) <= set(treatment.distinct)
 
     def of_rows(self, observed: Any) -> tuple[Any, Any]:
-        """Return each row's control and treated value, given an array or a tensor of its own."""
+        """Return each row's control and treated value. `observed` is an array or a tensor, and both have its shape."""
         return observed * self.is_shift + self.control, observed * self.is_shift + self.treated
 
 
@@ -44,7 +44,7 @@ def has_arms(treatment: Column) -> bool:
 
 
 def is_continuous(column: Column) -> bool:
-    """A few whole numbers may only be the names of arms."""
+    """Whether it is a quantity. A few whole numbers are not taken for one, since they may be the names of arms."""
     values = column.distinct
     return not column.levels and (len(values) > MAX_ARMS or (len(values) > 2 and bool((values % 1).any())))
 
@@ -61,9 +61,8 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
     named_control = None if question.control is None else labels[question.control]
     treated = [None if value is None else labels[value] for value in treated]
     has_several_arms = len(treatment.distinct) > 2 and not is_continuous(treatment)
-    if (question.treated == "all" and "all" not in treatment.levels) or (
-        has_several_arms and question.treated is None
-    ):
+    asks_for_all = question.treated == "all" and "all" not in treatment.levels
+    if asks_for_all or (has_several_arms and question.treated is None):
         if question.control is None and not treatment.is_indicator:
             may_be_quantity = has_several_arms and not treatment.levels
             or_shift = ", or give shift=1 if it is a quantity" if may_be_quantity else ""
@@ -77,11 +76,8 @@ def choose_contrasts(treatment: Column, question: Question) -> list[Arms]:
             values = np.unique(np.linspace(low, high, 9).round(2 - floor(log10(high - low or 1))))
         control = 0.0 if named_control is None else treatment.encode(named_control, "control")
         treated = [treatment.label(value) for value in values if value != control]
-    return list(
-        dict.fromkeys(
-            _arms(treatment, named_control, value, is_plan(question)) for value in treated or [None]
-        )
-    )
+    contrasts = [_arms(treatment, named_control, value, is_plan(question)) for value in treated or [None]]
+    return list(dict.fromkeys(contrasts))
 
 
 def _shift(treatment: Column, question: Question) -> Arms:
@@ -90,11 +86,13 @@ def _shift(treatment: Column, question: Question) -> Arms:
         raise OptionError(f"{has}; name two with control= and treated=, since this cannot go with a shift")
     if treatment.levels or len(treatment.distinct) <= 2:
         raise OptionError(f"shift needs a treatment that is a quantity, but {has}; use control= and treated=")
-    return Arms(
-        0.0,
-        question.shift or (float(np.nanstd(treatment.values, ddof=1)) if question.standardize else 1.0),
-        True,
-    )
+    if question.shift:
+        amount = question.shift
+    elif question.standardize:
+        amount = float(np.nanstd(treatment.values, ddof=1))
+    else:
+        amount = 1.0
+    return Arms(0.0, amount, is_shift=True)
 
 
 def choose_arms(treatment: Column, question: Question) -> Arms:
@@ -103,7 +101,7 @@ def choose_arms(treatment: Column, question: Question) -> Arms:
 
 
 def only_arms(treatment: Column, question: Question, what: str) -> Arms:
-    """`what` can take only one contrast."""
+    """Return the one contrast, and refuse several. `what` names the feature that can take only one."""
     first, *others = choose_contrasts(treatment, question)
     if others:
         raise OptionError(
@@ -134,10 +132,8 @@ def _arms(
     has = f"treatment {treatment.name!r} has {treatment.describe_values()}"
     if len(values) < 2:
         raise DataError(f"{has} only; an effect needs rows at two values of the treatment")
-    control, treated = (
-        None if value is None else treatment.encode(value, option)
-        for option, value in (("control", named_control), ("treated", named_treated))
-    )
+    control = None if named_control is None else treatment.encode(named_control, "control")
+    treated = None if named_treated is None else treatment.encode(named_treated, "treated")
     if len(values) == 2:
         for option, value in (("control", control), ("treated", treated)):
             if value is not None and value not in values:
@@ -209,7 +205,7 @@ def shift_extrapolation(column: Column, shift: float) -> list[Note]:
         f"A shift of {shift:g} takes {share:.0%} of the rows outside the observed range of {column.name}, {low:g} to "
         f"{high:g}: the effects are an extrapolation that rests on the form of the equations. Use a smaller shift."
     )
-    return [Note("extrapolation", message)] if share > MAX_BEYOND else []
+    return [Note("extrapolation", message)] if share > MAX_SHARE_OUT_OF_RANGE else []
 
 
 def reference_value(treatment: Column, arms: Arms) -> str:

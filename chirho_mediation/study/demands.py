@@ -18,7 +18,7 @@ from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.names import loose
 
 ROWS_A_LEVEL = 40  # that a group needs, to have paths of its own
-MAX_GROUP_LEVELS = 20
+MAX_GROUP_LEVELS = 20  # a numeric covariate with more values enters as a number
 
 
 class Groups(NamedTuple):
@@ -76,7 +76,7 @@ def item_reliabilities(question: Question, roles: Roles, table: Table) -> dict[s
 
 
 def _treatments_by_level(contrasts: Sequence[Arms], roles: Roles, table: Table) -> tuple[str, ...]:
-    """Levels are right both for arms and for doses, and a line only for doses."""
+    """List the treatments with a few whole numbers. Levels suit both arms and doses, and a slope suits only doses."""
     if contrasts[0].is_shift:
         return ()
     named = {roles.treatment: {value for arms in contrasts for value in arms.values}}
@@ -132,7 +132,10 @@ def _covariates(spellings: Iterable[str], roles: Roles, table: Table) -> Iterato
 
 
 def _least_settings(question: Question, roles: Roles, table: Table) -> dict[str, float]:
-    """Values within the observed range suit any family that suits the data, and so demand nothing."""
+    """Return the lowest value that each mediator is set to, if that lies below its observed range.
+
+    A value within the range is possible in any family that suits the data, and so demands nothing.
+    """
     least: dict[str, float] = {}
     settings = [*question.controlled, *(world.fixed for world in question.worlds.values())]
     by_spelling = {loose(name): name for name in roles.modelled[:-1]} if settings else {}

@@ -33,7 +33,7 @@ def features_of(options: Options) -> frozenset[str]:
         value = getattr(options, name)
         if name not in NEUTRAL and value != definition.default:
             features.add(feature_name(name, value))
-    # To switch off what would be extra is to ask for nothing.
+    # To switch off an extra output needs no support from an estimator. Plans count as SEVERAL_TREATMENTS.
     features -= {"via=False", "ordered=False", "sparse=False", "later_treatments"}
     if isinstance(options, TotalOptions):  # its graph has chosen the estimator
         features.discard("graph")
@@ -63,6 +63,6 @@ def feature_name(option: str, value: object) -> str:
 
 
 def graph_features(roles: Roles) -> frozenset[str]:
-    """Those that a graph can bring, though no option names them."""
+    """The features that a graph can bring, though no option names them."""
     derived = {FRONT_DOOR: roles.front_door, "post_treatment": roles.post_treatment}
     return frozenset(feature for feature, is_present in derived.items() if is_present)

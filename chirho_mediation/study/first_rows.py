@@ -13,24 +13,25 @@ from chirho_mediation.study.refusals.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
-USUAL = 0.8  # a share of the clusters
+MIN_SHARE_AT_ONE_PLACE = 0.8  # of the clusters must have the value at the same place, for that to be one visit's form
 
 
 def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
-    """Whether most clusters have the value on just one of their rows and none has two values, by no accident."""
+    """Whether most clusters have the value on just one row, none has two values, and chance cannot explain that."""
     if differs_in_a_cluster(values, clusters):
         return False
     by_cluster = pd.Series(values).groupby(clusters)
-    is_telling = ((by_cluster.size() > 1) & (by_cluster.count() > 0)).to_numpy()
-    sizes = by_cluster.size().to_numpy()[is_telling]
-    counts = by_cluster.count().to_numpy()[is_telling]
+    is_informative = ((by_cluster.size() > 1) & (by_cluster.count() > 0)).to_numpy()
+    sizes = by_cluster.size().to_numpy()[is_informative]
+    counts = by_cluster.count().to_numpy()[is_informative]
     if 2 * np.count_nonzero(counts == 1) <= len(counts):
         return False
     # With gaps at random in a column that varies: the chance that no cluster shows two values.
-    seen = counts.sum() / sizes.sum()
-    agree = np.square(pd.Series(values).value_counts(normalize=True)).sum()
-    blank = (1 - seen) ** sizes
-    chance = np.prod(((1 - seen + seen * agree) ** sizes - blank) / (agree * (1 - blank)))
+    p_observed = counts.sum() / sizes.sum()
+    p_agree = np.square(pd.Series(values).value_counts(normalize=True)).sum()  # of two rows drawn at random
+    p_all_blank = (1 - p_observed) ** sizes
+    p_one_value = ((1 - p_observed + p_observed * p_agree) ** sizes - p_all_blank) / (p_agree * (1 - p_all_blank))
+    chance = np.prod(p_one_value)
     if by_cluster.head(1).count() == by_cluster.count().sum():  # and that each is on its cluster's first row
         chance = min(chance, np.prod(1 / sizes))
     return bool(chance < ACCIDENT)
@@ -46,18 +47,19 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     notes = []
     for names in dict.fromkeys([*innermost, *groupings]):
         known = table.observed(names)
-        holed = [name for name, column in table.columns.items() if (column.gaps & known & ~is_empty).any()]
-        if not holed:
+        with_gaps = [name for name, column in table.columns.items() if (column.gaps & known & ~is_empty).any()]
+        if not with_gaps:
             continue
         clusters = np.full(len(table), np.nan)
         clusters[known] = joined(table.take(known), [*filter(None, [options.imputation]), *names]).values
-        if differs_in_a_cluster(table[roles.treatment].values, clusters):  # then what it affects is the row's
-            holed = [name for name in holed if name not in affected]
+        # If the treatment varies within a cluster, the variables that it affects belong to their own rows.
+        if differs_in_a_cluster(table[roles.treatment].values, clusters):
+            with_gaps = [name for name in with_gaps if name not in affected]
         carried = []
-        for column in (table[name] for name in holed if name not in roles.latent):
-            own = np.where(is_empty & column.gaps, np.nan, clusters)
-            may_be_own = options.missing == "drop" or column.name in affected
-            filled = carried_over(column, own, names[-1], may_be_own)
+        for column in (table[name] for name in with_gaps if name not in roles.latent):
+            clusters_to_fill = np.where(is_empty & column.gaps, np.nan, clusters)
+            may_belong_to_row = options.missing == "drop" or column.name in affected
+            filled = carried_over(column, clusters_to_fill, names[-1], may_belong_to_row)
             if filled is not None:
                 table = table.with_column(filled)
                 carried.append(column.name)
@@ -70,16 +72,17 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     return table, notes
 
 
-def carried_over(column: Column, clusters: np.ndarray, cluster: str, may_be_own: bool) -> Column | None:
+def carried_over(column: Column, clusters: np.ndarray, cluster: str, may_belong_to_row: bool) -> Column | None:
     """Fill a column that was written once for each cluster. Rows whose cluster is NaN stay as they are.
 
-    A value at no usual place is refused, unless it `may_be_own` to its row, the others being gaps.
+    Return None if it was not written so. If the one value's place differs from cluster to cluster, the column is
+    ambiguous. It is then refused, unless the value `may_belong_to_row` alone, and the other rows are true gaps.
     """
     rows = ~np.isnan(clusters)
     if not is_written_once(column.values[rows], clusters[rows]):
         return None
     if not _has_a_usual_place(column.gaps[rows], clusters[rows]):
-        if may_be_own:
+        if may_belong_to_row:
             return None
         raise DataError(
             f"{column.name!r} has a value on one row of each {cluster!r}, but not always on the same one, which is "
@@ -91,19 +94,26 @@ def carried_over(column: Column, clusters: np.ndarray, cluster: str, may_be_own:
 
 
 def _has_a_usual_place(gaps: np.ndarray, clusters: np.ndarray) -> bool:
-    """A form belongs to one visit, whereas the one member of a household who gives blood may be any."""
+    """Whether most clusters have their one value at the same place, counting from the first or from the last row.
+
+    A form belongs to one visit, and so has such a place. The one member of a household who gives blood may be any.
+    """
     by_cluster = pd.Series(gaps).groupby(clusters)
     place = by_cluster.cumcount().to_numpy()
     after = by_cluster.cumcount(ascending=False).to_numpy()
-    is_telling = ~gaps & (place + after > 0) & (by_cluster.transform("sum").to_numpy() == place + after)
-    at_one_place = max(np.bincount(count[is_telling]).max() for count in (place, after))
-    return bool(at_one_place >= USUAL * is_telling.sum())
+    other_rows = place + after
+    is_only_value = ~gaps & (other_rows > 0) & (by_cluster.transform("sum").to_numpy() == other_rows)
+    at_one_place = max(np.bincount(count[is_only_value]).max() for count in (place, after))
+    return bool(at_one_place >= MIN_SHARE_AT_ONE_PLACE * is_only_value.sum())
 
 
 def refuse_unnamed_cluster(
     table: Table, treatment: str, key: str, rows: np.ndarray, has_cluster: bool
 ) -> None:
-    """Any column has some ties, so one that is not named like an identifier must account for most of the gaps."""
+    """Refuse a treatment that is written once for each value of `key`, a column that was not named as the cluster.
+
+    Any column has some ties, so one that is not named like an identifier must account for most of the gaps.
+    """
     keyed = rows & ~table[key].gaps
     arms = table[treatment].values[keyed]
     people = table[key].values[keyed]

@@ -11,7 +11,8 @@ from chirho_mediation.tables.names import loose
 
 class Labels:
     def __init__(self, table: Table, question: Summary) -> None:
-        self.table, self.question = table, question
+        self.table = table
+        self.question = question
 
     def given(self, name: str) -> str:
         """The label in the options or else in the file, if there is one."""
@@ -29,7 +30,8 @@ class Labels:
         return f"{value:g} {self.unit(name)}" if self.unit(name) else f"{self(name)} = {value:g}"
 
     def axis(self, name: str) -> str:
-        return self(name) + f" ({self.unit(name)})" * bool(self.unit(name))
+        unit = self.unit(name)
+        return f"{self(name)} ({unit})" if unit else self(name)
 
     def _entry(self, entries: dict[str, str], name: str) -> str:
         alike = (
@@ -44,5 +46,6 @@ class Labels:
 def check_labels(given: Mapping[str, Any], known: Collection[str]) -> None:
     """Refuse `labels` and `units` for a name that is not known."""
     for option in ("labels", "units"):
-        for name in (name for name in given.get(option) or () if loose(str(name)) not in map(loose, known)):
-            raise OptionError(f"{option} names {name!r}; {suggestion(str(name), known, 'columns')}")
+        for name in given.get(option) or ():
+            if loose(str(name)) not in map(loose, known):
+                raise OptionError(f"{option} names {name!r}; {suggestion(str(name), known, 'columns')}")

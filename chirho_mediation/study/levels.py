@@ -39,7 +39,8 @@ def _in_order(column: Column, levels: tuple[Value, ...], table: Table) -> Column
             continue  # a point of the scale that nobody chose
     if len(set(order)) < len(order):
         raise OptionError(f"the levels of {column.name!r} name one value twice: {listing(levels)}")
-    if (unlisted := ~np.isin(column.values, order) & ~column.gaps).any():
+    unlisted = ~np.isin(column.values, order) & ~column.gaps
+    if unlisted.any():
         row = int(np.argmax(unlisted))
         raise DataError(
             f"{column.name!r} is {column.label(column.values[row])!r} on {table.place(row)}, which is not among its "

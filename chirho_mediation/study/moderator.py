@@ -15,13 +15,13 @@ MIN_LEVEL_ROWS = 6  # with fewer, a level hardly has paths of its own in both ar
 
 
 def listed_values(question: Question) -> list[Value]:
-    """Those that `at` gives."""
+    """The values of the moderator that `at` lists."""
     name = loose(question.moderator or "")
     return [value for at in question.at for spelling, value in at.items() if loose(spelling) == name]
 
 
 def is_coded(column: Column, question: Question) -> bool:
-    """Whether it is a few whole numbers, which may only name groups, and only common ones are asked for."""
+    """Whether a numeric moderator enters as levels: it has a few whole numbers, and any listed ones are common."""
     if column.levels or is_continuous(column) or len(column.distinct) <= 2:
         return False
     asked = (column.encode(value, "at") for value in listed_values(question))
@@ -29,7 +29,8 @@ def is_coded(column: Column, question: Question) -> bool:
 
 
 def moderator_values(column: Column, question: Question, weights: np.ndarray | None = None) -> list[Value]:
-    if listed := listed_values(question):
+    listed = listed_values(question)
+    if listed:
         if len(listed) < 2 or len(listed) < len(question.at) or len(set(listed)) < len(listed):
             raise OptionError(
                 f"with a moderator, at lists two or more different values of {column.name!r}, and one of anything else"
@@ -42,7 +43,8 @@ def moderator_values(column: Column, question: Question, weights: np.ndarray | N
     if column.levels:
         return list(map(column.label, column.distinct))
     if len(column.distinct) <= MAX_ARMS:
-        # A scale's end that hardly anyone chose would be the reference of every comparison, and an end of the index.
+        # Rare values are left out. At the end of a scale, one would be the reference of every comparison, and an end
+        # of the range over which the index of moderated mediation is taken.
         common = [x for x in column.distinct if np.count_nonzero(column.values == x) >= MIN_LEVEL_ROWS]
         return list(map(column.label, common if len(common) > 1 else column.distinct))
     seen = column.values[~column.gaps]
@@ -53,4 +55,5 @@ def moderator_values(column: Column, question: Question, weights: np.ndarray | N
         values = np.percentile(seen, PERCENTILES, weights=weights, method="inverted_cdf")
     if not np.ptp(values):  # most rows have the same value
         values = np.append(values, np.median(seen[seen != values[0]]))
-    return np.unique(values.round(2 - floor(log10(np.ptp(values))))).tolist()
+    decimals = 2 - floor(log10(np.ptp(values)))  # three significant digits of their range
+    return np.unique(values.round(decimals)).tolist()

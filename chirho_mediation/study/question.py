@@ -30,10 +30,10 @@ Shifts = dict[Name, Annotated[tuple[FiniteFloat, ...], BeforeValidator(listed), 
 
 def _bounds_first(prior: Any) -> Any:
     """A pair is always two bounds, and never falls back to a mean and an sd."""
-    if isinstance(prior, list | tuple) and not (
-        len(prior) == 2 and all(isinstance(x, int | float) and -1 < x < 1 for x in prior)
-    ):
-        raise ValueError("its bounds must be two numbers between -1 and 1")
+    if isinstance(prior, list | tuple):
+        are_correlations = all(isinstance(x, int | float) and -1 < x < 1 for x in prior)
+        if len(prior) != 2 or not are_correlations:
+            raise ValueError("its bounds must be two numbers between -1 and 1")
     return tuple(prior) if isinstance(prior, list) else prior
 
 

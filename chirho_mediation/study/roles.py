@@ -27,7 +27,7 @@ class Roles:
     blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     side_by_side: bool = False  # no mediator reads another, and their noises are correlated instead
     pooled: tuple[str, ...] = ()  # under a sparse prior, the columns whose weighted sum is the one mediator
-    # The columns that only hold a place for others, and so must choose no terms.
+    # The columns that only hold a place for others, so that no terms may be chosen from their values.
     placeholders: tuple[str, ...] = ()
     subpopulation: tuple[str, ...] = ()  # the columns of `among` that only pick the rows to fit
     total_only: bool = False  # the effect is not split, and the mediators are only steps on the way to it
@@ -51,10 +51,13 @@ class Roles:
     def routes(self) -> dict[str, tuple[str, ...]]:
         """The blocks, and the mediators that are in none, each with its columns, in the mediators' order."""
         block_of = {name: block for block, names in self.blocks.items() for name in names}
-        return {
-            block_of.get(name, name): self.blocks[block_of[name]] if name in block_of else (name,)
-            for name in self.pooled or self.mediators
-        }
+        routes = {}
+        for name in self.pooled or self.mediators:
+            if name in block_of:
+                routes[block_of[name]] = self.blocks[block_of[name]]
+            else:
+                routes[name] = (name,)
+        return routes
 
     @property
     def items(self) -> tuple[str, ...]:
@@ -72,6 +75,6 @@ class Roles:
 
     @property
     def measured(self) -> tuple[str, ...]:
-        """The table's columns that say something of a row, as those of the sampling design do not."""
+        """The table's columns that hold measurements, as opposed to those that describe the sampling design."""
         names = (*self.columns, *self.items, *self.auxiliary, *filter(None, (self.event, self.entry)))
         return tuple(name for name in names if name not in self.latent)

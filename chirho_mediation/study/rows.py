@@ -70,18 +70,17 @@ def read_columns(
         header = [name for name in table.header if not (by and loose(name) == loose(by))]
         used = [column.title for column in table.columns.values()]
         refuse_stacked(header, used, with_one_more, isinstance(options, FitOptions))
-        refuse_unnumbered_stack(
-            table, cluster_columns(options) if isinstance(options, FitOptions) else (), with_one_more
-        )
+        clusters = cluster_columns(options) if isinstance(options, FitOptions) else []
+        refuse_unnumbered_stack(table, clusters, with_one_more)
     if isinstance(options, FitOptions) and not may_be_stacked and (not imputation or imputation in names):
         table = _with_groups_carried(table, by, options) if by else table
-        once = unstacked(table, imputation)[0] if imputation else table
-        refuse_repeated_people(once, options, data, _locating(options), by)
+        one_imputation = unstacked(table, imputation)[0] if imputation else table
+        refuse_repeated_people(one_imputation, options, data, _locating(options), by)
     return replace(table, header=())
 
 
 def _with_groups_carried(table: Table, by: str, options: FitOptions) -> Table:
-    """A person's group may be written once, and their other rows would then be in none."""
+    """Copy a group that is written once for each person to their other rows, which would otherwise be in no group."""
     for name in cluster_columns(options):
         if table.resolve(name) in table.columns and table[by].gaps.any():
             filled = carried_over(table[by], table[name].values, name, options.missing == "drop")
@@ -104,8 +103,8 @@ def reading_of(options: ReadingOptions) -> Reading:
     )
 
 
-def column_names(data: Source, some: list[str], options: ReadingOptions) -> list[str]:
-    return read_header(data, some, _locating(options))
+def column_names(data: Source, names: list[str], options: ReadingOptions) -> list[str]:
+    return read_header(data, names, _locating(options))
 
 
 def _locating(options: ReadingOptions) -> Reading:
@@ -128,26 +127,11 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
     if options.prevalence is not None:
         design.append(roles.outcome)
     required = list(table.columns) if options.missing == "drop" else design
-    notes = []
+    notes: list[Note] = []
     if roles.event:
         check_blanks(table, roles.outcome, roles.event)
     if roles.cluster and options.missing == "model":
-        shared = [
-            name
-            for name in roles.columns
-            if table[name].gaps.any() and is_cluster_level(table, name, roles.cluster)
-        ]
-        for name in shared:  # filled row by row, it would come to vary within clusters
-            by_cluster = pd.Series(table[name].values).groupby(table[roles.cluster].values)
-            column = replace(table[name], values=by_cluster.transform("first").to_numpy(copy=True))
-            if not (table[name].gaps & ~column.gaps).any():
-                continue
-            table = table.with_column(column)
-            message = (
-                f"{name} is the same throughout each {roles.cluster}, so its gaps were filled from the "
-                "other rows there."
-            )
-            notes.append(Note("filled_from_cluster", message))
+        table, notes = _with_cluster_level_filled(table, roles.columns, roles.cluster)
     keep = table.observed(required)
     if not keep.any():
         raise DataError(
@@ -160,18 +144,38 @@ def choose_rows(table: Table, roles: Roles, options: Options) -> tuple[Table, li
             "and are biased if those differ from the rest."
         )
         notes.append(Note("rows_dropped", message))
-    if roles.weights and (weightless := keep & _weightless(table, roles.weights)).any():
-        notes.append(Note("rows_dropped", f"{weightless.sum():,} rows with a weight of 0 were left out."))
-        keep &= ~weightless
+    if roles.weights:
+        weightless = keep & _weightless(table, roles.weights)
+        if weightless.any():
+            notes.append(Note("rows_dropped", f"{weightless.sum():,} rows with a weight of 0 were left out."))
+            keep &= ~weightless
     table = table.take(keep)
     measured = (*roles.columns, *roles.items, *filter(None, (roles.event, roles.entry, roles.instrument)))
     return _join_censoring(table, roles), notes + gap_notes(table, measured, roles)
 
 
+def _with_cluster_level_filled(table: Table, names: Sequence[str], cluster: str) -> tuple[Table, list[Note]]:
+    """Fill the gaps of a column that is constant within clusters from its cluster's other rows.
+
+    Imputed row by row, it would come to vary within clusters.
+    """
+    shared = [name for name in names if table[name].gaps.any() and is_cluster_level(table, name, cluster)]
+    notes = []
+    for name in shared:
+        by_cluster = pd.Series(table[name].values).groupby(table[cluster].values)
+        column = replace(table[name], values=by_cluster.transform("first").to_numpy(copy=True))
+        if not (table[name].gaps & ~column.gaps).any():
+            continue
+        table = table.with_column(column)
+        message = f"{name} is the same throughout each {cluster}, so its gaps were filled from the other rows there."
+        notes.append(Note("filled_from_cluster", message))
+    return table, notes
+
+
 def read_present(
     data: Source, wanted: Sequence[str], needed: Sequence[str], options: ReadingOptions
 ) -> tuple[list[str], Table]:
-    """Read the `needed` columns, and those of the `wanted` ones that the source has, whose names come first."""
+    """Return the `wanted` names that the source has, and a table of those and the `needed` columns."""
     names = list(wanted)
     while True:
         try:
@@ -215,7 +219,7 @@ def _weightless(table: Table, name: str) -> np.ndarray:
 
 
 def _join_censoring(table: Table, roles: Roles) -> Table:
-    """A time, its event and its entry are one observation."""
+    """A time, its event and its entry are one observation, so a gap in any of them empties the time and the event."""
     if not (roles.event or roles.entry):
         return table
     lost = ~table.observed([*filter(None, (roles.outcome, roles.event, roles.entry))])

@@ -26,15 +26,15 @@ from chirho_mediation.tables.column import Table
 
 
 def study_of(read: Table, roles: Roles, options: Options) -> Study:
-    """`read` has a column of rough scores for each latent variable."""
+    """Choose the rows to fit, and check their design. `read` has a column of rough scores for each latent variable."""
     whole, notes = with_first_rows_carried(read, roles, options)
     stack = None
     if options.imputation:
         stack = with_common_gaps(whole, options.imputation, design_columns(roles))
         whole = unstacked(stack, options.imputation)[0]
         _refuse_imputed_subpopulation(stack, len(whole), roles)
-    is_counted, about_rows = _observations(whole, roles, options)
-    notes += about_rows
+    is_counted, observation_notes = _observations(whole, roles, options)
+    notes += observation_notes
 
     people = as_if_alone(whole, is_counted)
     check_identifiers(people, roles, options)

@@ -44,7 +44,7 @@ class Study:
         return replace(table, columns={name: table[name] for name in table.columns if name in kept})
 
     def sampling_of(self, table: Table) -> Sampling:
-        """A row's chance of being a complier goes by its values, so each imputation has its own."""
+        """Return one imputation's sampling. A row's chance of being a complier depends on its imputed values."""
         if self.sampling.kappa is None or table is self.table:
             return self.sampling
         by_design = replace(self.sampling, weights=self.sampling.design_weights)

@@ -29,7 +29,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.notes import Note
 from chirho_mediation.numerics.rubin import for_interval
-from chirho_mediation.study.compliance import WEAK
+from chirho_mediation.study.compliance import MIN_FIRST_STAGE_F
 from chirho_mediation.study.features import GPU, TOTAL_EFFECT
 
 SLOPES = "slopes"  # the site of those two effects
@@ -73,9 +73,9 @@ class ByInstrument(Estimator):
         total = answer.effects["te"]
         notes = []
         strength = first_stage_f(fit)
-        if strength < WEAK:
+        if strength < MIN_FIRST_STAGE_F:
             message = (
-                f"{fit.roles.instrument} is a weak instrument: its first-stage F is {strength:.1f}, under {WEAK:g}. "
+                f"{fit.roles.instrument} is a weak instrument: its first-stage F is {strength:.1f}, under {MIN_FIRST_STAGE_F:g}. "
                 "The interval allows for that, but the estimate is a median that leans towards the confounded one."
             )
             notes.append(Note("weak_instrument", message))

@@ -76,6 +76,9 @@ def assign_roles(
     def having(role: str) -> tuple[str, ...]:
         return tuple(name for name in role_of if role_of[name] == role)
 
+    def first_having(role: str) -> str | None:
+        return next(iter(having(role)), None)
+
     for name in options.latent:
         if role_of.get(name) not in _MAY_BE_LATENT:
             raise OptionError(
@@ -101,12 +104,12 @@ def assign_roles(
         covariates=having("a covariate"),
         post_treatment=having("post_treatment"),
         auxiliary=having("auxiliary"),
-        event=next(iter(having("an event")), None),
-        cluster=next(iter(having("the cluster")), None),
-        weights=next(iter(having("the weights")), None),
+        event=first_having("an event"),
+        cluster=first_having("the cluster"),
+        weights=first_having("the weights"),
         entry=entry,
         latent={name: tuple(map(resolve, items)) for name, items in options.latent.items()},
-        instrument=next(iter(having("the instrument")), None),
+        instrument=first_having("the instrument"),
         order=order,
         groupings=tuple(groupings),
         strata=options.strata and resolve(options.strata),
@@ -172,7 +175,8 @@ def _entry(options: Options) -> str | None:
 def _read_by_equations(options: Options, resolve: Callable[[str], str]) -> list[str]:
     names = [name for formula in written_formulas(options, resolve).values() for name in formula.columns]
     for name, equation in options.equations.items():
-        names += parse_formula(equation.zero, resolve(name), resolve).columns if equation.zero else ()
+        if equation.zero:
+            names += parse_formula(equation.zero, resolve(name), resolve).columns
         names += filter(None, (equation.exposure, equation.trials_column))
     return names
 

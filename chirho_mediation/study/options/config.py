@@ -14,14 +14,15 @@ from chirho_mediation.study.graph.dagitty import is_path
 from chirho_mediation.study.options.options import FitOptions
 from chirho_mediation.user_paths import user_path
 
-MAX_BYTES = 2**20
-MAX_DEPTH = 20
-MAX_VALUES = 200_000
+# Far beyond any real config. They stop a file whose aliases would expand to fill the memory.
+MAX_YAML_BYTES = 2**20
+MAX_YAML_DEPTH = 20
+MAX_YAML_VALUES = 200_000
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
-    if len(text) > MAX_BYTES:
-        raise OptionError(f"{origin} is larger than the limit of {MAX_BYTES:,} bytes")
+    if len(text) > MAX_YAML_BYTES:
+        raise OptionError(f"{origin} is larger than the limit of {MAX_YAML_BYTES:,} bytes")
     try:
         _check_extent(text, origin)
         return YAML(typ="safe", pure=True).load(text)
@@ -36,42 +37,39 @@ def _check_extent(text: str | bytes, origin: str) -> None:
     opened: list[tuple[str | None, int]] = []
     for event in YAML(typ="safe", pure=True).parse(text):
         if isinstance(event, AliasEvent):
-            values += MAX_VALUES if event.anchor in dict(opened) else sizes.get(event.anchor, 1)
+            values += MAX_YAML_VALUES if event.anchor in dict(opened) else sizes.get(event.anchor, 1)
         elif isinstance(event, CollectionStartEvent):
             opened.append((event.anchor, values))
         elif isinstance(event, CollectionEndEvent):
             anchor, before = opened.pop()
             sizes[anchor] = values - before
         values += 1
-        if len(opened) > MAX_DEPTH:
-            raise OptionError(f"{origin} nests deeper than the limit of {MAX_DEPTH}")
-        if values > MAX_VALUES:
-            raise OptionError(f"{origin} expands, with its aliases, past the limit of {MAX_VALUES:,} values")
+        if len(opened) > MAX_YAML_DEPTH:
+            raise OptionError(f"{origin} nests deeper than the limit of {MAX_YAML_DEPTH}")
+        if values > MAX_YAML_VALUES:
+            raise OptionError(f"{origin} expands, with its aliases, past the limit of {MAX_YAML_VALUES:,} values")
 
 
 def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
     """Return the table that a config names, found from the config's folder, and its options."""
     try:
         with path.open("rb") as stream:
-            options = parse_yaml(stream.read(MAX_BYTES + 1), str(path))
+            options = parse_yaml(stream.read(MAX_YAML_BYTES + 1), str(path))
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
-    files = (
-        options.get("vary", {}).get("data")
-        if isinstance(options, dict) and isinstance(options.get("vary"), dict)
-        else None
-    )
+    vary = options.get("vary") if isinstance(options, dict) else None
+    files = vary.get("data") if isinstance(vary, dict) else None
     if not isinstance(options, dict) or not (files or isinstance(options.get("data"), str)):
         raise OptionError(f"the config {path} must name its table, in a line such as 'data: study.csv'")
 
-    def near(name: object) -> Path:
+    def beside_config(name: object) -> Path:
         return path.parent / user_path(str(name))
 
     if files:
-        options["vary"]["data"] = list(map(near, listed(files)))
-    if isinstance(vary := options.get("vary"), dict) and "graph" in vary:
-        vary["graph"] = [near(graph) if is_path(graph) else graph for graph in listed(vary["graph"])]
-    options |= {name: near(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
+        options["vary"]["data"] = list(map(beside_config, listed(files)))
+    if isinstance(vary, dict) and "graph" in vary:
+        vary["graph"] = [beside_config(graph) if is_path(graph) else graph for graph in listed(vary["graph"])]
+    options |= {name: beside_config(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
     return options.pop("data", None), {str(name): value for name, value in options.items()}
 
 

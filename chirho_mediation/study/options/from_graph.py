@@ -27,7 +27,8 @@ def graph_for(
     graph = read_graph(options.graph, feedback)
     in_formulas = [name for formula in written_formulas(options).values() for name in formula.columns]
     for name, equation in options.equations.items():
-        in_formulas += parse_formula(equation.zero, name).columns if equation.zero else ()
+        if equation.zero:
+            in_formulas += parse_formula(equation.zero, name).columns
     spelling: dict[str, str] = {}
     for role, name in (
         *named,
@@ -36,7 +37,8 @@ def graph_for(
     ):
         spelling.setdefault(graph.find(name, role), name)
     extra = [spelling.setdefault(graph.find(name, "a term of a formula"), name) for name in in_formulas]
-    if moderator := getattr(options, "moderator", None):
+    moderator = getattr(options, "moderator", None)
+    if moderator:
         extra.append(spelling.setdefault(graph.find(moderator, "the moderator"), moderator))
     # To pick rows by a variable is to adjust for it.
     in_graph = set(map(loose, graph.dag))
@@ -54,40 +56,38 @@ def follow_graph(options: Options) -> tuple[Options, RegressionPlan]:
     graph, in_formulas = graph_for(
         options, [*named, *(("post_treatment", name) for name in options.post_treatment)]
     )
-    x, y, verdicts = (
-        options.treatment,
-        options.outcome,
-        Verdicts(graph, [options.treatment], options.outcome, options.mediators),
-    )
+    x = options.treatment
+    y = options.outcome
+    verdicts = Verdicts(graph, [x], y, options.mediators)
     later = graph.descendants([x])
     if y not in later:
         raise GraphError(f"in the graph, {x!r} has no path to {y!r}, so every effect is 0 by assumption")
     also = [name for name in in_formulas if name not in later and name not in options.mediators]
+    asked = [*options.covariates, *also]
+    # `usual` adjusts for what the graph alone would choose, and `plan` for what was asked too.
     usual = regression_plan(graph, x, options.mediators, y)
     if usual is None:
-        if (usual := front_door_plan(graph, x, options.mediators, y)) is None:
+        usual = front_door_plan(graph, x, options.mediators, y)
+        if usual is None:
             raise _refusal(verdicts)
-        plan = front_door_plan(graph, x, options.mediators, y, asked := [*options.covariates, *also])
+        plan = front_door_plan(graph, x, options.mediators, y, asked)
         plan = plan if plan and set(asked) <= set(plan.covariates) else None
     elif options.covariates:
-        plan = regression_plan(
-            graph, x, options.mediators, y, list(dict.fromkeys([*options.covariates, *also]))
-        )
+        plan = regression_plan(graph, x, options.mediators, y, list(dict.fromkeys(asked)))
     else:
         plan = regression_plan(graph, x, options.mediators, y, including=also) if also else usual
     if plan is None or plan.post_treatment != usual.post_treatment:
-        raise conflict(verdicts, [*options.covariates, *also], usual.covariates)
+        raise conflict(verdicts, asked, usual.covariates)
     if not plan.post_treatment and not verdicts.verdict("natural").identified:
         raise _refusal(verdicts)
     if options.post_treatment and set(options.post_treatment) != set(plan.post_treatment):
-        found = listing(plan.post_treatment) or "none"
+        confounders = listing(plan.post_treatment) or "none"
         raise GraphError(
-            f"post_treatment conflicts with the graph, in which such confounders are: {found}; leave it out"
+            f"post_treatment conflicts with the graph, in which such confounders are: {confounders}; leave it out"
         )
-    if strays := [
-        name for name in in_formulas if name in later and name != x and name not in plan.predictors
-    ]:
-        raise conflict(verdicts, strays, usual.covariates)
+    not_in_plan = [name for name in in_formulas if name in later and name != x and name not in plan.predictors]
+    if not_in_plan:
+        raise conflict(verdicts, not_in_plan, usual.covariates)
     if len(plan.mediators) > 1 and not plan.post_treatment and not verdicts.verdict("path").identified:
         plan = replace(plan, mediators_confounded=True)
     stated = [name for name in options.order if name in graph.dag]
@@ -119,13 +119,13 @@ def conflict(verdicts: Verdicts, covariates: Iterable[str], instead: Iterable[st
 
 def _refusal(verdicts: Verdicts) -> NotIdentified:
     natural = verdicts.explained("natural")
-    key = (
-        "interventional"
-        if not natural.identified and verdicts.verdict("interventional").identified
-        else "natural"
-    )
-    verdict, total = verdicts.explained(key), verdicts.verdict("te").identified
-    pointer = "`effect` gives the total effect." if total else "The total effect is not identified either."
+    only_interventional = not natural.identified and verdicts.verdict("interventional").identified
+    key = "interventional" if only_interventional else "natural"
+    verdict = verdicts.explained(key)
+    if verdicts.verdict("te").identified:
+        pointer = "`effect` gives the total effect."
+    else:
+        pointer = "The total effect is not identified either."
     if verdict.identified:
         return NotIdentified(
             f"regressions on parents would give wrong numbers in this graph, so mediate does not fit it. {pointer} "

@@ -12,16 +12,17 @@ from chirho_mediation.tables.read import Source
 
 def matches(entries: Iterable[str], header: Sequence[str], taken: Collection[str | None]) -> list[str]:
     """A pattern leaves out the columns that are `taken`, and one that is itself a column's name is no pattern."""
-    found = []
+    columns = []
     for entry in entries:
         if "*" not in entry or entry in header:
-            found.append(entry)
+            columns.append(entry)
             continue
         pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", entry))), re.DOTALL)
-        if not (own := [name for name in filter(pattern.fullmatch, header) if name and name not in taken]):
+        matched = [name for name in filter(pattern.fullmatch, header) if name and name not in taken]
+        if not matched:
             raise DataError(f"no column matches {entry!r}; {suggestion(entry, header, 'columns')}")
-        found += own
-    return found
+        columns += matched
+    return columns
 
 
 def with_matches(data: Source, options: Options) -> Options:
@@ -33,12 +34,8 @@ def with_matches(data: Source, options: Options) -> Options:
     header = column_names(data, [name for name in named_columns(bare) if name not in patterns], options)
     with_roles = options.changed(equations={}, priors={}, among=())
     taken = set(named_columns(with_roles)) - patterns
-    taken |= {
-        name
-        for e in options.equations.values()
-        for name in (e.event, e.entry, e.exposure, e.trials_column)
-        if name
-    }
+    for equation in options.equations.values():
+        taken.update(filter(None, (equation.event, equation.entry, equation.exposure, equation.trials_column)))
     equations = {
         name: equation
         for key, equation in options.equations.items()

@@ -90,11 +90,11 @@ def _from_graph(data: Source, asked: EffectOptions, policy: list[str]) -> Strate
         on_the_way = [name for name in variables if name not in (first, asked.outcome)]
         return Strategy("formula", asked.starting_with(first, mediators=on_the_way), identification)
 
-    strays = [
+    not_in_plan = [
         name for name in in_formulas if name not in (*asked.treatment, *plan.covariates, *plan.mediators)
     ]
-    if strays:
-        raise conflict(verdicts, strays, plan.covariates)
+    if not_in_plan:
+        raise conflict(verdicts, not_in_plan, plan.covariates)
     if len(asked.treatment) > 1:
         identification = replace(identification, strategy="sequential back door")
     first = next(name for name in asked.treatment if name not in plan.mediators)
@@ -195,5 +195,6 @@ def _explained_share(data: Source, asked: EffectOptions, instrument: str, covari
     rows = np.flatnonzero(table.observed(names))
     x = with_constant(coded(table, covariates, rows))
     both = np.column_stack([table[name].values[rows] for name in names[:2]])
-    offer, treatment = (both - x @ linear(x, both, np.ones(len(rows)))).T
+    residuals = both - x @ linear(x, both, np.ones(len(rows)))
+    offer, treatment = residuals.T
     return float((offer @ treatment) ** 2 / ((offer @ offer) * (treatment @ treatment) or 1))

@@ -17,10 +17,11 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
-MAX_SPREAD = 1 / 3  # of what independent rows would show. Mere competition within a cluster leaves more.
+# Matched sets vary by less than this share of what independent rows would show. Competition in a cluster leaves more.
+MAX_RELATIVE_SPREAD = 1 / 3
 # With a coefficient for each set of k rows, a log odds ratio is about k / (k - 1) times too large.
-SMALL_SET = 20
-ROUNDING = 1 / 12  # the variance that stands for a count's being whole
+MIN_ROWS_OF_A_LARGE_SET = 20
+ROUNDING_VARIANCE = 1 / 12  # of rounding to a whole number, as in Sheppard's correction
 
 
 def check_matching(table: Table, roles: Roles, options: Options) -> None:
@@ -43,12 +44,10 @@ def check_matching(table: Table, roles: Roles, options: Options) -> None:
         predictors = [name for name in roles.columns if name not in (roles.outcome, *names)]
         for level in column.distinct[::-1]:
             cases = 1.0 * (column.values == level)
+            if not _is_too_even(cases, sets, np.full(len(cases), cases.mean())):
+                continue
             # A strong treatment that varies within clusters makes their outcomes differ too, so it is allowed for.
-            if _is_too_even(cases, sets, np.full(len(cases), cases.mean())) and _is_too_even(
-                cases,
-                sets,
-                _chances(cases, rows, predictors),
-            ):
+            if _is_too_even(cases, sets, _chances(cases, rows, predictors)):
                 raise DataError(_refusal(cases, sets, names[-1], f"{column.name} = {column.label(level)}"))
 
 
@@ -59,7 +58,7 @@ def _small_sets(table: Table, roles: Roles, options: Options) -> list[tuple[str]
     )
     by_level = columns_of(*(factor for factor in factors if factor[0] == "C"))
     columns = (table[name] for name in roles.covariates if table[name].kind == "text" or name in by_level)
-    return [(column.name,) for column in columns if len(table) < SMALL_SET * len(column.distinct)]
+    return [(column.name,) for column in columns if len(table) < MIN_ROWS_OF_A_LARGE_SET * len(column.distinct)]
 
 
 def _chances(cases: np.ndarray, table: Table, predictors: list[str]) -> np.ndarray:
@@ -72,21 +71,21 @@ def _is_too_even(cases: np.ndarray, sets: np.ndarray, chances: np.ndarray) -> bo
     sizes = np.bincount(sets)
     counts = np.bincount(sets, cases)
     of_one_kind = np.count_nonzero((counts == 0) | (counts == sizes))
-    share = sum(np.exp(np.bincount(sets, np.log(p.clip(min=1e-10)))) for p in (chances, 1 - chances))
-    expected = min(float(np.mean(share)), 1.0)
+    chance_of_one_kind = sum(np.exp(np.bincount(sets, np.log(p.clip(min=1e-10)))) for p in (chances, 1 - chances))
+    expected = min(float(np.mean(chance_of_one_kind)), 1.0)
     if (
-        of_one_kind < MAX_SPREAD * expected * len(sizes)
+        of_one_kind < MAX_RELATIVE_SPREAD * expected * len(sizes)
         and bdtr(of_one_kind, len(sizes), expected) < ACCIDENT
     ):
         return True
     by_size = with_constant(sizes[:, None])
     squares = np.square(counts - by_size @ linear(by_size, counts, np.ones(len(sizes)))).sum()
     variance = (chances * (1 - chances)).sum() / len(sizes)
-    freedom = len(sizes) - 2
+    degrees_of_freedom = len(sizes) - 2
     return bool(
-        freedom > 0
-        and squares < MAX_SPREAD * variance * freedom
-        and chdtr(freedom, (squares + ROUNDING * freedom) / variance) < ACCIDENT
+        degrees_of_freedom > 0
+        and squares < MAX_RELATIVE_SPREAD * variance * degrees_of_freedom
+        and chdtr(degrees_of_freedom, (squares + ROUNDING_VARIANCE * degrees_of_freedom) / variance) < ACCIDENT
     )
 
 
@@ -98,7 +97,7 @@ def _refusal(cases: np.ndarray, sets: np.ndarray, cluster: str, level: str) -> s
         f"{mixed:,} of the {len(counts):,} with several rows have rows both with and without {level}, which is spread "
         "over them far more evenly than chance would have it. Taken as clusters, or each with its own coefficient, "
         f"such sets bias the effects. Leave {cluster!r} out, list what the sets were matched on among the covariates "
-        f"(sets of {SMALL_SET} rows or more may be one themselves), and give prevalence; or use conditional logistic "
-        "regression in another program. If they are a person's visits instead, list the visit among the covariates "
-        "or, if the event ends them, keep one row for each person, with its time and event"
+        f"(sets of {MIN_ROWS_OF_A_LARGE_SET} rows or more may be one themselves), and give prevalence; or use "
+        "conditional logistic regression in another program. If they are a person's visits instead, list the visit "
+        "among the covariates or, if the event ends them, keep one row for each person, with its time and event"
     )

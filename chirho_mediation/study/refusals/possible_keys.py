@@ -1,4 +1,4 @@
-"""The columns outside the model that may tell one person from another. Nothing takes them to do so."""
+"""The columns outside the model that may identify a person. They are only candidates, for the refusals to test."""
 
 from collections import Counter
 from dataclasses import replace
@@ -16,7 +16,7 @@ from chirho_mediation.tables.raw import RawColumn, Reading
 from chirho_mediation.tables.read import Source, read_raw
 
 FIRST_COLUMNS = 6  # an identifier comes early, though often after a study, a site or a date
-NAMED_COLUMNS = 3
+NAMED_COLUMNS = 3  # of those that are named like an identifier, so many are read
 
 
 def read_possible_keys(data: Source, table: Table, reading: Reading) -> dict[str, Column]:
@@ -48,7 +48,7 @@ def _of_columns(data: Source, table: Table, reading: Reading) -> dict[str, Colum
         return {}
     try:
         raw = read_raw(data, [*table.columns, *names], replace(reading, identifiers=names))
-    except MediationError:  # nobody asked for them
+    except MediationError:  # a column that the analysis does not use cannot stop it
         return {}
     if not np.isin(table.places, raw.places).all():
         return {}

@@ -22,7 +22,7 @@ from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.raw import Reading
 from chirho_mediation.tables.read import Source
 
-FEW_GAPS = 0.05  # a share of rows for which it is not worth reading the file again
+NEGLIGIBLE_GAP_SHARE = 0.05  # a share of rows for which it is not worth reading the file again
 
 
 def refuse_repeated_people(
@@ -70,7 +70,10 @@ def _is_a_unique_id(key: Column) -> bool:
 
 
 def _not_counted_once(table: Table, keys: list[str], options: Options) -> list[str]:
-    """With cluster effects, an outcome that a cluster's rows share counts once. A survey counts it for each row."""
+    """List the keys within which a repeated outcome would count once for each row.
+
+    With cluster effects, an outcome that a cluster's rows share counts once. A survey counts it for each row.
+    """
     clusters = cluster_columns(options)
     if options.is_weighted:
         return [*keys, *clusters]
@@ -93,7 +96,7 @@ def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> 
     if not isinstance(options, Options) or options.missing != "model":
         return None
     treatment = table.resolve(options.treatment)
-    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= FEW_GAPS * rows.sum():
+    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= NEGLIGIBLE_GAP_SHARE * rows.sum():
         return None
     if cluster_columns(options):
         design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]

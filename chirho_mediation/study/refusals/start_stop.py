@@ -1,6 +1,7 @@
 """Refusing start-stop rows, in which one person's follow-up is cut into several rows.
 
-A key is whatever may tell a person: an identifier, or values that the person's rows share. No test takes it to be one.
+A key is whatever may identify a person: an identifier, or values that the person's rows share. The tests allow for a
+key that different people share.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from scipy.special import bdtrc, gammaln
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.study.clusters import MIN_REPEATS, groupings_of, is_cluster_level
-from chirho_mediation.study.events import BEYOND_DOUBT, STRAYS, spells_of
+from chirho_mediation.study.events import REFUSAL_P_VALUE, MAX_SHARE_OF_EXCEPTIONS, spells_of
 from chirho_mediation.study.options.options import FitOptions, Options
 from chirho_mediation.study.refusals.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.study.roles import Roles
@@ -46,8 +47,8 @@ def check_start_stop(table: Table, options: FitOptions, keys: Iterable[tuple[str
                 f"{count:,} rows have their {entry!r} at the {options.outcome!r} of another row{alike}"
             )
         # An event that can recur ends every row but the last.
-        for ends_so, ending in ((cause > 0, "has an event"), (cause == 0, "is censored")):
-            if _come_last(stop, ends_so, share_before[ends_so], key):
+        for has_ending, ending in ((cause > 0, "has an event"), (cause == 0, "is censored")):
+            if _come_last(stop, has_ending, share_before[has_ending], key):
                 raise _refusal(
                     f"among rows{alike}, only the one with the longest {options.outcome!r} {ending}"
                 )
@@ -81,9 +82,9 @@ def check_repeated_times(table: Table, options: Options, keys: Iterable[str]) ->
             )
 
 
-def _refusal(seen: str) -> DataError:
+def _refusal(evidence: str) -> DataError:
     return DataError(
-        f"{seen}, so these look like start-stop (counting process) data, with several rows for the same person. "
+        f"{evidence}, so these look like start-stop (counting process) data, with several rows for the same person. "
         "Each row would count as a person. Keep one row for each, with the first entry, the last time, how it "
         "ended, and the mediators as they were at the start; for a later mediator, start everyone's follow-up at "
         "its visit (a landmark analysis)"
@@ -100,8 +101,9 @@ def _numbered(columns: list[np.ndarray], rows: int) -> np.ndarray:
 def _continued(start: np.ndarray, stop: np.ndarray, key: np.ndarray) -> int:
     """Count the rows that start where another of their key stops, if that is no accident.
 
-    Rounded ages meet by chance. But of different people's n starts and stops at one time and key, the number of starts
-    is binomial, and so is n / 2 at most as often as with a fair coin. A person's own starts and stops always balance.
+    With rounded ages, one person may start where another stops by chance. Take the n starts and stops at one time and
+    key. If they are different people's, the number of starts is binomial, and equals n / 2 at most as often as with a
+    fair coin. If they are one person's, it always does.
     """
     starts = (start > start.min()) & (start < stop)
     stops = (stop <= start.max()) & (start < stop)
@@ -116,11 +118,8 @@ def _continued(start: np.ndarray, stop: np.ndarray, key: np.ndarray) -> int:
     if 2 * is_balanced.sum() <= len(even):  # which rows that were merely copied can reach
         return 0
     chance = np.exp(gammaln(even + 1) - 2 * gammaln(even / 2 + 1) - even * np.log(2)).mean()
-    return (
-        int(entries[is_balanced].sum())
-        if bdtrc(is_balanced.sum() - 1, len(even), chance) < BEYOND_DOUBT
-        else 0
-    )
+    p_value = bdtrc(is_balanced.sum() - 1, len(even), chance)
+    return int(entries[is_balanced].sum()) if p_value < REFUSAL_P_VALUE else 0
 
 
 def _come_last(stop: np.ndarray, marked: np.ndarray, share_before: np.ndarray, key: np.ndarray) -> bool:
@@ -132,7 +131,9 @@ def _come_last(stop: np.ndarray, marked: np.ndarray, share_before: np.ndarray, k
     is_longest = stop == by_key.transform("max").to_numpy()
     is_last = is_longest & (np.bincount(key, is_longest)[key] == 1)
     expected = np.sum(1 - share_before ** (np.bincount(key)[key[marked]] - 1))
-    return bool(expected > -np.log(BEYOND_DOUBT) and np.count_nonzero(marked & ~is_last) <= STRAYS * expected)
+    exceptions = np.count_nonzero(marked & ~is_last)
+    # A Poisson count is 0 with chance exp(-expected).
+    return bool(expected > -np.log(REFUSAL_P_VALUE) and exceptions <= MAX_SHARE_OF_EXCEPTIONS * expected)
 
 
 def _is_cut_at_common_times(start: np.ndarray, stop: np.ndarray) -> bool:

@@ -14,14 +14,14 @@ import numpy as np
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.tables.column import Table
 
-MAX_IMPUTATIONS = 200
-MIN_PEOPLE = 20
+MAX_IMPUTATIONS = 200  # that are looked for
+MIN_PEOPLE = 20  # in each copy; fewer could agree by chance
 MAX_PEOPLE = 2_000  # that are compared
-MAX_OTHER_COLUMNS = 50
+MAX_OTHER_COLUMNS = 50  # outside the analysis, that are read in search of an imputed one
 # The share of the values that all copies have alike: in each column, and on average.
-LEAST_KEPT = 0.25
-MOSTLY_KEPT = 0.7
-STANDS_OUT = 4  # times the rows that occur once more or once less
+MIN_SHARE_ALIKE = 0.25
+MIN_MEAN_SHARE_ALIKE = 0.7
+MIN_PEAK_RATIO = 4  # rows with a given number of copies must outnumber by this factor those with one more or one fewer
 
 
 class _Layout(NamedTuple):
@@ -33,7 +33,8 @@ class _Layout(NamedTuple):
         x = values.reshape(-1, self.copies).T if self.by_person else values.reshape(self.copies, -1)
         return np.nan_to_num(x[:, :MAX_PEOPLE], nan=np.inf)
 
-    def kept(self, values: np.ndarray) -> float:
+    def share_alike(self, values: np.ndarray) -> float:
+        """The share of the people who have the same value in all copies."""
         x = self.of(values)
         return float((x == x[0]).all(0).mean())
 
@@ -45,7 +46,7 @@ def refuse_unnumbered_stack(table: Table, clusters: Sequence[str], read: Callabl
         return
     copies, people = stack
     named = (table[name] for name in clusters if table.resolve(name) in table.columns)
-    if any(len(cluster.distinct) >= MOSTLY_KEPT * people for cluster in named):
+    if any(len(cluster.distinct) >= MIN_MEAN_SHARE_ALIKE * people for cluster in named):
         return
     raise DataError(
         f"the {len(table):,} rows are {copies} copies of {people:,} rows that differ only in some values, as "
@@ -64,24 +65,25 @@ def _copies_in_order(table: Table, read: Callable[[str], Table]) -> tuple[int, i
     if layout is None:
         return None
     columns = chain((column.values for column in table.columns.values()), _other_columns(table, read))
-    if any(LEAST_KEPT <= layout.kept(values) < 1 for values in columns if len(values) == rows):
+    if any(MIN_SHARE_ALIKE <= layout.share_alike(values) < 1 for values in columns if len(values) == rows):
         return layout.copies, rows // layout.copies
     return None
 
 
 def _copies_in_any_order(table: Table) -> tuple[int, int] | None:
     """Return the numbers of copies and of people, if many rows occur equally often, as those without gaps would."""
+    # Equal rows have equal sums under random weights, and other rows almost never do.
     mixing = np.random.default_rng(0).random(len(table.columns))
     sums = sum(
         np.nan_to_num(c.values, nan=np.pi) * share
         for c, share in zip(table.columns.values(), mixing, strict=True)
     )
     repeats = np.unique(sums, return_counts=True)[1]
-    tally = np.bincount(repeats, minlength=MAX_IMPUTATIONS + 2)
+    tally = np.bincount(repeats, minlength=MAX_IMPUTATIONS + 2)  # how many distinct rows occur 0, 1, ... times
     copies = 3 + int(np.argmax(tally[3 : MAX_IMPUTATIONS + 1] * np.arange(3, MAX_IMPUTATIONS + 1)))
-    stands_out = tally[copies] >= max(MIN_PEOPLE, STANDS_OUT * (tally[copies - 1] + tally[copies + 1]))
+    stands_out = tally[copies] >= max(MIN_PEOPLE, MIN_PEAK_RATIO * (tally[copies - 1] + tally[copies + 1]))
     # The rows that had gaps mostly occur once.
-    if stands_out and copies * tally[copies] >= LEAST_KEPT * len(table) and tally[1] > tally[copies - 1]:
+    if stands_out and copies * tally[copies] >= MIN_SHARE_ALIKE * len(table) and tally[1] > tally[copies - 1]:
         return copies, round(len(table) / copies)
     return None
 
@@ -91,16 +93,16 @@ def _is_repeated(table: Table, layout: _Layout) -> bool:
     shares = []
     are_alike: np.ndarray | bool = True
     for column in table.columns.values():
-        kept = layout.kept(column.values)
+        kept = layout.share_alike(column.values)
         first = layout.of(column.values)[0]
         by_chance = max(np.mean(first == np.roll(first, step)) for step in (1, len(first) // 3))
-        if kept < LEAST_KEPT or (by_chance < 0.9 and kept < by_chance + LEAST_KEPT * (1 - by_chance)):
+        if kept < MIN_SHARE_ALIKE or (by_chance < 0.9 and kept < by_chance + MIN_SHARE_ALIKE * (1 - by_chance)):
             return False
         shares.append(kept)
         are_alike = are_alike & (first[:, None] == first[: 2 * MIN_PEOPLE])
     # A planned experiment repeats a few combinations of values, and a sample of people has many.
     is_varied = np.mean(np.sum(are_alike, 0) == 1) > 0.5
-    return bool(len(shares) > 1 and is_varied and np.mean(shares) > MOSTLY_KEPT)
+    return bool(len(shares) > 1 and is_varied and np.mean(shares) > MIN_MEAN_SHARE_ALIKE)
 
 
 def _other_columns(table: Table, read: Callable[[str], Table]) -> Iterator[np.ndarray]:
