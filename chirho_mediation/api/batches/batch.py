@@ -12,7 +12,7 @@ import pandas as pd
 
 from chirho_mediation.api.batches.combinations import MIN_STACK, Plan, Series, fingerprints, plan_analyses
 from chirho_mediation.api.batches.groups import Groups
-from chirho_mediation.api.batches.outcomes import TEST, refused
+from chirho_mediation.api.batches.outcomes import TEST_COLUMNS, refused
 from chirho_mediation.api.batches.running import run_here, run_on_cluster
 from chirho_mediation.api.batches.screening import q_values
 from chirho_mediation.api.batches.screens import Tests, screen_tasks
@@ -35,8 +35,8 @@ from chirho_mediation.tables.read import Source
 from chirho_mediation.user_paths import user_path
 
 TABLE_FILE = "batch.csv"
-FINISHED = "finished"
-TASK_GROUPS = 512
+FINISHED_FOLDER = "finished"  # holds each task's results, so that an interrupted batch can resume
+GROUPS_PER_TASK = 512
 
 
 @takes("Batch")
@@ -61,32 +61,36 @@ def batch(data: Source | None = None, **given: Unpack[BatchKeywords]) -> pd.Data
     )
     if not asked.scheduler:
         choose_device(str(options.get("device", "auto")), 0)
-    plan, folder = plan_analyses(data, asked, options), asked.out and user_path(asked.out)
+    plan = plan_analyses(data, asked, options)
+    folder = asked.out and user_path(asked.out)
     if asked.posteriors not in (None, "all") and not any(map(_is_screen_of_mediators, plan.series)):
         raise OptionError(
             "posteriors needs a screen: many single mediators, with options that can be stacked"
         )
-    found, keys = list[pd.DataFrame](), list[str]()
+    results: list[pd.DataFrame] = []  # each holds analyses of one series
+    keys: list[str] = []
     if folder:
         check_folder(folder, [TABLE_FILE])
-        found = _finished(folder, keys := fingerprints(plan.series), plan)
+        keys = fingerprints(plan.series)
+        results = _load_finished(folder, keys, plan)
     finished: dict[int, set[str]] = {}
-    for table in found:
-        finished.setdefault(table["series"].iloc[0], set()).update(table["member"])
+    for table in results:
+        finished.setdefault(_series_of(table), set()).update(table["member"])
     work = chain(*(_work(n, series, finished.get(n, set()), asked) for n, series in enumerate(plan.series)))
-    left, tests = len(plan.shown) - len(plan.errors) - sum(map(len, finished.values())), list[Tests]()
-    on_cluster = left and (asked.workers or asked.scheduler)
-    with keeping_freed_memory(), progress_bar("Analyses", left) as bar:
+    remaining = len(plan.shown) - len(plan.errors) - sum(map(len, finished.values()))
+    screens: list[Tests] = []
+    on_cluster = remaining and (asked.workers or asked.scheduler)
+    with keeping_freed_memory(), progress_bar("Analyses", remaining) as bar:
         for done in run_on_cluster(work, asked.workers, asked.scheduler) if on_cluster else run_here(work):
             if isinstance(done, Tests):
-                tests.append(done)
-                bar.total -= len(done.left)
+                screens.append(done)
+                bar.total -= len(done.tested_only)
             elif len(done):
-                found.append(done)
+                results.append(done)
                 if folder and "error" not in done:
-                    _keep(folder, keys[done["series"].iloc[0]], done)
+                    _save_finished(folder, keys[_series_of(done)], done)
                 bar.update(done["member"].nunique())
-    table = _tidy(plan, found, tests)
+    table = _tidy(plan, results, screens)
     if folder:
         write_folder(folder, {TABLE_FILE: spreadsheet_csv(table)})
     return table
@@ -105,8 +109,9 @@ def _is_stacked(series: Series) -> bool:
 
 
 def _work(number: int, series: Series, finished: Collection[str], asked: BatchOptions) -> Iterator[Any]:
-    """The split into tasks never depends on the workers."""
-    members, options = [name for name in series.members if name not in finished], series.options
+    """Yield the tasks of a series. The split never depends on the number of workers, so neither do the results."""
+    members = [name for name in series.members if name not in finished]
+    options = series.options
     if _is_stacked(series):
         if series.varies != "group":
             yield from screen_tasks(number, series, finished, asked.posteriors)
@@ -114,74 +119,89 @@ def _work(number: int, series: Series, finished: Collection[str], asked: BatchOp
         if series.by and members and not options.is_weighted:
             try:
                 whole = read(series.data, options, series.by)
-                options, by = with_matches(whole, options), whole.resolve(series.by)
+                options = with_matches(whole, options)
+                by = whole.resolve(series.by)
             except MediationError as error:
                 yield refused(number, members, str(error))
                 return
             device = str(choose_device(options.device, len(whole)))
-            for some in slices(len(members), TASK_GROUPS):
-                tables = {name: of_group(whole, by, name) for name in members[some]}
+            for block in slices(len(members), GROUPS_PER_TASK):
                 tables = {
-                    name: read_columns(own, named_columns(options), options) for name, own in tables.items()
+                    name: read_columns(of_group(whole, by, name), named_columns(options), options)
+                    for name in members[block]
                 }
                 yield Groups(number, tables, options, series.is_tested, len(series.members), device)
             return
     yield from (Alone.of(number, series, member) for member in members)
 
 
-def _keep(folder: Path, key: str, table: pd.DataFrame) -> None:
+def _series_of(table: pd.DataFrame) -> int:
+    return table["series"].iloc[0]
+
+
+def _save_finished(folder: Path, key: str, table: pd.DataFrame) -> None:
     content = json.dumps({"series": key, "table": table.drop(columns="series").to_dict("list")}).encode()
-    write_atomically({folder / FINISHED / f"{sha256(content).hexdigest()}.json": content})
+    write_atomically({folder / FINISHED_FOLDER / f"{sha256(content).hexdigest()}.json": content})
 
 
-def _finished(folder: Path, keys: list[str], plan: Plan) -> list[pd.DataFrame]:
+def _load_finished(folder: Path, keys: list[str], plan: Plan) -> list[pd.DataFrame]:
     """Each file is named by its own hash, so one that is damaged or not ours is passed over."""
     by_key: dict[str, list[pd.DataFrame]] = {}
-    for path in sorted((folder / FINISHED).glob("*.json")):
-        if sha256(content := path.read_bytes()).hexdigest() == path.stem and "series" in (
-            kept := json.loads(content)
-        ):
-            by_key.setdefault(kept["series"], []).append(pd.DataFrame(kept["table"]))
-    tables = (
-        pd.concat(by_key[key]).drop_duplicates(["member", "effect"]).assign(series=number)
-        for number, key in enumerate(keys)
-        if key in by_key
-    )
-    wanted = (table[table["member"].isin(plan.series[table["series"].iloc[0]].members)] for table in tables)
-    return [table for table in wanted if len(table)]
+    for path in sorted((folder / FINISHED_FOLDER).glob("*.json")):
+        content = path.read_bytes()
+        if sha256(content).hexdigest() != path.stem:
+            continue
+        saved = json.loads(content)
+        if "series" in saved:
+            by_key.setdefault(saved["series"], []).append(pd.DataFrame(saved["table"]))
+    tables = []
+    for number, key in enumerate(keys):
+        if key not in by_key:
+            continue
+        table = pd.concat(by_key[key]).drop_duplicates(["member", "effect"]).assign(series=number)
+        table = table[table["member"].isin(plan.series[number].members)]
+        if len(table):
+            tables.append(table)
+    return tables
 
 
-def _tidy(plan: Plan, found: list[pd.DataFrame], tests: list[Tests]) -> pd.DataFrame:
+def _tidy(plan: Plan, results: list[pd.DataFrame], screens: list[Tests]) -> pd.DataFrame:
+    """Join all results into one table, in the order of the analyses, with q-values over all their tests."""
     indexes = [pd.Index(series.members) for series in plan.series]
 
     def numbered(table: pd.DataFrame) -> pd.DataFrame:
-        number = table["series"].iloc[0]
+        number = _series_of(table)
         analysis = plan.series[number].numbers[indexes[number].get_indexer(table["member"])]
         return table.drop(columns=["series", "member"]).assign(analysis=analysis)
 
-    bare = (each.table[each.table["member"].isin(each.left)].assign(notes="tested_only") for each in tests)
-    errors = pd.DataFrame({"analysis": list(plan.errors), "error": list(plan.errors.values())})
-    parts = [*(numbered(table) for table in (*found, *bare) if len(table)), *[errors] * bool(plan.errors)]
+    without_effects = (
+        screen.table[screen.table["member"].isin(screen.tested_only)].assign(notes="tested_only")
+        for screen in screens
+    )
+    parts = [numbered(table) for table in (*results, *without_effects) if len(table)]
+    if plan.errors:
+        parts.append(pd.DataFrame({"analysis": list(plan.errors), "error": list(plan.errors.values())}))
     columns = ["effect", *FIGURES, "meaningful", "rows", "notes", "error"]
-    table = (
-        pd.concat(parts).reindex(columns=["analysis", *columns, *TEST]).sort_values("analysis", kind="stable")
-    )
+    table = pd.concat(parts).reindex(columns=["analysis", *columns, *TEST_COLUMNS])
+    table = table.sort_values("analysis", kind="stable")
     table = table.astype({**dict.fromkeys(FIGURES, float), "rows": "Int64", "meaningful": "boolean"})
-    table = table.reset_index(drop=True).assign(
-        error=table["error"].astype(object).where(table["error"].notna(), None).tolist()
-    )
-    if screened := [numbered(each.table) for each in tests if len(each.table)]:
-        shared = (
-            table[["analysis", "effect"]]
-            .astype({"effect": object})
-            .merge(pd.concat(screened), how="left")[TEST]
-        )
-        table[TEST] = shared.where(shared["test"].notna(), table[TEST], axis=0)
-    if len(each := table.dropna(subset="test").drop_duplicates(["analysis", "test"])):
-        first, second = each["first"].to_numpy(), each["second"].to_numpy()
-        rates = each[["analysis", "test"]].assign(
+    errors = table["error"].astype(object).where(table["error"].notna(), None).tolist()
+    table = table.reset_index(drop=True).assign(error=errors)
+
+    # A screen's test takes the place of any that the analysis made on its own.
+    screened = [numbered(screen.table) for screen in screens if len(screen.table)]
+    if screened:
+        keys = table[["analysis", "effect"]].astype({"effect": object})
+        from_screens = keys.merge(pd.concat(screened), how="left")[TEST_COLUMNS]
+        table[TEST_COLUMNS] = from_screens.where(from_screens["test"].notna(), table[TEST_COLUMNS], axis=0)
+    tests = table.dropna(subset="test").drop_duplicates(["analysis", "test"])
+    if len(tests):
+        first = tests["first"].to_numpy()
+        second = tests["second"].to_numpy()
+        rates = tests[["analysis", "test"]].assign(
             p_value=np.maximum(first, second), q_value=q_values(first, second)
         )
-        table, columns = table.merge(rates, how="left"), [*columns, "p_value", "q_value"]
+        table = table.merge(rates, how="left")
+        columns += ["p_value", "q_value"]
     shown = plan.shown.take(table["analysis"]).reset_index(drop=True)
     return pd.concat([table["analysis"], shown, table[columns]], axis=1)

@@ -1,8 +1,12 @@
-"""Fitting a block of a screen's candidates: in stacks of those that are alike, each under a template of its own."""
+"""Fitting a block of a screen's candidate columns.
+
+Candidates of the same kind are fitted in stacks, with one template for each kind. The rest are fitted one at a time.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -11,7 +15,7 @@ from torch import Tensor
 
 from chirho_mediation.api.batches import outcomes
 from chirho_mediation.api.batches.combinations import MIN_STACK, Series
-from chirho_mediation.api.batches.tasks import Alone, Task, own_tests
+from chirho_mediation.api.batches.tasks import Alone, Task, mediator_tests
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.checks.findings import with_question_checks
 from chirho_mediation.checks.survival import hazard_notes
@@ -21,6 +25,7 @@ from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
+from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.point_masses import MIN_POINT_MASS_ROWS, arms_of
 from chirho_mediation.notes import Note
@@ -36,12 +41,13 @@ from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.kinds import far_values
 from chirho_mediation.tables.strays import USUAL_CODES
 
-STANDARD, ALONE = (
-    "standard",
-    "alone",
-)  # kinds of candidates; the others are known by their size or their levels
-MAY_BE_DERIVED = 0.25  # the share of a candidate's variance, or of its square's, that the covariates explain
-OUTLIER = 6.0  # sds: a lone value inflates the sd, but stays further out than this, or than half the root of the rows
+# Two kinds of candidates. Any other kind is a tuple: of their levels, or of the magnitudes of their mean and sd.
+STANDARD = "standard"  # standardised, and fitted with a template of standard normal noise
+ALONE = "alone"  # fitted one at a time
+# If the covariates explain this share of a candidate's variance, or of its square's, one may be computed from it.
+SUSPICIOUS_R_SQUARED = 0.25
+# A lone far value inflates the sd, but still lies beyond this many sds, or half the square root of the rows.
+OUTLIER_SDS = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +58,7 @@ class Candidates(Task):
     device: str
     names: Sequence[str] = ()
     values: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # [candidates, rows]
-    standard: Template | None = None
+    standard: Template | None = None  # the template of the kind STANDARD, if it has been fitted already
 
     @property
     def members(self) -> Sequence[str]:
@@ -66,20 +72,21 @@ class Candidates(Task):
     @cached_property
     def is_affine(self) -> bool:
         """Whether its effects are the same in any units, so that candidates can be standardised."""
-        options, name = self.shared.options, self.shared.placeholder
-        own, formulas = options.equations.get(name, EquationOptions()), written_formulas(options)
+        options = self.shared.options
+        name = self.shared.placeholder
+        equation = options.equations.get(name, EquationOptions())
+        formulas = written_formulas(options)
+        if equation.family not in (None, "gaussian") or equation.event or equation.entry or equation.exposure:
+            return False
+        if name in formulas and (() not in formulas[name].terms or formulas[name].offset):
+            return False  # its own equation needs an intercept, and no offset
         plain = ("column", name)
-        return (
-            own.family in (None, "gaussian")
-            and not (own.event or own.entry or own.exposure)
-            and (name not in formulas or (() in formulas[name].terms and not formulas[name].offset))
-            and all(f == plain for each in formulas.values() for f in each.factors if name in columns_of(f))
-            and all(
-                set(term) - {plain} in map(set, each.terms)
-                for each in formulas.values()
-                for term in each.terms
-            )
-        )
+        for formula in formulas.values():
+            is_untransformed = all(factor == plain for factor in formula.factors if name in columns_of(factor))
+            has_lower_terms = all(set(term) - {plain} in map(set, formula.terms) for term in formula.terms)
+            if not (is_untransformed and has_lower_terms):
+                return False
+        return True
 
     def alone(self, place: int) -> Alone:
         column = Column(self.names[place], "number", self.values[place].copy())
@@ -96,7 +103,8 @@ class Candidates(Task):
         return replace(self, standard=None)
 
     def run(self) -> Iterator[pd.DataFrame | Task]:
-        x, is_done = torch.as_tensor(self.values, device=self.device), np.zeros(len(self.names), dtype=bool)
+        x = torch.as_tensor(self.values, device=self.device)
+        is_done = np.zeros(len(self.names), dtype=bool)
         for place in (~x.isfinite().any(-1) | x.isinf().any(-1)).nonzero()[:, 0].tolist():
             fault = "is infinite in some row" if np.isinf(self.values[place]).any() else "has no values"
             is_done[place] = True
@@ -109,49 +117,48 @@ class Candidates(Task):
         yield from (self.alone(place) for place in np.flatnonzero(~is_done).tolist())
 
     def _kinds(self, x: Tensor) -> dict[object, np.ndarray]:
-        options, name = self.shared.options, self.shared.placeholder
-        low, high = x.nan_to_num(torch.inf).amin(-1, True), x.nan_to_num(-torch.inf).amax(-1, True)
-        is_binary = ~((x > low) & (x < high)).any(-1)
-        share, (mean, sd) = (x == high).sum(-1) / x.isfinite().sum(-1), _moments(x)
-        sizes = torch.stack(
-            [
-                low[:, 0],
-                high[:, 0],
-                is_binary.to(x),
-                share.logit().round().to(x),
-                mean.abs().log2().round(),
-                sd.log2().round(),
-            ],
-            -1,
-        )
+        """Sort the candidates, [candidates, rows], into kinds that can share a template. Return their positions."""
+        options = self.shared.options
+        name = self.shared.placeholder
+        low, high = observed_range(x)
+        is_binary = ~((x > low[:, None]) & (x < high[:, None])).any(-1)
+        share_high = (x == high[:, None]).sum(-1) / x.isfinite().sum(-1)
+        mean, sd = _moments(x)
+        log_odds = share_high.logit().round().to(x)
+        magnitudes = [mean.abs().log2().round(), sd.log2().round()]
+        needs_own_fit = self._need_own_rows(x) | (self._have_point_masses(x) & ~is_binary)
+        largest_z = (high - mean).maximum(mean - low) / sd
+        has_outlier = largest_z > min(OUTLIER_SDS, x.shape[-1] ** 0.5 / 2)
+        # One transfer from the device, for all that the loop reads.
+        traits = torch.column_stack([low, high, is_binary, log_odds, *magnitudes, needs_own_fit, has_outlier])
+
         family = options.equations.get(name, EquationOptions()).family
-        curves = any(
-            f[0] in SPLINES and name in columns_of(f)
-            for e in written_formulas(options).values()
-            for f in e.factors
+        has_spline = any(
+            factor[0] in SPLINES and name in columns_of(factor)
+            for formula in written_formulas(options).values()
+            for factor in formula.factors
         )
-        found: dict[object, list[int]] = {}
-        is_apart = self._need_own_rows(x) | (self._have_point_masses(x) & ~is_binary)
-        furthest = (high[:, 0] - mean).maximum(mean - low[:, 0]) / sd
-        has_outlier = furthest > min(OUTLIER, x.shape[-1] ** 0.5 / 2)
-        traits = torch.column_stack([sizes, is_apart, has_outlier]).tolist()
-        for place, (least, most, binary, odds, *size, apart, outlier) in enumerate(traits):
-            if not -1e300 < least < most < 1e300 or apart or curves or options.controlled or options.worlds:
+        none_can_stack = has_spline or options.controlled or options.worlds
+        by_kind: dict[object, list[int]] = {}
+        for place, (lowest, highest, binary, odds, *size, own_fit, outlier) in enumerate(traits.tolist()):
+            varies = -1e300 < lowest < highest < 1e300
+            if none_can_stack or own_fit or not varies:
                 kind: object = ALONE
             elif family in ("ordinal", "categorical"):
                 kind = tuple(np.unique(self.values[place][~np.isnan(self.values[place])]))
             elif binary and family in (None, "bernoulli"):
-                kind = (least, most, odds)
+                kind = (lowest, highest, odds)
             else:
                 kind = STANDARD if self.is_affine else tuple(size)
-            may_stray = kind != ALONE and (outlier or least in USUAL_CODES or most in USUAL_CODES)
-            if may_stray and far_values(Column(name, "number", self.values[place]), self.table.place):
+            # An outlier, or a likely code for a missing value, needs the note that only a fit of its own gives.
+            is_suspect = kind != ALONE and (outlier or lowest in USUAL_CODES or highest in USUAL_CODES)
+            if is_suspect and far_values(Column(name, "number", self.values[place]), self.table.place):
                 kind = ALONE
-            found.setdefault(kind, []).append(place)
-        return {kind: np.array(places) for kind, places in found.items()}
+            by_kind.setdefault(kind, []).append(place)
+        return {kind: np.array(places) for kind, places in by_kind.items()}
 
     def _need_own_rows(self, x: Tensor) -> Tensor:
-        """Mark the candidates that drop rows, where the weights of the cases or a group's overlap hang on the rows."""
+        """Mark the candidates whose gaps drop rows, if case-control weights or a group's overlap depend on the rows."""
         options = self.shared.options
         depends_on_rows = (
             options.prevalence or options.at or options.among or options.subgroups or options.moderator
@@ -159,7 +166,7 @@ class Candidates(Task):
         return x.isnan().any(-1) & bool(options.missing == "drop" and depends_on_rows)
 
     def _have_point_masses(self, x: Tensor) -> Tensor:
-        """Mark the mediators that have one value throughout an arm, which the stand-in has not."""
+        """Mark the mediators that have one value throughout an arm, which the template's mediator has not."""
         marks = x.new_zeros(len(x), dtype=torch.bool)
         if self.shared.varies != "mediators":
             return marks
@@ -167,95 +174,101 @@ class Candidates(Task):
         for arm in arms_of(treatment, MAX_ARMS):
             inside = x[:, torch.as_tensor(treatment.values == arm, device=x.device)]
             if inside.shape[-1] >= MIN_POINT_MASS_ROWS:
-                marks |= inside.nan_to_num(torch.inf).amin(-1) == inside.nan_to_num(-torch.inf).amax(-1)
+                low, high = observed_range(inside)
+                marks |= low == high
         return marks
 
     def _stacks(
         self, kind: object, places: np.ndarray, x: Tensor
     ) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
-        name, options = self.shared.placeholder, self.shared.options
+        """Fit the candidates of one kind, at these `places` of x. Yield the places that were fitted, and their rows."""
+        name = self.shared.placeholder
         try:
-            template = (
-                self.standard
-                if kind == STANDARD and self.standard
-                else self.template(None if kind == STANDARD else self.values[places[0]])
-            )
-            notes = outcomes.codes(_shared_notes(template)) if template.is_usable else None
-        except MediationError:  # on their own, each gets its message
+            if kind == STANDARD:
+                template = self.standard or self.template(None)
+            else:
+                template = self.template(self.values[places[0]])
+            if not template.is_usable:
+                return
+            notes = outcomes.codes(_shared_notes(template))
+        except MediationError:  # each is then fitted on its own, and gets the message there
             return
-        if notes is None:
-            return
-        fit, equation = template.fit, template.fit.model.regressions[name].equation
+        fit = template.fit
+        equation = fit.model.regressions[name].equation
         rows = np.isin(self.table.places, fit.table.places)
-        x = x if rows.all() else x[:, torch.as_tensor(rows, device=x.device)]
+        if not rows.all():
+            x = x[:, torch.as_tensor(rows, device=x.device)]
         if kind != STANDARD and not equation.support:
-            seen = (own[~np.isnan(own)] for own in self.values[places])
-            places = places[[bool(equation.family.supports(own - equation.origin).all()) for own in seen]]
+            observed = (values[~np.isnan(values)] for values in self.values[places])
+            in_support = [bool(equation.family.supports(values - equation.origin).all()) for values in observed]
+            places = places[in_support]
         places = places[~self._are_derived(template, x[places], places, rows)]
         places = places[~self._are_measured_late(template, places, rows)]
-        # Those with most gaps decide how many copies their stack takes.
+        # The candidate with most gaps decides how many imputations its stack takes, so like goes with like.
         places = places[np.argsort(np.isnan(self.values[places]).sum(1), kind="stable")]
-        shared = {n: x.new_tensor(c.values) for n, c in fit.table.columns.items() if n != name}
-        numbers = max(x.shape[-1], options.draws) * (equation.design.width + 4)
-        count = -(-len(places) // stack_size(x.device, numbers))
-        for some in slices(len(places), -(-len(places) // max(count, 1))):
-            own, units = x[places[some]], None
-            if kind == STANDARD:
-                units = torch.stack(_moments(own))
-                own = (own - units[0, :, None]) / units[1, :, None]
-            weights, gaps = x.new_tensor(fit.sampling.weights_of(np.arange(len(fit.table)))), own.isnan()
-            weights = (
-                (weights * ~gaps)[:, None]
-                if options.missing == "drop" and gaps.any()
-                else weights[None, None]
-            )
-            columns = shared | {name: own[:, None]}
-            lacking, is_dropped = gaps.sum(-1).cpu().numpy(), options.missing == "drop"
-            of_gaps = " ".join(
-                dict.fromkeys(["rows_dropped" if is_dropped else "gaps_modelled", *notes.split()])
-            )
-            strictness = max(self.count / 10, self.count - 100, 1)
-            for done, figures in fit_stack(
-                template,
-                columns,
-                weights,
-                fit.sampling,
-                strictness,
-                units if self.shared.varies == "outcome" else None,
-            ):
-                own_places = places[some][done]
-                members = [self.names[place] for place in own_places]
-                used, said = (
-                    len(fit.table) - lacking[done] * is_dropped,
-                    np.where(lacking[done], of_gaps, notes),
-                )
-                table = outcomes.fitted(self.series, members, figures, used.tolist(), said.tolist())
-                yield own_places, self._with_tests(table, template, own_places, rows)
+
+        shared_columns = {n: x.new_tensor(column.values) for n, column in fit.table.columns.items() if n != name}
+        numbers_an_analysis = max(x.shape[-1], self.shared.options.draws) * (equation.design.width + 4)
+        stack_count = ceil(len(places) / stack_size(x.device, numbers_an_analysis))
+        for part in slices(len(places), ceil(len(places) / max(stack_count, 1))):
+            stacked = self._fit_stack(template, shared_columns, x[places[part]], places[part], kind, notes)
+            for done, table in stacked:
+                yield done, self._with_tests(table, template, done, rows)
+
+    def _fit_stack(
+        self,
+        template: Template,
+        shared_columns: dict[str, Tensor],
+        x: Tensor,
+        places: np.ndarray,
+        kind: object,
+        notes: str,
+    ) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
+        """x has the values of the candidates at these `places`, [candidates, the template's rows]."""
+        fit = template.fit
+        outcome_units = None
+        if kind == STANDARD:
+            mean, sd = _moments(x)
+            x = (x - mean[:, None]) / sd[:, None]
+            if self.shared.varies == "outcome":
+                outcome_units = torch.stack([mean, sd])
+        columns = shared_columns | {self.shared.placeholder: x[:, None]}
+
+        gaps = x.isnan()
+        gap_counts = gaps.sum(-1).cpu().numpy()
+        drops_gaps = self.shared.options.missing == "drop"
+        weights = x.new_tensor(fit.sampling.weights_of(np.arange(len(fit.table))))
+        weights = (weights * ~gaps)[:, None] if drops_gaps and gaps.any() else weights[None, None]
+        rows_used = len(fit.table) - gap_counts if drops_gaps else np.full(len(x), len(fit.table))
+        gap_code = "rows_dropped" if drops_gaps else "gaps_modelled"
+        notes_with_gaps = " ".join(dict.fromkeys([gap_code, *notes.split()]))
+
+        strictness = max(self.count / ANALYSES_AT_USUAL_THRESHOLDS, self.count - 100, 1)
+        for done, figures in fit_stack(template, columns, weights, fit.sampling, strictness, outcome_units):
+            members = [self.names[place] for place in places[done]]
+            codes = np.where(gap_counts[done], notes_with_gaps, notes)
+            table = outcomes.fitted(self.series, members, figures, rows_used[done].tolist(), codes.tolist())
+            yield places[done], table
 
     def _with_tests(
         self, table: pd.DataFrame, template: Template, places: np.ndarray, rows: np.ndarray
     ) -> pd.DataFrame:
         """Mediators have all been tested before. Where it is the outcome that varies, each needs its own null model."""
         fit = template.fit
-        if not (
-            self.shared.is_tested
-            and self.shared.varies == "outcome"
-            and len(fit.roles.mediators) == 1
-            and len(places)
-        ):
+        needs_tests = self.shared.is_tested and self.shared.varies == "outcome" and len(fit.roles.mediators) == 1
+        if not (needs_tests and len(places)):
             return table
-        tables = (
-            fit.table.with_column(Column(fit.roles.outcome, "number", self.values[p, rows])) for p in places
-        )
-        found = [own_tests(fit, template.query, own, fit.sampling) for own in tables]
+        tests = []
+        for place in places:
+            with_outcome = fit.table.with_column(Column(fit.roles.outcome, "number", self.values[place, rows]))
+            tests.append(mediator_tests(fit, template.query, with_outcome, fit.sampling))
         members = [self.names[place] for place in places]
-        return outcomes.with_tests(
-            table, outcomes.tested(self.series, members, found[0][0], np.concatenate([p for _, p in found]))
-        )
+        return outcomes.with_member_tests(table, self.series, members, tests)
 
     def template(self, example: np.ndarray | None) -> Template:
-        """Its stand-in is normal noise, or the values of an example in a random order."""
-        rng, name = Stream.TEMPLATE.generator(0), self.shared.placeholder
+        """In place of a candidate, it has normal noise, or the values of an `example` in a random order."""
+        rng = Stream.TEMPLATE.generator(0)
+        name = self.shared.placeholder
         if example is None:
             values = rng.standard_normal(len(self.table))
         else:
@@ -267,49 +280,49 @@ class Candidates(Task):
         return Template.of(before_equations(replace(table, columns=kept), self.shared.options), [name])
 
     def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Mark those whose mediator the earliest events may all lack. On their own, each gets the message."""
+        """Mark those whose mediator seems to be measured after the earliest events. Fitted alone, each says so."""
         fit = template.fit
-        found = np.zeros(len(places), dtype=bool)
+        is_late = np.zeros(len(places), dtype=bool)
         outcome = fit.model.equations[fit.roles.outcome]
         if not (outcome.traits.survival or len(outcome.support) == 2):
-            return found
+            return is_late
         for number, place in enumerate(places):
-            column = Column(self.shared.placeholder, "number", self.values[place, rows])
+            table = fit.table.with_column(Column(self.shared.placeholder, "number", self.values[place, rows]))
             try:
-                found[number] = bool(
-                    check_late_mediators(fit.table.with_column(column), fit.roles, self.shared.options)
-                )
+                is_late[number] = bool(check_late_mediators(table, fit.roles, self.shared.options))
             except DataError:
-                found[number] = True
-        return found
+                is_late[number] = True
+        return is_late
 
     def _are_derived(self, template: Template, x: Tensor, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A covariate that is computed from a candidate goes closely with it, so only such candidates are searched."""
-        table, roles, name = template.fit.table, template.fit.roles, self.shared.placeholder
-        found = np.zeros(len(places), dtype=bool)
+        """Mark the candidates, [candidates, rows], from which a covariate is computed.
+
+        Such a covariate correlates closely with its candidate, so only candidates with a high R squared are searched.
+        """
+        table = template.fit.table
+        roles = template.fit.roles
+        name = self.shared.placeholder
+        is_derived = np.zeros(len(places), dtype=bool)
         if not (roles.covariates and len(places)):
-            return found
+            return is_derived
         covariates = np.nan_to_num(coded(table, roles.covariates, np.arange(len(table))))
-        basis, z = (
-            x.new_tensor(np.linalg.qr(covariates - covariates.mean(0)).Q),
-            (x - x.nanmean(-1, True)).nan_to_num(),
-        )
-        powers = (z, (squares := z.square()) - squares.mean(-1, True))
-        shares = torch.stack([(own @ basis).square().sum(-1) / own.square().sum(-1) for own in powers]).amax(
-            0
-        )
-        for number in (shares > MAY_BE_DERIVED + basis.shape[1] / len(table)).nonzero()[:, 0].tolist():
-            own = table.with_column(Column(name, "number", self.values[places[number], rows]))
-            found[number] = bool(
-                made_from_outcome(own, roles, name)
-                if name == roles.outcome
-                else find_derived(own, roles, (name,))
-            )
-        return found
+        basis = x.new_tensor(np.linalg.qr(covariates - covariates.mean(0)).Q)
+        centred = (x - x.nanmean(-1, True)).nan_to_num()
+        squares = centred.square()
+        powers = (centred, squares - squares.mean(-1, True))
+        r_squared = torch.stack([(z @ basis).square().sum(-1) / z.square().sum(-1) for z in powers]).amax(0)
+        by_chance = basis.shape[1] / len(table)
+        for number in (r_squared > SUSPICIOUS_R_SQUARED + by_chance).nonzero()[:, 0].tolist():
+            with_candidate = table.with_column(Column(name, "number", self.values[places[number], rows]))
+            if name == roles.outcome:
+                is_derived[number] = bool(made_from_outcome(with_candidate, roles, name))
+            else:
+                is_derived[number] = bool(find_derived(with_candidate, roles, (name,)))
+        return is_derived
 
 
 def _shared_notes(template: Template) -> list[Note]:
-    """Those that hold for every analysis of the template's rows."""
+    """Return the notes that hold for every analysis of the template's rows."""
 
     def effects() -> Iterator[Effect]:
         yield from split_under(template.fit, template.question)
@@ -319,15 +332,22 @@ def _shared_notes(template: Template) -> list[Note]:
     return [*fit.notes, *question_notes(template.query, template.settings.draws)]
 
 
-def template_for(screen: Candidates, first: tuple[np.ndarray, np.ndarray]) -> Template:
-    """One that suits a screen's tests, given its `first` candidates and which of them are plain."""
+def template_for(screen: Candidates, examples: np.ndarray) -> Template:
+    """Return a template for a screen's tests, given some of its numeric candidates, [candidates, rows]."""
     if screen.is_affine:
         return screen.template(None)
-    for values in (own for own in first[0][first[1]] if len(np.unique(own[np.isfinite(own)])) > 1):
-        return screen.template(values)
+    for values in examples:
+        if len(np.unique(values[np.isfinite(values)])) > 1:
+            return screen.template(values)
     raise DataError("no candidate is a column of numbers")
 
 
+def observed_range(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Map [candidates, rows] to each one's minimum and maximum, [candidates], leaving out the gaps."""
+    return x.nan_to_num(torch.inf).amin(-1), x.nan_to_num(-torch.inf).amax(-1)
+
+
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Map [candidates, rows] to each one's mean and sd, [candidates], leaving out the gaps."""
     mean = x.nanmean(-1)
     return mean, (x - mean[:, None]).square().nanmean(-1).sqrt()

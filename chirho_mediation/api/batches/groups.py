@@ -1,4 +1,4 @@
-"""Analyses with the same options and rows of their own, such as groups or simulated studies, in stacks."""
+"""Fitting stacks of analyses that have the same options but different rows, such as groups or simulated studies."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from chirho_mediation.api.batches import outcomes
 from chirho_mediation.api.batches.combinations import MIN_STACK
-from chirho_mediation.api.batches.tasks import Alone, Task, own_tests
+from chirho_mediation.api.batches.tasks import Alone, Task, mediator_tests
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.checks.overlap import overlap_notes
 from chirho_mediation.defaults.equations.plan import plan_equations
@@ -19,9 +19,10 @@ from chirho_mediation.effects.answer import question_notes
 from chirho_mediation.effects.keys import Key, Tag, comparison_tag
 from chirho_mediation.effects.query import Outline, Query
 from chirho_mediation.errors import MediationError
-from chirho_mediation.estimators.stacks.effects import Figures, probe
+from chirho_mediation.estimators.stacks.effects import Figures, moderator_column
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
+from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.build import build_equation
 from chirho_mediation.model.chunks import slices, stack_size
@@ -32,7 +33,6 @@ from chirho_mediation.study.sampling import Sampling
 from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 
-FEW = 10  # analyses: among more, a term must be that much clearer to send one to be fitted on its own
 
 
 class FittedTables(NamedTuple):
@@ -42,12 +42,12 @@ class FittedTables(NamedTuple):
 
 
 def fit_tables(
-    first: Analysis, tables: Sequence[Table], count: int, device: torch.device, own_noise: bool = False
+    first: Analysis, tables: Sequence[Table], count: int, device: torch.device, independent_draws: bool = False
 ) -> Iterator[FittedTables]:
     """The tables have the columns and levels of the `first` analysis. `count` analyses are being run in all."""
     try:
         template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
-        template = replace(template, own_noise=own_noise)
+        template = replace(template, independent_draws=independent_draws)
         if not template.is_usable:
             return
     except MediationError:
@@ -55,7 +55,7 @@ def fit_tables(
     places = np.flatnonzero([template.suits(table) for table in tables])
     rows = max(map(len, tables))
     numbers_an_analysis = max(rows, first.settings.draws) * (len(first.table.columns) + 8)
-    strictness = max(count / FEW, 1)
+    strictness = max(count / ANALYSES_AT_USUAL_THRESHOLDS, 1)
     for part in slices(len(places), stack_size(device, numbers_an_analysis)):
         members = [tables[place] for place in places[part]]
         sizes = torch.tensor([len(table) for table in members], device=device)
@@ -73,13 +73,13 @@ def _padded(
     if template.question.moderator:
         by_group = np.array([template.moderator_values(table) for table in tables]).T
         columns |= {
-            probe(number): np.repeat(values[:, None], rows, 1) for number, values in enumerate(by_group)
+            moderator_column(number): np.repeat(values[:, None], rows, 1) for number, values in enumerate(by_group)
         }
     return {name: torch.as_tensor(x[:, None], device=device) for name, x in columns.items()}
 
 
 def shape_of(table: Table) -> tuple[object, ...]:
-    """What tables must share, to share a model. A few whole numbers may be levels by default."""
+    """What tables must have in common to share a model. A column with few values may be coded by level."""
     return tuple(
         (c.kind, c.levels, tuple(c.distinct.tolist()) if len(c.distinct) <= MAX_ARMS else None)
         for c in table.columns.values()
@@ -107,6 +107,8 @@ def coding_of(analysis: Analysis, plans: Sequence[EquationPlan]) -> tuple[object
 
 @dataclass(frozen=True, eq=False)
 class Groups(Task):
+    """Analyses of the groups of `by`. Those that are alike are fitted in stacks, and the rest one at a time."""
+
     series: int
     tables: dict[str, Table]
     options: Options
@@ -136,13 +138,13 @@ class Groups(Task):
                 done.add(name)
                 yield outcomes.refused(self.series, [name], str(error))
                 continue
-            if not any(plan.times for plan in plans):  # a baseline hazard is each group's own
-                contrasts = tuple(
-                    choose_contrasts(analysis.table[analysis.roles.treatment], analysis.question)
-                )
-                size = len(analysis.table).bit_length() // 2
-                kind = (coding, contrasts, analysis.demands.groups, shape_of(analysis.table), size)
-                alike.setdefault(kind, {})[name] = analysis
+            if any(plan.times for plan in plans):  # each group needs its own baseline hazard
+                continue
+            contrasts = tuple(choose_contrasts(analysis.table[analysis.roles.treatment], analysis.question))
+            # A stack pads its tables to the longest, so their lengths are kept within a factor of 4.
+            size_class = len(analysis.table).bit_length() // 2
+            kind = (coding, contrasts, analysis.demands.groups, shape_of(analysis.table), size_class)
+            alike.setdefault(kind, {})[name] = analysis
         for analyses in alike.values():
             if len(analyses) >= MIN_STACK:
                 for members, table in self._stacked(analyses):
@@ -171,20 +173,17 @@ class Groups(Task):
             about_rows = [*study.notes, *fit.analysis.notes, *overlap_notes(fit, query.contrasts)]
             notes.append(outcomes.codes([*about_rows, *question_notes(query, template.settings.draws)]))
             if self.is_tested and len(fit.roles.mediators) == 1:
-                tests.append(own_tests(fit, query, study.table, study.sampling))
+                tests.append(mediator_tests(fit, query, study.table, study.sampling))
         rows = [len(study.table) for study in studies]
         table = outcomes.fitted(self.series, members, stack.figures, rows, notes).assign(effect=keys)
-        if not tests:
-            return table
-        p_values = np.concatenate([p_values for _, p_values in tests])
-        return outcomes.with_tests(table, outcomes.tested(self.series, members, tests[0][0], p_values))
+        return outcomes.with_member_tests(table, self.series, members, tests) if tests else table
 
 
 def _relabelled(keys: Sequence[Key], of_template: Query, query: Query) -> list[str]:
     """Write the template's keys with a group's own values of the moderator."""
     labels = {}
-    for theirs, ours in zip(of_template.people, query.people, strict=True):
-        labels[Tag("group", theirs.label)] = Tag("group", ours.label)
-        compared = Tag("comparison", comparison_tag(theirs.label, of_template.people[0].label))
-        labels[compared] = Tag("comparison", comparison_tag(ours.label, query.people[0].label))
+    for template_group, group in zip(of_template.people, query.people, strict=True):
+        labels[Tag("group", template_group.label)] = Tag("group", group.label)
+        compared = Tag("comparison", comparison_tag(template_group.label, of_template.people[0].label))
+        labels[compared] = Tag("comparison", comparison_tag(group.label, query.people[0].label))
     return [str(replace(key, tags=tuple(labels.get(tag, tag) for tag in key.tags))) for key in keys]

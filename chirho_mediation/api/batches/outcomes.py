@@ -9,7 +9,8 @@ from chirho_mediation.effects.effect import FIGURES, Effect
 from chirho_mediation.estimators.stacks.effects import Figures
 from chirho_mediation.notes import Note
 
-TEST = ["test", "first", "second"]  # its number within the analysis, and the p-value of each path
+# The columns of a test: its number within the analysis, and the p-values of the paths to and from the mediator.
+TEST_COLUMNS = ["test", "first", "second"]
 
 
 def codes(notes: Iterable[Note]) -> str:
@@ -17,9 +18,9 @@ def codes(notes: Iterable[Note]) -> str:
 
 
 def figures_of(effects: Sequence[Effect]) -> Figures:
-    values = np.array(
-        [[[*(getattr(e, name) for name in FIGURES), not e.caveat] for e in effects]], dtype=float
-    )
+    """Those of one analysis, as a stack of one."""
+    by_effect = [[*(getattr(effect, name) for name in FIGURES), not effect.caveat] for effect in effects]
+    values = np.array([by_effect], dtype=float)
     return Figures([e.key for e in effects], values, [e.is_ratio for e in effects], np.ones(1, dtype=bool))
 
 
@@ -44,9 +45,9 @@ def refused(series: int, members: Sequence[str], error: str) -> pd.DataFrame:
 def tested(
     series: int, members: Sequence[str], keys: Mapping[str, int], p_values: np.ndarray
 ) -> pd.DataFrame:
-    """`p_values` are [members, tests, 2]."""
+    """`keys` gives each indirect effect the number of its test. `p_values` are [members, tests, 2]."""
     tests = list(keys.values())
-    table = pd.DataFrame(p_values[:, tests].reshape(-1, 2), columns=TEST[1:])
+    table = pd.DataFrame(p_values[:, tests].reshape(-1, 2), columns=TEST_COLUMNS[1:])
     return table.assign(
         series=series,
         member=np.repeat(np.array(members, dtype=object), len(keys)),
@@ -57,3 +58,12 @@ def tested(
 
 def with_tests(table: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     return table.merge(tests, how="left", on=["series", "member", "effect"])
+
+
+def with_member_tests(
+    table: pd.DataFrame, series: int, members: Sequence[str], tests: Sequence[tuple[dict[str, int], np.ndarray]]
+) -> pd.DataFrame:
+    """`tests` has for each member its keys, which are the same for all, and its p-values, [1, tests, 2]."""
+    keys, _ = tests[0]
+    p_values = np.concatenate([of_member for _, of_member in tests])
+    return with_tests(table, tested(series, members, keys, p_values))

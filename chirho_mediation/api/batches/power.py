@@ -37,7 +37,7 @@ from chirho_mediation.study.options.other_options import PowerOptions
 from chirho_mediation.tables.column import Column, Table
 
 Simulate = Callable[[int], Table]
-BLOCK_ROWS = 2**20  # that are simulated at once
+MAX_SIMULATED_ROWS = 2**20  # at once, which bounds the memory
 
 
 @takes("Power")
@@ -84,7 +84,7 @@ def power(model: Any, **given: Unpack[PowerKeywords]) -> pd.DataFrame:
                 rows = [
                     row
                     for size in asked.rows
-                    for row in _rows(simulate, size, asked.studies, analysis, bar.update)
+                    for row in _power_rows(simulate, size, asked.studies, analysis, bar.update)
                 ]
             tables[column] = pd.DataFrame(rows, columns=["rows", "effect", "power", "se", "refused"])
     table = tables.pop("power")
@@ -94,13 +94,14 @@ def power(model: Any, **given: Unpack[PowerKeywords]) -> pd.DataFrame:
 
 
 def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Options:
-    """Each study would take its own doses, or percentiles of a moderator, and so its own keys."""
+    """Fix the doses and a moderator's values. Otherwise each study would choose its own, and report other effects."""
     has_percentiles = options.moderator and not listed_values(options)
     if not (has_percentiles or options.treated == "all"):
         return options
     with isolated(), seeded(options.seed):
         table = model._fit.table if isinstance(model, Result) else simulate(10_000)
-    if options.treated == "all" and (treatment := table[options.treatment]).kind == "number":
+    if options.treated == "all" and table[options.treatment].kind == "number":
+        treatment = table[options.treatment]
         doses = tuple(treatment.label(arms.treated) for arms in choose_contrasts(treatment, options))
         options = options.changed(treated=doses)
     if not (has_percentiles and options.moderator and table.resolve(options.moderator) in table.columns):
@@ -110,63 +111,73 @@ def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Opti
     return options.changed(at=[others | {options.moderator: value} for value in values])
 
 
-def _rows(
+def _power_rows(
     simulate: Simulate, size: int, studies: int, options: Options, advance: Callable[[int], object]
 ) -> Iterator[tuple[int, str, float, float, int]]:
-    hits, refusals = dict[str, int](), []
-    for found in _analysed(simulate, size, studies, options):
-        if isinstance(found, MediationError):
-            refusals.append(found)
+    """Yield for each effect the sample size, its key, its power, that power's standard error, and the refusals."""
+    rejections: dict[str, int] = {}
+    refusals = []
+    for figures in _analysed(simulate, size, studies, options):
+        if isinstance(figures, MediationError):
+            refusals.append(figures)
             advance(1)
             continue
-        mean, _, _, lower, upper, _, meaningful = np.moveaxis(found.values, -1, 0)
-        clear = (meaningful > 0) & ((lower > found.is_ratio) | (upper < found.is_ratio))
-        for key, count, has_mean in zip(found.keys, clear.sum(0), np.isfinite(mean).any(0), strict=True):
-            hits |= {str(key): hits.get(str(key), 0) + count} if has_mean else {}
+        mean, _, _, lower, upper, _, meaningful = np.moveaxis(figures.values, -1, 0)  # [studies, effects]
+        null = np.where(figures.is_ratio, 1.0, 0.0)
+        rejects = (meaningful > 0) & ((lower > null) | (upper < null))
+        for key, count, has_mean in zip(figures.keys, rejects.sum(0), np.isfinite(mean).any(0), strict=True):
+            if has_mean:
+                rejections[str(key)] = rejections.get(str(key), 0) + count
         advance(len(mean))
-    if not hits:
+    if not rejections:
         raise refusals[0]
-    for name, share in ((name, count / studies) for name, count in hits.items()):
+    for name, count in rejections.items():
+        share = count / studies
         yield size, name, share, np.sqrt(share * (1 - share) / studies), len(refusals)
 
 
 def _analysed(
     simulate: Simulate, size: int, studies: int, options: Options
 ) -> Iterator[Figures | MediationError]:
+    """Simulate studies, and analyse them in stacks where that is possible, and otherwise one at a time."""
     device = choose_device(options.device, size * studies)
-    for some in slices(studies, BLOCK_ROWS // size):
-        whole = simulate(size * (count := some.stop - some.start))
-        places = np.arange(1, size + 1)
-        tables = [
-            replace(
-                whole,
-                columns={n: c.take(np.arange(size) + size * k) for n, c in whole.columns.items()},
-                places=places,
-            )
-            for k in range(count)
-        ]
+    for block in slices(studies, MAX_SIMULATED_ROWS // size):
+        tables = _simulated_studies(simulate, size, block.stop - block.start)
         alike: dict[object, list[int]] = {}
-        for number, table in enumerate(
-            tables if could_stack(features_of(options), len(options.mediators)) else ()
-        ):
-            alike.setdefault(shape_of(table), []).append(number)
-        is_done = np.zeros(count, dtype=bool)
-        for numbers in (np.array(numbers) for numbers in alike.values() if len(numbers) >= MIN_STACK):
+        if could_stack(features_of(options), len(options.mediators)):
+            for number, table in enumerate(tables):
+                alike.setdefault(shape_of(table), []).append(number)
+        is_done = np.zeros(len(tables), dtype=bool)
+        for numbers in alike.values():
+            if len(numbers) < MIN_STACK:
+                continue
             with suppress(MediationError):
-                first = before_equations(tables[numbers[0]], options)
+                members = [tables[number] for number in numbers]
+                first = before_equations(members[0], options)
                 if first.roles.subpopulation:  # a stack would be fitted to the other rows too
                     continue
-                for found in fit_tables(
-                    first, [tables[number] for number in numbers], studies, device, own_noise=True
-                ):
-                    is_done[numbers[found.tables]] = True
-                    yield found.figures
+                for stack in fit_tables(first, members, studies, device, independent_draws=True):
+                    is_done[np.array(numbers)[stack.tables]] = True
+                    yield stack.figures
         for number in np.flatnonzero(~is_done).tolist():
-            own = options.changed(seed=options.seed + some.start + number)
+            reseeded = options.changed(seed=options.seed + block.start + number)
             try:
-                yield figures_of(list(analyse(tables[number], own)[1].effects.values()))
+                _, answer = analyse(tables[number], reseeded)
+                yield figures_of(list(answer.effects.values()))
             except MediationError as error:
                 yield error
+
+
+def _simulated_studies(simulate: Simulate, size: int, count: int) -> list[Table]:
+    """Simulate the rows of `count` studies at once, and cut them into a table for each."""
+    whole = simulate(size * count)
+    places = np.arange(1, size + 1)
+    tables = []
+    for number in range(count):
+        rows = np.arange(size) + size * number
+        columns = {name: column.take(rows) for name, column in whole.columns.items()}
+        tables.append(replace(whole, columns=columns, places=places))
+    return tables
 
 
 def _from_fit(fit: Fit) -> Simulate:
@@ -175,9 +186,8 @@ def _from_fit(fit: Fit) -> Simulate:
 
     def simulate(size: int) -> Table:
         rows = torch.randint(len(fit.table), (size,))
-        values = pyro.condition(fit.model, data=fit.posterior_mean)(
-            {name: x[rows] for name, x in people.items()}
-        )
+        at_truth = pyro.condition(fit.model, data=fit.posterior_mean)
+        values = at_truth({name: x[rows] for name, x in people.items()})
         columns = {
             name: replace(fit.table[name], values=x.cpu().numpy().copy()) for name, x in values.items()
         }
@@ -188,8 +198,9 @@ def _from_fit(fit: Fit) -> Simulate:
 
 def _from_program(program: Program, options: Options) -> Simulate:
     names = named_columns(options)
-    for name in (name for name in names if name not in program.sites):
-        raise OptionError(f"the model has no site {name!r}; {suggestion(name, program.sites, 'sites')}")
+    for name in names:
+        if name not in program.sites:
+            raise OptionError(f"the model has no site {name!r}; {suggestion(name, program.sites, 'sites')}")
     if program.priors:
         raise OptionError("power needs a model with known parameters, not PyroSample priors")
 

@@ -18,16 +18,17 @@ from chirho_mediation.api.batches.tasks import Task
 from chirho_mediation.errors import OptionError
 
 _LOCAL_CLUSTER_LOCK = threading.Lock()  # a local cluster takes every core, and changes process-wide settings
-
-
 _Other = TypeVar("_Other")
-WAITING = 8  # tasks for each worker
+MAX_TASKS_PER_WORKER = 8  # sent and not yet finished. Without a limit, a whole screen would be in memory
 
 
 def run_here(work: Iterable[Task | _Other]) -> Iterator[pd.DataFrame | _Other]:
-    """Run the tasks among the work, and those that they leave. Pass on the rest."""
+    """Run each task, and any further tasks that it yields. Pass other items on unchanged."""
     for item in work:
-        yield from run_here(item.run()) if isinstance(item, Task) else [item]
+        if isinstance(item, Task):
+            yield from run_here(item.run())
+        else:
+            yield item
 
 
 def run_on_cluster(
@@ -49,7 +50,8 @@ def run_on_cluster(
             client = stack.enter_context(Client(target, set_as_default=False))
         except OSError as error:
             raise OptionError(f"cannot reach the scheduler {scheduler}: {error}") from None
-        waiting, sent = as_completed(loop=client.loop), {}
+        waiting = as_completed(loop=client.loop)
+        sent: dict[Any, Task] = {}
 
         def send(task: Task) -> None:
             future = client.submit(_on_worker, _Parcel(task.for_sending()), workers, pure=False)
@@ -57,11 +59,15 @@ def run_on_cluster(
             waiting.add(future)
 
         def receive() -> Iterator[pd.DataFrame]:
-            task = sent.pop((future := next(waiting)).key)
-            if future.exception() and len(task.members) == 1:
-                yield refused(task.series, task.members, f"its worker failed: {future.exception()}")
+            future = next(waiting)
+            task = sent.pop(future.key)
+            failure = future.exception()
+            if failure and len(task.members) == 1:
+                yield refused(task.series, task.members, f"its worker failed: {failure}")
                 return
-            for item in task.apart() if future.exception() else future.result().item:
+            # A task that failed is tried again, one member at a time.
+            items = task.apart() if failure else future.result().item
+            for item in items:
                 if isinstance(item, Task):
                     send(item)
                 else:
@@ -72,7 +78,7 @@ def run_on_cluster(
                 yield item
                 continue
             send(item)
-            while len(sent) > WAITING * max(len(client.nthreads()), 1):  # or a screen would be all in memory
+            while len(sent) > MAX_TASKS_PER_WORKER * max(len(client.nthreads()), 1):
                 yield from receive()
         while sent:
             yield from receive()
@@ -116,7 +122,8 @@ def _spawning_without_main() -> Iterator[None]:
     nothing from it. Dask also sets thread counts for them in our environment, which is put back.
     """
     main = sys.modules["__main__"]
-    spec, environment = main.__spec__, dict(os.environ)
+    spec = main.__spec__
+    environment = dict(os.environ)
     main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield

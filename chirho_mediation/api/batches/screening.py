@@ -16,9 +16,8 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.study.contrast import Arms
 
-MIN_FOR_SHARES = (
-    100  # with fewer candidates the shares cannot be estimated, and Benjamini and Hochberg's rule is used
-)
+# With fewer tests the shares of the nulls cannot be estimated, and Benjamini and Hochberg's rule is used.
+MIN_TESTS_FOR_SHARES = 100
 
 
 def wald_p_values(
@@ -29,49 +28,51 @@ def wald_p_values(
     `draws` are [draws, size]. `values` are rows over which each path is tried.
     """
     *_, of_mediator, of_outcome = model.regressions.values()
-    mediator, like = of_mediator.equation.name, values[model.treatment]
-    control, treated = ({**values, model.treatment: x} for x in arms.of_rows(like))
-    found = []
-    for node, other in (
-        (of_mediator, control),
-        (of_outcome, {**treated, mediator: values[mediator].roll(1)}),
-    ):
-        equation, paths = node.equation, []
+    mediator = of_mediator.equation.name
+    control, treated = ({**values, model.treatment: x} for x in arms.of_rows(values[model.treatment]))
+    with_other_mediator = {**treated, mediator: values[mediator].roll(1)}
+    p_values = []
+    for node, reference in ((of_mediator, control), (of_outcome, with_other_mediator)):
+        equation = node.equation
+        parts = []
         for ending, design in (("coefficients", equation.design), ("zero", equation.zero)):
             if design:
-                change = (design.matrix(treated) - design.matrix(other)).cpu().numpy()
+                change = (design.matrix(treated) - design.matrix(reference)).cpu().numpy()
                 # The combinations of coefficients that are all 0 if the path is absent.
-                tested = np.kron(
-                    np.eye(equation.predictors), orth(change[np.isfinite(change).all(1)].T, 1e-9)
-                )
-                paths.append(draws[equation.site(ending)].cpu().numpy() @ tested)
-        path = np.concatenate(paths, -1)
-        mean, terms = path.mean(-2, keepdims=True), max(path.shape[-1], 1)
+                directions = orth(change[np.isfinite(change).all(1)].T, 1e-9)
+                contrasts = np.kron(np.eye(equation.predictors), directions)
+                parts.append(draws[equation.site(ending)].cpu().numpy() @ contrasts)
+        path = np.concatenate(parts, -1)  # [draws, contrasts]
+        mean = path.mean(-2, keepdims=True)
         covariance = (path - mean).swapaxes(-1, -2) @ (path - mean) / (path.shape[-2] - 1)
         statistic = (mean @ np.linalg.pinv(covariance) @ mean.swapaxes(-1, -2))[..., 0, 0]
-        freedom = max(rows - sum(draws[site].shape[-1] for site in node.priors), 3)
-        # A mediator that an arm cannot have is moved by design.
-        found.append(fdtrc(terms, freedom, statistic / terms) * (not equation.point_masses))
-    return found
+        tested_df = max(path.shape[-1], 1)
+        residual_df = max(rows - sum(draws[site].shape[-1] for site in node.priors), 3)
+        p_value = fdtrc(tested_df, residual_df, statistic / tested_df)
+        # A mediator that is fixed in one arm is moved by design.
+        p_values.append(0 * p_value if equation.point_masses else p_value)
+    return p_values
 
 
 def q_values(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the least false-discovery rate at which each candidate is a discovery."""
-    larger, count = np.maximum(first, second), len(first)
+    """From the two paths' p-values, return the least false-discovery rate at which each candidate is a discovery."""
+    count = len(first)
+    larger = np.maximum(first, second)
     order = np.argsort(larger)
-    cut = larger[order]
-    false = cut
-    if count >= MIN_FOR_SHARES:
-        only_first, only_second = (
-            min((np.count_nonzero(p > 0.5) + 1) / (0.5 * count), 1.0) for p in (first, second)
-        )
-        both = min(np.count_nonzero((first > 0.5) & (second > 0.5)) / (0.25 * count), only_first, only_second)
+    thresholds = larger[order]
+    false_share = thresholds  # of all candidates, the expected share that are null and pass each threshold
+    if count >= MIN_TESTS_FOR_SHARES:
+        # Under a null, half of the p-values lie above 0.5.
+        first_null = min((np.count_nonzero(first > 0.5) + 1) / (0.5 * count), 1.0)
+        second_null = min((np.count_nonzero(second > 0.5) + 1) / (0.5 * count), 1.0)
+        both_null = np.count_nonzero((first > 0.5) & (second > 0.5)) / (0.25 * count)
+        both_null = min(both_null, first_null, second_null)
         # Each single null is at least as common as the candidates that clearly have just the other path.
-        clear = [
-            np.count_nonzero((a < 0.01) & (b > 0.5)) / (0.5 * count)
-            for a, b in ((first, second), (second, first))
-        ]
-        single = max(only_first + only_second - 2 * both, sum(clear))
-        false = min(single, 1.0) * cut + both * cut**2
-    rates = np.minimum.accumulate((false * count / np.arange(1, count + 1))[::-1])[::-1]
+        clearly_one_path = sum(
+            np.count_nonzero((present < 0.01) & (absent > 0.5)) / (0.5 * count)
+            for present, absent in ((first, second), (second, first))
+        )
+        one_null = max(first_null + second_null - 2 * both_null, clearly_one_path)
+        false_share = min(one_null, 1.0) * thresholds + both_null * thresholds**2
+    rates = np.minimum.accumulate((false_share * count / np.arange(1, count + 1))[::-1])[::-1]
     return rates.clip(max=1)[np.argsort(order)]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.api.batches import outcomes
-from chirho_mediation.api.batches.candidates import Candidates, template_for
+from chirho_mediation.api.batches.candidates import Candidates, observed_range, template_for
 from chirho_mediation.api.batches.combinations import Series
 from chirho_mediation.api.batches.path_tests import PathTests
 from chirho_mediation.api.batches.screening import q_values
@@ -27,26 +27,27 @@ from chirho_mediation.study.rows import reading_of
 from chirho_mediation.tables.column import Table
 from chirho_mediation.tables.wide import Read, number_columns
 
-ALL_UP_TO, STRONGEST = (
-    5_000,
-    1_000,
-)  # candidates: by default, how many all get effects, and how many of more do
-DISCOVERY = 0.1  # the q-value under which a candidate is fitted on its own
-TASK_NUMBERS = 2**22
+# By default every candidate gets effects if there are at most ALL_UP_TO, and otherwise only the STRONGEST do.
+ALL_UP_TO = 5_000
+STRONGEST = 1_000
+DISCOVERY_Q_VALUE = 0.1  # under this, a candidate is fitted on its own, with a full search for terms
+VALUES_PER_TASK = 2**22  # candidates times rows
+EXAMPLE_CANDIDATES = 64  # the first ones, among which one is sought to fit the template to
 
 
 @dataclass(frozen=True, eq=False)
 class Tests:
-    """Of all the plain candidates. Those that are `left` get no effects."""
+    """The path tests of all of a screen's plain candidates, which are those that hold nothing but numbers."""
 
     table: pd.DataFrame
-    left: Sequence[str]
+    tested_only: Sequence[str]  # the candidates that get no effects
 
 
 def screen_tasks(
     number: int, series: Series, finished: Collection[str], posteriors: int | str | None
 ) -> Iterator[Task | Tests | pd.DataFrame]:
-    options, names = series.options, np.array(series.members, dtype=object)
+    options = series.options
+    names = np.array(series.members, dtype=object)
     try:
         table = read(series.data, options, series.by, but=series.placeholder)
         table = table if series.by is None else of_group(table, series.by, series.group)
@@ -57,67 +58,81 @@ def screen_tasks(
     screen = Candidates(
         number, replace(series, data=table, members=(), numbers=series.numbers[:0]), len(names), str(device)
     )
-    is_open = ~pd.Index(names).isin(finished)
+    needs_fit = ~pd.Index(names).isin(finished)
     with number_columns(series.data, series.members, table, reading_of(options)) as read_block:
 
-        def plain_block(which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            values, plain = read_block(which)
-            return values, plain & ~pd.Index(names[which]).isin([*table.columns, *table.aliases])
+        def read_candidates(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Return values, [candidates, rows], and mark the plain candidates that have no other role."""
+            values, is_plain = read_block(places)
+            return values, is_plain & ~pd.Index(names[places]).isin([*table.columns, *table.aliases])
 
-        is_discovery = np.zeros(len(names), dtype=bool)
+        needs_own_fit = np.zeros(len(names), dtype=bool)
         if series.is_tested and series.varies == "mediators":
             try:
-                template = template_for(screen, plain_block(np.arange(min(len(names), 64))))
+                values, is_plain = read_candidates(np.arange(min(len(names), EXAMPLE_CANDIDATES)))
+                template = template_for(screen, values[is_plain])
             except MediationError:
                 template = None
             if template:
-                tests, evidence, q = _test_all(number, template, table, plain_block, names, device)
-                most = (
-                    len(names)
-                    if posteriors == "all" or (posteriors is None and len(names) <= ALL_UP_TO)
-                    else posteriors
-                )
-                is_wanted = np.isnan(evidence) | (
-                    evidence.argsort(kind="stable").argsort() < int(STRONGEST if most is None else most)
-                )
-                is_wanted |= (q < DISCOVERY) & (posteriors is None)
-                yield Tests(tests, names[~is_wanted & is_open].tolist())
-                is_open, is_discovery = is_open & is_wanted, (q < DISCOVERY) & options.flexible
+                tests, p, q = _test_all(number, template, table, read_candidates, names, device)
+                gets_effects = _chosen_for_effects(p, q, posteriors)
+                yield Tests(tests, names[~gets_effects & needs_fit].tolist())
+                needs_fit = needs_fit & gets_effects
+                if options.flexible:
+                    needs_own_fit = q < DISCOVERY_Q_VALUE
                 screen = replace(screen, standard=template if screen.is_affine else None)
-        wanted = np.flatnonzero(is_open)
-        for some in slices(len(wanted), max(TASK_NUMBERS // len(table), stack_size(device, 16 * len(table)))):
-            which = wanted[some]
-            values, plain = plain_block(which)
-            usual = plain & ~is_discovery[which]
-            every = replace(screen, names=names[which].tolist(), values=values)
-            yield from (every.alone(place) for place in np.flatnonzero(plain & ~usual).tolist())
-            if usual.any():
-                yield (
-                    every
-                    if usual.all()
-                    else replace(every, names=names[which][usual].tolist(), values=values[usual])
-                )
-            yield from (Alone.of(number, series, name) for name in names[which][~plain])
+
+        to_fit = np.flatnonzero(needs_fit)
+        per_task = max(VALUES_PER_TASK // len(table), stack_size(device, 16 * len(table)))
+        for part in slices(len(to_fit), per_task):
+            places = to_fit[part]
+            values, is_plain = read_candidates(places)
+            can_stack = is_plain & ~needs_own_fit[places]
+            block = replace(screen, names=names[places].tolist(), values=values)
+            yield from (block.alone(place) for place in np.flatnonzero(is_plain & ~can_stack).tolist())
+            if can_stack.all():
+                yield block
+            elif can_stack.any():
+                yield replace(block, names=names[places][can_stack].tolist(), values=values[can_stack])
+            yield from (Alone.of(number, series, name) for name in names[places][~is_plain])
+
+
+def _chosen_for_effects(p: np.ndarray, q: np.ndarray, posteriors: int | str | None) -> np.ndarray:
+    """Mark the candidates that get effects: the strongest, those without a test, and by default all discoveries."""
+    if posteriors is None:
+        count = len(p) if len(p) <= ALL_UP_TO else STRONGEST
+    else:
+        count = len(p) if posteriors == "all" else int(posteriors)
+    ranks = p.argsort(kind="stable").argsort()
+    marks = np.isnan(p) | (ranks < count)
+    if posteriors is None:
+        marks |= q < DISCOVERY_Q_VALUE
+    return marks
 
 
 def _test_all(
     number: int, template: Template, table: Table, read_block: Read, names: np.ndarray, device: torch.device
 ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Return the tests, and each candidate's least p-value and q-value, which are NaN where it has no test."""
+    """Return the tests, and each candidate's smallest p-value and q-value, which are NaN where it has no test."""
     fit = template.fit
-    rows, parts, marks = np.isin(table.places, fit.table.places), list[Tensor](), []
+    rows = np.isin(table.places, fit.table.places)
+    block_p_values: list[Tensor] = []
+    block_is_tested = []
     with isolated(), progress_bar("Testing", len(names)) as bar:
         tests = PathTests(fit, template.query, fit.table, fit.sampling)
-        for some in slices(len(names), stack_size(device, 8 * len(table))):
-            values, plain = read_block(np.arange(some.start, some.stop))
+        for block in slices(len(names), stack_size(device, 8 * len(table))):
+            values, is_plain = read_block(np.arange(block.start, block.stop))
             x = torch.as_tensor(values if rows.all() else values[:, rows], device=device)
-            low, high = x.nan_to_num(torch.inf).amin(-1), x.nan_to_num(-torch.inf).amax(-1)
-            marks.append(plain & ((low < high) & ~x.isinf().any(-1)).cpu().numpy() & bool(tests.keys))
-            parts.append(tests(x).cpu())
+            low, high = observed_range(x)
+            is_testable = ((low < high) & ~x.isinf().any(-1)).cpu().numpy()
+            block_is_tested.append(is_plain & is_testable & bool(tests.keys))
+            block_p_values.append(tests(x).cpu())
             bar.update(len(x))
-    is_tested = np.concatenate(marks)
-    p_values, (evidence, q) = torch.cat(parts).numpy()[is_tested], np.full((2, len(names)), np.nan)
+    is_tested = np.concatenate(block_is_tested)
+    p_values = torch.cat(block_p_values).numpy()[is_tested]  # [tested candidates, tests, 2]
+    p = np.full(len(names), np.nan)
+    q = np.full(len(names), np.nan)
     if is_tested.any():
-        evidence[is_tested] = p_values.max(-1).min(-1)
+        p[is_tested] = p_values.max(-1).min(-1)
         q[is_tested] = q_values(*p_values.reshape(-1, 2).T).reshape(len(p_values), -1).min(-1)
-    return outcomes.tested(number, names[is_tested].tolist(), tests.keys, p_values), evidence, q
+    return outcomes.tested(number, names[is_tested].tolist(), tests.keys, p_values), p, q

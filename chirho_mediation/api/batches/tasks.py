@@ -41,7 +41,7 @@ class Task(ABC):
 
     @abstractmethod
     def run(self) -> Iterator["pd.DataFrame | Task"]:
-        """Yield its members' outcomes, and a task for each one that it leaves."""
+        """Yield its members' results, and a further task for each member that it could not finish."""
 
     def apart(self) -> list["Task"]:
         """Return a task for each member."""
@@ -53,6 +53,8 @@ class Task(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Alone(Task):
+    """One analysis, fitted as `mediate` would fit it."""
+
     series: int
     member: str
     data: Source
@@ -72,29 +74,24 @@ class Alone(Task):
 
     def run(self) -> Iterator[pd.DataFrame]:
         try:
-            data = (
-                self.data
-                if self.by is None
-                else of_group(read(self.data, self.options, self.by), self.by, self.group)
-            )
+            data = self.data
+            if self.by is not None:
+                data = of_group(read(data, self.options, self.by), self.by, self.group)
             fit, answer = analyse(data, with_matches(data, self.options))
             notes = outcomes.codes((*fit.notes, *answer.notes))
             figures = outcomes.figures_of(list(answer.effects.values()))
             table = outcomes.fitted(self.series, self.members, figures, [len(fit.table)], [notes])
-            if (
-                self.is_tested
-                and fit.model.regressions
-                and len(fit.roles.mediators) == 1
-                and not fit.roles.pooled
-            ):
+            has_one_mediator = len(fit.roles.mediators) == 1 and not fit.roles.pooled
+            if self.is_tested and fit.model.regressions and has_one_mediator:
                 table = outcomes.with_tests(table, self._tests(fit, Query(Outline.of(fit), answer.question)))
         except (MediationError, MemoryError, RuntimeError) as error:
             table = outcomes.refused(self.series, self.members, str(error) or type(error).__name__)
         yield table
 
     def _tests(self, fit: Fit, query: Query) -> pd.DataFrame:
-        keys, p_values = own_tests(fit, query, fit.table, fit.sampling)
-        # The tests take the rows as independent and as all that there is, which only the posterior does not.
+        keys, p_values = mediator_tests(fit, query, fit.table, fit.sampling)
+        # The score tests ignore cluster effects, imputations and instruments. The posterior allows for them, so then
+        # its Wald test must agree.
         if keys and (fit.model.cluster_effects or fit.stacked or fit.roles.instrument):
             values = fit.values(fit.table.columns, some_rows(fit.table.observed(fit.roles.columns), 2000))
             units = fit.sampling.cluster_count or len(fit.table)
@@ -106,45 +103,55 @@ class Alone(Task):
 
     def for_sending(self) -> "Alone":
         """Cut a DataFrame down to the columns that it reads, and make a path absolute."""
-        data, names = self.data, [*_names(self.options), *filter(None, [self.by])] * (not self.options.graph)
+        data = self.data
+        # A graph may name any column, so with one all are sent.
+        names = [] if self.options.graph else _column_names(self.options, self.by)
         if not isinstance(data, pd.DataFrame | Table):
             return replace(self, data=user_path(str(data)).resolve())
         if isinstance(data, Table) or not names or any("*" in name for name in names):
             return self
-        wanted, context = set(map(loose, names)), context_positions(data.shape[1], len(data))
+        wanted = set(map(loose, names))
+        context = context_positions(data.shape[1], len(data))
         kept = [
             position in context or loose(str(name)) in wanted for position, name in enumerate(data.columns)
         ]
         return replace(self, data=data.loc[:, kept])
 
 
-def own_tests(fit: Fit, query: Query, table: Table, sampling: Sampling) -> tuple[dict[str, int], np.ndarray]:
-    """Test the table's own mediator, [1, tests, 2]. One with several levels is tested a level at a time."""
+def mediator_tests(fit: Fit, query: Query, table: Table, sampling: Sampling) -> tuple[dict[str, int], np.ndarray]:
+    """Test the paths of the table's mediator. Return the keys of `PathTests`, and p-values, [1, tests, 2].
+
+    A mediator with unordered levels is tested a level at a time, with Bonferroni's correction.
+    """
     column = table[fit.roles.mediators[0]]
     values = column.values[None]
     if len(column.levels) > 2 and not column.ordered:
         values = np.where(column.gaps, np.nan, values == column.distinct[:, None])
     with isolated():
         tests = PathTests(fit, query, table, sampling)
-        return tests.keys, (tests(torch.tensor(values)).amin(0, keepdim=True) * len(values)).clamp(
-            max=1
-        ).numpy()
+        smallest = tests(torch.tensor(values)).amin(0, keepdim=True)
+        return tests.keys, (smallest * len(values)).clamp(max=1).numpy()
 
 
-def _names(options: Options) -> list[str]:
-    about = (name for entry in options.missing_values if isinstance(entry, dict) for name in entry)
-    return [*named_columns(options), *about, *options.types]
+def _column_names(options: Options, by: str | None) -> list[str]:
+    with_missing_codes = (name for entry in options.missing_values if isinstance(entry, dict) for name in entry)
+    names = [*named_columns(options), *with_missing_codes, *options.types]
+    if by:
+        names.append(by)
+    return names
 
 
 def read(data: Source, options: Options, by: str | None, but: str = "") -> Table:
-    """Read what some options name, and the column of the groups."""
-    options = with_matches(data, options) if not but else options
-    names = [*_names(follow_graph(options)[0] if options.graph else options), *filter(None, [by])]
+    """Read the columns that the options name and that of the groups, `but` for a screen's placeholder."""
+    if not but:
+        options = with_matches(data, options)
+    names = _column_names(follow_graph(options)[0] if options.graph else options, by)
     return read_columns(data, [name for name in dict.fromkeys(names) if name != but], options, by=by)
 
 
 def of_group(table: Table, by: str, group: str | None) -> Table:
     column = table[by]
-    if not (values := [value for value in column.distinct if column.label(value) == group]):
+    values = [value for value in column.distinct if column.label(value) == group]
+    if not values:
         raise DataError(f"no row has {by} = {group}")
     return as_if_alone(table, np.isin(column.values, values))

@@ -54,7 +54,8 @@ class _OnceOrMore(Action):
 
 def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
     """A list's flag is repeated for each item. A mapping is written as YAML."""
-    for name, field in sorted(options.model_fields.items(), key=lambda item: item[0] not in _SHORT):
+    roles_first = sorted(options.model_fields.items(), key=lambda item: item[0] not in _SHORT)
+    for name, field in roles_first:
         if field.description is None:
             continue
         flags = [*_SHORT.get(name, "").split(), f"--{name.replace('_', '-')}"]
@@ -65,23 +66,23 @@ def add_flags(parser: ArgumentParser, options: type[Checked]) -> None:
             settings |= {"type": partial(_mapping_or_text, flag=flags[-1]), "metavar": "YAML"}
         if name in ("treated", "horizon") and get_origin(field.annotation) is not tuple:
             settings["action"] = _OnceOrMore
-            settings["type"] = lambda text, flag=flags[-1]: (
-                parse_yaml(text, flag) if re.fullmatch(r"\[.*,.*\]", text) else text
-            )
+            settings["type"] = partial(_list_or_text, flag=flags[-1])
         if field.annotation in (bool, bool | None):
             settings |= {"nargs": "?", "const": True, "metavar": "true|false"}
-        default = (
-            f" (default: {str(field.default).lower()})"
-            if isinstance(field.default, str | int | float)
-            else ""
-        )
-        parser.add_argument(*flags, help=field.description.replace("%", "%%") + default, **settings)
+        description = field.description.replace("%", "%%")
+        if isinstance(field.default, str | int | float):
+            description += f" (default: {str(field.default).lower()})"
+        parser.add_argument(*flags, help=description, **settings)
         if "_" in name:
             parser.add_argument(f"--{name}", help=SUPPRESS, **settings)
 
 
 def given_options(arguments: Namespace, options: type[Checked]) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in options.model_fields}
+
+
+def _list_or_text(text: str, flag: str) -> Any:
+    return parse_yaml(text, flag) if re.fullmatch(r"\[.*,.*\]", text) else text
 
 
 def _mapping_or_text(text: str, flag: str) -> Any:

@@ -115,14 +115,12 @@ def _batch(arguments: Namespace) -> None:
     from chirho_mediation.report.files import spreadsheet_csv
 
     data, options = _configured(arguments.file)
-    table = cm.batch(
-        data, **options | given_options(arguments, Options) | given_options(arguments, BatchOptions)
-    )
-    print(
-        table.to_json(orient="records", double_precision=15)
-        if arguments.json
-        else spreadsheet_csv(table).decode("utf-8-sig").rstrip()
-    )
+    options = options | given_options(arguments, Options) | given_options(arguments, BatchOptions)
+    table = cm.batch(data, **options)
+    if arguments.json:
+        print(table.to_json(orient="records", double_precision=15))
+    else:
+        print(spreadsheet_csv(table).decode("utf-8-sig").rstrip())
 
 
 def _data_and_options(arguments: Namespace, kind: type[Checked]) -> tuple[Path, dict[str, Any]]:
@@ -155,14 +153,14 @@ def _report(arguments: Namespace) -> None:
 
 
 def _identify(arguments: Namespace) -> None:
-    _show(
-        cm.identify(arguments.graph, arguments.treatment, arguments.outcome, arguments.mediators), arguments
-    )
+    result = cm.identify(arguments.graph, arguments.treatment, arguments.outcome, arguments.mediators)
+    _show(result, arguments)
 
 
 def _effect(arguments: Namespace) -> None:
     data, options = _data_and_options(arguments, EffectOptions)
-    _show(result := cm.effect(data, **options), arguments)
+    result = cm.effect(data, **options)
+    _show(result, arguments)
     if arguments.report:
         print(f"Wrote {result.report(arguments.report)}", file=sys.stderr)
 
@@ -197,9 +195,7 @@ def _example(arguments: Namespace) -> None:
 def _show(result: Any, arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-    else:
-        print(
-            result.details()
-            if getattr(arguments, "details", False)
-            else str(result).replace("\ndetails()", "\n--details")
-        )
+    elif getattr(arguments, "details", False):
+        print(result.details())
+    else:  # the summary points to a method, which here is a flag
+        print(str(result).replace("\ndetails()", "\n--details"))

@@ -17,7 +17,7 @@ from chirho_mediation.api.storage.plans import plan_of
 from chirho_mediation.defaults.equations.plan import with_stated_choices
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.errors import StorageError
-from chirho_mediation.estimators.total.reduced_form import of_its_ends
+from chirho_mediation.estimators.total.reduced_form import highest_against_lowest
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
@@ -106,13 +106,11 @@ def save_fit(saved: Saved, path: Path) -> None:
 def load_fit(path: Path, module: object = None) -> Saved:
     path = path / FIT_FILE if os.path.isdir(path) else path
     version, tree = unpack(path)
-    if (module is None) != (tree.get("module") is None):
-        wanted = (
-            "of your own module; pass an instance of it as model="
-            if module is None
-            else "of equations; leave model out"
-        )
-        raise StorageError(f"{path} is a fit {wanted}")
+    is_of_module = tree.get("module") is not None
+    if is_of_module and module is None:
+        raise StorageError(f"{path} is a fit of your own module; pass an instance of it as model=")
+    if module is not None and not is_of_module:
+        raise StorageError(f"{path} is a fit of equations; leave model out")
     with isolated():
         program = None if module is None else Program(module)
     try:
@@ -143,7 +141,7 @@ def _restored(tree: dict[str, Any], program: Program | None, is_current: bool) -
 def _restored_fit(
     tree: dict[str, Any], options: AnyOptions, question: Question | None, program: Program | None
 ) -> Fit:
-    """An instrument's reduced form has no `question` but that of the instrument's two ends."""
+    """An instrument's reduced form has no `question`: it compares the instrument's highest value with its lowest."""
     fields = schema.FIT.load(tree["fit"])
     saved = schema.ANALYSIS.load(tree["analysis"])
     roles = fields["roles"]
@@ -164,7 +162,7 @@ def _restored_fit(
         drops_incomplete=options.missing == "drop",
         prevalence=prevalence_in(resolved, table),
     )
-    question = question or of_its_ends(table[roles.treatment])
+    question = question or highest_against_lowest(table[roles.treatment])
     analysis = Analysis(
         study=study,
         question=question,
@@ -183,7 +181,8 @@ def _restored_fit(
 
 
 def _other_imputations(first: Table, stacked: Mapping[str, np.ndarray]) -> tuple[Table, ...]:
-    count = len(next(iter(stacked.values()), [first]))
+    """`stacked` has the columns that differ between imputations, each [imputations, rows]."""
+    count = len(next(iter(stacked.values()))) if stacked else 1
     differing = stacked.keys() & first.columns.keys()
 
     def imputation(number: int) -> Table:

@@ -20,7 +20,7 @@ from chirho_mediation.study.formula.terms import columns_of, quote
 from chirho_mediation.study.formula.tokens import substitute
 
 Tree = dict[str, Any]
-_KNOTS = 33
+_TABLE_KNOTS = 33  # in each table of residuals
 _OTHER_PARAMETER = {
     "gaussian": "sd",
     "lognormal": "sd",
@@ -52,9 +52,12 @@ def upgraded(old: Tree, program: Program | None) -> Tree:
         "cluster_effects": "independent",
         "intervals": "robust" if is_weighted else "model",
     }
-    for equation in (e for e in fit["options"]["equations"].values() if e.get("event")):
-        equation["family"] = "weibull"  # which was the default
-    nodes, draws, module = list[tuple[str, Tree]](), dict[str, np.ndarray](), None
+    for equation in fit["options"]["equations"].values():
+        if equation.get("event"):
+            equation["family"] = "weibull"  # which was the default
+    nodes: list[tuple[str, Tree]] = []
+    draws: dict[str, np.ndarray] = {}
+    module = None
     for form, prior in old["equations"]:
         nodes += _nodes(form, prior, old, draws)
         if form.get("by_cluster"):
@@ -65,11 +68,10 @@ def upgraded(old: Tree, program: Program | None) -> Tree:
     if program:
         nodes = [("site", _site(form, old)) for form in old["module"]["forms"]]
         module = _module(old, program, draws)
-    diagnostics = [
-        {**check, "effective": old["effective"]}
-        | ({"method": "bootstrap"} if is_weighted else {"resampled": "largest_weight" in check})
-        for check in old["checks"]
-    ]
+    diagnostics = []
+    for check in old["checks"]:
+        method = {"method": "bootstrap"} if is_weighted else {"resampled": "largest_weight" in check}
+        diagnostics.append({**check, "effective": old["effective"], **method})
     fit["posterior"] = {"draws": draws, "diagnostics": diagnostics, "fitted_on": old["device"]}
     answer = old["answer"]
     columns = old["table"]["columns"]
@@ -82,41 +84,45 @@ def upgraded(old: Tree, program: Program | None) -> Tree:
 
 def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> Iterator[tuple[str, Tree]]:
     """Yield the equation's nodes, and add their sites to `draws`."""
-    name, family, theta = form["column"], form["family_name"], old["draws"][f"{form['column']}.theta"]
-    prefix, arms, start = site_prefix(name, old["table"]["columns"]), form.get("arms", ()), 0
+    name = form["column"]
+    family = form["family_name"]
+    theta = old["draws"][f"{name}.theta"]
+    prefix = site_prefix(name, old["table"]["columns"])
+    arms = form.get("arms", ())
     predictors = len(form["support"]) - 1 if family == "categorical" else 1
+    start = 0
 
-    def site(ending: str, size: int, link: str, prefix: str = prefix) -> Tree:
+    def next_site(ending: str, size: int, link: str, prefix: str = prefix) -> Tree:
+        """Take the next `size` entries of theta as the draws of a site, and return its prior."""
         nonlocal start
-        own = slice(start, start := start + size)
+        part = slice(start, start + size)
+        start += size
         if not size:
             return {}
-        draws[prefix + ending] = np.exp(theta[:, own]) if link == "log" else theta[:, own].copy()
-        null_space = prior["blind"][:, own] if ending == "coefficients" and len(prior["blind"]) else None
+        draws[prefix + ending] = np.exp(theta[:, part]) if link == "log" else theta[:, part].copy()
+        null_space = prior["blind"][:, part] if ending == "coefficients" and len(prior["blind"]) else None
         return {
             prefix + ending: {
-                "mean": prior["mean"][own],
-                "scale": prior["scale"][own, own],
+                "mean": prior["mean"][part],
+                "scale": prior["scale"][part, part],
                 "link": link,
                 "null_space": null_space,
             }
         }
 
-    priors = site("coefficients", predictors * _width(form["design"]), "identity")
+    priors = next_site("coefficients", predictors * _width(form["design"]), "identity")
     if family in _OTHER_PARAMETER:
-        priors |= site(
-            _OTHER_PARAMETER[family],
-            len(form["support"]) - 2 if family == "ordinal" else len(arms) or 1,
-            "log",
-        )
+        size = len(form["support"]) - 2 if family == "ordinal" else len(arms) or 1
+        priors |= next_site(_OTHER_PARAMETER[family], size, "log")
     varying = []
     if form.get("by_cluster"):
-        effects, grouping = predictors * _width(form["by_cluster"]), old["roles"]["cluster"]
-        node, pairs = f"{name}|{grouping}", [(row, column) for row in range(effects) for column in range(row)]
-        of_cluster = site("sd", effects, "log", f"{node}.") | site(
-            "correlation", len(pairs), "identity", f"{node}."
-        )
-        if pairs:  # they were the entries of the factor themselves
+        effects = predictors * _width(form["by_cluster"])
+        grouping = old["roles"]["cluster"]
+        node = f"{name}|{grouping}"
+        pairs = [(row, column) for row in range(effects) for column in range(row)]
+        of_cluster = next_site("sd", effects, "log", f"{node}.")
+        of_cluster |= next_site("correlation", len(pairs), "identity", f"{node}.")
+        if pairs:  # format 1 kept the entries of the Cholesky factor untransformed
             draws[f"{node}.correlation"] = np.arcsinh(draws[f"{node}.correlation"])
         equation = {
             "name": node,
@@ -128,25 +134,26 @@ def _nodes(form: Tree, prior: Tree, old: Tree, draws: dict[str, np.ndarray]) -> 
         varying.append({"grouping": grouping, "node": node, "start": 0, "design": form["by_cluster"]})
         yield "cluster_effects", {"equation": equation, "priors": of_cluster}
     if form.get("observed_noise"):
-        tables = theta[:, start:] / draws[f"{prefix}sd"].repeat(_KNOTS, 1)
+        tables = theta[:, start:] / draws[f"{prefix}sd"].repeat(_TABLE_KNOTS, 1)
         if _is_read_linearly(name, old):  # the effects then took its mean from the coefficients alone
-            tables -= table_means(torch.from_numpy(tables)).numpy().repeat(_KNOTS, 1)
+            tables -= table_means(torch.from_numpy(tables)).numpy().repeat(_TABLE_KNOTS, 1)
         draws[f"{prefix}residuals"] = tables
     kept = {
         key: form[key]
         for key in ("link", "design", "support", "offset", "event", "observed_noise")
         if key in form
     }
-    own = {
+    added = {
         "name": name,
         "prefix": prefix,
         "treatment": old["roles"]["treatment"],
         "family": family,
         "arms": arms,
         "varying": varying,
+        "formula": _with_linear_treatment(form, old),
+        "per_cluster": _is_per_cluster(form, old),
     }
-    own |= {"formula": _with_its_line(form, old), "per_cluster": _is_per_cluster(form, old)}
-    yield "regression", {"equation": kept | own, "priors": priors}
+    yield "regression", {"equation": kept | added, "priors": priors}
 
 
 def _is_read_linearly(name: str, old: Tree) -> bool:
@@ -165,17 +172,22 @@ def _width(design: Tree) -> int:
     )
 
 
-def _with_its_line(form: Tree, old: Tree) -> str:
-    """A written formula took a treatment of a few whole numbers as a line. Say so, in the options too, for refits."""
-    treatment, aliases = old["roles"]["treatment"], old["table"]["aliases"]
-    values = np.unique(x := old["table"]["columns"][treatment]["values"])[: -1 if np.isnan(x).any() else None]
+def _with_linear_treatment(form: Tree, old: Tree) -> str:
+    """Return the formula, with I() around a treatment of a few whole numbers that it took as a straight line.
+
+    Such a treatment now enters by level. The formula in the options is changed too, so that refits agree.
+    """
+    treatment = old["roles"]["treatment"]
+    aliases = old["table"]["aliases"]
+    x = old["table"]["columns"][treatment]["values"]
+    values = np.unique(x[~np.isnan(x)])
     is_line = any(
         f["expression"] == ("column", treatment) and not f["levels"] for f in form["design"]["factors"]
     )
     written = [
-        e
-        for n, e in old["options"]["equations"].items()
-        if aliases.get(n, n) == form["column"] and e["formula"]
+        equation
+        for name, equation in old["options"]["equations"].items()
+        if aliases.get(name, name) == form["column"] and equation["formula"]
     ]
     if not (written and is_line and 2 < len(values) <= 6 and not (values % 1).any()):
         return form["formula"]
@@ -191,7 +203,8 @@ def _with_its_line(form: Tree, old: Tree) -> str:
 
 
 def _is_per_cluster(form: Tree, old: Tree) -> bool:
-    sampling, values = old.get("sampling", {}), old["table"]["columns"][form["column"]]["values"]
+    sampling = old.get("sampling", {})
+    values = old["table"]["columns"][form["column"]]["values"]
     if sampling.get("clusters") is None or sampling.get("weights") is not None or form.get("by_cluster"):
         return False
     return len(np.unique(np.c_[sampling["clusters"], values], axis=0)) == sampling["clusters"].max() + 1
@@ -211,7 +224,9 @@ def _site(form: Tree, old: Tree) -> Tree:
 
 
 def _module(old: Tree, program: Program, draws: dict[str, np.ndarray]) -> Tree:
-    layout, theta, start = old["module"]["layout"], old["draws"]["model.theta"], 0
+    layout = old["module"]["layout"]
+    theta = old["draws"]["model.theta"]
+    start = 0
     module = {"prior_sds": {}, "shapes": dict(layout["plain"]), "fingerprint": old["module"]["fingerprint"]}
     for name, shape in (layout["plain"] | layout["sampled"]).items():
         free = torch.from_numpy(theta[:, start : start + prod(shape)].reshape(-1, *shape))
@@ -219,7 +234,8 @@ def _module(old: Tree, program: Program, draws: dict[str, np.ndarray]) -> Tree:
             module["prior_sds"][name] = float(layout["spread"][start])
         elif name in program.priors:  # any other module is refused later
             free = torch.distributions.biject_to(program.priors[name]["fn"].support)(free)
-        module["shapes"][name], start = tuple(free.shape[1:]), start + prod(shape)
+        module["shapes"][name] = tuple(free.shape[1:])
+        start += prod(shape)
         draws[f"model.{name}"] = free.reshape(len(theta), -1).contiguous().numpy()
     return module
 
@@ -235,8 +251,11 @@ def _effect(effect: Tree, answer: Tree, bracketed: list[str]) -> Tree:
     part = "|".join([*map(re.escape, bracketed), r"(?!\]\[)."])
     texts = re.findall(rf"((?:{part})+)(?:\]\[|\Z)", rest or "", re.DOTALL)
     of = texts.pop(0) if name in _TAKES_AN_ARGUMENT else ""
-    kinds = ["readout"] * (bool(texts) and texts[0] in {readout["tag"] for readout in answer["readouts"]})
-    kinds += ["dose"] * (len(answer["contrasts"]) > 1)
+    kinds = []
+    if texts and texts[0] in {readout["tag"] for readout in answer["readouts"]}:
+        kinds.append("readout")
+    if len(answer["contrasts"]) > 1:
+        kinds.append("dose")
     question = answer["question"]
     has_groups = (
         len(question.get("at", ())) > 1 or len(question.get("among", ())) > 1 or question.get("subgroups")

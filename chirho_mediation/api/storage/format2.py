@@ -1,4 +1,4 @@
-"""Reading format 2, whose likelihood weighed the gaps by equations of their own and by mixed noise.
+"""Reading format 2, whose likelihood integrated the gaps out, with extra equations and mixtures of normal noise.
 
 The draws stay as they were saved, and so do the values that filled the gaps. A refit fills them afresh. The options,
 the rows read and all notes were part of the fit, and a note or a key had all its parts in one text.
@@ -86,12 +86,14 @@ def _note(saved: Tree) -> Tree:
 
 def _with_notes_of_tables(tree: Tree, key: str) -> Tree:
     table = tree[key]
-    return (
-        tree if table is None else tree | {key: table | {"notes": list(map(_note, table.get("notes", ())))}}
-    )
+    if table is None:
+        return tree
+    notes = list(map(_note, table.get("notes", ())))
+    return tree | {key: table | {"notes": notes}}
 
 
 def _answer(saved: Tree, roles: Tree) -> Tree:
+    """A difference between two mediators had both names in the key's `of`, as "a vs b". The second is now `versus`."""
     routes = [*roles.get("blocks", ()), *(roles.get("pooled") or roles["mediators"])]
     pairs = {}
     if any(" vs " in effect["key"]["of"] for effect in saved["effects"].values()):
@@ -118,7 +120,10 @@ def _equation(saved: Tree, fit: Tree) -> Tree:
 
 
 def _quantiles(shapes: np.ndarray) -> np.ndarray:
-    """A shape has, for two normal components against a first, the log odds, the shifts and the log sd ratios."""
+    """Map mixtures of three normals, [draws, 6], to centred quantiles of the standardised noise, [draws, knots].
+
+    Each has the log odds, the shifts and the log sd ratios of its second and third component against the first.
+    """
     log_odds, means, log_sds = np.pad(shapes.reshape(-1, 3, 2), ((0, 0), (0, 0), (1, 0))).swapaxes(0, 1)
     tables = []
     for weights, mean, sd in zip(softmax(log_odds, -1), means, np.exp(log_sds), strict=True):

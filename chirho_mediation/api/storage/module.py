@@ -40,12 +40,11 @@ def has_fingerprint(fit: Fit, saved: Mapping[str, Any]) -> bool:
 
 def _fingerprint(fit: Fit) -> np.ndarray:
     """The log-likelihood of some rows under one draw, which other code would not match."""
-    equations, first = fit.model.equations, {site: x[:1] for site, x in fit.draws.items()}
-    rows = np.flatnonzero(
-        fit.table.observed([name for equation in equations.values() for name in equation.columns])
-    )
+    equations = fit.model.equations
+    first_draw = {site: x[:1] for site, x in fit.draws.items()}
+    columns = [name for equation in equations.values() for name in equation.columns]
+    rows = np.flatnonzero(fit.table.observed(columns))
     values = fit.values(fit.table.columns, rows[:: len(rows) // 50 + 1])
     with isolated():
-        return (
-            torch.stack([fit.model.nodes[name].log_prob(first, values) for name in equations]).cpu().numpy()
-        )
+        log_likelihoods = [fit.model.nodes[name].log_prob(first_draw, values) for name in equations]
+        return torch.stack(log_likelihoods).cpu().numpy()

@@ -65,13 +65,17 @@ def sequence(item: Codec) -> Codec:
 
 
 def mapping(item: Codec) -> Codec:
-    dump, load = (lambda parts, way=way: {key: way(part) for key, part in parts.items()} for way in item)
-    return Codec(dump, load)
+    return Codec(
+        lambda values: {key: item.dump(value) for key, value in values.items()},
+        lambda tree: {key: item.load(part) for key, part in tree.items()},
+    )
 
 
 def optional(item: Codec) -> Codec:
-    dump, load = (lambda value, way=way: None if value is None else way(value) for way in item)
-    return Codec(dump, load)
+    return Codec(
+        lambda value: None if value is None else item.dump(value),
+        lambda tree: None if tree is None else item.load(tree),
+    )
 
 
 def options(usual: type[BaseModel], of_total: type[BaseModel]) -> Codec:
