@@ -22,7 +22,9 @@ from chirho_mediation.tables.column import Table
 MIN_FIRST_STAGE_F = 10.0  # the usual rule of thumb for a weak instrument
 MIN_WEIGHTING_CHANCE = 0.02  # so that no inverse weight is above 50, where half of the rows have the offer
 MAX_SHARE_CERTAIN = 0.05  # the share of rows whose offer the covariates all but fix
-MAX_COLUMNS_IN_PRODUCTS = 4  # of the columns that follow the treatment, the last so many enter in squares and products
+MAX_COLUMNS_IN_PRODUCTS = (
+    4  # of the columns that follow the treatment, the last so many enter in squares and products
+)
 MAX_PRODUCTS = 24  # that a regression takes
 MAX_FACTORS = 12  # on each side of the products that are tried
 PRODUCT_TEST_LEVEL = 0.1  # the chance that a regression which lacks nothing takes a product
@@ -93,8 +95,9 @@ def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
     first_stage_f = first_stage.sum() ** 2 / (errors @ errors + 1e-300)
     if first_stage_f < MIN_FIRST_STAGE_F:
         raise DataError(
-            f"the instrument {roles.instrument!r} is too weak to find the compliers (first-stage F {first_stage_f:.1f}, "
-            f"under {MIN_FIRST_STAGE_F:g}); effect gives the total effect with an interval that allows for that"
+            f"the instrument {roles.instrument!r} is too weak to find the compliers "
+            f"(first-stage F {first_stage_f:.1f}, under {MIN_FIRST_STAGE_F:g}); "
+            "effect gives the total effect with an interval that allows for that"
         )
 
     def kappa(offer: np.ndarray) -> np.ndarray:
@@ -114,7 +117,9 @@ def among_compliers(sampling: Sampling, table: Table, roles: Roles) -> Sampling:
     completeness_weights = 1.0 * complete
     if not complete.all():
         without_gaps = [name for name in measured if not table[name].gaps.any()]
-        known = np.c_[offered - 0.5, (offered == takes) - 0.5, coded(table, without_gaps, np.arange(len(table)))]
+        known = np.c_[
+            offered - 0.5, (offered == takes) - 0.5, coded(table, without_gaps, np.arange(len(table)))
+        ]
         chance_complete, gap_scores = chances(known, complete, weights)
         completeness_weights = completeness_weights / chance_complete.clip(min=MIN_WEIGHTING_CHANCE)
         scores = np.c_[scores, gap_scores]

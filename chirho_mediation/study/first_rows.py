@@ -13,7 +13,9 @@ from chirho_mediation.study.refusals.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
-MIN_SHARE_AT_ONE_PLACE = 0.8  # of the clusters must have the value at the same place, for that to be one visit's form
+MIN_SHARE_AT_ONE_PLACE = (
+    0.8  # of the clusters must have the value at the same place, for that to be one visit's form
+)
 
 
 def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
@@ -30,7 +32,9 @@ def is_written_once(values: np.ndarray, clusters: np.ndarray) -> bool:
     p_observed = counts.sum() / sizes.sum()
     p_agree = np.square(pd.Series(values).value_counts(normalize=True)).sum()  # of two rows drawn at random
     p_all_blank = (1 - p_observed) ** sizes
-    p_one_value = ((1 - p_observed + p_observed * p_agree) ** sizes - p_all_blank) / (p_agree * (1 - p_all_blank))
+    p_one_value = ((1 - p_observed + p_observed * p_agree) ** sizes - p_all_blank) / (
+        p_agree * (1 - p_all_blank)
+    )
     chance = np.prod(p_one_value)
     if by_cluster.head(1).count() == by_cluster.count().sum():  # and that each is on its cluster's first row
         chance = min(chance, np.prod(1 / sizes))
@@ -47,7 +51,9 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     notes = []
     for names in dict.fromkeys([*innermost, *groupings]):
         known = table.observed(names)
-        with_gaps = [name for name, column in table.columns.items() if (column.gaps & known & ~is_empty).any()]
+        with_gaps = [
+            name for name, column in table.columns.items() if (column.gaps & known & ~is_empty).any()
+        ]
         if not with_gaps:
             continue
         clusters = np.full(len(table), np.nan)
@@ -72,7 +78,9 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
     return table, notes
 
 
-def carried_over(column: Column, clusters: np.ndarray, cluster: str, may_belong_to_row: bool) -> Column | None:
+def carried_over(
+    column: Column, clusters: np.ndarray, cluster: str, may_belong_to_row: bool
+) -> Column | None:
     """Fill a column that was written once for each cluster. Rows whose cluster is NaN stay as they are.
 
     Return None if it was not written so. If the one value's place differs from cluster to cluster, the column is

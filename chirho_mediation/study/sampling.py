@@ -130,7 +130,8 @@ def _check_count(name: str, index: np.ndarray) -> None:
     if count < MIN_CLUSTERS_FOR_A_VARIANCE:
         raise DataError(
             f"the cluster column {name!r} has {count:,} values in {len(index):,} rows; "
-            f"it needs at least {MIN_CLUSTERS_FOR_A_VARIANCE} clusters, and some with several rows. Make a few groups a covariate"
+            f"it needs at least {MIN_CLUSTERS_FOR_A_VARIANCE} clusters, and some with several rows. "
+            "Make a few groups a covariate"
         )
 
 

@@ -82,7 +82,9 @@ class Candidates(Task):
             return False  # its own equation needs an intercept, and no offset
         plain = ("column", name)
         for formula in formulas.values():
-            is_untransformed = all(factor == plain for factor in formula.factors if name in columns_of(factor))
+            is_untransformed = all(
+                factor == plain for factor in formula.factors if name in columns_of(factor)
+            )
             has_lower_terms = all(set(term) - {plain} in map(set, formula.terms) for term in formula.terms)
             if not (is_untransformed and has_lower_terms):
                 return False
@@ -200,14 +202,18 @@ class Candidates(Task):
             x = x[:, torch.as_tensor(rows, device=x.device)]
         if kind != STANDARD and not equation.support:
             observed = (values[~np.isnan(values)] for values in self.values[places])
-            in_support = [bool(equation.family.supports(values - equation.origin).all()) for values in observed]
+            in_support = [
+                bool(equation.family.supports(values - equation.origin).all()) for values in observed
+            ]
             places = places[in_support]
         places = places[~self._are_derived(template, x[places], places, rows)]
         places = places[~self._are_measured_late(template, places, rows)]
         # The candidate with most gaps decides how many imputations its stack takes, so like goes with like.
         places = places[np.argsort(np.isnan(self.values[places]).sum(1), kind="stable")]
 
-        shared_columns = {n: x.new_tensor(column.values) for n, column in fit.table.columns.items() if n != name}
+        shared_columns = {
+            n: x.new_tensor(column.values) for n, column in fit.table.columns.items() if n != name
+        }
         numbers_an_analysis = max(x.shape[-1], self.shared.options.draws) * (equation.design.width + 4)
         stack_count = ceil(len(places) / stack_size(x.device, numbers_an_analysis))
         for part in slices(len(places), ceil(len(places) / max(stack_count, 1))):
@@ -255,12 +261,16 @@ class Candidates(Task):
     ) -> pd.DataFrame:
         """Mediators have all been tested before. Where it is the outcome that varies, each needs its own null model."""
         fit = template.fit
-        needs_tests = self.shared.is_tested and self.shared.varies == "outcome" and len(fit.roles.mediators) == 1
+        needs_tests = (
+            self.shared.is_tested and self.shared.varies == "outcome" and len(fit.roles.mediators) == 1
+        )
         if not (needs_tests and len(places)):
             return table
         tests = []
         for place in places:
-            with_outcome = fit.table.with_column(Column(fit.roles.outcome, "number", self.values[place, rows]))
+            with_outcome = fit.table.with_column(
+                Column(fit.roles.outcome, "number", self.values[place, rows])
+            )
             tests.append(mediator_tests(fit, template.query, with_outcome, fit.sampling))
         members = [self.names[place] for place in places]
         return outcomes.with_member_tests(table, self.series, members, tests)

@@ -82,7 +82,9 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
         for key, equation in options.equations.items()
         if renamed(key) == key or name not in options.equations
     }
-    controlled = tuple({renamed(key): value for key, value in setting.items()} for setting in options.controlled)
+    controlled = tuple(
+        {renamed(key): value for key, value in setting.items()} for setting in options.controlled
+    )
     roles = {"mediators": tuple(map(renamed, options.mediators)), "outcome": renamed(options.outcome)}
     return options.changed(**roles, equations=equations, controlled=controlled)
 
@@ -133,7 +135,9 @@ def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, 
             names = groups if asked.by else [""]
             for member, of_member in zip(members, numbers.T, strict=True):
                 options = with_column(checked, placeholder, member) if role else checked
-                series.append(Series(source, options, varies, names, of_member, asked.by, is_tested=is_tested))
+                series.append(
+                    Series(source, options, varies, names, of_member, asked.by, is_tested=is_tested)
+                )
 
     shown = _varied_values(vary, group_counts)
     if asked.by:

@@ -34,7 +34,6 @@ from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 
 
-
 class FittedTables(NamedTuple):
     template: Template
     tables: np.ndarray  # the positions of those that were fitted
@@ -42,7 +41,11 @@ class FittedTables(NamedTuple):
 
 
 def fit_tables(
-    first: Analysis, tables: Sequence[Table], count: int, device: torch.device, independent_draws: bool = False
+    first: Analysis,
+    tables: Sequence[Table],
+    count: int,
+    device: torch.device,
+    independent_draws: bool = False,
 ) -> Iterator[FittedTables]:
     """The tables have the columns and levels of the `first` analysis. `count` analyses are being run in all."""
     try:
@@ -73,7 +76,8 @@ def _padded(
     if template.question.moderator:
         by_group = np.array([template.moderator_values(table) for table in tables]).T
         columns |= {
-            moderator_column(number): np.repeat(values[:, None], rows, 1) for number, values in enumerate(by_group)
+            moderator_column(number): np.repeat(values[:, None], rows, 1)
+            for number, values in enumerate(by_group)
         }
     return {name: torch.as_tensor(x[:, None], device=device) for name, x in columns.items()}
 

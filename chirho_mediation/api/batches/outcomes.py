@@ -61,7 +61,10 @@ def with_tests(table: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_member_tests(
-    table: pd.DataFrame, series: int, members: Sequence[str], tests: Sequence[tuple[dict[str, int], np.ndarray]]
+    table: pd.DataFrame,
+    series: int,
+    members: Sequence[str],
+    tests: Sequence[tuple[dict[str, int], np.ndarray]],
 ) -> pd.DataFrame:
     """`tests` has for each member its keys, which are the same for all, and its p-values, [1, tests, 2]."""
     keys, _ = tests[0]

@@ -63,9 +63,9 @@ def q_values(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     false_share = thresholds  # of all candidates, the expected share that are null and pass each threshold
     if count >= MIN_TESTS_FOR_SHARES:
         # Under a null, half of the p-values lie above 0.5.
-        first_null = min((np.count_nonzero(first > 0.5) + 1) / (0.5 * count), 1.0)
-        second_null = min((np.count_nonzero(second > 0.5) + 1) / (0.5 * count), 1.0)
-        both_null = np.count_nonzero((first > 0.5) & (second > 0.5)) / (0.25 * count)
+        first_null = min(float(np.count_nonzero(first > 0.5) + 1) / (0.5 * count), 1.0)
+        second_null = min(float(np.count_nonzero(second > 0.5) + 1) / (0.5 * count), 1.0)
+        both_null = float(np.count_nonzero((first > 0.5) & (second > 0.5))) / (0.25 * count)
         both_null = min(both_null, first_null, second_null)
         # Each single null is at least as common as the candidates that clearly have just the other path.
         clearly_one_path = sum(

@@ -118,7 +118,9 @@ class Alone(Task):
         return replace(self, data=data.loc[:, kept])
 
 
-def mediator_tests(fit: Fit, query: Query, table: Table, sampling: Sampling) -> tuple[dict[str, int], np.ndarray]:
+def mediator_tests(
+    fit: Fit, query: Query, table: Table, sampling: Sampling
+) -> tuple[dict[str, int], np.ndarray]:
     """Test the paths of the table's mediator. Return the keys of `PathTests`, and p-values, [1, tests, 2].
 
     A mediator with unordered levels is tested a level at a time, with Bonferroni's correction.
@@ -134,7 +136,9 @@ def mediator_tests(fit: Fit, query: Query, table: Table, sampling: Sampling) -> 
 
 
 def _column_names(options: Options, by: str | None) -> list[str]:
-    with_missing_codes = (name for entry in options.missing_values if isinstance(entry, dict) for name in entry)
+    with_missing_codes = (
+        name for entry in options.missing_values if isinstance(entry, dict) for name in entry
+    )
     names = [*named_columns(options), *with_missing_codes, *options.types]
     if by:
         names.append(by)

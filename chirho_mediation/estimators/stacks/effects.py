@@ -33,7 +33,7 @@ class Figures(NamedTuple):
         return self._replace(values=self.values[analyses], is_sound=self.is_sound[analyses])
 
 
-def probe(number: int) -> str:
+def moderator_column(number: int) -> str:
     """Name the column of a stack that holds one of each analysis's own values of the moderator."""
     return f"<moderator {number}>"
 
@@ -50,7 +50,9 @@ def stacked_effects(
     """`units` are each outcome's own centre and sd, [2, analyses], if the stack has it standardised."""
     query = template.query
     probes = [
-        stack.tensors[name][:, 0, 0] for name in map(probe, range(len(query.people))) if name in stack.tensors
+        stack.tensors[name][:, 0, 0]
+        for name in map(moderator_column, range(len(query.people)))
+        if name in stack.tensors
     ]
     fitted = Fitted(
         precision=Precision(query.question.level, stack.weights.new_tensor(effective), imputations),
@@ -114,8 +116,8 @@ def _people(template: Template, stack: Stack, request: Request) -> tuple[dict[st
         columns[model.treatment] if request.arms.is_shift else weights.new_zeros(stack.rows)
     )
     given |= {name: weights.new_full((stack.rows,), value) for name, value in people.at.items()}
-    if probe(0) in columns and people is not request.query.everyone:
-        given[request.query.moderator] = columns[probe(request.query.people.index(people))]
+    if moderator_column(0) in columns and people is not request.query.everyone:
+        given[request.query.moderator] = columns[moderator_column(request.query.people.index(people))]
     return given, weights
 
 

@@ -98,7 +98,7 @@ def _fit(
     stack = copies[0]
     modes = [find_mode(target, start=start) for target, start in zip(targets, starts, strict=True)]
     rng = Stream.STACKS.generator(settings.seed)
-    modes = [_turned(mode, rng) for mode in modes] if template.own_noise else modes
+    modes = [_turned(mode, rng) for mode in modes] if template.independent_draws else modes
     own = {name for name, x in stack.tensors.items() if x.dim() > 1}
     suits = torch.ones(stack.analyses, dtype=torch.bool, device=stack.device)
     for target, mode in zip(targets, modes, strict=True):

@@ -63,9 +63,8 @@ class Template:
     fit: Fit
     settings: Settings  # of the stack
     query: Query
-    own_noise: bool = (
-        False  # its analyses are to be averaged, so they must not share the error of their draws
-    )
+    # Analyses that are to be averaged must not share the error of their draws.
+    independent_draws: bool = False
 
     @classmethod
     def of(cls, analysis: Analysis, placeholders: Sequence[str]) -> "Template":

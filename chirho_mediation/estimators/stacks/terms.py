@@ -27,6 +27,8 @@ from chirho_mediation.numerics.tensor_least_squares import cholesky
 
 REACH = 2.5  # sds, beyond which a sketched curve is level
 MAX_PREDICTORS = 6
+# Among more analyses, a term must be that much clearer to send one to be fitted on its own.
+ANALYSES_AT_USUAL_THRESHOLDS = 10
 
 
 def lacks_terms(

@@ -75,7 +75,8 @@ class ByInstrument(Estimator):
         strength = first_stage_f(fit)
         if strength < MIN_FIRST_STAGE_F:
             message = (
-                f"{fit.roles.instrument} is a weak instrument: its first-stage F is {strength:.1f}, under {MIN_FIRST_STAGE_F:g}. "
+                f"{fit.roles.instrument} is a weak instrument: its first-stage F is {strength:.1f}, "
+                f"under {MIN_FIRST_STAGE_F:g}. "
                 "The interval allows for that, but the estimate is a median that leans towards the confounded one."
             )
             notes.append(Note("weak_instrument", message))

@@ -41,7 +41,7 @@ def reduced_form(analysis: Analysis) -> Analysis:
     # The two equations' errors may go together in any way, which a bootstrap of their units keeps.
     sampling = study.sampling if analysis.settings.intervals == "robust" else Sampling()
     of_instrument = replace(roles, treatment=instrument, instrument=None)
-    question = of_its_ends(table[instrument])
+    question = highest_against_lowest(table[instrument])
     on_outcome = replace(
         analysis.with_settings(estimator="equations"),
         study=replace(study, roles=of_instrument, sampling=sampling),
@@ -65,7 +65,7 @@ def reduced_form(analysis: Analysis) -> Analysis:
     return replace(on_both, equations=plans, notes=(*on_both.notes, *notes))
 
 
-def of_its_ends(instrument: Column) -> TotalQuestion:
+def highest_against_lowest(instrument: Column) -> TotalQuestion:
     """The reduced form's question: the effect of the instrument's highest value against its lowest."""
     lowest, highest = instrument.distinct[[0, -1]].tolist()
     return TotalQuestion.checked({"control": lowest, "treated": highest})

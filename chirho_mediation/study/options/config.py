@@ -47,7 +47,9 @@ def _check_extent(text: str | bytes, origin: str) -> None:
         if len(opened) > MAX_YAML_DEPTH:
             raise OptionError(f"{origin} nests deeper than the limit of {MAX_YAML_DEPTH}")
         if values > MAX_YAML_VALUES:
-            raise OptionError(f"{origin} expands, with its aliases, past the limit of {MAX_YAML_VALUES:,} values")
+            raise OptionError(
+                f"{origin} expands, with its aliases, past the limit of {MAX_YAML_VALUES:,} values"
+            )
 
 
 def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
@@ -69,7 +71,9 @@ def read_config(path: Path) -> tuple[Path | None, dict[str, Any]]:
         options["vary"]["data"] = list(map(beside_config, listed(files)))
     if isinstance(vary, dict) and "graph" in vary:
         vary["graph"] = [beside_config(graph) if is_path(graph) else graph for graph in listed(vary["graph"])]
-    options |= {name: beside_config(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))}
+    options |= {
+        name: beside_config(options[name]) for name in ("data", "graph", "out") if is_path(options.get(name))
+    }
     return options.pop("data", None), {str(name): value for name, value in options.items()}
 
 

@@ -85,7 +85,9 @@ def follow_graph(options: Options) -> tuple[Options, RegressionPlan]:
         raise GraphError(
             f"post_treatment conflicts with the graph, in which such confounders are: {confounders}; leave it out"
         )
-    not_in_plan = [name for name in in_formulas if name in later and name != x and name not in plan.predictors]
+    not_in_plan = [
+        name for name in in_formulas if name in later and name != x and name not in plan.predictors
+    ]
     if not_in_plan:
         raise conflict(verdicts, not_in_plan, usual.covariates)
     if len(plan.mediators) > 1 and not plan.post_treatment and not verdicts.verdict("path").identified:

@@ -35,7 +35,9 @@ def with_matches(data: Source, options: Options) -> Options:
     with_roles = options.changed(equations={}, priors={}, among=())
     taken = set(named_columns(with_roles)) - patterns
     for equation in options.equations.values():
-        taken.update(filter(None, (equation.event, equation.entry, equation.exposure, equation.trials_column)))
+        taken.update(
+            filter(None, (equation.event, equation.entry, equation.exposure, equation.trials_column))
+        )
     equations = {
         name: equation
         for key, equation in options.equations.items()

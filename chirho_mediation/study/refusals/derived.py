@@ -68,7 +68,9 @@ def check_derived(table: Table, roles: Roles, options: Options) -> None:
 def _is_a_stated_cause(relation: Derived, formulas: Mapping[str, Formula]) -> bool:
     """A cause such as sex can split a mediator's values as a cut-off would. A formula that names it settles that."""
     is_cut_off = " > " in relation.term
-    return is_cut_off and relation.source in formulas and relation.covariate in formulas[relation.source].columns
+    return (
+        is_cut_off and relation.source in formulas and relation.covariate in formulas[relation.source].columns
+    )
 
 
 def _refusal(
@@ -78,10 +80,12 @@ def _refusal(
     ingredients = [ingredient for _, ingredient in _either_way(derived, table)]
     derived = [relation for relation in derived if relation not in ingredients]
     alternatives = "".join(
-        f". If it is {ingredient.covariate!r} that is computed, leave that out instead" for ingredient in ingredients
+        f". If it is {ingredient.covariate!r} that is computed, leave that out instead"
+        for ingredient in ingredients
     )
     may_describe_groups = any(
-        not relation.partner and 2 < len(table[relation.source].distinct) <= FEW_VALUES for relation in derived
+        not relation.partner and 2 < len(table[relation.source].distinct) <= FEW_VALUES
+        for relation in derived
     )
     if may_describe_groups and not roles.cluster:
         alternatives += ". If both columns only describe a site or another group, name that group as cluster"
@@ -95,7 +99,9 @@ def _refusal(
     for relation in derived:
         formula = substitute(formula, relation.covariate, relation.term, table.resolve)
     # A source under a logarithm, a root or a reciprocal needs a family that draws no negative values.
-    positive = {relation.source for relation in derived if relation.term.startswith(("log(", "sqrt(", "I(1 /"))}
+    positive = {
+        relation.source for relation in derived if relation.term.startswith(("log(", "sqrt(", "I(1 /"))
+    }
     families = {
         name: {"family": "lognormal" if table[name].distinct[0] > 0 else "negative_binomial"}
         for name in roles.modelled
@@ -133,7 +139,10 @@ def find_derived(table: Table, roles: Roles, sources: tuple[str, ...]) -> list[D
     """
     derived = _search(table, roles, sources, roles.covariates)
     incomplete = [name for name in roles.covariates if table[name].gaps.any()]
-    if incomplete and np.count_nonzero(table.observed([roles.treatment, *sources, *incomplete])) < ENOUGH_COMPLETE_ROWS:
+    if (
+        incomplete
+        and np.count_nonzero(table.observed([roles.treatment, *sources, *incomplete])) < ENOUGH_COMPLETE_ROWS
+    ):
         complete = [name for name in roles.covariates if name not in incomplete]
         for names in (complete, *([*complete, name] for name in incomplete if len(incomplete) > 1)):
             derived = _search(table, roles, sources, names) | derived
@@ -152,7 +161,9 @@ def _search(table: Table, roles: Roles, sources: tuple[str, ...], tried: Sequenc
         return {}
     covariates = _standardised(np.array([table[name].values[rows] for name in names]))
     other_sources = [roles.treatment, *(sources if len(sources) <= MAX_PARTNERS else ())]
-    partners = [pair for name in dict.fromkeys([*other_sources, *names]) for pair in _coded(table[name], rows)]
+    partners = [
+        pair for name in dict.fromkeys([*other_sources, *names]) for pair in _coded(table[name], rows)
+    ]
     cluster = table[roles.cluster] if roles.cluster else None
     splits = [name for name in (roles.treatment, *names) if len(table[name].distinct) == 2][:MAX_PARTNERS]
     derived: dict[str, Derived] = {}
@@ -218,7 +229,11 @@ def _as_two_curves(
 
 def _completes_sum(x: np.ndarray, partners: list[tuple[str, np.ndarray]], names: list[str]) -> str | None:
     """If `x` is exactly a weighted sum of several columns, as with its own residual, name the one most like it."""
-    if len(partners) < 3 or len(x) < 2 * len(partners) + MIN_ROWS_FOR_A_RELATION or len(np.unique(x)) <= FEW_VALUES:
+    if (
+        len(partners) < 3
+        or len(x) < 2 * len(partners) + MIN_ROWS_FOR_A_RELATION
+        or len(np.unique(x)) <= FEW_VALUES
+    ):
         return None
     basis = _standardised(np.array([values for _, values in partners]))
     correlations = basis @ basis.T
@@ -247,7 +262,9 @@ def _either_way(derived: list[Derived], table: Table) -> list[tuple[Derived, Der
         if " + " in relation.term:  # a change and its baseline look alike, so the later column is taken
             return 0.0
         seen = table.observed([relation.covariate, relation.source])
-        return abs(np.corrcoef(table[relation.covariate].values[seen], table[relation.source].values[seen])[0, 1])
+        return abs(
+            np.corrcoef(table[relation.covariate].values[seen], table[relation.source].values[seen])[0, 1]
+        )
 
     def rank(relation: Derived) -> tuple[float, int]:
         return correlation_with_source(relation), list(table.columns).index(relation.covariate)
@@ -292,7 +309,9 @@ def _combinations(
     other_residual = _standardised(other - (other @ source)[:, None] * source, is_residual=True)
     product = _standardised(source * other)
     product = _standardised(
-        product - (product @ source)[:, None] * source - (product * other_residual).sum(1, keepdims=True) * other_residual,
+        product
+        - (product @ source)[:, None] * source
+        - (product * other_residual).sum(1, keepdims=True) * other_residual,
         is_residual=True,
     )
     # The shares of each covariate's variance that are left, [partners, covariates].

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom
 from chirho_mediation.errors import DataError
 from chirho_mediation.notes import Note
 from chirho_mediation.study.clusters import ACCIDENT
-from chirho_mediation.study.events import REFUSAL_P_VALUE, MAX_SHARE_OF_EXCEPTIONS, Spells, spells_of
+from chirho_mediation.study.events import MAX_SHARE_OF_EXCEPTIONS, REFUSAL_P_VALUE, Spells, spells_of
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Table

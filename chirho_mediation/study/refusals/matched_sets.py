@@ -58,7 +58,9 @@ def _small_sets(table: Table, roles: Roles, options: Options) -> list[tuple[str]
     )
     by_level = columns_of(*(factor for factor in factors if factor[0] == "C"))
     columns = (table[name] for name in roles.covariates if table[name].kind == "text" or name in by_level)
-    return [(column.name,) for column in columns if len(table) < MIN_ROWS_OF_A_LARGE_SET * len(column.distinct)]
+    return [
+        (column.name,) for column in columns if len(table) < MIN_ROWS_OF_A_LARGE_SET * len(column.distinct)
+    ]
 
 
 def _chances(cases: np.ndarray, table: Table, predictors: list[str]) -> np.ndarray:
@@ -71,7 +73,9 @@ def _is_too_even(cases: np.ndarray, sets: np.ndarray, chances: np.ndarray) -> bo
     sizes = np.bincount(sets)
     counts = np.bincount(sets, cases)
     of_one_kind = np.count_nonzero((counts == 0) | (counts == sizes))
-    chance_of_one_kind = sum(np.exp(np.bincount(sets, np.log(p.clip(min=1e-10)))) for p in (chances, 1 - chances))
+    chance_of_one_kind = sum(
+        np.exp(np.bincount(sets, np.log(p.clip(min=1e-10)))) for p in (chances, 1 - chances)
+    )
     expected = min(float(np.mean(chance_of_one_kind)), 1.0)
     if (
         of_one_kind < MAX_RELATIVE_SPREAD * expected * len(sizes)
@@ -85,7 +89,8 @@ def _is_too_even(cases: np.ndarray, sets: np.ndarray, chances: np.ndarray) -> bo
     return bool(
         degrees_of_freedom > 0
         and squares < MAX_RELATIVE_SPREAD * variance * degrees_of_freedom
-        and chdtr(degrees_of_freedom, (squares + ROUNDING_VARIANCE * degrees_of_freedom) / variance) < ACCIDENT
+        and chdtr(degrees_of_freedom, (squares + ROUNDING_VARIANCE * degrees_of_freedom) / variance)
+        < ACCIDENT
     )
 
 

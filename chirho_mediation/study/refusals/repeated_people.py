@@ -96,7 +96,10 @@ def _treatment_to_model(table: Table, options: FitOptions, rows: np.ndarray) -> 
     if not isinstance(options, Options) or options.missing != "model":
         return None
     treatment = table.resolve(options.treatment)
-    if treatment not in table.columns or table[treatment].gaps[rows].sum() <= NEGLIGIBLE_GAP_SHARE * rows.sum():
+    if (
+        treatment not in table.columns
+        or table[treatment].gaps[rows].sum() <= NEGLIGIBLE_GAP_SHARE * rows.sum()
+    ):
         return None
     if cluster_columns(options):
         design = [table.resolve(name) for name in (options.strata, *cluster_columns(options)) if name]

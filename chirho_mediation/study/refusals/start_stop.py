@@ -12,7 +12,7 @@ from scipy.special import bdtrc, gammaln
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.study.clusters import MIN_REPEATS, groupings_of, is_cluster_level
-from chirho_mediation.study.events import REFUSAL_P_VALUE, MAX_SHARE_OF_EXCEPTIONS, spells_of
+from chirho_mediation.study.events import MAX_SHARE_OF_EXCEPTIONS, REFUSAL_P_VALUE, spells_of
 from chirho_mediation.study.options.options import FitOptions, Options
 from chirho_mediation.study.refusals.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.study.roles import Roles

@@ -21,7 +21,9 @@ MAX_OTHER_COLUMNS = 50  # outside the analysis, that are read in search of an im
 # The share of the values that all copies have alike: in each column, and on average.
 MIN_SHARE_ALIKE = 0.25
 MIN_MEAN_SHARE_ALIKE = 0.7
-MIN_PEAK_RATIO = 4  # rows with a given number of copies must outnumber by this factor those with one more or one fewer
+MIN_PEAK_RATIO = (
+    4  # rows with a given number of copies must outnumber by this factor those with one more or one fewer
+)
 
 
 class _Layout(NamedTuple):
@@ -79,7 +81,9 @@ def _copies_in_any_order(table: Table) -> tuple[int, int] | None:
         for c, share in zip(table.columns.values(), mixing, strict=True)
     )
     repeats = np.unique(sums, return_counts=True)[1]
-    tally = np.bincount(repeats, minlength=MAX_IMPUTATIONS + 2)  # how many distinct rows occur 0, 1, ... times
+    tally = np.bincount(
+        repeats, minlength=MAX_IMPUTATIONS + 2
+    )  # how many distinct rows occur 0, 1, ... times
     copies = 3 + int(np.argmax(tally[3 : MAX_IMPUTATIONS + 1] * np.arange(3, MAX_IMPUTATIONS + 1)))
     stands_out = tally[copies] >= max(MIN_PEOPLE, MIN_PEAK_RATIO * (tally[copies - 1] + tally[copies + 1]))
     # The rows that had gaps mostly occur once.
@@ -96,7 +100,9 @@ def _is_repeated(table: Table, layout: _Layout) -> bool:
         kept = layout.share_alike(column.values)
         first = layout.of(column.values)[0]
         by_chance = max(np.mean(first == np.roll(first, step)) for step in (1, len(first) // 3))
-        if kept < MIN_SHARE_ALIKE or (by_chance < 0.9 and kept < by_chance + MIN_SHARE_ALIKE * (1 - by_chance)):
+        if kept < MIN_SHARE_ALIKE or (
+            by_chance < 0.9 and kept < by_chance + MIN_SHARE_ALIKE * (1 - by_chance)
+        ):
             return False
         shares.append(kept)
         are_alike = are_alike & (first[:, None] == first[: 2 * MIN_PEOPLE])
