@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, pairwise
 
 from chirho_mediation.effects.keys import Key
-from chirho_mediation.effects.world import Estimand, FromColumn, Group, Treatment, World, difference, signed
+from chirho_mediation.effects.world import (
+    Estimand,
+    FromColumn,
+    Group,
+    Labels,
+    Treatment,
+    World,
+    contrast_in_words,
+    difference,
+    signed,
+)
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.roles import Roles
@@ -23,6 +33,7 @@ _DISPARITY = (
     ("pnde", "disparity that would remain", "Y(1, G(0))", "Y(0)"),
     ("tnie", "disparity that would close", "Y(1)", "Y(1, G(0))"),
 )
+ALL_ROUTES = "all via together"
 MAX_COMPARED = 4  # mediators or blocks. With more, their pairwise differences are left out
 POLICY = FromColumn("<policy>")  # the treatment that a policy gives to each row
 
@@ -65,18 +76,20 @@ def split_effects(
         # The groups stay as they are, and only the mediators are drawn (Jackson and VanderWeele, 2018).
         worlds = {"Y(0)": under(roles, value[0]), "Y(1, G(0))": world(1, 0), "Y(1)": under(roles, value[1])}
         return {
-            key: difference(
-                Key(key, disparity=True), title, f"{first} - {second}", worlds[first], worlds[second]
-            )
+            key: difference(Key(key, disparity=True), title, (first, second), worlds[first], worlds[second])
             for key, title, first, second in _DISPARITY
         }
     mediators = "G" if drawn else "M"
+
+    def label(outer: int, inner: int) -> str:
+        return f"Y({outer}, {mediators}({inner}))"
+
     effects = {}
     for key, natural_title, interventional_title, first, second in _DECOMPOSITION:
         title = f"interventional {interventional_title}" if drawn else natural_title
-        definition = " - ".join(f"Y({outer}, {mediators}({inner}))" for outer, inner in (first, second))
+        labels = (label(*first), label(*second))
         effects[key] = difference(
-            Key(key, interventional=drawn), title, definition, world(*first), world(*second)
+            Key(key, interventional=drawn), title, labels, world(*first), world(*second)
         )
     return effects
 
@@ -86,18 +99,19 @@ def total_effect(roles: Roles, arms: Arms, later: Mapping[str, Arms] = {}) -> Es
     control, treated = (under(roles, arm) for arm in sides(roles, arms))
     control = replace(control, fixed=tuple((name, values.control) for name, values in later.items()))
     treated = replace(treated, fixed=tuple((name, values.treated) for name, values in later.items()))
-    return difference(Key("te"), "total effect", "Y(1) - Y(0)", treated, control)
+    return difference(Key("te"), "total effect", ("Y(1)", "Y(0)"), treated, control)
 
 
 def effect_on_treated(total: Estimand) -> Estimand:
-    return replace(
-        total, key=Key("ett"), title="effect on the treated", definition="Y(1) - Y(0), given treatment 1"
+    labels = ("Y(1)", "Y(0), given treatment 1")
+    return Estimand(
+        Key("ett"), "effect on the treated", contrast_in_words(labels), total.signs, labels=labels
     )
 
 
 def policy_effect(roles: Roles, total: Estimand, rule: str) -> Estimand:
     title = f"effect of treating those with {rule} rather than nobody"
-    return difference(Key("te", "policy"), title, "Y(policy) - Y(0)", under(roles, POLICY), total.baseline)
+    return difference(Key("te", "policy"), title, ("Y(policy)", "Y(0)"), under(roles, POLICY), total.baseline)
 
 
 def world_means(total: Estimand, indirect: Estimand | None = None) -> list[Estimand]:
@@ -108,10 +122,9 @@ def world_means(total: Estimand, indirect: Estimand | None = None) -> list[Estim
 
 
 def _means_of(effect: Estimand) -> list[Estimand]:
-    labels = effect.definition.split(" - ")
     return [
         Estimand(Key("mean", label), "mean in one world", label, {world: 1}, "mean", is_world_mean=True)
-        for world, label in zip(effect.signs, labels, strict=False)
+        for world, label in zip(effect.signs, effect.labels or (), strict=False)
     ]
 
 
@@ -132,14 +145,14 @@ def controlled_effects(
         direct = difference(
             Key("cde", label),
             "controlled direct effect",
-            "Y(1, m) - Y(0, m)",
+            ("Y(1, m)", "Y(0, m)"),
             replace(treated, fixed=fixed),
             replace(control, fixed=fixed),
         )
         estimands.append(direct)
         if values.keys() == set(roles.mediators):
             reference_interaction = difference(
-                Key("int_ref", label, drawn), "interaction only", "pnde - cde", split["pnde"], direct
+                Key("int_ref", label, drawn), "interaction only", ("pnde", "cde"), split["pnde"], direct
             )
             estimands.append(replace(reference_interaction, kind="excess"))
             with_all_fixed.append(direct)
@@ -148,7 +161,7 @@ def controlled_effects(
     mediated_interaction = difference(
         Key("int_med", interventional=drawn),
         "interaction and mediation",
-        "tnie - pnie",
+        ("tnie", "pnie"),
         split["tnie"],
         split["pnie"],
     )
@@ -215,24 +228,22 @@ def via_effects(roles: Roles, arms: Arms, indirect: Estimand, model: StructuralM
     remainder: dict[World, int] = {}
     if not outcome.is_additive_in(moving) or confounder_reads_mediator:
         remainder = signed((1, indirect), *((-1, part) for part in parts))
-    return [
-        *parts,
-        Estimand(
-            Key("via_remainder"), "through their dependence", f"{indirect.key} - the sum of via", remainder
-        ),
-        *_differences(roles, parts),
-    ]
+    labels = (str(indirect.key), ALL_ROUTES)
+    through_dependence = Estimand(
+        Key("via_remainder"), "through their dependence", contrast_in_words(labels), remainder, labels=labels
+    )
+    return [*parts, through_dependence, *_differences(roles, parts)]
 
 
 def compared_routes(roles: Roles) -> list[tuple[str, str]]:
     return list(combinations(roles.routes, 2)) if len(roles.routes) <= MAX_COMPARED else []
 
 
-def difference_names(name: str, first: str, second: str) -> tuple[Key, str, str]:
+def difference_names(name: str, first: str, second: str) -> tuple[Key, str, Labels]:
     return (
         Key(name, first, versus=second),
         "difference between mediators",
-        f"{name}[{first}] - {name}[{second}]",
+        (f"{name}[{first}]", f"{name}[{second}]"),
     )
 
 
@@ -240,8 +251,8 @@ def _differences(roles: Roles, parts: list[Estimand]) -> list[Estimand]:
     by_route = {part.key.of: part for part in parts}
     differences = []
     for first, second in compared_routes(roles):
-        key, title, definition = difference_names(by_route[first].key.name, first, second)
-        differences.append(difference(key, title, definition, by_route[first], by_route[second]))
+        key, title, labels = difference_names(by_route[first].key.name, first, second)
+        differences.append(difference(key, title, labels, by_route[first], by_route[second]))
     return differences
 
 
@@ -256,10 +267,13 @@ def path_effects(roles: Roles, arms: Arms) -> list[Estimand]:
         for count in accumulate(map(len, roles.routes.values()), initial=0)
     ]
     paths = [
-        difference(
-            Key("path", name), "path-specific effect", f"paths that start with {name}", *worlds[i : i + 2]
+        Estimand(
+            Key("path", name),
+            "path-specific effect",
+            f"paths that start with {name}",
+            signed((1, switched), (-1, not_switched)),
         )
-        for i, name in enumerate(roles.routes)
+        for name, (switched, not_switched) in zip(roles.routes, pairwise(worlds), strict=True)
     ]
     return paths + _differences(roles, paths)
 
@@ -275,7 +289,7 @@ def written_effects(worlds: Mapping[str, World]) -> list[Estimand]:
         difference(
             Key("effect", label),
             "effect of a stated world",
-            f"{label} - {labels[0]}",
+            (label, labels[0]),
             worlds[label],
             worlds[labels[0]],
         )

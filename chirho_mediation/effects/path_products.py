@@ -88,8 +88,8 @@ def _averages(
 ) -> tuple[dict[Arrow, float], np.ndarray]:
     """Return each arrow's mean coefficient, and draws of each path's product, [paths, draws], over the rows."""
     in_group = np.ones(len(fit.table), dtype=bool)
-    for name, value in people.among.items():
-        in_group &= fit.table[name].values == value
+    for name, values in fit.values(people.among, np.arange(len(fit.table))).items():
+        in_group &= values.cpu().numpy() == people.among[name]
     rows = some_rows(in_group, MAX_AVERAGED_ROWS)
     weights = fit.sampling.weights_of(rows)
     shares = weights / weights.sum()

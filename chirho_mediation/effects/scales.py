@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.effects.readouts import Readout
-from chirho_mediation.effects.world import Estimand, World
+from chirho_mediation.effects.world import Estimand, World, contrast_in_words
 from chirho_mediation.errors import OptionError
 
 NEGLIGIBLE_EFFECT = 1e-13  # of the outcome's mean: less is rounding, of an effect that the equations rule out
@@ -73,4 +73,6 @@ def worded(estimand: Estimand, scale: str) -> Estimand:
         return estimand
     if estimand.kind == "excess":
         return replace(estimand, definition=f"({estimand.definition}, as differences) / Y(0)")
-    return replace(estimand, definition=estimand.definition.replace(" - ", " / ").replace("sum", "product"))
+    if estimand.labels is None:
+        return estimand
+    return replace(estimand, definition=contrast_in_words(estimand.labels, is_ratio=True))

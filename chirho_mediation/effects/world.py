@@ -8,6 +8,7 @@ from typing import Literal
 from chirho_mediation.effects.keys import Key
 
 Group = tuple[str, ...]
+Labels = tuple[str, str]  # of the two things that an effect compares
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Estimand:
     signs: Mapping[World, int]
     kind: Literal["effect", "excess", "mean"] = "effect"
     is_world_mean: bool = False  # it is shown beside the effects, and not among them
+    labels: Labels | None = None  # if its definition is one thing less another
 
     @property
     def baseline(self) -> World:
@@ -94,7 +96,13 @@ def signed(*parts: tuple[int, World | Estimand]) -> dict[World, int]:
     return {world: sign for world, sign in signs.items() if sign}
 
 
+def contrast_in_words(labels: Labels, is_ratio: bool = False) -> str:
+    first, second = labels
+    return f"{first} / {second}" if is_ratio else f"{first} - {second}"
+
+
 def difference(
-    key: Key, title: str, definition: str, first: World | Estimand, second: World | Estimand
+    key: Key, title: str, labels: Labels, first: World | Estimand, second: World | Estimand
 ) -> Estimand:
-    return Estimand(key, title, definition, signed((1, first), (-1, second)))
+    signs = signed((1, first), (-1, second))
+    return Estimand(key, title, contrast_in_words(labels), signs, labels=labels)

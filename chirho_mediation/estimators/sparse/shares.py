@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 
 from chirho_mediation.effects.effect import Effect
-from chirho_mediation.effects.estimands import compared_routes, difference_names
+from chirho_mediation.effects.estimands import ALL_ROUTES, compared_routes, difference_names
 from chirho_mediation.effects.keys import Key
 from chirho_mediation.effects.summary import Precision, summarised
+from chirho_mediation.effects.world import contrast_in_words
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.formula_equation import FormulaEquation
@@ -47,9 +48,11 @@ def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effe
     names = [(Key("via", name), f"effect through {name}", "its share of tnie") for name in by_route]
     parts = list(by_route.values())
     for first, second in compared_routes(roles):
-        names.append(difference_names("via", first, second))
+        key, title, labels = difference_names("via", first, second)
+        names.append((key, title, contrast_in_words(labels, indirect.is_ratio)))
         parts.append(by_route[first] - by_route[second])
-    names.append((Key("via_remainder"), "through many small effects", "tnie - the sum of via"))
+    remainder = contrast_in_words(("tnie", ALL_ROUTES), indirect.is_ratio)
+    names.append((Key("via_remainder"), "through many small effects", remainder))
     parts.append(by_mediator[-2])
 
     draws = torch.from_numpy(np.exp(parts) if indirect.is_ratio else np.array(parts))
