@@ -77,12 +77,13 @@ def _coefficients(fit: Fit, table: Table, arms: Arms, case: float | None) -> tup
     mediators = coded(table, roles.mediators, complete)
     y = table[roles.outcome].values[complete]
     mediator_means = mediators[:, :0]
-    if fit.model.cluster_effects and not treats_whole_clusters(roles, table):
+    has_means = any(plan.formula.means for plan in fit.analysis.equations)
+    if (fit.model.cluster_effects or has_means) and not treats_whole_clusters(roles, table):
         # Adjusting for the clusters' means compares the treatment within each cluster.
         cluster = fit.sampling.clusters_of(np.flatnonzero(complete))
 
         def means_of(columns: np.ndarray) -> np.ndarray:
-            return np.array([cluster_means(column, cluster) for column in columns.T]).T
+            return np.array([cluster_means(column, cluster, weights) for column in columns.T]).T
 
         mediator_means = means_of(mediators)
         base = np.hstack([base, means_of(base)])

@@ -11,7 +11,7 @@ from chirho_mediation.model.cluster_mean import ClusterMean, MeanEquation
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.numerics.least_squares import least_squares
-from chirho_mediation.study.clusters import Mean, cluster_means
+from chirho_mediation.study.clusters import Mean, cluster_means, stated_weights
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
@@ -26,7 +26,9 @@ def with_moving_means(
 
     Also return the columns that those nodes read.
     """
-    size = Column(f"size({roles.cluster})", "number", np.bincount(cluster)[cluster].astype(float))
+    weights = stated_weights(table, roles)
+    effective_sizes = np.bincount(cluster, weights) ** 2 / np.bincount(cluster, weights**2)  # Kish's
+    size = Column(f"size({roles.cluster})", "number", effective_sizes[cluster].clip(min=1))
     mean_of = {mean.of: mean.name for mean in means if mean.level is None}
     extended = []
     columns: dict[str, Column] = {}
@@ -40,8 +42,10 @@ def with_moving_means(
             _refuse_copies(mean, roles, table)
             earlier = [name for name in node.equation.parents if name in roles.modelled and name in mean_of]
             covariates = _coded(table, [name for name in roles.covariates if name in node.equation.parents])
-            x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
-            y = _within(mean.terms(table)[:, None], cluster)[:, 0]
+            x = _within(
+                np.column_stack([*(table[name].values for name in earlier), covariates]), cluster, weights
+            )
+            y = _within(mean.terms(table)[:, None], cluster, weights)[:, 0]
             slopes = least_squares(x, y, COLLINEAR)
             degrees_of_freedom = max(len(y) - len(np.unique(cluster)), 1)
             correction = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
@@ -98,9 +102,10 @@ def _coded(table: Table, names: Sequence[str]) -> np.ndarray:
     return coded(table, names, np.arange(len(table)))
 
 
-def _within(x: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+def _within(x: np.ndarray, cluster: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Centre each column in its cluster."""
-    return x - np.array([cluster_means(column, cluster) for column in x.T]).reshape(x.shape[::-1]).T
+    means = np.array([cluster_means(column, cluster, weights) for column in x.T])
+    return x - means.reshape(x.shape[::-1]).T
 
 
 def _refuse_copies(mean: Mean, roles: Roles, table: Table) -> None:

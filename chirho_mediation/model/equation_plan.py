@@ -64,5 +64,5 @@ def with_cluster_means(study: Study, plans: Sequence[EquationPlan]) -> Study:
     """Give each table a column for each cluster mean that the equations read."""
     calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
     return study.with_tables(
-        lambda table: with_means(table, calls, study.sampling.clusters, list(study.gaps))
+        lambda table: with_means(table, calls, study.sampling.clusters, study.roles, list(study.gaps))
     )

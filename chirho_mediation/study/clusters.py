@@ -42,7 +42,11 @@ def means_of(call: Expression, table: Table) -> list[Mean]:
 
 
 def with_means(
-    table: Table, calls: Iterable[Expression], cluster: np.ndarray | None, read: Sequence[str]
+    table: Table,
+    calls: Iterable[Expression],
+    cluster: np.ndarray | None,
+    roles: Roles,
+    read: Sequence[str],
 ) -> Table:
     """Add the means of the observed values. `read` are the columns that came from the user's table."""
     for call in calls:
@@ -51,17 +55,25 @@ def with_means(
         for mean in means_of(call, table):
             if mean.name in read:
                 raise DataError(f"the column {mean.name!r} has the name of a term that we compute; rename it")
-            values = cluster_means(mean.terms(table), cluster)
+            values = cluster_means(mean.terms(table), cluster, stated_weights(table, roles))
             table = table.with_column(Column(mean.name, "number", values))
     return table
 
 
-def cluster_means(values: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+def stated_weights(table: Table, roles: Roles) -> np.ndarray:
+    """The user's weights, before cases or compliers are weighted up."""
+    return table[roles.weights].values if roles.weights else np.ones(len(table))
+
+
+def cluster_means(values: np.ndarray, cluster: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return the mean of each row's cluster, [rows]. A cluster with no value gets the mean of all rows."""
     seen = ~np.isnan(values)
-    counts = np.bincount(cluster, seen)
-    means = np.bincount(cluster, np.where(seen, values, 0)) / counts.clip(min=1)
-    return np.where(counts > 0, means, values[seen].mean())[cluster]
+    counted = seen if weights is None else seen * weights
+    totals = np.bincount(cluster, counted)
+    sums = np.bincount(cluster, np.where(seen, values, 0) * counted)
+    means = np.full(len(totals), values[seen].mean())
+    np.divide(sums, totals, out=means, where=totals > 0)
+    return means[cluster]
 
 
 def level_index(column: Column) -> np.ndarray:

@@ -34,14 +34,14 @@ class Demands:
     moderator_by_level: bool = False
     needs_chain: bool = False  # it sets some mediators apart from the others
     item_reliabilities: Mapping[str, float] = field(default_factory=dict)  # of latent variables with one item
+    has_reliability: bool = False  # a mismeasured variable must be gaussian, and has no cluster mean
     # The rest concern only the search for terms.
     groups: Groups = field(default_factory=Groups)
     dose: float | None = None  # the largest change in a continuous treatment
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
-    needs_gaussian: bool = False  # a reliability is that of a gaussian variable
 
     def without_search(self) -> "Demands":
-        return replace(self, groups=Groups(), dose=None, least_settings={}, needs_gaussian=False)
+        return replace(self, groups=Groups(), dose=None, least_settings={})
 
 
 def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
@@ -56,10 +56,10 @@ def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
         moderator_by_level=moderator is not None and is_coded(table[moderator], question),
         needs_chain=len(roles.mediators) > 1 and _sets_mediators_apart(question, roles),
         item_reliabilities=item_reliabilities(question, roles, table),
+        has_reliability=bool(question.reliability),
         groups=_groups(question, moderator, roles, table),
         dose=None if has_arms(treatment) else largest_change or 1.0,
         least_settings=_least_settings(question, roles, table),
-        needs_gaussian=bool(question.reliability),
     )
 
 

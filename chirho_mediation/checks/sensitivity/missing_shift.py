@@ -173,7 +173,7 @@ class _Shifting:
                 after = self._moved(table, shift, uniform)
             moves.append((after - before)[self.is_missing].mean())
             table = table.with_column(replace(table[name], values=np.where(self.is_missing, after, before)))
-            tables.append(with_means(table, calls, study.sampling.clusters, list(study.gaps)))
+            tables.append(with_means(table, calls, study.sampling.clusters, study.roles, list(study.gaps)))
         self.achieved[shift] = float(np.mean(moves))
         study = replace(
             study, table=tables[0], others=tuple(tables[1:]), sampling=study.sampling_of(tables[0])

@@ -1,5 +1,7 @@
 """The cluster means that default equations take, so that slopes within clusters stand apart from those between."""
 
+import pandas as pd
+
 from chirho_mediation.errors import DataError, FormulaError, listing
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.families.family import Family
@@ -9,8 +11,10 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
 
-MAX_LEVELS = 20
-FEW_MIXED, MIXED_SHARE = 10, 0.25  # clusters within which the treatment varies
+MAX_LEVELS_WITH_MEANS = 20
+# The treatment varies within a few stray clusters if those are fewer than this number, and than this share.
+MIN_MIXED_CLUSTERS = 10
+MIN_MIXED_SHARE = 0.25
 
 
 def treats_whole_clusters(roles: Roles, table: Table) -> bool:
@@ -22,7 +26,8 @@ def mean_call(name: str, by_level: bool = False) -> Expression:
 
 
 def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
-    return len(table[columns_of(call)[0]].levels) <= MAX_LEVELS and differs_between(call, table, cluster)
+    column = table[columns_of(call)[0]]
+    return len(column.levels) <= MAX_LEVELS_WITH_MEANS and differs_between(call, table, cluster)
 
 
 def default_means(name: str, family: type[Family], per_cluster: bool, analysis: Analysis) -> dict[str, str]:
@@ -37,12 +42,14 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
     is_correlated = stated.cluster_effects == "correlated"
     if not (roles.cluster and stated.cluster and (stated.flexible or is_correlated)):
         return {}
-    if analysis.study.is_weighted:
+    is_weighted = analysis.study.is_weighted
+    if is_weighted and not _weighted_means_apply(analysis):
         return {}
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
     earlier = roles.modelled[: roles.modelled.index(name)]
     compares_within = not (per_cluster or treats_whole_clusters(roles, table))
-    if is_correlated and compares_within and family.links[0] != "identity":
+    has_correlated_intercepts = is_correlated and not is_weighted
+    if has_correlated_intercepts and compares_within and family.links[0] != "identity":
         earlier = ()
     causes = (*earlier, *roles.covariates) if per_cluster else (roles.treatment, *earlier)
     calls = {
@@ -53,10 +60,28 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
     return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
 
 
+def _weighted_means_apply(analysis: Analysis) -> bool:
+    """Whether the clusters of a weighted study are compared within, as they would be without the weights.
+
+    With strata they are a survey's sampling units. Where cases or compliers are weighted up, a cluster's mean would
+    depend on its outcomes or on who complied. And the mean of a mismeasured variable would keep its error.
+    """
+    roles = analysis.roles
+    if roles.strata or roles.instrument or analysis.study.prevalence is not None:
+        return False
+    if roles.latent or analysis.demands.has_reliability:
+        return False
+    return not _has_stray_rows(varies_within(analysis.table, roles.treatment, str(roles.cluster)))
+
+
+def _has_stray_rows(varies: pd.Series) -> bool:
+    return bool(0 < varies.sum() < min(MIN_MIXED_CLUSTERS, MIN_MIXED_SHARE * len(varies)))
+
+
 def _refuse_stray_rows(treatment: str, cluster: str, table: Table) -> None:
     """A few crossovers in a trial of whole clusters would else carry the whole estimate, and change what it means."""
     varies = varies_within(table, treatment, cluster)
-    if 0 < varies.sum() < min(FEW_MIXED, MIXED_SHARE * len(varies)):
+    if _has_stray_rows(varies):
         raise DataError(
             f"{treatment!r} is the same throughout {(~varies).sum():,} clusters of {cluster!r}, and varies only "
             f"within {listing(map(table[cluster].label, varies.index[varies]))}. If whole clusters were "

@@ -41,7 +41,7 @@ def _is_open(plan: EquationPlan) -> bool:
 def _allows_family(demands: Demands, mediator: str, family: type[Family], origin: float) -> bool:
     """The family must produce every value that the question sets the mediator to."""
     least = demands.least_settings.get(mediator, np.inf) - origin
-    return not demands.needs_gaussian and bool(family.supports(np.array([least]))[0])
+    return not demands.has_reliability and bool(family.supports(np.array([least]))[0])
 
 
 def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> EquationPlan | None:

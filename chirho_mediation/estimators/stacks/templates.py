@@ -21,7 +21,7 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.study.features import CENSORING, CLUSTER_MEANS, GPU
+from chirho_mediation.study.features import CENSORING, GPU
 from chirho_mediation.study.moderator import moderator_values
 from chirho_mediation.study.question import Question
 from chirho_mediation.study.stated import Settings
@@ -32,25 +32,9 @@ FEW_DRAWS = 100  # of a template, whose own effects are only looked at for their
 # Any other feature needs a model or a refit of each analysis's own.
 SUPPORTED = frozenset(
     {*DESIGNS, *CONTRASTS, *SCALES, *GROUPS, *NO_EXTRAS, GPU, "missing='drop'", "inference='svi'"}
-    | {
-        "equations",
-        "prior_scale",
-        "interaction",
-        "interaction=False",
-        "intervals='model'",
-        "blocks",
-        "post_treatment",
-    }
-    | {
-        CLUSTER_MEANS,
-        CENSORING,
-        "horizon",
-        "scale='hazard_ratio'",
-        "shift",
-        "average_over='sample'",
-        "disparity",
-    }
-    | {"controlled", "via", "ordered", "worlds"}
+    | {"equations", "prior_scale", "interaction", "interaction=False", "intervals='model'"}
+    | {CENSORING, "horizon", "scale='hazard_ratio'", "shift", "average_over='sample'", "disparity"}
+    | {"blocks", "post_treatment", "controlled", "via", "ordered", "worlds"}
 )
 
 
@@ -96,6 +80,8 @@ class Template:
         nodes = self.model.nodes.values()
         fit = self.fit
         if parallel_nodes(fit.model) or any(node.equation.per_cluster for node in nodes):
+            return False
+        if any(plan.formula.means for plan in fit.analysis.equations):  # they would be the template's own
             return False
         by_group = self.query.people != [People()]
         if not by_group and all(prior.null_space is None for node in nodes for prior in node.priors.values()):
