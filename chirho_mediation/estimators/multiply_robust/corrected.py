@@ -22,8 +22,8 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.column import Table
 
-SAMPLES = (4, 32)  # of the mediators' noise, for each row
-MANY_POINTS = 2**19
+NOISE_SAMPLES_RANGE = (4, 32)  # of the mediators' noise, for each row
+MAX_ROWS_TIMES_SAMPLES = 2**19
 
 
 def corrected(fit: Fit, arms: Arms, level: int | None) -> Fit:
@@ -31,30 +31,37 @@ def corrected(fit: Fit, arms: Arms, level: int | None) -> Fit:
     settings = fit.settings
     like = next(iter(fit.draws.values()))
     readout = Readout("", level=level)
-    values = (arms.control, arms.treated)
+    arm_values = (arms.control, arms.treated)
     splits = splits_of(fit.table_of(0)[roles.treatment].values, fit.sampling, settings.seed)
     worlds = [
-        World.under(a, roles.modelled, dict.fromkeys(roles.mediators, b)) for a in values for b in values
+        World.under(outcome_arm, roles.modelled, dict.fromkeys(roles.mediators, mediator_arm))
+        for outcome_arm in arm_values
+        for mediator_arm in arm_values
     ]
     engine = Worlds(fit.model, worlds, [readout], like)
-    samples = int(np.clip(2 ** np.floor(np.log2(MANY_POINTS / len(fit.table))), *SAMPLES))
+    power_of_two = 2 ** np.floor(np.log2(MAX_ROWS_TIMES_SAMPLES / len(fit.table)))
+    samples = int(np.clip(power_of_two, *NOISE_SAMPLES_RANGE))
     noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(settings.seed))
 
-    def means(split: int, table: Table, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        filled = replace(fit, table=table, imputed={})
-        rows = np.flatnonzero(own)
+    def means(split: int, table: Table, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the rows of one fold, return the means mu [2, rows] and nu [2, 2, rows] that influence.py defines."""
+        on_table = replace(fit, table=table, imputed={})
+        rows = np.flatnonzero(held_out)
+        # The draws take the network's copies in turn, and this one was trained without the fold.
         copy = split * FOLDS + splits[split][rows[0]]
         draws = {site: x[copy::COPIES].mean(0, keepdim=True) for site, x in fit.draws.items()}
-        outcome, nested = np.empty((2, len(rows))), np.empty((4, len(rows)))
-        for some in slices(len(rows), chunk_size(fit.device) // (engine.width * len(noise))):
-            given = filled.values((roles.treatment, *fit.given), rows[some])
-            found = engine(draws, given, noise.expand(-1, some.stop - some.start, -1))[:, 0].cpu().numpy()
-            nested[:, some] = found[[engine.worlds.index(world) for world in worlds]]
-            for a, arm in enumerate(values):
-                under = {roles.treatment: given[roles.treatment] * 0 + arm}
-                outcome[a, some] = (
-                    readout(filled.conditional(roles.outcome, draws, rows[some], under)).cpu().numpy()
-                )
+        world_order = [engine.worlds.index(world) for world in worlds]
+        outcome = np.empty((2, len(rows)))
+        nested = np.empty((4, len(rows)))
+        for chunk in slices(len(rows), chunk_size(fit.device) // (engine.width * len(noise))):
+            given = on_table.values((roles.treatment, *fit.given), rows[chunk])
+            chunk_noise = noise.expand(-1, chunk.stop - chunk.start, -1)
+            by_world = engine(draws, given, chunk_noise)[:, 0].cpu().numpy()
+            nested[:, chunk] = by_world[world_order]
+            for arm, value in enumerate(arm_values):
+                treatment = {roles.treatment: given[roles.treatment] * 0 + value}
+                conditional = on_table.conditional(roles.outcome, draws, rows[chunk], treatment)
+                outcome[arm, chunk] = readout(conditional).cpu().numpy()
         return outcome, nested.reshape(2, 2, -1)
 
     by_split = [(fold, partial(means, number)) for number, fold in enumerate(splits)]

@@ -26,7 +26,7 @@ from chirho_mediation.study.features import GPU
 from chirho_mediation.study.study import Study
 
 MAX_COMPARED_VALUES = 20  # of the treatment: with more, an arm has too few rows to learn from
-MIN_CLUSTERS = 10
+MIN_CLUSTERS_TO_CROSS_FIT = 10
 
 _SUPPORTED = frozenset(
     {*GAPS, *DESIGNS, *CONTRASTS, *SCALES, *DESCRIPTIONS, "disparity", "blocks", "e_values()"}
@@ -47,23 +47,27 @@ class CrossFitted(Estimator):
 
     def world_means(self, fit: Fit, request: Request) -> WorldMeans:
         treated = request.arms.treated
-        columns = [
-            2 * (world.seen_by(fit.roles.outcome) == treated)
-            + (world.seen_by(fit.roles.mediators[0]) == treated)
-            for world in request.worlds
-        ]
+        columns = []
+        for world in request.worlds:
+            outcome_is_treated = world.seen_by(fit.roles.outcome) == treated
+            mediators_are_treated = world.seen_by(fit.roles.mediators[0]) == treated
+            columns.append(2 * outcome_is_treated + mediators_are_treated)
         draws = fit.posterior.draws[MEANS].cpu()[:, columns]
         errors = None
         by_split = fit.posterior.by_split
         if by_split is not None:
+            # The error from the choice of folds, as a share of each effect's sd.
             signs = request.signs(request.worlds).T
-            error = (by_split[:, columns] @ signs).std(0, ddof=1) / np.sqrt(len(by_split))
-            errors = (error / (draws.numpy() @ signs).std(0).clip(min=1e-300))[:, None]
+            split_errors = (by_split[:, columns] @ signs).std(0, ddof=1) / np.sqrt(len(by_split))
+            effect_sds = (draws.numpy() @ signs).std(0).clip(min=1e-300)
+            errors = (split_errors / effect_sds)[:, None]
         return WorldMeans(request.worlds, draws.T.contiguous()[:, None, None], errors)
 
     def _check_clusters(self, study: Study) -> None:
-        if study.roles.cluster and study.sampling.cluster_count < MIN_CLUSTERS:
-            raise DataError(f"{self.noun} needs at least {MIN_CLUSTERS} clusters to cross-fit; use equations")
+        if study.roles.cluster and study.sampling.cluster_count < MIN_CLUSTERS_TO_CROSS_FIT:
+            raise DataError(
+                f"{self.noun} needs at least {MIN_CLUSTERS_TO_CROSS_FIT} clusters to cross-fit; use equations"
+            )
 
 
 class MultiplyRobust(CrossFitted):
@@ -73,9 +77,8 @@ class MultiplyRobust(CrossFitted):
     supports = _SUPPORTED | {"estimator='multiply_robust'", "learner", "graph", "interaction"}
 
     def fit(self, analysis: Analysis, check: Check) -> Fit:
-        from chirho_mediation.estimators.multiply_robust.means import (
-            multiply_robust_fit,  # scikit-learn is slow to load
-        )
+        # scikit-learn is slow to load.
+        from chirho_mediation.estimators.multiply_robust.means import multiply_robust_fit
 
         arms, level = self.fitted_for(analysis)
         check(Outline.without_equations(analysis.study))

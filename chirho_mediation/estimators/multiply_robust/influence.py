@@ -20,8 +20,8 @@ from chirho_mediation.estimators.multiply_robust.learners import Predict
 from chirho_mediation.numerics.regressions import some_rows
 from chirho_mediation.study.sampling import Sampling
 
-MIN_ROWS = 10  # with an outcome, in each arm of each training set
-MIN_CHANCE = 0.01  # so that no inverse weight is above 100
+MIN_TRAINING_ROWS = 10  # with an outcome, in each arm of each training set
+MIN_PROPENSITY = 0.01  # so that no inverse weight is above 100
 Learn = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Predict]
 # For the rows that a fold marks: mu [2, rows] and nu [2, 2, rows], from a model that has not seen them.
 Means = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -43,66 +43,97 @@ class Influence(NamedTuple):
     bounded: np.ndarray  # the rows for which a chance was raised to its least allowed
 
 
+class _Nuisances(NamedTuple):
+    """The functions in the formula above, each predicted for a row by a model that has not seen it."""
+
+    propensity: np.ndarray  # P(a | C), [2, rows]
+    treated_given_mediators: np.ndarray  # P(1 | M, C), [rows]
+    chance_seen: np.ndarray  # P(R | A, M, C), [rows]
+    mu: np.ndarray  # [2, rows]
+    nu: np.ndarray  # [2, 2, rows]
+
+
 def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = None) -> Influence:
+    """`fold` numbers each row's fold. If `means` supplies mu and nu, only the chances are learnt."""
     count = len(rows.y)
     weights = rows.sampling.weights
     seen = ~np.isnan(rows.y)
-    both = np.hstack([rows.covariates, rows.mediators])
-    either = rows.arms.any(0)
-    chance = np.empty((2, count))
-    outcome = np.empty((2, count))
-    nested = np.empty((2, 2, count))
-    given_mediators = np.empty(count)
-    responds = np.ones(count)
+    propensity, treated_given_mediators, chance_seen, mu, nu = _cross_fitted(rows, learn, fold, means)
+    given_mediators = np.array([1 - treated_given_mediators, treated_given_mediators])
 
-    def fit(x: np.ndarray, y: np.ndarray, marked: np.ndarray) -> Predict:
-        marked = some_rows(marked, MAX_TRAINING_ROWS if means else count)
-        return learn(x[marked], y[marked].astype(float), None if weights is None else weights[marked])
+    # A rare arm's chances are all small, so the bound follows its share.
+    lower_bounds = MIN_PROPENSITY * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]
+    bounded = (propensity < lower_bounds).any(0)
+    bounded |= (given_mediators < lower_bounds).any(0)
+    bounded |= chance_seen < MIN_PROPENSITY
+    propensity = propensity.clip(lower_bounds, 1)
+    given_mediators = given_mediators.clip(lower_bounds, 1)
+    chance_seen = chance_seen.clip(MIN_PROPENSITY, 1)
 
-    def crossed(treated: np.ndarray) -> np.ndarray:
-        return np.column_stack([both, treated, (treated - 0.5)[:, None] * both])
+    def normalised(inverse_weights: np.ndarray) -> np.ndarray:
+        return inverse_weights / np.average(inverse_weights, weights=weights)
+
+    values = np.empty((2, 2, count))
+    outcome_weights = np.empty((2, 2, count))
+    for a, b in product((0, 1), repeat=2):
+        outcome_weights[a, b] = normalised(
+            rows.arms[a] * seen * given_mediators[b] / (given_mediators[a] * propensity[b] * chance_seen)
+        )
+        mediator_weights = normalised(rows.arms[b] / propensity[b])
+        outcome_term = outcome_weights[a, b] * np.nan_to_num(rows.y - mu[a])
+        mediator_term = mediator_weights * (mu[a] - nu[a, b])
+        values[a, b] = nu[a, b] + (outcome_term + mediator_term)
+        # Scaling the weights to a mean of 1 takes this much out of the variance.
+        values[a, b] -= (outcome_weights[a, b] - 1) * np.average(outcome_term, weights=weights)
+        values[a, b] -= (mediator_weights - 1) * np.average(mediator_term, weights=weights)
+    return Influence(values, outcome_weights, bounded)
+
+
+def _cross_fitted(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None) -> _Nuisances:
+    count = len(rows.y)
+    weights = rows.sampling.weights
+    seen = ~np.isnan(rows.y)
+    is_control, is_treated = rows.arms
+    is_compared = rows.arms.any(0)
+    covariates = rows.covariates
+    with_mediators = np.hstack([covariates, rows.mediators])
+    with_treatment = np.column_stack([with_mediators, is_treated])
+
+    def fit(x: np.ndarray, y: np.ndarray, training: np.ndarray) -> Predict:
+        training = some_rows(training, MAX_TRAINING_ROWS if means else count)
+        return learn(x[training], y[training].astype(float), None if weights is None else weights[training])
+
+    def predicted(
+        x: np.ndarray, y: np.ndarray, held_out: np.ndarray, among: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """Learn y from the other folds' rows that `among` marks, and predict it for the rows held out."""
+        return fit(x, y, among & ~held_out)(x[held_out])
+
+    def with_interactions(treatment: np.ndarray) -> np.ndarray:
+        return np.column_stack([with_mediators, treatment, (treatment - 0.5)[:, None] * with_mediators])
 
     def learnt_means(held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The arms share one model, which its products with the treatment leave free to differ."""
-        mean = fit(crossed(rows.arms[1]), rows.y, either & seen & ~held_out)
-        under = np.array([mean(crossed(np.full(count, a))) for a in (0, 1)])
-        by_arm = [
-            [fit(rows.covariates, x, arm & ~held_out)(rows.covariates[held_out]) for arm in rows.arms]
-            for x in under
-        ]
-        return under[:, held_out], np.array(by_arm)
+        outcome_model = fit(with_interactions(is_treated), rows.y, is_compared & seen & ~held_out)
+        mu = np.array([outcome_model(with_interactions(np.full(count, a))) for a in (0, 1)])
+        nu = [[predicted(covariates, mu_a, held_out, among=arm) for arm in rows.arms] for mu_a in mu]
+        return mu[:, held_out], np.array(nu)
 
+    propensity = np.empty((2, count))
+    treated_given_mediators = np.empty(count)
+    chance_seen = np.ones(count)
+    mu = np.empty((2, count))
+    nu = np.empty((2, 2, count))
     for number in range(fold.max() + 1):
         held_out = fold == number
-        if (rows.arms & seen & ~held_out).sum(1).min() < MIN_ROWS:
+        if (rows.arms & seen & ~held_out).sum(1).min() < MIN_TRAINING_ROWS:
             raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
-        chance[1, held_out] = fit(rows.covariates, rows.arms[1], ~held_out)(rows.covariates[held_out])
-        if either.all():
-            chance[0, held_out] = 1 - chance[1, held_out]
+        propensity[1, held_out] = predicted(covariates, is_treated, held_out)
+        if is_compared.all():
+            propensity[0, held_out] = 1 - propensity[1, held_out]
         else:
-            chance[0, held_out] = fit(rows.covariates, rows.arms[0], ~held_out)(rows.covariates[held_out])
-        given_mediators[held_out] = fit(both, rows.arms[1], either & ~held_out)(both[held_out])
-        with_arm = np.column_stack([both, rows.arms[1]])
-        responds[held_out] = fit(with_arm, seen, either & ~held_out)(with_arm[held_out])
-        outcome[:, held_out], nested[..., held_out] = (means or learnt_means)(held_out)
-
-    # A rare arm's chances are all small, so the bound follows its share.
-    lower_bounds = MIN_CHANCE * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]
-    by_mediators = np.array([1 - given_mediators, given_mediators])
-    bounded = (chance < lower_bounds).any(0) | (by_mediators < lower_bounds).any(0) | (responds < MIN_CHANCE)
-    chance = chance.clip(lower_bounds, 1)
-    by_mediators = by_mediators.clip(lower_bounds, 1)
-    responds = responds.clip(MIN_CHANCE, 1)
-    values, first = np.empty((2, 2, 2, count))
-    for a, b in product((0, 1), repeat=2):
-        of_outcome = rows.arms[a] * seen * by_mediators[b] / (by_mediators[a] * chance[b] * responds)
-        of_mediators = rows.arms[b] / chance[b]
-        first[a, b] = of_outcome / np.average(of_outcome, weights=weights)
-        second = of_mediators / np.average(of_mediators, weights=weights)
-        outcome_term = first[a, b] * np.nan_to_num(rows.y - outcome[a])
-        mediator_term = second * (outcome[a] - nested[a, b])
-        values[a, b] = nested[a, b] + (outcome_term + mediator_term)
-        # Less what scaling the weights to a mean of 1 takes out of the variance.
-        values[a, b] -= (first[a, b] - 1) * np.average(outcome_term, weights=weights)
-        values[a, b] -= (second - 1) * np.average(mediator_term, weights=weights)
-    return Influence(values, first, bounded)
+            propensity[0, held_out] = predicted(covariates, is_control, held_out)
+        treated_given_mediators[held_out] = predicted(with_mediators, is_treated, held_out, among=is_compared)
+        chance_seen[held_out] = predicted(with_treatment, seen, held_out, among=is_compared)
+        mu[:, held_out], nu[..., held_out] = (means or learnt_means)(held_out)
+    return _Nuisances(propensity, treated_given_mediators, chance_seen, mu, nu)

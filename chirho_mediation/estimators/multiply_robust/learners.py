@@ -17,9 +17,10 @@ from sklearn.utils.validation import has_fit_parameter
 from chirho_mediation.errors import OptionError, suggestion
 
 Predict = Callable[[np.ndarray], np.ndarray]
-HELD_OUT = 0.25
-MIN_HELD_OUT = 20
-SHARES = (0.15, 0.45)  # the best predicting shares of boosting at which it gets none, and all
+HELD_OUT_SHARE = 0.25
+MIN_HELD_OUT_ROWS = 20
+# Boosting gets no part in the blend where the share that predicts best is below the first, and all above the second.
+BOOSTING_SHARE_RAMP = (0.15, 0.45)
 ROW_WEIGHT = 10.0  # weakens the fixed penalty of a logistic regression, whose own setting has no lasting name
 LEARNERS = ("stack", "linear", "boosting", "forest")
 
@@ -72,19 +73,25 @@ def _named(
         return _fitted(forest(100, min_samples_leaf=10, random_state=seed), x, y, weights)
     # About twice as many trees as would predict best: noise averages out of the effects, and shrinkage does not.
     trees = int(np.clip(2.2 * np.sqrt(len(y)), 20, 500))
-    boosting = (HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor)(
+    boosting = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
+    estimator = boosting(
         max_iter=trees, max_depth=4, l2_regularization=1.0, early_stopping=False, random_state=seed
     )
-    return _fitted(boosting, x, y, weights)
+    return _fitted(estimator, x, y, weights)
 
 
 def _fitted(estimator: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Predict:
-    estimator.fit(x, y, **({} if weights is None else {"sample_weight": weights / weights.mean()}))
+    if weights is None:
+        estimator.fit(x, y)
+    else:
+        estimator.fit(x, y, sample_weight=weights / weights.mean())
     return _predictor(estimator)
 
 
 def _predictor(estimator: Any) -> Predict:
-    return (lambda new: estimator.predict_proba(new)[:, 1]) if is_classifier(estimator) else estimator.predict
+    if is_classifier(estimator):
+        return lambda new: estimator.predict_proba(new)[:, 1]
+    return estimator.predict
 
 
 def _stack(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: bool, seed: int) -> Predict:
@@ -93,19 +100,20 @@ def _stack(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: 
     def fitted(name: str, rows: np.ndarray) -> Predict:
         return _named(name, x[rows], y[rows], None if weights is None else weights[rows], is_binary, seed)
 
-    held = np.random.default_rng(seed).random(len(y)) < HELD_OUT
+    held_out = np.random.default_rng(seed).random(len(y)) < HELD_OUT_SHARE
     every_row = np.ones(len(y), dtype=bool)
     linear = fitted("linear", every_row)
-    if held.sum() < MIN_HELD_OUT or not np.ptp(y[~held]):
+    if held_out.sum() < MIN_HELD_OUT_ROWS or not np.ptp(y[~held_out]):
         return linear
-    by_linear = fitted("linear", ~held)(x[held])
-    held_weights = None if weights is None else weights[held]
-    gain = fitted("boosting", ~held)(x[held]) - by_linear
-    predicting_share = np.average((y[held] - by_linear) * gain, weights=held_weights) / (
-        np.average(gain**2, weights=held_weights) or 1
-    )
+    by_linear = fitted("linear", ~held_out)(x[held_out])
+    held_weights = None if weights is None else weights[held_out]
+    # The share that predicts best is the slope of the linear model's residuals on what boosting changes.
+    change = fitted("boosting", ~held_out)(x[held_out]) - by_linear
+    mean_product = np.average((y[held_out] - by_linear) * change, weights=held_weights)
+    mean_square = np.average(change**2, weights=held_weights)
+    predicting_share = mean_product / (mean_square or 1)
     # Where boosting clearly helps, any share left to the linear model would leave confounding behind.
-    share = np.interp(predicting_share, SHARES, (0, 1))
+    share = np.interp(predicting_share, BOOSTING_SHARE_RAMP, (0, 1))
     if not share:
         return linear
     trees = fitted("boosting", every_row)

@@ -34,16 +34,17 @@ from chirho_mediation.study.study import Study
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
-FOLDS = 5
+CROSS_FITTING_FOLDS = 5
 MIN_SPLITS = 3
 MAX_SPLITS = 10
-SPLIT_ROWS = 20_000  # rows times splits, past which only the least number of splits is worth its time
-SPLIT_ERROR = 0.15  # of an effect's sd: error of that size widens its interval by 1%
+MAX_ROWS_TIMES_SPLITS = 20_000  # past which only the least number of splits is worth its time
+MAX_SPLIT_ERROR = 0.15  # of an effect's sd: error of that size widens its interval by 1%
 # The total, direct and indirect effects, from the worlds in the order of `MEANS`.
-EFFECTS = np.array([[-1, 0, 0, 1], [-1, 0, 1, 0], [0, -1, 0, 1], [0, 0, -1, 1], [-1, 1, 0, 0]])
-MANY_ROWS = 50_000  # below this, threads only slow boosting down
-EXTREME = 25.0  # times the mean weight in a row's arm
-MIN_EFFICIENCY = 0.25
+EFFECT_CONTRASTS = np.array([[-1, 0, 0, 1], [-1, 0, 1, 0], [0, -1, 0, 1], [0, 0, -1, 1], [-1, 1, 0, 0]])
+MIN_ROWS_FOR_THREADS = 50_000  # below this, threads only slow boosting down
+EXTREME_WEIGHT = 25.0  # times the mean weight in a row's arm
+MIN_WEIGHTING_EFFICIENCY = 0.25  # what the weighted rows are worth, as a share of their number
+MAX_BOUNDED_SHARE = 0.02  # of the rows, whose chances were raised
 
 
 def multiply_robust_fit(analysis: Analysis, arms: Arms, level: int | None) -> Fit:
@@ -53,7 +54,9 @@ def multiply_robust_fit(analysis: Analysis, arms: Arms, level: int | None) -> Fi
         raise OptionError(
             "a saved fit does not hold your learner, and this question needs it; call mediate again"
         )
-    learner = (settings.learner or "stack") if settings.own_learner is None else settings.own_learner
+    learner = settings.own_learner
+    if learner is None:
+        learner = settings.learner or "stack"
     check_learner(learner, analysis.study.is_weighted)
     study = _filled(analysis)
     posterior, notes = robust_means(study, settings, arms, level, learner)
@@ -90,30 +93,34 @@ def robust_means(
     count = len(tables[0])
     bootstrap = Bootstrap(sampling, count, settings.seed)
     weights = sampling.weights_of(np.arange(count))
-    most = len(trained) or int(np.clip(SPLIT_ROWS // count, MIN_SPLITS, MAX_SPLITS))
-    most = len(tables) * ceil(most / len(tables))
+    max_splits = len(trained) or int(np.clip(MAX_ROWS_TIMES_SPLITS // count, MIN_SPLITS, MAX_SPLITS))
+    # Every imputation gets as many splits.
+    max_splits = len(tables) * ceil(max_splits / len(tables))
+    max_threads = 1 if count < MIN_ROWS_FOR_THREADS else None
     splits: list[Influence] = []
     means: list[np.ndarray] = []
     scores: list[np.ndarray] = []
-    with threadpool_limits(1 if count < MANY_ROWS else None), progress_bar("Cross-fitting", most) as bar:
-        for number, table in zip(range(most), cycle(tables)):
+    with threadpool_limits(max_threads), progress_bar("Cross-fitting", max_splits) as bar:
+        for number, table in zip(range(max_splits), cycle(tables)):
             rows = _rows_of(table, study, arms, level)
             learning = partial(learn, learner, seed=int(rng.integers(2**31)))
             if trained:
-                fold, of_network = trained[number % len(trained)]
-                splits.append(influence(rows, learning, fold, partial(of_network, table)))
+                fold, network_means = trained[number % len(trained)]
+                split = influence(rows, learning, fold, partial(network_means, table))
             else:
-                splits.append(influence(rows, learning, deal_folds(rows.arms[1], sampling, FOLDS, rng)))
+                fold = deal_folds(rows.arms[1], sampling, CROSS_FITTING_FOLDS, rng)
+                split = influence(rows, learning, fold)
             bar.update()
-            values = splits[-1].values.reshape(4, -1).T
-            means.append(np.average(values, 0, weights))
-            scores.append(bootstrap.totals((values - means[-1]) * weights[:, None]) / weights.sum())
-            if (
-                len(tables) == 1
-                and len(splits) >= MIN_SPLITS
-                and _is_settled(np.array(means), np.mean(scores, 0))
-            ):
+
+            values = split.values.reshape(4, -1).T  # [rows, worlds]
+            world_means = np.average(values, 0, weights)
+            splits.append(split)
+            means.append(world_means)
+            scores.append(bootstrap.totals((values - world_means) * weights[:, None]) / weights.sum())
+            may_stop = len(tables) == 1 and len(splits) >= MIN_SPLITS
+            if may_stop and _is_settled(np.array(means), np.mean(scores, 0)):
                 break
+
     # The draws take the splits in turn, and so have their mean variance. That of their mean scores would be too small.
     turns = np.arange(settings.draws)
     errors = bootstrap.errors(torch.from_numpy(np.array(scores)), settings.draws).numpy()
@@ -121,18 +128,22 @@ def robust_means(
     by_split = np.array(means)
     by_table = by_split.reshape(-1, len(tables), 4).mean(0)
     draws = pool([torch.from_numpy(mean + errors - errors.mean(0)) for mean in by_table])
-    diagnostics, notes = _weights(splits, study.roles.outcome, settings.draws)
+    diagnostics, notes = _weight_diagnostics(splits, study.roles.outcome, settings.draws)
     # The variance between imputations holds the error from the folds.
     posterior = Posterior({MEANS: draws}, (diagnostics,), by_split=by_split if len(tables) == 1 else None)
     return posterior, notes + weight_notes(sampling)
 
 
 def _is_settled(by_split: np.ndarray, scores: np.ndarray) -> bool:
-    """Whether the error from the folds is small in every effect, even at its upper 90% confidence limit."""
+    """Whether the error from the folds is small in every effect, even at its upper 90% confidence limit.
+
+    The worlds' means `by_split` are [splits, worlds], and the `scores` are [units, worlds].
+    """
     splits = len(by_split)
-    squares = splits * (by_split @ EFFECTS.T).var(0)
+    squares = splits * (by_split @ EFFECT_CONTRASTS.T).var(0)
     error = np.sqrt(squares / chdtri(splits - 1, 0.9) / splits)
-    return bool((error <= SPLIT_ERROR * np.linalg.norm(scores @ EFFECTS.T, axis=0)).all())
+    effect_sds = np.linalg.norm(scores @ EFFECT_CONTRASTS.T, axis=0)
+    return bool((error <= MAX_SPLIT_ERROR * effect_sds).all())
 
 
 def _rows_of(table: Table, study: Study, arms: Arms, level: int | None) -> Rows:
@@ -143,12 +154,14 @@ def _rows_of(table: Table, study: Study, arms: Arms, level: int | None) -> Rows:
         y = np.where(outcome.gaps, np.nan, y == outcome.distinct[level])
     in_arm = table[roles.treatment].values == np.c_[[arms.control, arms.treated]]
     rows = np.arange(len(table))
-    return Rows(
-        in_arm, coded(table, roles.covariates, rows), coded(table, roles.mediators, rows), y, study.sampling
-    )
+    covariates = coded(table, roles.covariates, rows)
+    mediators = coded(table, roles.mediators, rows)
+    return Rows(in_arm, covariates, mediators, y, study.sampling)
 
 
-def _weights(splits: Sequence[Influence], outcome: str, draws: int) -> tuple[Diagnostics, list[Note]]:
+def _weight_diagnostics(
+    splits: Sequence[Influence], outcome: str, draws: int
+) -> tuple[Diagnostics, list[Note]]:
     weights = np.mean([split.weights for split in splits], 0)
     bounded = np.mean([split.bounded for split in splits], 0)
     by_world = [x[x > 0] / x[x > 0].mean() for x in weights.reshape(4, -1)]
@@ -163,5 +176,9 @@ def _weights(splits: Sequence[Influence], outcome: str, draws: int) -> tuple[Dia
         "The arms overlap little in their covariates or mediators, so the estimates lean on extrapolation and the "
         "intervals may be too narrow."
     )
-    is_extreme = largest > EXTREME or efficiency < MIN_EFFICIENCY or bounded.mean() > 0.02
+    is_extreme = (
+        largest > EXTREME_WEIGHT
+        or efficiency < MIN_WEIGHTING_EFFICIENCY
+        or bounded.mean() > MAX_BOUNDED_SHARE
+    )
     return diagnostics, [Note("extreme_weights", message)] if is_extreme else []

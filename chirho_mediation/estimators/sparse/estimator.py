@@ -32,11 +32,10 @@ class Sparse(Structural):
         """The sum of the mediators is normal, and acts along a straight line."""
         roles = analysis.roles
         is_binary = len(analysis.table[roles.outcome].distinct) == 2
+        of_outcome = EquationOptions(link="probit") if is_binary else EquationOptions(variance="constant")
         equations = {
             roles.mediators[0]: EquationOptions(noise="normal", variance="constant"),
-            roles.outcome: EquationOptions(link="probit")
-            if is_binary
-            else EquationOptions(variance="constant"),
+            roles.outcome: of_outcome,
         }
         analysis = replace(analysis, stated=replace(analysis.stated, equations=equations, interaction=False))
         narrow = replace(analysis, study=without_mediators(analysis.study))

@@ -7,9 +7,10 @@ An effect that is too small to be picked would be taken for a direct effect. So 
 mediators that the treatment moves. If they are many, their sum, each weighed by its move, is one more candidate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ import torch
 from scipy.special import expit
 
 from chirho_mediation.errors import DataError, FitError
-from chirho_mediation.estimators.sparse.gibbs import Sampler, State
+from chirho_mediation.estimators.sparse.gibbs import GibbsSampler, State
 from chirho_mediation.estimators.sparse.shares import design_contrast
 from chirho_mediation.estimators.structural.assembly import Assembled
 from chirho_mediation.inference.bootstrap import Bootstrap
@@ -38,22 +39,25 @@ from chirho_mediation.study.sampling import Sampling
 from chirho_mediation.study.stated import Settings
 from chirho_mediation.tables.column import Table
 
-CHAINS, WARM_UP = 4, 100
-THINNINGS = (1, 4, 16)
-MAX_R_HAT, MIN_ESS = 1.03, 200
-MIN_FREEDOM = 20
-MIN_SUMMED = 10  # mediators, in effect
-MAX_MOVE = 2  # times the median
+GIBBS_CHAINS = 4
+WARM_UP_STATES = 100
+MIN_STATES_A_CHAIN = 250
+THINNINGS = (1, 4, 16)  # tried in turn, until the chains converge
+MAX_GIBBS_R_HAT = 1.03
+MIN_GIBBS_ESS = 200
+MIN_SPARE_ROWS = 20  # beyond the covariates' columns
+MIN_SUMMED_MEDIATORS = 10  # the effective number that must be moved for their sum to be a candidate
+MAX_RELATIVE_MOVE = 2  # times the median: a larger move counts as this in the sum
 
 
-class _Part(NamedTuple):
+class _ImputationDraws(NamedTuple):
     """The draws that one imputation gives."""
 
     draws: dict[str, np.ndarray]
-    slots: list[np.ndarray]
-    shares: list[np.ndarray]
-    moved: np.ndarray
-    mean_pool: np.ndarray
+    slots: list[np.ndarray]  # for each draw, the candidates in the model
+    shares: list[np.ndarray]  # for each draw, their parts in the sum's coefficients, [slots, coefficients]
+    moved: np.ndarray  # the chance that the treatment moves each mediator
+    mean_sum: np.ndarray  # each row's posterior mean of the sum of the mediators
 
 
 def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequence[Table]) -> Fit:
@@ -64,21 +68,24 @@ def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequenc
     _, study, _, model = assembled
     settings = analysis.settings
     roles = study.roles
-    count = len(study.tables)
+    imputations = len(study.tables)
     arms = choose_arms(study.table[roles.treatment], analysis.question)
     parts = []
     for number, table in enumerate(tracked(with_mediators, "Imputations")):
         problem = _Problem(table, roles, model, arms, settings)
-        if not number:
+        if number == 0:
             states, diagnostics, thinning = _sample(problem.sampler, problem.moves, settings, roles.outcome)
-            states = states[::count]
+            states = states[::imputations]
         else:
             chain = problem.sampler.chain(Stream.SPARSE.generator(settings.seed, 2, number))
-            wanted = len(range(number, settings.draws, count))
-            states = list(islice(chain, WARM_UP * thinning, (WARM_UP + wanted) * thinning, thinning))
-        parts.append(problem.part(states, study.sampling, slice(number, None, count)))
+            wanted = len(range(number, settings.draws, imputations))
+            start = WARM_UP_STATES * thinning
+            states = list(islice(chain, start, start + wanted * thinning, thinning))
+        parts.append(problem.draws_from(states, study.sampling, slice(number, None, imputations)))
 
-    order = np.argsort(np.argsort(np.arange(settings.draws) % count, kind="stable"))
+    # The parts lie one after another, and this order deals them out in turn.
+    imputation_of_draw = np.arange(settings.draws) % imputations
+    order = np.argsort(np.argsort(imputation_of_draw, kind="stable"))
     draws = {
         site: torch.from_numpy(np.concatenate([part.draws[site] for part in parts])[order])
         for site in parts[0].draws
@@ -87,7 +94,7 @@ def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequenc
         f"The {len(roles.pooled):,} mediators have a sparse prior, and each acts along a straight line "
         "that is the same in every arm. inclusion() gives each one's probability of mattering."
     )
-    total = replace(study.table[roles.mediators[0]], values=np.mean([part.mean_pool for part in parts], 0))
+    total = replace(study.table[roles.mediators[0]], values=np.mean([part.mean_sum for part in parts], 0))
     study = study.with_tables(lambda table: table.with_column(total))
     fit = replace(
         Fit.of(analysis, study, Posterior(draws, (diagnostics,)), model),
@@ -102,9 +109,10 @@ def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequenc
 
 
 def _padded(by_draw: list[np.ndarray], empty: int) -> np.ndarray:
-    padded = np.full(
-        (len(by_draw), max(*map(len, by_draw), 1), *by_draw[0].shape[1:]), empty, by_draw[0].dtype
-    )
+    """Stack arrays of [slots, ...] as [draws, most slots, ...], with `empty` where a draw has fewer."""
+    first = by_draw[0]
+    max_slots = max(*map(len, by_draw), 1)
+    padded = np.full((len(by_draw), max_slots, *first.shape[1:]), empty, first.dtype)
     for row, values in zip(padded, by_draw, strict=True):
         row[: len(values)] = values
     return padded
@@ -117,108 +125,158 @@ class _Problem:
         self, table: Table, roles: Roles, model: StructuralModel, arms: Arms, settings: Settings
     ) -> None:
         self.settings = settings
-        self.pooled, self.outcome = pooled, outcome = [node.equation for node in model.regressions.values()]
+        self.sum_equation, self.outcome = (node.equation for node in model.regressions.values())
         columns = {name: torch.from_numpy(table[name].values) for name in roles.columns}
-        of_pool, of_outcome = (equation.design.matrix(columns).numpy() for equation in (pooled, outcome))
-        self.place = _place_of(pooled.name, outcome)
-        self.others = np.delete(of_outcome, self.place, 1)
-        y = outcome.position(columns[outcome.name]).numpy()
-        basis = orthonormal(self.others.T)
-        self.solver = solver = np.linalg.pinv(of_pool)
-        if len(y) - len(basis) < MIN_FREEDOM:
-            raise DataError(f"a sparse prior needs {MIN_FREEDOM} rows more than the covariates have columns")
+        mediator_design = self.sum_equation.design.matrix(columns).numpy()
+        outcome_design = self.outcome.design.matrix(columns).numpy()
+        self.sum_column = _design_column_of(self.sum_equation.name, self.outcome)
+        self.other_columns = np.delete(outcome_design, self.sum_column, 1)
+        y = self.outcome.position(columns[self.outcome.name]).numpy()
+        basis = orthonormal(self.other_columns.T)
+        self.pseudo_inverse = np.linalg.pinv(mediator_design)
+        if len(y) - len(basis) < MIN_SPARE_ROWS:
+            raise DataError(
+                f"a sparse prior needs {MIN_SPARE_ROWS} rows more than the covariates have columns"
+            )
 
+        # Regress every mediator on the treatment and the covariates. Each array has a row for each mediator.
         values = np.array([table[mediator].values for mediator in roles.pooled])
         # Centring a constant would leave rounding, which would pass for a move.
-        values = (values - values.mean(1, keepdims=True)) * (np.ptp(values, axis=1, keepdims=True) > 0)
-        paths = values @ solver.T
-        contrast = design_contrast(pooled, columns, arms)
-        errors = values - paths @ of_pool.T
-        errors /= np.sqrt(1 - np.einsum("np,pn->n", of_pool, solver).clip(max=0.9))
-        z = paths @ contrast / (np.linalg.norm(errors * (contrast @ solver), axis=1) + 1e-300)
-        self.moved = moved = _chance_moved(z)
-        if (moved > 0.5).any():  # so that no one mediator makes up the sum
-            most = MAX_MOVE * np.median(np.abs(z[moved > 0.5]))
-            z = z.clip(-most, most)
-        is_diffuse = np.sum((moved * z) ** 2) ** 2 > MIN_SUMMED * np.sum((moved * z) ** 4)
-        self.together = moved * z / (values.std(1) + 1e-300) * is_diffuse
-        self.values, self.paths, self.errors = (
-            np.vstack([x, self.together @ x]) for x in (values, paths, errors)
-        )
-        beyond = self.values - self.values @ basis.T @ basis
-        sds = beyond.std(1)
+        varies = np.ptp(values, axis=1, keepdims=True) > 0
+        values = (values - values.mean(1, keepdims=True)) * varies
+        paths = values @ self.pseudo_inverse.T
+        residuals = values - paths @ mediator_design.T
+        leverage = np.einsum("np,pn->n", mediator_design, self.pseudo_inverse)
+        residuals /= np.sqrt(1 - leverage.clip(max=0.9))
+
+        # Test whether the treatment moves each mediator, with a sandwich standard error.
+        contrast = design_contrast(self.sum_equation, columns, arms)
+        standard_errors = np.linalg.norm(residuals * (contrast @ self.pseudo_inverse), axis=1)
+        z = paths @ contrast / (standard_errors + 1e-300)
+        self.moved = _chance_moved(z)
+
+        # The weighted sum of the moved mediators is the last candidate.
+        self.sum_weights = _sum_weights(z, self.moved, values.std(1))
+        self.values = np.vstack([values, self.sum_weights @ values])
+        self.paths = np.vstack([paths, self.sum_weights @ paths])
+        self.residuals = np.vstack([residuals, self.sum_weights @ residuals])
+
+        # The sampler takes what the outcome's other columns leave of each candidate, scaled to an sd of 1.
+        unexplained = self.values - self.values @ basis.T @ basis
+        sds = unexplained.std(1)
         self.scales = np.where(sds > 1e-6 * self.values.std(1), sds, np.inf)
         self.moves = self.paths @ contrast / self.scales
-        odds = 0.5 + 0.5 * (moved + 1e-9) / np.mean(moved + 1e-9)
-        self.sampler = Sampler(beyond / self.scales[:, None], basis, y, bool(outcome.support), odds)
+        prior_odds = 0.5 + 0.5 * (self.moved + 1e-9) / np.mean(self.moved + 1e-9)
+        is_binary = bool(self.outcome.support)
+        self.sampler = GibbsSampler(unexplained / self.scales[:, None], basis, y, is_binary, prior_odds)
 
-    def part(self, states: list[State], sampling: Sampling, turns: slice) -> _Part:
+    def draws_from(self, states: list[State], sampling: Sampling, turns: slice) -> _ImputationDraws:
         """Turn the states into the draws whose `turns` they take."""
-        settings, pooled, outcome, rows = self.settings, self.pooled, self.outcome, len(self.others)
+        settings = self.settings
+        outcome = self.outcome
+        rows = len(self.other_columns)
+        is_robust = settings.intervals == "robust"
         rng = Stream.SPARSE.generator(settings.seed, 1, turns.start)
         bootstrap = Bootstrap(sampling, rows, settings.seed)
-        multipliers = (row for _, some in bootstrap.weights(settings.draws) for row in some)
-        rest = np.linalg.pinv(self.others)
-        factor = outcome.design.factors[outcome.design.products[self.place][0][0]]
-        slots, shares, coefficients, sds_of_pool, mean_pool = [], [], [], [], np.zeros(rows)
-        for state, of_units in zip(states, islice(multipliers, turns.start, None, turns.step), strict=True):
-            members, weights = state.members, of_units[bootstrap.unit] - 1
-            slopes, noise = _slopes(self.sampler, state, weights, settings.intervals == "robust", rng)
+        replicates = (replicate for _, chunk in bootstrap.weights(settings.draws) for replicate in chunk)
+        replicates_in_turn = islice(replicates, turns.start, None, turns.step)
+        others_pseudo_inverse = np.linalg.pinv(self.other_columns)
+        sum_factor = outcome.design.factors[outcome.design.products[self.sum_column][0][0]]
+
+        slots = []
+        shares = []
+        outcome_coefficients = []
+        sum_sds = []
+        mean_sum = np.zeros(rows)
+        for state, unit_weights in zip(states, replicates_in_turn, strict=True):
+            members = state.members
+            multipliers = unit_weights[bootstrap.unit] - 1
+            slopes, noise = _slopes(self.sampler, state, multipliers, is_robust, rng)
             slopes = slopes / self.scales[members]
-            weights = weights if settings.intervals == "robust" else rng.standard_normal(rows)
-            paths = self.paths[members] + (self.errors[members] * weights) @ self.solver.T
-            own_slots, own_shares = _apart_from_sum(members, slopes, paths, self.together)
-            slots.append(own_slots)
-            shares.append(own_shares)
+
+            # A multiplier bootstrap of their residuals draws the members' own coefficients.
+            if not is_robust:
+                multipliers = rng.standard_normal(rows)
+            paths = self.paths[members] + (self.residuals[members] * multipliers) @ self.pseudo_inverse.T
+            draw_slots, draw_shares = _apart_from_sum(members, slopes, paths, self.sum_weights)
+            slots.append(draw_slots)
+            shares.append(draw_shares)
+
+            # The sum has a slope of 1, which on the design's standardised column is that column's scale.
             total = slopes @ self.values[members]
-            of_others = rest @ (state.response - total + factor.centre + noise)
-            coefficients.append(np.insert(of_others, self.place, factor.scale))
-            sds_of_pool.append([np.std(slopes @ self.errors[members]) + 1e-12])
-            mean_pool += total / len(states)
+            other_coefficients = others_pseudo_inverse @ (state.response - total + sum_factor.centre + noise)
+            outcome_coefficients.append(np.insert(other_coefficients, self.sum_column, sum_factor.scale))
+            sum_sds.append([np.std(slopes @ self.residuals[members]) + 1e-12])
+            mean_sum += total / len(states)
+
         draws = {
-            pooled.site("coefficients"): np.array([own.sum(0) for own in shares]),
-            pooled.site("sd"): np.array(sds_of_pool),
-            outcome.site("coefficients"): np.array(coefficients),
+            self.sum_equation.site("coefficients"): np.array([of_draw.sum(0) for of_draw in shares]),
+            self.sum_equation.site("sd"): np.array(sum_sds),
+            outcome.site("coefficients"): np.array(outcome_coefficients),
         }
         if not outcome.support:
             draws[outcome.site("sd")] = np.array([[state.sd] for state in states])
-        return _Part(draws, slots, shares, self.moved, mean_pool)
+        return _ImputationDraws(draws, slots, shares, self.moved, mean_sum)
+
+
+def _sum_weights(z: np.ndarray, chance_moved: np.ndarray, sds: np.ndarray) -> np.ndarray:
+    """Return each mediator's weight in the sum of many small effects. All are 0 unless many are moved."""
+    is_moved = chance_moved > 0.5
+    # Large moves are capped, so that no one mediator makes up the sum.
+    if is_moved.any():
+        max_move = MAX_RELATIVE_MOVE * np.median(np.abs(z[is_moved]))
+        z = z.clip(-max_move, max_move)
+    expected_moves = chance_moved * z
+    is_diffuse = np.sum(expected_moves**2) ** 2 > MIN_SUMMED_MEDIATORS * np.sum(expected_moves**4)
+    if not is_diffuse:
+        return np.zeros(len(z))
+    return expected_moves / (sds + 1e-300)
 
 
 def _apart_from_sum(
-    members: list[int], slopes: np.ndarray, paths: np.ndarray, together: np.ndarray
+    members: list[int], slopes: np.ndarray, paths: np.ndarray, sum_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slots and their shares, with each member's part of the sum given to it.
+    """Return the slots and their shares, [members, coefficients], with each member's part of the sum given to it.
 
     A member that only cancels that part does nothing, so what is left of it counts among the small effects.
     """
-    slots, shares, of_sum = np.array(members, dtype=int), slopes[:, None] * paths, len(together)
-    if of_sum in members:
-        inside = slopes[place := members.index(of_sum)] * np.append(together, 0)[members]
-        shares += inside[:, None] * paths
-        shares[place] -= inside @ paths
-        slots[np.abs(slopes + inside) < np.abs(inside)] = of_sum
+    slots = np.array(members, dtype=int)
+    shares = slopes[:, None] * paths
+    sum_candidate = len(sum_weights)
+    if sum_candidate in members:
+        place = members.index(sum_candidate)
+        slopes_through_sum = slopes[place] * np.append(sum_weights, 0)[members]
+        shares += slopes_through_sum[:, None] * paths
+        shares[place] -= slopes_through_sum @ paths
+        only_cancels = np.abs(slopes + slopes_through_sum) < np.abs(slopes_through_sum)
+        slots[only_cancels] = sum_candidate
     return slots, shares
 
 
-def _place_of(name: str, equation: FormulaEquation) -> int:
+def _design_column_of(name: str, equation: FormulaEquation) -> int:
+    """Return the position of the first column of the design whose first factor reads this variable."""
     design = equation.design
     return next(
-        n for n, own in enumerate(design.products) if own and name in design.factors[own[0][0]].columns
+        position
+        for position, product in enumerate(design.products)
+        if product and name in design.factors[product[0][0]].columns
     )
 
 
 def _chance_moved(z: np.ndarray) -> np.ndarray:
-    """Each z is standard normal or, if the treatment moves its mediator, wider. Both kinds are fitted by EM."""
-    share, variance = 0.5, 4 + float(np.mean(z**2))
+    """Each z is standard normal or, if the treatment moves its mediator, wider. This mixture is fitted by EM."""
+    share = 0.5
+    variance = 4 + float(np.mean(z**2))
     for _ in range(100):
-        chance = expit(np.log(share / (1 - share)) + 0.5 * (z**2 * (1 - 1 / variance) - np.log(variance)))
-        share, variance = (chance.sum() + 1) / (len(z) + 2), max(chance @ z**2 / (chance.sum() + 1e-9), 4.0)
+        log_likelihood_ratio = 0.5 * (z**2 * (1 - 1 / variance) - np.log(variance))
+        chance = expit(np.log(share / (1 - share)) + log_likelihood_ratio)
+        share = (chance.sum() + 1) / (len(z) + 2)
+        variance = max(chance @ z**2 / (chance.sum() + 1e-9), 4.0)
     return chance
 
 
 def _sample(
-    sampler: Sampler, moves: np.ndarray, settings: Settings, name: str
+    sampler: GibbsSampler, moves: np.ndarray, settings: Settings, name: str
 ) -> tuple[list[State], Diagnostics, int]:
     """`moves` are how far the treatment moves each candidate. The chains are judged by the indirect effect.
 
@@ -226,39 +284,55 @@ def _sample(
     """
     from arviz_stats.base import array_stats
 
-    each = max(-(-settings.draws // CHAINS), 250)
-    chains = [sampler.chain(rng) for rng in Stream.SPARSE.generator(settings.seed).spawn(CHAINS)]
+    states_a_chain = max(ceil(settings.draws / GIBBS_CHAINS), MIN_STATES_A_CHAIN)
+    chains = [sampler.chain(rng) for rng in Stream.SPARSE.generator(settings.seed).spawn(GIBBS_CHAINS)]
     for thinning in THINNINGS:
-        kept: list[list[State]] = [[] for _ in chains]
-        with progress_bar("Sampling", CHAINS * (each + WARM_UP)) as bar:
-            for chain, own in zip(chains, kept, strict=True):
-                for state in islice(chain, 0, (each + WARM_UP) * thinning, thinning):
-                    own.append(state)
-                    bar.update()
-        effects = np.array([[state.slopes @ moves[state.members] for state in own[WARM_UP:]] for own in kept])
-        effects += 1e-12 * np.random.default_rng(0).standard_normal(effects.shape)  # ranks need no ties at 0
-        r_hat, ess = float(array_stats.rhat(effects)), float(array_stats.ess(effects))
-        if r_hat < MAX_R_HAT and ess > MIN_ESS:
-            states = [state for together in zip(*kept, strict=True) for state in together][CHAINS * WARM_UP :]
-            chosen = np.linspace(0, len(states) - 1, settings.draws).astype(int)
+        by_chain = _run_chains(chains, states_a_chain, thinning)
+        effects = np.array([[state.slopes @ moves[state.members] for state in states] for states in by_chain])
+        # The diagnostics use ranks, so the ties at 0 are broken.
+        effects += 1e-12 * np.random.default_rng(0).standard_normal(effects.shape)
+        r_hat = float(array_stats.rhat(effects))
+        ess = float(array_stats.ess(effects))
+        if r_hat < MAX_GIBBS_R_HAT and ess > MIN_GIBBS_ESS:
+            interleaved = [state for at_step in zip(*by_chain, strict=True) for state in at_step]
+            chosen = np.linspace(0, len(interleaved) - 1, settings.draws).astype(int)
             diagnostics = Diagnostics((name,), "mcmc", min(ess, settings.draws), r_hat=r_hat, ess=ess)
-            return [states[n] for n in chosen], diagnostics, thinning
+            return [interleaved[position] for position in chosen], diagnostics, thinning
     raise FitError(
         f"MCMC did not converge under the sparse prior: R-hat {r_hat:.3f}, {ess:.0f} effective draws. "
-        "Leave out mediators "
-        "that are near copies of others"
+        "Leave out mediators that are near copies of others"
     )
 
 
+def _run_chains(chains: Sequence[Iterator[State]], count: int, thinning: int) -> list[list[State]]:
+    """Advance each chain, and return `count` of its states from after a warm-up."""
+    length = WARM_UP_STATES + count
+    by_chain = []
+    with progress_bar("Sampling", len(chains) * length) as bar:
+        for chain in chains:
+            states = []
+            for state in islice(chain, 0, length * thinning, thinning):
+                states.append(state)
+                bar.update()
+            by_chain.append(states[WARM_UP_STATES:])
+    return by_chain
+
+
 def _slopes(
-    sampler: Sampler, state: State, weights: np.ndarray, is_robust: bool, rng: np.random.Generator
+    sampler: GibbsSampler, state: State, multipliers: np.ndarray, is_robust: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the members' slopes, and noise for the other coefficients. If robust, both come from the residuals."""
+    """Return the members' slopes, and each row's noise for the other coefficients.
+
+    If robust, both come from the residuals times the bootstrap's `multipliers`, [rows].
+    """
+    rows = len(multipliers)
     if sampler.is_binary or not is_robust:
-        return state.slopes, state.sd * rng.standard_normal(len(weights))
-    x, size = sampler.x[state.members], len(state.members)
+        return state.slopes, state.sd * rng.standard_normal(rows)
+    x = sampler.x[state.members]
+    size = len(state.members)
     inverse = np.linalg.inv(x @ x.T + state.ridge * np.eye(size))
-    centre = inverse @ (x @ state.response)
-    residuals = state.response - sampler.basis @ state.response @ sampler.basis - centre @ x
-    noise = residuals * weights * np.sqrt(len(weights) / (sampler.freedom - size))
-    return centre + inverse @ (x @ noise + state.sd * np.sqrt(state.ridge) * rng.standard_normal(size)), noise
+    mean_slopes = inverse @ (x @ state.response)
+    residuals = state.response - sampler.basis @ state.response @ sampler.basis - mean_slopes @ x
+    noise = residuals * multipliers * np.sqrt(rows / (sampler.freedom - size))
+    prior_noise = state.sd * np.sqrt(state.ridge) * rng.standard_normal(size)
+    return mean_slopes + inverse @ (x @ noise + prior_noise), noise

@@ -13,22 +13,32 @@ import numpy as np
 from scipy.special import expit, log_ndtr, ndtri_exp
 
 MAX_SLOTS = 100
-STEPS = 50  # slots that a sweep visits
-EACH_MORE = 0.9  # the prior odds of a model with one more candidate
+SLOTS_A_SWEEP = 50  # slots that a sweep visits
+ODDS_OF_ONE_MORE = 0.9  # the prior odds of a model with one more candidate
 SUM_ODDS = 5.0  # of the last candidate. At even odds, intervals miss many weak effects in one study of eight
-SLAB = 0.25  # the slab's prior sd, in sds of the outcome
-MIN_SLAB = 3.0  # standard errors: a narrower slab could not be told from the spike
+SLAB_PRIOR_SD = 0.25  # the slab's prior sd, in sds of the outcome
+MIN_SLAB_SD = 3.0  # standard errors: a narrower slab could not be told from the spike
+SUM_SLOT = -1  # the slot that only the last candidate can take
 
 
 class State(NamedTuple):
-    members: list[int]
+    members: list[int]  # the candidates that are in the model
     slopes: np.ndarray
     response: np.ndarray  # for a probit, its latent values
     sd: float
     ridge: float  # the noise's variance over the slab's
 
 
-class Sampler:
+class _Regression(NamedTuple):
+    """The ridge regression of every candidate on the members."""
+
+    inverse: np.ndarray  # of the members' penalised products, [members, members]
+    slopes: np.ndarray  # [members, candidates]
+    squares: np.ndarray  # what the members leave of each candidate's sum of squares
+    scores: np.ndarray  # what they leave of its product with the response
+
+
+class GibbsSampler:
     """`candidates` are [count, rows], with sd 1 and orthogonal to the `basis`, [columns, rows], of all else.
 
     `odds` are factors on their prior odds, with a mean of 1. The last candidate needs no slot, and has its own.
@@ -45,98 +55,120 @@ class Sampler:
         self.count = len(candidates) - 1
         self.freedom = len(y) - len(basis)
         self.slots = min(self.count, max(self.freedom // 4, 1), MAX_SLOTS)
-        self.lengths = np.einsum("kn,kn->k", candidates, candidates)
-        self.products = lru_cache(max(2**24 // len(candidates), 4 * MAX_SLOTS))(
-            lambda j: candidates @ candidates[j]
-        )
+        self.squares = np.einsum("kn,kn->k", candidates, candidates)
+        # Each candidate's products with all the others are kept, as far as memory allows.
+        cache_size = max(2**24 // len(candidates), 4 * MAX_SLOTS)
+        self.products = lru_cache(cache_size)(lambda member: candidates @ candidates[member])
 
     def chain(self, rng: np.random.Generator) -> Iterator[State]:
         y = self.y - 0.5 if self.is_binary else self.y
         members: list[int] = []
         slopes = np.empty(0)
         centred = y - self.basis @ y @ self.basis
-        spread = 1.0 if self.is_binary else float(centred.std())
-        sd = spread
-        slab = SLAB * spread
-        with_y = self.x @ y
+        outcome_sd = 1.0 if self.is_binary else float(centred.std())
+        sd = outcome_sd
+        slab_sd = SLAB_PRIOR_SD * outcome_sd
+        min_slab_sd = min(MIN_SLAB_SD / np.sqrt(self.freedom), SLAB_PRIOR_SD) * outcome_sd
+        response_products = self.x @ y
         while True:
-            if self.is_binary:  # Albert and Chib's latent normals
-                other_slopes = self.basis @ y + rng.standard_normal(len(self.basis))
-                eta = other_slopes @ self.basis + slopes @ self.x[members]
-                sign = 2 * self.y - 1
-                y = eta - sign * ndtri_exp(log_ndtr(sign * eta) - rng.standard_exponential(len(y)))
-                with_y = self.x @ y
-            ridge = (sd / slab) ** 2
-            members, inverse = self._sweep(members, with_y, sd, ridge, rng)
+            if self.is_binary:
+                y = self._latent_normals(y, members, slopes, rng)
+                response_products = self.x @ y
+            ridge = (sd / slab_sd) ** 2
+            members, inverse = self._sweep(members, response_products, sd, ridge, rng)
             noise = sd * np.linalg.cholesky(inverse) @ rng.standard_normal(len(members))
-            slopes = inverse @ with_y[members] + noise
+            slopes = inverse @ response_products[members] + noise
             yield State(members, slopes, y, sd, ridge)
             if not self.is_binary:
                 residual_squares = np.square(centred - slopes @ self.x[members]).sum()
                 sd = np.sqrt(residual_squares / rng.chisquare(self.freedom))
             # The slab's variance has a scaled inverse chi-square prior with 3 degrees of freedom.
-            slab_squares = 3 * (SLAB * spread) ** 2 + slopes @ slopes
+            slab_squares = 3 * (SLAB_PRIOR_SD * outcome_sd) ** 2 + slopes @ slopes
             drawn = np.sqrt(slab_squares / rng.chisquare(3 + len(members)))
-            slab = drawn if drawn > min(MIN_SLAB / np.sqrt(self.freedom), SLAB) * spread else slab
+            if drawn > min_slab_sd:
+                slab_sd = drawn
+
+    def _latent_normals(
+        self, previous: np.ndarray, members: list[int], slopes: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw Albert and Chib's latent response of a probit: normal, on the side of 0 that each outcome shows."""
+        other_slopes = self.basis @ previous + rng.standard_normal(len(self.basis))
+        eta = other_slopes @ self.basis + slopes @ self.x[members]
+        sign = 2 * self.y - 1
+        return eta - sign * ndtri_exp(log_ndtr(sign * eta) - rng.standard_exponential(len(previous)))
 
     def _sweep(
-        self, members: list[int], with_y: np.ndarray, sd: float, ridge: float, rng: np.random.Generator
+        self,
+        members: list[int],
+        response_products: np.ndarray,
+        sd: float,
+        ridge: float,
+        rng: np.random.Generator,
     ) -> tuple[list[int], np.ndarray]:
-        """Also return the inverse of the members' penalised products."""
-        given = None
-        slots = [-1, *rng.integers(self.slots, size=STEPS)]  # -1 is the last candidate's own
-        for slot, uniform in zip(slots, rng.random(STEPS + 1), strict=True):
-            if given is None:
-                given = self._given(members, with_y, ridge)
-                of_empty = None
-            inverse, weights, lengths, scores = given
-            held = [member for member in members if member != self.count]
-            emptied = None
-            if slot < 0:
-                emptied = self.count
-            elif slot < len(held):
-                emptied = held[slot]
+        """Draw anew what some slots hold. Return the members, and the inverse of their penalised products."""
+        # These two depend only on the members, so they are kept until those change.
+        regression = self._regressed_on(members, response_products, ridge)
+        empty_slot_odds = None
+
+        slots = [SUM_SLOT, *rng.integers(self.slots, size=SLOTS_A_SWEEP)]
+        for slot, uniform in zip(slots, rng.random(SLOTS_A_SWEEP + 1), strict=True):
+            inverse, on_members, squares, scores = regression
+            emptied = self._candidate_in(slot, members)
             others = [member for member in members if member != emptied]
-            if len(others) < len(members):
-                place = members.index(emptied or 0)
+            if emptied is not None and emptied in members:
+                place = members.index(emptied)
                 # Give back what the emptied member explained of each candidate.
-                on_emptied = weights[place] / inverse[place, place]
-                lengths = lengths + on_emptied * weights[place]
-                scores = scores + on_emptied * (inverse[place] @ with_y[members])
-            if slot < 0:
-                log_odds = np.log(SUM_ODDS) + _log_factors(lengths[-1], scores[-1], sd, ridge)
+                on_emptied = on_members[place] / inverse[place, place]
+                squares = squares + on_emptied * on_members[place]
+                scores = scores + on_emptied * (inverse[place] @ response_products[members])
+
+            if slot == SUM_SLOT:
+                log_odds = np.log(SUM_ODDS) + _log_bayes_factors(squares[-1], scores[-1], sd, ridge)
                 chosen = [self.count] if uniform < expit(log_odds) else []
             else:
-                chances = of_empty if emptied is None else None
-                if chances is None:
-                    chances = self._chances(_log_factors(lengths, scores, sd, ridge), others)
-                    of_empty = chances if emptied is None else of_empty
-                candidate = int(np.searchsorted(chances, uniform * chances[-1]))
+                if emptied is None and empty_slot_odds is not None:
+                    odds = empty_slot_odds
+                else:
+                    odds = self._cumulative_odds(_log_bayes_factors(squares, scores, sd, ridge), others)
+                if emptied is None:
+                    empty_slot_odds = odds
+                candidate = int(np.searchsorted(odds, uniform * odds[-1]))
                 chosen = [candidate] if candidate < self.count else []
+
             if {*others, *chosen} != set(members):
                 members = [*others, *chosen]
-                given = None
-        return members, (given or self._given(members, with_y, ridge))[0]
+                regression = self._regressed_on(members, response_products, ridge)
+                empty_slot_odds = None
+        return members, regression.inverse
 
-    def _chances(self, log_factors: np.ndarray, others: list[int]) -> np.ndarray:
+    def _candidate_in(self, slot: int, members: list[int]) -> int | None:
+        """The members fill the first slots. The last candidate is named for its slot, whether it is there or not."""
+        if slot == SUM_SLOT:
+            return self.count
+        in_slots = [member for member in members if member != self.count]
+        return in_slots[slot] if slot < len(in_slots) else None
+
+    def _cumulative_odds(self, log_factors: np.ndarray, others: list[int]) -> np.ndarray:
         """Return the cumulative odds of each candidate and, last, of an empty slot."""
-        size = len(others) - 1 if self.count in others else len(others)  # the slots that are taken
-        prior_odds = EACH_MORE * (size + 1) / (self.count - size) / (self.slots - size)
+        taken_slots = len(others) - 1 if self.count in others else len(others)
+        prior_odds = (
+            ODDS_OF_ONE_MORE * (taken_slots + 1) / (self.count - taken_slots) / (self.slots - taken_slots)
+        )
         log_odds = log_factors + self.log_odds + np.log(prior_odds)
         log_odds[others] = -np.inf
         log_odds[-1] = 0.0
         return np.exp(log_odds - log_odds.max()).cumsum()
 
-    def _given(self, members: list[int], with_y: np.ndarray, ridge: float) -> tuple[np.ndarray, ...]:
-        """Also return what the members leave of each candidate's square, and of its product with the response."""
+    def _regressed_on(self, members: list[int], response_products: np.ndarray, ridge: float) -> _Regression:
         products = np.array([self.products(member) for member in members]).reshape(len(members), len(self.x))
         inverse = np.linalg.inv(products[:, members] + ridge * np.eye(len(members)))
-        weights = inverse @ products
-        lengths = self.lengths - np.einsum("sk,sk->k", weights, products)
-        return inverse, weights, lengths, with_y - with_y[members] @ weights
+        slopes = inverse @ products
+        squares = self.squares - np.einsum("sk,sk->k", slopes, products)
+        scores = response_products - response_products[members] @ slopes
+        return _Regression(inverse, slopes, squares, scores)
 
 
-def _log_factors(lengths: np.ndarray, scores: np.ndarray, sd: float, ridge: float) -> np.ndarray:
+def _log_bayes_factors(squares: np.ndarray, scores: np.ndarray, sd: float, ridge: float) -> np.ndarray:
     """Return the log Bayes factor for adding each candidate."""
-    precision = np.maximum(lengths, 0) + ridge
+    precision = np.maximum(squares, 0) + ridge
     return 0.5 * (np.log(ridge / precision) + np.square(scores / sd) / precision)

@@ -18,10 +18,10 @@ from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import MAX_ARMS
 from chirho_mediation.study.sampling import Sampling
 
-MIN_COPIES = 3
+MIN_STACKED_COPIES = 3
 # A stack has donors and no weighed candidates, so an analysis with more gaps in a column is fitted on its own.
-MAX_GAPS = 0.25
-MAX_GAPS_IN_A_BEND = 0.05
+MAX_GAP_SHARE = 0.25
+MAX_GAP_SHARE_IN_A_CURVE = 0.05
 
 
 def copies_of(
@@ -34,44 +34,57 @@ def copies_of(
     settings = template.settings
     roles = template.fit.roles
     analyses = max(len(x) for x in (weights, *columns.values()) if x.dim() > 1)
-    names = [name for name in roles.measured if name not in left_open(roles) and columns[name].isnan().any()]
-    if template.fit.study.drops_incomplete or not names:
+    unfilled = left_open(roles)
+    to_fill = [name for name in roles.measured if name not in unfilled and columns[name].isnan().any()]
+    if template.fit.study.drops_incomplete or not to_fill:
         return np.arange(analyses), [Stack.with_gaps(columns, weights, sampling)]
+
+    # The chain takes arrays of [1 or analyses, rows].
     values = {name: x.reshape(-1, x.shape[-1]).cpu().numpy() for name, x in columns.items()}
-    present = weights[:, 0].cpu().numpy()
-    suit = np.broadcast_to(_have_few_gaps(template.setting, values, present > 0, names), analyses)
-    if not suit.any():
-        return np.flatnonzero(suit), []
-    values = {name: x[suit] if len(x) > 1 else x for name, x in values.items()}
-    present = present[suit] if len(present) > 1 else present
-    chain = Chain(_setting(template, values, present), values, Stream.FILLING.generator(settings.seed))
-    count = count_of_copies([np.isnan(values[name]) for name in names], settings.draws, MIN_COPIES)
-    index = torch.as_tensor(np.flatnonzero(suit), device=weights.device)
+    row_weights = weights[:, 0].cpu().numpy()
+    has_few_gaps = _have_few_gaps(template.setting, values, row_weights > 0, to_fill)
+    positions = np.flatnonzero(np.broadcast_to(has_few_gaps, analyses))
+    if not len(positions):
+        return positions, []
+    values = {name: x[positions] if len(x) > 1 else x for name, x in values.items()}
+    if len(row_weights) > 1:
+        row_weights = row_weights[positions]
+    chain = Chain(_setting(template, values, row_weights), values, Stream.FILLING.generator(settings.seed))
+    gaps = [np.isnan(values[name]) for name in to_fill]
+    copy_count = count_of_copies(gaps, settings.draws, MIN_STACKED_COPIES)
+
+    index = torch.as_tensor(positions, device=weights.device)
     columns = {name: x[index] if x.dim() > 1 else x for name, x in columns.items()}
-    weights = weights[index] if len(weights) > 1 else weights
-    return np.flatnonzero(suit), [
-        Stack.with_gaps(
-            columns | {name: weights.new_tensor(copy[name][:, None]) for name in names}, weights, sampling
-        )
-        for copy in chain.copies(count)
-    ]
+    if len(weights) > 1:
+        weights = weights[index]
+    stacks = []
+    for copy in chain.copies(copy_count):
+        filled_columns = {name: weights.new_tensor(copy[name][:, None]) for name in to_fill}
+        stacks.append(Stack.with_gaps(columns | filled_columns, weights, sampling))
+    return positions, stacks
 
 
 def _have_few_gaps(setting: Setting, values: Columns, present: np.ndarray, names: list[str]) -> np.ndarray:
+    """Mark the analyses in which each named column has few gaps, and a seen value in every arm.
+
+    The `values` and `present`, which marks the rows that an analysis has, are [1 or analyses, rows].
+    """
     treatment = values[setting.roles.treatment]
     arms = np.unique(treatment[0][~np.isnan(treatment[0])])
-    suit = np.ones(1, dtype=bool)
+    can_be_filled = np.ones(1, dtype=bool)
     for name in names:
         seen = ~np.isnan(values[name]) & present
         is_bent = any(equation.is_bent_in(name) for equation in setting.equations)
-        suit = suit & (seen.sum(1) >= (1 - (MAX_GAPS_IN_A_BEND if is_bent else MAX_GAPS)) * present.sum(1))
-        for arm in arms if len(arms) <= MAX_ARMS else ():
-            suit = suit & (seen & (treatment == arm)).any(1)
-    return suit
+        max_gap_share = MAX_GAP_SHARE_IN_A_CURVE if is_bent else MAX_GAP_SHARE
+        can_be_filled = can_be_filled & (seen.sum(1) >= (1 - max_gap_share) * present.sum(1))
+        if len(arms) <= MAX_ARMS:
+            for arm in arms:
+                can_be_filled = can_be_filled & (seen & (treatment == arm)).any(1)
+    return can_be_filled
 
 
 def _setting(template: Template, values: Columns, weights: np.ndarray) -> Setting:
-    """The template's, with the analyses' own columns coded as they are over all of them."""
+    """Return the template's setting. A column that differs between the analyses is coded over all of them."""
     setting = template.setting
     codings = {
         name: Coding.of(values[name], bool(len(coding.levels))) if len(values[name]) > 1 else coding

@@ -1,4 +1,4 @@
-"""The effects of a stack's analyses. Only their worlds' means are found otherwise than those of one analysis."""
+"""The effects of a stack's analyses. Once the worlds' means are known, they are computed as for one analysis."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -20,7 +20,7 @@ from chirho_mediation.inference.residual_tables import stacked_tables
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.stack import Stack
 
-MAX_ERROR = 0.25  # of the posterior sd
+MAX_STACKED_SIMULATION_ERROR = 0.25  # of the posterior sd
 
 
 class Figures(NamedTuple):
@@ -44,22 +44,29 @@ def stacked_effects(
     draws: Parameters,
     effective: np.ndarray,
     imputations: int,
-    units: Tensor | None,
+    outcome_units: Tensor | None,
     rng: np.random.Generator,
 ) -> Figures:
-    """`units` are each outcome's own centre and sd, [2, analyses], if the stack has it standardised."""
+    """Summarise the effects of every analysis.
+
+    `effective` is each analysis's effective number of draws. `outcome_units` are each outcome's centre and sd,
+    [2, analyses], if the stack has it standardised.
+    """
     query = template.query
-    probes = [
+    moderator_values = [
         stack.tensors[name][:, 0, 0]
         for name in map(moderator_column, range(len(query.people)))
         if name in stack.tensors
     ]
+    original_sds = {}
+    if outcome_units is not None:
+        original_sds[query.roles.outcome] = outcome_units[1, :, None]
     fitted = Fitted(
         precision=Precision(query.question.level, stack.weights.new_tensor(effective), imputations),
-        world_means=partial(_world_means, template, stack, draws, units, rng),
-        sd_of=partial(_sd_of, stack, {} if units is None else {query.roles.outcome: units[1, :, None]}),
+        world_means=partial(_world_means, template, stack, draws, outcome_units, rng),
+        sd_of=partial(_sd_of, stack, original_sds),
         shows_means=False,
-        moderator_values=torch.stack(probes) if probes else None,
+        moderator_values=torch.stack(moderator_values) if moderator_values else None,
     )
     effects, _ = effects_of(query, fitted)
     values = torch.stack(
@@ -67,19 +74,18 @@ def stacked_effects(
     )
     # A proportion of no effect does not exist.
     has_figures = [effect.figure("median").isfinite() | effect.key.is_proportion for effect in effects]
-    is_precise = [effect.simulation_error < MAX_ERROR for effect in effects]
+    is_precise = [effect.simulation_error < MAX_STACKED_SIMULATION_ERROR for effect in effects]
     is_sound = torch.stack([*has_figures, *is_precise]).all(0)
     keys = [effect.key for effect in effects]
-    return Figures(
-        keys, values.cpu().numpy(), [effect.is_ratio for effect in effects], is_sound.cpu().numpy()
-    )
+    is_ratio = [effect.is_ratio for effect in effects]
+    return Figures(keys, values.cpu().numpy(), is_ratio, is_sound.cpu().numpy())
 
 
 def _world_means(
     template: Template,
     stack: Stack,
     draws: Parameters,
-    units: Tensor | None,
+    outcome_units: Tensor | None,
     rng: np.random.Generator,
     request: Request,
 ) -> WorldMeans:
@@ -89,16 +95,17 @@ def _world_means(
     evaluate = AnyWorlds(model, request.worlds, readouts, like, batch_dims=1)
     for node in model.regressions.values():
         if node.equation.observed_noise and (evaluate.noises or node.equation.link != "identity"):
-            centre = {site: draws[site].mean(1, keepdim=True) for site in node.priors}
-            draws = {**draws, node.equation.site("residuals"): stacked_tables(node, stack, centre)}
+            posterior_means = {site: draws[site].mean(1, keepdim=True) for site in node.priors}
+            draws = {**draws, node.equation.site("residuals"): stacked_tables(node, stack, posterior_means)}
     given, weights = _people(template, stack, request)
     contrasts = like.new_tensor(np.kron(request.signs(evaluate.worlds), np.eye(len(readouts))))
     bootstrap = None
     if template.question.average_over == "population":
         bootstrap = bootstrap_of(stack.sampling, stack.rows, template.settings.seed)
     means, errors = stacked_means(evaluate, draws, given, weights, contrasts, bootstrap, rng)
-    if units is not None:
-        means = units[0, :, None].addcmul(units[1, :, None], means)
+    if outcome_units is not None:
+        centres, sds = outcome_units[:, :, None]
+        means = centres.addcmul(sds, means)
     by_readout = means.unflatten(0, (-1, len(readouts)))
     return WorldMeans(evaluate.worlds, by_readout, errors.cpu().numpy().reshape(-1, len(readouts)))
 
@@ -112,20 +119,25 @@ def _people(template: Template, stack: Stack, request: Request) -> tuple[dict[st
     for name, value in people.among.items():
         weights = weights * (columns[name] == value)
     given = {name: columns[name] for name in model.given}
-    given[model.treatment] = (
-        columns[model.treatment] if request.arms.is_shift else weights.new_zeros(stack.rows)
-    )
+    if request.arms.is_shift:
+        given[model.treatment] = columns[model.treatment]
+    else:
+        given[model.treatment] = weights.new_zeros(stack.rows)
     given |= {name: weights.new_full((stack.rows,), value) for name, value in people.at.items()}
     if moderator_column(0) in columns and people is not request.query.everyone:
-        given[request.query.moderator] = columns[moderator_column(request.query.people.index(people))]
+        number = request.query.people.index(people)
+        given[request.query.moderator] = columns[moderator_column(number)]
     return given, weights
 
 
-def _sd_of(stack: Stack, units: Mapping[str, Tensor], name: str) -> Tensor:
-    """Return a column's weighted sd in each analysis, [analyses or 1, 1]."""
+def _sd_of(stack: Stack, original_sds: Mapping[str, Tensor], name: str) -> Tensor:
+    """Return a column's weighted sd in each analysis, [analyses or 1, 1].
+
+    `original_sds` are those of the columns that the stack holds standardised.
+    """
     shares = stack.weights * stack.is_seen([name])
     shares = shares / shares.sum(-1, keepdim=True)
     x = stack.tensors[name]
     squares = (x - (shares * x).sum(-1, keepdim=True)).square()
     variance = (shares * squares).sum(-1) / (1 - shares.square().sum(-1))
-    return variance.sqrt() * units.get(name, 1.0)
+    return variance.sqrt() * original_sds.get(name, 1.0)

@@ -31,7 +31,7 @@ from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.sampling import Sampling
 
-LEAST_NOISE = 1e-4  # of the response's sd
+MIN_RESIDUAL_SD = 1e-4  # of the response's sd
 MAX_PRIOR_SHARE = 0.5  # summed over the directions of the coefficients
 MAX_PRIOR_PULL = 0.5  # posterior sds
 
@@ -47,132 +47,169 @@ def fit_stack(
     weights: Tensor,
     sampling: Sampling,
     strictness: float,
-    units: Tensor | None = None,
+    outcome_units: Tensor | None = None,
 ) -> list[Stacked]:
-    """`strictness` divides the thresholds for terms. `units` are each outcome's own centre and sd, [2, analyses].
+    """Fit the analyses that suit the template, and return them in one or more parts.
 
+    `strictness` divides the thresholds for terms. `outcome_units` are each outcome's centre and sd, [2, analyses].
     The other arguments are those of `Stack.with_gaps`.
     """
     with isolated(), sharing_bootstraps(sampling):
-        places, copies = copies_of(template, columns, weights, sampling)
-        units = None if units is None else units[:, places.tolist()]
-        return _in_halves(template, copies, places, strictness, units) if len(places) > 1 else []
+        positions, copies = copies_of(template, columns, weights, sampling)
+        if len(positions) <= 1:
+            return []
+        if outcome_units is not None:
+            outcome_units = outcome_units[:, positions.tolist()]
+        return _in_halves(template, copies, positions, strictness, outcome_units)
 
 
 def _in_halves(
-    template: Template, copies: Sequence[Stack], places: np.ndarray, strictness: float, units: Tensor | None
+    template: Template,
+    copies: Sequence[Stack],
+    positions: np.ndarray,
+    strictness: float,
+    outcome_units: Tensor | None,
 ) -> list[Stacked]:
     """Leave out the degenerate analyses. If the rest fail together, or are too large for the device, halve them."""
     try:
         targets = factorise(template.model, copies[0], template.settings.seed)
-        starts = [_start(target, template) for target in targets]
-        sound = reduce(and_, (marks.expand(len(places)) for _, marks in starts)).cpu().numpy()
-        if sound.all():
-            figures, passed = _fit(
-                template, copies, targets, [start for start, _ in starts], strictness, units
-            )
-            return [Stacked(places[passed], figures.take(passed))]
-        parts = [np.flatnonzero(sound)]
+        starts, marks = zip(*(_start(target, template) for target in targets), strict=True)
+        is_sound = reduce(and_, (mark.expand(len(positions)) for mark in marks)).cpu().numpy()
+        if is_sound.all():
+            figures, passed = _fit(template, copies, targets, starts, strictness, outcome_units)
+            return [Stacked(positions[passed], figures.take(passed))]
+        parts = [np.flatnonzero(is_sound)]
     except (FitError, torch.OutOfMemoryError, torch.linalg.LinAlgError):
-        parts = np.array_split(np.arange(len(places)), 2)
-    found = []
-    for part in (part for part in parts if len(part) > 1):
+        parts = np.array_split(np.arange(len(positions)), 2)
+
+    fitted = []
+    for part in parts:
+        if len(part) <= 1:
+            continue
         index = torch.as_tensor(part, device=copies[0].device)
-        own = None if units is None else units[:, index]
-        found += _in_halves(
-            template, [stack.of_analyses(index) for stack in copies], places[part], strictness, own
-        )
-    return found
+        part_copies = [stack.of_analyses(index) for stack in copies]
+        part_units = None if outcome_units is None else outcome_units[:, index]
+        fitted += _in_halves(template, part_copies, positions[part], strictness, part_units)
+    return fitted
 
 
 def _fit(
     template: Template,
     copies: Sequence[Stack],
     targets: list[Target],
-    starts: list[Normal],
+    starts: Sequence[Normal],
     strictness: float,
-    units: Tensor | None,
+    outcome_units: Tensor | None,
 ) -> tuple[Figures, np.ndarray]:
-    """The `targets` are the first copy's."""
+    """Return the figures, and marks for the analyses whose figures can be used. The `targets` are the first copy's."""
     settings = template.settings
     stack = copies[0]
     modes = [find_mode(target, start=start) for target, start in zip(targets, starts, strict=True)]
     rng = Stream.STACKS.generator(settings.seed)
-    modes = [_turned(mode, rng) for mode in modes] if template.independent_draws else modes
-    own = {name for name, x in stack.tensors.items() if x.dim() > 1}
+    if template.independent_draws:
+        modes = [_randomly_rotated(mode, rng) for mode in modes]
+
+    unshared_columns = {name for name, x in stack.tensors.items() if x.dim() > 1}
     suits = torch.ones(stack.analyses, dtype=torch.bool, device=stack.device)
     for target, mode in zip(targets, modes, strict=True):
-        suits &= _prior_is_weak(target, mode, own) & ~lacks_terms(
-            template, target, mode.mean, own, strictness
-        )
+        suits &= _prior_is_weak(target, mode, unshared_columns)
+        suits &= ~lacks_terms(template, target, mode.mean, unshared_columns, strictness)
+
     sampled = Sampler(settings, must_pass=False).sample(targets, modes)
-    checks = np.array(
-        [[(found.passed, found.effective) for found in each.diagnostics] for each in sampled]
+    # An analysis is as good as its worst target. These are [targets, analyses] before they are reduced.
+    passed = np.all([[check.passed for check in sample.diagnostics] for sample in sampled], 0)
+    effective = np.array(
+        [[check.effective for check in sample.diagnostics] for sample in sampled], float
     ).min(0)
+
     # With so few gaps, the other copies take the first one's spread, and only their modes are their own.
-    others = [factorise(template.model, copy, settings.seed) for copy in copies[1:]]
+    later_targets = [factorise(template.model, copy, settings.seed) for copy in copies[1:]]
     draws: dict[str, Tensor] = {}
-    for target, mode, (points, _), *of_copies in zip(targets, modes, sampled, *others, strict=True):
-        if of_copies:
-            shifts, suit = shifts_to(of_copies, target, mode, points)
+    for number, (target, mode, (points, _)) in enumerate(zip(targets, modes, sampled, strict=True)):
+        if later_targets:
+            in_later_copies = [of_copy[number] for of_copy in later_targets]
+            shifts, can_be_shifted = shifts_to(in_later_copies, target, mode, points)
             points = pool_shifted(points, shifts)
-            suits &= suit
+            suits &= can_be_shifted
         draws |= target.constrain(points)[0]
-    figures = stacked_effects(template, stack, draws, checks[:, 1], len(copies), units, rng)
-    return figures, suits.cpu().numpy() & (checks[:, 0] > 0) & figures.is_sound
+    figures = stacked_effects(template, stack, draws, effective, len(copies), outcome_units, rng)
+    return figures, suits.cpu().numpy() & passed & figures.is_sound
 
 
-def _turned(normal: Normal, rng: np.random.Generator) -> Normal:
-    """The same distributions, each of which maps the shared whitened draws its own way."""
-    return Normal(
-        normal.mean,
-        normal.scale @ normal.scale.new_tensor(np.linalg.qr(rng.standard_normal(normal.scale.shape)).Q),
-    )
+def _randomly_rotated(normal: Normal, rng: np.random.Generator) -> Normal:
+    """Return the same distributions, each of which maps the shared whitened draws by another rotation."""
+    rotations = np.linalg.qr(rng.standard_normal(normal.scale.shape)).Q
+    return Normal(normal.mean, normal.scale @ normal.scale.new_tensor(rotations))
 
 
 def _start(target: Target, template: Template) -> tuple[Normal, Tensor]:
-    """Return where the search begins, and mark the analyses that have noise and rows enough in every arm."""
-    (node,), likelihood, stack = (
-        (target.model.regressions[n] for n in target.nodes),
-        target.likelihood,
-        target.data,
-    )
-    equation, draws = node.equation, template.fit.posterior.draws
-    y, counts = stack.complete(equation)[1][equation.name], stack.counts(equation)
-    if not isinstance(likelihood, NormalLikelihood):
-        varies = y.where(counts > 0, -torch.inf).amax(-1) > y.where(counts > 0, torch.inf).amin(-1)
-        return target.start(draws={site: draws[site].to(stack.device) for site in target.priors}), varies[
-            :, 0
-        ]
+    """Return where the search for the mode begins, and marks for the analyses that are not degenerate."""
+    if isinstance(target.likelihood, NormalLikelihood):
+        return _least_squares_start(target, target.likelihood)
+
+    stack = target.data
+    (node,) = (target.model.regressions[name] for name in target.nodes)
+    _, values = stack.complete(node.equation)
+    y = values[node.equation.name]
+    is_counted = stack.counts(node.equation) > 0
+    varies = y.where(is_counted, -torch.inf).amax(-1) > y.where(is_counted, torch.inf).amin(-1)
+    template_draws = {site: template.fit.posterior.draws[site].to(stack.device) for site in target.priors}
+    return target.start(draws=template_draws), varies[:, 0]
+
+
+def _least_squares_start(target: Target, likelihood: NormalLikelihood) -> tuple[Normal, Tensor]:
+    """Also mark the analyses that have noise and rows enough in every arm, [analyses]."""
+    stack = target.data
+    (node,) = (target.model.regressions[name] for name in target.nodes)
+    equation = node.equation
+    width = equation.design.width
+    _, values = stack.complete(equation)
+    is_counted = stack.counts(equation) > 0
     coefficients, factor, sds = (x.expand(stack.analyses, -1, -1) for x in likelihood.least_squares())
-    arm, width = equation.arm(stack.complete(equation)[1]), equation.design.width
-    rows = torch.cat([((counts > 0) & (arm == number)).sum(-1) for number in range(sds.shape[-1])], -1)
-    spread = equation.family.linearised(equation.position(y)).std(-1)
-    sound = (sds[:, 0] > LEAST_NOISE * spread) & (rows > (2 * width + 4 if equation.arms else width + 2))
+
+    # These are [analyses, arms with an sd of their own].
+    residual_sds = sds[:, 0]
+    arm = equation.arm(values)
+    arm_rows = torch.cat([(is_counted & (arm == number)).sum(-1) for number in range(sds.shape[-1])], -1)
+    response_sd = equation.family.linearised(equation.position(values[equation.name])).std(-1)
+    too_few_rows = 2 * width + 4 if equation.arms else width + 2
+    is_sound = (residual_sds > MIN_RESIDUAL_SD * response_sd) & (arm_rows > too_few_rows)
+
     # A direction that no row informs starts at the prior's scale.
-    prior = node.priors[equation.site("coefficients")].distribution(stack.device, {}).whitener
-    root = torch.linalg.cholesky_ex(factor @ factor.mT + prior.T @ prior).L
-    scale = torch.linalg.solve_triangular(root.mT, root.new_ones(width).diag(), upper=True)
-    of_sds = Normal(
-        sds[:, 0].log(), (2 * likelihood.rows[..., 0, :]).rsqrt().expand(stack.analyses, -1).diag_embed()
-    )
-    return Normal.joined([Normal(coefficients[:, 0], scale), of_sds]), sound.all(-1)
+    whitener = node.priors[equation.site("coefficients")].distribution(stack.device, {}).whitener
+    precision_root = torch.linalg.cholesky_ex(factor @ factor.mT + whitener.T @ whitener).L
+    identity = precision_root.new_ones(width).diag()
+    scale = torch.linalg.solve_triangular(precision_root.mT, identity, upper=True)
+    of_coefficients = Normal(coefficients[:, 0], scale)
+
+    # The logarithm of an sd from n rows has a variance of about 1 / (2 n).
+    log_sd_errors = (2 * likelihood.rows[..., 0, :]).rsqrt().expand(stack.analyses, -1)
+    of_log_sds = Normal(residual_sds.log(), log_sd_errors.diag_embed())
+    return Normal.joined([of_coefficients, of_log_sds]), is_sound.all(-1)
 
 
-def _prior_is_weak(target: Target, mode: Normal, own: Collection[str]) -> Tensor:
-    """The template's prior stands for each analysis's own only where neither matters.
+def _prior_is_weak(target: Target, mode: Normal, unshared_columns: Collection[str]) -> Tensor:
+    """Mark the analyses in which the prior hardly matters, [analyses]. Only there can the template's stand for theirs.
 
-    Coefficients that concern none of the analyses' `own` columns have the same prior in both.
+    Coefficients that concern none of the `unshared_columns`, which differ between the analyses, have the same prior
+    in both, and are not judged.
     """
     (node,) = (target.model.regressions[name] for name in target.nodes)
-    equation, design = node.equation, node.equation.design
+    equation = node.equation
+    design = equation.design
+    is_judged = []
+    for product in design.products:
+        columns = {name for factor, _, _ in product for name in design.factors[factor].columns}
+        is_judged.append(not {equation.name, *columns}.isdisjoint(unshared_columns))
+    judged = mode.mean.new_tensor(is_judged).repeat(equation.predictors)
+
+    # Measure the posterior's scale, and its distance from the prior's centre, in prior sds.
     prior = node.priors[equation.site("coefficients")]
-    read = (
-        {name for f, _, _ in product for name in design.factors[f].columns} for product in design.products
-    )
-    marks = [equation.name in own or not names.isdisjoint(own) for names in read] * equation.predictors
     normal = prior.distribution(mode.mean.device, {})
-    scale = normal.whitener @ (mode.scale[:, : prior.size] * mode.mean.new_tensor(marks)[:, None])
-    pull = ((mode.mean[:, None, : prior.size] - normal.loc) @ normal.whitener.T @ scale).norm(dim=-1)[:, 0]
-    unseen = 0 if prior.null_space is None else len(prior.null_space)
-    return (scale.square().sum((1, 2)) < MAX_PRIOR_SHARE + unseen) & (pull < MAX_PRIOR_PULL)
+    scale = normal.whitener @ (mode.scale[:, : prior.size] * judged[:, None])
+    distance = (mode.mean[:, None, : prior.size] - normal.loc) @ normal.whitener.T
+    prior_share = scale.square().sum((1, 2))
+    prior_pull = (distance @ scale).norm(dim=-1)[:, 0]
+    # A direction that no row informs is all prior, whichever prior that is.
+    uninformed_directions = 0 if prior.null_space is None else len(prior.null_space)
+    return (prior_share < MAX_PRIOR_SHARE + uninformed_directions) & (prior_pull < MAX_PRIOR_PULL)

@@ -5,8 +5,7 @@ a time, because an analysis that is found is searched in full on its own.
 """
 
 from collections.abc import Collection
-from functools import cache, reduce
-from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,97 +19,154 @@ from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.inference.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
+from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.stack import Stack, of_some
 from chirho_mediation.numerics.curvature import second_differences, second_offsets
 from chirho_mediation.numerics.score_test import separate_tests
 from chirho_mediation.numerics.tensor_least_squares import cholesky
+from chirho_mediation.tables.column import Table
 
-REACH = 2.5  # sds, beyond which a sketched curve is level
-MAX_PREDICTORS = 6
+MAX_SKETCHED_SDS = 2.5  # sds, beyond which a sketched curve is level
+MAX_TESTED_PREDICTORS = 6
 # Among more analyses, a term must be that much clearer to send one to be fitted on its own.
 ANALYSES_AT_USUAL_THRESHOLDS = 10
 
 
+class _Test(NamedTuple):
+    column: Tensor  # [rows] or [analyses, 1, rows]
+    threshold: float  # the p-value below which an analysis lacks it
+
+
 def lacks_terms(
-    template: Template, target: Target, mode: Tensor, own: Collection[str], strictness: float
+    template: Template, target: Target, mode: Tensor, unshared_columns: Collection[str], strictness: float
 ) -> Tensor:
-    """`own` are the columns that differ between the analyses. The template has searched the rest."""
-    stack, fit, roles = target.data, template.fit, template.fit.roles
+    """Mark the analyses whose residuals call for another term, [analyses]. `mode` is [analyses, parameters].
+
+    Only terms that concern the `unshared_columns`, which differ between the analyses, are tested. The template has
+    searched the rest.
+    """
+    stack = target.data
     assert isinstance(stack, Stack)
     (node,) = (target.model.regressions[name] for name in target.nodes)
-    equation, design = node.equation, node.equation.design
-    found = torch.zeros(stack.analyses, dtype=torch.bool, device=stack.device)
-    if not any(plan.flexible for plan in fit.analysis.equations if plan.column == equation.name):
-        strictness = max(strictness, WRITTEN_STRICTNESS)
-    parents = Parents(
-        roles.treatment if roles.treatment in design.columns else None,
-        [name for name in roles.modelled if name in design.columns],
-        [name for name in roles.covariates if name in design.columns],
-        equation.name == roles.outcome,
-    )
-    counts, levels = stack.counts(equation), {f.columns[0] for f in design.factors if f.levels}
+    equation = node.equation
+    design = equation.design
+    lacks_a_term = torch.zeros(stack.analyses, dtype=torch.bool, device=stack.device)
+    batches = _tests_by_shape(template, stack, equation, unshared_columns, strictness)
+    has_intercept = () in design.products
+    if not batches or not has_intercept:
+        return lacks_a_term
 
-    @cache
-    def shaped(name: str, shape: str) -> list[Tensor]:
-        x, column = stack.tensors[name], fit.table[name]
-        if name in levels or shape == "levels":
-            return [(x == level).float() for level in column.distinct[1:].tolist()]
-        if shape != "line":
-            z = shaped(name, "line")[0].clamp(-REACH, REACH)
-            return [z * z * z if shape == "large" else z * z]
-        x = x - x.mean(-1, keepdim=True)
-        return [(x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-300)).float()]
-
-    def sketched(addition: Addition) -> list[Tensor]:
-        parts = [shaped(name, "line") for name in addition.columns[:-1]] + [
-            shaped(addition.columns[-1], addition.shape)
-        ]
-        return reduce(lambda first, second: [mul(a, b) for a in first for b in second], parts)
-
-    held = {frozenset(term) for term in design.columns_by_term}
-    tested: dict[int, list[tuple[Tensor, float]]] = {}
-    for addition, threshold in candidates(parents, fit.table, levels, lambda name: 0.0):
-        is_new = addition.shape != "line" or frozenset(addition.columns) not in held
-        if is_new and not {equation.name, *addition.columns}.isdisjoint(own):
-            for column in (columns := sketched(addition)):
-                tested.setdefault(column.dim(), []).append((column, threshold / strictness / len(columns)))
-    if not tested or () not in design.products:
-        return found
-    x, values = equation.matrix(stack.complete(equation)[1]).mT.float(), stack.complete(equation)[1]
-    limits = [
-        mode.new_tensor(chdtri(1, np.array([threshold for _, threshold in alike])))
-        for alike in tested.values()
+    _, values = stack.complete(equation)
+    counts = stack.counts(equation)
+    design_matrix = equation.matrix(values).mT.float()
+    critical_values = [
+        mode.new_tensor(chdtri(1, np.array([test.threshold for test in batch]))) for batch in batches
     ]
     ridge = 1 + 1e-5 * mode.new_ones(design.width).diag()
-    for predictor in range(min(equation.predictors, MAX_PREDICTORS)):
+    analyses_a_chunk = 2 * chunk_size(stack.device) // (design.width * stack.rows)
+    for predictor in range(min(equation.predictors, MAX_TESTED_PREDICTORS)):
         # A step in the intercept is a step in every row's linear predictor.
         direction = mode.new_zeros(mode.shape[-1])
         direction[predictor * design.width + design.products.index(())] = 1.0
-        steps = second_offsets(direction)
-        parameters = {site: p[..., None, :] for site, p in target.constrain(mode[:, None] + steps)[0].items()}
-        for some in slices(stack.analyses, 2 * chunk_size(stack.device) // (design.width * stack.rows)):
-            nudged, (own_x, own_counts) = (
-                {site: p[some] for site, p in parameters.items()},
-                (of_some(each, some) for each in (x, counts)),
-            )
-            densities = node.log_prob(nudged, values.part(ALL, analyses=some))
-            scores, weights = second_differences(densities, own_counts, axis=1)
+        stepped, _ = target.constrain(mode[:, None] + second_offsets(direction))
+        for chunk in slices(stack.analyses, analyses_a_chunk):
+            parameters = {site: value[chunk][..., None, :] for site, value in stepped.items()}
+            densities = node.log_prob(parameters, values.part(ALL, analyses=chunk))
+            scores, weights = second_differences(densities, of_some(counts, chunk), axis=1)
             scores = scores.float()
             weights = weights.clamp_(min=0).float()
-            weighted = own_x * weights[..., None, :]
-            factor = cholesky((weighted @ own_x.mT).double() * ridge)
-            for alike, limit in zip(tested.values(), limits, strict=True):
-                z = torch.stack(torch.broadcast_tensors(*(of_some(column, some) for column, _ in alike)), -2)
-                found[some] |= (_statistics(z, weighted, factor, scores, weights) > limit).any(-1)[:, 0]
-    return found
+            x = of_some(design_matrix, chunk)
+            weighted = x * weights[..., None, :]
+            factor = cholesky((weighted @ x.mT).double() * ridge)
+            for batch, critical in zip(batches, critical_values, strict=True):
+                columns = torch.broadcast_tensors(*(of_some(test.column, chunk) for test in batch))
+                statistics = _score_statistics(torch.stack(columns, -2), weighted, factor, scores, weights)
+                lacks_a_term[chunk] |= (statistics > critical).any(-1)[:, 0]
+    return lacks_a_term
 
 
-def _statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-    """Score-test the columns z, [..., any, rows], against a weighted design, whose products have this factor."""
-    shared = torch.linalg.solve_triangular(factor, (weighted @ z.mT).double(), upper=False)
-    plain, robust = (torch.stack([weights, scores.square()], -2) @ z.square().mT).unbind(-2)
-    beyond = plain - shared.square().sum(-2)
-    variances = beyond * (robust / plain).clamp(min=1)
-    return separate_tests(
-        (scores[..., None, :] @ z.mT)[..., 0, :], variances, beyond > 1e-3 * plain
-    ).statistic
+def _tests_by_shape(
+    template: Template,
+    stack: Stack,
+    equation: FormulaEquation,
+    unshared_columns: Collection[str],
+    strictness: float,
+) -> list[list[_Test]]:
+    """Return the columns to test. Those that all analyses share are kept apart, so that they are not copied."""
+    fit = template.fit
+    roles = fit.roles
+    design = equation.design
+    if not any(plan.flexible for plan in fit.analysis.equations if plan.column == equation.name):
+        strictness = max(strictness, WRITTEN_STRICTNESS)
+    parents = Parents(
+        treatment=roles.treatment if roles.treatment in design.columns else None,
+        mediators=[name for name in roles.modelled if name in design.columns],
+        covariates=[name for name in roles.covariates if name in design.columns],
+        of_outcome=equation.name == roles.outcome,
+    )
+    by_level = {factor.columns[0] for factor in design.factors if factor.levels}
+    sketch = _Sketch(stack, fit.table, by_level)
+    present_terms = {frozenset(term) for term in design.columns_by_term}
+
+    by_dimensions: dict[int, list[_Test]] = {}
+    for addition, threshold in candidates(parents, fit.table, by_level, lambda name: 0.0):
+        is_present = addition.shape == "line" and frozenset(addition.columns) in present_terms
+        if is_present or {equation.name, *addition.columns}.isdisjoint(unshared_columns):
+            continue
+        columns = sketch.of_addition(addition)
+        for column in columns:
+            test = _Test(column, threshold / strictness / len(columns))
+            by_dimensions.setdefault(column.dim(), []).append(test)
+    return list(by_dimensions.values())
+
+
+class _Sketch:
+    """Cheap columns for additions: a square or a cube stands for a spline. Each is [rows] or [analyses, 1, rows]."""
+
+    def __init__(self, stack: Stack, table: Table, by_level: Collection[str]) -> None:
+        self.stack = stack
+        self.table = table
+        self.by_level = by_level
+        self._known: dict[tuple[str, str], list[Tensor]] = {}
+
+    def of_addition(self, addition: Addition) -> list[Tensor]:
+        *others, last = addition.columns
+        factors = [self._of_factor(name, "line") for name in others]
+        factors.append(self._of_factor(last, addition.shape))
+        products = factors[0]
+        for factor in factors[1:]:
+            products = [product * column for product in products for column in factor]
+        return products
+
+    def _of_factor(self, name: str, shape: str) -> list[Tensor]:
+        if (name, shape) not in self._known:
+            self._known[name, shape] = self._computed(name, shape)
+        return self._known[name, shape]
+
+    def _computed(self, name: str, shape: str) -> list[Tensor]:
+        x = self.stack.tensors[name]
+        if name in self.by_level or shape == "levels":
+            return [(x == level).float() for level in self.table[name].distinct[1:].tolist()]
+        if shape == "line":
+            centred = x - x.mean(-1, keepdim=True)
+            sd = centred.square().mean(-1, keepdim=True).sqrt()
+            return [(centred / (sd + 1e-300)).float()]
+        (standardised,) = self._of_factor(name, "line")
+        z = standardised.clamp(-MAX_SKETCHED_SDS, MAX_SKETCHED_SDS)
+        return [z * z * z if shape == "large" else z * z]
+
+
+def _score_statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
+    """Score-test each of the columns z, [..., tests, rows], and return chi-square statistics, [..., tests].
+
+    `weighted` is the design times the rows' `weights`, [..., columns, rows], and `factor` is the Cholesky factor of
+    its product with the design. The rows' `scores` and `weights` are [..., rows].
+    """
+    explained = torch.linalg.solve_triangular(factor, (weighted @ z.mT).double(), upper=False)
+    model_variance, robust_variance = (torch.stack([weights, scores.square()], -2) @ z.square().mT).unbind(-2)
+    unexplained_variance = model_variance - explained.square().sum(-2)
+    variances = unexplained_variance * (robust_variance / model_variance).clamp(min=1)
+    # A column that the design all but spans cannot be tested.
+    is_testable = unexplained_variance > 1e-3 * model_variance
+    total_scores = (scores[..., None, :] @ z.mT)[..., 0, :]
+    return separate_tests(total_scores, variances, is_testable).statistic

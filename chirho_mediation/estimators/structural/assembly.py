@@ -46,7 +46,8 @@ def assemble(analysis: Analysis) -> Assembled:
     means = means_in(plans, study.table)
     # A user's imputations may have levels that the first lacks.
     coded_on = restacked(study.tables) if study.imputation else study.table
-    nodes = _nodes(plans, roles, coded_on, data, means, analysis.stated.cluster_effects == "correlated")
+    correlated = analysis.stated.cluster_effects == "correlated"
+    nodes = _nodes(plans, roles, coded_on, data, means, correlated)
     study, nodes = with_cluster_columns(study, nodes, means)
     model = StructuralModel(roles.treatment, nodes, roles.cluster)
     model = with_latent_causes(model, roles, study.table, data)
@@ -61,7 +62,8 @@ def assemble_module(analysis: Analysis) -> Assembled:
     model = StructuralModel(roles.treatment, analysis.sites, roles.cluster)
     if model.is_network:
         study = filled(analysis.study, analysis.settings, most=COSTLY_COPIES)
-    else:  # only the module knows how its own variables go together, so its likelihood integrates their gaps out
+    else:
+        # Only the module knows how its own variables go together, so its likelihood integrates their gaps out.
         study = filled(analysis.study, analysis.settings, open_=left_open(roles, model.nodes))
     data = Dataset.of(study.table, study.sampling, analysis.sites[0].shared.program.device)
     return Assembled(analysis, study, data, with_latent_causes(model, roles, study.table, data))
@@ -74,15 +76,19 @@ def means_in(plans: Sequence[EquationPlan], table: Table) -> list[Mean]:
 
 def with_cluster_columns(study: Study, nodes: list[Node], means: Sequence[Mean]) -> tuple[Study, list[Node]]:
     """Add the nodes that cluster means call for in the worlds, and to each table the columns that those read."""
-    roles, clusters = study.roles, study.sampling.clusters
+    roles = study.roles
+    clusters = study.sampling.clusters
     if not means or clusters is None:
         return study, nodes
     complete = with_moving_means if treats_whole_clusters(roles, study.table) else with_known_intercepts
 
     def with_columns(table: Table) -> Table:
-        return reduce(Table.with_column, complete(nodes, means, roles, table, clusters)[1], table)
+        _, columns = complete(nodes, means, roles, table, clusters)
+        return reduce(Table.with_column, columns, table)
 
-    return study.with_tables(with_columns), complete(nodes, means, roles, study.table, clusters)[0]
+    completed_study = study.with_tables(with_columns)
+    completed_nodes, _ = complete(nodes, means, roles, study.table, clusters)
+    return completed_study, completed_nodes
 
 
 def with_latent_causes(model: StructuralModel, roles: Roles, table: Table, data: Dataset) -> StructuralModel:
@@ -94,9 +100,8 @@ def with_latent_causes(model: StructuralModel, roles: Roles, table: Table, data:
     plans = latent_cause_plans(roles, by_level, model.nodes)
     if not plans:
         return model
-    return StructuralModel(
-        model.treatment, [*_nodes(plans, roles, table, data), *model.nodes.values()], model.cluster
-    )
+    nodes = [*_nodes(plans, roles, table, data), *model.nodes.values()]
+    return StructuralModel(model.treatment, nodes, model.cluster)
 
 
 def _nodes(
@@ -105,11 +110,11 @@ def _nodes(
     table: Table,
     data: Dataset,
     means: Sequence[Mean] = (),
-    across: bool = True,
+    correlated: bool = True,
 ) -> list[Node]:
+    """`correlated` says whether the cluster effects of different equations may go together."""
     equations = {plan.column: build_equation(plan, roles.treatment, table) for plan in plans}
     check_domains(equations, table)
-    linked, latents = link_effects(
-        list(equations.values()), {m.name: m.of for m in means}, roles.cluster, across
-    )
+    averaged_columns = {mean.name: mean.of for mean in means}
+    linked, latents = link_effects(list(equations.values()), averaged_columns, roles.cluster, correlated)
     return build_nodes(plans, linked, latents, table, data)

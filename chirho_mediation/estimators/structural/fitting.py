@@ -23,7 +23,7 @@ from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.study import Study
 
-MAX_LOW_ESS = 0.01  # of the rows
+MAX_LOW_ESS_SHARE = 0.01  # of the rows, whose gaps are integrated out with too few effective points
 
 
 def outline_of(assembled: Assembled) -> Outline:
@@ -59,17 +59,14 @@ def _fit(fit: Fit, data: Dataset, sampler: Sampler, earlier: Parameters, number:
     together = fit.roles.mediators if fit.roles.side_by_side else ()
     posterior = sampler.posterior(targets, earlier, together)
     marginals = [target.marginal for target in targets if target.marginal]
-    for low in (marginal.incomplete.low_ess_rows for marginal in marginals if marginal.incomplete):
-        if low > max(MAX_LOW_ESS * len(table), 2):
-            raise FitError(
-                f"the gaps of {low:,} rows could not be integrated out: the rest of each row all but fixes "
-                "them. Fill in values that follow from other columns, drop near-duplicates, or use missing='drop'"
-            )
+    for marginal in marginals:
+        if marginal.incomplete:
+            _check_gaps_integrated(marginal.incomplete.low_ess_rows, len(table))
     draws = posterior.draws
     if sampler.imputations > 1:
         draws = {site: x[number % len(posterior), None] for site, x in draws.items()}
     imputed = impute(targets, draws, table, Stream.IMPUTATION.generator(seed, number))
-    # Not the correlations that joined_noise.py adds: the worlds take theirs from the residuals.
+    # The correlations that joined_noise.py adds are dropped, because the worlds take theirs from the residuals.
     sites = {site for node in model.nodes.values() for site in node.priors}
     posterior = replace(posterior, draws={site: x for site, x in posterior.draws.items() if site in sites})
     plausible = {name: imputed.pop(name) for name in model.latent}
@@ -86,10 +83,18 @@ def _fit(fit: Fit, data: Dataset, sampler: Sampler, earlier: Parameters, number:
     )
 
 
+def _check_gaps_integrated(low_ess_rows: int, rows: int) -> None:
+    if low_ess_rows > max(MAX_LOW_ESS_SHARE * rows, 2):
+        raise FitError(
+            f"the gaps of {low_ess_rows:,} rows could not be integrated out: the rest of each row all but fixes "
+            "them. Fill in values that follow from other columns, drop near-duplicates, or use missing='drop'"
+        )
+
+
 def study_behind(fit: Fit) -> Study:
     """The tables that were fitted. Those of a fit whose likelihood integrated the gaps out are filled now."""
-    open_ = left_open(fit.roles, () if fit.model.regressions else fit.model.nodes)
-    return filled(fit.fitted_study, fit.settings, fit.analysis.equations, open_)
+    unfilled = left_open(fit.roles, () if fit.model.regressions else fit.model.nodes)
+    return filled(fit.fitted_study, fit.settings, fit.analysis.equations, unfilled)
 
 
 def reassembled(fit: Fit, study: Study) -> Assembled:

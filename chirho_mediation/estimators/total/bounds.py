@@ -11,15 +11,16 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
 from chirho_mediation.study.compliance import offer_chances
 
-CLEAR = 0.99  # the share of draws in which the instrument's inequality must fail
+MIN_SHARE_BREAKING_INEQUALITY = 0.99  # of the draws, for the instrument to be called invalid
 
 
 def balke_pearl(p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`p` is [instrument, treatment, outcome, ...]: the chances of the last two, given the first."""
-    return _lower(p), -_lower(p[:, :, ::-1])
+    return _lower_bound(p), -_lower_bound(p[:, :, ::-1])
 
 
-def _lower(p: np.ndarray) -> np.ndarray:
+def _lower_bound(p: np.ndarray) -> np.ndarray:
+    """The largest of eight linear bounds. `a` and `b` are the chances under either value of the instrument."""
     bounds = []
     for a, b in (p, p[::-1]):
         against = a[1, 0] + a[0, 1]
@@ -47,7 +48,9 @@ def bound_effects(fit: Fit, level: float, is_reversed: bool) -> tuple[list[Effec
         f"The data break the instrumental inequality, so {fit.roles.treatment} cannot be an instrument: it is "
         f"confounded, or affects {fit.roles.outcome} by another route."
     )
-    return effects, [Note("invalid_instrument", message)] if breaks_inequality.mean() > CLEAR else []
+    return effects, [
+        Note("invalid_instrument", message)
+    ] if breaks_inequality.mean() > MIN_SHARE_BREAKING_INEQUALITY else []
 
 
 def _cell_chances(fit: Fit) -> np.ndarray:
@@ -57,11 +60,15 @@ def _cell_chances(fit: Fit) -> np.ndarray:
     rows = np.arange(len(fit.table))
     weights = fit.sampling.weights_of(rows)
     chance, _ = offer_chances(fit.table, roles.treatment, list(roles.covariates), weights)
-    offered, takes, outcome = (
-        1 * (fit.filled(name, rows) > 0.5) for name in (roles.treatment, *roles.modelled)
-    )
-    cells = (4 * offered + 2 * takes + outcome)[..., None] == np.arange(8)
-    weighed = cells * (weights / np.where(offered, chance, 1 - chance))[..., None]
+
+    def indicator(name: str) -> np.ndarray:
+        return (fit.filled(name, rows) > 0.5).astype(int)
+
+    # In a reduced form the instrument is the treatment, and the treatment is the mediator.
+    offered = indicator(roles.treatment)
+    takes, outcome = map(indicator, roles.modelled)
+    in_cell = (4 * offered + 2 * takes + outcome)[..., None] == np.arange(8)
+    weighed = in_cell * (weights / np.where(offered, chance, 1 - chance))[..., None]
 
     bootstrap = Bootstrap(fit.sampling, len(rows), fit.settings.seed)
     totals = np.array([bootstrap.totals(imputation) for imputation in weighed])  # [imputations, units, cells]
@@ -75,4 +82,5 @@ def _cell_chances(fit: Fit) -> np.ndarray:
 
 
 def _given_instrument(counts: np.ndarray) -> np.ndarray:
+    """Turn the counts of the eight cells into chances given the instrument, [2, 2, 2, draws]."""
     return counts.reshape(2, 2, 2, -1) / counts.reshape(2, 1, 1, 4, -1).sum(3)

@@ -63,9 +63,10 @@ class ByFormula(Estimator):
         return with_tables(fit, study.tables, study.filled)
 
     def world_means(self, fit: Fit, request: Request) -> WorldMeans:
-        of_control = 2 if request.people.among or request.people.at else 0
+        is_among_treated = bool(request.people.among or request.people.at)
+        control_column = 2 if is_among_treated else 0
         baseline = request.split["te"].baseline
-        columns = [of_control + (world != baseline) for world in request.worlds]
+        columns = [control_column if world == baseline else control_column + 1 for world in request.worlds]
         draws = fit.posterior.draws[MEANS].T[columns]
         undetermined = np.full((len(request.estimands), 1), not fit.posterior.is_determined)
         return WorldMeans(request.worlds, draws[:, None, None], undetermined=undetermined)

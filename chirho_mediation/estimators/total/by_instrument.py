@@ -33,7 +33,9 @@ from chirho_mediation.study.compliance import MIN_FIRST_STAGE_F
 from chirho_mediation.study.features import GPU, TOTAL_EFFECT
 
 SLOPES = "slopes"  # the site of those two effects
-FURTHEST = 0.9  # of the first stage's t, for the draws beyond the interval
+MAX_SHARE_OF_FIRST_STAGE_T = (
+    0.9  # caps the statistic of the draws beyond the interval, which keeps them finite
+)
 NO_ENDS = "the instrument is so weak that the interval has no ends"
 
 
@@ -146,10 +148,10 @@ def _fieller(fit: Fit, level: float) -> _Ratio:
     first_stage_t = first_stage_variance**-0.5
     critical = np.abs(np.quantile(z, [(1 - level) / 2, (1 + level) / 2])).max()
     has_ends = bool(critical < first_stage_t)
-    furthest = FURTHEST * first_stage_t
+    max_z = MAX_SHARE_OF_FIRST_STAGE_T * first_stage_t
     if has_ends:
-        furthest = max(furthest, (critical + first_stage_t) / 2)
-    z = z.clip(-furthest, furthest)
+        max_z = max(max_z, (critical + first_stage_t) / 2)
+    z = z.clip(-max_z, max_z)
     denominator = 1 - z**2 * first_stage_variance
     root = np.sqrt(z**2 * covariance**2 + variance * denominator)
     return _Ratio(estimate + z * (root - z * covariance) / denominator, has_ends)

@@ -10,8 +10,8 @@ from chirho_mediation.model.chunks import slices
 from chirho_mediation.study.graph.expressions import Expression, evaluate
 from chirho_mediation.tables.column import Table
 
-MAX_VALUES = 20
-MAX_CELLS = 20_000
+MAX_DISCRETE_VALUES = 20
+MAX_JOINT_CELLS = 20_000
 
 
 def means_by_formula(
@@ -31,40 +31,46 @@ def means_by_formula(
     """
     columns = list(table.columns.values())
     shape = [len(column.distinct) for column in columns]
-    if max(shape) > MAX_VALUES or prod(shape) > MAX_CELLS:
+    if max(shape) > MAX_DISCRETE_VALUES or prod(shape) > MAX_JOINT_CELLS:
+        sizes = listing(f"{column.name}: {size:,}" for column, size in zip(columns, shape, strict=True))
         raise DataError(
-            f"the general formula is estimated for discrete variables only, with at most {MAX_VALUES} values each and "
-            f"{MAX_CELLS:,} combinations, but these have "
-            f"{listing(f'{c.name}: {n:,}' for c, n in zip(columns, shape, strict=True))}"
+            f"the general formula is estimated for discrete variables only, with at most {MAX_DISCRETE_VALUES} "
+            f"values each and {MAX_JOINT_CELLS:,} combinations, but these have {sizes}"
         )
+    # Axes are counted from the end, so that the draws can come first.
     axes = {column.name: position - len(columns) for position, column in enumerate(columns)}
     counts = np.zeros(shape)
     np.add.at(counts, tuple(np.searchsorted(column.distinct, column.values) for column in columns), 1)
-    weight = scores.reshape(-1, *[1] * (-axes[outcome] - 1))
-    is_treated = (np.arange(shape[axes[treatment[0]]]) == treatment[1]).reshape(
-        -1, *[1] * (-axes[treatment[0]] - 1)
-    )
+
+    def along_axis(name: str, values: np.ndarray) -> np.ndarray:
+        """Shape a value for each level of a variable, so that it broadcasts over the table."""
+        later_axes = -axes[name] - 1
+        return np.expand_dims(values, tuple(range(1, 1 + later_axes)))
+
+    treatment_name, treated_level = treatment
+    outcome_scores = along_axis(outcome, scores)
+    is_treated = along_axis(treatment_name, np.arange(shape[axes[treatment_name]]) == treated_level)
 
     def quantities(joint: np.ndarray) -> np.ndarray:
+        """From tables of weights, [draws, *shape], compute [quantities, draws]."""
+
         def total(x: np.ndarray) -> np.ndarray:
             return np.broadcast_to(x.sum(tuple(axes.values())), len(joint))
 
         joint = joint / total(joint).reshape(-1, *[1] * len(shape))
-        share = total(joint * is_treated)
-        observed = [
-            total(joint * is_treated * weight) / share,
-            share,
-            total(joint * ~is_treated * weight) / (1 - share),
-        ]
-        return np.array(
-            [*(total(evaluate(formula, joint, axes, setting) * weight) for setting in settings), *observed]
-        )
+        means = [total(evaluate(formula, joint, axes, setting) * outcome_scores) for setting in settings]
+        share_treated = total(joint * is_treated)
+        mean_if_treated = total(joint * is_treated * outcome_scores) / share_treated
+        mean_if_not = total(joint * ~is_treated * outcome_scores) / (1 - share_treated)
+        return np.array([*means, mean_if_treated, share_treated, mean_if_not])
 
-    prior = shape[axes[outcome]] ** -1 * min(1, 64 / counts.size)  # a few rows' worth at most
-    parts = [
-        quantities(rng.standard_gamma(counts + prior, (some.stop - some.start, *shape)) + 1e-100)
-        for some in slices(draws, 2**21 // counts.size)
-    ]
-    return np.concatenate(parts, 1), quantities(
-        counts + 1e-9 * rng.standard_exponential((16, *shape)) ** 3
-    ).std(1)
+    # The prior is worth a few rows at most. Gamma draws, once they are normalised, are Dirichlet.
+    prior = shape[axes[outcome]] ** -1 * min(1, 64 / counts.size)
+    parts = []
+    for chunk in slices(draws, 2**21 // counts.size):
+        gammas = rng.standard_gamma(counts + prior, (chunk.stop - chunk.start, *shape))
+        parts.append(quantities(gammas + 1e-100))
+
+    # Tiny uneven counts in every cell move only the quantities that rest on empty cells.
+    jittered = counts + 1e-9 * rng.standard_exponential((16, *shape)) ** 3
+    return np.concatenate(parts, 1), quantities(jittered).std(1)

@@ -27,7 +27,10 @@ from chirho_mediation.tables.column import Column, Table
 
 
 def reduced_form(analysis: Analysis) -> Analysis:
-    """A column with two values becomes 0 and 1."""
+    """Return the analysis whose treatment is the instrument, and whose mediator is the treatment.
+
+    A column with two values becomes 0 and 1.
+    """
     roles = analysis.roles
     instrument = str(roles.instrument)
     _check_stated(analysis)
@@ -51,7 +54,7 @@ def reduced_form(analysis: Analysis) -> Analysis:
     )
     terms, notes = _covariate_terms(on_outcome, roles.treatment)
 
-    # A few whole numbers would else enter by level.
+    # Without I(), an instrument with a few whole numbers would enter by level.
     line = f"I({quote(instrument)} * 1)" if len(table[instrument].distinct) > 2 else quote(instrument)
     causes = {roles.treatment: [line], roles.outcome: [line, quote(roles.treatment)]}
     equations = {
