@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from chirho_mediation.defaults.terms.cluster_terms import ClusterTests, Finding
+from chirho_mediation.defaults.terms.cluster_terms import ClusterTests, TestedTerm
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import p_words
 from chirho_mediation.errors import listing
@@ -40,11 +40,11 @@ def cluster_notes(fit: Fit) -> list[Note]:
     return notes
 
 
-def _significant(tests: Iterable[Finding]) -> list[Finding]:
+def _significant(tests: Iterable[TestedTerm]) -> list[TestedTerm]:
     """Keep the tests that are significant after Bonferroni's correction."""
     tests = list(tests)
     return [test for test in tests if test.p_value * len(tests) < CLUSTER_FALSE_ALARMS]
 
 
-def _columns_in_words(tests: Iterable[Finding]) -> str:
+def _columns_in_words(tests: Iterable[TestedTerm]) -> str:
     return listing(f"{test.column} ({p_words(test.p_value)})" for test in tests)

@@ -1,6 +1,6 @@
 """What can be added to a formula: how it is written, said and computed."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
@@ -36,21 +36,17 @@ class Addition(NamedTuple):
     def margins(self) -> list["Addition"]:
         """The lower terms that it needs, and then itself."""
         *others, last = self.columns
-        margins = [
-            Addition(subset)
-            for size in range(2, len(self.columns) + 1)
-            for subset in combinations(self.columns, size)
-        ]
+        margins = []
+        for size in range(2, len(self.columns) + 1):
+            margins += [Addition(subset) for subset in combinations(self.columns, size)]
         if self.shape != "line":
-            margins += [
-                self._replace(columns=(*subset, last))
-                for size in range(len(others) + 1)
-                for subset in combinations(others, size)
-            ]
+            for size in range(len(others) + 1):
+                margins += [self._replace(columns=(*subset, last)) for subset in combinations(others, size)]
         return margins
 
 
 def by_level(formula: Formula) -> set[str]:
+    """Return the columns that the formula wraps in C()."""
     return {factor[1][1] for factor in formula.factors if factor[0] == "C"}
 
 
@@ -73,31 +69,44 @@ def extended(plan: EquationPlan, additions: Iterable[Addition], table: Table) ->
     additions = list(dict.fromkeys(margin for addition in additions for margin in addition.margins))
     if not additions:
         return plan
-    levels = by_level(plan.formula) | {a.columns[0] for a in additions if a.shape == "levels"}
+
+    def terms_of(text: str) -> set[frozenset]:
+        return set(map(frozenset, parse_formula(text, plan.column, table.resolve).terms))
+
+    levels = by_level(plan.formula)
+    levels |= {addition.columns[0] for addition in additions if addition.shape == "levels"}
     text = plan.formula.text
     for name in sorted(levels - by_level(plan.formula)):
         text = substitute(text, name, f"C({quote(name)})", table.resolve, in_calls=False)
-    held = set(map(frozenset, parse_formula(text, plan.column, table.resolve).terms))
+    present_terms = terms_of(text)
     for addition in additions:
-        *others, last = (f"C({quote(name)})" if name in levels else quote(name) for name in addition.columns)
-        if (
-            addition.shape == "small"
-            and len(addition.columns) == 1
-            and addition._replace(shape="large") in additions
-        ):
+        is_small_curve = addition.shape == "small" and len(addition.columns) == 1
+        if is_small_curve and addition._replace(shape="large") in additions:
             continue
-        if addition.shape != "line" and addition.columns[-1] not in levels:
-            last = last if addition.origin is None else f"log({last}{_less(addition.origin)})"
-            last = f"rcs({last}, {KNOTS[addition.shape]})" if addition.shape in KNOTS else last
-        term = ":".join([*others, last])
-        new = set(map(frozenset, parse_formula(f"0 + {term}", plan.column, table.resolve).terms)) - held
-        if new:
+        term = _written(addition, levels)
+        new_terms = terms_of(f"0 + {term}") - present_terms
+        if new_terms:
             text = f"{text} + {term}"
-            held |= new
+            present_terms |= new_terms
     return replace(plan, formula=parse_formula(text, plan.column, table.resolve))
 
 
-def _less(origin: float) -> str:
+def written_factor(name: str, levels: Collection[str]) -> str:
+    """Write a column as a formula takes it. `levels` are the numbers that enter by level."""
+    return f"C({quote(name)})" if name in levels else quote(name)
+
+
+def _written(addition: Addition, levels: Collection[str]) -> str:
+    *others, last = (written_factor(name, levels) for name in addition.columns)
+    if addition.shape != "line" and addition.columns[-1] not in levels:
+        if addition.origin is not None:
+            last = f"log({last}{_minus(addition.origin)})"
+        if addition.shape in KNOTS:
+            last = f"rcs({last}, {KNOTS[addition.shape]})"
+    return ":".join([*others, last])
+
+
+def _minus(origin: float) -> str:
     if not origin:
         return ""
     return f" - {origin:.15g}" if origin > 0 else f" + {-origin:.15g}"
@@ -112,13 +121,15 @@ class Columns:
         self.known: dict[Addition, np.ndarray] = {}
 
     def __call__(self, addition: Addition, levels: set[str]) -> np.ndarray:
-        parts = [Addition((name,)) for name in addition.columns[:-1]]
-        parts.append(addition._replace(columns=addition.columns[-1:]))
-        parts = [
-            p._replace(shape="levels") if p.columns[0] in levels or self.table[p.columns[0]].levels else p
-            for p in parts
-        ]
-        return reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[-1]), map(self._shaped, parts))
+        factors = [Addition((name,)) for name in addition.columns[:-1]]
+        factors.append(addition._replace(columns=addition.columns[-1:]))
+        by_factor = []
+        for factor in factors:
+            (name,) = factor.columns
+            if name in levels or self.table[name].levels:
+                factor = factor._replace(shape="levels")
+            by_factor.append(self._shaped(factor))
+        return reduce(_all_products, by_factor)
 
     def _shaped(self, single: Addition) -> np.ndarray:
         if single not in self.known:
@@ -136,6 +147,11 @@ class Columns:
             columns = columns - columns.mean(1, keepdims=True)
             self.known[single] = columns / (np.sqrt(np.square(columns).mean()) or 1)
         return self.known[single]
+
+
+def _all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Multiply each column of one [columns, rows] by each of the other."""
+    return (first[:, None] * second).reshape(-1, first.shape[-1])
 
 
 def _bends(x: np.ndarray, seen: np.ndarray, shape: Shape) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chirho_mediation.defaults.equations.plan import default_family
-from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, extended
+from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, extended, written_factor
 from chirho_mediation.defaults.terms.candidates import Parents
 from chirho_mediation.defaults.terms.cluster_terms import with_slopes
 from chirho_mediation.defaults.terms.mediators import (
@@ -33,12 +33,10 @@ from chirho_mediation.model.families import Categorical
 from chirho_mediation.notes import Note
 from chirho_mediation.study.contrast import has_arms
 from chirho_mediation.study.formula.parse import parse_formula
-from chirho_mediation.study.formula.terms import quote
 
-MAX_SHARED_PRODUCTS = 4  # mediators
-AMONG_COMPLIERS = (
-    50  # divides the thresholds, since the tests take the rows' chances of being compliers as known
-)
+MAX_SHARED_PRODUCTS = 4  # with more mediators, a covariate's product with one is not given to the others
+# Divides the thresholds, since the tests take the rows' chances of being compliers as known.
+COMPLIER_STRICTNESS = 50
 
 
 class Selection:
@@ -63,7 +61,8 @@ class Selection:
         names = [name for name, plan in self.plans.items() if plan.flexible]
         if not names:
             return tuple(self.plans.values()), []
-        strictness *= AMONG_COMPLIERS if self.roles.instrument else 1
+        if self.roles.instrument:
+            strictness *= COMPLIER_STRICTNESS
         self._add_for_groups(names)
         if not (self.is_discrete or self.roles.treatment in self.roles.latent):
             self._add(names, [Addition((self.roles.treatment,), "small")], "it is a dose")
@@ -74,24 +73,35 @@ class Selection:
         ]
         for name in measured:
             self._shape_mediator(name)
-        self._take(
-            names, self._search([*self._propensity(), *(self.plans[name] for name in names)], strictness)
-        )
+        searched = [*self._propensity(), *(self.plans[name] for name in names)]
+        self._take(names, self._search(searched, strictness))
         for name in measured:
             self._fit_distribution(name, strictness)
-        if (outcome := self.roles.outcome) in names and self.plans[outcome].times:
-            self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
-            self.reasons += reasons
-        for name in reversed(names) if self.stated.cluster else ():
-            sample = self.sample(self.plans[name])
-            self.plans[name], reasons = with_slopes(sample, self.stated, self.roles, self.plans.values())
-            self.reasons += reasons
-        for name in (name for name in self.added if not self.room.allows_variances(self.plans[name])):
-            self.plans[name] = replace(self.plans[name], variance_by_arm=False)
+        if self.roles.outcome in names:
+            self._add_time_varying_effects()
+        if self.stated.cluster:
+            self._add_varying_slopes(names)
+        for name in self.added:
+            if not self.room.allows_variances(self.plans[name]):
+                self.plans[name] = replace(self.plans[name], variance_by_arm=False)
+
         reasons = [reason for reason in self.reasons if not self._is_replaced(self.named.get(reason))]
         finding = f"The default equations took these: {'; '.join(reasons)}."
         note = Note("terms_added", finding, f"equations={self.entries(self.plans)}")
         return tuple(self.plans.values()), [note] if reasons else []
+
+    def _add_time_varying_effects(self) -> None:
+        outcome = self.roles.outcome
+        if self.plans[outcome].times:
+            self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
+            self.reasons += reasons
+
+    def _add_varying_slopes(self, names: Sequence[str]) -> None:
+        """The last equation goes first, because a slope that varies there calls for one in the mediator's."""
+        for name in reversed(names):
+            sample = self.sample(self.plans[name])
+            self.plans[name], reasons = with_slopes(sample, self.stated, self.roles, self.plans.values())
+            self.reasons += reasons
 
     def _is_replaced(self, addition: Addition | None) -> bool:
         """A curve goes from an equation that later takes its column by level."""
@@ -104,11 +114,13 @@ class Selection:
         )
 
     def _fit_distribution(self, name: str, strictness: float) -> None:
-        plan, outcome = self.plans[name], self.plans[self.roles.outcome]
+        plan = self.plans[name]
+        outcome = self.plans[self.roles.outcome]
         given = self.stated.equations.get(name)
-        if shape_matters(name, self.plans.values()) and (
-            hurdle := with_hurdle(plan, self.demands, self.whole)
-        ):
+        hurdle = None
+        if shape_matters(name, self.plans.values()):
+            hurdle = with_hurdle(plan, self.demands, self.whole)
+        if hurdle:
             self.plans[name] = hurdle
             self.reasons.append(
                 f"a hurdle for {name} (it is often 0, and does not act along a straight line)"
@@ -123,53 +135,58 @@ class Selection:
 
     def _search(self, plans: Iterable[EquationPlan], strictness: float) -> Iterator[Tested]:
         complete = Columns(self.table, self.table.observed(self.roles.columns))
-        for plan in (plan for plan in plans if plan.column not in self.roles.placeholders):
-            sample, among = (
-                self.sample(plan),
-                len(self.plans) - 1 if plan.column in self.roles.modelled[:-1] else 1,
-            )
-            if sample.is_usable:
-                columns = complete if np.array_equal(sample.rows, complete.rows) else None
-                yield from Search(sample, self.parents(plan), strictness * among, columns).admitted()
+        mediators = self.roles.modelled[:-1]
+        for plan in plans:
+            if plan.column in self.roles.placeholders:
+                continue
+            sample = self.sample(plan)
+            if not sample.is_usable:
+                continue
+            # The mediators' equations share one threshold between them.
+            equations = len(self.plans) - 1 if plan.column in mediators else 1
+            columns = complete if np.array_equal(sample.rows, complete.rows) else None
+            yield from Search(sample, self.parents(plan), strictness * equations, columns).admitted()
 
-    def _take(self, names: Sequence[str], found: Iterable[Tested]) -> list[Tested]:
-        return [
-            test
-            for test in sorted(found, key=lambda test: test.p_value / test.threshold)
-            if self._add(
-                names,
-                self._shared(test.addition),
-                f"seen in {test.equation}, {p_words(test.p_value)}",
-                test.equation,
-            )
-        ]
+    def _take(self, names: Sequence[str], admitted: Iterable[Tested]) -> list[Tested]:
+        """Add what was admitted to these equations, the clearest first. Return the tests that changed any."""
+        taken = []
+        for test in sorted(admitted, key=lambda test: test.p_value / test.threshold):
+            why = f"seen in {test.equation}, {p_words(test.p_value)}"
+            if self._add(names, self._with_parallel_products(test.addition), why, test.equation):
+                taken.append(test)
+        return taken
 
     def sample(self, plan: EquationPlan) -> Sample:
         return Sample(plan, self.table, self.sampling)
 
     def parents(self, plan: EquationPlan) -> Parents:
-        roles, read = self.roles, plan.formula.own_columns
+        roles = self.roles
+        read = plan.formula.own_columns
         origins = {
-            name: curve_origin(p, self.demands, self.whole) for name, p in self.plans.items() if name in read
+            name: curve_origin(parent, self.demands, self.whole)
+            for name, parent in self.plans.items()
+            if name in read
         }
         return Parents(
-            roles.treatment if roles.treatment in read else None,
-            [name for name in roles.modelled if name in read and name not in roles.placeholders],
-            [name for name in roles.covariates if name in read],
-            plan.column == roles.outcome,
-            self.stated.interaction is not False,
-            {name: origin for name, origin in origins.items() if origin is not None},
-            self.demands.groups.as_numbers,
-            roles.latent,
+            treatment=roles.treatment if roles.treatment in read else None,
+            mediators=[name for name in roles.modelled if name in read and name not in roles.placeholders],
+            covariates=[name for name in roles.covariates if name in read],
+            of_outcome=plan.column == roles.outcome,
+            interaction=self.stated.interaction is not False,
+            origins={name: origin for name, origin in origins.items() if origin is not None},
+            as_numbers=self.demands.groups.as_numbers,
+            latent=roles.latent,
         )
 
-    def _shared(self, addition: Addition) -> list[Addition]:
+    def _with_parallel_products(self, addition: Addition) -> list[Addition]:
         """A covariate that changes one path is taken to change the others."""
         roles = self.roles
         covariates = [name for name in addition.columns if name in roles.covariates]
         if len(covariates) != 1 or len(addition.columns) == 1:
             return [addition]
-        causes = (roles.treatment, *(roles.mediators if len(roles.mediators) <= MAX_SHARED_PRODUCTS else ()))
+        causes = [roles.treatment]
+        if len(roles.mediators) <= MAX_SHARED_PRODUCTS:
+            causes += roles.mediators
         return [addition, *(Addition((cause, *covariates)) for cause in causes)]
 
     def _suits(self, addition: Addition, name: str, seen_in: str | None) -> bool:
@@ -193,58 +210,66 @@ class Selection:
         additions: Sequence[Addition],
         why: str,
         seen_in: str | None = None,
-        must: bool = False,
+        required: bool = False,
     ) -> bool:
-        """The first addition is the one that was called for, and the others go with it."""
+        """Add to the named equations, and say whether any changed.
+
+        The first addition is the one that was called for, and the others go with it. Those that are `required` go in
+        however few the rows are.
+        """
         taken = []
         for name in names:
-            for addition in (
-                each for each in additions if self._suits(each, name, name if must else seen_in)
-            ):
-                start, earlier = self.added.get(name, (self.plans[name], []))
-                plan = replace(
-                    self.plans[name], formula=extended(start, [*earlier, addition], self.whole).formula
-                )
-                if plan.formula != self.plans[name].formula and (
-                    must or self.room.allows(plan, self.plans[name])
-                ):
+            for addition in additions:
+                if not self._suits(addition, name, name if required else seen_in):
+                    continue
+                current = self.plans[name]
+                original, earlier = self.added.get(name, (current, []))
+                formula = extended(original, [*earlier, addition], self.whole).formula
+                plan = replace(current, formula=formula)
+                if formula != current.formula and (required or self.room.allows(plan, current)):
                     self.plans[name] = plan
-                    self.added[name] = start, [*earlier, addition]
+                    self.added[name] = original, [*earlier, addition]
                     taken.append(addition)
         if additions[0] in taken:
-            self._name(additions[0], why)
+            self._give_reason(additions[0], why)
         else:
             for addition in taken:
-                self._name(addition, f"in place of a term {why}" if seen_in else why)
+                self._give_reason(addition, f"in place of a term {why}" if seen_in else why)
         return bool(taken)
 
-    def _name(self, addition: Addition, why: str) -> None:
+    def _give_reason(self, addition: Addition, why: str) -> None:
         if not any(reason.startswith(f"{addition} (") for reason in self.reasons):
             self.reasons.append(f"{addition} ({why})")
             self.named[self.reasons[-1]] = addition
 
     def _add_for_groups(self, names: Sequence[str]) -> None:
-        treatment, between = self.roles.treatment, self.roles.modelled[:-1]
+        treatment = self.roles.treatment
+        causes = [treatment, *self.roles.modelled[:-1]]
         why = "effects were asked for by group"
         for columns in sorted(self.demands.groups.columns):
-            paths = [(treatment,), *((name,) for name in between)]
-            products = [Addition((*path, *columns)) for path in paths]
+            products = [Addition((cause, *columns)) for cause in causes]
             levels = [
                 Addition((name,), "levels") for name in columns if name in self.demands.groups.as_levels
             ]
-            self._add(names, [*products, *levels], why, must=True)
+            self._add(names, [*products, *levels], why, required=True)
             if self.stated.interaction is not False and self.roles.outcome in names:
                 crossed = [Addition((treatment, name, *columns)) for name in self.roles.mediators]
-                self._add([self.roles.outcome], crossed, why, must=True)
+                self._add([self.roles.outcome], crossed, why, required=True)
 
     def _shape_mediator(self, name: str) -> None:
-        treatment, outcome, column = self.roles.treatment, self.plans[self.roles.outcome], self.whole[name]
+        """Give a mediator a log scale, and the outcome a curve in it, where its own distribution calls for them."""
+        treatment = self.roles.treatment
+        outcome = self.plans[self.roles.outcome]
+        column = self.whole[name]
         sample = self.sample(self.plans[name])
         if not sample.is_usable or sample.plan.point_masses or column.levels or len(column.distinct) <= 5:
             return
-        arm = sample.values.get(treatment, np.zeros(sample.count)) * self.is_discrete
-        if plan := on_log_scale(sample, arm, self.analysis):
-            self.plans[name] = plan
+        arm = np.zeros(sample.count)
+        if self.is_discrete and treatment in sample.values:
+            arm = sample.values[treatment]
+        logged = on_log_scale(sample, arm, self.analysis)
+        if logged:
+            self.plans[name] = logged
             self.reasons.append(f"a log scale for {name} (its spread grows with its mean)")
         if (
             outcome.flexible
@@ -259,12 +284,9 @@ class Selection:
         column = self.whole[self.roles.treatment]
         read = {name for plan in self.plans.values() for name in plan.formula.own_columns}
         levels = set().union(*(by_level(plan.formula) for plan in self.plans.values()))
-        terms = [f"C({quote(c)})" if c in levels else quote(c) for c in self.roles.covariates if c in read]
+        terms = [written_factor(name, levels) for name in self.roles.covariates if name in read]
         if not terms:
             return []
         family = Categorical if self.is_discrete and len(column.distinct) > 2 else default_family(column)
-        return [
-            EquationPlan(
-                column.name, parse_formula(" + ".join(terms), column.name, self.whole.resolve), family
-            )
-        ]
+        formula = parse_formula(" + ".join(terms), column.name, self.whole.resolve)
+        return [EquationPlan(column.name, formula, family)]

@@ -18,9 +18,9 @@ from chirho_mediation.study.equation_options import EquationOptions
 from chirho_mediation.study.formula.terms import columns_of
 from chirho_mediation.tables.column import Column, Table
 
-FAR_APART = 1.5  # residual sds
-MANY_ZEROS = 0.25  # of the rows
-MIN_AMOUNTS = 30  # distinct values
+MIN_SDS_APART = 1.5  # residual sds between the arms' means, beyond which the cross worlds extrapolate
+MIN_HURDLE_ZEROS = 0.25  # of the rows
+MIN_HURDLE_AMOUNTS = 30  # distinct values
 
 
 def curves_in(plan: EquationPlan, name: str) -> bool:
@@ -31,10 +31,11 @@ def curves_in(plan: EquationPlan, name: str) -> bool:
 
 def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
     """A straight line needs only a mediator's mean. Anything else needs all of its distribution."""
-    return any(name in p.parents and (p.family is not Gaussian or curves_in(p, name)) for p in plans)
+    children = (plan for plan in plans if name in plan.parents)
+    return any(child.family is not Gaussian or curves_in(child, name) for child in children)
 
 
-def _is_open(plan: EquationPlan) -> bool:
+def _family_may_change(plan: EquationPlan) -> bool:
     return plan.default_family and plan.family is Gaussian and not (plan.per_cluster or plan.point_masses)
 
 
@@ -47,7 +48,7 @@ def _allows_family(demands: Demands, mediator: str, family: type[Family], origin
 def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> EquationPlan | None:
     plan = sample.plan
     name = plan.column
-    if not _is_open(plan):
+    if not _family_may_change(plan):
         return None
     _, x = sample.design(plan.formula)
     least_setting = analysis.demands.least_settings.get(name, np.inf)
@@ -62,8 +63,10 @@ def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> Equatio
 def with_hurdle(plan: EquationPlan, demands: Demands, table: Table) -> EquationPlan | None:
     """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
     column = table[plan.column]
-    is_amount = _is_open(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_AMOUNTS
-    if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MANY_ZEROS:
+    is_amount = (
+        _family_may_change(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_HURDLE_AMOUNTS
+    )
+    if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MIN_HURDLE_ZEROS:
         return None
     plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
     return plan if _allows_family(demands, plan.column, HurdleGamma, 0.0) else None
@@ -71,12 +74,16 @@ def with_hurdle(plan: EquationPlan, demands: Demands, table: Table) -> EquationP
 
 def curve_origin(plan: EquationPlan, demands: Demands, table: Table) -> float | None:
     """Return a value that a mediator stays above in every world, so that a curve can be in its logarithm."""
-    traits, x = (with_hurdle(plan, demands, table) or plan).family.traits, table[plan.column].distinct
+    traits = (with_hurdle(plan, demands, table) or plan).family.traits
     if not traits.positive or plan.point_masses:
         return None
     if traits.counts:
         return -1.0
-    return -float(f"{np.quantile(x, 0.1):.4g}") if traits.zero_part else plan.origin
+    if traits.zero_part:
+        # Zeros need an origin below them. It is rounded, so that it can be written in a formula.
+        small_amount = np.quantile(table[plan.column].distinct, 0.1)
+        return -float(f"{small_amount:.4g}")
+    return plan.origin
 
 
 def with_observed_noise(
@@ -92,10 +99,21 @@ def with_observed_noise(
 
 def arms_lie_apart(sample: Sample, plan: EquationPlan, treatment: str, dose: float | None) -> bool:
     """Whether the cross worlds are an extrapolation. `dose` is the largest contrast, unless there are arms."""
-    (design, x), y, arm = sample.design(plan.formula), sample.values[plan.column], sample.values[treatment]
-    y = np.log(y - plan.origin) if plan.family is LogNormal else y
-    rest = x[[all(treatment not in design.factors[f].columns for f, _, _ in p) for p in design.products]]
-    moves = (arm - arm.mean())[None] / dose if dose else 1.0 * (arm == np.unique(arm)[1:, None])
-    both = np.vstack([moves, rest])
-    slopes = by_normal_equations(both.T, y - y.mean())
-    return bool(np.ptp([0, *slopes[: len(moves)]]) > FAR_APART * (y - y.mean() - slopes @ both).std())
+    design, x = sample.design(plan.formula)
+    y = sample.values[plan.column]
+    if plan.family is LogNormal:
+        y = np.log(y - plan.origin)
+    y = y - y.mean()
+
+    # Code the treatment so that each slope is a difference between arms, or that over the largest contrast.
+    arm = sample.values[treatment]
+    contrasts = (arm - arm.mean())[None] / dose if dose else 1.0 * (arm == np.unique(arm)[1:, None])
+    lacks_treatment = [
+        all(treatment not in design.factors[factor].columns for factor, _, _ in product)
+        for product in design.products
+    ]
+    regressors = np.vstack([contrasts, x[lacks_treatment]])
+    slopes = by_normal_equations(regressors.T, y)
+    widest_difference = np.ptp([0, *slopes[: len(contrasts)]])
+    residual_sd = (y - slopes @ regressors).std()
+    return bool(widest_difference > MIN_SDS_APART * residual_sd)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level
+from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, written_factor
 from chirho_mediation.defaults.terms.candidates import SIGNIFICANCE
 from chirho_mediation.defaults.terms.sample import Sample, of_rows
 from chirho_mediation.defaults.terms.search import p_words
@@ -14,9 +14,8 @@ from chirho_mediation.defaults.terms.working_model import Response, WorkingModel
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import FlexibleHazard
 from chirho_mediation.study.formula.parse import parse_formula
-from chirho_mediation.study.formula.terms import quote
 
-MAX_VARYING = 4  # columns
+MAX_TIME_VARYING = 4  # columns
 EVENTS_A_COLUMN = 5
 
 
@@ -26,11 +25,13 @@ def proportionality(sample: Sample) -> dict[str, float]:
     times = sample.plan.times
     if not times or not sample.is_usable or not times.baseline.periods.any():
         return {}
-    held = list(times.time_varying.columns) if times.time_varying else []
+    already_varying = list(times.time_varying.columns) if times.time_varying else []
     if times.arms:
-        held.append(times.roles.treatment)
+        already_varying.append(times.roles.treatment)
     names = [
-        name for name in plan.formula.own_columns if name not in held and len(sample.whole[name].distinct) > 1
+        name
+        for name in plan.formula.own_columns
+        if name not in already_varying and len(sample.whole[name].distinct) > 1
     ]
     rows = times.follow_up(sample.whole, sample.rows)
     x = sample.design(plan.formula)[1]
@@ -40,15 +41,18 @@ def proportionality(sample: Sample) -> dict[str, float]:
     p_values = {name: list[float]() for name in names}
     for cause in range(1, len(times.causes) + 1):
         exposure = np.array([times.crude_hazard(rows, cause, span) for span in pairwise(edges)])
+        # The split table has a line for each period in which a row is at risk.
         period, row = np.nonzero(exposure > 0)
-        events = 1.0 * ((rows.cause[row] == cause) & (np.searchsorted(edges[1:-1], rows.time[row]) == period))
+        last_period = np.searchsorted(edges[1:-1], rows.time[row])
+        events = 1.0 * ((rows.cause[row] == cause) & (last_period == period))
+
+        # The model has a baseline for each later period and arm, and the effects that already vary with time.
         later = 1.0 * (period == np.arange(1, len(exposure))[:, None])
-        trend = np.array([period, period**2], dtype=float)[: len(later)]
         in_arm = rows.arm(times.arms)[row] == np.arange(len(times.arms) or 1)[:, None]
         by_arm = (later[:, None] * in_arm).reshape(-1, len(row))
         varying = [
             columns(Addition((name,)), levels)[:, row] * in_period
-            for name in held
+            for name in already_varying
             for in_period in later
             if name in plan.formula.own_columns
         ]
@@ -58,6 +62,8 @@ def proportionality(sample: Sample) -> dict[str, float]:
             weights = sampling.weights_of(np.arange(len(row)))
             response = Response(events, "log", weights, offset=np.log(exposure[period, row]))
             model = WorkingModel(response, design, sampling)
+            # Each column is tested by its products with a line and a parabola in the period.
+            trend = np.array([period, period**2], dtype=float)[: len(later)]
             for name in names:
                 group = (trend[:, None] * columns(Addition((name,)), levels)[:, row]).reshape(1, -1, len(row))
                 p_values[name].append(model.p_values(group)[0])
@@ -67,9 +73,8 @@ def proportionality(sample: Sample) -> dict[str, float]:
 
 def time_varying_terms(names: Sequence[str], plan: EquationPlan) -> str:
     earlier = [plan.times.time_varying.text] if plan.times and plan.times.time_varying else []
-    return " + ".join(
-        [*earlier, *(f"C({quote(n)})" if n in by_level(plan.formula) else quote(n) for n in names)]
-    )
+    levels = by_level(plan.formula)
+    return " + ".join([*earlier, *(written_factor(name, levels) for name in names)])
 
 
 def with_time_varying(sample: Sample) -> tuple[EquationPlan, list[str]]:
@@ -80,12 +85,14 @@ def with_time_varying(sample: Sample) -> tuple[EquationPlan, list[str]]:
         return plan, []
     tests = proportionality(sample)
     roles = times.roles
-    among = {
-        name: len(roles.covariates) if name in roles.covariates else len(roles.modelled) - 1 or 1
-        for name in tests
-    }
-    significant = [name for name in tests if tests[name] * among[name] < SIGNIFICANCE]
-    taken = sorted(significant, key=tests.__getitem__)[:MAX_VARYING]
+    # Bonferroni's correction is made among the covariates, and apart from that among the mediators.
+    mediator_count = len(roles.modelled) - 1 or 1
+    significant = []
+    for name, p_value in tests.items():
+        family_size = len(roles.covariates) if name in roles.covariates else mediator_count
+        if p_value * family_size < SIGNIFICANCE:
+            significant.append(name)
+    taken = sorted(significant, key=tests.__getitem__)[:MAX_TIME_VARYING]
     if not taken:
         return plan, []
     formula = parse_formula(time_varying_terms(taken, plan), plan.column, sample.whole.resolve)

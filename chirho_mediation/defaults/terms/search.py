@@ -15,8 +15,8 @@ from chirho_mediation.numerics.least_squares import by_normal_equations
 
 # Divides the thresholds for a formula that was written, which leaves about 1% of false alarms.
 WRITTEN_STRICTNESS = 100
-MAX_ADMITTED = 12
-CHUNK = 2**19  # numbers
+MAX_ADMITTED = 12  # additions, in one search
+MAX_CHUNK_NUMBERS = 2**19  # in the columns that are tested at once
 
 
 class Tested(NamedTuple):
@@ -42,7 +42,7 @@ class Search:
         self.levels = by_level(sample.plan.formula)
         self.x = sample.design(sample.plan.formula)[1]
         self.responses = [response for response in sample.responses if response.most_columns > len(self.x)]
-        self.held: set[Addition] = set()
+        self.added: set[Addition] = set()
 
     def admitted(self) -> Iterator[Tested]:
         """Each step admits what lies furthest below its threshold, but a plain logarithm before a curve in it."""
@@ -55,10 +55,9 @@ class Search:
             yield strongest
             if strongest.addition.shape == "levels":
                 self.levels |= set(strongest.addition.columns)
-            self.held.update(strongest.addition.margins)
-            self.x = np.vstack(
-                [self.x, *(self.columns(margin, self.levels) for margin in strongest.addition.margins)]
-            )
+            self.added.update(strongest.addition.margins)
+            new_columns = [self.columns(margin, self.levels) for margin in strongest.addition.margins]
+            self.x = np.vstack([self.x, *new_columns])
 
     def tests(self) -> list[Tested]:
         sample = self.sample
@@ -66,21 +65,22 @@ class Search:
         models = [WorkingModel(response, self.x, sample.sampling) for response in self.responses]
         if not models:
             return []
-        columns_left = max(r.most_columns for r in self.responses) - len(models[0].basis)
+        columns_left = max(response.most_columns for response in self.responses) - len(models[0].basis)
         by_width: dict[int, list[tuple[Addition, float]]] = defaultdict(list)
         for addition, threshold in candidates(self.parents, sample.whole, self.levels, self._strength):
-            if addition not in self.held:
+            if addition not in self.added:
                 threshold = threshold / self.strictness / self.parents.strictness(addition)
                 by_width[self._width(addition)].append((addition, threshold))
-        for width, alike in by_width.items():
+        for width, of_width in by_width.items():
             if not 0 < width <= columns_left:
                 continue
-            for chunk in slices(len(alike), CHUNK // (width * sample.count + 1)):
-                groups = np.array([self.columns(addition, self.levels) for addition, _ in alike[chunk]])
+            for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * sample.count + 1)):
+                groups = np.array([self.columns(addition, self.levels) for addition, _ in of_width[chunk]])
+                # Bonferroni's correction for the responses.
                 p_values = np.min([model.p_values(groups) for model in models], 0) * len(models)
                 tested += [
                     Tested(addition, sample.plan.column, min(float(p), 1.0), threshold)
-                    for (addition, threshold), p in zip(alike[chunk], p_values, strict=True)
+                    for (addition, threshold), p in zip(of_width[chunk], p_values, strict=True)
                 ]
         return tested
 

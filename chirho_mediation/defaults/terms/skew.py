@@ -11,9 +11,9 @@ from scipy.stats import rankdata
 
 from chirho_mediation.numerics.least_squares import orthonormal
 
-MIN_Z = 3.0
+MIN_Z = 3.0  # of the test that the spread changes with the mean
 # How far below the least value the origin lies, in steps up to the median.
-GAPS = (1 / 64, 1 / 16, 1 / 4, 1.0)
+ORIGIN_GAPS = (1 / 64, 1 / 16, 1 / 4, 1.0)
 
 
 def log_origin(
@@ -38,7 +38,7 @@ def log_origin(
 
     def likeliest_origin(upper_bound: float) -> float:
         """Each candidate is rounded to four digits of its gap, so that it can be written in a formula."""
-        origins = (round(upper_bound - gap * step, 3 - floor(log10(gap * step))) for gap in GAPS)
+        origins = (round(upper_bound - gap * step, 3 - floor(log10(gap * step))) for gap in ORIGIN_GAPS)
         return max(origins, key=likelihood)
 
     origin = likeliest_origin(float(y.min()))

@@ -16,9 +16,9 @@ from chirho_mediation.numerics.newton import Backtracking, Derivatives, StepCont
 from chirho_mediation.numerics.score_test import joint_test
 from chirho_mediation.study.sampling import Sampling
 
-MAX_STEPS = 40
-MAX_HALVINGS = 20 * MAX_STEPS  # in a whole fit
-TOLERANCE = 0.02  # the length of the last step, in standard errors
+MAX_IRLS_STEPS = 40
+MAX_HALVINGS = 20 * MAX_IRLS_STEPS  # in a whole fit
+IRLS_TOLERANCE = 0.02  # the length of the last step, in standard errors
 INTERCEPT_STEPS = 4
 INTERCEPT_TRUST_RADIUS = 2.0  # on the scale of the link
 
@@ -77,11 +77,14 @@ class WorkingModel:
 
     def between(self, index: np.ndarray) -> float:
         """The variance of a random intercept, by moments."""
-        pairs = [
-            np.square(np.bincount(index, v)).sum() - v @ v
-            for v in (self.residuals * self.root_weights, np.square(self.root_weights))
-        ]
-        return max(pairs[0] / (pairs[1] or 1), 0.0)
+
+        def over_pairs(values: np.ndarray) -> float:
+            """Sum the products of every two rows that share a group."""
+            return np.square(np.bincount(index, values)).sum() - values @ values
+
+        residual_products = over_pairs(self.residuals * self.root_weights)
+        weight_products = over_pairs(np.square(self.root_weights))
+        return max(residual_products / (weight_products or 1), 0.0)
 
     def p_values(self, groups: np.ndarray) -> np.ndarray:
         """Score-test groups of columns, [groups, columns, rows], each against the model as it stands."""
@@ -139,7 +142,7 @@ def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.n
 
     def has_converged(step: np.ndarray, at: _RowDerivatives) -> bool:
         dispersion = np.mean(at.scores**2) / at.weights.mean()
-        return np.sqrt(np.square(step) @ at.weights) < TOLERANCE * np.sqrt(dispersion)
+        return np.sqrt(np.square(step) @ at.weights) < IRLS_TOLERANCE * np.sqrt(dispersion)
 
     control: StepControl
     if response.link in ("log", "hazard"):
@@ -150,7 +153,7 @@ def _reweighted(response: Response, basis: np.ndarray) -> tuple[np.ndarray, np.n
     fit = maximise(
         partial(_derivatives, response, x),
         response.offset + _intercept(response) * (basis.sum(1) @ basis),
-        max_steps=MAX_STEPS,
+        max_steps=MAX_IRLS_STEPS,
         has_converged=has_converged,
         control=control,
         solve=lambda curvature, gradient: np.linalg.solve(curvature, gradient) @ x,
