@@ -21,40 +21,51 @@ from chirho_mediation.numerics.curvature import CENTRAL, map_eigenvalues
 from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
 from chirho_mediation.study.stated import Settings
 
-MAX_STEPS = 10
-TOLERANCE = 0.1  # the length of the scores, in posterior sds
-CURVATURES = (0.4, 2.5)  # the least and the most that kappa's may be, over that of the positive weights
-MIN_SHARE = 0.2  # of the compliers' estimated number, in a draw
+MAX_KAPPA_STEPS = 10
+KAPPA_SCORE_TOLERANCE = 0.1  # the length of the scores, in posterior sds
+KAPPA_CURVATURE_RANGE = (
+    0.4,
+    2.5,
+)  # the least and the most that kappa's may be, over that of the positive weights
+MIN_COMPLIER_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
 
 def design_based(target: Target, guide: Normal, settings: Settings, rng: np.random.Generator) -> Tensor:
     """Return [analyses, draws, size]."""
-    data, draws, tensor = target.data, settings.draws, guide.mean.new_tensor
-    sampling, bootstrap = data.sampling, bootstrap_of(data.sampling, data.rows, settings.seed)
+    data = target.data
+    sampling = data.sampling
+    draws = settings.draws
+    tensor = guide.mean.new_tensor
+    bootstrap = bootstrap_of(sampling, data.rows, settings.seed)
     weights = sampling.weights_of(np.arange(data.rows))
     if sampling.kappa is not None:
-        guide, weights = _under_kappa(target, guide, sampling.kappa), sampling.kappa
-    nearby, weights = (
-        nearby_points(guide),
-        _inflated(weights, target) if settings.intervals == "robust" else weights,
-    )
+        guide = _under_kappa(target, guide, sampling.kappa)
+        weights = sampling.kappa
+    if settings.intervals == "robust":
+        weights = _inflated(weights, target)
+    nearby = nearby_points(guide)
     scores = unit_scores(target, nearby, bootstrap, tensor(weights[None]))
     # Estimating the chance of an offer takes out what goes with its scores.
     if sampling.offer_scores is not None:
         basis = tensor(np.linalg.qr(bootstrap.totals(sampling.offer_scores)).Q)
         scores = (scores - basis @ (basis.T @ scores)) / sqrt(1 - basis.shape[1] / len(basis))
     z = bootstrap.errors(scores, draws)
-    if sampling.kappa is not None:  # it is a ratio, and its denominator varies too
+    if sampling.kappa is not None:
+        # An estimate among compliers is a ratio, and its denominator varies too.
         shares = complier_shares(bootstrap, sampling.kappa, sampling.design_weights, draws)
-        z /= tensor((shares / shares.mean()).clip(min=MIN_SHARE)[:, None])
-    values, vectors = torch.linalg.eigh(prior_precision(target, nearby, guide))
-    z += tensor(rng.standard_normal(z.shape[1:])) @ (values.clamp(min=0).sqrt()[..., None] * vectors.mT)
+        z /= tensor((shares / shares.mean()).clip(min=MIN_COMPLIER_SHARE)[:, None])
+
+    # The prior is perturbed by noise whose covariance is its precision.
+    eigenvalues, eigenvectors = torch.linalg.eigh(prior_precision(target, nearby, guide))
+    precision_root = eigenvalues.clamp(min=0).sqrt()[..., None] * eigenvectors.mT
+    z += tensor(rng.standard_normal(z.shape[1:])) @ precision_root
     return guide(z - z.mean(1, keepdim=True))
 
 
 def complier_shares(
     bootstrap: Bootstrap, kappa: np.ndarray, weights: np.ndarray | None, draws: int
 ) -> np.ndarray:
+    """Draw the share of compliers, [draws]. `kappa` are Abadie's weights, and `weights` those of the design."""
     assert weights is not None
     share = kappa.sum() / weights.sum()
     totals = bootstrap.totals((kappa - share * weights)[:, None]) / weights.sum()
@@ -69,41 +80,43 @@ def _under_kappa(target: Target, guide: Normal, kappa: np.ndarray) -> Normal:
     counts only if it brings the scores nearer to 0, and the steps go no farther in all than that curvature allows. A
     gaussian's sd, on which the root does not depend, stays put.
     """
-    likelihood = SumLikelihood(
-        [
-            replace(
-                part,
-                patterns=replace(
-                    part.patterns, counts=np.bincount(part.patterns.pattern, kappa[part.patterns.members])
-                ),
-            )
-            for part in target.by_row
-        ]
-    )
-    equations = (target.model.nodes[name].equation for name in target.nodes if not target.block)
-    sds = {e.site("sd") for e in equations if e.traits.normal and not e.traits.positive}
-    held = [site in sds for site, prior in target.priors.items() for _ in range(prior.size)]
-    fixed = torch.linalg.qr(guide.scale[:, held].mT).Q
-    eye = guide.mean.new_ones(len(held)).diag()
-    scores = _Scores(target, likelihood, guide, free=eye - fixed @ fixed.mT)
+    parts = []
+    for part in target.by_row:
+        counts = np.bincount(part.patterns.pattern, kappa[part.patterns.members])
+        parts.append(replace(part, patterns=replace(part.patterns, counts=counts)))
+    scores = _Scores(target, SumLikelihood(parts), guide, free=_free_directions(target, guide))
     start = torch.zeros_like(guide.mean[:, None])
-    trust_radius = 1.01 * scores.length(start) / CURVATURES[0]
+    trust_radius = 1.01 * scores.length(start) / KAPPA_CURVATURE_RANGE[0]
 
     def should_stop(step: Tensor, _: Derivatives) -> bool:
         assert scores.z is not None
         distance = (scores.z + step).norm(dim=-1).max()
-        return scores.last_length < TOLERANCE or bool(distance > trust_radius)
+        return scores.last_length < KAPPA_SCORE_TOLERANCE or bool(distance > trust_radius)
 
     root = maximise(
         scores.derivatives,
         start,
-        max_steps=MAX_STEPS,
+        max_steps=MAX_KAPPA_STEPS,
         has_converged=should_stop,
-        control=Backtracking(lambda z: -scores.length(z), divisor=3, max_trials=MAX_STEPS - 1),
+        control=Backtracking(lambda z: -scores.length(z), divisor=3, max_trials=MAX_KAPPA_STEPS - 1),
         solve=lambda whitener, gradient: gradient @ whitener @ whitener,
     )
     # The last step is not taken, since nothing has shown that it brings the scores nearer to 0.
     return Normal(guide(root.previous)[:, 0], guide.scale @ root.derivatives.curvature)
+
+
+def _free_directions(target: Target, guide: Normal) -> Tensor:
+    """Return the projection, [analyses, size, size], on the whitened directions that move no gaussian's sd."""
+    sd_sites = set()
+    if not target.block:
+        for name in target.nodes:
+            equation = target.model.nodes[name].equation
+            if equation.traits.normal and not equation.traits.positive:
+                sd_sites.add(equation.site("sd"))
+    is_sd = [site in sd_sites for site, prior in target.priors.items() for _ in range(prior.size)]
+    fixed = torch.linalg.qr(guide.scale[:, is_sd].mT).Q
+    identity = guide.mean.new_ones(len(is_sd)).diag()
+    return identity - fixed @ fixed.mT
 
 
 class _Scores:
@@ -126,7 +139,7 @@ class _Scores:
         free = self.free
         fixed = free.new_ones(free.shape[-1]).diag() - free
         curvature = free @ CENTRAL.curvature(self.nearby_gradients) @ free + fixed
-        whitener = map_eigenvalues(curvature, lambda values: values.clamp(*CURVATURES).rsqrt())
+        whitener = map_eigenvalues(curvature, lambda values: values.clamp(*KAPPA_CURVATURE_RANGE).rsqrt())
         return Derivatives(self.gradient, whitener)
 
     def _evaluate(self, z: Tensor) -> None:

@@ -235,7 +235,8 @@ class Fit:
         node = self.model.nodes[name]
         given = self.values((n for n in node.equation.columns if n not in values), rows) | dict(values)
         for latent in node.equation.cluster_nodes:
-            own = noise.get(latent, torch.as_tensor(self.cluster_effects[latent][0], device=self.device))
+            likeliest = torch.as_tensor(self.cluster_effects[latent][0], device=self.device)
+            by_cluster = noise.get(latent, likeliest)
             effects = self.model.nodes[latent](parameters, {})
-            given[latent] = effects.value(own[..., self.clusters_of(latent, rows), :])
+            given[latent] = effects.value(by_cluster[..., self.clusters_of(latent, rows), :])
         return node(parameters, given)

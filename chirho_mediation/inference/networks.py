@@ -28,25 +28,35 @@ from chirho_mediation.study.stated import Settings
 FOLDS = 2
 SPLITS = 3
 COPIES = SPLITS * FOLDS
-BATCH_ROWS = (256, 2048)
-STEPS = (300, 2000)
+MINIBATCH_ROWS_RANGE = (256, 2048)
+TRAINING_STEPS_RANGE = (300, 2000)
 EPOCHS = 10
-LEARNING_RATE = 0.03  # for layers of 32 units; wider ones get less
+NETWORK_LEARNING_RATE = 0.03  # for layers of 32 units; wider ones get less
 FIRST_LOG_SD = -6.0
-JUDGED_ROWS, JUDGED_STEPS = 4000, 20
-MANY_PARAMETERS, FEW_DRAWS = 20_000, 200
+VALIDATION_ROWS = 4000
+STEPS_BETWEEN_VALIDATIONS = 20
+# A network with more parameters than this keeps fewer draws.
+LARGE_NETWORK_PARAMETERS = 20_000
+LARGE_NETWORK_DRAWS = 200
 
 
 class MeanField(Learner):
     """Independent normals, with one fresh particle a step. It remembers the state that predicted best."""
 
-    def __init__(self, target: Target, judge: Likelihood, rng: np.random.Generator) -> None:
+    def __init__(self, target: Target, validation: Likelihood, rng: np.random.Generator) -> None:
         super().__init__()
-        self.target, self.judge, self.rng = target, judge, rng
+        self.target = target
+        self.validation = validation
+        self.rng = rng
         start = np.concatenate([prior.first for prior in target.priors.values()])
         self.mean = torch.nn.Parameter(torch.as_tensor(start, device=target.data.device))
         self.log_sd = torch.nn.Parameter(torch.full_like(self.mean, FIRST_LOG_SD))
-        self.best, self.kept = -np.inf, (self.mean.detach().clone(), self.log_sd.detach().clone())
+        self._keep(-np.inf)
+
+    def _keep(self, score: float) -> None:
+        self.best_score = score
+        self.best_mean = self.mean.detach().clone()
+        self.best_log_sd = self.log_sd.detach().clone()
 
     def forward(self, batch: Likelihood) -> None:
         point = self.mean + self.log_sd.exp() * self.mean.new_tensor(self.rng.standard_normal(len(self.mean)))
@@ -61,17 +71,19 @@ class MeanField(Learner):
         )
 
     def after_step(self, step: int) -> None:
-        if step % JUDGED_STEPS == 0:
+        if step % STEPS_BETWEEN_VALIDATIONS == 0:
             with torch.no_grad():
-                score = self.judge(self.target.constrain(self.mean.view(1, 1, -1))[0]).item()
-            if score > self.best:
-                self.best, self.kept = score, (self.mean.detach().clone(), self.log_sd.detach().clone())
+                score = self.validation(self.target.constrain(self.mean.view(1, 1, -1))[0]).item()
+            if score > self.best_score:
+                self._keep(score)
 
     def draws(self, count: int) -> dict[str, Tensor]:
-        """They come in mirrored pairs."""
-        mean, log_sd = self.kept
-        half = mean.new_tensor(self.rng.standard_normal((ceil(count / 2), 1, len(mean)))) * log_sd.exp()
-        return self.target.constrain(mean + torch.cat([half, -half], 1).flatten(0, 1)[:count])[0]
+        """Draw from the best state, in mirrored pairs. Each site's draws are [count, size]."""
+        mean = self.best_mean
+        noise = mean.new_tensor(self.rng.standard_normal((ceil(count / 2), 1, len(mean))))
+        deviations = noise * self.best_log_sd.exp()
+        mirrored = torch.cat([deviations, -deviations], 1).flatten(0, 1)[:count]
+        return self.target.constrain(mean + mirrored)[0]
 
 
 def splits_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> list[np.ndarray]:
@@ -87,7 +99,9 @@ def train_network(model: StructuralModel, data: Dataset, settings: Settings) -> 
     for fold in splits_of(data.values[model.treatment], data.sampling, settings.seed):
         guides = _train_halves(model, data, fold, settings.seed, rng)
         size = len(guides[0].mean)
-        count = min(settings.draws, FEW_DRAWS) if size > MANY_PARAMETERS else settings.draws
+        count = (
+            min(settings.draws, LARGE_NETWORK_DRAWS) if size > LARGE_NETWORK_PARAMETERS else settings.draws
+        )
         parts += [guide.draws(ceil(count / COPIES)) for guide in guides]
     draws = {site: torch.stack([part[site] for part in parts], 1).flatten(0, 1)[:count] for site in parts[0]}
     diagnostics = Diagnostics(guides[0].target.columns, "approximate", settings.draws)
@@ -106,14 +120,16 @@ def _train_halves(
         )
         (target,) = factorise(model, part, seed)
         targets.append(target)
-    rows, size = data.rows // FOLDS, sum(prior.size for prior in targets[0].priors.values())
-    minibatches = ceil(rows / np.clip(rows / 64, *BATCH_ROWS))
+    rows = data.rows // FOLDS
+    size = sum(prior.size for prior in targets[0].priors.values())
+    minibatches = ceil(rows / np.clip(rows / 64, *MINIBATCH_ROWS_RANGE))
     guides = [
-        MeanField(target, other.likelihood.minibatch(0, ceil(rows / JUDGED_ROWS)), for_guide)
+        MeanField(target, other.likelihood.minibatch(0, ceil(rows / VALIDATION_ROWS)), for_guide)
         for target, other, for_guide in zip(targets, targets[::-1], rng.spawn(FOLDS), strict=True)
     ]
-    steps = JUDGED_STEPS * ceil(np.clip(EPOCHS * minibatches, *STEPS) / JUDGED_STEPS)
-    rate = LEARNING_RATE * min((1000 / size) ** 0.5, 1)
+    wanted_steps = np.clip(EPOCHS * minibatches, *TRAINING_STEPS_RANGE)
+    steps = STEPS_BETWEEN_VALIDATIONS * ceil(wanted_steps / STEPS_BETWEEN_VALIDATIONS)
+    rate = NETWORK_LEARNING_RATE * min((1000 / size) ** 0.5, 1)
     if not train(guides, steps, minibatches, rate):
         raise FitError("the network's likelihood is not finite; standardise its inputs, with fixed numbers")
     return guides

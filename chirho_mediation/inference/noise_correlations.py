@@ -13,26 +13,28 @@ from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.numerics.regressions import some_rows
 
-MAX_ROWS = 20_000
-MIN_ROWS = 10
-MAX_LATENT = 0.98  # a correlation that is estimated from ranges
-LEAST_VARIANCE = 1e-6  # in any direction, so that the matrix stays positive definite
+MAX_CORRELATION_ROWS = 20_000
+MIN_CORRELATION_ROWS = 10
+MAX_POLYCHORIC = 0.98  # a correlation that is estimated from ranges
+MIN_EIGENVALUE = 1e-6  # so that the matrix stays positive definite
 
 
 def with_correlated_noise(fit: Fit) -> Fit:
     """Give parallel mediators the correlations of their noises at the posterior mean."""
     equations = {name: node.equation for name, node in fit.model.regressions.items()}
     names = [name for name in parallel_nodes(fit.model) if _can_correlate(fit, name)]
-    rows = some_rows(fit.table_of(0).observed(names), MAX_ROWS) if len(names) > 1 else ()
-    matrix = _correlations(fit, names, np.asarray(rows)) if len(rows) >= MIN_ROWS else np.empty((0, 0))
-    found = {
-        name: (*row[:number].tolist(), 1.0)
-        for number, (name, row) in enumerate(zip(names, matrix, strict=False))
-    }
+    # Each mediator holds its row of the lower triangle.
+    correlations = {}
+    if len(names) > 1:
+        rows = some_rows(fit.table_of(0).observed(names), MAX_CORRELATION_ROWS)
+        if len(rows) >= MIN_CORRELATION_ROWS:
+            matrix = _correlations(fit, names, rows)
+            for number, name in enumerate(names):
+                correlations[name] = (*matrix[number, :number].tolist(), 1.0)
     changed = [
-        Regression(replace(equation, correlations=found.get(name, ())), fit.model.nodes[name].priors)
+        Regression(replace(equation, correlations=correlations.get(name, ())), fit.model.nodes[name].priors)
         for name, equation in equations.items()
-        if equation.correlations != found.get(name, ())
+        if equation.correlations != correlations.get(name, ())
     ]
     return replace(fit, model=fit.model.with_nodes(*changed)) if changed else fit
 
@@ -68,7 +70,7 @@ def _correlations(fit: Fit, names: list[str], rows: np.ndarray) -> np.ndarray:
                 pair = sorted((ranges[first], ranges[second]), key=lambda ends: ends[1] is not None)
                 matrix[first, second] = matrix[second, first] = _likeliest(pair, weights)
     variances, directions = np.linalg.eigh(matrix)
-    return _as_correlations(directions * variances.clip(min=LEAST_VARIANCE) @ directions.T)
+    return _as_correlations(directions * variances.clip(min=MIN_EIGENVALUE) @ directions.T)
 
 
 def _likeliest(pair: list[Range], weights: np.ndarray) -> float:
@@ -78,7 +80,7 @@ def _likeliest(pair: list[Range], weights: np.ndarray) -> float:
         _, dependence = log_dependence(pair, pair[0][0].new_tensor([[1, rho], [rho, 1]]))
         return -float(dependence.ravel().cpu().numpy() @ weights)
 
-    return float(minimize_scalar(loss, bounds=(-MAX_LATENT, MAX_LATENT), options={"xatol": 1e-3}).x)
+    return float(minimize_scalar(loss, bounds=(-MAX_POLYCHORIC, MAX_POLYCHORIC), options={"xatol": 1e-3}).x)
 
 
 def _as_correlations(covariance: np.ndarray) -> np.ndarray:

@@ -44,9 +44,9 @@ class Pool:
         means = torch.stack(self.means, -2)
         centre = means.mean(-2, keepdim=True)
         in_turn = np.eye(self.imputations)[np.arange(draws) % self.imputations]
-        points = self.by_turns + means.new_tensor(mixing(self.imputations, draws) - in_turn) @ (
-            means - centre
-        )
+        # Each draw gives up its own imputation's mean, and takes a mixture of them all.
+        mean_weights = means.new_tensor(mixing(self.imputations, draws) - in_turn)
+        points = self.by_turns + mean_weights @ (means - centre)
         return points.add_(centre - points.mean(-2, keepdim=True))
 
 
@@ -80,7 +80,7 @@ def pooled_fit(fits: Iterator[Fit], imputations: int, filled: Mapping[str, np.nd
         kept.append(replace(fit, posterior=replace(fit.posterior, draws={})))
     posterior = replace(
         first.posterior,
-        draws={site: transforms[site](own.pooled()) for site, own in pools.items()},
+        draws={site: transforms[site](of_site.pooled()) for site, of_site in pools.items()},
         diagnostics=tuple(map(_worst, zip(*(fit.posterior.diagnostics for fit in kept), strict=True))),
     )
     pooled = replace(
@@ -113,15 +113,18 @@ def with_tables(fit: Fit, tables: Sequence[Table], filled: Mapping[str, np.ndarr
     """Keep the first table with its gaps open again, the values that filled them, and whatever else differs."""
     if len(tables) == 1:
         return fit
-    table, imputed, stacked = tables[0], dict(fit.imputed), {}
+    table = tables[0]
+    imputed = dict(fit.imputed)
+    stacked = {}
     for name, column in tables[0].columns.items():
-        by_table = [own[name].values for own in tables]
+        by_table = [copy[name].values for copy in tables]
         if name in filled:
             imputed[name] = np.array([values[filled[name]] for values in by_table])
             by_table = [np.where(filled[name], np.nan, values) for values in by_table]
             table = table.with_column(replace(column, values=by_table[0]))
         if not all(x is by_table[0] or np.array_equal(x, by_table[0], equal_nan=True) for x in by_table):
             stacked[name] = np.array(by_table)
-    if not (imputed or stacked):  # something must keep their number
+    # Even if the tables are all alike, the fit must record how many there are.
+    if not (imputed or stacked):
         stacked[fit.roles.outcome] = np.tile(table[fit.roles.outcome].values, (len(tables), 1))
     return replace(fit, table=table, imputed=imputed, stacked=stacked, filled_columns=tuple(filled))

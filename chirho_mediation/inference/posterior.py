@@ -71,15 +71,17 @@ class Sampler:
         of other parallel mediators may be too, so their draws are coupled, unless weights make all draws a bootstrap's.
         """
         settings = self.settings
-        modes = self.modes(targets, (find_mode(t, earlier) for t in tracked(targets, "Finding the mode")))
-        starts = dict(zip(targets, modes, strict=True))
-        own = [target for target in targets if target.nodes[0] not in together]
-        by_target = dict(zip(own, self.sample(own, [starts[target] for target in own]), strict=True))
+        search = (find_mode(target, earlier) for target in tracked(targets, "Finding the mode"))
+        starts = dict(zip(targets, self.modes(targets, search), strict=True))
+        separate = [target for target in targets if target.nodes[0] not in together]
+        bootstrapped = [target for target in targets if target.nodes[0] in together]
+        samples = self.sample(separate, [starts[target] for target in separate])
+        by_target = dict(zip(separate, samples, strict=True))
         rng = Stream.SIDE_BY_SIDE.generator(settings.seed)
         with sharing_bootstraps(targets[0].data.sampling):
-            for target in tracked([target for target in targets if target not in own], "Drawing"):
-                found = Diagnostics(target.columns, "bootstrap", settings.draws)
-                by_target[target] = Sampled(design_based(target, starts[target], settings, rng), [found])
+            for target in tracked(bootstrapped, "Drawing"):
+                draws = design_based(target, starts[target], settings, rng)
+                by_target[target] = Sampled(draws, [Diagnostics(target.columns, "bootstrap", settings.draws)])
         sampled = [by_target[target] for target in targets]
         points = {target: by_target[target].points[0] for target in targets}
         parallel = parallel_nodes(targets[0].model)
@@ -87,7 +89,7 @@ class Sampler:
             points = coupled(points, starts, parallel, settings.seed)
         return Posterior(
             {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
-            tuple(found.diagnostics[0] for found in sampled),
+            tuple(sample.diagnostics[0] for sample in sampled),
             str(sampled[0].points.device),
         )
 
@@ -109,7 +111,8 @@ class Sampler:
             if not self.must_pass or all(diagnostics.passed for diagnostics in sampled.diagnostics):
                 checked[target] = guide, sampled
         afresh = {target: starts[target] for target in targets if target not in checked}
-        checked |= self._afresh(afresh, for_guides, rngs) if afresh else {}
+        if afresh:
+            checked |= self._afresh(afresh, for_guides, rngs)
         if self.imputations > 1 and not self._shapes:
             self._shapes = [Shape(target, starts[target], *checked[target]) for target in targets]
         return [_under_design(target, *checked[target], settings, rngs[target]) for target in targets]
@@ -145,9 +148,10 @@ def _under_design(
         points = design_based(target, Normal(points.mean(1), guide.scale), settings, rng)
         diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
     elif settings.intervals == "robust":
-        points, names = widened(target, guide, points, settings.seed)
+        points, widened_names = widened(target, guide, points, settings.seed)
         diagnostics = [
-            replace(d, widened=own) if own else d for d, own in zip(diagnostics, names, strict=True)
+            replace(of_analysis, widened=names) if names else of_analysis
+            for of_analysis, names in zip(diagnostics, widened_names, strict=True)
         ]
     return Sampled(points, diagnostics)
 
@@ -163,25 +167,33 @@ def _sample(
     return _checked(target, guide, settings, rng, must_pass)
 
 
+def _first_failure(sampled: Sampled) -> Diagnostics | None:
+    return next((diagnostics for diagnostics in sampled.diagnostics if not diagnostics.passed), None)
+
+
 def _checked(
     target: Target, guide: Normal, settings: Settings, rng: np.random.Generator, must_pass: bool
 ) -> Sampled:
-    draws, columns = settings.draws, listing(target.columns)
+    draws = settings.draws
+    columns = listing(target.columns)
     if settings.inference != "mcmc":
         sampled = resample(target, guide, draws, rng)
-        failed = next((found for found in sampled.diagnostics if not found.passed), None)
+        failed = _first_failure(sampled)
         if failed is None or not must_pass:
             return sampled
-        # That is, with a module's gaps, cluster effects or latent variables.
-        if (target.simpler or target.block) and (longer := resample_at_length(target, guide, draws, rng)):
-            return longer
+        # A target with a module's gaps, cluster effects or latent variables gets a longer try before MCMC.
+        if target.simpler or target.block:
+            longer = resample_at_length(target, guide, draws, rng)
+            if longer:
+                return longer
         if settings.inference == "svi":
             raise FitError(
                 f"SVI failed its check for {columns} (importance sampling kept {failed.efficiency:.0%} of its draws), "
                 "so its intervals would be wrong; use inference='auto'"
             )
     sampled = run_hmc(target, guide, draws, rng)
-    for failed in (found for found in sampled.diagnostics if not found.passed):
+    failed = _first_failure(sampled)
+    if failed is not None:
         advice = (
             heavy_weights(target.data.sampling)
             or "The data say too little about this equation: use fewer terms, or merge rare levels"
