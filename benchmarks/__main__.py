@@ -37,7 +37,8 @@ def compare(name: str, draws: int) -> Comparison:
 
 
 def targets(comparison: Comparison) -> str:
-    case, speedup = comparison.case, comparison.speedup
+    case = comparison.case
+    speedup = comparison.speedup
     met = {}
     if case.target_speedup and speedup:
         met[f"{case.target_speedup:g}x"] = speedup >= case.target_speedup
@@ -47,7 +48,9 @@ def targets(comparison: Comparison) -> str:
 
 
 def cells(comparison: Comparison) -> dict[str, str]:
-    case, ours, peer = comparison.case, comparison.ours, comparison.peer
+    case = comparison.case
+    ours = comparison.ours
+    peer = comparison.peer
     return {
         "Case": comparison.name,
         "Peer": case.peer.name if case.peer else "",

@@ -48,7 +48,8 @@ def write_family(path: Path) -> None:
 def write_mediators(path: Path) -> None:
     """Twenty correlated gaussian mediators and a gaussian outcome, on 2,000 rows."""
     rng = np.random.default_rng(0)
-    x, a = rng.normal(size=2000), rng.binomial(1, 0.5, 2000)
+    x = rng.normal(size=2000)
+    a = rng.binomial(1, 0.5, 2000)
     m = (0.3 * a + 0.3 * x + 0.5 * rng.normal(size=2000))[:, None] + rng.normal(size=(2000, 20))
     y = 0.5 * a + x + 0.1 * m.sum(1) + rng.normal(size=2000)
     pd.DataFrame(m).add_prefix("m").assign(x=x, a=a, y=y).to_csv(path, index=False)

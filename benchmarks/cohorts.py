@@ -37,10 +37,10 @@ class Cohort:
 
     def steps(self, x: Array, m: Array, z: Array) -> Array:
         """Return how much hazard builds up in each step of `TIMES`, [causes, rows, steps]."""
-        own = np.array([np.diff(hazard(TIMES)) for hazard in SHAPES[self.shape]])[x]
+        baseline = np.array([np.diff(hazard(TIMES)) for hazard in SHAPES[self.shape]])[x]
         slope = 0.9 * np.exp(-TIMES[1:] / 1.5) if self.fades else 0.45
         other = self.rival * np.exp(0.6 * x - 0.3 * m + 0.2 * z)[:, None] * np.diff(TIMES)
-        return np.array([own * np.exp(0.3 * z[:, None] + slope * m[:, None]), other])
+        return np.array([baseline * np.exp(0.3 * z[:, None] + slope * m[:, None]), other])
 
     def study(self, rng: Rng) -> tuple[pd.DataFrame, dict[str, Any]]:
         z = rng.normal(size=self.rows)
@@ -63,7 +63,7 @@ class Cohort:
     def curves(self, a: int, b: int) -> tuple[Array, Array]:
         """Return the survival and the first cause's cumulative incidence in Y(a, M(b)), at `TIMES`."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(20)
-        z, noise = (each.ravel() for each in np.meshgrid(nodes, nodes))
+        z, noise = (grid.ravel() for grid in np.meshgrid(nodes, nodes))
         weights = np.outer(weights, weights).ravel() / weights.sum() ** 2
         steps = self.steps(np.full(len(z), a), 0.6 * b + 0.3 * z + noise, z)
         survival = np.exp(-np.pad(steps.sum(0).cumsum(-1), ((0, 0), (1, 0))))

@@ -23,7 +23,8 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         write_logit(Path(folder) / "large.csv", 1_000_000)
-        large, wide = pd.read_csv(Path(folder) / "large.csv"), candidates(20_000)
+        large = pd.read_csv(Path(folder) / "large.csv")
+    wide = candidates(20_000)
     works = {
         "1,000,000 rows": lambda device: cm.mediate(large, **CASES["logit-10k"].options, device=device),
         "20,000 mediators": lambda device: cm.batch(

@@ -40,8 +40,12 @@ class Clustered:
         g = np.repeat(np.arange(clusters), np.asarray(sizes, dtype=int))
         trait, of_m, of_y, a, b, direct = rng.normal(size=(6, clusters))[:, g]
         x = rng.binomial(1, expit(self.picks * trait))
-        x = g % 2 if self.whole else np.arange(len(g)) % 2 if self.size == 2 else x
-        first, second = 0.5 + self.slopes * a, 0.4 + self.slopes * (0.6 * a + 0.8 * b)
+        if self.whole:
+            x = g % 2
+        elif self.size == 2:
+            x = np.arange(len(g)) % 2
+        first = 0.5 + self.slopes * a
+        second = 0.4 + self.slopes * (0.6 * a + 0.8 * b)
         noise = self.trait * trait + 0.5 * of_m + rng.normal(size=len(g))
 
         def world(outer: Any, inner: Any) -> Array:
@@ -103,19 +107,16 @@ def survey(rng: Rng, strata: int = 15) -> tuple[pd.DataFrame, dict[str, Any]]:
 def imputed(rng: Rng, imputations: int = 5, rows: int = 400) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Nearly half of the mediator is missing, and is imputed by Bayesian regression, as mice's `norm` does."""
     table = _linear(rng.binomial(1, 0.5, rows), 0.0, 0.0, rng)
-    seen, x = (
-        rng.random(rows) > expit(table.y - 0.6),
-        np.c_[np.ones(rows), table.x, table.y, table.x * table.y],
-    )
+    seen = rng.random(rows) > expit(table.y - 0.6)
+    x = np.c_[np.ones(rows), table.x, table.y, table.x * table.y]
     slopes, (squares,), *_ = np.linalg.lstsq(x[seen], table.m[seen])
     sets = [table.assign(m=table.m.where(seen))]
     for _ in range(imputations):
         sd = np.sqrt(squares / rng.chisquare(seen.sum() - 4))
         drawn = rng.multivariate_normal(slopes, sd**2 * np.linalg.inv(x[seen].T @ x[seen]))
         sets.append(table.assign(m=table.m.where(seen, x @ drawn + sd * rng.normal(size=rows))))
-    stack = pd.concat(
-        [own.assign(**{".imp": n, ".id": np.arange(rows)}) for n, own in enumerate(sets)], ignore_index=True
-    )
+    numbered = [copy.assign(**{".imp": number, ".id": np.arange(rows)}) for number, copy in enumerate(sets)]
+    stack = pd.concat(numbered, ignore_index=True)
     return stack, ROLES | {"imputation": ".imp"}
 
 

@@ -21,7 +21,8 @@ def main() -> None:
     table = []
     for binary in (False, True):
         for rows, studies in ((500, 40), (5000, 40), (100_000, 10)):
-            scenario, seconds = replace(Scenario(rows, binary=binary), confounder=five_covariates), []
+            scenario = replace(Scenario(rows, binary=binary), confounder=five_covariates)
+            seconds = []
             for number in range(studies + 1):  # the first is discarded
                 data, options = scenario.study(np.random.default_rng(number))
                 for flexible in (True, False) * REPEATS:

@@ -17,11 +17,11 @@ Study = tuple[pd.DataFrame, dict[str, Any]]
 
 def items(name: str, values: Array, rng: Rng, gaps: float = 0.0) -> dict[str, Array]:
     """Three items with a reliability of about 0.67. The last is reversed."""
-    found = {
+    complete = {
         f"{name}{n}": 3 + slope * values + rng.normal(size=len(values))
         for n, slope in enumerate((1, 0.7, -0.8))
     }
-    return {item: np.where(rng.random(len(x)) < gaps, np.nan, x) for item, x in found.items()}
+    return {item: np.where(rng.random(len(x)) < gaps, np.nan, x) for item, x in complete.items()}
 
 
 def latent_mediator(rng: Rng, rows: int = 400) -> Study:
@@ -46,10 +46,8 @@ def latent_confounder(rng: Rng, rows: int = 500) -> Study:
 def compliers(rng: Rng, rows: int = 1000, always: float = 0.15) -> Study:
     """The noise is skewed, and the other strata differ in their levels and in their slope on the mediator."""
     z = rng.normal(size=rows)
-    offer, kind = (
-        rng.binomial(1, expit(0.4 * z)),
-        np.digitize(expit(0.6 * z + rng.logistic(size=rows)), [0.3, 1 - always]),
-    )
+    offer = rng.binomial(1, expit(0.4 * z))
+    kind = np.digitize(expit(0.6 * z + rng.logistic(size=rows)), [0.3, 1 - always])
     x = np.choose(kind, [0, offer, 1])
     m = 0.5 * x + 0.7 * (kind - 1) + 0.3 * z + rng.exponential(size=rows)
     y = (
@@ -74,7 +72,8 @@ class Network(PyroModule):
         )
 
     def forward(self) -> None:
-        z, x = pyro.sample("z", dist.Normal(0.0, 1.0)), pyro.sample("x", dist.Bernoulli(0.5))
+        z = pyro.sample("z", dist.Normal(0.0, 1.0))
+        x = pyro.sample("x", dist.Bernoulli(0.5))
         m = pyro.sample("m", dist.Normal(self.first(torch.stack([z, x], -1))[..., 0], 1.0))
         pyro.sample("y", dist.Normal(self.second(torch.stack([z, x, m], -1))[..., 0], 1.0))
 

@@ -41,7 +41,8 @@ def democracy() -> None:
 
 
 def large_network() -> None:
-    (table, options), start = network(np.random.default_rng(0), 1_000_000), perf_counter()
+    table, options = network(np.random.default_rng(0), 1_000_000)
+    start = perf_counter()
     mean, sd = cm.mediate(table, **options).effects.loc["tnie", ["mean", "sd"]]
     print(
         f"A network on a million rows: {perf_counter() - start:.0f} s, tnie {mean:.4f} (sd {sd:.4f}) for a true 0.2",

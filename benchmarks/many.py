@@ -13,7 +13,8 @@ ADJUSTED = ROLES | {"covariates": ["z"]}
 
 def many_mediators(rng: Rng, rows: int, count: int, acting: int) -> Study:
     """They go together in runs of five. The treatment moves fifty at most, and the first of some runs act."""
-    x, z = rng.integers(0, 2, rows), rng.normal(size=rows)
+    x = rng.integers(0, 2, rows)
+    z = rng.normal(size=rows)
     noise = 0.6 * rng.normal(size=(rows, count // 5)).repeat(5, 1) + 0.8 * rng.normal(size=(rows, count))
     m = 0.5 * np.outer(x, np.arange(count) < 50) + 0.3 * z[:, None] + noise
     y = 0.3 * x + 0.4 * m[:, : 5 * acting : 5].mean(1) + z + 0.5 * rng.normal(size=rows)
@@ -23,7 +24,8 @@ def many_mediators(rng: Rng, rows: int, count: int, acting: int) -> Study:
 
 def parallel(rng: Rng, rows: int = 400) -> Study:
     """Three mediators as in PROCESS's model 4, whose residuals correlate at 0.6."""
-    x, z = rng.integers(0, 2, rows), rng.normal(size=rows)
+    x = rng.integers(0, 2, rows)
+    z = rng.normal(size=rows)
     noise = np.sqrt(0.6) * rng.normal(size=(rows, 1)) + np.sqrt(0.4) * rng.normal(size=(rows, 3))
     m = (0.5 * x + 0.3 * z)[:, None] + noise
     y = 0.3 * x + 0.4 * m.mean(1) + z + 0.5 * rng.normal(size=rows)

@@ -86,7 +86,8 @@ class Extrapolated:
     name: str = "R mediation, extrapolated"
 
     def measure(self, table: Path, draws: int) -> Measurement:
-        lines, tenth = table.read_text().splitlines(), table.with_name("tenth.csv")
+        lines = table.read_text().splitlines()
+        tenth = table.with_name("tenth.csv")
         tenth.write_text("\n".join(lines[: len(lines) // 10 + 1]))
         small = self.peer.measure(tenth, draws)
         hundredth = table.with_name("hundredth.csv")

@@ -23,19 +23,20 @@ Work = partial  # of a function whose first argument is the table
 def study(rows: int, mediators: int = 1, covariates: int = 3) -> pd.DataFrame:
     """The treatment moves every mediator, and the first moves the outcome."""
     rng = np.random.default_rng(0)
-    a, x = rng.integers(0, 2, rows), rng.normal(size=(rows, covariates))
+    a = rng.integers(0, 2, rows)
+    x = rng.normal(size=(rows, covariates))
     m = 0.5 * a[:, None] + 0.3 * x[:, :1] + rng.normal(size=(rows, mediators))
     parts = [pd.DataFrame(x).add_prefix("x"), pd.DataFrame(m).add_prefix("m")]
     return pd.concat(parts, axis=1).assign(a=a, y=0.3 * (a + x[:, 0]) + 0.5 * m[:, 0] + rng.normal(size=rows))
 
 
 def changed(table: pd.DataFrame, prefix: str, change: Callable[[pd.DataFrame], pd.DataFrame]) -> pd.DataFrame:
-    own = table.filter(regex=f"^{prefix}")
-    return pd.concat([table.drop(columns=own.columns), change(own)], axis=1)
+    matching = table.filter(regex=f"^{prefix}")
+    return pd.concat([table.drop(columns=matching.columns), change(matching)], axis=1)
 
 
 def with_gaps(table: pd.DataFrame, prefix: str, share: float) -> pd.DataFrame:
-    return changed(table, prefix, lambda own: own.mask(np.random.default_rng(1).random(own.shape) < share))
+    return changed(table, prefix, lambda part: part.mask(np.random.default_rng(1).random(part.shape) < share))
 
 
 def binary(table: pd.DataFrame) -> pd.DataFrame:
@@ -59,8 +60,10 @@ def survival() -> Work:
 
 def schools() -> Work:
     with TemporaryDirectory() as folder:
-        export_from_r("student", path := Path(folder) / "students.csv")
-        table, options = pd.read_csv(path), CASES["schools"].options
+        path = Path(folder) / "students.csv"
+        export_from_r("student", path)
+        table = pd.read_csv(path)
+    options = CASES["schools"].options
     equations = {
         **options["equations"],
         "fight": options["equations"]["fight"].replace("(1 |", "(1 + attachment |"),
@@ -75,8 +78,8 @@ def sparse() -> Work:
     return together(table.assign(y=table.y + 0.5 * (table.m10 + table.m20 + table.m30)))
 
 
-def as_levels(own: pd.DataFrame) -> pd.DataFrame:
-    return own.apply(lambda x: pd.qcut(x, 6, labels=list("uvwxyz")).astype(str))
+def as_levels(table: pd.DataFrame) -> pd.DataFrame:
+    return table.apply(lambda x: pd.qcut(x, 6, labels=list("uvwxyz")).astype(str))
 
 
 # Each has what it is, how to set it up, and the most units that it may take.
@@ -132,20 +135,21 @@ WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
 def peer(name: str, table: pd.DataFrame) -> str:
     """Return R's or lavaan's time on the same table, and nothing if neither can run the analysis."""
     with TemporaryDirectory() as folder:
-        table.astype(dict.fromkeys(table.select_dtypes(bool), int)).to_csv(
-            path := f"{folder}/table.csv", index=False
-        )
+        path = f"{folder}/table.csv"
+        table.astype(dict.fromkeys(table.select_dtypes(bool), int)).to_csv(path, index=False)
         return run(r_command(name, path, script="ordinary.R"))[0]
 
 
 def main() -> None:
     with TemporaryDirectory() as folder:
-        write_jobs(jobs := Path(folder) / "jobs.csv")
+        jobs = Path(folder) / "jobs.csv"
+        write_jobs(jobs)
         unit = float(np.median([CASES["jobs"].peer.measure(jobs, 1000).seconds for _ in range(3)]))
     rows = []
     for name in sys.argv[1:] or WORK:
         what, set_up, most = WORK[name]
-        seconds = median_seconds(work := set_up(), 3 if most < 5 else 1)
+        work = set_up()
+        seconds = median_seconds(work, 3 if most < 5 else 1)
         rows.append(
             {
                 "Name": f"`{name}`",

@@ -15,7 +15,8 @@ PACKAGES = ("chirho-mediation", "chirho", "pyro-ppl", "pytorch-lightning", "torc
 
 
 def main(path: str, options_as_json: str) -> None:
-    table, options = pd.read_csv(path), json.loads(options_as_json)
+    table = pd.read_csv(path)
+    options = json.loads(options_as_json)
     result = cm.mediate(table, **options)
     seconds = median_seconds(lambda: cm.mediate(table, **options))
 

@@ -45,10 +45,8 @@ def pyprocessmacro() -> Callable[[pd.DataFrame, int], float]:
 
 
 def main(name: str, path: str, draws: str) -> None:
-    indirect, table = (
-        {"statsmodels": statsmodels, "pyprocessmacro": pyprocessmacro}[name](),
-        pd.read_csv(path),
-    )
+    indirect = {"statsmodels": statsmodels, "pyprocessmacro": pyprocessmacro}[name]()
+    table = pd.read_csv(path)
     with redirect_stdout(sys.stderr):
         start = time.perf_counter()
         effect = indirect(table, int(draws))

@@ -17,7 +17,8 @@ def study() -> pd.DataFrame:
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(ROWS, 7)).round(4)).add_prefix("x")
     table.loc[::50, "x1"] = np.nan
-    towns, sexes = rng.choice(["north", "south", "west"], ROWS), rng.choice(["Male", "Female"], ROWS)
+    towns = rng.choice(["north", "south", "west"], ROWS)
+    sexes = rng.choice(["Male", "Female"], ROWS)
     return table.assign(arm=rng.integers(0, 2, ROWS), town=towns, sex=sexes)
 
 
@@ -25,10 +26,8 @@ def compare(table: pd.DataFrame, names: list[str]) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         table.to_csv(path, index=False)
-        ours, plain = (
-            median_seconds(lambda: read_table(path, names)),
-            median_seconds(lambda: pd.read_csv(path)),
-        )
+        ours = median_seconds(lambda: read_table(path, names))
+        plain = median_seconds(lambda: pd.read_csv(path))
     return {
         "Columns used": f"{len(names)} of {table.shape[1]}",
         "Read and typed": f"{ours:.2f} s",

@@ -48,7 +48,8 @@ class Scenario:
 
     def truth(self, people: int = 2_000_000) -> Array:
         """Return te, pnde and tnie."""
-        z, means = self.confounder(people, np.random.default_rng(0))[0], []
+        z, _ = self.confounder(people, np.random.default_rng(0))
+        means = []
         arms = self.options.get("control", 0), self.options.get("treated", 1)
         for outer, inner in ((0, 0), (1, 0), (1, 1)):
             eta = self.outcome(
@@ -60,7 +61,8 @@ class Scenario:
     def study(self, rng: Rng) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Return a table, and the options to analyse it with."""
         rows = self.rows * (3 if self.design == "weights" else 1)
-        (z, covariates), school = self.confounder(rows, rng), np.arange(rows) % 40
+        z, covariates = self.confounder(rows, rng)
+        school = np.arange(rows) % 40
         x = school % 2 if self.design == "clusters" else self.treatment(z, rng)
         shared = rng.normal(size=(2, 40))[:, school] * 0.5 * (self.design == "clusters")
         m = self.mediator(x, z, rng) + shared[0]
@@ -112,7 +114,8 @@ def _age(rows: int, rng: Rng) -> tuple[Array, dict[str, Array]]:
 
 
 def _product(rows: int, rng: Rng) -> tuple[Array, dict[str, Array]]:
-    income, urban = rng.normal(size=rows), rng.integers(0, 2, rows)
+    income = rng.normal(size=rows)
+    urban = rng.integers(0, 2, rows)
     return income * np.where(urban, 1.2, -0.8), {"income": income, "urban": urban}
 
 

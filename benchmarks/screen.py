@@ -18,7 +18,8 @@ ROLES = {"treatment": "a", "outcome": "y", "covariates": ["x"]}
 
 def candidates(count: int, rows: int = 1000) -> pd.DataFrame:
     rng = np.random.default_rng(0)
-    x, a = rng.normal(size=rows), rng.binomial(1, 0.5, rows)
+    x = rng.normal(size=rows)
+    a = rng.binomial(1, 0.5, rows)
     m = 0.5 * a[:, None] * (np.arange(count) < 20) + 0.3 * x[:, None] + rng.normal(size=(rows, count))
     return (
         pd.DataFrame(m)
@@ -32,17 +33,22 @@ def row(work: str, ours: float, against: str, theirs: float, target: str) -> dic
     return {"Work": work, **times, "Ratio": f"{theirs / ours:.4g}x", "Target": target}
 
 
-def main() -> None:
-    table, work = candidates(1000), "Screen of 1,000 mediators, each"
-    harder = table.assign(y=table.y > 2, x=table.x.mask(table.index % 20 == 0))
-    each, each_harder = (
-        median_seconds(lambda own=own: cm.batch(own, vary={"mediators": "m*"}, **ROLES, posteriors="all"), 1)
-        / 1000
-        for own in (table, harder)
+def seconds_a_candidate(table: pd.DataFrame) -> float:
+    return (
+        median_seconds(lambda: cm.batch(table, vary={"mediators": "m*"}, **ROLES, posteriors="all"), 1) / 1000
     )
+
+
+def main() -> None:
+    table = candidates(1000)
+    work = "Screen of 1,000 mediators, each"
+    harder = table.assign(y=table.y > 2, x=table.x.mask(table.index % 20 == 0))
+    in_batch = seconds_a_candidate(table)
+    harder_in_batch = seconds_a_candidate(harder)
     loop = median_seconds(lambda: [cm.mediate(table, mediators=f"m{n}", **ROLES) for n in range(20)], 1) / 20
     with tempfile.TemporaryDirectory() as folder:
-        one, jobs = Path(folder) / "one.csv", Path(folder) / "jobs.csv"
+        one = Path(folder) / "one.csv"
+        jobs = Path(folder) / "jobs.csv"
         table[["a", "x", "m0", "y"]].to_csv(one, index=False)
         in_r = RMediation("a", "m0 ~ a + x", "y ~ a * m0 + x").measure(one, 1000).seconds
         harder[["a", "x", "m0", "y"]].dropna().astype(float).to_csv(one, index=False)
@@ -52,7 +58,8 @@ def main() -> None:
             .seconds
         )
         write_jobs(jobs)
-        options, grid = CASES["jobs"].options, np.linspace(-0.9, 0.9, 19).round(1)
+        options = CASES["jobs"].options
+        grid = np.linspace(-0.9, 0.9, 19).round(1)
         plain, curve = (
             median_seconds(lambda rho=rho: cm.mediate(jobs, **options, rho=rho), 3) for rho in ([], grid)
         )
@@ -69,15 +76,15 @@ def main() -> None:
             for c in commands
         ]
     rows = [
-        row(work, each, "R mediation", in_r, "2,000x"),
+        row(work, in_batch, "R mediation", in_r, "2,000x"),
         row(
             f"{work}, with a binary outcome and gaps",
-            each_harder,
+            harder_in_batch,
             "R mediation, on the complete rows",
             harder_in_r,
             "300x",
         ),
-        row(work, each, "a loop of our mediate", loop, "5x"),
+        row(work, in_batch, "a loop of our mediate", loop, "5x"),
         row("JOBS II with 19 values of rho", curve, "one plain fit", plain, "0.1x"),
         row("JOBS II from a cold command line", cold[0], "Rscript", cold[1], "1x"),
     ]

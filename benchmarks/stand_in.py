@@ -61,15 +61,15 @@ class StandIn(TorchFunctionMode):
             self.seconds += user_time() - start
 
     def _run(self, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        name, inputs = call.__name__, list(_tensors(*args, *kwargs.values()))
+        name = call.__name__
+        inputs = list(_tensors(*args, *kwargs.values()))
         places = list(map(_is_there, inputs))
         if name == "__get__" and call.__self__ is Tensor.device and places[0]:  # type: ignore[attr-defined]
             return DEVICE
         if name in ("numpy", "__array__") and places[0]:
             raise TypeError("a tensor on the device cannot become an array; call cpu() first")
-        named = [
-            x for x in (*args[1:] * (name == "to"), kwargs.get("device")) if isinstance(x, str | torch.device)
-        ]
+        destinations = args[1:] if name == "to" else ()
+        named = [x for x in (*destinations, kwargs.get("device")) if isinstance(x, str | torch.device)]
         goes_there = (
             torch.device(named[0]) == DEVICE if named else any(places[name == "to" and len(places) > 1 :])
         )
@@ -85,23 +85,25 @@ class StandIn(TorchFunctionMode):
         if named:
             args = [torch.device("cpu") if x is named[0] else x for x in args]
             kwargs = kwargs | {"device": "cpu"} if "device" in kwargs else kwargs
-        found = call(*args, **kwargs)
+        result = call(*args, **kwargs)
         source = args[name == "new_tensor"] if is_move and args else None
         if is_move and goes_there != (isinstance(source, Tensor) and _is_there(source)):
-            found, self.transfers = found.clone(), self.transfers + 1
+            result = result.clone()
+            self.transfers += 1
         self.transfers += name in _READS and any(places)
         if goes_there:
-            fresh = [x.untyped_storage() for x in _tensors(found) if not _is_there(x)]
+            fresh = [x.untyped_storage() for x in _tensors(result) if not _is_there(x)]
             self.kernels += bool(fresh) or (name.endswith("_") and not name.endswith("__"))
             for storage in fresh:
                 storage.is_there = True  # type: ignore[attr-defined]
-        return found
+        return result
 
 
 @contextmanager
 def on_stand_in(gigabytes: int = 8) -> Iterator[StandIn]:
     """Make it the device that every analysis chooses, with chunks sized to this much memory."""
-    for name in ("api.batches.batch", "api.batches.power", "api.functions"):  # which load all that choose a device
+    # These load every module that chooses a device.
+    for name in ("api.batches.batch", "api.batches.power", "api.functions"):
         import_module(f"chirho_mediation.{name}")
     with ExitStack() as stack:
         for module in [m for m in list(sys.modules.values()) if m.__name__.startswith("chirho_mediation")]:

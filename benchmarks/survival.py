@@ -17,13 +17,14 @@ def main() -> None:
     cohort = Cohort("constant", 4000)
     data, options = cohort.study(np.random.default_rng(0))
     with TemporaryDirectory() as folder:
-        data.to_csv(table := Path(folder) / "cohort.csv", index=False)
+        table = Path(folder) / "cohort.csv"
+        data.to_csv(table, index=False)
         command = r_command(str(table), str(cohort.horizon), script="cox.R")
         peer = [float(x) for x in subprocess.check_output(command).split()]
-    found = {"R's `coxph`, 1,000 bootstrap samples": peer}
+    by_method = {"R's `coxph`, 1,000 bootstrap samples": peer}
     for name, family in (("The flexible hazard", {}), ("`weibull`", {"family": "weibull"})):
         fit = partial(cm.mediate, data, **options | {"equations": {"y": {"event": "event", **family}}})
-        found[name] = [median_seconds(fit), *fit().effects.loc["tnie", ["mean", "sd"]]]
+        by_method[name] = [median_seconds(fit), *fit().effects.loc["tnie", ["mean", "sd"]]]
     rows = [
         {
             "Method": name,
@@ -31,7 +32,7 @@ def main() -> None:
             "Ratio": f"{peer[0] / t:.0f}",
             "Indirect effect (sd)": f"{x:.4f} ({sd:.4f})",
         }
-        for name, (t, x, sd) in found.items()
+        for name, (t, x, sd) in by_method.items()
     ]
     print(markdown(rows))
 

@@ -17,12 +17,15 @@ from benchmarks.screen import ROLES, candidates
 from benchmarks.stand_in import on_stand_in, user_time
 from benchmarks.timing import markdown
 
-CANDIDATES, ROWS, ACTING = 450_000, 300, 3
+CANDIDATES = 450_000
+ROWS = 300
+ACTING = 3
 
 
 def write(path: Path) -> None:
     rng = np.random.default_rng(0)
-    a, x = rng.integers(0, 2, ROWS), rng.normal(size=ROWS)
+    a = rng.integers(0, 2, ROWS)
+    x = rng.normal(size=ROWS)
     m = rng.standard_normal((CANDIDATES, ROWS), dtype=np.float32)
     m[:1000] += a
     columns = {"a": a, "x": x, "y": x + m[:ACTING].sum(0) + rng.normal(size=ROWS)}
@@ -36,7 +39,7 @@ def write(path: Path) -> None:
         stream.write(",".join(names) + "\n")
         for row in range(ROWS):
             values = pa.array(
-                np.append([own[row] for own in columns.values()], m[:, row].astype(float)).round(3)
+                np.append([column[row] for column in columns.values()], m[:, row].astype(float)).round(3)
             )
             stream.write(",".join(values.cast(pa.string()).to_pylist()) + "\n")
 
@@ -51,11 +54,10 @@ def screen(path: str) -> None:
 
 def host_share(table: pd.DataFrame) -> dict[str, str]:
     """Set the time outside torch's calls, with stacks of a GPU's size, against the whole screen's on the CPU."""
-    work, start = (
-        partial(cm.batch, table, vary={"mediators": "m*"}, **ROLES, posteriors="all"),
-        perf_counter(),
-    )
-    discoveries, whole = (work().q_value < 0.1).sum(), perf_counter() - start
+    work = partial(cm.batch, table, vary={"mediators": "m*"}, **ROLES, posteriors="all")
+    start = perf_counter()
+    discoveries = (work().q_value < 0.1).sum()
+    whole = perf_counter() - start
     with on_stand_in(4) as device:
         start = user_time()
         work()
@@ -73,15 +75,16 @@ def main() -> None:
     rows = []
     for suffix in ("parquet", "csv"):
         with TemporaryDirectory() as folder:
-            run([sys.executable, "-m", "benchmarks.wide", "write", path := f"{folder}/wide.{suffix}"])
+            path = f"{folder}/wide.{suffix}"
+            run([sys.executable, "-m", "benchmarks.wide", "write", path])
             said, gigabytes = run([sys.executable, "-m", "benchmarks.wide", "screen", path])
-        seconds, tested, *found = said.split(",")
+        seconds, tested, *discoveries = said.split(",")
         figures = {
             "Time": f"{float(seconds):.0f} s",
             "Memory": f"{gigabytes:.1f} GB",
             "Tested": f"{int(tested):,}",
         }
-        rows.append({"File": suffix, **figures, "Discoveries": ", ".join(found)})
+        rows.append({"File": suffix, **figures, "Discoveries": ", ".join(discoveries)})
     print(markdown(rows), end="\n\n", flush=True)
     shares()
 
