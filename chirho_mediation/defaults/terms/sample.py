@@ -138,7 +138,7 @@ class Sample:
                         Response(1.0 * events, "hazard", self._weights * is_exposed, log_exposure)
                     )
             return responses
-        has_event = np.ones(len(durations))
+        has_event: np.ndarray = np.ones(len(durations))
         if plan.event and times:
             has_event = 1.0 * np.isin(self.values[plan.event], times.causes)
         return [Response(has_event, "hazard", self._weights, np.log(durations / durations.mean()))]

@@ -94,7 +94,7 @@ def _cross_fitted(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | Non
     weights = rows.sampling.weights
     seen = ~np.isnan(rows.y)
     is_control, is_treated = rows.arms
-    is_compared = rows.arms.any(0)
+    is_compared = is_control | is_treated
     covariates = rows.covariates
     with_mediators = np.hstack([covariates, rows.mediators])
     with_treatment = np.column_stack([with_mediators, is_treated])
