@@ -24,7 +24,7 @@ from chirho_mediation.study.options.other_options import (
 from chirho_mediation.study.question import KnownQuestion, Question
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-WIDTH = 100
+DOCSTRING_WIDTH = 100
 
 
 class Keywords(NamedTuple):
@@ -97,7 +97,7 @@ def _described(name: str, keywords: Keywords) -> str:
     # On the command line a flag is repeated where Python takes a list.
     description = str(keywords.fields[name].description).replace("repeat for", "a list for")
     description = description.replace("repeat to", "a list to")
-    paragraph = fill(description, WIDTH, initial_indent="    ", subsequent_indent="    ")
+    paragraph = fill(description, DOCSTRING_WIDTH, initial_indent="    ", subsequent_indent="    ")
     return f"{name} : {keywords.type_of(name)}\n{paragraph}"
 
 

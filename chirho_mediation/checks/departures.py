@@ -84,7 +84,9 @@ def _extended(fit: Fit) -> _Extended:
             for name, plan in selection.plans.items()
             if not plan.flexible or (lacks_products and name == fit.roles.outcome)
         ]
-        by_coding[as_numbers] = _Extended(selection.mend(unsearched, WRITTEN_STRICTNESS), selection)
+        by_coding[as_numbers] = _Extended(
+            selection.add_missing_terms(unsearched, WRITTEN_STRICTNESS), selection
+        )
     return by_coding[as_numbers]
 
 

@@ -6,7 +6,7 @@ from itertools import combinations, islice
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.numerics.regressions import linear, some_rows, with_constant
+from chirho_mediation.numerics.regressions import linear, sampled_rows, with_constant
 from chirho_mediation.numerics.score_test import joint_test
 from chirho_mediation.study.graph.dag import Graph
 from chirho_mediation.tables.coding import coded
@@ -38,7 +38,7 @@ def _p_value(table: Table, first: str, second: str, given: list[str], cluster: s
     needed = [first, second, *given]
     if cluster:
         needed.append(cluster)
-    rows = some_rows(table.observed(needed), MAX_ROWS_PER_PAIR)
+    rows = sampled_rows(table.observed(needed), MAX_ROWS_PER_PAIR)
     if len(rows) < 20:
         return np.nan
     example, cell = equal_rows((table[name].values[rows] for name in given), len(rows))

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.regressions import logistic, some_rows, with_constant
+from chirho_mediation.numerics.regressions import logistic, sampled_rows, with_constant
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.coding import coded
 
@@ -30,7 +30,7 @@ def propensity(
             f"a propensity score needs two arms, but {treatment.name!r} has {treatment.describe_values()}"
         )
     is_compared = np.isin(treatment.values, [arms.control, arms.treated])
-    rows = some_rows(is_compared & table.observed(fit.roles.covariates), max_rows or len(table))
+    rows = sampled_rows(is_compared & table.observed(fit.roles.covariates), max_rows or len(table))
     treated = treatment.values[rows] == arms.treated
     x = with_constant(coded(table, fit.roles.covariates, rows))
     log_odds = x @ logistic(x, treated.astype(float), fit.sampling.weights_of(rows))

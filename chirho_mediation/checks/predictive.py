@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from chirho_mediation.checks.residuals import Finding
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.randomness import Stream
 
 REPLICATED_DATASETS = 200
@@ -38,7 +38,7 @@ def replicate(fit: Fit) -> dict[str, Replicated]:
     """Generate each variable from its observed parents. A censored outcome is left out: its censoring has no model."""
     rng = Stream.PREDICTIVE.generator(fit.settings.seed)
     replicated = {}
-    rows = some_rows(np.ones(len(fit.table), dtype=bool), MAX_REPLICATED_ROWS)
+    rows = sampled_rows(np.ones(len(fit.table), dtype=bool), MAX_REPLICATED_ROWS)
     count = min(REPLICATED_DATASETS, len(fit.posterior))
     parameters = {site: x[:count, None] for site, x in fit.draws.items()}
     if fit.is_cross_fitted:  # a network's gaps were not filled

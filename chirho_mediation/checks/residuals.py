@@ -14,7 +14,7 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.likelihood.joined_noise import joined_partners
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 
 FALSE_ALARMS = 0.01  # for all of a fit's tests together
 MIN_CORRELATION = 0.05  # with a great many rows, anything weaker is significant and harmless
@@ -45,7 +45,7 @@ def formula_findings(fit: Fit) -> list[Finding]:
 
 def noise_findings(fit: Fit, max_rows: int) -> list[Finding]:
     """Test the residual variance where nothing allows for it already, and mediators that are declared independent."""
-    rows = some_rows(np.ones(len(fit.table), dtype=bool), max_rows)
+    rows = sampled_rows(np.ones(len(fit.table), dtype=bool), max_rows)
     pairs = _independent_pairs(fit)
     variance_tested = [name for name in fit.model.regressions if _relies_on_variance(fit, name)]
     with isolated():

@@ -17,7 +17,7 @@ from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.baseline import FollowUp
 from chirho_mediation.model.regression import RegressionConditional
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.study.contrast import MAX_ARMS
 
 HAZARD_FALSE_ALARMS = 0.005  # for each kind of test
@@ -31,7 +31,7 @@ CURVE_DRAWS = 200  # that a fitted curve averages over
 POSTERIOR_MEAN_ROWS = 5000  # from this many rows, the curve at the posterior mean is as good as that average
 
 
-def arms_of(fit: Fit) -> dict[str, np.ndarray]:
+def rows_by_arm(fit: Fit) -> dict[str, np.ndarray]:
     """Return the rows with a time in each arm, or in each half of a dose."""
     treatment = fit.table[fit.roles.treatment]
     seen = fit.table.observed([fit.roles.outcome, fit.roles.treatment])
@@ -41,7 +41,7 @@ def arms_of(fit: Fit) -> dict[str, np.ndarray]:
     else:
         marks = {f"low {treatment.name}": x <= np.nanmean(x), f"high {treatment.name}": x > np.nanmean(x)}
     return {
-        name: some_rows(in_arm & seen, MAX_ROWS_PER_ARM)
+        name: sampled_rows(in_arm & seen, MAX_ROWS_PER_ARM)
         for name, in_arm in marks.items()
         if (in_arm & seen).any()
     }
@@ -149,7 +149,7 @@ def _fit_findings(fit: Fit) -> Iterator[Finding]:
     """Compare each arm's events, in a few spans of time, with those that its fitted hazard expects."""
     equation = fit.model.regressions[fit.roles.outcome].equation
     fix = "" if equation.baseline else " Leave family out, for a flexible hazard."
-    for arm, rows in arms_of(fit).items():
+    for arm, rows in rows_by_arm(fit).items():
         data = follow_up(fit, rows)
         if not data.cause.any():
             continue

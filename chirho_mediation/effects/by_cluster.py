@@ -9,7 +9,7 @@ import torch
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.estimands import split_effects
 from chirho_mediation.effects.evaluator import AnyWorlds
-from chirho_mediation.effects.individual import even_noise, one_contrast
+from chirho_mediation.effects.individual import balanced_noise, one_contrast
 from chirho_mediation.effects.population import Population
 from chirho_mediation.effects.standardize import unit_in
 from chirho_mediation.effects.world import Estimand, World
@@ -23,7 +23,7 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
-from chirho_mediation.study.clusters import joined
+from chirho_mediation.study.clusters import combined_column
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.patterns import equal_rows
 
@@ -50,7 +50,7 @@ def effects_by_cluster(fit: Fit, answer: Answer, grouping: str | None) -> pd.Dat
         table[f"{estimand.key}_lower"] = lower
         table[f"{estimand.key}_upper"] = upper
     columns = next((names for names in fit.roles.groupings if ":".join(names) == grouping), (grouping,))
-    column = joined(fit.table, columns)
+    column = combined_column(fit.table, columns)
     return pd.DataFrame(table, pd.Index(list(map(column.label, column.distinct)), name=grouping))
 
 
@@ -88,7 +88,7 @@ def _means_by_cluster(
         worlds = [world for estimand in estimands for world in estimand.signs]
         population = Population(fit, uncertain=False, with_treatment=True)
         engine = AnyWorlds.of(_with_known_effects(fit), worlds, answer.readouts[:1], population, batch_dims=1)
-        noise = even_noise(engine.noises, NOISE_SAMPLES_PER_ROW, like, rng)
+        noise = balanced_noise(engine.noises, NOISE_SAMPLES_PER_ROW, like, rng)
         means = np.zeros((cluster.max() + 1, draw_count, len(engine.worlds)))
         rows_at_once = 8 * chunk_size(fit.device) // (engine.width * len(noise) * draw_count)
         for chunk in slices(len(example), rows_at_once):

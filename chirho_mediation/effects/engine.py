@@ -17,7 +17,7 @@ from torch import Tensor
 
 from chirho_mediation.effects.copies import NodeCopy, unroll
 from chirho_mediation.effects.counterfactual import Interventions
-from chirho_mediation.effects.integration import Plan, plan_integration
+from chirho_mediation.effects.integration import IntegrationPlan, plan_integration
 from chirho_mediation.effects.world import World
 from chirho_mediation.model.correlated import Correlated
 from chirho_mediation.model.joint_noise import Range, log_dependence
@@ -237,7 +237,12 @@ class _Integrator(pyro.poutine.messenger.Messenger):
     values: dict[str, Tensor]
 
     def __init__(
-        self, plan: Plan, nodes: list[NodeCopy], parameters: Parameters, outcome: str, noise: Tensor
+        self,
+        plan: IntegrationPlan,
+        nodes: list[NodeCopy],
+        parameters: Parameters,
+        outcome: str,
+        noise: Tensor,
     ) -> None:
         super().__init__()
         self.plan = plan

@@ -36,14 +36,14 @@ class Fitted(NamedTuple):
     moderator_values: Tensor | None = None
 
 
-class Derived(NamedTuple):
+class EffectsAndMeans(NamedTuple):
     effects: list[Effects]
     means: list[Effects]  # of the worlds that the total effect passes through
 
 
-def effects_of(query: Query, fitted: Fitted, readouts: Sequence[Readout] = ()) -> Derived:
+def effects_of(query: Query, fitted: Fitted, readouts: Sequence[Readout] = ()) -> EffectsAndMeans:
     """Return all that the question asks for. `readouts` replace those that it implies."""
-    derived = Derived([], [])
+    derived = EffectsAndMeans([], [])
     for arms in query.contrasts:
         effects, means = _of_contrast(query, arms, fitted, readouts or query.readouts)
         derived.effects.extend(effects)
@@ -51,9 +51,9 @@ def effects_of(query: Query, fitted: Fitted, readouts: Sequence[Readout] = ()) -
     return derived
 
 
-def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Readout]) -> Derived:
+def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Readout]) -> EffectsAndMeans:
     dose = query.dose_tag(arms)
-    derived = Derived([], [])
+    derived = EffectsAndMeans([], [])
     by_group = []
     for people in filter(None, [query.everyone, *query.people]):
         request = request_for(query, arms, people, readouts, fitted.shows_means)
@@ -86,11 +86,11 @@ def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Re
     return derived
 
 
-def requested_effects(request: Request, fitted: Fitted) -> Derived:
+def requested_effects(request: Request, fitted: Fitted) -> EffectsAndMeans:
     query = request.query
     means = fitted.world_means(request)
     unit = unit_of(query.table, query.roles, query.question, request.arms, fitted.sd_of)
-    derived = Derived([], [])
+    derived = EffectsAndMeans([], [])
     for number, readout in enumerate(request.readouts):
         of_readout = _ReadoutEffects(request, means, number, unit, fitted.precision)
         for kept, new in zip(derived, of_readout.derived(), strict=True):
@@ -112,7 +112,7 @@ class _ReadoutEffects:
         self.errors = None if means.errors is None else means.errors[:, number].tolist()
         self.undetermined = None if means.undetermined is None else means.undetermined[:, number].tolist()
 
-    def derived(self) -> Derived:
+    def derived(self) -> EffectsAndMeans:
         estimands = self.request.estimands
         scale = self.request.query.question.scale
         of_effects = [place for place, estimand in enumerate(estimands) if not estimand.is_world_mean]
@@ -127,7 +127,7 @@ class _ReadoutEffects:
             }
             after_split = max(places.values()) + 1
             effects[after_split:after_split] = unless_assumed(proportions(split, scale), split)
-        return Derived(effects, means)
+        return EffectsAndMeans(effects, means)
 
     def _effect(self, place: int, scale: str) -> Effects:
         estimand = self.request.estimands[place]

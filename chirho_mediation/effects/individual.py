@@ -96,7 +96,7 @@ def one_contrast(answer: Answer, whose: str) -> Arms:
     return answer.contrasts[0]
 
 
-def even_noise(noises: int, samples: int, like: Tensor, rng: np.random.Generator) -> Tensor:
+def balanced_noise(noises: int, samples: int, like: Tensor, rng: np.random.Generator) -> Tensor:
     """Return [samples, 1, noises]: the same for every row, so that rows with equal covariates get equal effects."""
     if not noises:
         return like.new_zeros(1, 1, 0)
@@ -131,7 +131,7 @@ def _expected(
     roles = fit.roles
     like = next(iter(fit.draws.values()))
     engine = AnyWorlds.of(fit, worlds, [readout], Population(fit, uncertain=False, with_treatment=True))
-    noise = even_noise(engine.noises, NOISE_SAMPLES_PER_PERSON, like, rng)
+    noise = balanced_noise(engine.noises, NOISE_SAMPLES_PER_PERSON, like, rng)
 
     def evaluate(parameters: Parameters, values: dict[str, Tensor], rows: np.ndarray) -> Tensor:
         given = {name: values[name] for name in (roles.treatment, *fit.given)}

@@ -12,7 +12,7 @@ MAX_SUMMED_COMBINATIONS = 256  # of levels. Beyond this many, sampling them cost
 
 
 @dataclass(frozen=True)
-class Plan:
+class IntegrationPlan:
     """Which nodes are summed over and which are sampled. All the others stand at their means."""
 
     summed: Mapping[NodeCopy, tuple[float, ...]]  # each with the values that it takes
@@ -41,7 +41,7 @@ def plan_integration(
     ceilings: Mapping[str, int],
     shared: Collection[str],
     by_parts: bool,
-) -> Plan:
+) -> IntegrationPlan:
     """The last equation is the outcome's. `ceilings` gives, for counts, a value that they hardly ever pass.
 
     The copies of a `shared` node have the same noise, which only sampling can give them. `by_parts` says that the
@@ -94,7 +94,7 @@ def plan_integration(
     correlated = [node for node, equation in others.items() if equation.correlations and node not in leaves]
     in_copy = Counter(node.copy for node in correlated)
     dependent = {node for node in correlated if node in summed and in_copy[node.copy] > 1}
-    return Plan(summed, axes, leaves, sampled, noises, dependent)
+    return IntegrationPlan(summed, axes, leaves, sampled, noises, dependent)
 
 
 def _combinations(summed: Mapping[NodeCopy, Sized], axes: Mapping[NodeCopy, object]) -> int:

@@ -23,7 +23,7 @@ from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.chunks import slices
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.study.labels import Labels
@@ -90,7 +90,7 @@ def _averages(
     in_group = np.ones(len(fit.table), dtype=bool)
     for name, value in people.among.items():
         in_group &= fit.table[name].values == value
-    rows = some_rows(in_group, MAX_AVERAGED_ROWS)
+    rows = sampled_rows(in_group, MAX_AVERAGED_ROWS)
     weights = fit.sampling.weights_of(rows)
     shares = weights / weights.sum()
     slopes: dict[Arrow, float] = {}

@@ -22,7 +22,7 @@ SIMULATED_ROWS = 2_000  # enough for the arms' means where the equations are lin
 # In a nonlinear model a few extreme rows and rare noise can decide a mean. So the rows are repeated up to the first
 # number, and thinned only beyond the second.
 NONLINEAR_SIMULATED_ROWS = 30_000
-MAX_SIMULATED_ROWS = 1_000_000
+MAX_PLAUSIBILITY_ROWS = 1_000_000
 # An arm's generated mean is off only if it passes both of these.
 MAX_STANDARD_ERRORS = 5.0
 MAX_MEAN_GAP = 0.5  # of the observed sd or, under a log link, of the observed mean if that is less
@@ -175,7 +175,7 @@ def _simulate(fit: Fit) -> _Simulated:
     rng = Stream.ARM_MEANS.generator(fit.settings.seed)
     count = len(fit.table)
     if any(_can_explode(fit, name) for name in roles.modelled):
-        thinned = np.arange(0, count, count // MAX_SIMULATED_ROWS + 1)
+        thinned = np.arange(0, count, count // MAX_PLAUSIBILITY_ROWS + 1)
         rows = np.tile(thinned, max(NONLINEAR_SIMULATED_ROWS // count, 1))
     else:
         rows = np.sort(rng.choice(count, min(count, SIMULATED_ROWS), replace=False))

@@ -9,7 +9,7 @@ import numpy as np
 from chirho_mediation.effects.estimands import under
 from chirho_mediation.effects.groups import MAX_SUBGROUPS, moderation_notes
 from chirho_mediation.effects.policy import policy_of
-from chirho_mediation.effects.readouts import Readout, choose_readouts, followed, observed_readout
+from chirho_mediation.effects.readouts import Readout, choose_readouts, follow_up_range, observed_readout
 from chirho_mediation.effects.scales import check_scale
 from chirho_mediation.effects.standardize import check_standardize
 from chirho_mediation.effects.world import World
@@ -160,7 +160,7 @@ class Query:
     def _check_horizons(self) -> None:
         horizons = [readout.horizon for readout in self.readouts if readout.horizon]
         for horizon in horizons:
-            first, last, where = followed(self.table, self.roles, self.contrasts)
+            first, last, where = follow_up_range(self.table, self.roles, self.contrasts)
             if first < horizon <= last:
                 continue
             limit = f"ends at {last:g}{where}"

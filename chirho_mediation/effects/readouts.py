@@ -179,7 +179,7 @@ def _event_in_words(equation: ColumnEquation, table: Table, labels: Labels, code
     return f"{labels(events.name)} = {events.label(code)}"
 
 
-def followed(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[float, float, str]:
+def follow_up_range(table: Table, roles: Roles, contrasts: Sequence[Arms]) -> tuple[float, float, str]:
     """Return when follow-up begins, when it first ends among the arms that are compared, and that arm in words."""
     time = table[roles.outcome]
     treatment = table[roles.treatment]

@@ -28,7 +28,7 @@ FINE_POINTS = 2048  # for each dimension of noise
 COARSE_ROWS = (16, 48, 192, 768)  # tried in turn, until the error is small enough
 PROBED_ANALYSES = 16  # the analyses on which the coarse error is measured
 STACK_PROBE_DRAWS = 4  # their draws that are also evaluated on every row
-PILOT_DRAWS = 32  # their draws from which the posterior sd is taken
+POSTERIOR_SD_DRAWS = 32  # their draws from which the posterior sd is taken
 STACK_COARSE_TOLERANCE = 0.06  # of the posterior sd
 
 
@@ -62,7 +62,7 @@ def stacked_means(
     by_size = (contrasts @ level[..., 0]).abs().argsort(descending=True)
     probed = by_size[:, :PROBED_ANALYSES].T.flatten()[:PROBED_ANALYSES]
     pilot = {
-        site: torch.cat([centre[site], x[:, :PILOT_DRAWS]], 1)[probed] if x.shape[1] > 1 else x[probed]
+        site: torch.cat([centre[site], x[:, :POSTERIOR_SD_DRAWS]], 1)[probed] if x.shape[1] > 1 else x[probed]
         for site, x in draws.items()
     }
 
@@ -75,7 +75,7 @@ def stacked_means(
     reference = changes(every, STACK_PROBE_DRAWS)
     rounding = 1e-12 * level.abs().max()
     for coarse in _coarse(evaluate, every, fine, rng):
-        estimates = changes(coarse, PILOT_DRAWS)
+        estimates = changes(coarse, POSTERIOR_SD_DRAWS)
         root_mean_square = (estimates[..., :STACK_PROBE_DRAWS] - reference).square().mean(-1).sqrt()
         error = (root_mean_square / (estimates.std(-1) + rounding)).mean(-1)
         if error.max() < STACK_COARSE_TOLERANCE:

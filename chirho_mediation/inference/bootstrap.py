@@ -15,7 +15,7 @@ from chirho_mediation.study.sampling import Sampling
 
 MAX_UNITS = 2048
 KEPT_DRAWS = 4096
-MIN_DEGREES_OF_FREEDOM = 3  # the fewest at which a Student-t has a variance
+MIN_BOOTSTRAP_FREEDOM = 3  # the fewest at which a Student-t has a variance
 OF_A_PAIR = 1 / 3  # the share of the variance that a Bayesian bootstrap of two units has
 
 
@@ -85,7 +85,7 @@ class Bootstrap:
         degrees_of_freedom = squares.sum() ** 2 / (squares**2).sum() - 1
         factor = 1 / OF_A_PAIR if self.is_stratified else (units + 1) / max(units - 1, 1)
         degrees_of_freedom = max(
-            min(degrees_of_freedom, len(self.mass) - len(self.counts)), MIN_DEGREES_OF_FREEDOM
+            min(degrees_of_freedom, len(self.mass) - len(self.counts)), MIN_BOOTSTRAP_FREEDOM
         )
         chi_squares = Stream.DESIGN_VARIANCE.generator(self.seed).chisquare(degrees_of_freedom, (draws, 1))
         return np.sqrt(factor * degrees_of_freedom / chi_squares)

@@ -13,15 +13,17 @@ from chirho_mediation.progress import progress_bar
 
 CHAINS = 16
 WARM_UP = (30, 50, 30)  # the space is whitened again between stages
-ROUND = 100
-MAX_ROUNDS = 80
+TRANSITIONS_A_ROUND = 100
+MAX_HMC_ROUNDS = 80
 MAX_LEAPFROG_STEPS = 48
 TARGET_ACCEPTANCE = 0.85
 DIVERGENCE_THRESHOLD = 1000.0  # of the error in the energy
 MAX_R_HAT = 1.01
-MIN_EFFECTIVE = 400
+MIN_HMC_ESS = 400
 MAX_DIVERGENT = 0.01
-HOPELESS = (MAX_R_HAT - 1) * MAX_ROUNDS  # R-hat - 1 falls as 1 / rounds; past this product it won't get there
+HOPELESS = (
+    MAX_R_HAT - 1
+) * MAX_HMC_ROUNDS  # R-hat - 1 falls as 1 / rounds; past this product it won't get there
 
 
 class _Chains:
@@ -95,14 +97,14 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
             if stage < len(WARM_UP):
                 chains.rewhiten(visited)
             bar.update(iterations)
-        for rounds in range(1, MAX_ROUNDS + 1):
-            for _ in range(max(ROUND, ceil(draws / CHAINS))):
+        for rounds in range(1, MAX_HMC_ROUNDS + 1):
+            for _ in range(max(TRANSITIONS_A_ROUND, ceil(draws / CHAINS))):
                 errors.append(chains.advance())
                 kept.append(chains.z)
                 bar.update()
             z = torch.stack(kept, dim=2)
             r_hat, ess = _diagnose(z.cpu().numpy())
-            has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_EFFECTIVE, draws))
+            has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_HMC_ESS, draws))
             is_hopeless = (r_hat - 1) * rounds > HOPELESS
             if (has_passed | is_hopeless).all():
                 break
@@ -112,7 +114,7 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
             target.columns,
             "mcmc",
             min(n, draws),
-            r <= MAX_R_HAT and n >= MIN_EFFECTIVE and d <= MAX_DIVERGENT,
+            r <= MAX_R_HAT and n >= MIN_HMC_ESS and d <= MAX_DIVERGENT,
             r_hat=r,
             ess=n,
             divergent=d,

@@ -11,10 +11,10 @@ from chirho_mediation.model.stack import Stack
 from chirho_mediation.numerics.curvature import FORWARD, map_eigenvalues
 from chirho_mediation.numerics.newton import Derivatives, maximise
 
-MAX_STEPS = 200
+MAX_MODE_STEPS = 200
 MAX_ADAPTATIONS = 12
-SETTLED = 0.5  # posterior standard deviations
-TRUST_RADIUS = 0.3  # the longest step with cluster effects, in prior standard deviations
+MODE_TOLERANCE = 0.5  # posterior standard deviations
+MODE_TRUST_RADIUS = 0.3  # the longest step with cluster effects, in prior standard deviations
 CLOSE_ENOUGH = 0.05  # the length of a Newton step, in posterior standard deviations; SVI takes it from there
 CLOSE_IN_A_STACK = 1.0  # where the slowest analysis holds up all the others
 MIN_CURVATURE = 0.01  # in the whitened space, so one step widens the scale at most tenfold
@@ -37,14 +37,14 @@ def find_mode(
         if not adaptive:
             break
         move = torch.linalg.solve(guess.scale, (guess.mean - before)[..., None])
-        if move.abs().max() < SETTLED:
+        if move.abs().max() < MODE_TOLERANCE:
             break
     return guess
 
 
 def mode_near(target: Target, other: Normal) -> Normal:
     """Start from the mode of another imputation. A last Newton step this short leaves next to no error."""
-    return find_mode(target, start=other, close_enough=SETTLED)
+    return find_mode(target, start=other, close_enough=MODE_TOLERANCE)
 
 
 def _start_of(target: Target, earlier: Parameters = {}) -> Normal:
@@ -59,7 +59,7 @@ def _climb(target: Target, guess: Normal, close_enough: float) -> Normal:
     maximum = maximise(
         search.derivatives,
         guess.mean,
-        max_steps=MAX_STEPS,
+        max_steps=MAX_MODE_STEPS,
         has_converged=lambda _, derivatives: derivatives.gradient.norm(dim=-1).max() < tolerance,
         control=search.line_search,
         solve=lambda scale, gradient: (gradient @ scale.mT)[..., 0, :],
@@ -100,7 +100,7 @@ class _Search:
         # Far away, the expansion in the cluster effects fails, and so do its digits.
         if target.marginal and target.marginal.clusters:
             step_length = torch.linalg.solve(target.start().scale, step[..., None]).abs().max()
-            step = step / (step_length / TRUST_RADIUS).clamp(min=1)
+            step = step / (step_length / MODE_TRUST_RADIUS).clamp(min=1)
         moved = point
         density = self.density
         for lengths in STEP_LENGTHS:

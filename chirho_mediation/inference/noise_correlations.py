@@ -11,7 +11,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.joint_noise import Range, log_dependence, parallel_nodes
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 
 MAX_CORRELATION_ROWS = 20_000
 MIN_CORRELATION_ROWS = 10
@@ -26,7 +26,7 @@ def with_correlated_noise(fit: Fit) -> Fit:
     # Each mediator holds its row of the lower triangle.
     correlations = {}
     if len(names) > 1:
-        rows = some_rows(fit.table_of(0).observed(names), MAX_CORRELATION_ROWS)
+        rows = sampled_rows(fit.table_of(0).observed(names), MAX_CORRELATION_ROWS)
         if len(rows) >= MIN_CORRELATION_ROWS:
             matrix = _correlations(fit, names, rows)
             for number, name in enumerate(names):

@@ -24,7 +24,7 @@ from chirho_mediation.numerics.tensor_least_squares import weighted_least_square
 ROUNDS = 3
 GOOD = 0.65  # the efficiency of the weights at which a round is taken as it is
 USABLE = 0.15  # the efficiency at which more draws can make up for it
-MIN_DRAWS = 400
+MIN_REMAINDER_DRAWS = 400
 MAX_FLATTENING = 0.75  # of the curvature, in one round
 MAX_DISTANCE = 3.5  # in posterior sds: hardly any of the draws that a quadratic was fitted to lie farther out
 
@@ -73,7 +73,7 @@ def sample_whole(
 ) -> Sampled:
     """`sample` gives checked draws of a target. There is one analysis."""
     remainder = target.likelihood.remainder
-    count = max(draws, MIN_DRAWS, 4 * guide.mean.shape[-1])
+    count = max(draws, MIN_REMAINDER_DRAWS, 4 * guide.mean.shape[-1])
     assert remainder is not None
 
     def log_weights(taken: list[_Quadratic], points: Tensor) -> Tensor:

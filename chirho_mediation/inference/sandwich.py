@@ -19,7 +19,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL, Dataset, Observed
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
-from chirho_mediation.model.stack import Stack, of_some
+from chirho_mediation.model.stack import Stack, slice_of_analyses
 from chirho_mediation.numerics.least_squares import NEGLIGIBLE
 from chirho_mediation.numerics.score_test import uncorrelated_test
 from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products, orthonormal_basis
@@ -27,8 +27,8 @@ from chirho_mediation.randomness import Stream
 
 UNEVEN = 0.05  # the p-value of Koenker's test
 MAX_DRIVERS = 4  # mediators
-MAX_LEVERAGE = 0.5  # so that HC3 at most doubles a row's score
-MIN_DEGREES_OF_FREEDOM = 6  # of a direction's Student-t
+MAX_HC3_LEVERAGE = 0.5  # so that HC3 at most doubles a row's score
+MIN_SANDWICH_FREEDOM = 6  # of a direction's Student-t
 ROWS_A_PARAMETER = 20
 
 
@@ -114,7 +114,7 @@ def _student_factors(scores: Tensor, draws: int, seed: int) -> Tensor:
     """
     squares = scores.square()
     degrees_of_freedom = 2 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)
-    degrees_of_freedom = degrees_of_freedom.clamp(min=MIN_DEGREES_OF_FREEDOM)[:, None]
+    degrees_of_freedom = degrees_of_freedom.clamp(min=MIN_SANDWICH_FREEDOM)[:, None]
     z = scores.new_tensor(Stream.SANDWICH.generator(seed).standard_normal((draws, scores.shape[-1])))
     # The cube root of a chi-square over its degrees of freedom is nearly normal (Wilson and Hilferty).
     variance = 2 / (9 * degrees_of_freedom)
@@ -141,8 +141,8 @@ def _is_doubted(node: Node, data: Dataset, mediators: Collection[str]) -> Tensor
     x = _design(node, data)
     marks = []
     for chunk in slices(data.analyses, 2 * chunk_size(data.device) // (x.shape[-2] * data.rows)):
-        counts = of_some(data.counts(equation), chunk)
-        basis, leverage = _orthonormal(of_some(x, chunk), counts)
+        counts = slice_of_analyses(data.counts(equation), chunk)
+        basis, leverage = _orthonormal(slice_of_analyses(x, chunk), counts)
         is_uneven = _is_uneven(node, values.part(ALL, {}, chunk), counts, mediators, basis, leverage)
         marks.append(is_uneven.expand(chunk.stop - chunk.start))
     return torch.cat(marks)
@@ -224,4 +224,4 @@ def _inflation(nodes: list[Node], data: Dataset) -> Tensor:
             )
             of_node = _basis(node, data)[1].reshape(-1, len(patterns))[:, pattern]
             leverage[:, members] = leverage[:, members].maximum(of_node)
-    return 1 / (1 - leverage.clamp(max=MAX_LEVERAGE))
+    return 1 / (1 - leverage.clamp(max=MAX_HC3_LEVERAGE))

@@ -27,8 +27,8 @@ from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.numerics.quasi_random import antithetic
 from chirho_mediation.progress import progress_bar
 
-STEPS = 30
-MANY = 32  # analyses
+SVI_STEPS = 30
+LARGE_STACK_ANALYSES = 32  # analyses
 NEWTON = 1.0  # in the whitened space, a plain step at this rate is nearly Newton's
 
 
@@ -56,7 +56,7 @@ class Guide(Learner):
         self.target = target
         self.laplace = laplace
         size = laplace.mean.shape[-1]
-        is_costly = target.likelihood.cost > COSTLY or target.analyses > MANY
+        is_costly = target.likelihood.cost > COSTLY or target.analyses > LARGE_STACK_ANALYSES
         half = rng.standard_normal((size if is_costly else max(32, 2 * size), size))
         half = np.linalg.qr(half).Q * sqrt(len(half))
         self.particles = laplace.mean.new_tensor(antithetic(half))
@@ -157,7 +157,11 @@ def fit_guides(
     """Return each target's variational posterior, or None if the ELBO has no finite value."""
     guides = [Guide(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
     # In a large stack, L-BFGS would spend most of its steps on finding their length.
-    is_finite = train(guides, 1, rate=NEWTON) if targets[0].analyses > MANY else train(guides, STEPS)
+    is_finite = (
+        train(guides, 1, rate=NEWTON)
+        if targets[0].analyses > LARGE_STACK_ANALYSES
+        else train(guides, SVI_STEPS)
+    )
     if not is_finite:
         return None
     with torch.no_grad():

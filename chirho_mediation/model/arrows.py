@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.model.coefficients import own_scale
+from chirho_mediation.model.coefficients import raw_scale
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel
@@ -48,7 +48,7 @@ def _slope(
     (factor,) = factors
     if factor.expression != ("column", cause) or len(factor.levels) not in (0, 2):
         return None
-    names, matrix = own_scale(design, equation, table)
+    names, matrix = raw_scale(design, equation, table)
     label = factor.label
     if factor.levels:
         label += f"[{table[cause].label(factor.levels[1])}]"

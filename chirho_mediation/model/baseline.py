@@ -22,7 +22,7 @@ MAX_KNOTS = 8
 MIN_PERIODS = 3
 MAX_PERIODS = 5
 EVENTS_A_PERIOD = 100
-TIED = 0.9  # distinct times of events, over events
+MIN_DISTINCT_TIME_SHARE = 0.9  # distinct times of events, over events
 PRIOR_EVENTS = 0.5  # in each cell
 AMPLE = 5  # events
 SPIKE = 0.02  # the share of the events that, coming at one time, get a cell of their own
@@ -123,7 +123,7 @@ def _cells(rows: FollowUp) -> tuple[np.ndarray, np.ndarray]:
     last = rows.time.max()
     distinct = np.unique(events)
     times = np.unique(rows.time)
-    is_tied = 1 < len(distinct) < TIED * len(events)
+    is_tied = 1 < len(distinct) < MIN_DISTINCT_TIME_SHARE * len(events)
     are_few = len(distinct) <= min(MAX_CELLS, len(events) / 3)
     ends = distinct
     if not are_few:

@@ -25,14 +25,14 @@ from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerm
 from chirho_mediation.model.least_squares import (
     RANK_TOLERANCE,
     LeastSquares,
-    least_squares,
+    pooled_least_squares,
     r_factor,
     r_factors,
     regression_columns,
 )
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.point_masses import outside
-from chirho_mediation.model.prior import Prior, widened
+from chirho_mediation.model.prior import Prior, scaled_priors
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.shrinkage import shrunk_prior
 from chirho_mediation.model.stated_priors import with_stated
@@ -172,7 +172,9 @@ def build_nodes(
             # A typical sd of a cluster effect is 0.3 sds of the response, or 0.4 logits.
             sd = _default_prior(equation, table, data).spread * (0.06 if equation.traits.normal else 0.16)
             typical[terms.node] += [sd] * equation.predictors * terms.design.width
-    priors = (widened(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents)
+    priors = (
+        scaled_priors(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents
+    )
     effects = {node.equation.name: node for node in map(ClusterEffects, latents, priors)}
     in_order: list[Node] = []
     for node in nodes:
@@ -189,7 +191,7 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
             f"no row has all of {listing(equation.columns)}, so nothing shows how they relate; leave out "
             "those with most gaps"
         )
-    linear = least_squares(r_factors(equation, data))
+    linear = pooled_least_squares(r_factors(equation, data))
     if not equation.trials:
         _refuse_exact(equation, linear, len(patterns.members))
 
@@ -210,7 +212,7 @@ def build_node(equation: FormulaEquation, plan: EquationPlan, table: Table, data
     if plan.shrunk and data.sampling.weights is None:
         site = equation.site("coefficients")
         priors[site] = shrunk_prior(priors[site], equation, plan.shrunk, data)
-    priors = widened(priors | family_priors(equation, default), plan.prior_scale)
+    priors = scaled_priors(priors | family_priors(equation, default), plan.prior_scale)
     priors = with_stated(priors, plan.priors, equation, table)
     if equation.traits.normal:
         log_sd = np.log(linear.residual_sd)[..., None].repeat(len(equation.arms) or 1, -1)
@@ -226,7 +228,7 @@ def _zero_prior(equation: FormulaEquation, default: DefaultPrior, data: Dataset)
     assert equation.zero is not None
     patterns, values = data.complete(equation)
     x = equation.zero.matrix(values)
-    linear = least_squares(r_factor([x, x.new_ones(len(x), 2)], x.new_tensor(patterns.counts))[None])
+    linear = pooled_least_squares(r_factor([x, x.new_ones(len(x), 2)], x.new_tensor(patterns.counts))[None])
     as_logit = replace(equation, design=equation.zero)
     return coefficient_prior(
         as_logit, linear.r_factor, linear.constant, DefaultPrior(*default.others["zero"])

@@ -16,7 +16,8 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Column, Table
 
-COLLINEAR = 1e-9  # of the largest singular value. Centring within clusters leaves rounding where a column was constant
+# A share of the largest singular value. Centring within clusters leaves rounding where a column was constant.
+WITHIN_CLUSTER_RANK_TOLERANCE = 1e-9
 
 
 def with_moving_means(
@@ -42,7 +43,7 @@ def with_moving_means(
             covariates = _coded(table, [name for name in roles.covariates if name in node.equation.parents])
             x = _within(np.column_stack([*(table[name].values for name in earlier), covariates]), cluster)
             y = _within(mean.terms(table)[:, None], cluster)[:, 0]
-            slopes = least_squares(x, y, COLLINEAR)
+            slopes = least_squares(x, y, WITHIN_CLUSTER_RANK_TOLERANCE)
             degrees_of_freedom = max(len(y) - len(np.unique(cluster)), 1)
             correction = Column(f"{mean.name}.apart", "number", x[:, len(earlier) :] @ slopes[len(earlier) :])
             equation = MeanEquation(
@@ -83,7 +84,7 @@ def with_known_intercepts(
             x = _coded(table, [name for name in equation.parents if name not in roles.modelled])
             x = np.column_stack([np.ones(len(x)), x - _within(x, cluster)])
             y = table[mean.name].values
-            residuals = y - x @ least_squares(x, y, COLLINEAR)
+            residuals = y - x @ least_squares(x, y, WITHIN_CLUSTER_RANK_TOLERANCE)
             score = Column(f"{mean.name}.score", "number", residuals / (residuals.std() or 1))
             columns.append(score)
             latent = by_name[terms.node]

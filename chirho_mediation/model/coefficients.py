@@ -26,10 +26,10 @@ class FirstLevelEquation(FormulaEquation):
     Under a sparse prior, the mediators' sum is in the outcome's units and turns with it, so its slope stays.
     """
 
-    turned_parent: str | None = None
+    flipped_parent: str | None = None
 
 
-def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
+def raw_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
     """Return names such as `age`, `town[west]` and `arm:dose`, and the map [names, size] from the coefficients to them.
 
     With a categorical response each name is prefixed by a level, which is compared with the first. With
@@ -55,7 +55,7 @@ def own_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
         ]
         matrix = np.kron(np.eye(len(equation.causes)), matrix)
     elif isinstance(equation, FirstLevelEquation):
-        kept = [factor.label for factor in design.factors if factor.columns == (equation.turned_parent,)]
+        kept = [factor.label for factor in design.factors if factor.columns == (equation.flipped_parent,)]
         matrix = matrix * np.array([[1 if name in kept else -1] for name in names])
     return names, matrix
 
@@ -96,17 +96,17 @@ def parameter_draws(
         """Return a site's draws, [size, draws]."""
         return draws[equation.site(ending)].cpu().numpy().T
 
-    names, matrix = own_scale(equation.design, equation, table)
+    names, matrix = raw_scale(equation.design, equation, table)
     by_name = dict(zip(names, matrix @ entries_of("coefficients"), strict=True))
     if equation.zero:
-        names, matrix = own_scale(equation.zero, equation, table)
+        names, matrix = raw_scale(equation.zero, equation, table)
         by_name |= zip((f"zero/{name}" for name in names), matrix @ entries_of("zero"), strict=True)
     for parameter in equation.family.parameters:
         if equation.site(parameter.name) in draws:
             entries = entries_of(parameter.name)
             by_name |= zip(entry_names(parameter, equation, table, len(entries)), entries, strict=True)
     if equation.time_varying and equation.baseline:
-        names, matrix = own_scale(equation.time_varying, equation, table)
+        names, matrix = raw_scale(equation.time_varying, equation, table)
         ends = equation.baseline.period_edges.clip(min=0)
         entries = entries_of("time_varying")
         for (start, end), coding in zip(pairwise(ends), sum_to_zero(len(ends) - 1), strict=True):
@@ -124,7 +124,7 @@ def effect_scale(
     model: StructuralModel, equation: FormulaEquation, terms: VaryingTerms, table: Table, draws: Parameters
 ) -> tuple[list[str], np.ndarray]:
     """Name some cluster effects, and return their rows of the node's Cholesky factor, [draws, names, effects]."""
-    names, matrix = own_scale(terms.design, equation, table)
+    names, matrix = raw_scale(terms.design, equation, table)
     return names, matrix @ model.nodes[terms.node].scale(draws)[:, equation.entries(terms)].cpu().numpy()
 
 

@@ -11,7 +11,7 @@ from chirho_mediation.model.transforms import evaluate
 from chirho_mediation.study.formula.terms import COMPARISONS, Expression, columns_of
 from chirho_mediation.tables.column import Table
 
-TIED = 0.02  # the share of rows on a threshold past which it matters which side they count on
+MAX_SHARE_ON_THRESHOLD = 0.02  # of the rows. Past it, it matters on which side they count
 TAIL = 4  # the standard deviations from its mean within which a mediator may well lie in some world
 
 
@@ -38,7 +38,7 @@ def _fault(factor: Factor, parent: FormulaEquation, table: Table) -> str | None:
     for head, *arguments in _parts(factor.expression, parent.name):
         if head in COMPARISONS and parent.traits.continuous:
             tied = (evaluate(arguments[0], values) == evaluate(arguments[1], values)).double().mean()
-            if head in ("==", "!=") or tied > TIED:
+            if head in ("==", "!=") or tied > MAX_SHARE_ON_THRESHOLD:
                 return "rows lie exactly on the threshold, where the family puts none. Give it a family with levels"
         divisor = _divisor(head, arguments)
         is_positive = parent.traits.positive and parent.origin >= 0

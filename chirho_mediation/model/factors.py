@@ -16,7 +16,7 @@ from chirho_mediation.study.clusters import means_of
 from chirho_mediation.study.formula.terms import Expression, columns_of, spell
 from chirho_mediation.tables.column import Table
 
-MAX_LEVELS = 1_000
+MAX_FACTOR_LEVELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,9 @@ def _coded(written: Expression, table: Table) -> Factor:
     text = [name for name in names if table[name].kind == "text"]
     if written[0] == "C" or (text and written[0] == "column"):
         column = table[names[0]]
-        if len(column.distinct) > MAX_LEVELS:
+        if len(column.distinct) > MAX_FACTOR_LEVELS:
             raise DataError(
-                f"{label} has {len(column.distinct):,} levels, past the limit of {MAX_LEVELS:,}; "
+                f"{label} has {len(column.distinct):,} levels, past the limit of {MAX_FACTOR_LEVELS:,}; "
                 "group them, or leave the column out"
             )
         return Factor(label, ("column", column.name), tuple(column.distinct.tolist()), discrete=True)

@@ -9,8 +9,8 @@ from torch import Tensor
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.stack import of_some
-from chirho_mediation.numerics.least_squares import least_squares as solve_least_squares
+from chirho_mediation.model.stack import slice_of_analyses
+from chirho_mediation.numerics.least_squares import least_squares
 from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products
 
 RANK_TOLERANCE = 1e-8  # of the largest singular value: about the root of double precision's rounding
@@ -60,8 +60,10 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     analyses = max(len(x) if x.dim() > 2 else 1 for x in (*blocks, *counts))
     width = sum(x.shape[-2] for x in blocks)
     for chunk in slices(analyses, chunk_size(y.device) // (width * y.shape[-1])):
-        rows = torch.cat([of_some(x, chunk).expand(chunk.stop - chunk.start, 1, -1, -1) for x in blocks], -2)
-        of_arms = [cross_products(rows, of_some(arm_counts, chunk)) for arm_counts in counts]
+        rows = torch.cat(
+            [slice_of_analyses(x, chunk).expand(chunk.stop - chunk.start, 1, -1, -1) for x in blocks], -2
+        )
+        of_arms = [cross_products(rows, slice_of_analyses(arm_counts, chunk)) for arm_counts in counts]
         products.append(torch.stack(of_arms, -3))
     factors = cholesky(torch.cat(products)).mT
     factors[..., -1] += factors[..., -2] * centre
@@ -78,14 +80,14 @@ def r_factors(equation: FormulaEquation, data: Dataset) -> Tensor:
     return values.known["r factors"]
 
 
-def least_squares(factors: Tensor) -> LeastSquares:
+def pooled_least_squares(factors: Tensor) -> LeastSquares:
     """Pool R factors of [X 1 y], [..., arms, width + 2, width + 2]."""
     r = torch.linalg.qr(factors.flatten(-3, -2), mode="r").R.cpu().numpy()
     r = r / np.linalg.norm(r[..., -2], axis=-1)[..., None, None]
     x = r[..., :-2]
     one = r[..., -2]
     y = r[..., -1]
-    constant, coefficients = np.moveaxis(solve_least_squares(x, r[..., -2:], RANK_TOLERANCE), -1, 0)
+    constant, coefficients = np.moveaxis(least_squares(x, r[..., -2:], RANK_TOLERANCE), -1, 0)
     residual = y - (x @ coefficients[..., None])[..., 0]
     centred = y - one * (one * y).sum(-1, keepdims=True)
     return LeastSquares(x[..., :-2, :], constant, coefficients, *np.linalg.norm([residual, centred], axis=-1))

@@ -12,9 +12,9 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation, site_prefix
 from chirho_mediation.model.families.family import FAMILIES, Family, Traits
 from chirho_mediation.model.items import ItemPlan
-from chirho_mediation.model.least_squares import least_squares, r_factors
+from chirho_mediation.model.least_squares import pooled_least_squares, r_factors
 from chirho_mediation.model.node import Conditional, Node, Parameters
-from chirho_mediation.model.prior import Prior, widened
+from chirho_mediation.model.prior import Prior, scaled_priors
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.model.structural import StructuralModel
@@ -117,7 +117,7 @@ def _with_latent_priors(
         equation = replace(equation, latent=True)
     if equation.traits.normal:
         count = len(equation.arms) or 1
-        sd = float(least_squares(r_factors(equation, data)).residual_sd)
+        sd = float(pooled_least_squares(r_factors(equation, data)).residual_sd)
         covariance = np.full((count, count), LATENT_LOG_SD_SPREAD**2)
         if count > 1:
             covariance += LATENT_ARM_SPREAD**2 * np.eye(count)
@@ -165,4 +165,4 @@ def _item(latent: str, plan: ItemPlan, items: Sequence[ItemPlan], table: Table, 
         priors[equation.site("gap")] = Prior(
             gaps + np.log(item_sd / plan.sd), sd * np.eye(np.size(gaps)), "log"
         )
-    return Item(equation, widened(priors, prior_scale))
+    return Item(equation, scaled_priors(priors, prior_scale))

@@ -53,7 +53,7 @@ class Prior:
         return self._by_device[device]
 
 
-def widened(priors: dict[str, Prior], factor: float) -> dict[str, Prior]:
+def scaled_priors(priors: dict[str, Prior], factor: float) -> dict[str, Prior]:
     return {
         site: replace(
             p, scale=p.scale * factor, null_space=None if p.null_space is None else p.null_space * factor

@@ -20,12 +20,12 @@ from chirho_mediation.numerics.newton import Derivatives, Maximum, TrustRegion, 
 from chirho_mediation.numerics.regressions import logistic_derivatives
 
 MIN_COLUMNS = 8
-EVENTS_A_COLUMN = 10
-SCALES = np.geomspace(2.0, 0.04, 9)  # log odds for one sd
+MIN_EVENTS_AN_UNSHRUNK_COLUMN = 10
+SHRINKAGE_SCALES = np.geomspace(2.0, 0.04, 9)  # log odds for one sd
 PROBIT_TO_LOGIT = 1.7
-MAX_STEPS = 20
-TRUST_RADIUS = 4.0  # in any row's log odds
-TOLERANCE = 1e-3  # likewise
+MAX_SHRINKAGE_STEPS = 20
+SHRINKAGE_TRUST_RADIUS = 4.0  # in any row's log odds
+SHRINKAGE_STEP_TOLERANCE = 1e-3  # likewise
 
 
 def shrunk_prior(
@@ -40,7 +40,10 @@ def shrunk_prior(
     is_covariate = np.array([bool(names) and names <= set(covariates) for names in read])
     y = equation.position(values[equation.name]).cpu().numpy()
     rarer_outcome = min(counts @ y, counts @ (1 - y))
-    if is_covariate.sum() < MIN_COLUMNS or rarer_outcome >= EVENTS_A_COLUMN * is_covariate.sum():
+    if (
+        is_covariate.sum() < MIN_COLUMNS
+        or rarer_outcome >= MIN_EVENTS_AN_UNSHRUNK_COLUMN * is_covariate.sum()
+    ):
         return prior
     x = equation.matrix(values).cpu().numpy() * (PROBIT_TO_LOGIT if equation.link == "probit" else 1)
     is_cause = np.array([len(names) == 1 for names in read]) & ~is_covariate
@@ -50,7 +53,7 @@ def shrunk_prior(
     coefficients = prior.mean
     chosen_precision = weak_precision
     highest_evidence = -np.inf
-    for scale in SCALES:
+    for scale in SHRINKAGE_SCALES:
         precision = weak_precision + penalty / scale**2
         mode = _mode(x, y, counts, precision, prior.mean, start=coefficients)
         coefficients = mode.point
@@ -92,7 +95,7 @@ def _mode(
     return maximise(
         partial(logistic_derivatives, x=x, y=y, weights=counts, prior_precision=precision, prior_mean=mean),
         start,
-        max_steps=MAX_STEPS,
-        has_converged=lambda step, _: step_length(step) < TOLERANCE,
-        control=TrustRegion(step_length, TRUST_RADIUS),
+        max_steps=MAX_SHRINKAGE_STEPS,
+        has_converged=lambda step, _: step_length(step) < SHRINKAGE_STEP_TOLERANCE,
+        control=TrustRegion(step_length, SHRINKAGE_TRUST_RADIUS),
     )

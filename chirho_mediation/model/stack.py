@@ -76,6 +76,6 @@ class Stack(Dataset):
         return known["counts"]
 
 
-def of_some(x: Tensor, analyses: slice) -> Tensor:
+def slice_of_analyses(x: Tensor, analyses: slice) -> Tensor:
     """Cut a tensor [analyses, 1, ...] down to some analyses, unless they all share it."""
     return x[analyses] if x.dim() > 2 and len(x) > 1 else x

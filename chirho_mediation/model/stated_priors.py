@@ -6,7 +6,7 @@ from math import log, log1p, sqrt
 import numpy as np
 
 from chirho_mediation.errors import OptionError, listing, suggestion
-from chirho_mediation.model.coefficients import entry_names, own_scale, same_term
+from chirho_mediation.model.coefficients import entry_names, raw_scale, same_term
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.study.equation_options import NormalPrior
@@ -19,13 +19,13 @@ def with_stated(
     """Give the named parameters their priors, and the others the default prior given those."""
     if not stated:
         return priors
-    names, matrix = own_scale(equation.design, equation, table)
+    names, matrix = raw_scale(equation.design, equation, table)
     # What each name speaks of: a site, and some combinations of its entries. `sd` speaks of every arm's.
     known = {
         name: (equation.site("coefficients"), row[None]) for name, row in zip(names, matrix, strict=True)
     }
     if equation.zero:
-        names, matrix = own_scale(equation.zero, equation, table)
+        names, matrix = raw_scale(equation.zero, equation, table)
         known |= {
             f"zero/{name}": (equation.site("zero"), row[None])
             for name, row in zip(names, matrix, strict=True)

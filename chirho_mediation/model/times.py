@@ -70,7 +70,7 @@ def plan_times(
         raise OptionError(
             f"time_varying takes plain terms in the columns of the formula for {name!r}: {listing(formula.columns)}"
         )
-    arms = arms if is_flexible and roles.treatment in formula.own_columns else ()
+    arms = arms if is_flexible and roles.treatment in formula.row_level_columns else ()
     needed = [name, roles.treatment] if arms else [name]
     rows = FollowUp.of(table, roles, causes, table.observed(needed))
     baseline = plan_baseline(rows, len(causes), arms)

@@ -8,11 +8,10 @@ from scipy.special import expit
 from chirho_mediation.numerics.least_squares import by_normal_equations, least_squares
 from chirho_mediation.numerics.newton import Derivatives, maximise
 
-COLLINEAR = (
-    1e-12  # an eigenvalue of the cross products, over the largest, at which about four digits are left
-)
-MAX_STEPS = 25  # only separated outcomes need so many, and their coefficients would grow for ever
-TOLERANCE = 1e-4  # in any coefficient's last step. The error that is left is about its square
+# An eigenvalue of the cross products, over the largest, at which about four digits are left.
+REGRESSION_RANK_TOLERANCE = 1e-12
+MAX_LOGISTIC_STEPS = 25  # only separated outcomes need so many, and their coefficients would grow for ever
+LOGISTIC_STEP_TOLERANCE = 1e-4  # in any coefficient's last step. The error that is left is about its square
 MIN_CHANCE = 1e-10  # keeps some curvature in the rows that are predicted perfectly
 
 
@@ -22,7 +21,7 @@ def with_constant(x: np.ndarray) -> np.ndarray:
 
 def linear(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the coefficients of y, which is [rows] or [rows, responses]."""
-    return by_normal_equations(x, y, weights, COLLINEAR)
+    return by_normal_equations(x, y, weights, REGRESSION_RANK_TOLERANCE)
 
 
 def logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ridge: float = 0.0) -> np.ndarray:
@@ -31,9 +30,9 @@ def logistic(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ridge: float = 0
     return maximise(
         partial(logistic_derivatives, x=x, y=y, weights=weights, prior_precision=precision),
         np.zeros(x.shape[1]),
-        max_steps=MAX_STEPS,
-        has_converged=lambda step, _: np.abs(step).max() < TOLERANCE,
-        solve=partial(least_squares, tolerance=COLLINEAR),
+        max_steps=MAX_LOGISTIC_STEPS,
+        has_converged=lambda step, _: np.abs(step).max() < LOGISTIC_STEP_TOLERANCE,
+        solve=partial(least_squares, tolerance=REGRESSION_RANK_TOLERANCE),
     ).point
 
 
@@ -52,7 +51,7 @@ def logistic_derivatives(
     return Derivatives(gradient, curvature)
 
 
-def some_rows(marked: np.ndarray, max_rows: int) -> np.ndarray:
+def sampled_rows(marked: np.ndarray, max_rows: int) -> np.ndarray:
     """Return the marked rows, or a fixed random sample of them."""
     rows = np.flatnonzero(marked)
     if len(rows) <= max_rows:

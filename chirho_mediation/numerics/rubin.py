@@ -12,7 +12,7 @@ from scipy.special import ndtri, stdtrit
 
 from chirho_mediation.randomness import Stream
 
-MIN_DRAWS = 4  # for each imputation: two go to reading B, and the rest to W
+MIN_DRAWS_AN_IMPUTATION = 4  # for each imputation: two go to reading B, and the rest to W
 
 
 def _turns(imputations: int, draws: int) -> np.ndarray:
@@ -27,7 +27,7 @@ def mixing(imputations: int, draws: int) -> np.ndarray:
     They are normal scores, uncorrelated with each other and with the turns, and the same under every seed.
     """
     scores = Stream.POOLING.generator(0).standard_normal((draws, imputations))
-    if draws >= MIN_DRAWS * imputations:
+    if draws >= MIN_DRAWS_AN_IMPUTATION * imputations:
         basis, triangle = np.linalg.qr(np.hstack([_turns(imputations, draws), scores]))
         # Keeping the signs keeps the pattern readable in the first few hundred draws alone.
         scores = (basis * np.sign(triangle.diagonal()))[:, imputations:] * np.sqrt(draws)
@@ -53,7 +53,7 @@ def imputation_error(draws: np.ndarray, imputations: int) -> np.ndarray:
     count = draws.shape[-1]
     if imputations == 1:
         return np.zeros(draws.shape[:-1])
-    if count < MIN_DRAWS * imputations:  # B cannot be read, and may be all of the variance
+    if count < MIN_DRAWS_AN_IMPUTATION * imputations:  # B cannot be read, and may be all of the variance
         return np.full(draws.shape[:-1], 1 / np.sqrt(imputations))
     within, between = _variances(draws, imputations)
     by_chance = within * 2 * imputations / (count - 2 * imputations)
@@ -67,7 +67,9 @@ def widening(draws: np.ndarray, level: float, imputations: int) -> np.ndarray:
     count = draws.shape[-1]
     if imputations == 1:
         return np.ones_like(draws[..., :1])
-    if count < MIN_DRAWS * imputations:  # B's share cannot be read, so take the fewest degrees of freedom
+    if (
+        count < MIN_DRAWS_AN_IMPUTATION * imputations
+    ):  # B's share cannot be read, so take the fewest degrees of freedom
         return np.full_like(draws[..., :1], stdtrit(imputations - 1, tail) / ndtri(tail))
     within, between = _variances(draws, imputations)
     between = (1 + 1 / imputations) * between

@@ -9,7 +9,7 @@ from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.measurement import Item
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.numerics.rubin import interval
 from chirho_mediation.randomness import Stream
 
@@ -55,7 +55,7 @@ def _variances(fit: Fit) -> dict[str, np.ndarray]:
     }
     names = [name for name in generated if name in ancestors(generated, fit.roles.latent)]
     rows = np.resize(
-        some_rows(np.ones(len(fit.table), dtype=bool), POINTS),
+        sampled_rows(np.ones(len(fit.table), dtype=bool), POINTS),
         2 * max(POINTS // len(fit.table), 1) * min(len(fit.table), POINTS),
     )
     values = fit.values(fit.table.columns, rows)

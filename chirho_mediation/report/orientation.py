@@ -26,5 +26,5 @@ def oriented(fit: Fit, question: Question) -> Fit:
 
 def _turned(node: Regression, is_first: bool, pool: str | None) -> Regression:
     values = {field.name: getattr(node.equation, field.name) for field in fields(FormulaEquation)}
-    equation = FirstLevelEquation(**values, turned_parent=pool) if is_first else FormulaEquation(**values)
+    equation = FirstLevelEquation(**values, flipped_parent=pool) if is_first else FormulaEquation(**values)
     return Regression(equation, node.priors)

@@ -29,7 +29,7 @@ from chirho_mediation.report.wording import (
     strategy_sentence,
 )
 
-WIDTH = 100
+CONSOLE_WIDTH = 100
 MAX_COMPONENTS = 15
 
 
@@ -109,7 +109,7 @@ def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
 
 
 def _short(note: Note) -> str:
-    if len(note.fix) > 3 * WIDTH:
+    if len(note.fix) > 3 * CONSOLE_WIDTH:
         return f"{note.finding} The details have them as equations to paste."
     return note.message
 
@@ -256,7 +256,7 @@ def grid(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
 def paragraph(text: str, first: str = "", rest: str = "") -> str:
     return fill(
         text,
-        WIDTH,
+        CONSOLE_WIDTH,
         initial_indent=first,
         subsequent_indent=rest,
         break_on_hyphens=False,

@@ -30,7 +30,7 @@ _INSTEAD_OF_A_LIST = {
 }
 
 
-def plain(value: Any) -> Any:
+def as_builtin(value: Any) -> Any:
     """Turn NumPy and pandas values, which users often have at hand, into Python's own."""
     return value.tolist() if hasattr(value, "tolist") else value
 
@@ -38,20 +38,20 @@ def plain(value: Any) -> Any:
 def listed(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         raise ValueError("a set has no order; give a list")
-    value = list(value) if isinstance(value, range) else plain(value)
+    value = list(value) if isinstance(value, range) else as_builtin(value)
     if value is None:
         return ()
     return [value] if isinstance(value, str | int | float | Mapping) else value
 
 
 def _name(value: Any) -> Any:
-    return str(value) if type(plain(value)) is int else value
+    return str(value) if type(as_builtin(value)) is int else value
 
 
 def _value(value: Any) -> Any:
-    if not isinstance(plain(value), bool | int | float | str):
+    if not isinstance(as_builtin(value), bool | int | float | str):
         raise ValueError("it should be one number, word or truth value")
-    return plain(value)
+    return as_builtin(value)
 
 
 def one_value_each(entries: Any) -> Any:
@@ -73,7 +73,7 @@ def _combinations(entry: Any) -> list[Any]:
 
 
 def _choices(value: Any) -> Any:
-    return plain(value) if isinstance(plain(value), list | tuple | range) else [value]
+    return as_builtin(value) if isinstance(as_builtin(value), list | tuple | range) else [value]
 
 
 class Accepts(NamedTuple):
@@ -141,7 +141,7 @@ class Checked(BaseModel):
             return f"there is no option {where!r}; {suggestion(path[-1], owner.model_fields, 'options')}"
         if fault["type"] == "missing":
             return f"the option {where!r} is required"
-        given = plain(fault["input"])
+        given = as_builtin(fault["input"])
         takes_one_column = path and path[-1] in _INSTEAD_OF_A_LIST
         if takes_one_column and isinstance(given, list | tuple | set) and _wants_one(fault):
             return _explain_list(where, list(given), _INSTEAD_OF_A_LIST[path[-1]])

@@ -68,7 +68,7 @@ def level_index(column: Column) -> np.ndarray:
     return np.searchsorted(column.distinct, column.values)
 
 
-def joined(table: Table, names: Sequence[str]) -> Column:
+def combined_column(table: Table, names: Sequence[str]) -> Column:
     """Return a column with a level for each combination that occurs, as `school:class` has."""
     if len(names) == 1:
         return table[names[0]]

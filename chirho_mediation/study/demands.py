@@ -21,7 +21,7 @@ ROWS_A_LEVEL = 40  # that a group needs, to have paths of its own
 MAX_GROUP_LEVELS = 20  # a numeric covariate with more values enters as a number
 
 
-class Groups(NamedTuple):
+class GroupDemands(NamedTuple):
     columns: frozenset[tuple[str, ...]] = frozenset()  # the covariates that together pick a group
     as_levels: frozenset[str] = frozenset()
     as_numbers: frozenset[str] = frozenset()  # those that are set to a value which no row has
@@ -35,13 +35,13 @@ class Demands:
     needs_chain: bool = False  # it sets some mediators apart from the others
     item_reliabilities: Mapping[str, float] = field(default_factory=dict)  # of latent variables with one item
     # The rest concern only the search for terms.
-    groups: Groups = field(default_factory=Groups)
+    groups: GroupDemands = field(default_factory=GroupDemands)
     dose: float | None = None  # the largest change in a continuous treatment
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
     needs_gaussian: bool = False  # a reliability is that of a gaussian variable
 
     def without_search(self) -> "Demands":
-        return replace(self, groups=Groups(), dose=None, least_settings={}, needs_gaussian=False)
+        return replace(self, groups=GroupDemands(), dose=None, least_settings={}, needs_gaussian=False)
 
 
 def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
@@ -97,7 +97,7 @@ def _sets_mediators_apart(question: Question, roles: Roles) -> bool:
     return bool(question.ordered or question.worlds or sets_only_some or refits_one)
 
 
-def _groups(question: Question, moderator: str | None, roles: Roles, table: Table) -> Groups:
+def _groups(question: Question, moderator: str | None, roles: Roles, table: Table) -> GroupDemands:
     as_numbers = set()
     if question.moderator:  # the default formulas have its products from the start
         if moderator and not is_coded(table[moderator], question):
@@ -120,7 +120,9 @@ def _groups(question: Question, moderator: str | None, roles: Roles, table: Tabl
         for name in names
         if not table[name].levels and 2 < len(table[name].distinct) <= most_levels
     }
-    return Groups(frozenset(columns - {()}), frozenset(with_few_values - as_numbers), frozenset(as_numbers))
+    return GroupDemands(
+        frozenset(columns - {()}), frozenset(with_few_values - as_numbers), frozenset(as_numbers)
+    )
 
 
 def _covariates(spellings: Iterable[str], roles: Roles, table: Table) -> Iterator[str]:

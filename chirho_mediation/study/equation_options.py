@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from chirho_mediation.study.checked import Checked, Name, Values, plain
+from chirho_mediation.study.checked import Checked, Name, Values, as_builtin
 from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import Formula
 
 
 def _trials(given: Any) -> Any:
-    if isinstance(plain(given), bool):
+    if isinstance(as_builtin(given), bool):
         raise ValueError("it should be a column or a whole number")
-    return plain(given)
+    return as_builtin(given)
 
 
 class EquationOptions(Checked):

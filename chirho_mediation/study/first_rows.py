@@ -7,7 +7,7 @@ import pandas as pd
 
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.study.clusters import ACCIDENT, differs_in_a_cluster, groupings_of, joined
+from chirho_mediation.study.clusters import ACCIDENT, combined_column, differs_in_a_cluster, groupings_of
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.refusals.comparable import NAMED_LIKE_AN_ID
 from chirho_mediation.study.roles import Roles
@@ -57,7 +57,9 @@ def with_first_rows_carried(table: Table, roles: Roles, options: Options) -> tup
         if not with_gaps:
             continue
         clusters = np.full(len(table), np.nan)
-        clusters[known] = joined(table.take(known), [*filter(None, [options.imputation]), *names]).values
+        clusters[known] = combined_column(
+            table.take(known), [*filter(None, [options.imputation]), *names]
+        ).values
         # If the treatment varies within a cluster, the variables that it affects belong to their own rows.
         if differs_in_a_cluster(table[roles.treatment].values, clusters):
             with_gaps = [name for name in with_gaps if name not in affected]

@@ -13,9 +13,9 @@ from chirho_mediation.study.checked import (
     Name,
     Names,
     Value,
+    as_builtin,
     listed,
     one_value_each,
-    plain,
 )
 from chirho_mediation.study.equation_options import NormalPrior
 from chirho_mediation.tables.names import loose
@@ -55,7 +55,7 @@ class Summary(Checked):
         "population", description="population (the covariates' distribution is uncertain too) or sample"
     )
     horizon: Annotated[
-        Time | Annotated[tuple[Time, ...], Field(min_length=1)] | None, BeforeValidator(plain)
+        Time | Annotated[tuple[Time, ...], Field(min_length=1)] | None, BeforeValidator(as_builtin)
     ] = Field(None, description="for a time to an event: the time at which effects are taken, or a list")
     scale: Literal["difference", "ratio", "odds_ratio", "hazard_ratio"] = Field(
         "difference", description="difference, ratio, odds_ratio or hazard_ratio"
@@ -85,7 +85,7 @@ class Question(Summary):
     """The options that a fit can answer without being refitted."""
 
     control: Value | None = Field(None, description="the treatment value to compare against")
-    treated: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(plain)] = Field(
+    treated: Annotated[Value | tuple[Value, ...] | None, BeforeValidator(as_builtin)] = Field(
         None, description="the treatment value whose effect is wanted; a list, or all, for several"
     )
     controlled: Assignments = Field(

@@ -8,7 +8,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.study.clusters import joined, level_index
+from chirho_mediation.study.clusters import combined_column, level_index
 from chirho_mediation.study.contrast import choose_levels
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.roles import Roles
@@ -72,11 +72,11 @@ def plan_sampling(table: Table, read: Table, roles: Roles, options: Options) -> 
     clusters = cases = strata = empty_units = None
     weights = np.ones(len(table)) if options.is_weighted else None
     if roles.cluster:
-        clusters = level_index(joined(table, [*filter(None, [roles.strata]), roles.cluster]))
+        clusters = level_index(combined_column(table, [*filter(None, [roles.strata]), roles.cluster]))
         if not roles.strata:
             _refuse_units_without_strata(roles.cluster, clusters, options)
             _check_count(roles.cluster, clusters)
-    groupings = {":".join(by): level_index(joined(table, by)) for by in roles.groupings}
+    groupings = {":".join(by): level_index(combined_column(table, by)) for by in roles.groupings}
     for name, index in groupings.items():
         _check_count(name, index)
     if options.cluster and clusters is not None and not options.is_weighted:
@@ -155,7 +155,7 @@ def _strata(table: Table, read: Table, strata: str, cluster: str | None) -> tupl
     stratum = level_index(read[strata])
     if cluster is None:
         return stratum[used], stratum[~used]
-    units = level_index(joined(read, [strata, cluster]))
+    units = level_index(combined_column(read, [strata, cluster]))
     numbers, first = np.unique(units, return_index=True)
     return stratum[used], stratum[first[~np.isin(numbers, units[used])]]
 

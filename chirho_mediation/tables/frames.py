@@ -212,7 +212,7 @@ def read_labelled(path: Path, names: Sequence[str], reading: Reading) -> RawTabl
             encoding=reading.encoding,
             row_limit=0
             if metadata.number_rows
-            else limits.MAX_ROWS + 1,  # some files do not state their rows
+            else limits.MAX_TABLE_ROWS + 1,  # some files do not state their rows
         )
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise ValueError(error) from None

@@ -2,7 +2,7 @@
 
 from chirho_mediation.errors import DataError
 
-MAX_ROWS = 20_000_000
+MAX_TABLE_ROWS = 20_000_000
 MAX_BYTES = 4 * 2**30
 MAX_SHEET_CELLS = 50_000_000
 MAX_LINE_BYTES = 2**26
@@ -31,7 +31,7 @@ def check_size(size: int, limit: int) -> None:
 
 
 def check_rows(rows: int) -> None:
-    if rows > MAX_ROWS:
+    if rows > MAX_TABLE_ROWS:
         raise DataError(
-            f"the table has more than the limit of {MAX_ROWS:,} rows; analyse a random sample of them"
+            f"the table has more than the limit of {MAX_TABLE_ROWS:,} rows; analyse a random sample of them"
         )

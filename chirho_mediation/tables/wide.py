@@ -28,7 +28,7 @@ from chirho_mediation.tables.read import READERS, Source, read_table
 from chirho_mediation.tables.strays import may_hold_codes, stray_codes
 from chirho_mediation.user_paths import user_path
 
-MANY = 2_000  # columns: the full reader takes fewer at once
+MAX_COLUMNS_READ_WHOLE = 2_000  # columns: the full reader takes fewer at once
 Block = tuple[np.ndarray, np.ndarray]  # values [columns, rows], and a mark for each column that is plain
 Read = Callable[[np.ndarray], Block]  # takes positions in the names
 _FLOAT_BYTES = 8
@@ -64,7 +64,11 @@ def _reader(source: Source, names: Sequence[str], table: Table, reading: Reading
         path = stack.enter_context(unpacked(user_path(source)))
         if READERS.get(path.suffix.lower()) is read_parquet:
             return _of_parquet(path, names, table, stack)
-        if path.suffix.lower() not in READERS and len(names) > MANY and reading.decimal != ",":
+        if (
+            path.suffix.lower() not in READERS
+            and len(names) > MAX_COLUMNS_READ_WHOLE
+            and reading.decimal != ","
+        ):
             text = stack.enter_context(transcoded(path, reading.encoding))
             return _of_text(text, names, table, reading, stack)
     values, plain = _in_full(source, names, table, reading)

@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from chirho_mediation.numerics.regressions import linear, logistic, some_rows, with_constant
+from chirho_mediation.numerics.regressions import linear, logistic, sampled_rows, with_constant
 
 
 def binary():
@@ -37,10 +37,10 @@ def test_separated_outcomes_and_repeated_columns_give_finite_coefficients():
 
 def test_some_rows_are_marked_distinct_and_always_the_same():
     marked = np.arange(100) % 2 == 0
-    np.testing.assert_array_equal(some_rows(marked, 50), np.arange(0, 100, 2))
-    rows = some_rows(marked, 20)
+    np.testing.assert_array_equal(sampled_rows(marked, 50), np.arange(0, 100, 2))
+    rows = sampled_rows(marked, 20)
     assert len(set(rows)) == marked[rows].sum() == 20
-    np.testing.assert_array_equal(rows, some_rows(marked, 20))
+    np.testing.assert_array_equal(rows, sampled_rows(marked, 20))
 
 
 def test_the_routines_for_arrays_load_without_torch():

@@ -178,7 +178,7 @@ def test_sas_transport(tmp_path, monkeypatch, version):
     table = read_table(tmp_path / "T.XPT", ["a", "b"])
     np.testing.assert_array_equal(table["a"].values, frame.A)
     assert table["b"].levels == ("left", "right")
-    monkeypatch.setattr(limits, "MAX_ROWS", 2)
+    monkeypatch.setattr(limits, "MAX_TABLE_ROWS", 2)
     with pytest.raises(DataError, match="limit of 2 rows"):
         read_table(tmp_path / "T.XPT", ["a"])
 

@@ -114,7 +114,7 @@ def test_size_limits(tmp_path, monkeypatch):
     for formula, message in {"C(w)": "1,500 levels", "C(v) * g": "1,801 design columns"}.items():
         with pytest.raises(cm.MediationError, match=message):
             mediate(data, equations={"m": f"x + {formula}", "y": "x + m"})
-    monkeypatch.setattr(limits, "MAX_ROWS", 2)
+    monkeypatch.setattr(limits, "MAX_TABLE_ROWS", 2)
     with pytest.raises(cm.DataError, match="limit of 2 rows"):
         read(tmp_path, "a,b\n1,2\n3,4\n5,6\n")
 

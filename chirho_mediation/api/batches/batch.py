@@ -10,7 +10,13 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from chirho_mediation.api.batches.combinations import MIN_STACK, Plan, Series, fingerprints, plan_analyses
+from chirho_mediation.api.batches.combinations import (
+    MIN_STACK,
+    BatchPlan,
+    Series,
+    fingerprints,
+    plan_analyses,
+)
 from chirho_mediation.api.batches.groups import Groups
 from chirho_mediation.api.batches.outcomes import TEST_COLUMNS, refused
 from chirho_mediation.api.batches.running import run_here, run_on_cluster
@@ -144,7 +150,7 @@ def _save_finished(folder: Path, key: str, table: pd.DataFrame) -> None:
     write_atomically({folder / FINISHED_FOLDER / f"{sha256(content).hexdigest()}.json": content})
 
 
-def _load_finished(folder: Path, keys: list[str], plan: Plan) -> list[pd.DataFrame]:
+def _load_finished(folder: Path, keys: list[str], plan: BatchPlan) -> list[pd.DataFrame]:
     """Each file is named by its own hash, so one that is damaged or not ours is passed over."""
     by_key: dict[str, list[pd.DataFrame]] = {}
     for path in sorted((folder / FINISHED_FOLDER).glob("*.json")):
@@ -165,7 +171,7 @@ def _load_finished(folder: Path, keys: list[str], plan: Plan) -> list[pd.DataFra
     return tables
 
 
-def _tidy(plan: Plan, results: list[pd.DataFrame], screens: list[Tests]) -> pd.DataFrame:
+def _tidy(plan: BatchPlan, results: list[pd.DataFrame], screens: list[Tests]) -> pd.DataFrame:
     """Join all results into one table, in the order of the analyses, with q-values over all their tests."""
     indexes = [pd.Index(series.members) for series in plan.series]
 

@@ -253,7 +253,9 @@ class Candidates(Task):
         for done, figures in fit_stack(template, columns, weights, fit.sampling, strictness, outcome_units):
             members = [self.names[place] for place in places[done]]
             codes = np.where(gap_counts[done], notes_with_gaps, notes)
-            table = outcomes.fitted(self.series, members, figures, rows_used[done].tolist(), codes.tolist())
+            table = outcomes.results_table(
+                self.series, members, figures, rows_used[done].tolist(), codes.tolist()
+            )
             yield places[done], table
 
     def _with_tests(

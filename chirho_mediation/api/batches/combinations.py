@@ -52,7 +52,7 @@ class Series:
         return with_column(self.options, self.placeholder, member)
 
 
-class Plan(NamedTuple):
+class BatchPlan(NamedTuple):
     shown: pd.DataFrame  # each analysis's varied options
     series: list[Series]
     errors: dict[int, str]  # by the number of the analysis
@@ -89,7 +89,7 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
     return options.changed(**roles, equations=equations, controlled=controlled)
 
 
-def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, Any]) -> Plan:
+def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, Any]) -> BatchPlan:
     """Analyses are numbered along the grid of varied options and, within each of its cells, by group."""
     _check_names(asked, fixed)
     vary = {name: list(values) for name, values in asked.vary.items()}
@@ -142,7 +142,7 @@ def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, 
     shown = _varied_values(vary, group_counts)
     if asked.by:
         shown["group"] = pd.Series(group_of.tolist())
-    return Plan(pd.DataFrame(shown, index=range(len(group_of))), series, errors)
+    return BatchPlan(pd.DataFrame(shown, index=range(len(group_of))), series, errors)
 
 
 def _check_names(asked: BatchOptions, fixed: Mapping[str, Any]) -> None:

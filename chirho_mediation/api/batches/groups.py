@@ -179,7 +179,7 @@ class Groups(Task):
             if self.is_tested and len(fit.roles.mediators) == 1:
                 tests.append(mediator_tests(fit, query, study.table, study.sampling))
         rows = [len(study.table) for study in studies]
-        table = outcomes.fitted(self.series, members, stack.figures, rows, notes).assign(effect=keys)
+        table = outcomes.results_table(self.series, members, stack.figures, rows, notes).assign(effect=keys)
         return outcomes.with_member_tests(table, self.series, members, tests) if tests else table
 
 

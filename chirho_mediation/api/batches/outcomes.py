@@ -17,14 +17,14 @@ def codes(notes: Iterable[Note]) -> str:
     return " ".join(dict.fromkeys(note.code for note in notes if note.code != "proportion_not_meaningful"))
 
 
-def figures_of(effects: Sequence[Effect]) -> Figures:
+def stacked_figures(effects: Sequence[Effect]) -> Figures:
     """Those of one analysis, as a stack of one."""
     by_effect = [[*(getattr(effect, name) for name in FIGURES), not effect.caveat] for effect in effects]
     values = np.array([by_effect], dtype=float)
     return Figures([e.key for e in effects], values, [e.is_ratio for e in effects], np.ones(1, dtype=bool))
 
 
-def fitted(
+def results_table(
     series: int, members: Sequence[str], figures: Figures, rows: Sequence[int], notes: Sequence[str]
 ) -> pd.DataFrame:
     count = len(figures.keys)

@@ -13,7 +13,7 @@ import torch
 from chirho_mediation.api.answering import analyse
 from chirho_mediation.api.batches.combinations import MIN_STACK
 from chirho_mediation.api.batches.groups import fit_tables, shape_of
-from chirho_mediation.api.batches.outcomes import figures_of
+from chirho_mediation.api.batches.outcomes import stacked_figures
 from chirho_mediation.api.keywords import PowerKeywords
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.api.result import Result
@@ -37,7 +37,7 @@ from chirho_mediation.study.options.other_options import PowerOptions
 from chirho_mediation.tables.column import Column, Table
 
 Simulate = Callable[[int], Table]
-MAX_SIMULATED_ROWS = 2**20  # at once, which bounds the memory
+MAX_ROWS_SIMULATED_AT_ONCE = 2**20  # at once, which bounds the memory
 
 
 @takes("Power")
@@ -141,7 +141,7 @@ def _analysed(
 ) -> Iterator[Figures | MediationError]:
     """Simulate studies, and analyse them in stacks where that is possible, and otherwise one at a time."""
     device = choose_device(options.device, size * studies)
-    for block in slices(studies, MAX_SIMULATED_ROWS // size):
+    for block in slices(studies, MAX_ROWS_SIMULATED_AT_ONCE // size):
         tables = _simulated_studies(simulate, size, block.stop - block.start)
         alike: dict[object, list[int]] = {}
         if could_stack(features_of(options), len(options.mediators)):
@@ -163,7 +163,7 @@ def _analysed(
             reseeded = options.changed(seed=options.seed + block.start + number)
             try:
                 _, answer = analyse(tables[number], reseeded)
-                yield figures_of(list(answer.effects.values()))
+                yield stacked_figures(list(answer.effects.values()))
             except MediationError as error:
                 yield error
 

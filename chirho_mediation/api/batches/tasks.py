@@ -17,7 +17,7 @@ from chirho_mediation.effects.query import Outline, Query
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.study.options.assign_roles import named_columns
 from chirho_mediation.study.options.from_graph import follow_graph
 from chirho_mediation.study.options.options import Options
@@ -79,8 +79,8 @@ class Alone(Task):
                 data = of_group(read(data, self.options, self.by), self.by, self.group)
             fit, answer = analyse(data, with_matches(data, self.options))
             notes = outcomes.codes((*fit.notes, *answer.notes))
-            figures = outcomes.figures_of(list(answer.effects.values()))
-            table = outcomes.fitted(self.series, self.members, figures, [len(fit.table)], [notes])
+            figures = outcomes.stacked_figures(list(answer.effects.values()))
+            table = outcomes.results_table(self.series, self.members, figures, [len(fit.table)], [notes])
             has_one_mediator = len(fit.roles.mediators) == 1 and not fit.roles.pooled
             if self.is_tested and fit.model.regressions and has_one_mediator:
                 table = outcomes.with_tests(table, self._tests(fit, Query(Outline.of(fit), answer.question)))
@@ -93,7 +93,7 @@ class Alone(Task):
         # The score tests ignore cluster effects, imputations and instruments. The posterior allows for them, so then
         # its Wald test must agree.
         if keys and (fit.model.cluster_effects or fit.stacked or fit.roles.instrument):
-            values = fit.values(fit.table.columns, some_rows(fit.table.observed(fit.roles.columns), 2000))
+            values = fit.values(fit.table.columns, sampled_rows(fit.table.observed(fit.roles.columns), 2000))
             units = fit.sampling.cluster_count or len(fit.table)
             wald = [
                 wald_p_values(fit.model, fit.posterior.draws, values, arms, units) for arms in query.contrasts

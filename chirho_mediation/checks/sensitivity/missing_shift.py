@@ -21,7 +21,7 @@ from chirho_mediation.effects.query import Outline
 from chirho_mediation.effects.summary import summarise
 from chirho_mediation.errors import FitError, OptionError, listing, suggestion
 from chirho_mediation.estimators.answer import split_under
-from chirho_mediation.estimators.structural.assembly import means_in, with_cluster_columns
+from chirho_mediation.estimators.structural.assembly import cluster_means_in, with_cluster_columns
 from chirho_mediation.estimators.structural.fitting import fit_assembled, reassembled, study_behind
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
@@ -180,7 +180,7 @@ class _Shifting:
         )
         model = self.fit.model
         nodes = [node for node_name, node in model.nodes.items() if node_name not in model.moving_means]
-        study, _ = with_cluster_columns(study, nodes, means_in(self.plans, study.table))
+        study, _ = with_cluster_columns(study, nodes, cluster_means_in(self.plans, study.table))
         return fit_assembled(reassembled(self.fit, study), self.fit.draws)
 
     def notes(self, asked: Sequence[float]) -> list[Note]:

@@ -22,7 +22,7 @@ from chirho_mediation.model.families import Gaussian
 from chirho_mediation.model.items import ItemPlan
 from chirho_mediation.model.measurement import Item, with_items
 from chirho_mediation.model.structural import StructuralModel
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.study.question import Question
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -119,7 +119,7 @@ def _item(table: Table, roles: Roles, name: str, item: str, reliability: float) 
     """
     values = table[name].values
     variance = float(np.nanvar(values, ddof=1))
-    rows = some_rows(table.observed(roles.columns), MAX_REGRESSION_ROWS)
+    rows = sampled_rows(table.observed(roles.columns), MAX_REGRESSION_ROWS)
 
     def share_left_by(names: list[str]) -> float:
         return float(np.var(linear_residuals(table, name, names, rows))) / variance

@@ -6,7 +6,7 @@ from chirho_mediation.checks.sensitivity.unexplained import linear_residuals
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 
 MAX_COVARIATES = 40  # each costs two regressions
 
@@ -18,7 +18,7 @@ def yardstick(fit: Fit, mediator: str) -> list[Note]:
     """
     roles = fit.roles
     table = fit.table_of(0)
-    rows = some_rows(table.observed(roles.columns), 5000)
+    rows = sampled_rows(table.observed(roles.columns), 5000)
     covariates = roles.covariates[:MAX_COVARIATES]
 
     def residual_sum_of_squares(name: str, predictors: list[str]) -> float:

@@ -9,7 +9,7 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
 
-MAX_LEVELS = 20
+MAX_AVERAGED_LEVELS = 20
 FEW_MIXED, MIXED_SHARE = 10, 0.25  # clusters within which the treatment varies
 
 
@@ -22,7 +22,9 @@ def mean_call(name: str, by_level: bool = False) -> Expression:
 
 
 def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
-    return len(table[columns_of(call)[0]].levels) <= MAX_LEVELS and differs_between(call, table, cluster)
+    return len(table[columns_of(call)[0]].levels) <= MAX_AVERAGED_LEVELS and differs_between(
+        call, table, cluster
+    )
 
 
 def default_means(name: str, family: type[Family], per_cluster: bool, analysis: Analysis) -> dict[str, str]:

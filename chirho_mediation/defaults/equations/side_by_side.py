@@ -17,7 +17,7 @@ from chirho_mediation.study.roles import Roles
 
 MAX_CHAINED = 4
 MAX_CHAINED_PLAIN = 20  # with flexible=False
-MAX_COMBINATIONS = 64  # of the mediators' levels
+MAX_CHAINED_COMBINATIONS = 64  # of the mediators' levels
 
 
 def could_stand_side_by_side(analysis: Analysis) -> bool:
@@ -39,7 +39,7 @@ def _are_many(analysis: Analysis) -> bool:
     if not analysis.stated.flexible:
         return len(mediators) > MAX_CHAINED_PLAIN
     combinations = prod(len(analysis.table[name].levels) or 1 for name in mediators)
-    return len(mediators) > MAX_CHAINED or (len(mediators) > 1 and combinations > MAX_COMBINATIONS)
+    return len(mediators) > MAX_CHAINED or (len(mediators) > 1 and combinations > MAX_CHAINED_COMBINATIONS)
 
 
 def suit_the_outcome(plans: Sequence[EquationPlan], roles: Roles) -> bool:

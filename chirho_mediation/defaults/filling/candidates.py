@@ -9,7 +9,7 @@ COUNT = 20
 BEYOND = 1.0  # normal scores past the least and the greatest observed value
 
 
-class Candidates(NamedTuple):
+class CandidateValues(NamedTuple):
     """For some rows that have the value, and then the gaps."""
 
     values: np.ndarray  # [candidates, rows]
@@ -19,14 +19,14 @@ class Candidates(NamedTuple):
 
 def candidates_for(
     observed: np.ndarray, limits: tuple[float, float], known: np.ndarray, gaps: int, rng: np.random.Generator
-) -> Candidates:
+) -> CandidateValues:
     """`observed` are sorted. Each row has an even grid of normal scores, which passes through any `known` value."""
     starts = np.flatnonzero(np.diff(observed, prepend=-np.inf))
     if len(starts) <= COUNT:
         rows = len(known) + gaps
         log_counts = np.log(np.diff(starts, append=len(observed)))
         distinct = observed[starts]
-        return Candidates(
+        return CandidateValues(
             np.tile(distinct[:, None], rows), np.tile(log_counts[:, None], rows), distinct.searchsorted(known)
         )
     first, last = (observed.searchsorted(known, side) for side in ("left", "right"))
@@ -43,7 +43,7 @@ def candidates_for(
         z[is_beyond], [-edge - BEYOND, -edge, edge, edge + BEYOND], [limits[0], *observed[[0, -1]], limits[1]]
     )
     values[is_beyond] = extrapolated if (observed[starts] % 1).any() else extrapolated.round()
-    return Candidates(values, -z * z / 2, truth.astype(int))
+    return CandidateValues(values, -z * z / 2, truth.astype(int))
 
 
 def tail_limits(observed: np.ndarray) -> tuple[float, float]:

@@ -25,7 +25,7 @@ class _Effect:
         return (residuals @ self.within)[:, None] / (self.within @ self.within + 1e-12)
 
 
-class ClusterEffects:
+class WorkingClusterEffects:
     """Each grouping has an intercept, and slopes on the `varying` columns about their cluster means. All start at 0."""
 
     def __init__(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import ndtri
 
 MAX_SDS = 5.0  # past which a value counts no further, so that no outlier decides a regression
-KNOTS = 33
+CODING_KNOTS = 33
 MAX_VALUES = 50_000  # from which a column's distribution is read
 COMMON = 0.03  # the share of the rows that makes a value a point mass
 NO_VALUES = np.empty(0)
@@ -40,7 +40,7 @@ class Coding:
         distinct, counts = np.unique(subsample, return_counts=True)
         if len(distinct) <= 2:
             return replace(spread, point_masses=np.unique(seen))
-        knots = np.unique(subsample[np.linspace(0, len(subsample) - 1, KNOTS).astype(int)])
+        knots = np.unique(subsample[np.linspace(0, len(subsample) - 1, CODING_KNOTS).astype(int)])
         ranks = (np.searchsorted(subsample, knots) + np.searchsorted(subsample, knots, "right")) / 2
         return replace(
             spread,

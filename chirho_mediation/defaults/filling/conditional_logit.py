@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.defaults.filling.candidates import Candidates
+from chirho_mediation.defaults.filling.candidates import CandidateValues
 from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
 
 # Penalties, each as a number of rows that show no slope.
@@ -13,8 +13,8 @@ NORMAL = 0.1  # for what linear equations with normal noise would need
 SHAPE = 3.0
 OTHER = 15.0
 
-MAX_STEPS = 30
-SETTLED = 0.3  # a Newton step's mean length along the directions, in standard errors
+MAX_CONDITIONAL_LOGIT_STEPS = 30
+CONDITIONAL_LOGIT_TOLERANCE = 0.3  # a Newton step's mean length along the directions, in standard errors
 UNDEFINED = -1e4  # the log weight of a candidate outside a term's domain
 
 
@@ -24,7 +24,7 @@ class Features(NamedTuple):
 
 
 def log_weights(
-    parts: Sequence[Features], candidates: Candidates, weights: np.ndarray, start: np.ndarray | None
+    parts: Sequence[Features], candidates: CandidateValues, weights: np.ndarray, start: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return those of the gaps' candidates, [candidates, gaps], and the slopes, from which the next fit may `start`.
 
@@ -58,9 +58,11 @@ def _slopes(
     return maximise(
         likelihood.derivatives,
         start,
-        max_steps=MAX_STEPS,
-        has_converged=lambda step, derivatives: abs(step @ derivatives.gradient) < SETTLED**2 * len(start),
-        control=Backtracking(likelihood.value, divisor=3, max_trials=MAX_STEPS - 1),
+        max_steps=MAX_CONDITIONAL_LOGIT_STEPS,
+        has_converged=lambda step, derivatives: (
+            abs(step @ derivatives.gradient) < CONDITIONAL_LOGIT_TOLERANCE**2 * len(start)
+        ),
+        control=Backtracking(likelihood.value, divisor=3, max_trials=MAX_CONDITIONAL_LOGIT_STEPS - 1),
     ).point
 
 

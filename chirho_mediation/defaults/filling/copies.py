@@ -13,7 +13,7 @@ from chirho_mediation.defaults.filling.setting import Setting
 from chirho_mediation.errors import DataError
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
-from chirho_mediation.numerics.rubin import MIN_DRAWS
+from chirho_mediation.numerics.rubin import MIN_DRAWS_AN_IMPUTATION
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.roles import Roles
@@ -43,8 +43,8 @@ def left_open(roles: Roles, also: Iterable[str] = ()) -> set[str]:
     return names
 
 
-def to_fill(table: Table, roles: Roles, open_: Collection[str]) -> list[str]:
-    names = (name for name in (*roles.measured, *roles.pooled) if name not in (*open_, *roles.auxiliary))
+def to_fill(table: Table, roles: Roles, unfilled: Collection[str]) -> list[str]:
+    names = (name for name in (*roles.measured, *roles.pooled) if name not in (*unfilled, *roles.auxiliary))
     return [name for name in dict.fromkeys(names) if name in table.columns and table[name].gaps.any()]
 
 
@@ -52,7 +52,7 @@ def count_of_copies(gaps: Sequence[np.ndarray], draws: int, least: int = MIN_COP
     """The share of the information that is missing is near that of the values, in the columns that lack most."""
     incomplete = np.any(np.broadcast_arrays(*gaps), 0).mean(-1).max()
     share = min(incomplete, 2 * max(marks.mean(-1).max() for marks in gaps))
-    return min(max(ceil(COPIES_A_SHARE * share), least), MAX_COPIES, draws // MIN_DRAWS)
+    return min(max(ceil(COPIES_A_SHARE * share), least), MAX_COPIES, draws // MIN_DRAWS_AN_IMPUTATION)
 
 
 def for_choosing_terms(analysis: Analysis) -> Study:
@@ -76,17 +76,19 @@ def filled(
     study: Study,
     settings: Settings,
     plans: Sequence[EquationPlan] = (),
-    open_: Collection[str] | None = None,
+    unfilled: Collection[str] | None = None,
     coded_on: Table | None = None,
-    most: int | None = None,
+    max_copies: int | None = None,
 ) -> Study:
     """Each of a study's several tables is filled once. The `plans` take their levels and knots from `coded_on`."""
     roles = study.roles
     table = study.table
-    names = to_fill(table, roles, left_open(roles) if open_ is None else open_)
+    names = to_fill(table, roles, left_open(roles) if unfilled is None else unfilled)
     if not names:
         return study
-    count = min(count_of_copies([table[name].gaps for name in names], settings.draws), most or MAX_COPIES)
+    count = min(
+        count_of_copies([table[name].gaps for name in names], settings.draws), max_copies or MAX_COPIES
+    )
     copies_a_table = 1 if study.others else count
 
     def copies() -> Iterator[Table]:

@@ -15,9 +15,9 @@ from chirho_mediation.defaults.filling.setting import Setting
 from chirho_mediation.numerics.least_squares import least_squares
 
 MAX_PARTS = 16  # the strongest predictors, which are tried
-MAX_ROWS = 1_000
+MAX_IDENTITY_ROWS = 1_000
 SPARE_ROWS = 10
-ROUNDING = 1e-9  # of the column's sd
+IDENTITY_TOLERANCE = 1e-9  # of the column's sd
 
 
 class LinearFunction(NamedTuple):
@@ -35,13 +35,13 @@ def exact_function(imputation: Imputation, setting: Setting, columns: Columns) -
     parts = [other for other in imputation.predictors[:MAX_PARTS] if len(columns[other]) == 1]
     if not (parts and len(columns[name]) == 1 and len(setting.codings[name].knots)):
         return None
-    rows = np.flatnonzero(~np.isnan(sum(columns[other][0] for other in (name, *parts))))[:MAX_ROWS]
+    rows = np.flatnonzero(~np.isnan(sum(columns[other][0] for other in (name, *parts))))[:MAX_IDENTITY_ROWS]
     x = _design(setting, parts, {other: columns[other][:, rows] for other in parts})[0]
     y = columns[name][0, rows]
     if len(np.unique(y)) < 3 or len(rows) < len(x) + SPARE_ROWS:
         return None
     slopes = least_squares(x.T, y)
-    is_exact = np.abs(y - slopes @ x).max() < ROUNDING * setting.codings[name].sd
+    is_exact = np.abs(y - slopes @ x).max() < IDENTITY_TOLERANCE * setting.codings[name].sd
     return LinearFunction(setting, parts, slopes) if is_exact else None
 
 

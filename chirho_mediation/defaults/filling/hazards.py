@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.defaults.filling.ridge import LINE
+from chirho_mediation.defaults.filling.ridge import LINE_PENALTY
 from chirho_mediation.numerics.newton import Derivatives, TrustRegion, maximise
 
-STEPS = 6
-TRUST_RADIUS = 1.0  # in the sd of the log hazard ratios
+COX_STEPS = 6
+COX_TRUST_RADIUS = 1.0  # in the sd of the log hazard ratios
 MAX_LOG_RATIO = 8.0  # a hazard ratio of about 3,000, past which one row would be all of a risk set
 
 
@@ -50,9 +50,9 @@ def cox(
         expected = weights * ratios * baseline(ratios)
         # The baseline takes up whatever the rows at risk share.
         centred = x - (x @ expected / expected.sum())[:, None]
-        information = (centred * expected) @ centred.T + LINE * np.eye(len(x))
-        return Derivatives(x @ (weights * has_event - expected) - LINE * slopes, information)
+        information = (centred * expected) @ centred.T + LINE_PENALTY * np.eye(len(x))
+        return Derivatives(x @ (weights * has_event - expected) - LINE_PENALTY * slopes, information)
 
-    trust_region = TrustRegion(lambda step: np.std(step @ x), TRUST_RADIUS)
-    slopes = maximise(derivatives, np.zeros(len(x)), max_steps=STEPS, control=trust_region).point
+    trust_region = TrustRegion(lambda step: np.std(step @ x), COX_TRUST_RADIUS)
+    slopes = maximise(derivatives, np.zeros(len(x)), max_steps=COX_STEPS, control=trust_region).point
     return Hazard(slopes, slopes @ centres, has_event, baseline(hazard_ratios(slopes)))

@@ -6,9 +6,9 @@ from chirho_mediation.numerics.newton import Derivatives, maximise
 
 HINGES = (0.03, 0.2, 0.8, 0.97)  # the quantiles of the residuals at which their log-density may bend
 BINS = 60
-MARGIN = 1.0  # sds beyond the residuals, in which none was seen
+NOISE_MARGIN = 1.0  # sds beyond the residuals, in which none was seen
 PENALTY = 1.0  # on each hinge
-STEPS = 11
+NOISE_DENSITY_STEPS = 11
 
 
 class Noise:
@@ -16,7 +16,7 @@ class Noise:
 
     def __init__(self, residuals: np.ndarray, weights: np.ndarray) -> None:
         self.hinges = np.quantile(residuals, HINGES).astype(np.float32)
-        span = (residuals.min() - MARGIN, residuals.max() + MARGIN)
+        span = (residuals.min() - NOISE_MARGIN, residuals.max() + NOISE_MARGIN)
         counts, edges = np.histogram(residuals, BINS, span, weights=weights)
         middles = (edges[1:] + edges[:-1]) / 2
         x = np.vstack([np.ones(BINS), middles, middles * middles, self.bends(middles)])
@@ -47,4 +47,4 @@ def _poisson_regression(x: np.ndarray, counts: np.ndarray, penalties: np.ndarray
         return Derivatives(sums - products @ slopes, products)
 
     start = np.linalg.solve(*normal_equations(np.log(counts + 0.1)))
-    return maximise(derivatives, start, max_steps=STEPS).point
+    return maximise(derivatives, start, max_steps=NOISE_DENSITY_STEPS).point

@@ -10,7 +10,7 @@ from chirho_mediation.defaults.filling.candidates import COUNT
 from chirho_mediation.defaults.filling.equations import AnalysisEquation, Columns
 from chirho_mediation.defaults.filling.setting import Setting
 
-MAX_ROWS = 20_000  # on which the columns' correlations are taken
+MAX_PREDICTOR_CHOICE_ROWS = 20_000  # on which the columns' correlations are taken
 ROWS_A_PREDICTOR = 3
 # Past so many columns with gaps, each takes fewer predictors, so the cost keeps to rows x columns squared.
 MANY_COLUMNS = 25
@@ -48,7 +48,7 @@ class Predictors:
         gaps = {name: np.isnan(columns[name]) for name in self.names}
         self.shares = {name: float(marks.mean()) for name, marks in gaps.items()}
         self.order = sorted((name for name in self.names if self.shares[name]), key=self._turn)
-        rows = slice(None, None, setting.weights.shape[1] // MAX_ROWS + 1)
+        rows = slice(None, None, setting.weights.shape[1] // MAX_PREDICTOR_CHOICE_ROWS + 1)
         self.correlations = self._correlations({name: columns[name][:1, rows] for name in self.names})
         marks = np.array([gaps[name][0] for name in self.order], dtype=np.float32)
         together = marks @ marks.T

@@ -12,7 +12,7 @@ import numpy as np
 from chirho_mediation.defaults.filling.cluster_parts import drawn_slopes
 from chirho_mediation.defaults.filling.equations import Columns, matrix
 from chirho_mediation.defaults.filling.predictors import Imputation
-from chirho_mediation.defaults.filling.ridge import LINE
+from chirho_mediation.defaults.filling.ridge import LINE_PENALTY
 from chirho_mediation.defaults.filling.setting import Setting
 
 # Penalties, each as a number of rows that show no slope.
@@ -92,11 +92,11 @@ class Regressors:
         setting = self.setting
         yield np.ones((1, 1, setting.weights.shape[1])), 1e-6, ()
         for name in imputation.predictors:
-            yield self.lines(name), LINE, (name,)
+            yield self.lines(name), LINE_PENALTY, (name,)
         if imputation.name in setting.per_cluster:
             return
         if imputation.explained_by:
-            yield matrix(imputation.explained_by.bends, self.values), LINE, ()
+            yield matrix(imputation.explained_by.bends, self.values), LINE_PENALTY, ()
         narrow = [name for name in imputation.curved if setting.codings[name].width <= MAX_CROSSED_LEVELS]
         for number, name in enumerate(narrow):
             yield self.curves(name), FLEXIBLE, (name,)

@@ -7,8 +7,8 @@ import numpy as np
 
 from chirho_mediation.defaults.filling.gaps import Gaps
 
-LINE = 0.3  # the penalty on a straight line
-MAX_LEVERAGE = 0.95
+LINE_PENALTY = 0.3  # the penalty on a straight line
+MAX_RIDGE_LEVERAGE = 0.95
 
 
 def predicted(
@@ -46,13 +46,15 @@ class LeavingOneOut:
         whitener = np.linalg.inv(np.linalg.cholesky(self.products[np.ix_(used, used)]))
         basis = whitener @ self.x[used][:, rows]
         sums = (y * self.weights) @ self.x.T + _prior_noise(len(y), self.penalties, rng)
-        leverage = (np.einsum("pn,pn->n", basis, basis) * self.weights[rows]).clip(max=MAX_LEVERAGE)
+        leverage = (np.einsum("pn,pn->n", basis, basis) * self.weights[rows]).clip(max=MAX_RIDGE_LEVERAGE)
         return (sums[:, used] @ whitener.T @ basis - leverage * y[:, rows]) / (1 - leverage)
 
 
 def _prior_noise(responses: int, penalties: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """With this, a line that no row informs is drawn from its prior, and is not taken as flat."""
-    return rng.standard_normal((responses, len(penalties))) * np.sqrt(LINE) * (penalties == LINE)
+    return (
+        rng.standard_normal((responses, len(penalties))) * np.sqrt(LINE_PENALTY) * (penalties == LINE_PENALTY)
+    )
 
 
 def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:

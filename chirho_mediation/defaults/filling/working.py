@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from chirho_mediation.defaults.filling.cluster_effects import ClusterEffects
+from chirho_mediation.defaults.filling.cluster_effects import WorkingClusterEffects
 from chirho_mediation.defaults.filling.codings import Coding
 from chirho_mediation.defaults.filling.conditional_logit import NORMAL, OTHER, SHAPE, Features
 from chirho_mediation.defaults.filling.equations import AnalysisEquation, Columns, matrix
@@ -37,7 +37,7 @@ class WorkingEquation:
         y = self._responses(values, slice(None))
         weighted = x * weights
         products = weighted @ x.T + NORMAL * np.eye(len(x))
-        effects = ClusterEffects(setting, equation.varying, values, y.shape)
+        effects = WorkingClusterEffects(setting, equation.varying, values, y.shape)
         for _ in range(GIBBS_ROUNDS if equation.varying else 1):
             self.slopes = np.linalg.solve(products, weighted @ (y - effects.total()).T).T
             residuals = y - self.slopes @ x

@@ -16,7 +16,7 @@ from chirho_mediation.study.formula.terms import Formula, quote
 from chirho_mediation.study.formula.tokens import substitute
 from chirho_mediation.tables.column import Table
 
-KNOTS = {"small": 3, "large": 5}
+SPLINE_KNOTS = {"small": 3, "large": 5}
 Shape = Literal["line", "small", "large", "log", "levels"]
 
 
@@ -101,8 +101,8 @@ def _written(addition: Addition, levels: Collection[str]) -> str:
     if addition.shape != "line" and addition.columns[-1] not in levels:
         if addition.origin is not None:
             last = f"log({last}{_minus(addition.origin)})"
-        if addition.shape in KNOTS:
-            last = f"rcs({last}, {KNOTS[addition.shape]})"
+        if addition.shape in SPLINE_KNOTS:
+            last = f"rcs({last}, {SPLINE_KNOTS[addition.shape]})"
     return ":".join([*others, last])
 
 
@@ -143,7 +143,7 @@ class Columns:
                 seen = np.log(seen - single.origin)
                 columns = np.vstack([x, *_bends(x, seen, single.shape)])
             else:
-                columns = _bends(x, seen, single.shape) if single.shape in KNOTS else x[None]
+                columns = _bends(x, seen, single.shape) if single.shape in SPLINE_KNOTS else x[None]
             columns = columns - columns.mean(1, keepdims=True)
             self.known[single] = columns / (np.sqrt(np.square(columns).mean()) or 1)
         return self.known[single]
@@ -156,9 +156,9 @@ def _all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _bends(x: np.ndarray, seen: np.ndarray, shape: Shape) -> np.ndarray:
     """Truncated cubes that, with a line, span the restricted cubic spline whose knots come from the values `seen`."""
-    if shape not in KNOTS:
+    if shape not in SPLINE_KNOTS:
         return np.empty((0, len(x)))
-    knots = knots_of("rcs", seen, KNOTS[shape])
+    knots = knots_of("rcs", seen, SPLINE_KNOTS[shape])
     beyond = (x - knots[:, None]).clip(min=0) / np.ptp(knots)
     cubes = beyond * beyond * beyond
     share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None]

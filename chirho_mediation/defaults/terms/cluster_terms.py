@@ -56,9 +56,7 @@ class ClusterTests:
         self.responses = []
         if sample.is_usable and sample.sampling.clusters is not None:
             _, self.x = sample.design(self.formula)
-            self.responses = [
-                response for response in sample.responses if response.most_columns > len(self.x)
-            ]
+            self.responses = [response for response in sample.responses if response.max_columns > len(self.x)]
 
     def means(self, names: Sequence[str]) -> Iterator[TestedTerm]:
         """Test each column's cluster mean, where the formula lacks it."""
@@ -67,7 +65,7 @@ class ClusterTests:
             return
         has_mean = columns_of(*self.formula.means)
         for name in names:
-            if name not in self.formula.own_columns or name in has_mean:
+            if name not in self.formula.row_level_columns or name in has_mean:
                 continue
             call = mean_call(name, name in self.levels)
             if can_take_mean(call, self.sample.whole, self.cluster):
@@ -91,7 +89,7 @@ class ClusterTests:
         if not models:
             return
         for name in names:
-            if name not in self.formula.own_columns or name in already_varying:
+            if name not in self.formula.row_level_columns or name in already_varying:
                 continue
             x = self._coded(name)
             p_value, f_ratio = min(self._f_test(model, x, is_binary) for model, is_binary in models)
@@ -195,7 +193,7 @@ def with_covariate_means(
 
     changed = {}
     for plan in clustered:
-        terms = [test.term for test in taken if test.column in plan.formula.own_columns]
+        terms = [test.term for test in taken if test.column in plan.formula.row_level_columns]
         text = " + ".join([plan.formula.text, *terms])
         changed[plan.column] = replace(plan, formula=parse_formula(text, plan.column, table.resolve))
     reasons = [f"{test.term} (its slope differs between clusters, {p_words(test.p_value)})" for test in taken]
@@ -230,7 +228,7 @@ def with_slopes(
             taken.append(test)
             why[test.column] = f"in {plan.column}, whose own slope varies"
 
-    taken.sort(key=lambda test: plan.formula.own_columns.index(test.column))
+    taken.sort(key=lambda test: plan.formula.row_level_columns.index(test.column))
     cluster = quote(str(stated.cluster))
     before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
     effects = " + ".join(["1", *(test.term for test in taken)])

@@ -13,6 +13,7 @@ from chirho_mediation.defaults.equations.plan import default_family
 from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, extended, written_factor
 from chirho_mediation.defaults.terms.candidates import Parents
 from chirho_mediation.defaults.terms.cluster_terms import with_slopes
+from chirho_mediation.defaults.terms.column_budget import ColumnBudget
 from chirho_mediation.defaults.terms.mediators import (
     arms_lie_apart,
     curve_origin,
@@ -23,7 +24,6 @@ from chirho_mediation.defaults.terms.mediators import (
     with_observed_noise,
 )
 from chirho_mediation.defaults.terms.proportional import with_time_varying
-from chirho_mediation.defaults.terms.room import Room
 from chirho_mediation.defaults.terms.sample import Sample, thinned
 from chirho_mediation.defaults.terms.search import Search, Tested, p_words
 from chirho_mediation.defaults.terms.written import entry
@@ -54,7 +54,7 @@ class Selection:
         self.named: dict[str, Addition] = {}  # what each reason speaks of, if that is an addition
         treatment = self.whole[self.roles.treatment]
         self.is_discrete = has_arms(treatment)
-        self.room = Room(self.whole, treatment.name if self.is_discrete else None, self.sample)
+        self.budget = ColumnBudget(self.whole, treatment.name if self.is_discrete else None, self.sample)
 
     def choose(self, strictness: float = 1.0) -> tuple[tuple[EquationPlan, ...], list[Note]]:
         """`strictness` divides the threshold of every test."""
@@ -82,7 +82,7 @@ class Selection:
         if self.stated.cluster:
             self._add_varying_slopes(names)
         for name in self.added:
-            if not self.room.allows_variances(self.plans[name]):
+            if not self.budget.allows_variances(self.plans[name]):
                 self.plans[name] = replace(self.plans[name], variance_by_arm=False)
 
         reasons = [reason for reason in self.reasons if not self._is_replaced(self.named.get(reason))]
@@ -125,11 +125,11 @@ class Selection:
             self.reasons.append(
                 f"a hurdle for {name} (it is often 0, and does not act along a straight line)"
             )
-            self.mend([name], strictness)
+            self.add_missing_terms([name], strictness)
         elif given and outcome.flexible and curves_in(outcome, name):
             self.plans[name] = with_observed_noise(plan, given, self.whole[self.roles.treatment], self.whole)
 
-    def mend(self, names: Sequence[str], strictness: float) -> list[Tested]:
+    def add_missing_terms(self, names: Sequence[str], strictness: float) -> list[Tested]:
         """Add to these equations what their own residuals call for, and return that."""
         return self._take(names, self._search([self.plans[name] for name in names], strictness))
 
@@ -161,7 +161,7 @@ class Selection:
 
     def parents(self, plan: EquationPlan) -> Parents:
         roles = self.roles
-        read = plan.formula.own_columns
+        read = plan.formula.row_level_columns
         origins = {
             name: curve_origin(parent, self.demands, self.whole)
             for name, parent in self.plans.items()
@@ -192,7 +192,7 @@ class Selection:
     def _suits(self, addition: Addition, name: str, seen_in: str | None) -> bool:
         """What reads a mediator goes only to the outcome, and to the equation that called for it."""
         reads_mediator = any(column in self.roles.modelled for column in addition.columns)
-        readable = set(addition.columns) <= set(self.plans[name].formula.own_columns)
+        readable = set(addition.columns) <= set(self.plans[name].formula.row_level_columns)
         return readable and (not reads_mediator or name in (seen_in, self.roles.outcome))
 
     def entries(self, names: Iterable[str]) -> dict[str, Any]:
@@ -226,7 +226,7 @@ class Selection:
                 original, earlier = self.added.get(name, (current, []))
                 formula = extended(original, [*earlier, addition], self.whole).formula
                 plan = replace(current, formula=formula)
-                if formula != current.formula and (required or self.room.allows(plan, current)):
+                if formula != current.formula and (required or self.budget.allows(plan, current)):
                     self.plans[name] = plan
                     self.added[name] = original, [*earlier, addition]
                     taken.append(addition)
@@ -282,7 +282,7 @@ class Selection:
     def _propensity(self) -> list[EquationPlan]:
         """A model of the treatment, which shows how the covariates confound."""
         column = self.whole[self.roles.treatment]
-        read = {name for plan in self.plans.values() for name in plan.formula.own_columns}
+        read = {name for plan in self.plans.values() for name in plan.formula.row_level_columns}
         levels = set().union(*(by_level(plan.formula) for plan in self.plans.values()))
         terms = [written_factor(name, levels) for name in self.roles.covariates if name in read]
         if not terms:

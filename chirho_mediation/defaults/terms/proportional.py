@@ -16,7 +16,7 @@ from chirho_mediation.model.families import FlexibleHazard
 from chirho_mediation.study.formula.parse import parse_formula
 
 MAX_TIME_VARYING = 4  # columns
-EVENTS_A_COLUMN = 5
+MIN_EVENTS_A_TESTED_COLUMN = 5
 
 
 def proportionality(sample: Sample) -> dict[str, float]:
@@ -30,7 +30,7 @@ def proportionality(sample: Sample) -> dict[str, float]:
         already_varying.append(times.roles.treatment)
     names = [
         name
-        for name in plan.formula.own_columns
+        for name in plan.formula.row_level_columns
         if name not in already_varying and len(sample.whole[name].distinct) > 1
     ]
     rows = times.follow_up(sample.whole, sample.rows)
@@ -54,10 +54,10 @@ def proportionality(sample: Sample) -> dict[str, float]:
             columns(Addition((name,)), levels)[:, row] * in_period
             for name in already_varying
             for in_period in later
-            if name in plan.formula.own_columns
+            if name in plan.formula.row_level_columns
         ]
         design = np.vstack([x[:, row], by_arm, *varying])
-        if events.sum() >= EVENTS_A_COLUMN * len(design):
+        if events.sum() >= MIN_EVENTS_A_TESTED_COLUMN * len(design):
             sampling = of_rows(sample.sampling, row)
             weights = sampling.weights_of(np.arange(len(row)))
             response = Response(events, "log", weights, offset=np.log(exposure[period, row]))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.defaults.terms.additions import KNOTS, Addition, Columns, by_level
+from chirho_mediation.defaults.terms.additions import SPLINE_KNOTS, Addition, Columns, by_level
 from chirho_mediation.defaults.terms.candidates import Parents, candidates
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.working_model import WorkingModel
@@ -41,7 +41,7 @@ class Search:
         self.columns = columns or Columns(sample.whole, sample.rows)
         self.levels = by_level(sample.plan.formula)
         self.x = sample.design(sample.plan.formula)[1]
-        self.responses = [response for response in sample.responses if response.most_columns > len(self.x)]
+        self.responses = [response for response in sample.responses if response.max_columns > len(self.x)]
         self.added: set[Addition] = set()
 
     def admitted(self) -> Iterator[Tested]:
@@ -65,7 +65,7 @@ class Search:
         models = [WorkingModel(response, self.x, sample.sampling) for response in self.responses]
         if not models:
             return []
-        columns_left = max(response.most_columns for response in self.responses) - len(models[0].basis)
+        columns_left = max(response.max_columns for response in self.responses) - len(models[0].basis)
         by_width: dict[int, list[tuple[Addition, float]]] = defaultdict(list)
         for addition, threshold in candidates(self.parents, sample.whole, self.levels, self._strength):
             if addition not in self.added:
@@ -85,7 +85,7 @@ class Search:
         return tested
 
     def _width(self, addition: Addition) -> int:
-        width = KNOTS.get(addition.shape, 2) - 2
+        width = SPLINE_KNOTS.get(addition.shape, 2) - 2
         if addition.origin is not None:  # the logarithm itself is a column too
             width += 1
         width = max(width, 1)

@@ -37,7 +37,7 @@ class Response:
     intercepts: np.ndarray | float = 0.0  # of the rows' clusters, under a link
 
     @property
-    def most_columns(self) -> float:
+    def max_columns(self) -> float:
         """A tenth of the rows, or a fifth of the rarer outcome."""
         y = self.y[self.weights > 0]
         events = np.inf

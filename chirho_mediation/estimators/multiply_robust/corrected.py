@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from chirho_mediation.effects.engine import Worlds
-from chirho_mediation.effects.individual import even_noise
+from chirho_mediation.effects.individual import balanced_noise
 from chirho_mediation.effects.readouts import Readout
 from chirho_mediation.effects.world import World
 from chirho_mediation.estimators.multiply_robust.means import robust_means
@@ -41,7 +41,7 @@ def corrected(fit: Fit, arms: Arms, level: int | None) -> Fit:
     engine = Worlds(fit.model, worlds, [readout], like)
     power_of_two = 2 ** np.floor(np.log2(MAX_ROWS_TIMES_SAMPLES / len(fit.table)))
     samples = int(np.clip(power_of_two, *NOISE_SAMPLES_RANGE))
-    noise = even_noise(engine.noises, samples, like, Stream.WORLDS.generator(settings.seed))
+    noise = balanced_noise(engine.noises, samples, like, Stream.WORLDS.generator(settings.seed))
 
     def means(split: int, table: Table, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For the rows of one fold, return the means mu [2, rows] and nu [2, 2, rows] that influence.py defines."""

@@ -17,7 +17,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.estimators.multiply_robust.learners import Predict
-from chirho_mediation.numerics.regressions import some_rows
+from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.study.sampling import Sampling
 
 MIN_TRAINING_ROWS = 10  # with an outcome, in each arm of each training set
@@ -100,7 +100,7 @@ def _cross_fitted(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | Non
     with_treatment = np.column_stack([with_mediators, is_treated])
 
     def fit(x: np.ndarray, y: np.ndarray, training: np.ndarray) -> Predict:
-        training = some_rows(training, MAX_TRAINING_ROWS if means else count)
+        training = sampled_rows(training, MAX_TRAINING_ROWS if means else count)
         return learn(x[training], y[training].astype(float), None if weights is None else weights[training])
 
     def predicted(

@@ -71,7 +71,9 @@ def _filled(analysis: Analysis) -> Study:
         return study
     unclustered = replace(analysis.with_roles(cluster=None), stated=replace(analysis.stated, cluster=None))
     chosen = with_equations(unclustered)
-    return filled(study, analysis.settings, chosen.equations, coded_on=chosen.chosen_on, most=COSTLY_COPIES)
+    return filled(
+        study, analysis.settings, chosen.equations, coded_on=chosen.chosen_on, max_copies=COSTLY_COPIES
+    )
 
 
 def robust_means(

@@ -51,7 +51,7 @@ class Sparse(Structural):
     def fit(self, analysis: Analysis, check: Check) -> Fit:
         # The sampler has no way to leave an outcome open.
         to_fill = analysis.with_roles(mediators=()).study
-        study = filled(to_fill, analysis.settings, open_=(), most=COSTLY_COPIES)
+        study = filled(to_fill, analysis.settings, unfilled=(), max_copies=COSTLY_COPIES)
         study = replace(study, roles=analysis.roles)
         assembled = assemble(replace(analysis, study=without_mediators(study)).with_settings(device="cpu"))
         check(outline_of(assembled))

@@ -20,7 +20,7 @@ from chirho_mediation.inference.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.dataset import ALL
 from chirho_mediation.model.formula_equation import FormulaEquation
-from chirho_mediation.model.stack import Stack, of_some
+from chirho_mediation.model.stack import Stack, slice_of_analyses
 from chirho_mediation.numerics.curvature import second_differences, second_offsets
 from chirho_mediation.numerics.score_test import separate_tests
 from chirho_mediation.numerics.tensor_least_squares import cholesky
@@ -72,14 +72,14 @@ def lacks_terms(
         for chunk in slices(stack.analyses, analyses_a_chunk):
             parameters = {site: value[chunk][..., None, :] for site, value in stepped.items()}
             densities = node.log_prob(parameters, values.part(ALL, analyses=chunk))
-            scores, weights = second_differences(densities, of_some(counts, chunk), axis=1)
+            scores, weights = second_differences(densities, slice_of_analyses(counts, chunk), axis=1)
             scores = scores.float()
             weights = weights.clamp_(min=0).float()
-            x = of_some(design_matrix, chunk)
+            x = slice_of_analyses(design_matrix, chunk)
             weighted = x * weights[..., None, :]
             factor = cholesky((weighted @ x.mT).double() * ridge)
             for batch, critical in zip(batches, critical_values, strict=True):
-                columns = torch.broadcast_tensors(*(of_some(test.column, chunk) for test in batch))
+                columns = torch.broadcast_tensors(*(slice_of_analyses(test.column, chunk) for test in batch))
                 statistics = _score_statistics(torch.stack(columns, -2), weighted, factor, scores, weights)
                 lacks_a_term[chunk] |= (statistics > critical).any(-1)[:, 0]
     return lacks_a_term

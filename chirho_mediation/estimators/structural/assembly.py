@@ -43,7 +43,7 @@ def assemble(analysis: Analysis) -> Assembled:
     study = with_cluster_means(study, plans)
     device = choose_device(analysis.settings.device, len(study.table))
     data = Dataset.of(study.table, study.sampling, device)
-    means = means_in(plans, study.table)
+    means = cluster_means_in(plans, study.table)
     # A user's imputations may have levels that the first lacks.
     coded_on = restacked(study.tables) if study.imputation else study.table
     correlated = analysis.stated.cluster_effects == "correlated"
@@ -61,15 +61,15 @@ def assemble_module(analysis: Analysis) -> Assembled:
     roles = analysis.roles
     model = StructuralModel(roles.treatment, analysis.sites, roles.cluster)
     if model.is_network:
-        study = filled(analysis.study, analysis.settings, most=COSTLY_COPIES)
+        study = filled(analysis.study, analysis.settings, max_copies=COSTLY_COPIES)
     else:
         # Only the module knows how its own variables go together, so its likelihood integrates their gaps out.
-        study = filled(analysis.study, analysis.settings, open_=left_open(roles, model.nodes))
+        study = filled(analysis.study, analysis.settings, unfilled=left_open(roles, model.nodes))
     data = Dataset.of(study.table, study.sampling, analysis.sites[0].shared.program.device)
     return Assembled(analysis, study, data, with_latent_causes(model, roles, study.table, data))
 
 
-def means_in(plans: Sequence[EquationPlan], table: Table) -> list[Mean]:
+def cluster_means_in(plans: Sequence[EquationPlan], table: Table) -> list[Mean]:
     calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
     return list(dict.fromkeys(mean for call in calls for mean in means_of(call, table)))
 

@@ -46,7 +46,7 @@ class ByFormula(Estimator):
         assert analysis.identification is not None
         arms, level = self.fitted_for(analysis)
         check(Outline.without_equations(analysis.study))
-        study = filled(analysis.study, analysis.settings, open_=())
+        study = filled(analysis.study, analysis.settings, unfilled=())
         try:
             by_imputation = [_means(analysis, table, arms, level) for table in study.tables]
         except DataError as error:

@@ -7,7 +7,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.model.chunks import slices
-from chirho_mediation.study.graph.expressions import Expression, evaluate
+from chirho_mediation.study.graph.expressions import Expression, evaluate_on_table
 from chirho_mediation.tables.column import Table
 
 MAX_DISCRETE_VALUES = 20
@@ -58,7 +58,9 @@ def means_by_formula(
             return np.broadcast_to(x.sum(tuple(axes.values())), len(joint))
 
         joint = joint / total(joint).reshape(-1, *[1] * len(shape))
-        means = [total(evaluate(formula, joint, axes, setting) * outcome_scores) for setting in settings]
+        means = [
+            total(evaluate_on_table(formula, joint, axes, setting) * outcome_scores) for setting in settings
+        ]
         share_treated = total(joint * is_treated)
         mean_if_treated = total(joint * is_treated * outcome_scores) / share_treated
         mean_if_not = total(joint * ~is_treated * outcome_scores) / (1 - share_treated)

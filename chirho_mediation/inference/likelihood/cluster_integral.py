@@ -15,7 +15,7 @@ from chirho_mediation.inference.likelihood.by_row import RowLikelihood
 from chirho_mediation.inference.likelihood.expansion import Expansion, entries_read, rules
 from chirho_mediation.inference.likelihood.frame import Frame
 from chirho_mediation.inference.likelihood.handler import Likelihood
-from chirho_mediation.inference.likelihood.layout import Layout
+from chirho_mediation.inference.likelihood.layout import EffectLayout
 from chirho_mediation.inference.likelihood.normal_rows import ResidualProduct
 from chirho_mediation.inference.likelihood.quadratic import EffectPosterior, Quadratics
 from chirho_mediation.model.chunks import slices, summed
@@ -24,10 +24,10 @@ from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.sets import connected
 
-MAX_STEPS = 40
-SETTLED = 0.03  # posterior sds of an effect
-TRUST_RADIUS = 1.0  # prior sds of an effect
-TOLERANCE = 0.04  # in the log-likelihood's change over a generous step
+MAX_CLUSTER_MODE_STEPS = 40
+CLUSTER_MODE_TOLERANCE = 0.03  # posterior sds of an effect
+CLUSTER_MODE_TRUST_RADIUS = 1.0  # prior sds of an effect
+CLUSTER_INTEGRAL_TOLERANCE = 0.04  # in the log-likelihood's change over a generous step
 SUMMARY_DRAWS = 64
 
 
@@ -41,7 +41,7 @@ class ClusterLikelihood(Likelihood):
         nodes: Sequence[Node],
         data: Dataset,
     ) -> None:
-        layout = Layout(latents, data.sampling.groupings, data.device)
+        layout = EffectLayout(latents, data.sampling.groupings, data.device)
         self.layout = layout
         self.normal = normal
         self.priors = {site: p for node in (*latents, *nodes) for site, p in node.priors.items()}
@@ -104,7 +104,7 @@ class ClusterLikelihood(Likelihood):
         self.frame = Frame(self.priors, parameters)
         blocks = connected(parts, lambda part: entries_read(part, self.layout))
         self.expansions = [Expansion(block, self.layout) for block in blocks]
-        for _ in range(MAX_STEPS):
+        for _ in range(MAX_CLUSTER_MODE_STEPS):
             if self._step() or not self.expansions:
                 break
         if self.expansions:
@@ -158,15 +158,19 @@ class ClusterLikelihood(Likelihood):
         settled = False
         if self.root is not None:
             posterior_sds = root.square().sum(0).sqrt()
-            settled = bool((step.abs() <= SETTLED * posterior_sds).all())
+            settled = bool((step.abs() <= CLUSTER_MODE_TOLERANCE * posterior_sds).all())
         if self.expansions:
             inner_prior, outer_prior, _ = self.layout.precisions(self.reference)
             # The diagonal of a precision overstates how far strongly correlated effects move, so take the sds.
             sds, outer_sds = (torch.linalg.inv(x[0]).diagonal().sqrt() for x in (inner_prior, outer_prior))
-            settled &= bool((outer_step.abs() <= SETTLED * SETTLED * outer_sds).all())
+            settled &= bool(
+                (outer_step.abs() <= CLUSTER_MODE_TOLERANCE * CLUSTER_MODE_TOLERANCE * outer_sds).all()
+            )
             step_lengths = (step / sds[:, None, None]).abs().amax(0)
-            step = step / (step_lengths / TRUST_RADIUS).clamp(min=1)
-            outer_step = outer_step.clamp(-TRUST_RADIUS * outer_sds, TRUST_RADIUS * outer_sds)
+            step = step / (step_lengths / CLUSTER_MODE_TRUST_RADIUS).clamp(min=1)
+            outer_step = outer_step.clamp(
+                -CLUSTER_MODE_TRUST_RADIUS * outer_sds, CLUSTER_MODE_TRUST_RADIUS * outer_sds
+            )
         self.mean = self.mean + step
         self.root = root
         self.outer = self.outer + outer_step
@@ -190,7 +194,7 @@ class ClusterLikelihood(Likelihood):
             expansion.rule = rule
             values = self.rest(points, [expansion])
             change = values[1:] - values[0]
-            if last is not None and (change - last).abs().max() < TOLERANCE:
+            if last is not None and (change - last).abs().max() < CLUSTER_INTEGRAL_TOLERANCE:
                 expansion.rule = simpler
                 return
             last = change

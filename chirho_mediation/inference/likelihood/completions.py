@@ -18,7 +18,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Node, Parameters
 from chirho_mediation.numerics.quasi_random import sobol_grid
 
-MAX_COMBINATIONS = 64
+MAX_ENUMERATED_COMBINATIONS = 64
 MAX_SAMPLES = 2**14
 # Each goes before a variable's name.
 LACKED = "<lacked> "
@@ -46,7 +46,7 @@ class Completer:
         self.summed: dict[str, tuple[float, ...]] = {}
         for name in sorted(latent, key=lambda name: len(equations[name].support)):
             combinations = len(equations[name].support) * prod(map(len, self.summed.values()))
-            if 0 < combinations <= MAX_COMBINATIONS:
+            if 0 < combinations <= MAX_ENUMERATED_COMBINATIONS:
                 self.summed[name] = equations[name].support
         self.latent = latent
         self.noises = sum(equations[name].noises for name in latent if name not in self.summed)

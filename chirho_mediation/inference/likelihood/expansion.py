@@ -14,7 +14,7 @@ from torch import Tensor
 
 from chirho_mediation.inference.likelihood.by_row import RowLikelihood
 from chirho_mediation.inference.likelihood.frame import Frame
-from chirho_mediation.inference.likelihood.layout import Layout
+from chirho_mediation.inference.likelihood.layout import EffectLayout
 from chirho_mediation.inference.likelihood.quadratic import Quadratic, whiten
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.correlated import CorrelatedEquation
@@ -30,7 +30,7 @@ MAX_RISE = 10.0  # in the log-likelihood
 Rule = tuple[np.ndarray, np.ndarray]  # nodes for a standard normal, [nodes, dimensions], and their weights
 
 
-def entries_read(part: RowLikelihood, layout: Layout) -> set[int]:
+def entries_read(part: RowLikelihood, layout: EffectLayout) -> set[int]:
     equations = [node.equation for node in part.nodes if isinstance(node.equation, FormulaEquation)]
     equations += [equation.mediator for equation in equations if isinstance(equation, CorrelatedEquation)]
     spans = ((layout.starts[terms.node], e.entries(terms)) for e in equations for terms in e.varying)
@@ -58,7 +58,7 @@ def rules(dimensions: int) -> Iterator[Rule]:
 
 
 class Expansion:
-    def __init__(self, parts: Sequence[RowLikelihood], layout: Layout) -> None:
+    def __init__(self, parts: Sequence[RowLikelihood], layout: EffectLayout) -> None:
         self.parts = parts
         self.layout = layout
         self.entries = sorted(set().union(*(entries_read(part, layout) for part in parts)))

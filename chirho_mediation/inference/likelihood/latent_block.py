@@ -27,10 +27,10 @@ from chirho_mediation.model.transforms import Values
 from chirho_mediation.numerics.curvature import map_eigenvalues
 
 ROW = "<row>"
-NODES = (9, 5, 4, 3, 3)  # along each coordinate, by their number
+QUADRATURE_NODES = (9, 5, 4, 3, 3)  # along each coordinate, by their number
 STEP = 0.3  # of a latent variable's sd, over which a curve's slope is taken
-MAX_ROUNDS = 10
-SETTLED = 0.1  # of a row's posterior sd
+MAX_ADAPTATION_ROUNDS = 10
+ADAPTATION_TOLERANCE = 0.1  # of a row's posterior sd
 DAMPING = 0.7
 
 
@@ -174,7 +174,7 @@ class LatentBlock(Node):
         parameters = {site: parameters[site].reshape(1, -1) for site in self.priors}
         if not self.groups:
             return False
-        for number in range(MAX_ROUNDS):
+        for number in range(MAX_ADAPTATION_ROUNDS):
             rows = _Rows(self, parameters, self._every_row())
             moves = []
             for group in self.groups:
@@ -182,7 +182,7 @@ class LatentBlock(Node):
             for i, (before, mean) in enumerate(zip(self.centres, rows.integral.mean, strict=True)):
                 moves.append(((mean - before).abs() / rows.integral.covariance[i][i].sqrt()).mean())
                 self.centres[i] = mean.expand_as(before)
-            if number and max(moves) < SETTLED:
+            if number and max(moves) < ADAPTATION_TOLERANCE:
                 break
         return True
 
@@ -354,13 +354,13 @@ def _is_linear(node: Node, latent: set[str]) -> bool:
 def _group(
     coordinates: tuple[int, ...], nodes: list[Node], is_normal: bool, latent: Sequence[str], like: Tensor
 ) -> _Group:
-    if len(coordinates) > len(NODES):
+    if len(coordinates) > len(QUADRATURE_NODES):
         names = listing(latent[i] for i in coordinates)
         raise OptionError(
             f"the equation for {nodes[0].equation.name!r} is not linear in {names}, and at "
-            f"most {len(NODES)} latent variables can be integrated out of such an equation"
+            f"most {len(QUADRATURE_NODES)} latent variables can be integrated out of such an equation"
         )
-    order = 3 if is_normal and len(coordinates) > 1 else NODES[len(coordinates) - 1]
+    order = 3 if is_normal and len(coordinates) > 1 else QUADRATURE_NODES[len(coordinates) - 1]
     points, weights = np.polynomial.hermite_e.hermegauss(order)
     z = list(product(points.tolist(), repeat=len(coordinates)))
     log_weights = np.sum(list(product(np.log(weights / weights.sum()), repeat=len(coordinates))), 1)

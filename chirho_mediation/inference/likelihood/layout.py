@@ -19,10 +19,10 @@ from chirho_mediation.model.node import Parameters
 from chirho_mediation.study.clusters import is_nested
 
 MAX_NESTED_SLOTS = 48
-MAX_SLOTS = 1_000
+MAX_OUTER_EFFECTS = 1_000
 
 
-class Layout:
+class EffectLayout:
     """A row's effects are one vector of entries, the inner ones first."""
 
     def __init__(
@@ -46,11 +46,11 @@ class Layout:
         self.slots = sum(self.widths)
         self.components = component.max() + 1
         self.clusters = indexes[inner].max() + 1
-        if self.slots > MAX_SLOTS:
+        if self.slots > MAX_OUTER_EFFECTS:
             raise DataError(
                 f"the effects of {listing(set(indexes) - {inner})} are {self.slots:,} numbers that cross "
                 f"those of {inner}, "
-                f"past the limit of {MAX_SLOTS:,}; leave out some slopes or a grouping"
+                f"past the limit of {MAX_OUTER_EFFECTS:,}; leave out some slopes or a grouping"
             )
         first_rows = {name: np.unique(index, return_index=True)[1] for name, index in indexes.items()}
         self.first_rows = {name: torch.as_tensor(rows, device=device) for name, rows in first_rows.items()}

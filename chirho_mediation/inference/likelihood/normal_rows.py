@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from chirho_mediation.inference.likelihood.layout import Layout
+from chirho_mediation.inference.likelihood.layout import EffectLayout
 from chirho_mediation.inference.likelihood.quadratic import Quadratic
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.correlated import Correlated
@@ -24,7 +24,7 @@ class ResidualProduct(NamedTuple):
     rows_of: FormulaEquation
     factor: float = 1.0
 
-    def quadratics(self, layout: Layout, data: Dataset) -> list[Quadratic]:
+    def quadratics(self, layout: EffectLayout, data: Dataset) -> list[Quadratic]:
         """Return one for each arm with a variance of its own."""
         patterns, values = data.complete(self.rows_of)
         rows = torch.as_tensor(patterns.example, device=data.device)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from chirho_mediation.inference.likelihood.layout import Layout
+from chirho_mediation.inference.likelihood.layout import EffectLayout
 from chirho_mediation.model.node import Parameters
 
 
@@ -33,7 +33,7 @@ def whiten(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
 class Quadratic:
     """The sum over rows of e'Cf - e'He / 2, where e holds a row's effects and f some features of the parameters."""
 
-    def __init__(self, layout: Layout, features: int, like: Tensor) -> None:
+    def __init__(self, layout: EffectLayout, features: int, like: Tensor) -> None:
         self.layout = layout
         inner = layout.inner
         slots = layout.slots

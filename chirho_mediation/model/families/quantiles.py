@@ -1,7 +1,7 @@
 """Noise that follows a table of quantiles, as an increasing function of standard normal noise.
 
-Tables are [..., 1, tables x KNOTS], and `which` picks one for each row. Beyond a table's ends, the function goes on
-with slope 1, which leaves its mean as it is and gives every value a noise that produces it.
+Tables are [..., 1, tables x TABLE_KNOTS], and `which` picks one for each row. Beyond a table's ends, the function
+goes on with slope 1, which leaves its mean as it is and gives every value a noise that produces it.
 """
 
 import numpy as np
@@ -11,36 +11,36 @@ from torch import Tensor
 
 from chirho_mediation.model.families.normal import MAX_SCORE
 
-KNOTS = 33
+TABLE_KNOTS = 33
 _STEP = 0.2  # between the knots' normal scores, which run from -3.2 to 3.2
-SCORES = (np.arange(KNOTS) - KNOTS // 2) * _STEP
+SCORES = (np.arange(TABLE_KNOTS) - TABLE_KNOTS // 2) * _STEP
 # Each entry is the mean of its bin.
 BIN_EDGES = np.concatenate([[-np.inf], SCORES[1:] - _STEP / 2, [np.inf]])
 _APART = 1e4  # further than any standardised residual
-_EXTENDED_KNOTS = KNOTS + 2  # with one more at each end, for the slope beyond it
-_CENTRE = KNOTS // 2 + 1  # the position of the score 0 among those
+_EXTENDED_KNOTS = TABLE_KNOTS + 2  # with one more at each end, for the slope beyond it
+_CENTRE = TABLE_KNOTS // 2 + 1  # the position of the score 0 among those
 
 
 def _mean_weights() -> np.ndarray:
-    """Return each knot's weight in the mean of the interpolated noise, by the midpoint rule, [KNOTS]."""
+    """Return each knot's weight in the mean of the interpolated noise, by the midpoint rule, [TABLE_KNOTS]."""
     edges = np.linspace(-MAX_SCORE, MAX_SCORE, 3201)
     middles = (edges[1:] + edges[:-1]) / 2
     mass = np.diff(ndtr(edges))
-    return np.array([np.interp(middles, SCORES, unit) @ mass for unit in np.eye(KNOTS)])
+    return np.array([np.interp(middles, SCORES, unit) @ mass for unit in np.eye(TABLE_KNOTS)])
 
 
 _MEAN_WEIGHTS = _mean_weights()
 
 
 def table_means(tables: Tensor) -> Tensor:
-    """Map [..., tables x KNOTS] to [..., tables]."""
-    return tables.unflatten(-1, (-1, KNOTS)) @ tables.new_tensor(_MEAN_WEIGHTS)
+    """Map [..., tables x TABLE_KNOTS] to [..., tables]."""
+    return tables.unflatten(-1, (-1, TABLE_KNOTS)) @ tables.new_tensor(_MEAN_WEIGHTS)
 
 
 def interpolate(tables: Tensor, which: Tensor, z: Tensor) -> Tensor:
     """Map standard normal noise `z`, [..., rows], to noise that follows the tables. `which` broadcasts with `z`."""
     position = z / _STEP + _CENTRE
-    segment = position.floor().clamp(0, KNOTS)
+    segment = position.floor().clamp(0, TABLE_KNOTS)
     low, rise = _segments(_extended(tables), segment + _EXTENDED_KNOTS * which)
     return torch.addcmul(low, rise, position - segment)
 
@@ -57,15 +57,15 @@ def invert(tables: Tensor, which: Tensor, value: Tensor) -> Tensor:
         apart.expand(*shape, -1).contiguous(), sought.expand(*shape, -1).contiguous()
     )
     first_knot = _EXTENDED_KNOTS * which
-    segment = (knots_below - 1 - first_knot).clamp(0, KNOTS)
+    segment = (knots_below - 1 - first_knot).clamp(0, TABLE_KNOTS)
     low, rise = _segments(knots, segment + first_knot)
     fraction = ((value - low) / rise).where(rise > 1e-12, 0.5)  # in a flat segment, take the middle
     return (segment + fraction - _CENTRE) * _STEP
 
 
 def _extended(tables: Tensor) -> Tensor:
-    """Map [..., 1, tables x KNOTS] to [..., tables x _EXTENDED_KNOTS]."""
-    by_table = tables[..., 0, :].unflatten(-1, (-1, KNOTS))
+    """Map [..., 1, tables x TABLE_KNOTS] to [..., tables x _EXTENDED_KNOTS]."""
+    by_table = tables[..., 0, :].unflatten(-1, (-1, TABLE_KNOTS))
     return torch.cat([by_table[..., :1] - _STEP, by_table, by_table[..., -1:] + _STEP], -1).flatten(-2)
 
 

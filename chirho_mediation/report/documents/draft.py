@@ -45,7 +45,7 @@ from chirho_mediation.report.wording import equation_details, levels_sentence
 DOCUMENTS = [
     f"{name}.{suffix}" for name in ("report", "supplement", "checklist") for suffix in ("html", "docx")
 ]
-MAX_ROWS = 500  # of a table in the supplement, besides the outcome's; its file has them all
+MAX_SUPPLEMENT_ROWS = 500  # of a table in the supplement, besides the outcome's; its file has them all
 _Part = TypeVar("_Part")
 
 
@@ -93,7 +93,7 @@ class Draft:
             f"tables/{name}.tex": latex(readable(table), is_numeric(table)),
         }
         is_of_outcome = table.iloc[:, 0] == self.phrases.roles.outcome  # its equation comes last
-        shown = table[is_of_outcome | (np.arange(len(table)) < MAX_ROWS)]
+        shown = table[is_of_outcome | (np.arange(len(table)) < MAX_SUPPLEMENT_ROWS)]
         if len(shown) < len(table):
             note += f" These are {len(shown):,} of {len(table):,} rows; tables/{name}.csv has them all."
         self.supplement.append(

@@ -8,7 +8,7 @@ from chirho_mediation.report.main_effects import headline
 from chirho_mediation.report.phrases import Phrases, joined
 from chirho_mediation.study.contrast import asks_for_first_level
 
-MAX_NAMED = 8  # columns
+MAX_NAMED_COLUMNS = 8  # columns
 
 
 def gap_sentences(fit: Fit, phrases: Phrases) -> Iterator[str]:
@@ -20,10 +20,10 @@ def gap_sentences(fit: Fit, phrases: Phrases) -> Iterator[str]:
     incomplete.sort(key=lambda name: -table[name].gaps.sum())
     counts = [
         f"{phrases.name(name)} ({table[name].gaps.sum():,}, {table[name].gaps.mean():.1%})"
-        for name in incomplete[:MAX_NAMED]
+        for name in incomplete[:MAX_NAMED_COLUMNS]
     ]
-    if incomplete[MAX_NAMED:]:
-        counts.append(f"{len(incomplete) - MAX_NAMED:,} more of the variables")
+    if incomplete[MAX_NAMED_COLUMNS:]:
+        counts.append(f"{len(incomplete) - MAX_NAMED_COLUMNS:,} more of the variables")
     if of_pool:
         counts.append(f"{len(of_pool):,} of the mediators")
     rows = len(table) - table.observed(incomplete).sum()
@@ -114,4 +114,4 @@ def _left_open(fit: Fit, phrases: Phrases, names: Sequence[str]) -> Iterator[str
         yield "Observations that lacked the outcome informed every part of the analysis except the outcome's model."
     others = [name for name in names if name != outcome]
     if others:
-        yield f"Missing values of {phrases.names(others, MAX_NAMED)} were integrated out of the likelihood."
+        yield f"Missing values of {phrases.names(others, MAX_NAMED_COLUMNS)} were integrated out of the likelihood."

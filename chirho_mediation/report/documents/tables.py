@@ -18,7 +18,7 @@ from chirho_mediation.study.graph.notation import latex_text
 from chirho_mediation.study.imputations import restacked
 from chirho_mediation.study.labels import Labels
 
-MAX_LEVELS = 12
+MAX_TABULATED_LEVELS = 12
 _ESTIMATES = ("estimate", "mean", "ratio")
 _SIGNS = str.maketrans({"\N{MULTIPLICATION SIGN}": r"$\times$", "\N{RIGHTWARDS ARROW}": r"$\to$"})
 _NUMBER = r"-?[0-9][0-9,.]*%?"
@@ -105,7 +105,7 @@ def sample_table(fit: Fit, labels: Labels) -> pd.DataFrame:
                 ]
             )
         elif column.levels or len(column.distinct) <= 2:
-            for level in pd.Series(column.values).value_counts().index[:MAX_LEVELS].sort_values():
+            for level in pd.Series(column.values).value_counts().index[:MAX_TABULATED_LEVELS].sort_values():
                 cells = (
                     f"{count(x == level)} ({np.average(x == level, weights=w):.0%})" if len(x) else ""
                     for x, w in seen

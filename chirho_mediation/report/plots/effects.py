@@ -18,7 +18,7 @@ from chirho_mediation.report.numbers import percent
 from chirho_mediation.report.phrases import Phrases
 from chirho_mediation.report.plots.canvas import GREY, INK, PALE, Canvas, label, mark_null, panels
 
-MAX_NAMED = 25  # clusters
+MAX_LABELS = 25  # clusters
 
 
 def parts_of(answer: Answer) -> tuple[str, ...]:
@@ -59,12 +59,12 @@ def forest(phrases: Phrases, effects: Sequence[str] | None = None) -> Canvas:
         if not stratum.tag("comparison")
         for effect in (
             *stratum.named("te", "pnde", "tnie"),
-            *stratum.routes(MAX_NAMED),
+            *stratum.routes(MAX_LABELS),
             *stratum.named("cde", "effect", "ett", "bound"),
         )
     ]
     shown = _chosen(
-        answer, effects, [effect for effect in asked if effect.is_ratio == is_ratio][: 2 * MAX_NAMED]
+        answer, effects, [effect for effect in asked if effect.is_ratio == is_ratio][: 2 * MAX_LABELS]
     )
     figure, (axes,) = panels(height=0.9 + 0.34 * len(shown))
     rows = np.arange(len(shown))
@@ -202,7 +202,7 @@ def clusters(phrases: Phrases, table: pd.DataFrame) -> Canvas:
     for axes, key in zip(grid, parts_of(phrases.answer), strict=True):
         column = str(replace(main[key].key, tags=()))
         ranked = table.sort_values(column).iloc[:: len(table) // 1000 + 1]
-        places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_NAMED
+        places, few = np.arange(1, len(ranked) + 1) * len(table) / len(ranked), len(table) <= MAX_LABELS
         axes.axhline(0, color=GREY, linewidth=0.8)
         axes.vlines(
             places,

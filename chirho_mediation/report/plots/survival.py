@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from chirho_mediation.checks.survival import arms_of, at_risk, fitted_curve, follow_up, observed_curve
+from chirho_mediation.checks.survival import at_risk, fitted_curve, follow_up, observed_curve, rows_by_arm
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
-from chirho_mediation.effects.readouts import Readout, followed
+from chirho_mediation.effects.readouts import Readout, follow_up_range
 from chirho_mediation.errors import OptionError
 from chirho_mediation.estimators.answer import answer
 from chirho_mediation.inference.fit import Fit
@@ -25,9 +25,9 @@ def _readouts(fit: Fit, asked: Answer, count: int) -> tuple[np.ndarray, list[Rea
     """Return even times from the start to the horizon or to each arm's last few rows, and the later ones' readouts."""
     if asked.readouts[0].horizon is None:
         raise OptionError("this plot needs a time to an event, and a horizon")
-    first, last, _ = followed(fit.table, fit.roles, asked.contrasts[:1])
+    first, last, _ = follow_up_range(fit.table, fit.roles, asked.contrasts[:1])
     thin = min(
-        np.sort(follow_up(fit, rows).time)[-min(MIN_AT_RISK, len(rows))] for rows in arms_of(fit).values()
+        np.sort(follow_up(fit, rows).time)[-min(MIN_AT_RISK, len(rows))] for rows in rows_by_arm(fit).values()
     )
     times = np.linspace(
         first, max(min(thin, last), *(readout.horizon or 0 for readout in asked.readouts)), count + 1
@@ -98,7 +98,7 @@ def effects_in_time(fit: Fit, phrases: Phrases) -> Canvas:
 
 def fitted_over_observed(fit: Fit, phrases: Phrases) -> Canvas:
     asked = phrases.answer
-    (times, readouts), arms, cause = _readouts(fit, asked, 60), arms_of(fit), asked.readouts[0].cause
+    (times, readouts), arms, cause = _readouts(fit, asked, 60), rows_by_arm(fit), asked.readouts[0].cause
     arms = {
         arm.replace(fit.roles.treatment, phrases.name(fit.roles.treatment), 1): rows
         for arm, rows in arms.items()

@@ -47,7 +47,7 @@ class Formula:
         return columns_of(*self.factors)
 
     @property
-    def own_columns(self) -> tuple[str, ...]:
+    def row_level_columns(self) -> tuple[str, ...]:
         """The columns that its terms read in the row itself, and not only in a cluster's mean."""
         return columns_of(*(factor for term in self.terms for factor in term if factor[0] != "mean"))
 

@@ -144,7 +144,7 @@ def _parts(expression: Expression) -> tuple[Expression, ...]:
     return ()
 
 
-def evaluate(
+def evaluate_on_table(
     expression: Expression, joint: np.ndarray, axes: Mapping[str, int], symbols: Mapping[str, int]
 ) -> np.ndarray:
     """`joint` is a probability table with a negative axis for each variable.

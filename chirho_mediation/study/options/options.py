@@ -13,8 +13,8 @@ from chirho_mediation.study.checked import (
     Names,
     Value,
     Values,
+    as_builtin,
     listed,
-    plain,
 )
 from chirho_mediation.study.equation_options import EquationOptions, NormalPrior
 from chirho_mediation.study.question import MAX_DRAWS, Question, TotalQuestion
@@ -153,7 +153,7 @@ class Options(Question, FitOptions):
     @model_validator(mode="before")
     @classmethod
     def _blocks_as_mediators(cls, given: Any) -> Any:
-        blocks = plain(given.get("mediators")) or given.get("blocks")
+        blocks = as_builtin(given.get("mediators")) or given.get("blocks")
         if not isinstance(blocks, Mapping):
             return given
         if given.get("blocks") not in (None, blocks):

@@ -13,8 +13,8 @@ from chirho_mediation.study.checked import (
     Names,
     Value,
     Values,
+    as_builtin,
     listed,
-    plain,
 )
 from chirho_mediation.study.options.options import FitOptions, Options, TotalOptions
 from chirho_mediation.study.question import Question, Reliability, Shifts, Summary
@@ -64,8 +64,8 @@ AnyOptions = Options | EffectOptions
 class Counts(Checked):
     """The events and the size of each arm."""
 
-    treated: Annotated[tuple[int, int], BeforeValidator(plain)]
-    control: Annotated[tuple[int, int], BeforeValidator(plain)]
+    treated: Annotated[tuple[int, int], BeforeValidator(as_builtin)]
+    control: Annotated[tuple[int, int], BeforeValidator(as_builtin)]
 
     @model_validator(mode="after")
     def _possible(self) -> Self:

@@ -8,7 +8,7 @@ from scipy.special import bdtr, chdtr, expit
 
 from chirho_mediation.errors import DataError
 from chirho_mediation.numerics.regressions import linear, logistic, with_constant
-from chirho_mediation.study.clusters import ACCIDENT, MIN_REPEATS, groupings_of, joined, level_index
+from chirho_mediation.study.clusters import ACCIDENT, MIN_REPEATS, combined_column, groupings_of, level_index
 from chirho_mediation.study.events import MAX_CAUSES
 from chirho_mediation.study.formula.terms import columns_of
 from chirho_mediation.study.options.assign_roles import written_formulas
@@ -33,12 +33,12 @@ def check_matching(table: Table, roles: Roles, options: Options) -> None:
         rows = table.take(table.observed([outcome.name, *names]))
         if len(rows) < MIN_REPEATS:
             continue
-        index = level_index(joined(rows, names))
+        index = level_index(combined_column(rows, names))
         rows = rows.take(np.bincount(index)[index] > 1)
         if len(rows) < MIN_REPEATS:
             continue
-        sets = level_index(joined(rows, names))
-        if roles.weights and len(joined(rows, [*names, roles.weights]).distinct) > sets.max() + 1:
+        sets = level_index(combined_column(rows, names))
+        if roles.weights and len(combined_column(rows, [*names, roles.weights]).distinct) > sets.max() + 1:
             continue  # weights that differ within the sets can undo their sampling
         column = rows[outcome.name]
         predictors = [name for name in roles.columns if name not in (roles.outcome, *names)]

@@ -81,7 +81,7 @@ def test_of_very_many_only_the_strongest_get_effects(monkeypatch):
 
 @pytest.mark.parametrize("name", ["wide.parquet", "wide.csv", "wide.csv.gz"])
 def test_streamed_columns_give_what_a_data_frame_gives(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(wide, "MANY", 10)
+    monkeypatch.setattr(wide, "MAX_COLUMNS_READ_WHOLE", 10)
     data, eta = skewed(rng := np.random.default_rng(0), 40, acting=1)
     data = data.assign(
         y=eta + rng.normal(size=200), g3=data.g3.where(data.index % 9 > 0), g4=list("ab") * 100

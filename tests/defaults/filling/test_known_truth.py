@@ -196,7 +196,7 @@ def test_filled_values_keep_the_covariance_of_a_path_s_two_slopes():
     data["m"] = hide(data.m, 0.4, rng)
     options = Options.checked(ROLES | {"cluster": "g", "equations": {"y": "x + m + (1 + x + m | g)"}})
     analysis = before_equations(data, options)
-    copies = filled(analysis.study, analysis.settings, plan_equations(analysis), most=10).tables
+    copies = filled(analysis.study, analysis.settings, plan_equations(analysis), max_copies=10).tables
 
     def covariance(m):
         centred = x - 0.5

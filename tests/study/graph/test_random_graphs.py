@@ -6,7 +6,7 @@ from itertools import combinations, product
 import numpy as np
 
 from chirho_mediation.study.graph.dagitty import read_graph
-from chirho_mediation.study.graph.expressions import evaluate
+from chirho_mediation.study.graph.expressions import evaluate_on_table
 from chirho_mediation.study.graph.regressions import regression_plan
 from chirho_mediation.study.graph.verdicts import Verdicts
 
@@ -92,7 +92,7 @@ def test_every_formula_equals_the_truth():
         for key, verdict in found.items():
             checked[key, verdict.strategy] += 1
             if verdict.identified:
-                value = evaluate(
+                value = evaluate_on_table(
                     verdict.formula, model.joint(), axes, {"x": 1, "x*": 0, "m": 1, "m1": 1, "m2": 1}
                 )
                 assert value.size == 2, (model.text, key)

@@ -13,7 +13,7 @@ from chirho_mediation.tables.column import Table
 ARM_ROWS_A_COLUMN = 5
 
 
-class Room:
+class ColumnBudget:
     def __init__(self, table: Table, arms: str | None, sample: Callable[[EquationPlan], Sample]) -> None:
         """`arms` is the treatment, unless that is a dose."""
         self.table = table
@@ -22,10 +22,10 @@ class Room:
         self.known: dict[str, tuple[float, float]] = {}
 
     def allows(self, plan: EquationPlan, before: EquationPlan) -> bool:
-        most_columns, arm_rows = self._sizes(plan)
+        max_columns, arm_rows = self._sizes(plan)
         columns = self._arm_columns(plan)
         crowds_an_arm = arm_rows < ARM_ROWS_A_COLUMN * columns and columns > self._arm_columns(before)
-        return not crowds_an_arm and width(plan.formula, self.table) <= most_columns
+        return not crowds_an_arm and width(plan.formula, self.table) <= max_columns
 
     def allows_variances(self, plan: EquationPlan) -> bool:
         """An arm that its own terms could fit exactly cannot have an sd of its own."""
@@ -39,7 +39,7 @@ class Room:
             if self.arms in plan.formula.columns and sample.count:
                 arm_rows = np.unique(sample.values[self.arms], return_counts=True)[1].min()
             responses = sample.responses if sample.is_usable else []
-            self.known[plan.column] = max((r.most_columns for r in responses), default=0), arm_rows
+            self.known[plan.column] = max((r.max_columns for r in responses), default=0), arm_rows
         return self.known[plan.column]
 
     def _arm_columns(self, plan: EquationPlan) -> float:
