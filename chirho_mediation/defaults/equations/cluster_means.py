@@ -11,7 +11,7 @@ from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
 
-MAX_LEVELS_WITH_MEANS = 20
+MAX_AVERAGED_LEVELS = 20
 # The treatment varies within a few stray clusters if those are fewer than this number, and than this share.
 MIN_MIXED_CLUSTERS = 10
 MIN_MIXED_SHARE = 0.25
@@ -27,7 +27,7 @@ def mean_call(name: str, by_level: bool = False) -> Expression:
 
 def can_take_mean(call: Expression, table: Table, cluster: str) -> bool:
     column = table[columns_of(call)[0]]
-    return len(column.levels) <= MAX_LEVELS_WITH_MEANS and differs_between(call, table, cluster)
+    return len(column.levels) <= MAX_AVERAGED_LEVELS and differs_between(call, table, cluster)
 
 
 def default_means(name: str, family: type[Family], per_cluster: bool, analysis: Analysis) -> dict[str, str]:

@@ -32,11 +32,10 @@ class Sparse(Structural):
         """The sum of the mediators is normal, and acts along a straight line."""
         roles = analysis.roles
         is_binary = len(analysis.table[roles.outcome].distinct) == 2
+        of_outcome = EquationOptions(link="probit") if is_binary else EquationOptions(variance="constant")
         equations = {
             roles.mediators[0]: EquationOptions(noise="normal", variance="constant"),
-            roles.outcome: EquationOptions(link="probit")
-            if is_binary
-            else EquationOptions(variance="constant"),
+            roles.outcome: of_outcome,
         }
         analysis = replace(analysis, stated=replace(analysis.stated, equations=equations, interaction=False))
         narrow = replace(analysis, study=without_mediators(analysis.study))
@@ -52,7 +51,7 @@ class Sparse(Structural):
     def fit(self, analysis: Analysis, check: Check) -> Fit:
         # The sampler has no way to leave an outcome open.
         to_fill = analysis.with_roles(mediators=()).study
-        study = filled(to_fill, analysis.settings, open_=(), most=COSTLY_COPIES)
+        study = filled(to_fill, analysis.settings, unfilled=(), max_copies=COSTLY_COPIES)
         study = replace(study, roles=analysis.roles)
         assembled = assemble(replace(analysis, study=without_mediators(study)).with_settings(device="cpu"))
         check(outline_of(assembled))
