@@ -8,6 +8,7 @@ from chirho_mediation.effects.effect import Effect
 from chirho_mediation.errors import listing
 from chirho_mediation.report.estimates import Estimates, figures_of
 from chirho_mediation.report.numbers import plain
+from chirho_mediation.report.phrases import NOT_MEANINGFUL
 from chirho_mediation.report.text import grid, paragraph
 from chirho_mediation.study.question import KnownQuestion
 
@@ -34,11 +35,10 @@ class Decomposition(Estimates):
         asked = self._question
         rows = [["", "", "value", "mcse", "definition"]]
         for effect in self._known.values():
-            figures = (
-                ["", "not meaningful"]
-                if effect.caveat
-                else [plain(effect.median or 0, 4), plain(effect.mcse or 0, 1)]
-            )
+            if effect.caveat:
+                figures = ["", NOT_MEANINGFUL]
+            else:
+                figures = [plain(effect.median or 0, 4), plain(effect.mcse or 0, 1)]
             rows.append([str(effect.key), effect.title, *figures, effect.definition])
         heading = (
             f"Effect of {asked.treatment} = {asked.treated:g} against {asked.treatment} = {asked.control:g} on "

@@ -10,114 +10,147 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.report.phrases import Phrases
 from chirho_mediation.study.clusters import cluster_means, is_nested, varies_within
 
+NEGLIGIBLE_SD_SHARE = 1e-9  # of a column's sd. Variation below it is rounding error
+
 
 def rows_phrase(fit: Fit) -> str:
     """What follows the number of rows, each part after a comma."""
-    roles, sampling = fit.roles, fit.sampling
-    groupings = dict(sampling.groupings) or (
-        {roles.cluster: sampling.clusters} if roles.cluster and sampling.clusters is not None else {}
-    )
-    said = [
-        f"in {' and '.join(f'{index.max() + 1:,} clusters of {name}' for name, index in groupings.items())}"
-    ] * bool(groupings)
-    for outer, inner in combinations(sorted(groupings, key=lambda name: groupings[name].max()), 2):
-        said.append(
-            f"{inner} {'nested in' if is_nested(groupings[inner], groupings[outer]) else 'crossed with'} {outer}"
-        )
+    sampling = fit.sampling
+    groupings = dict(sampling.groupings)
+    if not groupings and fit.roles.cluster and sampling.clusters is not None:
+        groupings = {fit.roles.cluster: sampling.clusters}
+    parts = []
+    if groupings:
+        counts = (f"{index.max() + 1:,} clusters of {name}" for name, index in groupings.items())
+        parts.append(f"in {' and '.join(counts)}")
+    coarsest_first = sorted(groupings, key=lambda name: groupings[name].max())
+    for outer, inner in combinations(coarsest_first, 2):
+        relation = "nested in" if is_nested(groupings[inner], groupings[outer]) else "crossed with"
+        parts.append(f"{inner} {relation} {outer}")
     if sampling.strata is not None:
-        said.append(
-            f"in {len(np.unique(sampling.strata)):,} strata ({sampling.design_freedom:,} design degrees of freedom)"
-        )
-    said += [f"in each of {fit.imputations:,} imputations"] * bool(fit.study.imputation)
-    return "".join(f", {part}" for part in said)
+        strata_count = len(np.unique(sampling.strata))
+        parts.append(f"in {strata_count:,} strata ({sampling.design_freedom:,} design degrees of freedom)")
+    if fit.study.imputation:
+        parts.append(f"in each of {fit.imputations:,} imputations")
+    return "".join(f", {part}" for part in parts)
 
 
 def comparison_sentence(fit: Fit, phrases: Phrases) -> str:
     """Say whether the effects come from within the clusters or from between them."""
-    roles, means = fit.roles, list(dict.fromkeys(fit.model.moving_means.values()))
-    if not (fit.model.cluster_effects or means):
+    if not (fit.model.cluster_effects or fit.model.moving_means):
         return ""
-    treatment, cluster = phrases.name(roles.treatment), phrases.name(str(roles.cluster))
-    if not treats_whole_clusters(roles, fit.table):
-        how = (
-            "mix comparisons within clusters with those between them"
-            if roles.cluster in _exposed(fit)
-            else "come from comparisons within clusters"
-        )
-        varies, count = (
-            varies_within(fit.table, roles.treatment, str(roles.cluster)).sum(),
-            fit.sampling.cluster_count,
-        )
-        where = f"each {cluster}" if varies == count else f"{varies:,} of the {count:,} clusters of {cluster}"
-        return f"Since {treatment} varies within {where}, the estimates {how}."
-    said = (
-        f"Since {treatment} is the same throughout each {cluster}, the estimates come from comparisons "
-        "between clusters."
+    if treats_whole_clusters(fit.roles, fit.table):
+        return _between_clusters_sentence(fit, phrases)
+    return _within_clusters_sentence(fit, phrases)
+
+
+def _within_clusters_sentence(fit: Fit, phrases: Phrases) -> str:
+    roles = fit.roles
+    cluster = phrases.name(str(roles.cluster))
+    varying_count = varies_within(fit.table, roles.treatment, str(roles.cluster)).sum()
+    count = fit.sampling.cluster_count
+    where = f"each {cluster}"
+    if varying_count != count:
+        where = f"{varying_count:,} of the {count:,} clusters of {cluster}"
+    source = "come from comparisons within clusters"
+    if roles.cluster in _compared_between_clusters(fit):
+        source = "mix comparisons within clusters with those between them"
+    return f"Since {phrases.name(roles.treatment)} varies within {where}, the estimates {source}."
+
+
+def _between_clusters_sentence(fit: Fit, phrases: Phrases) -> str:
+    roles = fit.roles
+    text = (
+        f"Since {phrases.name(roles.treatment)} is the same throughout each {phrases.name(str(roles.cluster))}, "
+        "the estimates come from comparisons between clusters."
     )
-    if shown := [name for name in means if name in roles.mediators]:
-        said += f" The cluster's mean of {phrases.names(shown)} moves too, and its path is told apart from one's own."
-    return said
+    mediators = [name for name in _with_moving_means(fit) if name in roles.mediators]
+    if mediators:
+        text += (
+            f" The cluster's mean of {phrases.names(mediators)} moves too, and its path is told apart "
+            "from one's own."
+        )
+    return text
+
+
+def _with_moving_means(fit: Fit) -> list[str]:
+    """The variables whose cluster means the treatment moves."""
+    return list(dict.fromkeys(fit.model.moving_means.values()))
 
 
 def cluster_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
-    roles, name, means = fit.roles, phrases.name, list(dict.fromkeys(fit.model.moving_means.values()))
+    roles = fit.roles
     if not roles.cluster:
         return []
+    cluster = phrases.name(roles.cluster)
     if not fit.model.cluster_effects:
-        held = listing(
-            each for each in fit.table.columns if each.startswith("mean(") and each not in fit.study.gaps
-        )
-        return [
-            f"No hidden trait of any {name(roles.cluster)} confounds these"
-            + (f", beyond what {held} stand for." if held else ": the clusters only widen the intervals.")
+        # `gaps` has an entry for every column of the user's, so a column without one was made here.
+        means = [
+            name for name in fit.table.columns if name.startswith("mean(") and name not in fit.study.gaps
         ]
-    groupings = phrases.names(
-        dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values())
-    )
-    said = [
-        f"The effects of {groupings} are normal, {fit.stated.cluster_effects} between equations, and "
+        opening = f"No hidden trait of any {cluster} confounds these"
+        if means:
+            return [f"{opening}, beyond what {listing(means)} stand for."]
+        return [f"{opening}: the clusters only widen the intervals."]
+
+    groupings = dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values())
+    assumed = [
+        f"The effects of {phrases.names(groupings)} are normal, {fit.stated.cluster_effects} between equations, and "
         "unrelated to a cluster's size."
     ]
-    exposed = _exposed(fit)
-    if means:
-        exposed[roles.cluster] = [
-            *exposed.get(roles.cluster, ()),
-            *(f"the mean of {name(each)}" for each in means),
-        ]
-    for grouping, names in exposed.items():
-        if causes := [
-            name(each)
-            for each in names
-            if not (each == roles.treatment and phrases.answer.question.disparity)
-        ]:
-            said.append(
-                f"No hidden trait of any {name(grouping)} confounds the effect of {' or '.join(causes)}."
+    by_grouping = _compared_between_clusters(fit)
+    for name in _with_moving_means(fit):
+        by_grouping.setdefault(roles.cluster, []).append(f"the mean of {phrases.name(name)}")
+    for grouping, causes in by_grouping.items():
+        # A disparity makes no causal claim about the groups.
+        if phrases.answer.question.disparity:
+            causes = [name for name in causes if name != roles.treatment]
+        if causes:
+            any_cause = " or ".join(map(phrases.name, causes))
+            assumed.append(
+                f"No hidden trait of any {phrases.name(grouping)} confounds the effect of {any_cause}."
             )
-    if roles.cluster not in exposed:
-        said.append(
-            f"Hidden traits of each {name(roles.cluster)} are allowed for, since the comparisons are within clusters."
+    if roles.cluster not in by_grouping:
+        assumed.append(
+            f"Hidden traits of each {cluster} are allowed for, since the comparisons are within clusters."
         )
-    return said
+    return assumed
 
 
-def _exposed(fit: Fit) -> dict[str, list[str]]:
-    """By grouping, list the causes that are compared between clusters with no mean or correlation as a shield."""
-    roles, found = fit.roles, dict[str, list[str]]()
+def _compared_between_clusters(fit: Fit) -> dict[str, list[str]]:
+    """By grouping, list the causes whose effects a hidden trait of the clusters could confound."""
+    causes = dict.fromkeys((fit.roles.treatment, *fit.roles.modelled))
+    by_grouping: dict[str, list[str]] = {}
+    for grouping, cause in product(fit.sampling.groupings, causes):
+        if _is_compared_between(fit, cause, grouping):
+            by_grouping.setdefault(grouping, []).append(cause)
+    return by_grouping
+
+
+def _is_compared_between(fit: Fit, cause: str, grouping: str) -> bool:
+    """Whether some equation learns a cause's slope from differences between the clusters.
+
+    It does not if the cause has the same mean in every cluster, if the equation adjusts for the cluster's mean of the
+    cause, or if its cluster effects are correlated with those of the cause.
+    """
     equations = {name: node.equation for name, node in fit.model.regressions.items()}
-    for (grouping, index), name in product(
-        fit.sampling.groupings.items(), (roles.treatment, *roles.modelled)
-    ):
-        x = fit.table[name].values
-        means, mean = cluster_means(x, index), (f"mean({name})", f"mean({name}[")
-        is_balanced, is_constant = (np.nanstd(part) <= 1e-9 * np.nanstd(x) for part in (means, x - means))
-        own = (
-            {each.node for each in equations[name].varying if each.grouping == grouping}
-            if name in equations
-            else set()
-        )
-        holds_cluster = is_nested(fit.sampling.clusters_of(np.arange(len(x))), index)
-        for equation in (equation for equation in equations.values() if name in equation.parents):
-            has_mean = holds_cluster and any(parent.startswith(mean) for parent in equation.parents)
-            if is_constant or not (is_balanced or has_mean or own.intersection(equation.cluster_nodes)):
-                found[grouping] = list(dict.fromkeys([*found.get(grouping, ()), name]))
-    return found
+    index = fit.sampling.groupings[grouping]
+    values = fit.table[cause].values
+    means = cluster_means(values, index)
+    negligible_sd = NEGLIGIBLE_SD_SHARE * np.nanstd(values)
+    is_balanced = np.nanstd(means) <= negligible_sd
+    is_constant_within = np.nanstd(values - means) <= negligible_sd
+    effects_of_cause = set()
+    if cause in equations:
+        effects_of_cause = {terms.node for terms in equations[cause].varying if terms.grouping == grouping}
+    # Means are taken over the study's clusters, so they adjust only for a grouping that holds those whole.
+    holds_clusters = is_nested(fit.sampling.clusters_of(np.arange(len(values))), index)
+    mean_prefixes = (f"mean({cause})", f"mean({cause}[")
+    for equation in equations.values():
+        if cause not in equation.parents:
+            continue
+        has_mean = holds_clusters and any(parent.startswith(mean_prefixes) for parent in equation.parents)
+        is_correlated = not effects_of_cause.isdisjoint(equation.cluster_nodes)
+        if is_constant_within or not (is_balanced or has_mean or is_correlated):
+            return True
+    return False

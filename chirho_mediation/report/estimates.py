@@ -13,16 +13,13 @@ from chirho_mediation.effects.effect import FIGURES, Effect
 
 def figures_of(effects: Mapping[str, Effect], strict: bool = True) -> dict[str, dict[str, Any]]:
     """`strict` JSON has no infinity, so an interval with no ends has None."""
-    return {
-        key: {
-            **{
-                name: None if strict and getattr(effect, name) in (inf, -inf) else getattr(effect, name)
-                for name in FIGURES
-            },
-            "meaningful": effect.caveat is None,
-        }
-        for key, effect in effects.items()
-    }
+    by_key = {}
+    for key, effect in effects.items():
+        figures = {name: getattr(effect, name) for name in FIGURES}
+        if strict:
+            figures = {name: None if value in (inf, -inf) else value for name, value in figures.items()}
+        by_key[key] = figures | {"meaningful": effect.caveat is None}
+    return by_key
 
 
 def frame_of(effects: Mapping[str, Effect], index: str) -> pd.DataFrame:

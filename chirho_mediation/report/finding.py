@@ -3,63 +3,71 @@
 from collections.abc import Iterator, Sequence
 
 from chirho_mediation.effects.comparisons import SAME_EFFECT
-from chirho_mediation.effects.keys import Tag
+from chirho_mediation.effects.effect import Effect
+from chirho_mediation.effects.keys import Key, Tag
 from chirho_mediation.effects.moderation import Curve
-from chirho_mediation.report.main_effects import MAX_ROUTES_EACH, Stratum, strata_of
-from chirho_mediation.report.numbers import decimals_for, fixed
+from chirho_mediation.report.main_effects import (
+    MAX_ROUTES_PER_STRATUM,
+    Stratum,
+    effects_named,
+    largest_first,
+    strata_of,
+)
+from chirho_mediation.report.numbers import decimals_for, fixed, null_value
 from chirho_mediation.report.phrases import Phrases, capital, joined
 from chirho_mediation.study.contrast import MAX_ARMS
 from chirho_mediation.study.moderator import listed_values
 
-MAX_TOLD = 4  # contrasts, horizons or groups that each get their figures
+MAX_QUOTED = 4  # contrasts, horizons or groups that each get their figures
+MAX_QUOTED_WITH_GROUPS = 2  # contrasts or horizons, when each takes several sentences about its groups
 
 
 def finding(phrases: Phrases) -> str:
+    # A comparison is one contrast on one readout. It has a stratum for everyone, for each group, or both.
     by_base: dict[tuple[Tag, ...], list[Stratum]] = {}
     for stratum in strata_of(phrases.answer):
         by_base.setdefault(stratum.base, []).append(stratum)
-    every, said = list(by_base.values()), list[str]()
-    most = MAX_TOLD if len(every[0]) == 1 else 2
-    for strata in every if len(every) <= most else [every[0], every[-1]]:
+    comparisons = list(by_base.values())
+    limit = MAX_QUOTED if len(comparisons[0]) == 1 else MAX_QUOTED_WITH_GROUPS
+    quoted = comparisons if len(comparisons) <= limit else [comparisons[0], comparisons[-1]]
+
+    sentences: list[str] = []
+    for strata in quoted:
         groups = [stratum for stratum in strata if stratum.tag("group")]
         if groups:
-            said += _variation(phrases, strata, groups, not said)
-        for overall in (stratum for stratum in strata if stratum.tags == stratum.base):
-            said += _split(phrases, overall, not said, "overall" if groups or len(every) == 1 else "")
-            said += _parts(phrases, overall) if len(every) == 1 and not groups else []
-    said += [f"The full table has the other {len(every) - 2}."] * (len(every) > most)
-    for share in (effect for effect in phrases.answer.effects.values() if effect.key.name == "compliers"):
-        said.append(f"Compliers made up {phrases.amount(share)} of the population.")
-    return " ".join(said)
+            sentences += _moderation(phrases, strata, groups, is_first=not sentences)
+        for stratum in strata:
+            if stratum.tags != stratum.base:
+                continue
+            is_first = not sentences
+            opening = "overall" if is_first or groups else "in turn"
+            sentences += _decomposition(phrases, stratum, is_first, opening)
+            if len(comparisons) == 1 and not groups:
+                sentences += _further_effects(phrases, stratum)
+    if len(quoted) < len(comparisons):
+        sentences.append(f"The full table has the other {len(comparisons) - len(quoted)}.")
+    for share in effects_named(phrases.answer, "compliers"):
+        sentences.append(f"Compliers made up {phrases.amount(share)} of the population.")
+    return " ".join(sentences)
 
 
-def _split(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> Iterator[str]:
-    total, direct, indirect = (stratum.get(name) for name in ("te", "pnde", "tnie"))
+def _decomposition(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> Iterator[str]:
+    """The total effect and its two parts. The first figure of the finding also says what kind of interval it has."""
+    total = stratum.get("te")
+    direct = stratum.get("pnde")
+    indirect = stratum.get("tnie")
     assert total is not None
-    arms, quantity = phrases.arms(total.key), phrases.quantity(phrases.readout(total.key))
-    opening = capital(phrases.people or opening or ("overall" if is_first else "in turn"))
-    rises = (total.estimate or 0) > total.is_ratio
+    contrast = phrases.contrast(phrases.arms(total.key))
+    opening = capital(phrases.people or opening)
     if total.caveat:
-        yield f"{opening}, the {phrases.noun(total.key)} for {phrases.contrast(arms)} was {phrases.amount(total)}."
+        yield f"{opening}, the {phrases.noun(total.key)} for {contrast} was {phrases.amount(total)}."
         return
     if total.key.disparity and direct and indirect:
-        how = ("higher" if rises else "lower") if total.is_clear else "not clearly higher or lower"
-        treated, control = phrases.group(arms.treated), phrases.group(arms.control)
-        alike = f", at the same {phrases.names(phrases.roles.covariates, MAX_TOLD)}" * bool(
-            phrases.roles.covariates
-        )
-        yield (
-            f"{opening}, {quantity} {'were' if quantity.startswith('the odds') else 'was'} {how} where {treated} than "
-            f"where {control}{alike}: the disparity was {phrases.amount(total, is_first)}. If those with {treated} had "
-            f"the other group's distribution of {phrases.mediators}, it would be {phrases.amount(direct)}. That is a "
-            f"reduction {'by a factor of' if indirect.is_ratio else 'of'} {phrases.amount(indirect)}."
-        )
+        yield f"{opening}, {_disparity(phrases, total, direct, indirect, is_first)}"
         return
-    verb = ("raised" if rises else "lowered") if total.is_clear else "did not clearly change"
-    yield (
-        f"{opening}, {phrases.contrast(arms)} {verb} {quantity}: the total effect was "
-        f"{phrases.amount(total, is_first)}."
-    )
+    verb = _direction(total, above="raised", below="lowered", unclear="did not clearly change")
+    quantity = phrases.quantity(phrases.readout(total.key))
+    yield f"{opening}, {contrast} {verb} {quantity}: the total effect was {phrases.amount(total, is_first)}."
     if direct and indirect:
         yield (
             f"The {phrases.noun(indirect.key)}, through {phrases.mediators}, was {phrases.amount(indirect)}, and the "
@@ -67,108 +75,184 @@ def _split(phrases: Phrases, stratum: Stratum, is_first: bool, opening: str) -> 
         )
 
 
-def _parts(phrases: Phrases, stratum: Stratum) -> Iterator[str]:
+def _direction(effect: Effect, above: str, below: str, unclear: str) -> str:
+    """Choose a word by where the interval lies against no effect."""
+    if not effect.is_clear:
+        return unclear
+    return above if (effect.estimate or 0) > null_value(effect.is_ratio) else below
+
+
+def _disparity(phrases: Phrases, total: Effect, remaining: Effect, reduction: Effect, is_first: bool) -> str:
+    arms = phrases.arms(total.key)
+    treated = phrases.group(arms.treated)
+    control = phrases.group(arms.control)
+    quantity = phrases.quantity(phrases.readout(total.key))
+    verb = "were" if quantity.startswith("the odds") else "was"
+    direction = _direction(total, above="higher", below="lower", unclear="not clearly higher or lower")
+    comparison = f"{quantity} {verb} {direction} where {treated} than where {control}"
+    if phrases.roles.covariates:
+        comparison += f", at the same {phrases.names(phrases.roles.covariates, MAX_QUOTED)}"
+    preposition = "by a factor of" if reduction.is_ratio else "of"
+    return (
+        f"{comparison}: the disparity was {phrases.amount(total, is_first)}. If those with {treated} had "
+        f"the other group's distribution of {phrases.mediators}, it would be {phrases.amount(remaining)}. That is a "
+        f"reduction {preposition} {phrases.amount(reduction)}."
+    )
+
+
+def _further_effects(phrases: Phrases, stratum: Stratum) -> Iterator[str]:
     """What else was asked of one contrast."""
-    if (share := stratum.get("proportion_mediated")) and not share.caveat:
-        yield (
-            f"The {'share that would go' if share.key.disparity else 'proportion mediated'} was "
-            f"{phrases.amount(share)}."
-        )
-    elif share and share.caveat:
+    share = stratum.get("proportion_mediated")
+    if share and share.caveat:
         yield f"No proportion is given, because {share.caveat}."
-    routes = [e for e in stratum.routes(10**9) if e.key.is_route]
-    largest = sorted((e for e in routes if e.is_clear), key=lambda e: -abs((e.estimate or 0) - e.is_ratio))
-    if told := routes if len(routes) <= MAX_ROUTES_EACH else largest[: MAX_ROUTES_EACH - 1]:
-        kind = "path-specific effects" if told[0].key.name == "path" else "parts"
-        which = kind if told is routes else f"largest {kind}"
-        yield f"The {which} were {joined(f'{phrases.amount(effect)} {phrases.title(effect)}' for effect in told)}."
-    elif routes:
-        yield "No single mediator clearly carried a part."
-    for effect in stratum.named("cde")[:MAX_TOLD]:
+    elif share:
+        noun = "share that would go" if share.key.disparity else "proportion mediated"
+        yield f"The {noun} was {phrases.amount(share)}."
+    routes = [effect for effect in stratum.routes() if effect.key.is_route]
+    if routes:
+        yield _routes_sentence(phrases, routes)
+    for effect in stratum.named("cde")[:MAX_QUOTED]:
         yield (
             f"With {phrases.setting(effect.key.of)} for everyone, the controlled direct effect was "
             f"{phrases.amount(effect)}."
         )
-    for effect in stratum.named("effect", "ett", "te", "bound")[: MAX_TOLD + 1]:
+    # The plain total effect is among these, but has had its sentence.
+    for effect in stratum.named("effect", "ett", "te", "bound")[: MAX_QUOTED + 1]:
         if effect.key.of or effect.key.name == "ett":
             yield f"The {phrases.title(effect)} was {phrases.amount(effect)}."
 
 
-def _variation(
+def _routes_sentence(phrases: Phrases, routes: list[Effect]) -> str:
+    """Give the part of every mediator or, of many, the largest parts whose intervals leave out no effect."""
+    subject = "path-specific effects" if routes[0].key.name == "path" else "parts"
+    if len(routes) > MAX_ROUTES_PER_STRATUM:
+        subject = f"largest {subject}"
+        routes = largest_first(effect for effect in routes if effect.is_clear)[: MAX_ROUTES_PER_STRATUM - 1]
+    if not routes:
+        return "No single mediator clearly carried a part."
+    amounts = joined(f"{phrases.amount(effect)} {phrases.title(effect)}" for effect in routes)
+    return f"The {subject} were {amounts}."
+
+
+def _moderation(
     phrases: Phrases, strata: Sequence[Stratum], groups: Sequence[Stratum], is_first: bool
 ) -> Iterator[str]:
-    effects = [effect for group in groups if (effect := group.get("tnie"))]
-    gaps = {
-        name: [e for s in strata if s.tag("comparison") and (e := s.get(name))] for name in ("tnie", "pnde")
-    }
-    index = next((e for stratum in strata for e in stratum.named("index")), None)
-    key, moderator = effects[0].key, phrases.moderator
-    varies = index.is_clear if index and not index.caveat else any(gap.is_clear for gap in gaps["tnie"])
-    along = f"with {phrases.name(moderator)}" if moderator else "between the groups"
-    subject = ("for {} in {}, from equal {}," if key.disparity else "of {} on {}, through {},").format(
-        phrases.contrast(phrases.arms(key)), phrases.quantity(phrases.readout(key)), phrases.mediators
-    )
-    opening = capital(f"{phrases.people}, the" if phrases.people else "the")
-    verb = "varied" if varies else "did not clearly vary"
-    is_held = moderator and any(note.code == "no_moderation_terms" for note in phrases.answer.notes)
-    if not varies and (is_held or all(gap.caveat == SAME_EFFECT for gap in gaps["tnie"])):
+    """Say how the indirect effect differs between groups or along a moderator, and whether the direct one does."""
+    by_group = _effect_in_each(groups, "tnie")
+    key = by_group[0].key
+    moderator = phrases.moderator
+    between_groups = [stratum for stratum in strata if stratum.tag("comparison")]
+    differences = _effect_in_each(between_groups, "tnie")
+    index = next((effect for stratum in strata for effect in stratum.named("index")), None)
+    if index and index.caveat:
+        index = None
+
+    varies = index.is_clear if index else any(difference.is_clear for difference in differences)
+    if varies:
+        verb = "varied"
+    elif _is_held_equal(phrases, differences):
         verb = "was not allowed by the equations to vary"
-    yield f"{opening} {phrases.noun(key)} {subject} {verb} {along}."
-    ranked = sorted(
-        (effect for effect in effects if not effect.caveat), key=lambda effect: effect.estimate or 0
-    )
-    told = effects if len(effects) <= MAX_TOLD or not ranked else [ranked[0], ranked[-1]]
-    figures = [
-        f"{phrases.amount(effect, is_first and effect is told[0])} where "
-        f"{phrases.setting(effect.key.tag('group') or '')}"
-        for effect in told
-    ]
-    are_percentiles = moderator and len(effects) == 3 and len(phrases.table[moderator].distinct) > MAX_ARMS
-    are_percentiles = are_percentiles and not (
-        phrases.table[str(moderator)].levels or listed_values(phrases.answer.question)
-    )
-    ending = ", which are its 16th, 50th and 84th percentiles" * bool(are_percentiles)
-    yield f"It was {joined(figures)}{ending}." if told is effects else f"It ran from {' to '.join(figures)}."
-    if index and moderator and not index.caveat:
-        levels, unit = phrases.table[moderator].levels, f"1 {phrases.name.unit(moderator)}".rstrip()
-        step = (
-            f"from {levels[0]} to {levels[-1]}"
-            if levels
-            else f"for an increase of {unit} in {phrases.name(moderator)}"
-        )
-        change = "ratio" if index.is_ratio else "change"
-        yield f"The {phrases.title(index)}, its {change} {step}, was {phrases.amount(index)}."
-    elif len(gaps["tnie"]) == 1 and not gaps["tnie"][0].caveat:
-        yield (
-            f"The {'ratio' if effects[0].is_ratio else 'difference'} between them was "
-            f"{phrases.amount(gaps['tnie'][0])}."
-        )
-    if moderator and (curve := phrases.answer.curves.get(str(key.without("group")))):
+    else:
+        verb = "did not clearly vary"
+    along = f"with {phrases.name(moderator)}" if moderator else "between the groups"
+    yield f"{_indirect_subject(phrases, key)} {verb} {along}."
+    yield _groups_sentence(phrases, by_group, is_first)
+
+    if index and moderator:
+        yield _index_sentence(phrases, index, moderator)
+    elif len(differences) == 1 and not differences[0].caveat:
+        measure = "ratio" if by_group[0].is_ratio else "difference"
+        yield f"The {measure} between them was {phrases.amount(differences[0])}."
+    curve = phrases.answer.curves.get(str(key.without("group")))
+    if moderator and curve:
         yield _range_sentence(phrases, phrases.noun(key), moderator, curve)
-    if any(gap.is_clear for gap in gaps["pnde"]):
-        yield f"The {phrases.noun(gaps['pnde'][0].key)} {'also ' * varies}varied {along}."
+    direct_differences = _effect_in_each(between_groups, "pnde")
+    if any(difference.is_clear for difference in direct_differences):
+        verb = "also varied" if varies else "varied"
+        yield f"The {phrases.noun(direct_differences[0].key)} {verb} {along}."
+
+
+def _effect_in_each(strata: Sequence[Stratum], name: str) -> list[Effect]:
+    effects = (stratum.get(name) for stratum in strata)
+    return [effect for effect in effects if effect]
+
+
+def _is_held_equal(phrases: Phrases, differences: Sequence[Effect]) -> bool:
+    """Whether the equations lack the terms that would let the indirect effect differ between the groups."""
+    if phrases.moderator and any(note.code == "no_moderation_terms" for note in phrases.answer.notes):
+        return True
+    return all(difference.caveat == SAME_EFFECT for difference in differences)
+
+
+def _indirect_subject(phrases: Phrases, key: Key) -> str:
+    """Write `The indirect effect of therapy (1 versus 0) on mean sleep, through worry,`."""
+    opening = capital(f"{phrases.people}, the") if phrases.people else "The"
+    contrast = phrases.contrast(phrases.arms(key))
+    quantity = phrases.quantity(phrases.readout(key))
+    if key.disparity:
+        return f"{opening} {phrases.noun(key)} for {contrast} in {quantity}, from equal {phrases.mediators},"
+    return f"{opening} {phrases.noun(key)} of {contrast} on {quantity}, through {phrases.mediators},"
+
+
+def _groups_sentence(phrases: Phrases, by_group: Sequence[Effect], is_first: bool) -> str:
+    """Give the effect in every group or, of many, in the two where it is lowest and highest."""
+
+    def in_group(effect: Effect, named: bool = False) -> str:
+        return f"{phrases.amount(effect, named)} where {phrases.setting(effect.key.tag('group') or '')}"
+
+    meaningful = [effect for effect in by_group if not effect.caveat]
+    if len(by_group) > MAX_QUOTED and meaningful:
+        ranked = sorted(meaningful, key=lambda effect: effect.estimate or 0)
+        return f"It ran from {in_group(ranked[0], is_first)} to {in_group(ranked[-1])}."
+    first, *others = by_group
+    amounts = joined([in_group(first, is_first), *map(in_group, others)])
+    if len(by_group) == 3 and _is_at_percentiles(phrases):
+        return f"It was {amounts}, which are its 16th, 50th and 84th percentiles."
+    return f"It was {amounts}."
+
+
+def _is_at_percentiles(phrases: Phrases) -> bool:
+    """Whether the moderator is a quantity whose values the user left to us."""
+    if not phrases.moderator:
+        return False
+    column = phrases.table[phrases.moderator]
+    is_quantity = len(column.distinct) > MAX_ARMS and not column.levels
+    return is_quantity and not listed_values(phrases.answer.question)
+
+
+def _index_sentence(phrases: Phrases, index: Effect, moderator: str) -> str:
+    levels = phrases.table[moderator].levels
+    if levels:
+        step = f"from {levels[0]} to {levels[-1]}"
+    else:
+        one_unit = f"1 {phrases.name.unit(moderator)}".rstrip()
+        step = f"for an increase of {one_unit} in {phrases.name(moderator)}"
+    change = "ratio" if index.is_ratio else "change"
+    return f"The {phrases.title(index)}, its {change} {step}, was {phrases.amount(index)}."
 
 
 def _range_sentence(phrases: Phrases, noun: str, moderator: str, curve: Curve) -> str:
-    (low, high), name, null = curve.values[[0, -1]], phrases.name(moderator), int(curve.is_ratio)
+    """Give the Johnson-Neyman ranges: the values of the moderator at which the interval leaves out no effect."""
+    low, high = curve.values[[0, -1]]
+    name = phrases.name(moderator)
+    null = null_value(curve.is_ratio)
 
-    def value(x: float) -> str:
-        return f"{fixed(x, decimals_for((high - low) / 10, x))} {phrases.name.unit(moderator)}".rstrip()
+    def with_unit(value: float) -> str:
+        decimals = decimals_for((high - low) / 10, value)
+        return f"{fixed(value, decimals)} {phrases.name.unit(moderator)}".rstrip()
 
-    said = []
+    ranges = []
     for start, end, sign in curve.ranges():
-        where = f"was between {value(start)} and {value(end)}"
-        where = (
-            f"was below {value(end)}"
-            if start == low
-            else f"was above {value(start)}"
-            if end == high
-            else where
-        )
-        where = f"over the whole range of {name}" if (start, end) == (low, high) else f"where {name} {where}"
-        said.append(f"{'above' if sign > 0 else 'below'} {null} {where}")
-    return (
-        f"The interval of the {noun} lay {joined(said)}."
-        if said
-        else f"The interval of the {noun} included {null} over the whole range of {name}."
-    )
+        if start == low and end == high:
+            where = f"over the whole range of {name}"
+        elif start == low:
+            where = f"where {name} was below {with_unit(end)}"
+        elif end == high:
+            where = f"where {name} was above {with_unit(start)}"
+        else:
+            where = f"where {name} was between {with_unit(start)} and {with_unit(end)}"
+        side = "above" if sign > 0 else "below"
+        ranges.append(f"{side} {null} {where}")
+    if not ranges:
+        return f"The interval of the {noun} included {null} over the whole range of {name}."
+    return f"The interval of the {noun} lay {joined(ranges)}."

@@ -13,6 +13,8 @@ from chirho_mediation.estimators.answer import require
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.report.text import bullets, grid
 
+MAX_NOISE_ROWS = 50_000  # on which the residuals' distribution is tested
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ModelCheck:
@@ -40,11 +42,11 @@ class ModelCheck:
 
     def counts(self) -> list[list[str]]:
         """A header, then how many checks of each kind each equation had, how many failed, and their least p-value."""
-        kinds = self.table.assign(
-            kind=self.table["check"].str.partition(" ")[0].str.replace("_", " ") if self.findings else ""
-        )
-        counted = kinds.groupby(["equation", "kind"], sort=False).agg(
-            run=("fails", "size"), failed=("fails", "sum"), least=("p_value", _least)
+        # A check's name starts with its kind.
+        kinds = [finding.check.partition(" ")[0].replace("_", " ") for finding in self.findings]
+        by_kind = self.table.assign(kind=kinds).groupby(["equation", "kind"], sort=False)
+        counted = by_kind.agg(
+            run=("fails", "size"), failed=("fails", "sum"), least=("p_value", _least_p_value)
         )
         rows = counted.reset_index().astype(str).to_numpy().tolist()
         return [["equation", "check", "run", "failed", "least p-value"], *rows]
@@ -53,20 +55,23 @@ class ModelCheck:
         return {"passed": self.passed, "checks": [finding._asdict() for finding in self.findings]}
 
     def __repr__(self) -> str:
-        failed = bullets(
-            "Findings", list(dict.fromkeys(each.message for each in self.findings if each.fails))
+        failures = dict.fromkeys(finding.message for finding in self.findings if finding.fails)
+        departures = dict.fromkeys(
+            f"{finding.equation}: {finding.check} ({p_words(finding.p_value)})"
+            for finding in sorted(self.departures, key=lambda finding: finding.p_value)
         )
-        quiet = "No check found a fault. That does not test for unmeasured confounding."
-        significant = sorted(self.departures, key=lambda finding: finding.p_value)
-        departures = bullets(
-            "Significant departures that fail no check",
-            list(dict.fromkeys(f"{f.equation}: {f.check} ({p_words(f.p_value)})" for f in significant)),
-        )
-        parts = [failed, departures] if failed or departures else [quiet]
-        return "\n\n".join(filter(None, [*parts, grid(self.counts(), right=(2, 3, 4))]))
+        parts = []
+        if failures:
+            parts.append(bullets("Findings", list(failures)))
+        if departures:
+            parts.append(bullets("Significant departures that fail no check", list(departures)))
+        if not parts:
+            parts.append("No check found a fault. That does not test for unmeasured confounding.")
+        parts.append(grid(self.counts(), right=(2, 3, 4)))
+        return "\n\n".join(parts)
 
 
-def _least(p_values: pd.Series) -> str:
+def _least_p_value(p_values: pd.Series) -> str:
     return p_words(p_values.min()).removeprefix("p ").removeprefix("= ")
 
 
@@ -76,7 +81,7 @@ def check(fit: Fit) -> ModelCheck:
     return ModelCheck(
         (
             *formula_findings(fit),
-            *noise_findings(fit, 50_000),
+            *noise_findings(fit, MAX_NOISE_ROWS),
             *hazard_findings(fit),
             *predictive_findings(fit, replicate(fit)),
         )

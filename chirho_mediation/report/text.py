@@ -8,7 +8,7 @@ import numpy as np
 
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
-from chirho_mediation.effects.keys import tipping_key
+from chirho_mediation.effects.keys import rho_tag, tipping_key
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
@@ -16,11 +16,11 @@ from chirho_mediation.report.design import comparison_sentence, rows_phrase
 from chirho_mediation.report.exports import paths_of, variance_components
 from chirho_mediation.report.finding import finding
 from chirho_mediation.report.loadings import loadings
-from chirho_mediation.report.main_effects import Row, effect_rows, main_effect, main_table
-from chirho_mediation.report.numbers import fixed, interval_decimals, percent, plain
-from chirho_mediation.report.phrases import Phrases, figures
+from chirho_mediation.report.main_effects import Row, effect_row, effects_named, main_effect, main_table
+from chirho_mediation.report.numbers import estimate_and_interval, percent, plain
+from chirho_mediation.report.phrases import NOT_MEANINGFUL, Phrases, figures
 from chirho_mediation.report.wording import (
-    adjusted_for,
+    adjusted_names,
     assumptions,
     check_sentence,
     contrast_sentence,
@@ -29,12 +29,12 @@ from chirho_mediation.report.wording import (
     strategy_sentence,
 )
 
-WIDTH = 100
-MAX_COMPONENTS = 15
-
-
-_ONLY_IN_DETAILS = ("proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
-MAX_VARIED = 8  # rows of a sensitivity analysis
+LINE_WIDTH = 100  # characters
+MAX_FIX_LENGTH = 3 * LINE_WIDTH  # a note's longer equations are left to the details
+MAX_VALUES_LENGTH = 60  # characters that list a column's values
+MAX_VARIANCE_COMPONENTS = 15
+MAX_SENSITIVITY_ROWS = 8
+_NOTES_ONLY_IN_DETAILS = ("proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
 
 
 class Text(str):
@@ -61,9 +61,11 @@ def _basis_of_mediation(fit: Fit, phrases: Phrases) -> Iterator[str]:
     rows = f"{len(fit.table):,}"
     if len(fit.table) < fit.study.rows_read:
         rows += f" of {fit.study.rows_read:,}"
-    covariates = phrases.names(adjusted_for(fit), 12) or "no covariates"
+    covariates = adjusted_names(fit, phrases) or "no covariates"
     yield f"From {rows} rows{rows_phrase(fit)}, adjusted for {covariates}."
-    yield from filter(None, [comparison_sentence(fit, phrases)])
+    comparison = comparison_sentence(fit, phrases)
+    if comparison:
+        yield comparison
     if fit.posterior.method != "svi":
         yield check_sentence(fit)
     if roles.from_graph:
@@ -81,41 +83,50 @@ def _basis_of_mediation(fit: Fit, phrases: Phrases) -> Iterator[str]:
 
 def brief(phrases: Phrases, basis: Sequence[str], notes: Iterable[Note]) -> str:
     """The finding, the main effects, what they rest on, and what needs attention."""
-    effects = phrases.answer.effects.values()
-    main = main_effect(phrases.answer).key.name
-    varied = [e for e in effects if e.key.is_sensitivity and e.key.name in (main, "rho_at_zero")]
-    of_main = {tipping_key(e.key) for e in effects if e.key.name == main}
-    tipping = [e for e in effects if e.key.without("missing_shift") in of_main]
-    varied += [e for e in effects if e.key.name == "tipping_point" and not e.caveat]
-    untipped = [
-        paragraph(f"No tipping point for {e.key.of}{e.key.suffix}: {e.caveat}.") for e in tipping if e.caveat
-    ]
-    rows = effect_rows(
-        phrases,
-        varied
-        if len(varied) <= MAX_VARIED
-        else [e for e in varied if e.key.tag("rho") in (None, "rho=prior")],
-    )
+    sensitivity_rows = [effect_row(phrases, effect) for effect in _sensitivity_effects(phrases.answer)]
     parts = [
         paragraph(finding(phrases)),
         _table(main_table(phrases)),
-        _table(rows) if rows else "",
-        *untipped[:MAX_VARIED],
+        _table(sensitivity_rows) if sensitivity_rows else "",
+        *_absent_tipping_points(phrases.answer)[:MAX_SENSITIVITY_ROWS],
         *basis,
-        bullets("Notes", [_short(note) for note in notes if note.code not in _ONLY_IN_DETAILS]),
+        bullets("Notes", [_short(note) for note in notes if note.code not in _NOTES_ONLY_IN_DETAILS]),
         "details() has every effect, the equations and the assumptions.",
     ]
     return "\n\n".join(part for part in parts if part)
 
 
+def _sensitivity_effects(answer: Answer) -> list[Effect]:
+    """The main effect under other assumptions, and the tipping points. A long curve along rho is left out."""
+    names = (main_effect(answer).key.name, "rho_at_zero")
+    effects = [
+        effect for effect in answer.effects.values() if effect.key.is_sensitivity and effect.key.name in names
+    ]
+    effects += [effect for effect in effects_named(answer, "tipping_point") if not effect.caveat]
+    if len(effects) <= MAX_SENSITIVITY_ROWS:
+        return effects
+    return [effect for effect in effects if effect.key.tag("rho") in (None, rho_tag("prior"))]
+
+
+def _absent_tipping_points(answer: Answer) -> list[str]:
+    """Say why the main effect has no tipping point, wherever one was sought and not found."""
+    main_effects = effects_named(answer, main_effect(answer).key.name)
+    keys = {tipping_key(effect.key) for effect in main_effects}
+    return [
+        paragraph(f"No tipping point for {effect.key.of}{effect.key.suffix}: {effect.caveat}.")
+        for effect in answer.effects.values()
+        if effect.caveat and effect.key.without("missing_shift") in keys
+    ]
+
+
 def _short(note: Note) -> str:
-    if len(note.fix) > 3 * WIDTH:
+    if len(note.fix) > MAX_FIX_LENGTH:
         return f"{note.finding} The details have them as equations to paste."
     return note.message
 
 
 def _table(rows: Sequence[Row]) -> str:
-    """A table of three effects is too wide for keys, and its later headers for their columns."""
+    """A table with a column for each effect has no room for keys. Each of its headers starts a grid of its own."""
     if len(rows[0].cells) == 2:
         return grid([[row.key, row.title, *row.cells] for row in rows], right=(2, 3))
     starts = [number for number, row in enumerate(rows) if row.is_header]
@@ -155,108 +166,107 @@ def _paths(fit: Fit, answer: Answer) -> str:
         return ""
     rows = []
     for *names, coefficients, mean, _, lower, upper in table.itertuples(index=False):
-        estimate, low, high = (fixed(x, interval_decimals(mean, lower, upper)) for x in (mean, lower, upper))
-        rows.append([*names, " x ".join(map(plain, coefficients)), estimate, f"{low} to {high}"])
-    return f"Paths\n{grid(rows, right=(len(table.columns) - 4, len(table.columns) - 3))}" if rows else ""
+        product = " x ".join(map(plain, coefficients))
+        rows.append([*names, product, *estimate_and_interval(mean, lower, upper)])
+    if not rows:
+        return ""
+    last = len(rows[0]) - 1
+    return f"Paths\n{grid(rows, right=(last - 1, last))}"
 
 
 def fit_sections(fit: Fit, phrases: Phrases) -> list[str]:
-    return [
-        paragraph(
-            f"Rows: {len(fit.table):,} used of {fit.study.rows_read:,} read{rows_phrase(fit)}", "", "  "
-        )
-        + "\n"
-        + _columns(fit),
-        *["Equations\n" + "\n".join(paragraph(line, "  ", "      ") for line in _equations(fit))]
-        * fit.has_equations,
-        *([_clusters(fit, phrases)] if fit.model.cluster_effects else []),
-        *([_measurement(fit)] if fit.roles.items and fit.model.regressions else []),
-        paragraph(check_sentence(fit)),
-    ]
+    rows = f"Rows: {len(fit.table):,} used of {fit.study.rows_read:,} read{rows_phrase(fit)}"
+    sections = [paragraph(rows, rest="  ") + "\n" + _columns(fit)]
+    if fit.has_equations:
+        sections.append(_section("Equations", _equations(fit)))
+    if fit.model.cluster_effects:
+        sections.append(_clusters(fit, phrases))
+    if fit.roles.items and fit.model.regressions:
+        sections.append(_measurement(fit))
+    sections.append(paragraph(check_sentence(fit)))
+    return sections
+
+
+def _section(title: str, lines: Iterable[str]) -> str:
+    return f"{title}\n" + "\n".join(paragraph(line, "  ", "      ") for line in lines)
 
 
 def _measurement(fit: Fit) -> str:
     lines = []
-    for name, own in loadings(fit, fit.analysis.question.level).groupby("latent", sort=False):
-        sizes = own[own.kind == "standardised loading"]
-        items = ", ".join(
-            f"{item} {size:.2f}" for item, size in zip(sizes["item"], sizes["mean"], strict=True)
-        )
-        reliability = own[own.kind == "reliability"]["mean"].item()
+    for latent, rows in loadings(fit, fit.analysis.question.level).groupby("latent", sort=False):
+        standardised = rows[rows.kind == "standardised loading"].set_index("item")["mean"]
+        items = ", ".join(f"{item} {loading:.2f}" for item, loading in standardised.items())
+        reliability = rows[rows.kind == "reliability"]["mean"].item()
         lines.append(
-            f"{name}, on the scale of {sizes['item'].iloc[0]}: reliability {reliability:.2f}; {items}"
+            f"{latent}, on the scale of {standardised.index[0]}: reliability {reliability:.2f}; {items}"
         )
-    return "Latent variables, with standardised loadings\n" + "\n".join(
-        paragraph(line, "  ", "      ") for line in lines
-    )
+    return _section("Latent variables, with standardised loadings", lines)
 
 
 def _clusters(fit: Fit, phrases: Phrases) -> str:
     table = variance_components(fit, phrases.answer.question.level).query("kind != 'covariance'")
-    rows = [
-        [
-            cluster,
-            kind,
-            f"{first} with {second}" if second else first,
-            fixed(mean, decimals := interval_decimals(mean, lower, upper)),
-            f"{fixed(lower, decimals)} to {fixed(upper, decimals)}",
-        ]
-        for cluster, kind, first, second, mean, _, lower, upper in table.head(MAX_COMPONENTS).itertuples(
-            index=False
-        )
-    ]
-    more = f"\n  and {len(table) - len(rows):,} more in variance_components()" * (len(table) > len(rows))
-    return f"Clusters\n{paragraph(comparison_sentence(fit, phrases), '  ', '  ')}\n{grid(rows, right=(3, 4))}{more}"
+    shown = table.head(MAX_VARIANCE_COMPONENTS)
+    rows = []
+    for cluster, kind, first, second, mean, _, lower, upper in shown.itertuples(index=False):
+        terms = f"{first} with {second}" if second else first
+        rows.append([cluster, kind, terms, *estimate_and_interval(mean, lower, upper)])
+    lines = ["Clusters", paragraph(comparison_sentence(fit, phrases), "  ", "  "), grid(rows, right=(3, 4))]
+    if len(shown) < len(table):
+        lines.append(f"  and {len(table) - len(shown):,} more in variance_components()")
+    return "\n".join(lines)
 
 
 def effects_grid(effects: Iterable[Effect], level: float) -> str:
     rows = [["", "", "estimate", f"{percent(level)} interval", "definition"]]
     for effect in effects:
-        cells = ("", "not meaningful") if effect.caveat else figures(effect)
+        cells = ("", NOT_MEANINGFUL) if effect.caveat else figures(effect)
         rows.append([str(effect.key), effect.title, *cells, effect.definition])
     return grid(rows, right=(2, 3))
 
 
 def _columns(fit: Fit) -> str:
     rows = []
-    for name, column in ((name, fit.table[name]) for name in fit.study.gaps):
+    for name, gap_count in fit.study.gaps.items():
+        column = fit.table[name]
+        title = name if column.title in ("", name) else f"{name} ({column.title})"
+        gaps = f"{gap_count:,} missing"
+        imputed_count = np.count_nonzero(~fit.is_known([name]) & ~column.gaps)
+        if imputed_count:
+            gaps = f"{imputed_count:,} imputed, {gaps}"
         values = column.describe_values().removeprefix("the values ").removeprefix("values from ")
-        shown = values if len(values) <= 60 else f"{len(column.distinct)} values: {values[:45]}..."
-        spelt = f"{name} ({column.title})" if column.title not in ("", name) else name
-        imputed = np.count_nonzero(~fit.is_known([name]) & ~column.gaps)
-        rows.append(
-            [
-                spelt,
-                column.kind,
-                f"{imputed:,} imputed, " * bool(imputed) + f"{fit.study.gaps[name]:,} missing",
-                shown,
-            ]
-        )
+        if len(values) > MAX_VALUES_LENGTH:
+            values = f"{len(column.distinct)} values: {values[:45]}..."
+        rows.append([title, column.kind, gaps, values])
     return grid(rows, right=(2,))
 
 
 def _equations(fit: Fit) -> list[str]:
-    return [
-        f"{name} ~ {e.formula}  ({e.family_name}{f', {e.link}' * (e.link != 'identity')}{equation_details(fit, e)})"
-        for name, e in fit.model.equations.items()
-    ]
+    lines = []
+    for name, equation in fit.model.equations.items():
+        family = equation.family_name
+        if equation.link != "identity":
+            family += f", {equation.link}"
+        lines.append(f"{name} ~ {equation.formula}  ({family}{equation_details(fit, equation)})")
+    return lines
 
 
 def grid(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """Line up cells in columns. `right` has the positions of those that are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  "
-        + "  ".join(
-            c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)
-        ).rstrip()
-        for row in rows
-    )
+    lines = []
+    for row in rows:
+        cells = [
+            cell.rjust(widths[position]) if position in right else cell.ljust(widths[position])
+            for position, cell in enumerate(row)
+        ]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def paragraph(text: str, first: str = "", rest: str = "") -> str:
     return fill(
         text,
-        WIDTH,
+        LINE_WIDTH,
         initial_indent=first,
         subsequent_indent=rest,
         break_on_hyphens=False,

@@ -1,6 +1,6 @@
 """Sentences about an analysis, shared by every form of output."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from chirho_mediation.errors import listing
 from chirho_mediation.estimators.total.by_instrument import first_stage_f
@@ -11,94 +11,119 @@ from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.report.design import cluster_assumptions
 from chirho_mediation.report.numbers import plain
-from chirho_mediation.report.phrases import Phrases, joined
+from chirho_mediation.report.phrases import MAX_LISTED_COVARIATES, Phrases, joined, with_commas
 from chirho_mediation.study.contrast import asks_for_first_level
 
-_FORMS = {  # what is assumed in place of equations
+_GRAPH_IS_RIGHT = "The causal graph is right."
+# What is assumed by the estimators that have no equations.
+_IN_PLACE_OF_EQUATIONS = {
     "multiply_robust": "The groups overlap, the learners predict well",
     "formula": "Every combination of values could occur",
 }
 
 
 def contrast_sentence(phrases: Phrases) -> str:
-    answer, question = phrases.answer, phrases.answer.question
-    people = (
-        "the population that the rows come from" if question.average_over == "population" else "these rows"
-    )
-    scale = phrases.scale(answer.readouts).replace(", in percentage points", "")
-    subject = f"{'Disparity by' if question.disparity else 'Effect of'} {phrases.contrast(*answer.contrasts)}"
-    through = f", through {phrases.mediators}" * bool(phrases.roles.mediators)
-    return (
-        f"{subject}{through}. The figures are {scale}, averaged over "
-        f"{people}{f', {phrases.people}' * bool(phrases.people)}."
-    )
+    answer = phrases.answer
+    opening = "Disparity by" if answer.question.disparity else "Effect of"
+    subject = f"{opening} {phrases.contrast(*answer.contrasts)}"
+    if phrases.roles.mediators:
+        subject += f", through {phrases.mediators}"
+    population = "these rows"
+    if answer.question.average_over == "population":
+        population = "the population that the rows come from"
+    scale = phrases.scale(answer.readouts, in_points=False)
+    return f"{subject}. The figures are {scale}, averaged over {with_commas(population, phrases.people)}."
 
 
 def equation_details(fit: Fit, equation: Equation) -> str:
     """What an equation has besides its formula, family and link, each after a comma."""
-    details = [
-        f"a {'baseline' if equation.traits.survival else 'variance'} for each value of {fit.roles.treatment}"
-    ] * bool(equation.arms) + ["observed residuals as noise"] * equation.observed_noise
-    details += [
-        f"always {value:g} when {name} = {fit.table[name].label(arm)}"
-        for name, arm, value in equation.point_masses
-    ]
+    details = []
+    if equation.arms:
+        parameter = "baseline" if equation.traits.survival else "variance"
+        details.append(f"a {parameter} for each value of {fit.roles.treatment}")
+    if equation.observed_noise:
+        details.append("observed residuals as noise")
+    for name, arm, value in equation.point_masses:
+        details.append(f"always {value:g} when {name} = {fit.table[name].label(arm)}")
     if isinstance(equation, FormulaEquation):
-        details += [f"measured from {equation.origin:g}"] * bool(equation.origin)
-        details += ["by band of its mean"] * bool(equation.bands)
-        details += [f"out of {equation.trials}"] * bool(equation.trials)
-        details += [f"zero part {equation.zero_formula or 'alike'}"] * bool(equation.zero)
-        details += [f"{equation.time_varying_formula} varying with time"] * bool(equation.time_varying)
+        details += _formula_details(equation)
     if equation.event:
-        events = " or ".join(map(fit.table[equation.event].label, equation.causes))
-        details.append(
-            f"{'competing events' if len(equation.causes) > 1 else 'events'} where {equation.event} is {events}"
-        )
-    details += [f"entered at {equation.entry}"] * bool(equation.entry)
+        kind = "competing events" if len(equation.causes) > 1 else "events"
+        codes = " or ".join(map(fit.table[equation.event].label, equation.causes))
+        details.append(f"{kind} where {equation.event} is {codes}")
+    if equation.entry:
+        details.append(f"entered at {equation.entry}")
     return "".join(f", {detail}" for detail in details)
+
+
+def _formula_details(equation: FormulaEquation) -> list[str]:
+    details = []
+    if equation.origin:
+        details.append(f"measured from {equation.origin:g}")
+    if equation.bands:
+        details.append("by band of its mean")
+    if equation.trials:
+        details.append(f"out of {equation.trials}")
+    if equation.zero:
+        details.append(f"zero part {equation.zero_formula or 'alike'}")
+    if equation.time_varying:
+        details.append(f"{equation.time_varying_formula} varying with time")
+    return details
 
 
 def levels_sentence(fit: Fit, phrases: Phrases, columns: Iterable[str]) -> str:
     """Say which level the coefficients are for, where a variable has two and that is not 1 against 0."""
-    said = []
+    comparisons = []
     for name in columns:
         node = fit.model.regressions.get(name)
         if node is None or len(node.equation.support) != 2 or not node.equation.traits.ordered:
             continue
         column = fit.table[name]
-        reference, level = node.equation.support
         if isinstance(node.equation, FirstLevelEquation):
-            reference, level = level, reference
+            level, reference = node.equation.support
         elif column.is_indicator:
             continue
-        said.append(f"{phrases.name(name)} = {column.label(level)} against {column.label(reference)}")
-    return f"Coefficients are for {joined(said, 12)}." if said else ""
+        else:
+            reference, level = node.equation.support
+        comparisons.append(f"{phrases.name(name)} = {column.label(level)} against {column.label(reference)}")
+    return f"Coefficients are for {joined(comparisons, 12)}." if comparisons else ""
 
 
 def notation_sentence(phrases: Phrases) -> str:
-    roles, contrasts, question = phrases.roles, phrases.answer.contrasts, phrases.answer.question
-    x, y, label = (
-        phrases.name(roles.treatment),
-        phrases.name(roles.outcome),
-        phrases.table[roles.treatment].label,
-    )
-    codes = (
-        f"0 stands for {x} = {label(contrasts[0].control)}, and 1 for "
-        f"{listing(label(arms.treated) for arms in contrasts)}."
-    )
-    if contrasts[0].is_shift:
-        codes = f"0 stands for each one's own {x}, and 1 for that plus {plain(contrasts[0].treated, 4)}."
+    """Explain the potential outcomes in which the effects are defined."""
+    roles = phrases.roles
+    question = phrases.answer.question
+    treatment = phrases.name(roles.treatment)
+    outcome = phrases.name(roles.outcome)
+    codes = _codes_sentence(phrases)
     if question.disparity:
         return (
-            f"Y(a) is {y} in group a. Y(1, G(0)) is what it would be in group 1, with {phrases.mediators} drawn from "
-            f"the distribution in group 0. {codes}"
+            f"Y(a) is {outcome} in group a. Y(1, G(0)) is what it would be in group 1, with {phrases.mediators} "
+            f"drawn from the distribution in group 0. {codes}"
         )
-    letter, how = ("G", "drawn from their distribution") if roles.post_treatment else ("M", "as")
-    sign = "+" if question.scale == "difference" else "x"
+    if roles.post_treatment:
+        symbol = "Y(a, G(b))"
+        mediators = f"{phrases.mediators} drawn from their distribution under b"
+    else:
+        symbol = "Y(a, M(b))"
+        mediators = f"{phrases.mediators} as under b"
+    operator = "+" if question.scale == "difference" else "x"
     return (
-        f"Y(a, {letter}(b)) is {y} with {x} set to a, and {phrases.mediators} {how} under b. {codes} "
-        f"te = pnde {sign} tnie = tnde {sign} pnie."
+        f"{symbol} is {outcome} with {treatment} set to a, and {mediators}. {codes} "
+        f"te = pnde {operator} tnie = tnde {operator} pnie."
     )
+
+
+def _codes_sentence(phrases: Phrases) -> str:
+    contrasts = phrases.answer.contrasts
+    treatment = phrases.name(phrases.roles.treatment)
+    if contrasts[0].is_shift:
+        return (
+            f"0 stands for each one's own {treatment}, and 1 for that plus {plain(contrasts[0].treated, 4)}."
+        )
+    column = phrases.table[phrases.roles.treatment]
+    treated = listing(column.label(arms.treated) for arms in contrasts)
+    return f"0 stands for {treatment} = {column.label(contrasts[0].control)}, and 1 for {treated}."
 
 
 def check_sentence(fit: Fit) -> str:
@@ -109,10 +134,12 @@ def check_sentence(fit: Fit) -> str:
             f"variables' table, seed {fit.settings.seed}."
         )
     if fit.settings.estimator == "multiply_robust":
-        (weights,), learner = fit.posterior.diagnostics, fit.settings.learner or "stack"
+        (weights,) = fit.posterior.diagnostics
+        learner = "a stack of a linear model and boosting"
+        if fit.settings.learner and fit.settings.learner != "stack":
+            learner = f"{fit.settings.learner} as the learner"
         return (
-            "Fit: the multiply robust estimator, cross-fitted with "
-            f"{'a stack of a linear model and boosting' if learner == 'stack' else f'{learner} as the learner'}. "
+            f"Fit: the multiply robust estimator, cross-fitted with {learner}. "
             f"The largest weight is {weights.largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
             f"from a Bayesian bootstrap of its influence function, seed {fit.settings.seed}."
         )
@@ -123,47 +150,81 @@ def check_sentence(fit: Fit) -> str:
             f"{fit.posterior.diagnostics[0].largest_weight:.1f} times the mean. {len(fit.posterior):,} draws "
             f"from a Bayesian bootstrap, seed {fit.settings.seed}, on {fit.posterior.fitted_on}."
         )
-    found, alike = [], dict[tuple[str, bool], list[Diagnostics]]()
-    for each in fit.posterior.diagnostics:
-        alike.setdefault((each.method, each.resampled), []).append(each)
-    for (method, resampled), group in alike.items():
-        said = {
-            "svi": "SVI",
-            "laplace": "the Laplace approximation",
-            "mcmc": "MCMC",
-            "bootstrap": "a Bayesian bootstrap of the rows"
-            if not fit.study.is_weighted
-            else f"a design-based bootstrap of {'clusters' if fit.roles.cluster else 'rows'} "
-            f"{'within strata ' * bool(fit.roles.strata)}around a {'kappa-' * bool(fit.roles.instrument)}weighted fit",
-            "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
-        }[method] + " with importance resampling" * resampled
-        said += f" for {listing(name for each in group for name in each.columns)}" * (len(alike) > 1)
-        figures = [
-            f"importance efficiency {min(x):.0%}"
-            for x in [[e.efficiency for e in group if e.efficiency]]
-            if x
-        ]
-        if chains := [(each.r_hat, each.ess) for each in group if each.r_hat and each.ess]:
-            figures.append(f"R-hat {max(r for r, _ in chains):.3f}, ESS {min(n for _, n in chains):,.0f}")
-        found.append(said + f", which passed its check ({', '.join(figures)})" * bool(figures))
-    run = f"{len(fit.posterior):,} draws, seed {fit.settings.seed}, on {fit.posterior.fitted_on}"
-    widened = listing(name for each in fit.posterior.diagnostics for name in each.widened)
-    spread = f" The intervals allow for a spread of {widened} other than its family's (sandwich variance)."
-    pooled = ""
-    if fit.pooled_imputations > 1:
-        pooled = f" The {fit.imputations:,} imputations were fitted apart, and pooled by Rubin's rules."
+    return _posterior_sentence(fit)
+
+
+def _posterior_sentence(fit: Fit) -> str:
+    """Say how the equations' posterior was drawn. Different equations may have needed different methods."""
+    diagnostics = fit.posterior.diagnostics
+    by_method: dict[tuple[str, bool], list[Diagnostics]] = {}
+    for block in diagnostics:
+        by_method.setdefault((block.method, block.resampled), []).append(block)
+    clauses = []
+    for (method, is_resampled), blocks in by_method.items():
+        clause = _method_name(fit, method)
+        if is_resampled:
+            clause += " with importance resampling"
+        if len(by_method) > 1:
+            clause += f" for {listing(name for block in blocks for name in block.columns)}"
+        worst = _worst_diagnostics(blocks)
+        if worst:
+            clause += f", which passed its check ({worst})"
+        clauses.append(clause)
+
+    sentences = [f"Fit: {'; '.join(clauses)}."]
+    widened = listing(name for block in diagnostics for name in block.widened)
+    if widened:
+        sentences.append(
+            f"The intervals allow for a spread of {widened} other than its family's (sandwich variance)."
+        )
     if fit.filled_columns:
-        pooled = f" Chained equations filled the gaps in {listing(fit.filled_columns)}.{pooled}"
-    return f"Fit: {'; '.join(found)}.{spread * bool(widened)}{pooled} {run}."
+        sentences.append(f"Chained equations filled the gaps in {listing(fit.filled_columns)}.")
+    if fit.pooled_imputations > 1:
+        sentences.append(
+            f"The {fit.imputations:,} imputations were fitted apart, and pooled by Rubin's rules."
+        )
+    sentences.append(f"{len(fit.posterior):,} draws, seed {fit.settings.seed}, on {fit.posterior.fitted_on}.")
+    return " ".join(sentences)
+
+
+def _method_name(fit: Fit, method: str) -> str:
+    if method == "bootstrap" and fit.study.is_weighted:
+        units = "clusters" if fit.roles.cluster else "rows"
+        if fit.roles.strata:
+            units += " within strata"
+        weighted = "kappa-weighted" if fit.roles.instrument else "weighted"
+        return f"a design-based bootstrap of {units} around a {weighted} fit"
+    names = {
+        "svi": "SVI",
+        "laplace": "the Laplace approximation",
+        "mcmc": "MCMC",
+        "bootstrap": "a Bayesian bootstrap of the rows",
+        "approximate": "mean-field SVI, NOT CHECKED, so the intervals may be too narrow",
+    }
+    return names[method]
+
+
+def _worst_diagnostics(blocks: Sequence[Diagnostics]) -> str:
+    figures = []
+    efficiencies = [block.efficiency for block in blocks if block.efficiency]
+    if efficiencies:
+        figures.append(f"importance efficiency {min(efficiencies):.0%}")
+    chains = [(block.r_hat, block.ess) for block in blocks if block.r_hat and block.ess]
+    if chains:
+        r_hats, effective_sizes = zip(*chains, strict=True)
+        figures.append(f"R-hat {max(r_hats):.3f}, ESS {min(effective_sizes):,.0f}")
+    return ", ".join(figures)
 
 
 def adjusted_for(fit: Fit) -> list[str]:
     """The covariates that the equations really read."""
-    return [
-        name
-        for name in fit.roles.covariates
-        if name in fit.model.given or fit.roles.from_graph or not fit.has_equations
-    ]
+    if fit.roles.from_graph or not fit.has_equations:
+        return list(fit.roles.covariates)
+    return [name for name in fit.roles.covariates if name in fit.model.given]
+
+
+def adjusted_names(fit: Fit, phrases: Phrases) -> str:
+    return phrases.names(adjusted_for(fit), MAX_LISTED_COVARIATES)
 
 
 def strategy_sentence(fit: Fit, phrases: Phrases) -> str:
@@ -173,7 +234,7 @@ def strategy_sentence(fit: Fit, phrases: Phrases) -> str:
     reason = identification.reason
     if fit.reduced_form:
         reason += f"; its first-stage F is {first_stage_f(fit):,.1f}"
-    covariates = phrases.names(adjusted_for(fit), 12)
+    covariates = adjusted_names(fit, phrases)
     adjusted = f" Adjusted for {covariates}." if covariates else ""
     return f"By {identification.strategy}: {reason}.{adjusted}"
 
@@ -183,7 +244,7 @@ def _assumptions_of_total(fit: Fit, phrases: Phrases) -> list[str]:
     if roles.instrument is None:
         identification = fit.analysis.identification
         if identification and identification.formula:
-            return ["The causal graph is right."]
+            return [_GRAPH_IS_RIGHT]
         return ["Given the covariates, nothing confounds the treatment and the outcome."]
     treatment, outcome, instrument = map(phrases.name, (roles.treatment, roles.outcome, roles.instrument))
     given = (
@@ -206,67 +267,106 @@ def _assumptions_of_total(fit: Fit, phrases: Phrases) -> list[str]:
 
 
 def assumptions(fit: Fit, phrases: Phrases) -> list[str]:
+    """What identifies the effects, and then what the estimates assume of the data."""
     if fit.roles.total_only:
         return [*_assumptions_of_total(fit, phrases), *data_assumptions(fit.with_equations, phrases)]
-    roles, name, names, read = fit.roles, phrases.name, phrases.names, adjusted_for(fit)
-    treatment, mediators, outcome = name(roles.treatment), phrases.mediators, name(roles.outcome)
-    given = f"Given {names(read, 12)}" if read else "With no covariates"
     if phrases.answer.question.disparity:
-        return [
-            f"The groups of {treatment} are compared as they are{f', at the same {names(read, 12)}' * bool(read)}. "
-            "Nothing is assumed about why they differ.",
-            f"Given {names([roles.treatment, *read, *roles.post_treatment], 12)}, nothing confounds the "
-            f"effect of {mediators} on {outcome}.",
-            f"Every value of {mediators} that occurs in one group could occur in the other.",
-            *data_assumptions(fit, phrases),
-        ]
-    if roles.front_door:
-        return [
-            "The causal graph is right.",
-            f"The only paths from {treatment} to {outcome} run through {names(roles.modelled[:-1])}. A hidden cause of "
-            f"{treatment} and {outcome} is allowed for, by the front door.",
-            f"{given}, nothing confounds those with {treatment}, or with {outcome} once {treatment} is known.",
-            *data_assumptions(fit, phrases),
-        ]
-    first = [f"{given}, nothing confounds the effects of {treatment} on {mediators} and on {outcome}."]
-    if offer := roles.instrument and name(roles.instrument):
-        first = [
-            f"{given}, {offer} is as good as random. It affects {mediators} and {outcome} only through {treatment}.",
-            f"Nobody defies {offer} by doing the opposite. The effects are those among compliers, whose "
+        identifying = _assumptions_of_disparity(fit, phrases)
+    elif fit.roles.front_door:
+        identifying = _assumptions_of_front_door(fit, phrases)
+    else:
+        identifying = _assumptions_of_mediation(fit, phrases)
+    return [*identifying, *data_assumptions(fit, phrases)]
+
+
+def _given_covariates(fit: Fit, phrases: Phrases) -> str:
+    return f"Given {adjusted_names(fit, phrases)}" if adjusted_for(fit) else "With no covariates"
+
+
+def _assumptions_of_disparity(fit: Fit, phrases: Phrases) -> list[str]:
+    roles = fit.roles
+    covariates = adjusted_for(fit)
+    comparison = f"The groups of {phrases.name(roles.treatment)} are compared as they are"
+    if covariates:
+        comparison += f", at the same {adjusted_names(fit, phrases)}"
+    given = phrases.names([roles.treatment, *covariates, *roles.post_treatment], MAX_LISTED_COVARIATES)
+    return [
+        f"{comparison}. Nothing is assumed about why they differ.",
+        f"Given {given}, nothing confounds the effect of {phrases.mediators} on {phrases.name(roles.outcome)}.",
+        f"Every value of {phrases.mediators} that occurs in one group could occur in the other.",
+    ]
+
+
+def _assumptions_of_front_door(fit: Fit, phrases: Phrases) -> list[str]:
+    treatment = phrases.name(fit.roles.treatment)
+    outcome = phrases.name(fit.roles.outcome)
+    intermediates = phrases.names(fit.roles.modelled[:-1])
+    given = _given_covariates(fit, phrases)
+    return [
+        _GRAPH_IS_RIGHT,
+        f"The only paths from {treatment} to {outcome} run through {intermediates}. A hidden cause of "
+        f"{treatment} and {outcome} is allowed for, by the front door.",
+        f"{given}, nothing confounds those with {treatment}, or with {outcome} once {treatment} is known.",
+    ]
+
+
+def _assumptions_of_mediation(fit: Fit, phrases: Phrases) -> list[str]:
+    roles = fit.roles
+    treatment = phrases.name(roles.treatment)
+    mediators = phrases.mediators
+    outcome = phrases.name(roles.outcome)
+    given = _given_covariates(fit, phrases)
+    assumed = [_GRAPH_IS_RIGHT] if roles.from_graph else []
+    second_stage = f"the effect of {mediators} on {outcome}"
+    if roles.instrument:
+        instrument = phrases.name(roles.instrument)
+        assumed += [
+            f"{given}, {instrument} is as good as random. It affects {mediators} and {outcome} only through "
+            f"{treatment}.",
+            f"Nobody defies {instrument} by doing the opposite. The effects are those among compliers, whose "
             f"{treatment} follows it.",
         ]
-    but = f" but {names(roles.post_treatment)}" if roles.post_treatment else ""
-    where = (
-        " among compliers" if offer else ", given all that came before each" if roles.order and but else ""
-    )
-    ordered = (
-        "The mediators are in the causal order given, and nothing unmeasured confounds one with another."
-    )
-    return [
-        *["The causal graph is right."] * bool(fit.roles.from_graph),
-        *first,
-        f"Nothing unmeasured confounds the effect of {mediators} on {outcome}{where}, and {treatment} "
-        f"affects none of its confounders{but}. Randomising the treatment does not secure this.",
+        second_stage += " among compliers"
+    else:
+        assumed.append(
+            f"{given}, nothing confounds the effects of {treatment} on {mediators} and on {outcome}."
+        )
+        if roles.order and roles.post_treatment:
+            second_stage += ", given all that came before each"
+    exceptions = f" but {phrases.names(roles.post_treatment)}" if roles.post_treatment else ""
+    assumed += [
+        f"Nothing unmeasured confounds {second_stage}, and {treatment} affects none of its confounders{exceptions}. "
+        "Randomising the treatment does not secure this.",
         "Everyone could have had each of the treatments that are compared.",
-        *[ordered] * bool(phrases.answer.question.ordered and len(roles.routes) > 1),
-        *data_assumptions(fit, phrases),
     ]
+    if phrases.answer.question.ordered and len(roles.routes) > 1:
+        assumed.append(
+            "The mediators are in the causal order given, and nothing unmeasured confounds one with another."
+        )
+    return assumed
+
+
+def _measurement_assumption(fit: Fit, phrases: Phrases, latent: str) -> str:
+    items = fit.roles.latent[latent]
+    if fit.model.regressions:
+        return (
+            f"Given its causes {phrases.name(latent)} is normal, and {phrases.names(items)} depend on nothing else: "
+            f"their errors are independent, and the same at each value of {phrases.name(fit.roles.treatment)}."
+        )
+    return (
+        f"Nobody measured {phrases.name(latent)}. The model's distributions for {phrases.names([latent, *items])} "
+        "are right, and identify it."
+    )
 
 
 def data_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
-    roles, name, names, disparity = fit.roles, phrases.name, phrases.names, phrases.answer.question.disparity
-    form = _FORMS.get(fit.settings.estimator, "The equations have the right form")
+    roles = fit.roles
+    name = phrases.name
+    form = _IN_PLACE_OF_EQUATIONS.get(fit.settings.estimator, "The equations have the right form")
     unit = name(str(roles.cluster)) if fit.model.moving_means else "observation"
-    acts = "mediators do" if disparity else "treatment does"
-    assumed = [f"{form}, and one {unit}'s {acts} not affect another {unit}."]
-    assumed += [
-        f"Given its causes {name(latent)} is normal, and {names(items)} depend on nothing else: their errors are "
-        f"independent, and the same at each value of {name(roles.treatment)}."
-        if fit.model.regressions
-        else f"Nobody measured {name(latent)}. The model's distributions for {names([latent, *items])} "
-        "are right, and identify it."
-        for latent, items in roles.latent.items()
-    ]
+    intervention = "mediators do" if phrases.answer.question.disparity else "treatment does"
+    assumed = [f"{form}, and one {unit}'s {intervention} not affect another {unit}."]
+    assumed += [_measurement_assumption(fit, phrases, latent) for latent in roles.latent]
     if fit.filled_columns or not fit.table.observed([*roles.columns, *roles.items]).all():
         assumed.append(
             "Values are missing at random: given what else was observed, a gap does not depend on the value."

@@ -148,7 +148,7 @@ def test_a_curve_that_gave_way_to_levels_is_not_named():
 
 
 def test_a_report_with_negative_effects_and_covariates_that_do_not_vary(tmp_path, monkeypatch):
-    monkeypatch.setattr(draft, "MAX_ROWS", 2)
+    monkeypatch.setattr(draft, "MAX_TABLE_ROWS", 2)
     data = linear(direct=-9).assign(town="south", year=2020)
     result = mediate(data, covariates=["town", "year"], labels={"m": "-1+cmd"}, **QUICK)
     text = supplement(result, tmp_path)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from chirho_mediation.defaults.terms.search import p_words
 from chirho_mediation.notes import Note
 from chirho_mediation.report.model_check import ModelCheck
-from chirho_mediation.report.phrases import Phrases
+from chirho_mediation.report.phrases import MAX_LISTED, Phrases
 
 _MISFIT = "Residual tests suggested that a model lacks a term that would change the estimates."
 _BY_CODE = {
@@ -33,20 +33,23 @@ _LACK_OF_FIT = ("arm_means", "curvature", "interaction", "varying_slopes", "with
 
 
 def cautions(phrases: Phrases, notes: Sequence[Note], checked: ModelCheck) -> list[str]:
-    said = list(dict.fromkeys(_BY_CODE[note.code] for note in notes if note.code in _BY_CODE))
+    from_notes = dict.fromkeys(_BY_CODE[note.code] for note in notes if note.code in _BY_CODE)
+    return [*_goodness_of_fit(phrases, notes, checked), *from_notes]
+
+
+def _goodness_of_fit(phrases: Phrases, notes: Sequence[Note], checked: ModelCheck) -> list[str]:
     failed = dict.fromkeys(finding.equation for finding in checked.findings if finding.fails)
     departures = [finding for finding in checked.departures if finding.equation not in failed]
-    fit = []
+    sentences = []
     if failed:
-        fit.append(
-            f"Model checks showed some lack of fit for {phrases.names(failed, 6)} (see the supplement)."
-        )
+        names = phrases.names(failed, MAX_LISTED)
+        sentences.append(f"Model checks showed some lack of fit for {names} (see the supplement).")
     if departures:
-        names = phrases.names(dict.fromkeys(finding.equation for finding in departures), 6)
-        least = p_words(min(finding.p_value for finding in departures))
-        fit.append(
-            f"Residual tests detected a departure from the model for {names} ({least}; see the supplement)."
+        names = phrases.names(dict.fromkeys(finding.equation for finding in departures), MAX_LISTED)
+        p_value = p_words(min(finding.p_value for finding in departures))
+        sentences.append(
+            f"Residual tests detected a departure from the model for {names} ({p_value}; see the supplement)."
         )
-    if checked.findings and not fit and not any(note.code in _LACK_OF_FIT for note in notes):
-        fit.append("Residual tests and posterior predictive checks showed no lack of fit.")
-    return fit + said
+    if checked.findings and not sentences and not any(note.code in _LACK_OF_FIT for note in notes):
+        sentences.append("Residual tests and posterior predictive checks showed no lack of fit.")
+    return sentences

@@ -37,7 +37,7 @@ from chirho_mediation.report.finding import finding
 from chirho_mediation.report.loadings import loadings
 from chirho_mediation.report.main_effects import main_table, strata_of
 from chirho_mediation.report.model_check import ModelCheck, check
-from chirho_mediation.report.phrases import Phrases, capital
+from chirho_mediation.report.phrases import Phrases, with_commas
 from chirho_mediation.report.plots import data
 from chirho_mediation.report.plots.canvas import Canvas
 from chirho_mediation.report.wording import equation_details, levels_sentence
@@ -45,7 +45,7 @@ from chirho_mediation.report.wording import equation_details, levels_sentence
 DOCUMENTS = [
     f"{name}.{suffix}" for name in ("report", "supplement", "checklist") for suffix in ("html", "docx")
 ]
-MAX_ROWS = 500  # of a table in the supplement, besides the outcome's; its file has them all
+MAX_TABLE_ROWS = 500  # of a table in the supplement, besides the outcome's; its file has them all
 _Part = TypeVar("_Part")
 
 
@@ -70,19 +70,22 @@ class Draft:
             return None
 
     def picture(self, name: str, caption: str, make: Callable[[], Canvas]) -> Picture | None:
-        if (figure := self.attempt(f"The {name} plot", make)) is None:
+        figure = self.attempt(f"The {name} plot", make)
+        if figure is None:
             return None
         forms = {suffix: figure.rendered(suffix) for suffix in ("svg", "pdf", "png")}
         self.files |= {f"figures/{name}.{suffix}": content for suffix, content in forms.items()}
         return Picture(caption, forms["svg"], forms["png"])
 
     def section(self, title: str) -> None:
-        if self.supplement and isinstance(self.supplement[-1], Heading):  # it stayed empty
+        # A section that stayed empty loses its heading.
+        if self.supplement and isinstance(self.supplement[-1], Heading):
             self.supplement.pop()
         self.supplement.append(Heading(title))
 
     def figure(self, name: str, caption: str, make: Callable[[], Canvas]) -> None:
-        if picture := self.picture(name, f"Figure S{self._next(Picture)}. {caption}", make):
+        picture = self.picture(name, f"Figure S{self._next(Picture)}. {caption}", make)
+        if picture:
             self.supplement.append(picture)
 
     def table(self, name: str, caption: str, table: pd.DataFrame | None, note: str = "") -> None:
@@ -92,8 +95,9 @@ class Draft:
             f"tables/{name}.csv": csv(table),
             f"tables/{name}.tex": latex(readable(table), is_numeric(table)),
         }
-        is_of_outcome = table.iloc[:, 0] == self.phrases.roles.outcome  # its equation comes last
-        shown = table[is_of_outcome | (np.arange(len(table)) < MAX_ROWS)]
+        # The outcome's equation comes last, but must not be the one that is cut off.
+        is_of_outcome = table.iloc[:, 0] == self.phrases.roles.outcome
+        shown = table[is_of_outcome | (np.arange(len(table)) < MAX_TABLE_ROWS)]
         if len(shown) < len(table):
             note += f" These are {len(shown):,} of {len(table):,} rows; tables/{name}.csv has them all."
         self.supplement.append(
@@ -132,42 +136,44 @@ class Draft:
         )
 
     def add_models(self) -> None:
-        fit, name = self.fit, self.phrases.name
+        fit = self.fit
         if not fit.has_equations:
             return
         self.section("Models")
-        level, equations = self.phrases.answer.question.level, fit.model.equations
-        rows = [
-            (n, e.formula, f"{e.family_name}, {e.link} link{equation_details(fit, e)}")
-            for n, e in equations.items()
-        ]
+        self._add_equations()
+        self._add_variable_names()
+        level = self.phrases.answer.question.level
+        caption = "Coefficients, in the variables' own units and through each equation's link."
+        coefficients = self.attempt("The coefficients", lambda: coefficient_table(fit, level))
         self.table(
-            "equations", "The equations.", pd.DataFrame(rows, columns=["variable", "formula", "distribution"])
+            "coefficients", caption, coefficients, levels_sentence(fit, self.phrases, fit.model.equations)
         )
+        if fit.roles.items and fit.model.regressions:
+            self.table("loadings", "How the items measure the latent variables.", loadings(fit, level))
+        if fit.model.cluster_effects:
+            caption = "How intercepts and slopes vary between clusters."
+            self.table("variance_components", caption, variance_components(fit, level))
+
+    def _add_equations(self) -> None:
+        fit = self.fit
+        rows = []
+        for name, equation in fit.model.equations.items():
+            distribution = f"{equation.family_name}, {equation.link} link{equation_details(fit, equation)}"
+            rows.append((name, equation.formula, distribution))
+        table = pd.DataFrame(rows, columns=["variable", "formula", "distribution"])
+        self.table("equations", "The equations.", table)
         for note in fit.notes:
             if note.code == "terms_added":
                 self.supplement.append(Paragraph(note.finding))
             if note.fix:
                 self.supplement.append(Code(note.fix))
-        if labelled := [
-            (column, name.axis(column)) for column in fit.table.columns if name.axis(column) != column
-        ]:
-            self.table(
-                "variables",
-                "The variables' names in the data.",
-                pd.DataFrame(labelled, columns=["name", "variable"]),
-            )
-        caption = "Coefficients, in the variables' own units and through each equation's link."
-        coefficients = self.attempt("The coefficients", lambda: coefficient_table(fit, level))
-        self.table("coefficients", caption, coefficients, levels_sentence(fit, self.phrases, equations))
-        if fit.roles.items and fit.model.regressions:
-            self.table("loadings", "How the items measure the latent variables.", loadings(fit, level))
-        if fit.model.cluster_effects:
-            self.table(
-                "variance_components",
-                "How intercepts and slopes vary between clusters.",
-                variance_components(fit, level),
-            )
+
+    def _add_variable_names(self) -> None:
+        """The equations use the columns' names, so list those that have a label or a unit elsewhere."""
+        labels = self.phrases.name
+        rows = [(name, labels.axis(name)) for name in self.fit.table.columns if labels.axis(name) != name]
+        table = pd.DataFrame(rows, columns=["name", "variable"])
+        self.table("variables", "The variables' names in the data.", table)
 
     def add_checks(self) -> None:
         fit = self.fit
@@ -195,6 +201,31 @@ class Draft:
         sensitivity: str,
     ) -> Path:
         """`config` is the YAML that repeats the analysis, and `sensitivity` sums up those analyses."""
+        self._add_reproducibility(config)
+        report: list[Block] = [
+            Heading("Results"),
+            *self._results(figure, notes, sensitivity),
+            Heading("Methods"),
+            *map(Paragraph, methods),
+            Heading("Assumptions"),
+            Paragraph("The estimates rest on these assumptions, which the data cannot confirm."),
+            Bullets(assumptions),
+            Heading("References"),
+            *map(Paragraph, cited_in(" ".join(methods))),
+        ]
+        documents = {
+            "report": Document(title, report),
+            "supplement": Document(f"Supplement. {title}", self.supplement),
+            "checklist": self._checklist(notes, sensitivity),
+        }
+        files = self.files | {"config.yaml": config.encode()}
+        for name, document in documents.items():
+            files[f"{name}.html"] = document.html()
+            files[f"{name}.docx"] = document.word()
+        write_folder(self.folder, files, self.digest)
+        return self.folder / "report.html"
+
+    def _add_reproducibility(self, config: str) -> None:
         phrases = self.phrases
         command = "effect config.yaml --report FOLDER" if phrases.roles.total_only else "report config.yaml"
         versions = ", ".join(f"{name} {version}" for name, version in self.fit.versions.items())
@@ -207,54 +238,41 @@ class Draft:
             Code(config),
             Paragraph(f"{versions}. SHA-256 of the columns analysed: {phrases.table.digest()}"),
         ]
-        after = " ".join(filter(None, [sensitivity, *cautions(phrases, notes, self.checked)]))
-        report: list[Block] = [
-            Heading("Results"),
-            Paragraph(finding(phrases)),
-            self._main_table(),
-            *([figure._replace(caption=f"Figure 1. {figure.caption}")] if figure else []),
-            *[Paragraph(after)] * bool(after),
-            Heading("Methods"),
-            *map(Paragraph, methods),
-            Heading("Assumptions"),
-            Paragraph("The estimates rest on these assumptions, which the data cannot confirm."),
-            Bullets(assumptions),
-            Heading("References"),
-            *map(Paragraph, cited_in(" ".join(methods))),
-        ]
-        for_author = [
-            *(note.message for note in notes),
-            *(each.message for each in self.checked.findings if each.fails),
-        ]
-        documents = (
-            Document(title, report),
-            Document(f"Supplement. {title}", self.supplement),
-            checklist(
-                list(dict.fromkeys(for_author)),
-                self.absent,
-                None if phrases.roles.total_only else bool(sensitivity),
-            ),
-        )
-        contents = (content for document in documents for content in (document.html(), document.word()))
-        files = self.files | {"config.yaml": config.encode()} | dict(zip(DOCUMENTS, contents, strict=True))
-        write_folder(self.folder, files, self.digest)
-        return self.folder / DOCUMENTS[0]
+
+    def _results(self, figure: Picture | None, notes: Sequence[Note], sensitivity: str) -> list[Block]:
+        blocks: list[Block] = [Paragraph(finding(self.phrases)), self._main_table()]
+        if figure:
+            blocks.append(figure._replace(caption=f"Figure 1. {figure.caption}"))
+        caveats = " ".join(filter(None, [sensitivity, *cautions(self.phrases, notes, self.checked)]))
+        if caveats:
+            blocks.append(Paragraph(caveats))
+        return blocks
+
+    def _checklist(self, notes: Sequence[Note], sensitivity: str) -> Document:
+        messages = [note.message for note in notes]
+        messages += [test.message for test in self.checked.findings if test.fails]
+        has_sensitivity = None if self.phrases.roles.total_only else bool(sensitivity)
+        return checklist(list(dict.fromkeys(messages)), self.absent, has_sensitivity)
 
     def _main_table(self) -> Grid:
-        phrases, rows = self.phrases, main_table(self.phrases)
-        cells, right = [[row.title, *row.cells] for row in rows], [False, *[True] * len(rows[0].cells)]
+        phrases = self.phrases
+        rows = main_table(phrases)
+        cells = [[row.title, *row.cells] for row in rows]
+        # All columns but the titles are aligned to the right.
+        right = [position > 0 for position in range(len(cells[0]))]
         self.files |= {
             "tables/main.csv": csv(pd.DataFrame(cells[1:], columns=cells[0])),
             "tables/main.tex": latex(cells, right),
         }
-        readouts = list(
-            dict.fromkeys(phrases.readout(stratum.effects[0].key) for stratum in strata_of(phrases.answer))
+        readouts = dict.fromkeys(
+            phrases.readout(stratum.effects[0].key) for stratum in strata_of(phrases.answer)
         )
-        subject = "Disparity by" if phrases.answer.question.disparity else "Effects of"
-        where = f", {phrases.people}" * bool(phrases.people)
-        caption = f"Table 1. {subject} {phrases.contrast(*phrases.answer.contrasts)}{where}: {phrases.scale(readouts)}."
-        note = (
-            capital(f"brackets hold {phrases.interval}s. ") * (len(right) > 3)
-            + "The supplement has all estimates."
-        )
-        return Grid(caption, cells, right, [number for number, row in enumerate(rows) if row.is_header], note)
+        opening = "Disparity by" if phrases.answer.question.disparity else "Effects of"
+        subject = with_commas(phrases.contrast(*phrases.answer.contrasts), phrases.people)
+        caption = f"Table 1. {opening} {subject}: {phrases.scale(list(readouts))}."
+        note = "The supplement has all estimates."
+        has_column_per_effect = len(rows[0].cells) > 2
+        if has_column_per_effect:
+            note = f"Brackets hold {phrases.interval}s. {note}"
+        headers = [number for number, row in enumerate(rows) if row.is_header]
+        return Grid(caption, cells, right, headers, note)

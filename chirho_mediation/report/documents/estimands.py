@@ -2,23 +2,24 @@
 
 from collections.abc import Iterator
 
-from chirho_mediation.report.phrases import Phrases
+from chirho_mediation.report.phrases import Phrases, with_commas
 from chirho_mediation.study.identification import Identification
 
 
 def of_mediation(phrases: Phrases) -> str:
-    return " ".join([*_split(phrases), *_parts(phrases), *_scale(phrases)])
+    return " ".join([*_decomposition(phrases), *_further_effects(phrases), *_scale(phrases)])
 
 
-def _split(phrases: Phrases) -> Iterator[str]:
-    roles, mediators = phrases.roles, phrases.mediators
-    x, y = phrases.name(roles.treatment), phrases.name(roles.outcome)
+def _decomposition(phrases: Phrases) -> Iterator[str]:
+    roles = phrases.roles
+    treatment = phrases.name(roles.treatment)
+    mediators = phrases.mediators
+    outcome = phrases.name(roles.outcome)
     if phrases.answer.question.disparity:
         yield (
-            f"We decomposed the disparity in {y} between groups of {x} into the part that would go if "
-            "they had the same "
-            f"distribution of {mediators}, and the part that would remain (Jackson and VanderWeele, 2018). Only "
-            f"{mediators} would be intervened on."
+            f"We decomposed the disparity in {outcome} between groups of {treatment} into the part that would go if "
+            f"they had the same distribution of {mediators}, and the part that would remain "
+            f"(Jackson and VanderWeele, 2018). Only {mediators} would be intervened on."
         )
         if roles.post_treatment:
             yield (
@@ -28,16 +29,16 @@ def _split(phrases: Phrases) -> Iterator[str]:
     elif roles.post_treatment:
         cited = "VanderWeele and Tchetgen Tchetgen, 2017" if roles.order else "VanderWeele et al., 2014"
         yield (
-            f"Because {x} may affect {phrases.names(roles.post_treatment)}, which may confound the effect "
-            f"of {mediators} "
-            f"on {y}, we estimated interventional direct and indirect effects ({cited}). These draw the mediators from "
-            "their distribution under each treatment, and need not add up to the total effect."
+            f"Because {treatment} may affect {phrases.names(roles.post_treatment)}, which may confound the effect "
+            f"of {mediators} on {outcome}, we estimated interventional direct and indirect effects ({cited}). "
+            "These draw the mediators from their distribution under each treatment, and need not add up to the "
+            "total effect."
         )
     else:
         yield (
-            f"We decomposed the total effect of {x} on {y} into a natural direct effect and a natural indirect effect "
-            f"through {mediators} (Pearl, 2001). The direct effect holds the mediators as they would be under control, "
-            "and the indirect effect is the rest, so it includes any mediated interaction."
+            f"We decomposed the total effect of {treatment} on {outcome} into a natural direct effect and a natural "
+            f"indirect effect through {mediators} (Pearl, 2001). The direct effect holds the mediators as they would "
+            "be under control, and the indirect effect is the rest, so it includes any mediated interaction."
         )
     if roles.front_door:
         yield "The effects were identified by the front-door criterion (Pearl, 1995)."
@@ -48,7 +49,7 @@ def _split(phrases: Phrases) -> Iterator[str]:
         )
 
 
-def _parts(phrases: Phrases) -> Iterator[str]:
+def _further_effects(phrases: Phrases) -> Iterator[str]:
     answer = phrases.answer
     names = {effect.key.name for effect in answer.effects.values()}
     if "path" in names:
@@ -64,10 +65,11 @@ def _parts(phrases: Phrases) -> Iterator[str]:
             "(Vansteelandt and Daniel, 2017)."
         )
     if "cde" in names:
-        four_way = ", and the four-way decomposition (VanderWeele, 2014)" * ("int_med" in names)
+        four_way = ", and the four-way decomposition (VanderWeele, 2014)" if "int_med" in names else ""
         yield f"We also estimated controlled direct effects{four_way}."
-    if moderator := phrases.moderator:
-        yield f"We estimated conditional effects at fixed values of {phrases.name(moderator)} (Preacher et al., 2007)."
+    if phrases.moderator:
+        moderator = phrases.name(phrases.moderator)
+        yield f"We estimated conditional effects at fixed values of {moderator} (Preacher et al., 2007)."
         if "index" in names:
             yield (
                 "The index of moderated mediation is the slope between the lowest and the highest of "
@@ -86,29 +88,37 @@ def _scale(phrases: Phrases) -> Iterator[str]:
             f"The intervention shifts each person's own {phrases.name(phrases.roles.treatment)} by the same amount "
             "(Haneuse and Rotnitzky, 2013), and the control leaves it as observed."
         )
-    marginal = "marginal " * (answer.question.scale != "difference")
     readouts = [readout for readout in answer.readouts if readout.tag != "rmst"]
-    yield f"Estimates are {marginal}{phrases.scale(readouts)}{f', {phrases.people}' * bool(phrases.people)}."
+    scale = phrases.scale(readouts)
+    if answer.question.scale != "difference":
+        scale = f"marginal {scale}"
+    yield f"Estimates are {with_commas(scale, phrases.people)}."
 
 
 def of_total(phrases: Phrases, identification: Identification) -> str:
-    roles, names = phrases.roles, {effect.key.name for effect in phrases.answer.effects.values()}
-    how = {
-        "front door": "by the front-door criterion (Pearl, 1995)",
-        "sequential back door": "by sequential adjustment in the g-formula (Robins, 1986)",
-        "instrument": f"with {phrases.name(str(roles.instrument))} as an instrument, by the ratio of its "
-        "effects on the "
-        "outcome and on the treatment, with an interval that is valid for a weak instrument (Anderson and Rubin, 1949)",
-    }
-    usual = (
-        "by adjustment for confounders"
-        if identification.by_adjustment
-        else "from the causal graph (Pearl, 1995)"
-    )
-    said = [
-        f"We estimated the average effect of {phrases.names([roles.treatment, *phrases.later])} on "
-        f"{phrases.name(roles.outcome)} {how.get(identification.strategy, usual)}."
-    ]
-    said += ["We also estimated the effect on the treated."] * ("ett" in names)
-    said += ["We bounded the effect in the whole population (Balke and Pearl, 1997)."] * ("bound" in names)
-    return " ".join([*said, *_scale(phrases)])
+    treatments = phrases.names([phrases.roles.treatment, *phrases.later])
+    outcome = phrases.name(phrases.roles.outcome)
+    strategy = _strategy(phrases, identification)
+    sentences = [f"We estimated the average effect of {treatments} on {outcome} {strategy}."]
+    names = {effect.key.name for effect in phrases.answer.effects.values()}
+    if "ett" in names:
+        sentences.append("We also estimated the effect on the treated.")
+    if "bound" in names:
+        sentences.append("We bounded the effect in the whole population (Balke and Pearl, 1997).")
+    return " ".join([*sentences, *_scale(phrases)])
+
+
+def _strategy(phrases: Phrases, identification: Identification) -> str:
+    if identification.strategy == "front door":
+        return "by the front-door criterion (Pearl, 1995)"
+    if identification.strategy == "sequential back door":
+        return "by sequential adjustment in the g-formula (Robins, 1986)"
+    if identification.strategy == "instrument":
+        return (
+            f"with {phrases.name(str(phrases.roles.instrument))} as an instrument, by the ratio of its effects on the "
+            "outcome and on the treatment, with an interval that is valid for a weak instrument "
+            "(Anderson and Rubin, 1949)"
+        )
+    if identification.by_adjustment:
+        return "by adjustment for confounders"
+    return "from the causal graph (Pearl, 1995)"

@@ -8,11 +8,12 @@ from chirho_mediation.report.main_effects import headline
 from chirho_mediation.report.phrases import Phrases, joined
 from chirho_mediation.study.contrast import asks_for_first_level
 
-MAX_NAMED = 8  # columns
+MAX_LISTED_INCOMPLETE = 8  # columns with missing values that are named in one sentence
 
 
 def gap_sentences(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    roles, table = fit.roles, fit.table
+    roles = fit.roles
+    table = fit.table
     incomplete = [name for name in (*roles.columns, *roles.items) if table[name].gaps.any()]
     of_pool = [name for name in fit.filled_columns if name in roles.pooled]
     if not (incomplete or of_pool):
@@ -20,10 +21,10 @@ def gap_sentences(fit: Fit, phrases: Phrases) -> Iterator[str]:
     incomplete.sort(key=lambda name: -table[name].gaps.sum())
     counts = [
         f"{phrases.name(name)} ({table[name].gaps.sum():,}, {table[name].gaps.mean():.1%})"
-        for name in incomplete[:MAX_NAMED]
+        for name in incomplete[:MAX_LISTED_INCOMPLETE]
     ]
-    if incomplete[MAX_NAMED:]:
-        counts.append(f"{len(incomplete) - MAX_NAMED:,} more of the variables")
+    if len(incomplete) > MAX_LISTED_INCOMPLETE:
+        counts.append(f"{len(incomplete) - MAX_LISTED_INCOMPLETE:,} more of the variables")
     if of_pool:
         counts.append(f"{len(of_pool):,} of the mediators")
     rows = len(table) - table.observed(incomplete).sum()
@@ -31,7 +32,7 @@ def gap_sentences(fit: Fit, phrases: Phrases) -> Iterator[str]:
     yield f"Values were missing for {joined(counts)}{in_rows}. We assumed them to be missing at random (Rubin, 1976)."
     if fit.filled_columns:
         yield from _imputation(fit, phrases)
-    yield from _left_open(fit, phrases, [name for name in incomplete if name not in fit.filled_columns])
+    yield from _not_imputed(fit, phrases, [name for name in incomplete if name not in fit.filled_columns])
 
 
 def by_chained_equations(count: int) -> str:
@@ -59,17 +60,18 @@ def shift_method(fit: Fit, phrases: Phrases, name: str) -> str:
 def tipping_sentences(fit: Fit, phrases: Phrases, name: str) -> Iterator[str]:
     """One for each main effect that is clear without a shift."""
     answer = phrases.answer
-    several = f"in {name}" if len(answer.question.missing_shift) > 1 else ""
+    # A tipping point's key names its column only if several are shifted.
+    column_tag = f"in {name}" if len(answer.question.missing_shift) > 1 else ""
     gaps = f"the missing values of {phrases.name(name)}"
     unit = " in log odds" if len(fit.table[name].distinct) == 2 else ""
-    for effect in reversed(headline(answer)[0].values()):
-        tipping = answer.effects.get(str(tipping_key(effect.key).tagged("missing_shift", several)))
+    for effect in reversed(headline(answer).values()):
+        tipping = answer.effects.get(str(tipping_key(effect.key).tagged("missing_shift", column_tag)))
         if not tipping or not effect.is_clear:
             continue
-        tags = f" ({phrases.tags(effect.key.tags)})" if effect.key.tags else ""
-        noun = phrases.noun(effect.key) + tags
+        noun = phrases.tagged_noun(effect.key)
         if tipping.caveat:
-            yield f"For {gaps}, {tipping.caveat.replace(' leaves the effect', f'{unit} left the {noun}')}."
+            caveat = tipping.caveat.replace(" leaves the effect", f"{unit} left the {noun}")
+            yield f"For {gaps}, {caveat}."
         else:
             yield (
                 f"The interval of the {noun} would take in no effect if {gaps} were shifted by "
@@ -83,20 +85,20 @@ def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:
         yield "What those data sets left missing was imputed once in each, by chained equations (White et al., 2011)."
     else:
         yield by_chained_equations(fit.imputations)
-    drew_on = ["the variables of the analysis, including the outcome"]
+    predictors = "the variables of the analysis, including the outcome"
     if roles.event and fit.model.regressions:
-        drew_on[0] += " as its event indicator and Nelson-Aalen cumulative hazard"
+        predictors += " as its event indicator and Nelson-Aalen cumulative hazard"
     if roles.auxiliary:
-        drew_on.append(f"the auxiliary variables {phrases.names(roles.auxiliary)}")
+        predictors += f", and on the auxiliary variables {phrases.names(roles.auxiliary)}"
+    yield f"The imputation models drew on {predictors}."
     design = []
-    if roles.cluster or roles.strata:
-        design.append(
-            f"had random effects for {phrases.names(list(filter(None, (roles.strata, roles.cluster))))}"
-        )
+    groupings = [name for name in (roles.strata, roles.cluster) if name]
+    if groupings:
+        design.append(f"had random effects for {phrases.names(groupings)}")
     if roles.weights or fit.study.prevalence:
         design.append("were weighted as the analysis was")
-    drew = f"drew on {', and on '.join(drew_on)}"
-    yield f"The imputation models {drew}.{f' They {joined(design)}.' if design else ''}"
+    if design:
+        yield f"They {joined(design)}."
     how = "Values were drawn by predictive mean matching within levels of the treatment, with curves and interactions"
     if fit.model.regressions and not roles.pooled:
         how += (
@@ -106,7 +108,7 @@ def _imputation(fit: Fit, phrases: Phrases) -> Iterator[str]:
     yield f"{how}."
 
 
-def _left_open(fit: Fit, phrases: Phrases, names: Sequence[str]) -> Iterator[str]:
+def _not_imputed(fit: Fit, phrases: Phrases, names: Sequence[str]) -> Iterator[str]:
     outcome = fit.roles.outcome
     if outcome in names and fit.is_cross_fitted:
         yield "Observations with an outcome were weighted by the inverse of their chance of having one."
@@ -114,4 +116,4 @@ def _left_open(fit: Fit, phrases: Phrases, names: Sequence[str]) -> Iterator[str
         yield "Observations that lacked the outcome informed every part of the analysis except the outcome's model."
     others = [name for name in names if name != outcome]
     if others:
-        yield f"Missing values of {phrases.names(others, MAX_NAMED)} were integrated out of the likelihood."
+        yield f"Missing values of {phrases.names(others, MAX_LISTED_INCOMPLETE)} were integrated out of the likelihood."

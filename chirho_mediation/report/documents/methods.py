@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.design import Design
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.report.design import comparison_sentence
 from chirho_mediation.report.documents.gaps import gap_sentences
-from chirho_mediation.report.phrases import Phrases, joined
+from chirho_mediation.report.phrases import MAX_LISTED, Phrases, joined
 from chirho_mediation.report.wording import adjusted_for, of_level, prevalence_asked
 from chirho_mediation.study.contrast import asks_for_first_level
-from chirho_mediation.study.formula.terms import SPLINES
 from chirho_mediation.study.stated import priors_of_other_level
 
-MAX_DESCRIBED = 4  # equations besides the outcome's
+MAX_DESCRIBED_EQUATIONS = 4  # besides the outcome's. More are summed up in one sentence
+MAX_LISTED_INTERACTIONS = 15
 _MODELS = {
     "gaussian": "linear regression",
     "lognormal": "log-normal regression",
@@ -26,6 +27,12 @@ _MODELS = {
     "flexible_hazard": "a piecewise exponential hazard model",
 }
 _LINKS = {"logit": "logistic", "cloglog": "complementary log-log"}
+_LEARNERS = {
+    "stack": "a stack of linear models and gradient boosting",
+    "linear": "linear models",
+    "boosting": "gradient boosting",
+    "forest": "random forests",
+}
 
 
 def sample_and_models(fit: Fit, phrases: Phrases) -> str:
@@ -58,9 +65,8 @@ def _size_sentence(fit: Fit, phrases: Phrases) -> str:
         counts = {roles.cluster: fit.sampling.cluster_count}
     sentence = f"The analysis included {len(fit.table):,} observations"
     if counts:
-        sentence += (
-            f" in {joined(f'{count:,} clusters ({phrases.name(name)})' for name, count in counts.items())}"
-        )
+        clusters = joined(f"{count:,} clusters ({phrases.name(name)})" for name, count in counts.items())
+        sentence += f" in {clusters}"
     if roles.strata:
         sentence += f" within {fit.row_counts['strata']:,} strata"
     left_out = fit.study.rows_read - len(fit.table)
@@ -71,7 +77,8 @@ def _size_sentence(fit: Fit, phrases: Phrases) -> str:
 
 
 def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    roles, model = fit.roles, fit.model
+    roles = fit.roles
+    model = fit.model
     if fit.reduced_form:
         yield (
             "The instrument's two effects came from linear regressions with the same covariates, as in "
@@ -90,13 +97,15 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
             "all of them together, under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
         )
         return
-    if len(earlier) > MAX_DESCRIBED:
+    if len(earlier) > MAX_DESCRIBED_EQUATIONS:
         how = "in parallel" if set(roles.mediators) <= set(parallel_nodes(model)) else "in turn"
         yield f"We modelled the mediators by {joined(dict.fromkeys(map(_kind, earlier)))}, {how}."
-    for equation in (*earlier[: MAX_DESCRIBED * (len(earlier) <= MAX_DESCRIBED)], outcome):
-        yield _equation(fit, phrases, equation)
+    else:
+        for equation in earlier:
+            yield _equation(fit, phrases, equation)
+    yield _equation(fit, phrases, outcome)
     if model.correlated:
-        yield f"We allowed for correlated residuals between {phrases.names(model.correlated, MAX_DESCRIBED)}."
+        yield f"We allowed for correlated residuals between {phrases.names(model.correlated, MAX_DESCRIBED_EQUATIONS)}."
     if fit.analysis.is_searched or any(note.code == "terms_added" for note in fit.notes):
         yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
     for name, items in roles.latent.items():
@@ -104,63 +113,92 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
             f"We took {phrases.name(name)} as a latent variable, measured by {phrases.names(items)} and "
             "on the scale of the first."
         )
-    if (
-        any(each.design.columns for node in model.regressions.values() for each in node.equation.varying)
-        and roles.mediators
-    ):
+    has_random_slopes = any(
+        terms.design.columns for equation in (*earlier, outcome) for terms in equation.varying
+    )
+    if has_random_slopes and roles.mediators:
         yield "The indirect effect includes any covariance between random slopes (Bauer et al., 2006)."
 
 
 def _kind(equation: ColumnEquation) -> str:
-    family, link = equation.family_name, _LINKS.get(equation.link, equation.link)
-    if family in ("bernoulli", "ordinal", "binomial"):
-        return f"{family} {link} regression".removeprefix("bernoulli ")
+    family = equation.family_name
+    link = _LINKS.get(equation.link, equation.link)
+    if family == "bernoulli":
+        return f"{link} regression"
+    if family in ("ordinal", "binomial"):
+        return f"{family} {link} regression"
     return _MODELS.get(family, f"{family.replace('_', ' ')} regression")
 
 
 def _equation(fit: Fit, phrases: Phrases, equation: FormulaEquation) -> str:
-    design, roles, name, names = equation.design, fit.roles, phrases.name, phrases.names
-    covariates = [each for each in adjusted_for(fit) if each in design.columns]
-    causes = [each for each in (roles.treatment, *roles.modelled) if each in design.columns]
-    read = [*map(name, causes)] if len(causes) <= MAX_DESCRIBED + 1 else [name(causes[0]), "the mediators"]
-    read += ["the covariates"] if len(covariates) == len(adjusted_for(fit)) > 1 else map(name, covariates)
-    read += ["cluster means"] * any(each.startswith("mean(") for each in design.columns)
-    products = dict.fromkeys(
-        " \N{MULTIPLICATION SIGN} ".join(name(each) for each in design.columns if each in term)
+    sentence = f"We modelled {phrases.name(equation.name)} by {_kind(equation)}"
+    predictors = _predictors(fit, phrases, equation.design)
+    if predictors:
+        sentence += f" on {joined(predictors)}"
+    features = [*_nonlinear_terms(phrases, equation.design), *_further_features(phrases, equation)]
+    # A feature may hold a list of its own, so three or more are set apart by semicolons.
+    if len(features) > 2:
+        sentence += f", with {'; '.join(features[:-1])}; and {features[-1]}"
+    elif features:
+        sentence += f", with {', and '.join(features)}"
+    return f"{sentence}."
+
+
+def _predictors(fit: Fit, phrases: Phrases, design: Design) -> list[str]:
+    causes = [name for name in (fit.roles.treatment, *fit.roles.modelled) if name in design.columns]
+    if len(causes) <= MAX_DESCRIBED_EQUATIONS + 1:
+        predictors = [phrases.name(name) for name in causes]
+    else:
+        predictors = [phrases.name(causes[0]), "the mediators"]
+    all_covariates = adjusted_for(fit)
+    covariates = [name for name in all_covariates if name in design.columns]
+    if len(covariates) > 1 and covariates == all_covariates:
+        predictors.append("the covariates")
+    else:
+        predictors += map(phrases.name, covariates)
+    if any(name.startswith("mean(") for name in design.columns):
+        predictors.append("cluster means")
+    return predictors
+
+
+def _nonlinear_terms(phrases: Phrases, design: Design) -> Iterator[str]:
+    interactions = dict.fromkeys(
+        " \N{MULTIPLICATION SIGN} ".join(phrases.name(name) for name in design.columns if name in term)
         for term in design.columns_by_term
         if len(term) > 1
     )
-    splines = dict.fromkeys(
-        each for f in design.factors if f.label.partition("(")[0] in SPLINES for each in f.columns
+    if interactions:
+        noun = "interactions" if len(interactions) > 1 else "interaction"
+        yield f"the {noun} {joined(interactions, MAX_LISTED_INTERACTIONS)}"
+    splines = [factor for factor in design.factors if factor.expression[0] == "spline"]
+    with_spline = dict.fromkeys(name for factor in splines for name in factor.columns)
+    if with_spline:
+        yield f"a spline for {phrases.names(with_spline, MAX_LISTED)}"
+    curves = [factor for factor in design.factors if not (factor.is_linear or factor.levels)]
+    transformed = dict.fromkeys(
+        name for factor in curves for name in factor.columns if name not in with_spline
     )
-    curved = dict.fromkeys(
-        each for f in design.factors if not (f.is_linear or f.levels) for each in f.columns
-    )
-    extras = [f"the interaction{'s' * (len(products) > 1)} {joined(products, 15)}"] * bool(products)
-    extras += [f"a spline for {names(splines, 6)}"] * bool(splines)
-    extras += [
-        f"a transformation of {names(own, 6)}"
-        for own in [[each for each in curved if each not in splines]]
-        if own
-    ]
-    for each in equation.varying:
-        slopes = f" and random slopes for {names(each.design.columns)}" * bool(each.design.columns)
-        extras.append(f"a random intercept{slopes} by {name(each.grouping)}")
+    if transformed:
+        yield f"a transformation of {phrases.names(transformed, MAX_LISTED)}"
+
+
+def _further_features(phrases: Phrases, equation: FormulaEquation) -> Iterator[str]:
+    for terms in equation.varying:
+        effects = "a random intercept"
+        if terms.design.columns:
+            effects += f" and random slopes for {phrases.names(terms.design.columns)}"
+        yield f"{effects} by {phrases.name(terms.grouping)}"
     if equation.arms:
-        what = "baseline hazard" if equation.traits.survival else "residual variance"
-        extras.append(f"a separate {what} for each value of {name(roles.treatment)}")
-    extras += ["a separate hazard for each competing event"] * (len(equation.causes) > 1)
-    extras += (
-        [f"time-varying coefficients for {names(equation.time_varying.columns)}"]
-        if equation.time_varying
-        else []
-    )
-    extras += ["delayed entry"] * bool(equation.entry) + ["an offset"] * bool(equation.offset)
-    listed = "; ".join([*extras[:-1], f"and {extras[-1]}"]) if len(extras) > 2 else ", and ".join(extras)
-    return (
-        f"We modelled {name(equation.name)} by "
-        f"{_kind(equation)}{f' on {joined(read)}' * bool(read)}{f', with {listed}' * bool(extras)}."
-    )
+        parameter = "baseline hazard" if equation.traits.survival else "residual variance"
+        yield f"a separate {parameter} for each value of {phrases.name(phrases.roles.treatment)}"
+    if len(equation.causes) > 1:
+        yield "a separate hazard for each competing event"
+    if equation.time_varying:
+        yield f"time-varying coefficients for {phrases.names(equation.time_varying.columns)}"
+    if equation.entry:
+        yield "delayed entry"
+    if equation.offset:
+        yield "an offset"
 
 
 def estimation(fit: Fit, phrases: Phrases) -> str:
@@ -174,79 +212,102 @@ def software(version: str) -> str:
 
 
 def _fitting(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    roles = fit.roles
-    question = phrases.answer.question
-    checks = fit.posterior.diagnostics
-    is_weighted = fit.with_equations.study.is_weighted
     if fit.settings.estimator == "formula":
         yield (
             f"We evaluated the identifying formula on {len(fit.posterior):,} posterior draws of the joint "
             "distribution of its variables."
         )
-        return
-    units = "clusters" if roles.cluster else "observations"
-    if fit.is_cross_fitted:
-        learner = {
-            None: "a stack of linear models and gradient boosting",
-            "stack": "a stack of linear models and gradient boosting",
-            "linear": "linear models",
-            "boosting": "gradient boosting",
-            "forest": "random forests",
-        }
-        used = (
-            "the network"
-            if fit.has_equations
-            else learner.get(fit.settings.learner, str(fit.settings.learner).removeprefix("your "))
-        )
-        yield (
-            "Effects were estimated by the cross-fitted multiply robust estimator (Tchetgen Tchetgen and Shpitser, "
-            f"2012), with {used} for the nuisance functions. Intervals came from {len(fit.posterior):,} Bayesian "
-            f"bootstrap draws of the {units}' influence values (Rubin, 1981)."
-        )
-        return
-    if fit.reduced_form:
-        draws = f"Bayesian bootstrap draws of the {units} (Rubin, 1981)" if is_weighted else "posterior draws"
+    elif fit.is_cross_fitted:
+        yield _cross_fitting(fit)
+    elif fit.reduced_form:
+        draws = "posterior draws"
+        if fit.with_equations.study.is_weighted:
+            draws = f"Bayesian bootstrap draws of the {_sampling_units(fit)} (Rubin, 1981)"
         yield (
             "The covariance of those two effects, on which the interval rests, came from "
             f"{len(fit.posterior):,} {draws}."
         )
-        return
-    is_first_level = asks_for_first_level(fit.table[roles.outcome], question)
-    by_column = priors_of_other_level(fit.stated, roles.outcome) if is_first_level else fit.stated.priors
+    else:
+        yield _priors(fit, phrases)
+        yield from _uncertainty(fit, phrases)
+        yield _g_formula(fit, phrases)
+        yield (
+            "We report means of the draws, or medians for ratios and proportions, with equal-tailed "
+            f"{phrases.interval}s."
+        )
+
+
+def _sampling_units(fit: Fit) -> str:
+    return "clusters" if fit.roles.cluster else "observations"
+
+
+def _cross_fitting(fit: Fit) -> str:
+    if fit.has_equations:
+        learner = "the network"
+    else:
+        name = fit.settings.learner or "stack"
+        learner = _LEARNERS.get(name, name.removeprefix("your "))
+    return (
+        "Effects were estimated by the cross-fitted multiply robust estimator (Tchetgen Tchetgen and Shpitser, "
+        f"2012), with {learner} for the nuisance functions. Intervals came from {len(fit.posterior):,} Bayesian "
+        f"bootstrap draws of the {_sampling_units(fit)}' influence values (Rubin, 1981)."
+    )
+
+
+def _priors(fit: Fit, phrases: Phrases) -> str:
+    outcome = fit.roles.outcome
+    is_first_level = asks_for_first_level(fit.table[outcome], phrases.answer.question)
+    by_column = priors_of_other_level(fit.stated, outcome) if is_first_level else fit.stated.priors
     stated = joined(
         f"{term} in the model for {phrases.name(column)} (mean {prior.mean:g}, "
         f"standard deviation {prior.sd:g})"
         for column, priors in by_column.items()
         for term, prior in priors.items()
     )
-    scaled = f", with {fit.stated.prior_scale:g} times the default standard deviations" * (
-        fit.stated.prior_scale != 1
-    )
-    yield f"Priors were weakly informative{scaled}{f', apart from normal priors for {stated}' * bool(stated)}."
-    if is_weighted:
+    sentence = "Priors were weakly informative"
+    if fit.stated.prior_scale != 1:
+        sentence += f", with {fit.stated.prior_scale:g} times the default standard deviations"
+    if stated:
+        sentence += f", apart from normal priors for {stated}"
+    return f"{sentence}."
+
+
+def _uncertainty(fit: Fit, phrases: Phrases) -> Iterator[str]:
+    if fit.with_equations.study.is_weighted:
+        units = _sampling_units(fit)
+        if fit.roles.strata:
+            units += " within strata"
         yield (
-            f"Uncertainty came from {len(fit.posterior):,} draws of a Bayesian bootstrap of the {units}"
-            f"{' within strata' * bool(roles.strata)} (Rubin, 1981), so that the intervals are design-based."
+            f"Uncertainty came from {len(fit.posterior):,} draws of a Bayesian bootstrap of the {units} "
+            "(Rubin, 1981), so that the intervals are design-based."
         )
-    else:
-        how = {
-            "svi": "variational inference checked by importance sampling",
-            "laplace": "a Laplace approximation checked by importance sampling",
-            "mcmc": f"Markov chain Monte Carlo (R-hat at most {max(each.r_hat or 1 for each in checks):.2f})",
-            "bootstrap": "a Bayesian bootstrap",
-        }
-        used = joined(dict.fromkeys(how.get(each.method, "variational inference") for each in checks))
-        yield f"We took {len(fit.posterior):,} posterior draws by {used}."
-        if widened := [name for each in checks for name in each.widened]:
-            yield (
-                f"The posterior for {phrases.names(widened, 6)} was scaled to the sandwich variance "
-                "(MacKinnon and White, 1985)."
+        return
+    diagnostics = fit.posterior.diagnostics
+    largest_r_hat = max(block.r_hat or 1 for block in diagnostics)
+    descriptions = {
+        "svi": "variational inference checked by importance sampling",
+        "laplace": "a Laplace approximation checked by importance sampling",
+        "mcmc": f"Markov chain Monte Carlo (R-hat at most {largest_r_hat:.2f})",
+        "bootstrap": "a Bayesian bootstrap",
+    }
+    methods = dict.fromkeys(descriptions.get(block.method, "variational inference") for block in diagnostics)
+    yield f"We took {len(fit.posterior):,} posterior draws by {joined(methods)}."
+    widened = [name for block in diagnostics for name in block.widened]
+    if widened:
+        yield (
+            f"The posterior for {phrases.names(widened, MAX_LISTED)} was scaled to the sandwich variance "
+            "(MacKinnon and White, 1985)."
+        )
+
+
+def _g_formula(fit: Fit, phrases: Phrases) -> str:
+    sentence = "Effects were computed in each draw by the g-formula (Robins, 1986)"
+    if fit.given:
+        sentence += " over the observed distribution of the covariates"
+        # The design-based bootstrap of a weighted study has been described already.
+        if phrases.answer.question.average_over != "sample" and not fit.with_equations.study.is_weighted:
+            sentence += (
+                f", and a Bayesian bootstrap of the {_sampling_units(fit)} (Rubin, 1981) carried the uncertainty "
+                "about that distribution"
             )
-    carried = (
-        f", and a Bayesian bootstrap of the {units} (Rubin, 1981) carried the uncertainty about that "
-        "distribution"
-    )
-    is_sample = question.average_over == "sample" or not fit.given or is_weighted
-    over = " over the observed distribution of the covariates" * bool(fit.given)
-    yield f"Effects were computed in each draw by the g-formula (Robins, 1986){over}{carried * (not is_sample)}."
-    yield f"We report means of the draws, or medians for ratios and proportions, with equal-tailed {phrases.interval}s."
+    return f"{sentence}."

@@ -10,7 +10,8 @@ from chirho_mediation.report.documents.document import Code
 from chirho_mediation.report.documents.draft import Draft
 from chirho_mediation.report.documents.sensitivity import Further, add_sensitivity
 from chirho_mediation.report.exports import paths_of
-from chirho_mediation.report.main_effects import headline, main_effect
+from chirho_mediation.report.main_effects import main_effect
+from chirho_mediation.report.numbers import null_value
 from chirho_mediation.report.phrases import Phrases
 from chirho_mediation.report.wording import assumptions, notation_sentence
 
@@ -21,34 +22,35 @@ def write_report(fit: Fit, answer: Answer, folder: Path, config: str, further: F
     identification = fit.analysis.identification
     draft = Draft(phrases, fit, folder)
     captions = _captions(fit, phrases)
+    # The report has one figure, the first of these that suits the analysis. The others go in the supplement.
     main = next(kind for kind in ("moderator", "curves", "dose", "diagram", "forest") if kind in captions)
 
-    def add(*kinds: str) -> None:
+    def add_figures(*kinds: str) -> None:
         for kind in kinds:
             if kind in captions and kind != main:
                 draft.figure(kind, captions[kind], partial(further.draw, kind))
 
     draft.add_sample()
-    add("overlap")
+    add_figures("overlap")
     draft.add_estimates("" if identification else notation_sentence(phrases))
     if not identification:
         caption = "Every path, with its coefficients and their product. The paths add up to the total effect."
         draft.table("paths", caption, draft.attempt("The table of paths", partial(paths_of, fit, answer)))
-    add("forest", "densities", "clusters", "curves", "time", "dose")
+    add_figures("forest", "densities", "clusters", "curves", "time", "dose")
     if identification and identification.formula:
         draft.section("Identification")
         draft.supplement.append(Code(f"P({identification.of}) = {identification.formula}"))
     draft.add_models()
-    add("diagram")
-    results, how = add_sensitivity(draft, further)
+    add_figures("diagram")
+    sensitivity = add_sensitivity(draft, further)
     draft.add_checks()
-    add("kaplan_meier")
+    add_figures("kaplan_meier")
 
     paragraphs = [
         estimands.of_total(phrases, identification) if identification else estimands.of_mediation(phrases),
         methods.sample_and_models(fit, phrases),
         methods.estimation(fit, phrases),
-        " ".join(how),
+        " ".join(sensitivity.methods),
     ]
     return draft.write(
         _title(phrases),
@@ -57,7 +59,7 @@ def write_report(fit: Fit, answer: Answer, folder: Path, config: str, further: F
         assumptions(fit, phrases),
         (*fit.notes, *(note for note in answer.notes if note.code != "rho_yardstick")),
         config,
-        " ".join(results),
+        " ".join(sensitivity.results),
     )
 
 
@@ -72,7 +74,7 @@ def _title(phrases: Phrases) -> str:
 
 
 def _captions(fit: Fit, phrases: Phrases) -> dict[str, str]:
-    """Those of the figures that suit this analysis."""
+    """Return the captions of the figures that suit this analysis, by kind."""
     answer = phrases.answer
     roles = fit.roles
     bands = f"with {phrases.interval}s"
@@ -101,13 +103,13 @@ def _captions(fit: Fit, phrases: Phrases) -> dict[str, str]:
 def _moderator_caption(phrases: Phrases, moderator: str) -> str:
     """Its plot takes the first contrast and readout."""
     answer = phrases.answer
-    _, tags = headline(answer)
-    first = phrases.tags(tag for tag in tags if tag.kind != "group")
+    key = main_effect(answer).key
+    first = phrases.tags(tag for tag in key.tags if tag.kind != "group")
     where = f"{phrases.name(moderator)}, for {first}" if first else phrases.name(moderator)
     if not answer.curves:
         return f"Estimates by {where}, with {phrases.interval}s."
-    no_effect = int(answer.question.scale != "difference")
+    no_effect = null_value(is_ratio=answer.question.scale != "difference")
     return (
-        f"The {phrases.noun(main_effect(answer).key)} along {where}, with {phrases.interval}s. The band is darker "
+        f"The {phrases.noun(key)} along {where}, with {phrases.interval}s. The band is darker "
         f"where it leaves out {no_effect}."
     )

@@ -14,7 +14,7 @@ from chirho_mediation.report.documents.draft import Draft
 from chirho_mediation.report.documents.gaps import shift_method, tipping_sentences
 from chirho_mediation.report.documents.tables import effect_table
 from chirho_mediation.report.files import spreadsheet_csv
-from chirho_mediation.report.main_effects import main_effect
+from chirho_mediation.report.main_effects import MAIN_EFFECTS, main_effect
 from chirho_mediation.report.numbers import plain
 from chirho_mediation.report.phrases import Phrases, capital
 from chirho_mediation.report.plots.canvas import Canvas
@@ -29,35 +29,34 @@ class Further(NamedTuple):
     robustness: Callable[[], pd.DataFrame] | None
 
 
-class Said(NamedTuple):
+class Sentences(NamedTuple):
     results: list[str]
     methods: list[str]
 
 
-def add_sensitivity(draft: Draft, further: Further) -> Said:
-    said = Said([], [])
+def add_sensitivity(draft: Draft, further: Further) -> Sentences:
+    sentences = Sentences([], [])
     answer = draft.phrases.answer
     if further.along_rho:
         answer = draft.attempt("The curve along rho", further.along_rho) or answer
     draft.section("Sensitivity")
     _add_estimates(draft, answer)
-    has_rho = _add_rho(draft.phrases, answer, said)
-    _add_reliability(draft.phrases, said)
-    _add_missing_shifts(draft, further, said)
+    has_rho = _add_rho(draft.phrases, answer, sentences)
+    _add_reliability(draft.phrases, sentences)
+    _add_missing_shifts(draft, further, sentences)
     if not draft.fit.roles.total_only:
-        _add_e_values(draft, has_rho, said)
+        _add_e_values(draft, has_rho, sentences)
     variants = draft.attempt("The robustness table", further.robustness) if further.robustness else None
     if variants is not None:
         draft.table("robustness", "The same analysis under other choices.", _main_rows(draft, variants))
-        said.methods.append(
+        sentences.methods.append(
             "The supplement repeats the analysis under other reasonable choices of terms and priors."
         )
-    return said
+    return sentences
 
 
 def _main_noun(phrases: Phrases) -> str:
-    key = main_effect(phrases.answer).key
-    return f"{phrases.noun(key)} ({phrases.tags(key.tags)})" if key.tags else phrases.noun(key)
+    return phrases.tagged_noun(main_effect(phrases.answer).key)
 
 
 def _add_estimates(draft: Draft, answer: Answer) -> None:
@@ -77,35 +76,35 @@ def _add_estimates(draft: Draft, answer: Answer) -> None:
     ]
 
 
-def _add_rho(phrases: Phrases, answer: Answer, said: Said) -> bool:
+def _add_rho(phrases: Phrases, answer: Answer, sentences: Sentences) -> bool:
     """Also say whether there was such an analysis."""
     tipping = answer.effects.get(f"rho_at_zero{main_effect(phrases.answer).key.suffix}")
     if tipping is None:
         return False
-    said.methods.append(
+    sentences.methods.append(
         "To gauge unmeasured confounding of the mediator and the outcome, we refitted the models with a "
         "correlation rho between their residuals (Imai et al., 2010)."
     )
     if not tipping.caveat:
-        said.results.append(
+        sentences.results.append(
             f"The {_main_noun(phrases)} would vanish if unmeasured confounding made the residuals of the mediator and "
             f"the outcome correlate at {phrases.amount(tipping)}."
         )
     return True
 
 
-def _add_reliability(phrases: Phrases, said: Said) -> None:
+def _add_reliability(phrases: Phrases, sentences: Sentences) -> None:
     main = main_effect(phrases.answer).key
     for effect in phrases.answer.effects.values():
         if effect.key.tag("reliability") and effect.key.without("reliability") == main:
-            subject = "We also refitted them" if said.methods else "We also refitted the models"
-            said.methods.append(f"{subject} allowing for measurement error of a stated reliability.")
-            said.results.append(
+            subject = "We also refitted them" if sentences.methods else "We also refitted the models"
+            sentences.methods.append(f"{subject} allowing for measurement error of a stated reliability.")
+            sentences.results.append(
                 f"Corrected for measurement error, the {_main_noun(phrases)} was {phrases.amount(effect)}."
             )
 
 
-def _add_missing_shifts(draft: Draft, further: Further, said: Said) -> None:
+def _add_missing_shifts(draft: Draft, further: Further, sentences: Sentences) -> None:
     fit = draft.fit
     phrases = draft.phrases
     for number, name in enumerate(map(fit.table.resolve, phrases.answer.question.missing_shift), 1):
@@ -113,11 +112,11 @@ def _add_missing_shifts(draft: Draft, further: Further, said: Said) -> None:
             f"The estimates if the missing values of {phrases.name(name)} were higher or lower than imputed."
         )
         draft.figure(f"missing_shift_{number}", caption, partial(further.draw, "missing_shift", column=name))
-        said.methods.append(shift_method(fit, phrases, name))
-        said.results.extend(tipping_sentences(fit, phrases, name))
+        sentences.methods.append(shift_method(fit, phrases, name))
+        sentences.results.extend(tipping_sentences(fit, phrases, name))
 
 
-def _add_e_values(draft: Draft, has_rho: bool, said: Said) -> None:
+def _add_e_values(draft: Draft, has_rho: bool, sentences: Sentences) -> None:
     phrases = draft.phrases
     key = str(main_effect(phrases.answer).key)
     table = draft.attempt("The E-values", partial(e_values, draft.fit, phrases.answer.question))
@@ -134,27 +133,30 @@ def _add_e_values(draft: Draft, has_rho: bool, said: Said) -> None:
     note = "Ratios were converted from standardised differences." if is_converted else ""
     draft.table("e_values", caption, shown, note)
 
-    what = "that confounding" if has_rho else "unmeasured confounding of the mediator and the outcome"
-    said.methods.append(f"We computed approximate E-values for {what} (Smith and VanderWeele, 2019).")
+    confounding = "that confounding" if has_rho else "unmeasured confounding of the mediator and the outcome"
+    sentences.methods.append(
+        f"We computed approximate E-values for {confounding} (Smith and VanderWeele, 2019)."
+    )
     noun = _main_noun(phrases)
     if is_converted:
-        said.methods.append(
+        sentences.methods.append(
             f"For those, an effect of d standard deviations of {phrases.name(phrases.roles.outcome)} was converted to "
             f"an approximate risk ratio, exp({LOG_RATIO_A_SD} d)."
         )
         noun += ", converted from a standardised difference to an approximate risk ratio,"
     elif not any(readout.is_probability for readout in phrases.answer.readouts):
-        said.methods.append("For those, ratios of means were taken as risk ratios.")
+        sentences.methods.append("For those, ratios of means were taken as risk ratios.")
     value, of_limit = table.loc[key, ["e_value", "e_value_interval"]]
     of_interval = f", and that of its interval {plain(of_limit)}" if of_limit > 1 else ""
-    said.results.append(f"The E-value of the {noun} was {plain(value)}{of_interval}.")
+    sentences.results.append(f"The E-value of the {noun} was {plain(value)}{of_interval}.")
 
 
 def _main_rows(draft: Draft, variants: pd.DataFrame) -> pd.DataFrame:
     phrases = draft.phrases
-    for variant, error in variants[variants["effect"].isna()][["variant", "error"]].to_numpy():
+    failed = variants[variants["effect"].isna()]
+    for variant, error in zip(failed["variant"], failed["error"], strict=True):
         draft.absent[f"The variant '{variant}'"] = error
-    titles = _titles(phrases, "te", "pnde", "tnie")
+    titles = _titles(phrases, *MAIN_EFFECTS)
     variants = variants[variants["effect"].isin(titles) & variants["error"].isna()]
     estimate = variants["mean" if phrases.answer.question.scale == "difference" else "median"]
     table = variants.assign(
@@ -164,9 +166,8 @@ def _main_rows(draft: Draft, variants: pd.DataFrame) -> pd.DataFrame:
 
 
 def _titles(phrases: Phrases, *names: str) -> dict[str, str]:
-    effects = phrases.answer.effects
     return {
-        key: phrases.full_title(e)
-        for key, e in effects.items()
-        if e.key.name in names and e.key.tag("readout") != "rmst"
+        key: phrases.full_title(effect)
+        for key, effect in phrases.answer.effects.items()
+        if effect.key.name in names and effect.key.tag("readout") != "rmst"
     }

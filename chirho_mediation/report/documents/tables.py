@@ -12,13 +12,15 @@ from chirho_mediation.effects.effect import Effect
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.baseline import FollowUp
 from chirho_mediation.report.files import spreadsheet_csv
-from chirho_mediation.report.numbers import decimals_for, fixed, interval_decimals, plain
-from chirho_mediation.report.phrases import Phrases
+from chirho_mediation.report.numbers import decimals_for, fixed, interval_decimals, null_value, plain
+from chirho_mediation.report.phrases import NOT_MEANINGFUL, Phrases, with_commas
+from chirho_mediation.study.contrast import MAX_ARMS
 from chirho_mediation.study.graph.notation import latex_text
 from chirho_mediation.study.imputations import restacked
 from chirho_mediation.study.labels import Labels
+from chirho_mediation.tables.column import Column
 
-MAX_LEVELS = 12
+MAX_SAMPLE_LEVELS = 12  # of one variable in the table of the sample. The commonest are kept
 _ESTIMATES = ("estimate", "mean", "ratio")
 _SIGNS = str.maketrans({"\N{MULTIPLICATION SIGN}": r"$\times$", "\N{RIGHTWARDS ARROW}": r"$\to$"})
 _NUMBER = r"-?[0-9][0-9,.]*%?"
@@ -33,125 +35,132 @@ def effect_table(phrases: Phrases, effects: list[Effect]) -> pd.DataFrame:
     for effect in effects:
         is_world = str(effect.key) in phrases.answer.means
         title = f"{effect.key.name} of {effect.key.of}" if is_world else phrases.title(effect)
-        meaning = ", ".join(filter(None, (title, phrases.tags(effect.key.tags))))
-        figures = [None] * 4 if effect.caveat else [effect.estimate, effect.sd, effect.lower, effect.upper]
-        rows.append(
-            (str(effect.key), meaning + f"; not meaningful: {effect.caveat}" * bool(effect.caveat), *figures)
-        )
+        meaning = with_commas(title, phrases.tags(effect.key.tags))
+        figures = [effect.estimate, effect.sd, effect.lower, effect.upper]
+        if effect.caveat:
+            meaning += f"; {NOT_MEANINGFUL}: {effect.caveat}"
+            figures = [None] * len(figures)
+        rows.append((str(effect.key), meaning, *figures))
     table = pd.DataFrame(rows, columns=["effect", "meaning", "estimate", "sd", "lower", "upper"])
     return table.astype(dict.fromkeys(table.columns[2:], float))
 
 
 def sample_table(fit: Fit, labels: Labels) -> pd.DataFrame:
     """Means and counts, by arm where the treatment has a few values. Means and percentages take any weights."""
-    table, copies = restacked(fit.tables), len(fit.tables)
-    treatment, weights = (
-        table[fit.roles.treatment],
-        np.tile(fit.sampling.weights_of(np.arange(len(fit.table))), copies),
-    )
-    groups = {"all": np.ones(len(table), dtype=bool)}
-    if len(treatment.distinct) <= 6:
-        groups = {
-            f"{labels(treatment.name)} = {treatment.label(arm)}": treatment.values == arm
-            for arm in treatment.distinct
-        } | groups
+    sample = _Sample(fit, labels)
+    return pd.DataFrame(list(sample.rows()), columns=["variable", *sample.groups])
 
-    def count(marks: np.ndarray) -> str:
-        return f"{marks.sum() / copies:,.0f}"
 
-    def mean_and_sd(x: np.ndarray, weights: np.ndarray) -> str:
-        mean, sd = np.average(x, weights=weights), float(np.cov(x, aweights=weights)) ** 0.5
-        return "{} ({})".format(*(fixed(each, decimals_for(sd / 2, mean)) for each in (mean, sd)))
+class _Sample:
+    """The rows of all imputations in one table. Counts and totals are divided by the number of imputations."""
 
-    rows = [["observations", *map(count, groups.values())]]
-    for column in (table[name] for name in fit.roles.columns[len(groups) > 1 :]):
-        seen = [
-            (column.values[marked & ~column.gaps], weights[marked & ~column.gaps])
-            for marked in groups.values()
-        ]
-        if column.name == fit.roles.outcome and fit.roles.event:
-            causes, events = fit.model.equations[column.name].causes, table[fit.roles.event]
-            each = [
-                FollowUp.of(table, fit.roles, causes, marked & ~column.gaps) for marked in groups.values()
+    def __init__(self, fit: Fit, labels: Labels) -> None:
+        self.fit = fit
+        self.labels = labels
+        self.table = restacked(fit.tables)
+        self.imputations = len(fit.tables)
+        self.weights = np.tile(fit.sampling.weights_of(np.arange(len(fit.table))), self.imputations)
+        # Each column of the printed table, with a mask of the rows that it describes.
+        self.groups: dict[str, np.ndarray] = {}
+        treatment = self.table[fit.roles.treatment]
+        self.is_by_arm = len(treatment.distinct) <= MAX_ARMS
+        if self.is_by_arm:
+            for arm in treatment.distinct:
+                self.groups[f"{labels(treatment.name)} = {treatment.label(arm)}"] = treatment.values == arm
+        self.groups["all"] = np.ones(len(self.table), dtype=bool)
+
+    def rows(self) -> Iterator[list[str]]:
+        roles = self.fit.roles
+        yield ["observations", *map(self._count, self.groups.values())]
+        for name in roles.columns:
+            if name == roles.treatment and self.is_by_arm:
+                continue
+            column = self.table[name]
+            observed = [in_group & ~column.gaps for in_group in self.groups.values()]
+            if name == roles.outcome and roles.event:
+                yield from self._follow_up_rows(column, self.table[roles.event], observed)
+            elif column.levels or len(column.distinct) <= 2:
+                yield from self._level_rows(column, observed)
+            else:
+                cells = [self._mean_and_sd(column.values[rows], self.weights[rows]) for rows in observed]
+                yield [f"{self.labels.axis(name)}, mean (sd)", *cells]
+            if column.gaps.any():
+                cells = [self._count(in_group & column.gaps) for in_group in self.groups.values()]
+                yield [f"{self.labels(name)}, missing", *cells]
+
+    def _level_rows(self, column: Column, observed: list[np.ndarray]) -> Iterator[list[str]]:
+        commonest = pd.Series(column.values).value_counts().index[:MAX_SAMPLE_LEVELS]
+        for level in commonest.sort_values():
+            cells = [
+                self._count_and_share(column.values[rows] == level, self.weights[rows]) if rows.any() else ""
+                for rows in observed
             ]
-            kinds = {
-                f"events, {labels(events.name)} = {events.label(code)}": n for n, code in enumerate(causes, 1)
-            } | {"censored": 0}
-            rows += [
-                [
-                    kind,
-                    *(
-                        f"{count(own.cause == n)} ({np.average(own.cause == n, weights=own.weights):.0%})"
-                        for own in each
-                    ),
-                ]
-                for kind, n in kinds.items()
-            ]
-            rows.append(
-                [
-                    f"follow-up in {labels.unit(column.name) or labels(column.name)}, total",
-                    *(plain((own.time - own.entry).sum() / copies) for own in each),
-                ]
-            )
-            rows.append(
-                [
-                    f"follow-up in {labels.unit(column.name) or labels(column.name)}, median",
-                    *(
-                        plain(
-                            np.quantile(own.time - own.entry, 0.5, weights=own.weights, method="inverted_cdf")
-                        )
-                        for own in each
-                    ),
-                ]
-            )
-        elif column.levels or len(column.distinct) <= 2:
-            for level in pd.Series(column.values).value_counts().index[:MAX_LEVELS].sort_values():
-                cells = (
-                    f"{count(x == level)} ({np.average(x == level, weights=w):.0%})" if len(x) else ""
-                    for x, w in seen
-                )
-                rows.append([f"{labels(column.name)} = {column.label(level)}", *cells])
-        else:
-            rows.append(
-                [
-                    f"{labels.axis(column.name)}, mean (sd)",
-                    *(mean_and_sd(x, w) if len(x) > 2 * copies else "" for x, w in seen),
-                ]
-            )
-        if column.gaps.any():
-            rows.append(
-                [
-                    f"{labels(column.name)}, missing",
-                    *(count(marked & column.gaps) for marked in groups.values()),
-                ]
-            )
-    return pd.DataFrame(rows, columns=["variable", *groups])
+            yield [f"{self.labels(column.name)} = {column.label(level)}", *cells]
+
+    def _follow_up_rows(self, time: Column, event: Column, observed: list[np.ndarray]) -> Iterator[list[str]]:
+        causes = self.fit.model.equations[time.name].causes
+        groups = [FollowUp.of(self.table, self.fit.roles, causes, rows) for rows in observed]
+        # FollowUp numbers the causes from 1, and has 0 for censoring.
+        endings = {
+            f"events, {self.labels(event.name)} = {event.label(code)}": number
+            for number, code in enumerate(causes, 1)
+        }
+        endings["censored"] = 0
+        for title, number in endings.items():
+            yield [title, *(self._count_and_share(group.cause == number, group.weights) for group in groups)]
+
+        totals = []
+        medians = []
+        for group in groups:
+            durations = group.time - group.entry
+            totals.append(durations.sum() / self.imputations)
+            medians.append(np.quantile(durations, 0.5, weights=group.weights, method="inverted_cdf"))
+        unit = self.labels.unit(time.name) or self.labels(time.name)
+        yield [f"follow-up in {unit}, total", *map(plain, totals)]
+        yield [f"follow-up in {unit}, median", *map(plain, medians)]
+
+    def _count(self, mask: np.ndarray) -> str:
+        return f"{mask.sum() / self.imputations:,.0f}"
+
+    def _count_and_share(self, mask: np.ndarray, weights: np.ndarray) -> str:
+        return f"{self._count(mask)} ({np.average(mask, weights=weights):.0%})"
+
+    def _mean_and_sd(self, values: np.ndarray, weights: np.ndarray) -> str:
+        if len(values) <= 2 * self.imputations:
+            return ""
+        mean = np.average(values, weights=weights)
+        sd = float(np.cov(values, aweights=weights)) ** 0.5
+        decimals = decimals_for(sd / 2, mean)
+        return f"{fixed(mean, decimals)} ({fixed(sd, decimals)})"
 
 
 def readable(table: pd.DataFrame) -> list[list[str]]:
     """The header, then the rows, as text. An estimate has the digits that its interval supports."""
+    rows = [[_TITLES.get(name, str(name)) for name in table.columns]]
+    for row in table.to_dict("records"):
+        decimals = _decimals_of(row)
+        rows.append([_cell(column, value, decimals) for column, value in row.items()])
+    return rows
 
-    def cells(row: dict[str, Any]) -> Iterator[str]:
-        centre = next((row[name] for name in _ESTIMATES if name in row), np.nan)
-        figures = [centre, row.get("lower", np.nan), row.get("upper", np.nan)]
-        decimals = (
-            interval_decimals(figures[0], figures[1], figures[2], float("ratio" in row))
-            if np.isfinite(figures).all()
-            else None
-        )
-        for name, value in row.items():
-            if isinstance(value, tuple):
-                yield " \N{MULTIPLICATION SIGN} ".join(map(plain, value))
-            elif isinstance(value, float) and not np.isnan(value):
-                is_figure = decimals is not None and name in (*_ESTIMATES, "sd", "lower", "upper")
-                yield fixed(value, decimals) if is_figure else plain(value)
-            else:
-                yield "" if pd.isna(value) else str(value).replace(" -> ", " \N{RIGHTWARDS ARROW} ")
 
-    return [
-        [_TITLES.get(name, str(name)) for name in table.columns],
-        *(list(cells(row)) for row in table.to_dict("records")),
-    ]
+def _decimals_of(row: dict[str, Any]) -> int | None:
+    estimate = next((row[name] for name in _ESTIMATES if name in row), np.nan)
+    lower = row.get("lower", np.nan)
+    upper = row.get("upper", np.nan)
+    if not np.isfinite([estimate, lower, upper]).all():
+        return None
+    return interval_decimals(estimate, lower, upper, null_value(is_ratio="ratio" in row))
+
+
+def _cell(column: str, value: Any, decimals: int | None) -> str:
+    if isinstance(value, tuple):  # the coefficients along a path
+        return " \N{MULTIPLICATION SIGN} ".join(map(plain, value))
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float):
+        is_rounded_with_estimate = decimals is not None and column in (*_ESTIMATES, "sd", "lower", "upper")
+        return fixed(value, decimals) if is_rounded_with_estimate else plain(value)
+    return str(value).replace(" -> ", " \N{RIGHTWARDS ARROW} ")
 
 
 def is_numeric(table: pd.DataFrame) -> list[bool]:

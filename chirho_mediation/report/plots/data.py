@@ -1,6 +1,8 @@
 """Figures of the data. They show counts in bins, and never a single row."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,12 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.report.plots.canvas import GREY, INK, PALE, STYLES, Canvas, label, panels
 from chirho_mediation.study.imputations import unstacked
 from chirho_mediation.study.labels import Labels
+from chirho_mediation.tables.column import Column
 
-MAX_PATTERNS = 15
+MAX_PATTERNS = 15  # of missing values
+MAX_LABELLED_LEVELS = 12
+PREDICTIVE_BINS = 20
+PROPENSITY_BINS = 25
 
 
 def predictive(fit: Fit, labels: Labels) -> Canvas:
@@ -21,30 +27,18 @@ def predictive(fit: Fit, labels: Labels) -> Canvas:
         raise OptionError("no equation of this fit has a predictive check")
     figure, grid = panels(len(replicated), 2.4)
     for axes, (name, data) in zip(grid, replicated.items(), strict=True):
-        equation, column = fit.model.equations[name], fit.table[name]
-        ends = np.quantile(np.append(data.observed, data.generated[0]), [0.005, 0.995])
-        edges = np.histogram_bin_edges(ends, 20)
-        if equation.support:
-            edges = np.convolve(
-                [equation.support[0] - 1, *equation.support, equation.support[-1] + 1], [0.5, 0.5], "valid"
-            )
-            if len(equation.support) <= 12:
-                axes.set_xticks(
-                    equation.support,
-                    [label(column.label(v), 12, 2) for v in equation.support],
-                    rotation=90 * (len(equation.support) > 3),
-                )
-        elif not (data.observed % 1).any():
-            edges = np.arange(np.floor(ends[0]) - 0.5, ends[1] + 1.5, np.ceil(np.ptp(ends) / 20) or 1)
-        shares = np.array(
-            [
-                np.histogram(x, edges, weights=data.weights / data.weights.sum())[0]
-                for x in (data.observed, *data.generated)
-            ]
-        )
-        low, high = np.quantile(shares[1:], [0.025, 0.975], axis=0)
+        levels = fit.model.equations[name].support
+        if levels:
+            edges = _edges_between(levels)
+            _label_levels(axes, fit.table[name], levels)
+        else:
+            edges = _edges_over(data.observed, data.generated[0])
+        weights = data.weights / data.weights.sum()
+        observed, _ = np.histogram(data.observed, edges, weights=weights)
+        generated = [np.histogram(values, edges, weights=weights)[0] for values in data.generated]
+        low, high = np.quantile(generated, [0.025, 0.975], axis=0)
         axes.stairs(high, edges, baseline=low, fill=True, color=PALE, label="generated, 95%")
-        axes.stairs(shares[0], edges, color=INK, label="observed")
+        axes.stairs(observed, edges, color=INK, label="observed")
         axes.set_title(label(labels.axis(name), 30), size=9)
         axes.set_ylim(0, None)
     figure.legend(
@@ -54,18 +48,40 @@ def predictive(fit: Fit, labels: Labels) -> Canvas:
     return figure
 
 
+def _edges_between(levels: Sequence[float]) -> np.ndarray:
+    """Give each level a bin, with its edges halfway to the next levels."""
+    padded = np.array([levels[0] - 1, *levels, levels[-1] + 1])
+    return (padded[:-1] + padded[1:]) / 2
+
+
+def _edges_over(observed: np.ndarray, generated: np.ndarray) -> np.ndarray:
+    """Cover the middle 99% of the values. For counts, every bin holds equally many whole numbers."""
+    low, high = np.quantile(np.append(observed, generated), [0.005, 0.995])
+    has_fractions = (observed % 1).any()
+    if has_fractions:
+        return np.histogram_bin_edges([low, high], PREDICTIVE_BINS)
+    width = max(np.ceil((high - low) / PREDICTIVE_BINS), 1)
+    return np.arange(np.floor(low) - 0.5, high + 1.5, width)
+
+
+def _label_levels(axes: Any, column: Column, levels: Sequence[float]) -> None:
+    if len(levels) <= MAX_LABELLED_LEVELS:
+        texts = [label(column.label(level), 12, 2) for level in levels]
+        axes.set_xticks(levels, texts, rotation=90 if len(levels) > 3 else 0)
+
+
 def overlap(scores: pd.DataFrame) -> Canvas:
     figure, (axes,) = panels()
-    edges, lines = np.linspace(0, 1, 26), {}
+    edges = np.linspace(0, 1, PROPENSITY_BINS + 1)
+    legend = {}
     for (arm, rows), style in zip(scores.groupby("arm"), STYLES, strict=False):
-        lines[label(arm)] = axes.stairs(
-            np.histogram(rows["propensity"], edges)[0], edges, color=INK, linestyle=style
-        )
-    beyond = np.histogram(scores["propensity"][scores["extrapolated"]], edges)[0]
-    lines[f"extrapolated ({scores['extrapolated'].mean():.0%})"] = axes.stairs(
-        beyond, edges, fill=True, color=PALE, zorder=0
-    )
-    axes.legend(lines.values(), lines, frameon=False, fontsize=8)
+        counts, _ = np.histogram(rows["propensity"], edges)
+        legend[label(arm)] = axes.stairs(counts, edges, color=INK, linestyle=style)
+    is_extrapolated = scores["extrapolated"]
+    counts, _ = np.histogram(scores["propensity"][is_extrapolated], edges)
+    shading = axes.stairs(counts, edges, fill=True, color=PALE, zorder=0)
+    legend[f"extrapolated ({is_extrapolated.mean():.0%})"] = shading
+    axes.legend(legend.values(), legend, frameon=False, fontsize=8)
     axes.set(xlabel="propensity score", ylabel="rows", xlim=(0, 1))
     return figure
 

@@ -1,14 +1,16 @@
 """Boxes and arrows at places given in inches, on a figure that is cut to fit them."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 
 from chirho_mediation.report.plots.canvas import INK, Canvas
 
-MARGIN, LINE = 0.15, 0.2  # inches
+MARGIN = 0.15
+LINE_HEIGHT = 0.2  # of the text above and below the sketch
+ARROW_GAP = 0.02  # between a box and the end of an arrow
 Point = tuple[float, float]
 
 
@@ -21,10 +23,15 @@ class Box(NamedTuple):
     line: str = "-"
     is_round: bool = False
 
+    @property
+    def centre(self) -> Point:
+        return self.x, self.y
+
     def edge(self, towards: Point) -> np.ndarray:
         """Where the line from its centre to a point leaves it."""
-        step = np.subtract(towards, self[:2])
-        return self[:2] + step / np.max(np.abs(step) / (np.array(self[2:4]) / 2 + 0.02))
+        direction = np.subtract(towards, self.centre)
+        half_size = np.array([self.width, self.height]) / 2 + ARROW_GAP
+        return self.centre + direction / np.max(np.abs(direction) / half_size)
 
 
 class Link(NamedTuple):
@@ -42,7 +49,7 @@ class Link(NamedTuple):
 
 
 def between(first: Box, second: Box) -> tuple[np.ndarray, np.ndarray]:
-    return first.edge(second[:2]), second.edge(first[:2])
+    return first.edge(second.centre), second.edge(first.centre)
 
 
 @dataclass
@@ -51,51 +58,59 @@ class Sketch:
     links: list[Link] = field(default_factory=list)
 
     def drawn(self, heading: list[str], footing: list[str]) -> Canvas:
-        corners = np.array(
-            [(b.x + side * b.width / 2, b.y + side * b.height / 2) for b in self.boxes for side in (-1, 1)]
-        )
-        (left, bottom), (right, top) = corners.min(0) - MARGIN, corners.max(0) + MARGIN
-        floor, ceiling = bottom - LINE * len(footing) - MARGIN, top + LINE * len(heading) + MARGIN
+        left = min(box.x - box.width / 2 for box in self.boxes) - MARGIN
+        right = max(box.x + box.width / 2 for box in self.boxes) + MARGIN
+        bottom = min(box.y - box.height / 2 for box in self.boxes) - MARGIN
+        top = max(box.y + box.height / 2 for box in self.boxes) + MARGIN
+        floor = bottom - LINE_HEIGHT * len(footing) - MARGIN
+        ceiling = top + LINE_HEIGHT * len(heading) + MARGIN
         figure = Canvas(figsize=(right - left, ceiling - floor))
         axes = figure.add_axes((0, 0, 1, 1), xlim=(left, right), ylim=(floor, ceiling))
         axes.set_axis_off()
         for link in self.links:
-            axes.add_patch(
-                FancyArrowPatch(
-                    tuple(link.start),
-                    tuple(link.end),
-                    color=link.shade,
-                    arrowstyle="-|>" if link.has_head else "-",
-                    mutation_scale=10,
-                    linewidth=0.8,
-                    linestyle=link.line,
-                    connectionstyle=f"arc3,rad={link.bend}",
-                    shrinkA=0,
-                    shrinkB=0,
-                )
-            )
-            if link.text:
-                backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
-                x, y = link.at(link.along)
-                axes.text(x, y, link.text, ha="center", va="center", size=8, bbox=backing)
+            _draw_link(axes, link)
         for box in self.boxes:
-            corner, style = (
-                (box.x - box.width / 2, box.y - box.height / 2),
-                f"round,pad=0,rounding_size={box.height / 2 * box.is_round + 1e-6}",
-            )
-            axes.add_patch(
-                FancyBboxPatch(
-                    corner,
-                    *box[2:4],
-                    style,
-                    facecolor="white",
-                    edgecolor=INK,
-                    linestyle=box.line,
-                    linewidth=0.9,
-                )
-            )
-            axes.text(box.x, box.y, box.text, ha="center", va="center", size=9 if box.height > 0.45 else 7.5)
+            _draw_box(axes, box)
         middle = (left + right) / 2
         axes.text(middle, top, "\n".join(heading), ha="center", va="bottom", size=9.5, linespacing=1.4)
         axes.text(middle, bottom, "\n".join(footing), ha="center", va="top", size=8, linespacing=1.4)
         return figure
+
+
+def _draw_link(axes: Any, link: Link) -> None:
+    arrow = FancyArrowPatch(
+        tuple(link.start),
+        tuple(link.end),
+        color=link.shade,
+        arrowstyle="-|>" if link.has_head else "-",
+        mutation_scale=10,
+        linewidth=0.8,
+        linestyle=link.line,
+        connectionstyle=f"arc3,rad={link.bend}",
+        shrinkA=0,
+        shrinkB=0,
+    )
+    axes.add_patch(arrow)
+    if link.text:
+        backing = {"facecolor": "white", "edgecolor": "none", "pad": 1.5}
+        x, y = link.at(link.along)
+        axes.text(x, y, link.text, ha="center", va="center", size=8, bbox=backing)
+
+
+def _draw_box(axes: Any, box: Box) -> None:
+    corner = (box.x - box.width / 2, box.y - box.height / 2)
+    radius = box.height / 2 if box.is_round else 0
+    # matplotlib takes a radius of exactly 0 to mean its default.
+    style = f"round,pad=0,rounding_size={radius + 1e-6}"
+    outline = FancyBboxPatch(
+        corner,
+        box.width,
+        box.height,
+        style,
+        facecolor="white",
+        edgecolor=INK,
+        linestyle=box.line,
+        linewidth=0.9,
+    )
+    axes.add_patch(outline)
+    axes.text(box.x, box.y, box.text, ha="center", va="center", size=9 if box.height > 0.45 else 7.5)
