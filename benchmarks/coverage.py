@@ -18,7 +18,9 @@ from benchmarks.timing import markdown
 
 SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY | GAPS
 KEYS = ["te", "pnde", "tnie"]
-LEAST_COVERAGE, MOST_BIAS = 0.9, 0.3  # for all but the straight-line scenarios
+# For all but the straight-line scenarios.
+LEAST_COVERAGE = 0.9
+MOST_BIAS = 0.3
 
 
 def one_study(task: tuple[str, int]) -> np.ndarray:
@@ -33,22 +35,20 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(SCENARIOS)}")
     parser.add_argument("--studies", type=int, help="for each scenario, in place of its own number")
     parser.add_argument("--workers", type=int, default=2)
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     with get_context("spawn").Pool(arguments.workers) as pool:
         for name in arguments.names or SCENARIOS:
             scenario = SCENARIOS[name]
-            studies, truth = arguments.studies or scenario.studies, scenario.truth()
+            studies = arguments.studies or scenario.studies
+            truth = scenario.truth()
             mean, lower, upper = np.stack(pool.map(one_study, [(name, n) for n in range(studies)], 5), 1)
-            covered, bias = (
-                ((lower <= truth) & (truth <= upper)).mean(0),
-                (mean - truth).mean(0) / mean.std(0),
-            )
+            covered = ((lower <= truth) & (truth <= upper)).mean(0)
+            bias = (mean - truth).mean(0) / mean.std(0)
             within = (covered >= LEAST_COVERAGE) & (np.abs(bias) < MOST_BIAS)
             if name in STRAIGHT:
-                margin, may_exceed = (
-                    3 * np.sqrt(0.95 * 0.05 / studies),
-                    (STRAIGHT[name].rows < 500) | (np.abs(truth) < 1e-3),
-                )
+                margin = 3 * np.sqrt(0.95 * 0.05 / studies)
+                may_exceed = (STRAIGHT[name].rows < 500) | (np.abs(truth) < 1e-3)
                 within = (covered >= 0.95 - margin) & ((covered <= 0.95 + margin) | may_exceed)
             cells = {key: f"{c:.1%} ({b:+.2f})" for key, c, b in zip(KEYS, covered, bias, strict=True)}
             rows.append({"Scenario": name, **cells, "Within limits": "yes" if within.all() else "NO"})

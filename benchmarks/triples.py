@@ -10,12 +10,11 @@ from collections import Counter
 
 import chirho_mediation as cm
 from tests.common.cases import Case, name_of, random_triple
-from tests.common.faults import known_fault
 from tests.common.relations import RELATIONS, Run
 from tests.common.schedule import EVERYWHERE, schedule
 
 NEAR = 0.75  # of the tolerance: a relation that holds with less room is printed
-VERDICTS = ("held", "near", "known", "broken", "refused", "crashed")
+VERDICTS = ("held", "near", "broken", "refused", "crashed")
 
 
 def draw_triples(count: int, further: int, rng: random.Random) -> list[tuple[Case, list[str]]]:
@@ -60,12 +59,7 @@ def main() -> int:
     for case, relations in cases:
         run = Run(case, arguments.seed)
         for relation in relations:
-            cause = known_fault(case, relation)
-            run.names_culprits = cause is None
             verdict, text = judge(run, relation)
-            if cause and verdict not in ("held", "near"):
-                verdict = "known"
-                text = cause
             tally[verdict] += 1
             if verdict != "held":
                 print(f"{verdict:8}{name_of(case)}: {relation}: {text}", flush=True)

@@ -83,10 +83,10 @@ def choose_device(wanted: str, rows: int) -> torch.device:
     if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", wanted):
         raise OptionError(f"device cannot be {wanted!r}; use auto, cpu, cuda or cuda:N")
     device = torch.device(wanted)
-    found = torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= found:
+    visible = torch.cuda.device_count()
+    if device.type == "cuda" and (device.index or 0) >= visible:
         raise OptionError(
-            f"device={wanted!r} is not available: this build of torch sees {found} CUDA devices. "
+            f"device={wanted!r} is not available: this build of torch sees {visible} CUDA devices. "
             "Use device='cpu', or install a CUDA build of torch on a machine with a GPU"
         )
     return torch.device("cuda", torch.cuda.current_device()) if wanted == "cuda" else device

@@ -136,7 +136,8 @@ def is_cluster_level(table: Table, name: str, cluster: str) -> bool:
 
 def check_levels(table: Table, roles: Roles) -> None:
     """Refuse a mediator or an outcome that a whole cluster shares, if the treatment varies within clusters."""
-    treatment, cluster = roles.treatment, roles.cluster
+    treatment = roles.treatment
+    cluster = roles.cluster
     if cluster is None or not varies_within(table, treatment, cluster).any():
         return
     for name in roles.modelled:

@@ -46,7 +46,6 @@ class Run:
     """A case on one seed, with the fits that its relations share."""
 
     def __init__(self, case: Case, seed: int = 0):
-        self.names_culprits = True  # it takes a refit for each change, which a known fault need not spend
         self.case = case
         self.seed = (seed, zlib.crc32(name_of(case).encode()))
         self.study = study_of(case, self.seed)
@@ -77,10 +76,10 @@ def changed(study: Study, steps: Iterable[Change]) -> Study:
     return reduce(lambda before, change: change(before), steps, study)
 
 
-def _together(run: Run, steps: Sequence[Change], check: Callable[..., Finding]) -> Finding:
+def _together(steps: Sequence[Change], check: Callable[..., Finding]) -> Finding:
     """Check all the changes in one refit. If that fails, name those that fail alone."""
     finding = check(*steps)
-    if finding.holds or not run.names_culprits:
+    if finding.holds:
         return finding
     if len(steps) == 1:
         return finding.blaming(steps[0].__name__)
@@ -88,12 +87,12 @@ def _together(run: Run, steps: Sequence[Change], check: Callable[..., Finding]) 
     return finding.blaming(" and ".join(culprits) or "all changes together, but none alone")
 
 
-def _unmoved_by(run: Run, steps: Sequence[Change], study: Study, expected: pd.DataFrame) -> Finding:
+def _unmoved_by(steps: Sequence[Change], study: Study, expected: pd.DataFrame) -> Finding:
     def check(*chosen: Change) -> Finding:
         other = changed(study, chosen)
         return agree(expected, in_plain_units(other, other.fit().effects))
 
-    return _together(run, steps, check)
+    return _together(steps, check)
 
 
 def reloaded(result: Any, study: Study) -> Any:
@@ -128,7 +127,7 @@ def allows(case: Case, name: str) -> bool:
 
 def invariance(run: Run) -> Finding:
     """Names, units, the order of rows and the coding of levels change no effect."""
-    return run.shortcut or _unmoved_by(run, RECODINGS, run.study, run.result.effects)
+    return run.shortcut or _unmoved_by(RECODINGS, run.study, run.result.effects)
 
 
 def _diagram_texts(study: Study) -> list[str]:
@@ -150,7 +149,7 @@ def _same_texts(run: Run, steps: Sequence[Change], texts_of: Callable[[Study], l
     def check(*chosen: Change) -> Finding:
         return same_words(expected, texts_of(changed(study, chosen)))
 
-    return _together(run, steps, check)
+    return _together(steps, check)
 
 
 def diagram_names(run: Run) -> Finding:
@@ -292,16 +291,16 @@ def is_plain_trial(case: Case) -> bool:
 
 
 def equal_weights(run: Run) -> Finding:
-    return _unmoved_by(run, [changes.equal_weights], run.study, run.result.effects)
+    return _unmoved_by([changes.equal_weights], run.study, run.result.effects)
 
 
 def identical_imputations(run: Run) -> Finding:
-    return _unmoved_by(run, [changes.identical_imputations], run.study, run.result.effects)
+    return _unmoved_by([changes.identical_imputations], run.study, run.result.effects)
 
 
 def gaps_and_idle_covariate(run: Run) -> Finding:
     study = with_fixed_terms(run.study)
-    return _unmoved_by(run, [changes.an_idle_covariate, changes.a_few_gaps], study, study.fit().effects)
+    return _unmoved_by([changes.an_idle_covariate, changes.a_few_gaps], study, study.fit().effects)
 
 
 def one_row(run: Run) -> Finding:

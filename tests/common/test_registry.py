@@ -11,7 +11,6 @@ import chirho_mediation as cm
 from tests.common import internals
 from tests.common.agreement import agree
 from tests.common.cases import covering_cases, is_possible, pairs_in
-from tests.common.faults import KNOWN_FAULTS
 from tests.common.features import FEATURE_OF, READING_OPTIONS, REGISTRY, VARIANTS, design_of, study_of
 from tests.common.refused import is_refused
 from tests.common.relations import RELATIONS
@@ -89,12 +88,6 @@ def test_every_pair_that_is_not_refused_is_checked(relation):
 
 def test_every_relation_is_scheduled():
     assert {relation for relations in schedule().values() for relation in relations} == set(RELATIONS)
-
-
-def test_every_known_fault_has_a_test():
-    for variants, relation in KNOWN_FAULTS:
-        cases = [case for case, relations in schedule().items() if relation in relations]
-        assert any(set(variants.split(" + ")) <= set(case) for case in cases), (variants, relation)
 
 
 @pytest.mark.usefixtures("no_fits")

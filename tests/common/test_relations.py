@@ -6,7 +6,6 @@ import pytest
 
 from tests.common.agreement import Finding
 from tests.common.cases import Case, name_of
-from tests.common.faults import known_fault
 from tests.common.relations import RELATIONS, Run
 from tests.common.schedule import STACKS, schedule
 
@@ -15,17 +14,13 @@ run_of = cache(Run)
 
 @cache
 def finding_of(case: Case, relation: str) -> Finding:
-    run = run_of(case)
-    run.names_culprits = known_fault(case, relation) is None
-    return RELATIONS[relation].check(run)
+    return RELATIONS[relation].check(run_of(case))
 
 
 def scheduled():
     for case, relations in schedule().items():
         for relation in relations:
-            cause = known_fault(case, relation)
-            marks = [pytest.mark.xfail(reason=cause, strict=True)] if cause else []
-            yield pytest.param(case, relation, id=f"{name_of(case)}: {relation}", marks=marks)
+            yield pytest.param(case, relation, id=f"{name_of(case)}: {relation}")
 
 
 @pytest.mark.parametrize(("case", "relation"), list(scheduled()))

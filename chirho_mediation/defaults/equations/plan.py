@@ -179,7 +179,8 @@ def _with_noise(
 
     So does a lognormal one get a variance for each arm, because its mean depends on it.
     """
-    name, treatment = equation.column, table[roles.treatment]
+    name = equation.column
+    treatment = table[roles.treatment]
     if not equation.family.traits.normal or (name == roles.outcome and wanted.noise == "observed"):
         if wanted.variance or wanted.noise:
             raise OptionError(
@@ -212,10 +213,12 @@ def _arms(formula: Formula, treatment: Column) -> tuple[float, ...]:
 
 
 def arms_can_differ(name: str, formula: Formula, treatment: Column, table: Table) -> bool:
-    if not (values := _arms(formula, treatment)):
+    values = _arms(formula, treatment)
+    if not values:
         return False
     seen = table.observed([name, treatment.name, *formula.columns])
-    y, width = table[name].values, sum(max(len(table[n].levels) - 1, 1) for n in formula.columns)
+    y = table[name].values
+    width = sum(max(len(table[n].levels) - 1, 1) for n in formula.columns)
     by_arm = (y[seen & (treatment.values == value)] for value in values)
     # With no more rows than coefficients, an arm could be fitted exactly, and its sd would collapse.
     return all(len(part) >= max(MIN_ARM_ROWS, 2 * width + 4) and np.ptp(part) > 0 for part in by_arm)
@@ -271,15 +274,13 @@ def _causal_order(equations: dict[str, EquationPlan], roles: Roles) -> list[str]
         if name in parents[name] or roles.outcome in parents[name]:
             culprit = "itself" if name in parents[name] else f"the outcome {roles.outcome!r}"
             raise OptionError(f"the formula for {name!r} names {culprit}; list only its causes")
-        if roles.order and (later := set(parents[name]) - set(roles.modelled[: roles.modelled.index(name)])):
+        later = set(parents[name]) - set(roles.modelled[: roles.modelled.index(name)])
+        if roles.order and later:
             raise OptionError(
                 f"the formula for {name!r} reads {listing(sorted(later))}, which order puts after it"
             )
-        if (
-            name in roles.post_treatment
-            and not roles.order
-            and (read := set(parents[name]) & set(roles.mediators))
-        ):
+        read = set(parents[name]) & set(roles.mediators)
+        if name in roles.post_treatment and read and not roles.order:
             raise OptionError(
                 f"post_treatment {name!r} depends on the mediator {min(read)!r}, so list it as a mediator or, if "
                 "it comes between two of them, give their order"

@@ -73,7 +73,8 @@ def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effe
 def inclusion(fit: Fit) -> pd.DataFrame:
     if not fit.roles.pooled:
         raise OptionError("inclusion needs a sparse prior; fit with sparse=True")
-    slots, count = fit.pool["slots"], len(fit.roles.pooled)
+    slots = fit.pool["slots"]
+    count = len(fit.roles.pooled)
     acts = np.bincount(slots[slots >= 0], minlength=count + 1)[:count] / len(slots)
     table = pd.DataFrame(
         {"probability": acts * fit.pool["moved"], "is_moved": fit.pool["moved"], "moves_outcome": acts},

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from chirho_mediation.checks.survival import rows_by_arm, at_risk, fitted_curve, follow_up, observed_curve
+from chirho_mediation.checks.survival import at_risk, fitted_curve, follow_up, observed_curve, rows_by_arm
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.effects.readouts import Readout, follow_up_range

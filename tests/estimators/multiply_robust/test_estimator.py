@@ -115,7 +115,9 @@ def test_the_result_prints_plots_saves_and_reports(tmp_path, capsys):
     with pytest.raises(cm.OptionError, match="multiply_robust"):
         result.query(rho=[0.2])
     reversed_arms = result.query(control=1, treated=0).effects.loc["te"]
-    assert reversed_arms["mean"] == pytest.approx(-result.effects.loc["te", "mean"], abs=0.25 * reversed_arms["sd"])
+    assert reversed_arms["mean"] == pytest.approx(
+        -result.effects.loc["te", "mean"], abs=0.25 * reversed_arms["sd"]
+    )
 
 
 def test_robustness_sets_it_beside_the_model():
