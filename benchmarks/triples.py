@@ -1,6 +1,6 @@
 """The common checks on random triples of features: ``python -m benchmarks.triples SEED --cases N``.
 
-The tests cover every pair on one seed. With ``--scheduled`` it draws from their cases, to show their margins on another.
+The tests cover every pair on one seed. ``--scheduled`` draws from their cases, to show the margins on another.
 """
 
 import argparse

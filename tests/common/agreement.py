@@ -48,10 +48,14 @@ def _change(before: float, after: float, rounding: float) -> float:
     return abs(math.log((after + rounding) / (before + rounding)))
 
 
+def _figure(effect: pd.Series) -> str:
+    return f"{effect['mean']:.4g} (sd {effect['sd']:.3g})"
+
+
 def agree(
     expected: pd.DataFrame, actual: pd.DataFrame, sds: float = SDS, width_factor: float = WIDTH_FACTOR
 ) -> Finding:
-    """Compare effects row by row. Keys hold names and values, which a coding changes, so only their stems must match."""
+    """Compare effects row by row. A coding changes the names and values in keys, so only stems must match."""
     if list(map(stem, expected.index)) != list(map(stem, actual.index)):
         return Finding(math.inf, f"the effects were {list(expected.index)}, and are {list(actual.index)}")
     rounding = ROUNDING * expected["sd"].max()
@@ -63,7 +67,7 @@ def agree(
             return Finding(math.inf, f"{key} is meaningful in only one of them")
         if not before["meaningful"]:
             continue
-        text = f"{key} was {before['mean']:.4g} (sd {before['sd']:.3g}), and is {after['mean']:.4g} (sd {after['sd']:.3g})"
+        text = f"{key} was {_figure(before)}, and is {_figure(after)}"
         limit = max(sds * before["sd"], MCSES * math.hypot(before["mcse"], after["mcse"]), rounding)
         moved = abs(after["mean"] - before["mean"]) / limit
         stretched = _change(before["sd"], after["sd"], rounding) / math.log(SD_FACTOR)

@@ -394,7 +394,7 @@ def _has_unnamed_outcome(case: Case) -> bool:
 
 
 def _keeps_its_total(case: Case) -> bool:
-    """A front door finds the total through the mediator, and a narrow prior pulls harder or less as the noise changes."""
+    """A front door finds the total through the mediator, and a narrow prior's pull changes with the noise."""
     return _has("hidden confounder", "reliability")(case) and not {"front door", "priors"}.intersection(case)
 
 

@@ -22,7 +22,7 @@ SLOW_TO_AVERAGE = {
 }  # other families stand for their features in the refits
 QUICK = 4  # plain fits
 
-# A report takes as long as thirty fits, and a diagram looks alike under most features. So these have cases of their own.
+# A report takes as long as thirty fits, and a diagram looks alike under most features. So these have their own cases.
 WORDING: dict[str, list[Case]] = {
     "report": [("weights", "prevalence", "bernoulli mediator")],
     "diagram_names": [("no interaction", "two mediators"), ("formulas",)],
