@@ -24,9 +24,8 @@ def scheduled():
 
 
 @pytest.mark.parametrize(("case", "relation"), list(scheduled()))
-def test_relation(case, relation, record_property):
+def test_relation(case, relation):
     finding = finding_of(case, relation)
-    record_property("share_of_tolerance", finding.share)
     assert finding.holds, finding.text
 
 
