@@ -47,6 +47,17 @@ def test_cluster_alone_is_enough(design):
     assert design.unequal or abs(naive["mean"] - expected["tnie"]) > 3 * naive["sd"]
 
 
+def test_weights_keep_the_comparison_within_clusters():
+    design = Clustered(600, 6, trait=1, picks=1.2)
+    data = table(design)
+    data["w"] = np.random.default_rng(1).uniform(1, 4, len(data))
+    result = mediate(data, cluster="g", weights="w", interaction=False, flexible=False)
+    assert_recovers(result, truth(design), sds=3.5)
+    fixed_effects = smf.wls("y ~ x + m + C(g)", data, weights=data.w).fit()
+    direct = result.effects.loc["pnde"]
+    assert direct["mean"] == pytest.approx(fixed_effects.params.x, abs=0.15 * direct["sd"])
+
+
 def test_pairs_give_the_regression_of_differences():
     data = table(Clustered(60, 2, trait=1.5))
     result = mediate(data, cluster="g", interaction=False, flexible=False, intervals="model", draws=4000)

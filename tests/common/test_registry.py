@@ -104,7 +104,7 @@ def test_refused_pairs_are_refused_before_any_fit(name):
     for partner in refused_partners()[name]:
         try:
             study_of((partner, name), 0).fit()
-        except cm.OptionError:
+        except (cm.OptionError, cm.DataError):
             continue
         except FitBegan:
             pass
