@@ -40,7 +40,10 @@ def test_overlap_is_judged_on_the_contrasts_that_were_asked_for():
     options = {"covariates": ["c"], "control": 0, **FAST}
     both = mediate(data, treated=[1, 2], **options)
     assert "poor_overlap" in codes(both)
-    assert "poor_overlap" not in codes(first := both.query(treated=1))
+    legend = [text.get_text() for text in both.plot("overlap").axes[0].get_legend().get_texts()]
+    assert f"extrapolated ({both.overlap().extrapolated.mean():.0%})" in legend
+    first = both.query(treated=1)
+    assert "poor_overlap" not in codes(first)
     assert "poor_overlap" in codes(first.query(treated=2))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from chirho_mediation.api.answering import fit_for, with_question
-from chirho_mediation.checks.overlap import propensity
+from chirho_mediation.checks.overlap import propensity, shown_contrast
 from chirho_mediation.checks.sensitivity.ask import ask
 from chirho_mediation.checks.sensitivity.missing_shift import usual_shifts
 from chirho_mediation.effects.answer import Answer
@@ -107,7 +107,7 @@ class Plots:
         return of_effects.clusters(self.phrases, effects_by_cluster(self.fit, self.answer, cluster))
 
     def _overlap(self) -> Canvas:
-        return data.overlap(propensity(self.fit, self.answer.contrasts[0], 100_000))
+        return data.overlap(propensity(self.fit, shown_contrast(self.fit, self.answer.contrasts), 100_000))
 
     def _missing_shift(self, column: str | None = None) -> Canvas:
         """Unless one is named, the column is the first that was shifted, or else the one with most gaps."""

@@ -18,7 +18,7 @@ from chirho_mediation.api.robustness import robustness
 from chirho_mediation.api.signatures import takes
 from chirho_mediation.api.storage.fits import Saved, load_fit, packed, save_fit
 from chirho_mediation.checks.baron_kenny import baron_kenny
-from chirho_mediation.checks.overlap import overlap_table
+from chirho_mediation.checks.overlap import propensity, shown_contrast
 from chirho_mediation.checks.pointwise import compare_fits
 from chirho_mediation.checks.sensitivity.e_values import e_values
 from chirho_mediation.checks.sensitivity.front_door import front_door_curve
@@ -177,7 +177,7 @@ class Result(Estimates):
         Of several contrasts it takes the one that a note on overlap speaks of, or else the first.
         """
         require(self._fit.analysis, "overlap()")
-        return overlap_table(self._fit, self._answer.contrasts)
+        return propensity(self._fit, shown_contrast(self._fit, self._answer.contrasts))
 
     def baron_kenny(self) -> pd.DataFrame:
         """The classic product and difference of coefficients beside the causal effects, and whether they agree."""

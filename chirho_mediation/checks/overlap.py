@@ -48,10 +48,10 @@ def propensity(
     )
 
 
-def overlap_table(fit: Fit, contrasts: Sequence[Arms]) -> pd.DataFrame:
-    """The propensity scores of the contrast that the note speaks of or, with no note, of the first."""
+def shown_contrast(fit: Fit, contrasts: Sequence[Arms]) -> Arms:
+    """Return the contrast that the note speaks of or, with no note, the first."""
     poor = _poor_overlap(fit, contrasts) if len(contrasts) > 1 else {}
-    return propensity(fit, max(poor, key=poor.__getitem__, default=contrasts[0]))
+    return max(poor, key=poor.__getitem__, default=contrasts[0])
 
 
 def overlap_notes(fit: Fit, contrasts: Sequence[Arms]) -> list[Note]:

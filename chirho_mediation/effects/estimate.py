@@ -41,11 +41,14 @@ def simulated_means(fit: Fit, request: Request) -> WorldMeans:
     rounding = 1e-11 * np.abs(averages.means).max() + 1e-300
     sd = (averages.means @ contrasts.T).std(0) + rounding
     from_prior = np.sqrt(np.square(averages.others).sum(0) / max(len(averages.others), 1))
+    sd = sd.reshape(-1, len(readouts))
+    # An sd that is mostly extrapolation would hide the prior's part, so the total effect's is a yardstick too.
+    total_sd = sd[request.estimands.index(request.split["te"])]
     return WorldMeans(
         worlds=evaluate.worlds,
         draws=torch.from_numpy(averages.means.T.copy()).unflatten(0, (-1, len(readouts)))[:, :, None],
-        errors=(averages.error / sd).reshape(-1, len(readouts)),
-        undetermined=(from_prior > MAX_FROM_PRIOR * sd).reshape(-1, len(readouts)),
+        errors=averages.error.reshape(sd.shape) / sd,
+        undetermined=from_prior.reshape(sd.shape) > MAX_FROM_PRIOR * np.minimum(sd, total_sd),
     )
 
 

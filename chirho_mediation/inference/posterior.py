@@ -32,7 +32,8 @@ class Posterior:
     fitted_on: str = "cpu"
     # The worlds' means under each split into folds, [splits, 4], where the draws centre on their average.
     by_split: np.ndarray | None = None
-    is_determined: bool = True  # or the worlds' means depend on combinations of values that no row has
+    # Where the draws are of the worlds' means, those that depend on combinations of values that no row has.
+    undetermined_worlds: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(next(iter(self.draws.values())))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.model.coefficients import raw_scale
+from chirho_mediation.model.coefficients import RawTerm, raw_terms, shown_sign
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel
@@ -16,9 +16,9 @@ class Arrow(NamedTuple):
     cause: str
     effect: str
     moderators: tuple[str, ...]  # the other columns of the terms that read the cause
-    # Its slope on the scale of the link: draws of the coefficient of each moderator, and under "" of the cause alone.
+    # Its slope on the scale of the link: draws of the coefficient of each moderator, and under () of the cause alone.
     # None if it is a curve, has several levels, or lies in a user's module.
-    slope: dict[str, np.ndarray] | None
+    slope: dict[RawTerm, np.ndarray] | None
 
 
 def arrows(model: StructuralModel, table: Table, draws: Parameters) -> Iterator[Arrow]:
@@ -39,7 +39,7 @@ def arrows(model: StructuralModel, table: Table, draws: Parameters) -> Iterator[
 
 def _slope(
     cause: str, equation: FormulaEquation, table: Table, draws: Parameters
-) -> dict[str, np.ndarray] | None:
+) -> dict[RawTerm, np.ndarray] | None:
     design = equation.design
     factors = [factor for factor in design.factors if cause in factor.columns]
     is_elsewhere = any(other and cause in other.columns for other in (equation.zero, equation.time_varying))
@@ -48,13 +48,11 @@ def _slope(
     (factor,) = factors
     if factor.expression != ("column", cause) or len(factor.levels) not in (0, 2):
         return None
-    names, matrix = raw_scale(design, equation, table)
-    label = factor.label
-    if factor.levels:
-        label += f"[{table[cause].label(factor.levels[1])}]"
-    values = matrix @ draws[equation.site("coefficients")].cpu().numpy().T
+    shown_level = table[cause].label(factor.levels[1]) if factor.levels else None
+    coefficients = draws[equation.site("coefficients")].cpu().numpy()
     by_moderator = {}
-    for name, row in zip(names, values, strict=True):
-        if f":{label}:" in f":{name}:":
-            by_moderator[f":{name}:".replace(f":{label}:", ":", 1).strip(":")] = row
+    for term, row in raw_terms(design, table).items():
+        if any(part.column == cause and part.level == shown_level for part in term):
+            moderators = tuple(part for part in term if part.column != cause)
+            by_moderator[moderators] = shown_sign(term, equation) * (coefficients @ row)
     return by_moderator or None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, pairwise, product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,20 +30,52 @@ class FirstLevelEquation(FormulaEquation):
     flipped_parent: str | None = None
 
 
+class RawFactor(NamedTuple):
+    """One factor of a term, as the user would write it."""
+
+    label: str
+    column: str | None  # None for a function of columns, such as a spline
+    level: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label if self.level is None else f"{self.label}[{self.level}]"
+
+
+RawTerm = tuple[RawFactor, ...]  # a product. The intercept has no factors
+
+
+def raw_terms(design: Design, table: Table) -> dict[RawTerm, np.ndarray]:
+    """Return each term of uncentred columns and first-level contrasts, with its row of the map from the design's."""
+    rows: dict[RawTerm, np.ndarray] = defaultdict(lambda: np.zeros(design.width))
+    first_order: dict[
+        frozenset[RawFactor], RawTerm
+    ] = {}  # a product may recur with its factors in another order
+    for position, columns in enumerate(design.products):
+        for parts in product(*(_expand(design, coded, table) for coded in columns)):
+            term = tuple(factor for factor, _ in parts if factor)
+            term = first_order.setdefault(frozenset(term), term)
+            rows[term][position] += prod(weight for _, weight in parts)
+    return dict(rows)
+
+
+def shown_sign(term: RawTerm, equation: FormulaEquation) -> int:
+    if not isinstance(equation, FirstLevelEquation):
+        return 1
+    is_flipped_too = (
+        len(term) == 1 and term[0].column is not None and term[0].column == equation.flipped_parent
+    )
+    return 1 if is_flipped_too else -1
+
+
 def raw_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[list[str], np.ndarray]:
     """Return names such as `age`, `town[west]` and `arm:dose`, and the map [names, size] from the coefficients to them.
 
     With a categorical response each name is prefixed by a level, which is compared with the first. With
     competing events it is prefixed by the event.
     """
-    rows: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(design.width))
-    for position, columns in enumerate(design.products):
-        for parts in product(*(_expand(design, coded, table) for coded in columns)):
-            name = ":".join(label for label, _ in parts if label) or INTERCEPT
-            if ":" in name:  # a product may already be there, with its factors in another order
-                name = next((known for known in rows if same_term(known, name)), name)
-            rows[name][position] += prod(weight for _, weight in parts)
-    names = list(rows)
+    rows = raw_terms(design, table)
+    names = [":".join(factor.name for factor in term) or INTERCEPT for term in rows]
     matrix = np.array(list(rows.values()))
     if not equation.traits.ordered:
         coding = sum_to_zero(len(equation.support))
@@ -55,8 +88,7 @@ def raw_scale(design: Design, equation: FormulaEquation, table: Table) -> tuple[
         ]
         matrix = np.kron(np.eye(len(equation.causes)), matrix)
     elif isinstance(equation, FirstLevelEquation):
-        kept = [factor.label for factor in design.factors if factor.columns == (equation.flipped_parent,)]
-        matrix = matrix * np.array([[1 if name in kept else -1] for name in names])
+        matrix = matrix * np.array([[shown_sign(term, equation)] for term in rows])
     return names, matrix
 
 
@@ -64,18 +96,24 @@ def same_term(first: str, second: str) -> bool:
     return sorted(first.split(":")) == sorted(second.split(":"))
 
 
-def _expand(design: Design, coded: CodedColumn, table: Table) -> list[tuple[str, float]]:
-    """Write one coded column as a sum of raw ones. The empty label is the constant."""
-    position, reduced, column = coded
+def _expand(design: Design, coded: CodedColumn, table: Table) -> list[tuple[RawFactor | None, float]]:
+    """Write one coded column as a sum of raw ones. None is the constant."""
+    position, reduced, place = coded
     factor = design.factors[position]
+    column = factor.columns[0] if factor.expression[0] in ("column", "C") else None
     if not factor.levels:
-        slope = (factor.label, 1 / factor.scale)
-        return [slope, ("", -factor.centre / factor.scale)] if reduced else [slope]
-    labels = [f"{factor.label}[{table[factor.columns[0]].label(level)}]" for level in factor.levels]
+        slope = (RawFactor(factor.label, column), 1 / factor.scale)
+        return [slope, (None, -factor.centre / factor.scale)] if reduced else [slope]
+    levels = [
+        RawFactor(factor.label, column, table[factor.columns[0]].label(level)) for level in factor.levels
+    ]
     if not reduced:
-        return [(labels[column], 1.0)]
-    first, *others = sum_to_zero(len(labels))[:, column]
-    return [("", first), *((label, weight - first) for label, weight in zip(labels[1:], others, strict=True))]
+        return [(levels[place], 1.0)]
+    first, *others = sum_to_zero(len(levels))[:, place]
+    return [
+        (None, first),
+        *((level, weight - first) for level, weight in zip(levels[1:], others, strict=True)),
+    ]
 
 
 def entry_names(parameter: Parameter, equation: FormulaEquation, table: Table, size: int) -> list[str]:

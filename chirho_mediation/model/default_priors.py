@@ -45,6 +45,9 @@ def coefficient_prior(
     null_steps = None
     if unseen.any():
         null_steps = np.kron(copies, null_space[unseen] * NULL_SPACE_SPREAD * default.spread)
+    if () in design.products:
+        # Other coefficients may make a 1 too, if the design has a null space. The prior would then depend on units.
+        constant = np.broadcast_to([float(not product) for product in design.products], constant.shape)
     mean = np.kron(np.atleast_1d(default.centre), constant)
     return Prior(mean, np.kron(copies, scale), null_space=null_steps)
 

@@ -17,6 +17,7 @@ from chirho_mediation.tables.statistics import MIN_POOL, agreeing, chance_of, st
 PROOF = 1e-6
 PROOF_IF_NAMED = 1e-2  # when its label names the very statistic that they equal
 
+MIN_REPEATED_MEASUREMENTS = 2  # a minimum or a median repeats one
 MAX_TEST_WORK = 200_000  # rows tested times all rows, which is what testing against the whole table costs
 _MAX_TESTED = 2_000  # where more rows are marked, only those near the ends are tested
 _UNMARKED_EDGE = 6  # last rows that are screened for a mean, in a table without identifiers
@@ -151,7 +152,7 @@ class _Prover:
     def match(self, row: int) -> Match | None:
         """Return the first match that is a proof or, failing that, the most convincing one."""
         with_numbers = self._columns_with_numbers(row)
-        if not with_numbers:
+        if not with_numbers or self._repeats_a_person(row, with_numbers):
             return None
         named = self._statistics_named(row)
         matches = []
@@ -171,6 +172,21 @@ class _Prover:
             matches.append(match)
         return min(matches, key=lambda match: (not match.is_named, match.chance), default=None)
 
+    def _repeats_a_person(self, row: int, columns: Sequence[Profile]) -> bool:
+        """Whether a row with no label has another's measurements, as the same person in another imputation does.
+
+        It would equal the median or a quartile of any small group with that person in the middle.
+        """
+        measurements = [column.numbers for column in columns if column not in self.levels]
+        if self._has_label(row) or len(measurements) < MIN_REPEATED_MEASUREMENTS:
+            return False
+        others = self._without_summaries(self.people[-1].rows, row)
+        return bool(np.logical_and.reduce([x[others] == x[row] for x in measurements]).any())
+
+    def _has_label(self, row: int) -> bool:
+        """An empty cell where others have a name counts as one."""
+        return bool(self.signs.named[row] or self.signs.unlike[row] or self.signs.hole[row])
+
     def _statistics_named(self, row: int) -> set[str]:
         # Among a column's levels, Average is a level, unless something else marks the row.
         is_odd = self.signs.hole[row] or self.signs.impossible[row]
@@ -187,9 +203,8 @@ class _Prover:
         The other columns count too if the row has no label, or if the model's show no more than its group.
         """
         columns = [c for c in self.columns if c.is_used and np.isfinite(c.numbers[row])]
-        is_unlabelled = not (self.signs.named[row] or self.signs.unlike[row] or self.signs.hole[row])
         shows_only_group = len(columns) < 2 and all(c.numbers[row] in self.levels.get(c, ()) for c in columns)
-        if is_unlabelled or shows_only_group:
+        if shows_only_group or not self._has_label(row):
             columns += [c for c in self.columns[1:] if not c.is_used and np.isfinite(c.numbers[row])]
         # Measurements go before levels. They seldom agree by chance, so most pools fail at the first column.
         return sorted(columns, key=lambda column: column in self.levels)

@@ -40,8 +40,6 @@ PAST_FAULTS: dict[Case, list[str]] = {
     ("prevalence",): ["earlier_questions"],
     ("straight lines", "numbered clinics"): ["stack_of_groups"],
     ("numbered arms",): ["earlier_questions"],
-    ("cluster",): ["equal_weights"],
-    ("whole clusters",): ["equal_weights"],
     ("disparity",): ["earlier_questions"],
     ("reliability",): ["earlier_questions"],
     ("weibull times", "ratio", "rho", "mediator constant in an arm"): ["invariance"],

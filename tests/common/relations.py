@@ -108,7 +108,7 @@ def asked_later(study: Study) -> Any:
 
 def with_fixed_terms(study: Study) -> Study:
     """Any change of information can tip a test for a curve, which rightly moves the effects."""
-    if study.options.get("estimator") == "multiply_robust":
+    if estimator_for(study) in ("multiply_robust", "formula"):
         return study
     return study.with_options(flexible=False)
 
@@ -305,9 +305,11 @@ def gaps_and_idle_covariate(run: Run) -> Finding:
 
 def one_row(run: Run) -> Finding:
     study = with_fixed_terms(run.study)
-    return agree(
-        study.fit().effects, changes.one_row_changed(study).fit().effects, sds=ONE_ROW_SDS, width_factor=2
-    )
+    before = study.fit().effects
+    after = changes.one_row_changed(study).fit().effects
+    # One row can determine an effect that no row did, with an interval to match.
+    determined = before.index[before["meaningful"]]
+    return agree(before.loc[determined], after.loc[determined], sds=ONE_ROW_SDS, width_factor=2)
 
 
 # Stacks
@@ -398,9 +400,20 @@ def _keeps_its_total(case: Case) -> bool:
     return _has("hidden confounder", "reliability")(case) and not {"front door", "priors"}.intersection(case)
 
 
+def _has_diagram(case: Case) -> bool:
+    return design_of(case).analysis == "mediate"
+
+
+def _takes_equal_weights(case: Case) -> bool:
+    """Weights rightly replace cluster effects by a resampling of the clusters, which is another estimator."""
+    if _has("clusters")(case) or {"weights", "sampling units"}.intersection(case):
+        return False
+    return allows(case, "weights")
+
+
 def _names_no_first_level(case: Case) -> bool:
     """A product with the site or the arms is rightly worded against their first level, whichever that is."""
-    return not {"among", "named arms"}.intersection(case)
+    return _has_diagram(case) and not {"among", "named arms"}.intersection(case)
 
 
 def _has_plain_arrows(case: Case) -> bool:
@@ -425,7 +438,7 @@ RELATIONS = {
     for relation in (
         Relation(invariance),
         Relation(query),
-        Relation(diagram_names),
+        Relation(diagram_names, _has_diagram),
         Relation(diagram_coding, _names_no_first_level),
         Relation(diagram_numbers, _has_plain_arrows),
         Relation(report),
@@ -433,10 +446,7 @@ RELATIONS = {
         Relation(total_under_sensitivity, _keeps_its_total),
         Relation(total_under_post_treatment, _has("later confounders")),
         Relation(trial, is_plain_trial),
-        Relation(
-            equal_weights,
-            lambda case: allows(case, "weights") and not {"weights", "sampling units"}.intersection(case),
-        ),
+        Relation(equal_weights, _takes_equal_weights),
         Relation(identical_imputations, lambda case: "imputation" not in case),
         Relation(gaps_and_idle_covariate),
         Relation(one_row),

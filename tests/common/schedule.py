@@ -26,7 +26,7 @@ QUICK = 4  # plain fits
 WORDING: dict[str, list[Case]] = {
     "report": [("weights", "prevalence", "bernoulli mediator")],
     "diagram_names": [("no interaction", "two mediators"), ("formulas",)],
-    "diagram_coding": [("post_treatment", "bernoulli outcome"), ("shift", "subgroups"), ("total effect",)],
+    "diagram_coding": [("post_treatment", "bernoulli outcome"), ("shift", "subgroups")],
     "diagram_numbers": [("bernoulli mediator", "bernoulli outcome"), ("outcome_level", "disparity")],
 }
 

@@ -166,7 +166,8 @@ FIT = record(
     ),
     posterior=record(
         Posterior,
-        "fitted_on by_split is_determined",
+        "fitted_on by_split",
+        undetermined_worlds=sequence(PLAIN),
         draws=mapping(TENSOR),
         diagnostics=sequence(DIAGNOSTICS),
     ),

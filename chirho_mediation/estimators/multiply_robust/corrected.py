@@ -71,5 +71,5 @@ def corrected(fit: Fit, arms: Arms, level: int | None) -> Fit:
     (weights,) = posterior.diagnostics
     diagnostics = replace(trained, efficiency=weights.efficiency, largest_weight=weights.largest_weight)
     draws = {site: x.to(fit.device) for site, x in posterior.draws.items()} | dict(fit.posterior.draws)
-    posterior = replace(fit.posterior, draws=draws, diagnostics=(diagnostics,), by_split=posterior.by_split)
+    posterior = replace(posterior, draws=draws, diagnostics=(diagnostics,), fitted_on=fit.posterior.fitted_on)
     return replace(fit, posterior=posterior).with_findings(notes)

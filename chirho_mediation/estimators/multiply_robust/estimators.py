@@ -53,15 +53,16 @@ class CrossFitted(Estimator):
             mediators_are_treated = world.seen_by(fit.roles.mediators[0]) == treated
             columns.append(2 * outcome_is_treated + mediators_are_treated)
         draws = fit.posterior.draws[MEANS].cpu()[:, columns]
+        signs = request.signs(request.worlds).T
         errors = None
         by_split = fit.posterior.by_split
         if by_split is not None:
             # The error from the choice of folds, as a share of each effect's sd.
-            signs = request.signs(request.worlds).T
             split_errors = (by_split[:, columns] @ signs).std(0, ddof=1) / np.sqrt(len(by_split))
             effect_sds = (draws.numpy() @ signs).std(0).clip(min=1e-300)
             errors = (split_errors / effect_sds)[:, None]
-        return WorldMeans(request.worlds, draws.T.contiguous()[:, None, None], errors)
+        undetermined = signs[np.isin(columns, fit.posterior.undetermined_worlds)].any(0)[:, None]
+        return WorldMeans(request.worlds, draws.T.contiguous()[:, None, None], errors, undetermined)
 
     def _check_clusters(self, study: Study) -> None:
         if study.roles.cluster and study.sampling.cluster_count < MIN_CLUSTERS_TO_CROSS_FIT:

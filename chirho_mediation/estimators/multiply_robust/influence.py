@@ -41,6 +41,8 @@ class Influence(NamedTuple):
     values: np.ndarray  # [the outcome's arm, the mediators' arm, rows]: each averages to its world's mean
     weights: np.ndarray  # likewise, those of the outcome's residuals, which average to 1
     bounded: np.ndarray  # the rows for which a chance was raised to its least allowed
+    # [2]: for each arm, the share of the other arm's rows whose mediators it has almost no chance of having
+    unmatched: np.ndarray
 
 
 class _Nuisances(NamedTuple):
@@ -64,8 +66,10 @@ def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = 
     # A rare arm's chances are all small, so the bound follows its share.
     lower_bounds = MIN_PROPENSITY * np.minimum(2 * np.average(rows.arms, 1, weights), 1)[:, None]
     bounded = (propensity < lower_bounds).any(0)
-    bounded |= (given_mediators < lower_bounds).any(0)
+    is_unmatched = given_mediators < lower_bounds
+    bounded |= is_unmatched.any(0)
     bounded |= chance_seen < MIN_PROPENSITY
+    unmatched = np.array([is_unmatched[a][rows.arms[1 - a]].mean() for a in (0, 1)])
     propensity = propensity.clip(lower_bounds, 1)
     given_mediators = given_mediators.clip(lower_bounds, 1)
     chance_seen = chance_seen.clip(MIN_PROPENSITY, 1)
@@ -86,7 +90,7 @@ def influence(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None = 
         # Scaling the weights to a mean of 1 takes this much out of the variance.
         values[a, b] -= (outcome_weights[a, b] - 1) * np.average(outcome_term, weights=weights)
         values[a, b] -= (mediator_weights - 1) * np.average(mediator_term, weights=weights)
-    return Influence(values, outcome_weights, bounded)
+    return Influence(values, outcome_weights, bounded, unmatched)
 
 
 def _cross_fitted(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | None) -> _Nuisances:

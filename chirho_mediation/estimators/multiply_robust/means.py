@@ -45,6 +45,9 @@ MIN_ROWS_FOR_THREADS = 50_000  # below this, threads only slow boosting down
 EXTREME_WEIGHT = 25.0  # times the mean weight in a row's arm
 MIN_WEIGHTING_EFFICIENCY = 0.25  # what the weighted rows are worth, as a share of their number
 MAX_BOUNDED_SHARE = 0.02  # of the rows, whose chances were raised
+MAX_UNMATCHED_SHARE = (
+    0.5  # past it, a crossed world is mostly the learner's guess, which no residual corrects
+)
 
 
 def multiply_robust_fit(analysis: Analysis, arms: Arms, level: int | None) -> Fit:
@@ -132,8 +135,22 @@ def robust_means(
     draws = pool([torch.from_numpy(mean + errors - errors.mean(0)) for mean in by_table])
     diagnostics, notes = _weight_diagnostics(splits, study.roles.outcome, settings.draws)
     # The variance between imputations holds the error from the folds.
-    posterior = Posterior({MEANS: draws}, (diagnostics,), by_split=by_split if len(tables) == 1 else None)
+    posterior = Posterior(
+        {MEANS: draws},
+        (diagnostics,),
+        by_split=by_split if len(tables) == 1 else None,
+        undetermined_worlds=_unmatched_worlds(splits),
+    )
     return posterior, notes + weight_notes(sampling)
+
+
+def _unmatched_worlds(splits: Sequence[Influence]) -> tuple[int, ...]:
+    """Return the places in `MEANS` of the worlds that give an arm mediators which it hardly ever has."""
+    shares = np.mean([split.unmatched for split in splits], 0)
+    crossed_worlds = (1, 2)  # Y(0, M(1)) and Y(1, M(0))
+    return tuple(
+        world for world, share in zip(crossed_worlds, shares, strict=True) if share > MAX_UNMATCHED_SHARE
+    )
 
 
 def _is_settled(by_split: np.ndarray, scores: np.ndarray) -> bool:

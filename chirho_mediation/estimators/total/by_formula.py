@@ -59,7 +59,8 @@ class ByFormula(Estimator):
         draws = torch.stack([control, treated, control_if_treated, seen_if_treated], 1)
         from_prior = np.mean([dependence[:2] for _, dependence in by_imputation], 0).max()
         is_determined = bool(from_prior <= MAX_FROM_PRIOR * (treated - control).std().item())
-        fit = Fit.of(analysis, study, Posterior({MEANS: draws}, (), is_determined=is_determined))
+        undetermined = () if is_determined else tuple(range(draws.shape[1]))
+        fit = Fit.of(analysis, study, Posterior({MEANS: draws}, (), undetermined_worlds=undetermined))
         return with_tables(fit, study.tables, study.filled)
 
     def world_means(self, fit: Fit, request: Request) -> WorldMeans:
@@ -68,7 +69,7 @@ class ByFormula(Estimator):
         baseline = request.split["te"].baseline
         columns = [control_column if world == baseline else control_column + 1 for world in request.worlds]
         draws = fit.posterior.draws[MEANS].T[columns]
-        undetermined = np.full((len(request.estimands), 1), not fit.posterior.is_determined)
+        undetermined = np.full((len(request.estimands), 1), bool(fit.posterior.undetermined_worlds))
         return WorldMeans(request.worlds, draws[:, None, None], undetermined=undetermined)
 
 

@@ -13,6 +13,7 @@ from chirho_mediation.effects.effect import Effect
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.arrows import Arrow, arrows
+from chirho_mediation.model.coefficients import RawFactor
 from chirho_mediation.report.main_effects import effects_named, headline
 from chirho_mediation.report.numbers import decimals_for, fixed, plain
 from chirho_mediation.report.phrases import MAX_LISTED_COVARIATES, Phrases, with_commas
@@ -324,7 +325,9 @@ class _Diagram:
 
 def _slope(arrow: Arrow, phrases: Phrases) -> str:
     """Write a slope as `0.41 + 0.05 age`, where that is short. One of two arms is that of the treated one."""
-    if arrow.slope is None or len(arrow.slope) > MAX_SLOPE_TERMS or any("(" in name for name in arrow.slope):
+    if arrow.slope is None or len(arrow.slope) > MAX_SLOPE_TERMS:
+        return ""
+    if any(factor.column is None for term in arrow.slope for factor in term):
         return ""
     arms = phrases.answer.contrasts[0]
     treatment = phrases.table[phrases.roles.treatment]
@@ -332,17 +335,16 @@ def _slope(arrow: Arrow, phrases: Phrases) -> str:
         arrow.cause == treatment.name and len(treatment.distinct) == 2 and arms.treated < arms.control
     )
 
-    def said(part: str) -> str:
-        name, _, level = part.removesuffix("]").partition("[")
-        is_level = level and part not in phrases.table.columns
-        return f"if {phrases.name(name)} = {level}" if is_level else phrases.name(part)
+    def in_words(factor: RawFactor) -> str:
+        name = phrases.name(str(factor.column))
+        return name if factor.level is None else f"if {name} = {factor.level}"
 
-    terms = (
-        f"{_coefficient(-x if is_reversed else x)} "
-        + label(" ".join(map(said, [name] if name in phrases.table.columns else name.split(":"))), 26, 1)
-        for name, x in sorted(arrow.slope.items())
-    )
-    return "\n+ ".join(map(str.strip, terms)).replace("\n+ -", "\n- ")
+    lines = []
+    for term in sorted(arrow.slope, key=len):
+        draws = -arrow.slope[term] if is_reversed else arrow.slope[term]
+        moderators = label(" ".join(map(in_words, term)), 26, 1)
+        lines.append(f"{_coefficient(draws)} {moderators}".strip())
+    return "\n+ ".join(lines).replace("\n+ -", "\n- ")
 
 
 def _coefficient(draws: np.ndarray) -> str:
