@@ -8,7 +8,7 @@ from itertools import combinations
 from math import prod
 
 from tests.common.features import FEATURE_OF, VARIANTS, design_of
-from tests.common.refused import is_refused
+from tests.common.refused import is_refused, may_be_refused_after_its_fit
 
 SEED = 0
 LEAST_FEATURES = 4
@@ -42,7 +42,7 @@ PAST_FAULTS: dict[Case, list[str]] = {
     ("numbered arms",): ["earlier_questions"],
     ("disparity",): ["earlier_questions"],
     ("reliability",): ["earlier_questions"],
-    ("weibull times", "ratio", "rho", "mediator constant in an arm"): ["invariance"],
+    ("multiply robust", "mediator constant in an arm"): ["invariance", "one_row"],
     ("numbered arms", "weibull times", "mediator constant in an arm"): ["invariance"],
     ("numbered arms", "mediator constant in an arm"): ["one_row"],
     ("hazard ratio", "reliability", "rare outcome"): ["invariance"],
@@ -76,7 +76,9 @@ def go_together(first: str, second: str) -> bool:
 def is_possible(case: Sequence[str]) -> bool:
     if not all(go_together(*pair) for pair in combinations(case, 2)):
         return False
-    return design_of(case) is not None and not is_refused(*case)
+    if design_of(case) is None or may_be_refused_after_its_fit(case):
+        return False
+    return not is_refused(*case)
 
 
 def _grown(start: Case, wanted: set[Pair], uses: Counter[str], rng: random.Random) -> Case:

@@ -77,6 +77,8 @@ def text_levels(study: Study) -> Study:
 
 def other_units(study: Study) -> Study:
     design = study.design
+    if study.options.get("inference") == "approximate":  # a network's author standardises its inputs
+        return study
     factors = {"age": 365.25, "weight": 1e4, "proxy": -0.01, "sleep": 60, "peer0": -5}
     offsets = {"age": 5e4, "mood": 100, "wave": 2016, "sleep": 400}
     if design.treatment == "dose":

@@ -1,5 +1,6 @@
 """The combinations that the product refuses. Those that the simulator cannot make follow from `features.design_of`."""
 
+from collections.abc import Sequence
 from functools import cache
 from itertools import combinations
 
@@ -27,6 +28,16 @@ _FOR_A_COLUMN = {
     "subpopulation": ["prevalence"],
 }
 _PAIRS = {frozenset((first, second)) for first, others in _FOR_A_COLUMN.items() for second in others}
+# A ratio is refused if some world's draws reach 0 or 1, which only the fit shows.
+_NEAR_A_BOUND = [
+    {"ratios", "multiply robust", "rare outcome"},
+    {"ratios", "time to event", "mediator constant in an arm"},
+]
+
+
+def may_be_refused_after_its_fit(names: Sequence[str]) -> bool:
+    features = {FEATURE_OF[name] for name in names}
+    return any(triple <= features for triple in _NEAR_A_BOUND)
 
 
 def _is_refused_for_a_column(first: str, second: str) -> bool:

@@ -12,14 +12,15 @@ from tests.common.relations import RELATIONS
 
 EVERYWHERE = ("invariance", "query", "total_under_sensitivity")
 STACKS = ("stack_of_groups", "stack_of_mediators", "stack_of_outcomes")
-NEVER_STACKED = {  # by docs/batches.md, besides the variants that say so themselves
+_UNSCREENED = {"set mediators", "subpopulation"}
+# Features and variants that docs/batches.md keeps out of one kind of stack.
+NEVER_STACKED = {
     "stack_of_groups": {"survey", "prevalence", "time to event"},
-    "stack_of_outcomes": {"prevalence", "time to event"},
+    "stack_of_mediators": {*_UNSCREENED, "mediator constant in an arm", "dropped gaps"},
+    "stack_of_outcomes": {*_UNSCREENED, "prevalence", "time to event"},
 }
-SLOW_TO_AVERAGE = {
-    "ordinal outcome",
-    "beta mediator",
-}  # other families stand for their features in the refits
+# Other families stand for their features in the refits.
+SLOW_TO_AVERAGE = {"ordinal outcome", "beta mediator"}
 QUICK = 4  # plain fits
 
 # A report takes as long as thirty fits, and a diagram looks alike under most features. So these have their own cases.
@@ -38,7 +39,7 @@ def features_in(case: Case) -> set[str]:
 def _suits(relation: str, case: Case) -> bool:
     if relation in STACKS and not all(VARIANTS[name].stacks for name in case):
         return False
-    if features_in(case) & NEVER_STACKED.get(relation, set()):
+    if {*case, *features_in(case)} & NEVER_STACKED.get(relation, set()):
         return False
     if SLOW_TO_AVERAGE.intersection(case):
         return False
