@@ -290,3 +290,14 @@ def test_means_whose_label_names_the_arm_are_left_out(tmp_path):
     frame = people()
     means = [summary(arm, f"Mean {name}", "mean") for name, arm in frame.groupby("arm")]
     assert_only(frame, saved(tmp_path, [frame, *means]))
+
+
+def test_a_person_who_is_repeated_in_another_imputation_is_no_summary():
+    """The last row is the median of its ward, in which the same person lies between two others."""
+    frame = people().drop(columns="who").assign(copy=1, ward=lambda d: d.ward.mask(d.index < 3, "annex"))
+    middle = frame[MEASURES].mean() + np.array([0.0012345, 0.0023456, 0.0034567])
+    frame = frame.astype({"years": float})
+    frame.loc[:2, MEASURES] = [middle - 1, middle, middle + 1]
+    frame.loc[ROWS] = frame.loc[1]
+    frame.loc[[0, 2, ROWS], "copy"] = 2
+    assert len(read_table(frame, ["arm", *MEASURES], Reading())) == ROWS + 1

@@ -62,6 +62,8 @@ CASES = {
     "formulas": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` + z + I(z^2)"}}),
     "products": ("m", {"equations": {"m_*": "x * z", "y": "x + `m_*` * z"}}),
     "arms": ("m", {"treatment": "arm", "control": "a"}),
+    "standardize": ("m", {"standardize": True}),
+    "moderator": ("m", {"moderator": "dose"}),
     "shift": ("m", {"treatment": "dose"}),
     "groups": ("m", {"subgroups": "sex", "equations": {"m_*": "x * sex + z", "y": "(x + `m_*`) * sex + z"}}),
     "disparity": ("m", {"disparity": True, "post_treatment": "b_0"}),

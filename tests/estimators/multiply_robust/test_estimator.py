@@ -88,6 +88,16 @@ def test_extreme_weights_are_reported():
     assert "extreme_weights" not in codes(robust(linear(2000, a=0.4)))
 
 
+def test_arms_that_share_no_mediators_give_only_the_total_effect(tmp_path):
+    data = linear().eval("m = x * (m + 4)")
+    result = robust(data)
+    assert list(result.effects.index[result.effects.meaningful]) == ["te"]
+    result.save(tmp_path / "fit.safetensors")
+    again = cm.load(tmp_path / "fit.safetensors").query(level=0.9)
+    assert not again.effects.meaningful["tnie"]
+    assert robust(linear()).effects.meaningful[NATURAL].all()
+
+
 def test_the_result_prints_plots_saves_and_reports(tmp_path, capsys):
     mixed(400).to_csv(tmp_path / "data.csv", index=False)
     flags = "-t x -m m -y y -c z --estimator multiply_robust --learner linear --json --out"
