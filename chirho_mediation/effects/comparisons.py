@@ -11,7 +11,7 @@ from chirho_mediation.effects.world import Estimand
 from chirho_mediation.tables.column import Column
 
 SAME_EFFECT = "the equations give both groups the same effect"
-NEGLIGIBLE_GROUP_DIFFERENCE = 1e-10  # of an effect: two groups that differ by less differ only by rounding
+NEGLIGIBLE_GROUP_DIFFERENCE = 1e-8  # of an effect: two groups that differ by less differ only by rounding
 
 
 def compare(later: Effects, first: Effects) -> Effects:

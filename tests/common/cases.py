@@ -46,7 +46,8 @@ PAST_FAULTS: dict[Case, list[str]] = {
     ("numbered arms", "weibull times", "mediator constant in an arm"): ["invariance"],
     ("numbered arms", "mediator constant in an arm"): ["one_row"],
     ("hazard ratio", "reliability", "rare outcome"): ["invariance"],
-    ("post_treatment", "two mediators", "two doses"): ["stack_of_groups"],
+    ("gaps", "standardize", "worlds", "no covariates"): ["stack_of_groups"],
+    ("one-sided offer", "bernoulli outcome", "effect by an instrument"): ["query"],
 }
 
 

@@ -291,7 +291,9 @@ def is_plain_trial(case: Case) -> bool:
 
 
 def equal_weights(run: Run) -> Finding:
-    return _unmoved_by([changes.equal_weights], run.study, run.result.effects)
+    """With weights the tests for terms take robust variances, which can tip one."""
+    study = with_fixed_terms(run.study)
+    return _unmoved_by([changes.equal_weights], study, study.fit().effects)
 
 
 def identical_imputations(run: Run) -> Finding:

@@ -14,6 +14,7 @@ from chirho_mediation.api.batches.combinations import MIN_STACK
 from chirho_mediation.api.batches.tasks import Alone, Task, mediator_tests
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.checks.overlap import overlap_notes
+from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.equations.plan import plan_equations
 from chirho_mediation.effects.answer import question_notes
 from chirho_mediation.effects.keys import Key, Tag, comparison_tag
@@ -23,6 +24,7 @@ from chirho_mediation.estimators.stacks.effects import Figures, moderator_column
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
+from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.build import build_equation
 from chirho_mediation.model.chunks import slices, stack_size
@@ -38,6 +40,9 @@ class FittedTables(NamedTuple):
     template: Template
     tables: np.ndarray  # the positions of those that were fitted
     figures: Figures
+
+    def take(self, marks: np.ndarray) -> "FittedTables":
+        return FittedTables(self.template, self.tables[marks], self.figures.take(marks))
 
 
 def fit_tables(
@@ -161,6 +166,12 @@ class Groups(Task):
         largest = max(by_name.values(), key=lambda analysis: len(analysis.table))
         tables = [analysis.table for analysis in by_name.values()]
         for stack in fit_tables(largest, tables, self.count, torch.device(self.device)):
+            # A stack only sketches the tests for terms. A few groups can afford the search itself.
+            if self.count <= ANALYSES_AT_USUAL_THRESHOLDS and largest.stated.flexible:
+                analyses = [by_name[names[place]] for place in stack.tables]
+                stack = stack.take(
+                    np.array([_takes_terms_of(stack.template, a) for a in analyses], dtype=bool)
+                )
             members = [names[place] for place in stack.tables]
             if members:
                 yield members, self._outcomes(stack, members, [by_name[name].study for name in members])
@@ -181,6 +192,19 @@ class Groups(Task):
         rows = [len(study.table) for study in studies]
         table = outcomes.results_table(self.series, members, stack.figures, rows, notes).assign(effect=keys)
         return outcomes.with_member_tests(table, self.series, members, tests) if tests else table
+
+
+def _takes_terms_of(template: Template, analysis: Analysis) -> bool:
+    """Whether an analysis with no equations yet would choose the template's terms and families."""
+    try:
+        with isolated():
+            chosen = with_equations(analysis).equations
+    except MediationError:
+        return False
+    return all(
+        set(plan.formula.terms) == set(of_template.formula.terms) and plan.family is of_template.family
+        for plan, of_template in zip(chosen, template.fit.analysis.equations, strict=True)
+    )
 
 
 def _relabelled(keys: Sequence[Key], of_template: Query, query: Query) -> list[str]:

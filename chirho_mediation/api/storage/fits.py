@@ -134,7 +134,8 @@ def _restored(tree: dict[str, Any], program: Program | None, is_current: bool) -
     if program and not has_fingerprint(fit, tree["module"]):
         raise StorageError(_OTHER_MODULE)
     if tree["reduced_form"]:
-        fit = replace(fit, reduced_form=_restored_fit(tree["reduced_form"], options, None, None))
+        on_numbers = options.changed(outcome_level=None)  # its table codes two levels as 0 and 1
+        fit = replace(fit, reduced_form=_restored_fit(tree["reduced_form"], on_numbers, None, None))
     return Saved(options, fit, answer)
 
 
