@@ -16,7 +16,8 @@ from benchmarks.many import MANY
 from benchmarks.scenarios import STRAIGHT
 from benchmarks.timing import markdown
 
-SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY | GAPS
+# A scenario's position seeds its studies, so new ones go last.
+SCENARIOS = scenarios.SCENARIOS | DESIGNS | COHORTS | HIDDEN | MANY | GAPS | scenarios.BOUNDED
 KEYS = ["te", "pnde", "tnie"]
 # For all but the straight-line scenarios.
 LEAST_COVERAGE = 0.9

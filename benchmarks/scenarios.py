@@ -203,3 +203,12 @@ _MOSTLY_ZERO = Scenario(
     studies=100,
 )
 SCENARIOS |= {f"mostly-zero-{rows}": replace(_MOSTLY_ZERO, rows=rows) for rows in (500, 5000)}
+# A score from 1 to 5 has less room to vary where its mean lies near the top, and the outcome is curved in it.
+BOUNDED = {
+    "bounded-score-5000": Scenario(
+        5000,
+        mediator=lambda x, z, rng: np.clip(3.6 + 0.6 * x + 0.8 * z + rng.normal(size=len(z)), 1, 5),
+        outcome=lambda x, m, z: 0.3 * x + 0.4 * (m - 3) ** 2 + 0.3 * z,
+        studies=200,
+    )
+}

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
-from chirho_mediation.inference.funnel import Funnel, find_funnel
 from chirho_mediation.inference.likelihood.factorise import of_analyses
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.chunks import slices
@@ -61,18 +60,16 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
 
 
 def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.random.Generator) -> Sampled:
-    funnel = find_funnel(target, guide)
-    z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng, funnel=funnel)
+    z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng)
     if efficiency_of(log_weights).min() < REFIT_BELOW:
         guide = _refit(guide, z, log_weights.softmax(-1))
-        funnel = find_funnel(target, guide)
-        z, log_weights = _propose(target, guide, len(z), rng, funnel=funnel)
+        z, log_weights = _propose(target, guide, len(z), rng)
     for _ in range(2):
         efficiency = efficiency_of(log_weights)
         is_short = efficiency * len(z) < draws * (0.5 if costly else 1.4)
         if not ((efficiency >= MIN_EFFICIENCY) & is_short).any():
             break
-        more, more_weights = _propose(target, guide, len(z), rng, funnel=funnel)
+        more, more_weights = _propose(target, guide, len(z), rng)
         z = torch.cat([z, more])
         log_weights = torch.cat([log_weights, more_weights], -1)
 
@@ -137,12 +134,7 @@ def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random
 
 
 def _propose(
-    target: Target,
-    guide: Normal,
-    count: int,
-    rng: np.random.Generator,
-    degrees_of_freedom: int = 0,
-    funnel: Funnel | None = None,
+    target: Target, guide: Normal, count: int, rng: np.random.Generator, degrees_of_freedom: int = 0
 ) -> tuple[Tensor, Tensor]:
     """Draw from a Student-t around the guide. Return z, [proposals, size], and log weights, [analyses, proposals]."""
     size = guide.mean.shape[-1]
@@ -154,9 +146,6 @@ def _propose(
     )
     z = guide.mean.new_tensor(antithetic(half))
     log_proposal = -0.5 * (degrees_of_freedom + size) * (z.square().sum(1) / degrees_of_freedom).log1p()
-    if funnel:
-        z, log_jacobian = funnel(z)
-        log_proposal -= log_jacobian
     return z, _log_posterior(target, guide, z) - log_proposal
 
 

@@ -114,7 +114,8 @@ def _with_latent_priors(
     equation = node.equation
     priors = dict(node.priors)
     if is_latent:
-        equation = replace(equation, latent=True)
+        # Bands follow what was measured, and would here be cut on random draws of what was not.
+        equation = replace(equation, latent=True, bands=())
     if equation.traits.normal:
         count = len(equation.arms) or 1
         sd = float(pooled_least_squares(r_factors(equation, data)).residual_sd)

@@ -45,6 +45,7 @@ PAST_FAULTS: dict[Case, list[str]] = {
     ("multiply robust", "mediator constant in an arm"): ["invariance", "one_row"],
     ("numbered arms", "weibull times", "mediator constant in an arm"): ["invariance"],
     ("numbered arms", "mediator constant in an arm"): ["one_row"],
+    ("prevalence", "numbered arms", "worlds", "reliability", "named clinics", "rare outcome"): ["invariance"],
     ("hazard ratio", "reliability", "rare outcome"): ["invariance"],
     ("gaps", "standardize", "worlds", "no covariates"): ["stack_of_groups"],
     ("one-sided offer", "bernoulli outcome", "effect by an instrument"): ["query"],

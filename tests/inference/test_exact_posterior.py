@@ -111,7 +111,6 @@ def test_a_wide_equation_needs_no_mcmc():
         result.coefficients().query("equation == 'y'"),
         OLS(data.y, add_constant(data.drop(columns="y"))).fit(),
     )
-    assert result.to_dict()["inference"]["checks"][1]["efficiency"] > 0.7  # about 0.5 with a plain normal
     sd = np.sqrt(exact.ssr / stats.chi2(exact.df_resid).ppf(np.linspace(0.0005, 0.9995, 1000)))
     assert ours["mean"].iloc[-1] == pytest.approx(sd.mean(), abs=0.15 * sd.std())
     assert ours.sd.iloc[-1] == pytest.approx(sd.std(), rel=0.1)

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import chirho_mediation as cm
-from benchmarks.scenarios import BENT, SCENARIOS, STRAIGHT
+from benchmarks.scenarios import BENT, BOUNDED, SCENARIOS, STRAIGHT
 from tests.model.families.test_contract import CASES, equation_for, simulate
 from tests.studies import ROLES, assert_agree, assert_recovers, codes, supplement
 
@@ -225,3 +225,11 @@ def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
     assert_recovers(result, dict(zip(KEYS, scenario.truth(400_000), strict=True)))
     straight = mediate(data, **options, equations={"y": "x + m + z"})
     assert straight.to_dict()["equations"]["m"]["family"] != "hurdle_gamma"
+
+
+def test_a_bounded_score_s_noise_follows_its_mean():
+    """With one table of residuals for each arm, the indirect effect is about 4 sds too low on so many rows."""
+    scenario = replace(BOUNDED["bounded-score-5000"], rows=50_000)
+    data, options = scenario.study(np.random.default_rng(1))
+    truth = dict(zip(KEYS, scenario.truth(), strict=True))
+    assert worst_error(mediate(data, **options), truth) < 3
