@@ -1,7 +1,5 @@
 """Running Pyro without disturbing, or being disturbed by, the rest of the process."""
 
-import ctypes
-import platform
 import re
 import threading
 from collections.abc import Iterator
@@ -17,9 +15,6 @@ from threadpoolctl import ThreadpoolController
 from chirho_mediation.errors import OptionError
 
 GPU_ROWS = 200_000
-_IS_GLIBC = platform.libc_ver()[0] == "glibc"
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _LARGEST_BLOCK = -1, -3, 2**25
-_keeping: list[None] = []
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 
 
@@ -27,7 +22,6 @@ _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 def isolated() -> Iterator[None]:
     """Hide our sites from the caller's handlers, and our work from the caller's autograd modes."""
     with (
-        keeping_freed_memory(),
         _PYRO_LOCK,
         _freeing_plates(),
         pyro.poutine.block(),
@@ -47,24 +41,6 @@ def _freeing_plates() -> Iterator[None]:
         yield
     finally:
         _DIM_ALLOCATOR._stack[:] = before
-
-
-@contextmanager
-def keeping_freed_memory() -> Iterator[None]:
-    """glibc hands freed blocks back to the system, and faulting them in again would halve our speed.
-
-    Afterwards its limits are those that it would itself have settled on.
-    """
-    mallopt = ctypes.CDLL(None).mallopt if _IS_GLIBC else lambda *_: None
-    mallopt(_MMAP_THRESHOLD, _LARGEST_BLOCK)
-    mallopt(_TRIM_THRESHOLD, 16 * _LARGEST_BLOCK)
-    _keeping.append(None)
-    try:
-        yield
-    finally:
-        _keeping.pop()
-        if not _keeping:
-            mallopt(_TRIM_THRESHOLD, 2 * _LARGEST_BLOCK)
 
 
 @cache
