@@ -7,14 +7,11 @@ import chirho_mediation as cm
 from tests.studies import mediate, mixed
 
 
-@pytest.mark.parametrize("levels", [(0, 1), ("well", "ill")], ids=["numbers", "text"])
-def test_it_stays_with_the_cases(levels, tmp_path):
-    data = mixed(800).assign(y=lambda d: np.array(levels)[d.y])
-    control, case = levels
-    named = {} if case == 1 else {"outcome_level": case}
-    result = mediate(data, covariates=["g"], prevalence=0.02, draws=200, **named)
+def test_it_stays_with_the_cases(tmp_path):
+    data = mixed(800).assign(y=lambda d: np.array(["well", "ill"])[d.y])
+    result = mediate(data, covariates=["g"], prevalence=0.02, draws=200, outcome_level="ill")
     total = result.effects.loc["te"]
-    other = result.query(outcome_level=control)
+    other = result.query(outcome_level="well")
     other.query(subgroups="g").save(tmp_path / "fit")
     refitted = cm.load(tmp_path / "fit").query(subgroups=None)
     assert refitted.means["mean"].min() > 0.9

@@ -25,5 +25,5 @@ def test_help_names_and_describes_every_option(function, options):
     page = " ".join(pydoc.render_doc(function, renderer=pydoc.plaintext).split())
     for name, field in options.model_fields.items():
         assert parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
-        assert field.description.removesuffix("; repeat for several") in page  # that ending is for flags
+        assert field.description.partition("; repeat")[0] in page  # that ending is for flags
     assert "docs/" not in page

@@ -52,9 +52,8 @@ def test_weighted_clusters_match_the_cluster_robust_sandwich():
     peer = smf.wls("y ~ x + m", data, weights=data.w).fit(
         cov_type="cluster", cov_kwds={"groups": pd.factorize(data.school)[0]}
     )
-    direct = mediate(
-        data, weights="w", cluster="school", interaction=False, flexible=False, draws=4000
-    ).effects.loc["pnde"]
+    equations = {"m": "x", "y": "x + m"}
+    direct = mediate(data, weights="w", cluster="school", equations=equations, draws=4000).effects.loc["pnde"]
     assert direct["mean"] == pytest.approx(peer.params.x, abs=0.05 * peer.bse.x)
     assert direct["sd"] == pytest.approx(peer.bse.x, rel=0.06)
 

@@ -294,10 +294,14 @@ def test_means_whose_label_names_the_arm_are_left_out(tmp_path):
 
 def test_a_person_who_is_repeated_in_another_imputation_is_no_summary():
     """The last row is the median of its ward, in which the same person lies between two others."""
-    frame = people().drop(columns="who").assign(copy=1, ward=lambda d: d.ward.mask(d.index < 3, "annex"))
-    middle = frame[MEASURES].mean() + np.array([0.0012345, 0.0023456, 0.0034567])
-    frame = frame.astype({"years": float})
-    frame.loc[:2, MEASURES] = [middle - 1, middle, middle + 1]
-    frame.loc[ROWS] = frame.loc[1]
-    frame.loc[[0, 2, ROWS], "copy"] = 2
-    assert len(read_table(frame, ["arm", *MEASURES], Reading())) == ROWS + 1
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(600, 3)), columns=MEASURES).assign(
+        ward=np.arange(600) % 150, copy=1
+    )
+    middle = frame[MEASURES].mean()
+    frame.loc[[7, 157, 307], MEASURES] = [middle - 1, middle, middle + 1]
+    frame.loc[457, "ward"] = 8
+    frame.loc[[7, 307], "copy"] = 2
+    frame.loc[600] = frame.loc[157]
+    frame.loc[600, "copy"] = 2
+    assert len(read_table(frame, [*MEASURES, "ward"], Reading())) == 601

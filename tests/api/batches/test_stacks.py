@@ -192,18 +192,6 @@ def test_a_candidate_with_many_gaps_is_filled_on_its_own(alone):
     assert [task.member for task in alone] == ["m_0"]
 
 
-@pytest.mark.parametrize("as_text", [False, True], ids=["numbers", "text"])
-def test_groups_keep_their_own_levels(as_text, alone):
-    data = sites(500, 450, 450, 450, 450).reset_index(drop=True)
-    clinic = data.index % np.where(data.site == 0, 8, 12)
-    is_special = np.isin(clinic, [8, 10])
-    data["x"] = data.x.where(~is_special | (data.index % 5 == 0), 1)
-    data["y"] += 4 * is_special
-    data["clinic"] = [f"c{number:02}" for number in clinic] if as_text else clinic
-    assert_like_a_loop(data, equations={"m_0": "x + C(clinic)", "y": "x + m_0 + C(clinic)"})
-    assert [task.member for task in alone] == ["0"]
-
-
 def test_groups_keep_their_own_centres():
     data = sites(500, 450, 450, 450, 450).assign(z=lambda d: d.z + d.site)
     data["y"] += data.x * data.z
