@@ -304,4 +304,5 @@ def test_a_person_who_is_repeated_in_another_imputation_is_no_summary():
     frame.loc[[7, 307], "copy"] = 2
     frame.loc[600] = frame.loc[157]
     frame.loc[600, "copy"] = 2
-    assert len(read_table(frame, [*MEASURES, "ward"], Reading())) == 601
+    frame["ward"] = [f"ward {number:.0f}" for number in frame.ward]
+    assert len(read_table(frame, MEASURES, Reading())) == 601

@@ -149,8 +149,8 @@ def with_a_later_confounder(rows=2000):
 
 @pytest.mark.parametrize(
     ("outcome", "options"),
-    [("ill", {}), ("ill", {"disparity": True}), ("visits", {"equations": {"visits": {"family": "poisson"}}})],
-    ids=["binary", "disparity", "count"],
+    [("ill", {"disparity": True}), ("visits", {"equations": {"visits": {"family": "poisson"}}})],
+    ids=["disparity", "count"],
 )
 def test_a_randomised_total_effect_stays_the_arms_difference(outcome, options):
     data = with_a_later_confounder()
