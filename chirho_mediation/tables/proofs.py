@@ -22,6 +22,7 @@ MAX_TEST_WORK = 200_000  # rows tested times all rows, which is what testing aga
 _MAX_TESTED = 2_000  # where more rows are marked, only those near the ends are tested
 _UNMARKED_EDGE = 6  # last rows that are screened for a mean, in a table without identifiers
 _MAX_GROUPS = 12  # levels of a column that are each tried as a pool, for a row that has none of them
+_MIN_ROWS_A_LEVEL = 3  # on average. A column with more values than that is a measurement
 _LEADING_COLUMNS = 3  # numbers here may name groups, even if the model does not use them
 
 
@@ -73,6 +74,10 @@ def match_rows(
             if after_summary < rows and after_summary not in waiting[-1:]:
                 waiting.append(after_summary)
     return matches
+
+
+def _has_levels(numbers: np.ndarray) -> bool:
+    return len(np.unique(numbers)) <= len(numbers) / _MIN_ROWS_A_LEVEL
 
 
 def _is_near_an_end(row: int, rows: int) -> bool:
@@ -146,13 +151,13 @@ class _Prover:
             if column.is_used or position < _LEADING_COLUMNS or not column.is_numeric:
                 values = column.value_at(signs.unlabelled)
                 levels = np.unique(values[~np.isnan(values)])
-                if 1 < len(levels) <= len(values) / 3:
+                if 1 < len(levels) <= len(values) / _MIN_ROWS_A_LEVEL:
                     self.levels[column] = levels
 
     def match(self, row: int) -> Match | None:
         """Return the first match that is a proof or, failing that, the most convincing one."""
         with_numbers = self._columns_with_numbers(row)
-        if not with_numbers or self._repeats_a_person(row, with_numbers):
+        if not with_numbers:
             return None
         named = self._statistics_named(row)
         matches = []
@@ -164,6 +169,8 @@ class _Prover:
             statistics = agreeing([(column.numbers, column.filled) for column in compared], row, pool)
             if not statistics:
                 continue
+            if self._repeats_a_person(row, with_numbers):
+                return None
             people = self._without_summaries(self.people[-1].rows, row)
             chance = chance_of([column.numbers for column in compared], row, people)
             match = Match(chance, is_named=bool(named & statistics))
@@ -177,8 +184,10 @@ class _Prover:
 
         It would equal the median or a quartile of any small group with that person in the middle.
         """
-        measurements = [column.numbers for column in columns if column not in self.levels]
-        if self._has_label(row) or len(measurements) < MIN_REPEATED_MEASUREMENTS:
+        if self._has_label(row):
+            return False
+        measurements = [column.numbers for column in columns if not _has_levels(column.numbers)]
+        if len(measurements) < MIN_REPEATED_MEASUREMENTS:
             return False
         others = self._without_summaries(self.people[-1].rows, row)
         return bool(np.logical_and.reduce([x[others] == x[row] for x in measurements]).any())

@@ -191,8 +191,4 @@ def test_a_name_that_holds_a_word_of_a_definition_is_kept_on_the_ratio_scale():
     data = linear(a=0.5, b=0.3, direct=0.3).assign(k=np.random.default_rng(1).normal(size=400))
     data = data.assign(y=data.y > 0).rename(columns={"m": "consumption - net"})
     result = mediate(data, mediators=["consumption - net", "k"], scale="ratio", **QUICK)
-    (line,) = (
-        line for line in result.details().splitlines() if line.strip().startswith("via[consumption - net] ")
-    )
-    assert " / " in line
-    assert "consumption / net" not in line
+    assert "via[consumption - net] / via[k]" in result.details()
