@@ -61,7 +61,8 @@ class CrossFitted(Estimator):
             split_errors = (by_split[:, columns] @ signs).std(0, ddof=1) / np.sqrt(len(by_split))
             effect_sds = (draws.numpy() @ signs).std(0).clip(min=1e-300)
             errors = (split_errors / effect_sds)[:, None]
-        undetermined = signs[np.isin(columns, fit.posterior.undetermined_worlds)].any(0)[:, None]
+        undetermined_signs = signs[np.isin(columns, fit.posterior.undetermined_worlds)]
+        undetermined = np.asarray(undetermined_signs.any(0))[:, None]
         return WorldMeans(request.worlds, draws.T.contiguous()[:, None, None], errors, undetermined)
 
     def _check_clusters(self, study: Study) -> None:
