@@ -176,6 +176,7 @@ def test_mediate_takes_everything_from_the_graph(study):
         ({"equations": {"y": "x + l + m + z"}}, "it reads x"),
         ({"graph": GRAPH + "; m <-> y"}, "`effect` gives the total effect.*rho="),
         ({"graph": "x -> l -> m -> y; x -> y; x <-> m"}, "wrong numbers"),
+        ({"graph": "x -> l -> y; m -> y; x <-> m"}, "wrong numbers"),
         (
             {"graph": "x -> m -> y; l -> m; l -> y; x -> y; l [latent]", "controlled": [{"m": 0}]},
             "does not identify the split",
