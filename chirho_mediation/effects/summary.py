@@ -114,10 +114,13 @@ def summarised(
     """Sum up draws, [analyses, draws]. `error` is their simulation error, as a share of the posterior sd."""
     level, effective, imputations = precision
     mean = draws.mean(-1, keepdim=True)
-    ordered = sorted_draws(draws - mean)
-    lower, median, upper = (quantiles(ordered, interval_ranks(level, draws)) + mean).unbind(-1)
+    # The origin is as near to no effect as the draws come, so that rounding moves no interval's end across it.
+    no_effect = torch.full_like(mean, 1 if is_ratio else 0)
+    origin = no_effect.clamp(draws.amin(-1, keepdim=True), draws.amax(-1, keepdim=True))
+    ordered = sorted_draws(draws - origin)
+    lower, median, upper = (quantiles(ordered, interval_ranks(level, draws)) + origin).unbind(-1)
     varies = ordered[:, 0] < ordered[:, -1]
-    sd = varies * ordered.norm(dim=-1).double() / sqrt(max(draws.shape[-1] - 1, 1))
+    sd = varies * (draws - mean).norm(dim=-1) / sqrt(max(draws.shape[-1] - 1, 1))
     error = varies * torch.ones_like(sd) * error
 
     squared_error = 1 / effective + error.square()
@@ -146,9 +149,9 @@ def summarise(
     return summarised(named, torch.from_numpy(np.array([draws])), precision, error, is_ratio).of_analysis()
 
 
-def sorted_draws(centred: Tensor) -> Tensor:
-    """Sort [analyses, draws]. Once centred, those of a stack need only single precision, which sorts twice as fast."""
-    return in_order(centred.float() if len(centred) > 1 else centred)
+def sorted_draws(draws: Tensor) -> Tensor:
+    """Sort [analyses, draws] that lie about 0. A stack's need only single precision, which sorts twice as fast."""
+    return in_order(draws.float() if len(draws) > 1 else draws)
 
 
 def interval_ranks(level: float, like: Tensor) -> Tensor:
