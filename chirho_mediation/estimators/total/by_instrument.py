@@ -24,7 +24,7 @@ from chirho_mediation.estimators.estimator import (
 from chirho_mediation.estimators.structural.assembly import assemble
 from chirho_mediation.estimators.structural.fitting import fit_assembled
 from chirho_mediation.estimators.total.bounds import bound_effects
-from chirho_mediation.estimators.total.reduced_form import reduced_form, slopes
+from chirho_mediation.estimators.total.reduced_form import reduced_form, slopes, with_outcome_filled
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.notes import Note
@@ -57,7 +57,7 @@ class ByInstrument(Estimator):
         assert analysis.reduced_form is not None
         _sign_and_size(analysis)
         check(Outline.without_equations(analysis.study))
-        reduced = fit_assembled(assemble(analysis.reduced_form))
+        reduced = fit_assembled(assemble(with_outcome_filled(analysis.reduced_form)))
         draws = {SLOPES: torch.from_numpy(np.column_stack(slopes(reduced)))}
         fit = Fit.of(analysis, analysis.study, replace(reduced.posterior, draws=draws))
         return replace(fit, reduced_form=reduced, findings=(*reduced.analysis.notes, *reduced.findings))

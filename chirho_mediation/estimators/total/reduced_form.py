@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.defaults.choose import with_equations
+from chirho_mediation.defaults.filling.copies import filled
 from chirho_mediation.errors import DataError, FormulaError, OptionError, listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
@@ -68,6 +69,14 @@ def reduced_form(analysis: Analysis) -> Analysis:
     return replace(on_both, equations=plans, notes=(*on_both.notes, *notes))
 
 
+def with_outcome_filled(reduced: Analysis) -> Analysis:
+    """The outcome's equation is only a projection of whole rows, so its likelihood cannot stand in for gaps."""
+    study = filled(
+        reduced.study, reduced.settings, reduced.equations, unfilled=(), coded_on=reduced.chosen_on
+    )
+    return replace(reduced, study=study)
+
+
 def highest_against_lowest(instrument: Column) -> TotalQuestion:
     """The reduced form's question: the effect of the instrument's highest value against its lowest."""
     lowest, highest = instrument.distinct[[0, -1]].tolist()
@@ -102,7 +111,9 @@ def _covariate_terms(on_outcome: Analysis, treatment: str) -> tuple[list[str], l
 
 def _check_stated(analysis: Analysis) -> None:
     if analysis.roles.cluster and analysis.settings.intervals == "model":
-        raise OptionError("cluster with intervals='model' cannot go with an instrument in effect")
+        raise OptionError(
+            "with an instrument in effect, only robust intervals allow for cluster; leave out intervals='model'"
+        )
     for name, equation in analysis.stated.equations.items():
         if equation.formula and name != analysis.roles.outcome:
             raise OptionError(f"with an instrument only the outcome takes a formula, and not {name}")

@@ -64,3 +64,57 @@ def test_what_needs_mediators_is_refused():
     result = cm.effect(mixed(), **ADJUSTED)
     with pytest.raises(cm.OptionError, match="Use mediate"):
         result.paths()
+
+
+def test_an_instrument_allows_for_an_outcome_that_one_cell_mostly_lacks():
+    """Those who take the treatment gain most from it, so the four cells' means do not add up."""
+    rng = np.random.default_rng(0)
+    rows = 20_000
+    offer = rng.binomial(1, 0.5, rows)
+    hidden = rng.normal(size=rows)
+    x = rng.binomial(1, expit(3 * offer - 1.5 + 2 * hidden))
+    y = x * (1 + 2 * hidden) + hidden + rng.normal(size=rows)
+    is_missing = rng.random(rows) < 0.7 * x * offer
+    data = pd.DataFrame({"offer": offer, "x": x, "y": np.where(is_missing, np.nan, y)})
+    by_offer = data.assign(y=data.groupby(["offer", "x"]).y.transform("mean")).groupby("offer").mean()
+    wald = by_offer.y.diff()[1] / by_offer.x.diff()[1]
+    total = cm.effect(data, treatment="x", outcome="y", instrument="offer").effects.loc["te"]
+    assert total["median"] == pytest.approx(wald, abs=0.5 * total["sd"])
+
+
+def test_an_interval_with_no_ends_is_saved(tmp_path):
+    data = offered(400).assign(offer=np.arange(400) % 2, x=np.arange(400) // 2 % 2)
+    result = cm.effect(data, treatment="x", outcome="y", instrument="offer")
+    result.write(tmp_path)
+    assert cm.load(tmp_path).effects.loc["te", ["lower", "upper"]].tolist() == [-np.inf, np.inf]
+
+
+def test_a_plan_of_treatments_has_no_curve_of_doses():
+    graph = "w -> z -> x -> y; w -> y"
+    result = cm.effect(napkin(), treatment=["z", "x"], outcome="y", graph=graph, control=0, treated=[1, 0])
+    for ask in (result.dose_response, lambda: result.plot("dose")):
+        with pytest.raises(cm.OptionError, match="dose_response.. cannot go with"):
+            ask()
+
+
+def test_questions_that_a_total_effect_cannot_take_say_why():
+    result = cm.effect(mixed(), **ADJUSTED)
+    with pytest.raises(cm.OptionError, match="'moderator' is a question for mediate"):
+        result.query(moderator="z")
+    with pytest.raises(cm.OptionError, match="the policy reads the outcome"):
+        result.query(policy="y > 0")
+    with pytest.raises(cm.OptionError, match="nothing to shift"):
+        result.plot("missing_shift")
+
+
+def test_the_report_of_a_selected_and_censored_sample_says_what_holds(tmp_path):
+    rng = np.random.default_rng(0)
+    data = mixed()
+    time = rng.exponential(np.exp(-0.5 * data.x))
+    data = data.assign(y=time.clip(max=2), died=time < 2)
+    options = {"equations": {"y": {"event": "died"}}, "horizon": 1, "draws": 200}
+    graph = "z -> x -> y; z -> y; z [selected]"
+    result = cm.effect(data, treatment="x", outcome="y", graph=graph, **options)
+    page = result.report(tmp_path).read_text(encoding="utf-8")
+    assert "among the people who were selected" in page
+    assert "Residual tests showed no lack of fit" in page
