@@ -52,7 +52,10 @@ def _residuals(fit: Fit, equation: FormulaEquation) -> _Residuals:
     # A row with neither this value nor the outcome was filled from the others alone, and says nothing of the noise.
     seen = ~(fit.table[equation.name].gaps & fit.table[fit.roles.outcome].gaps)
     rows = fit.free_rows(equation.name, np.flatnonzero(seen))
-    imputations = min(fit.pooled_imputations, ceil(MAX_POOLED_RESIDUALS / len(rows)))
+    # One set of a latent variable's plausible values would leave its chance shape in every draw.
+    reads_latent = any(name in fit.model.latent for name in equation.columns)
+    available = fit.imputations if reads_latent else fit.pooled_imputations
+    imputations = min(available, ceil(MAX_POOLED_RESIDUALS / len(rows)))
     given = {}
     if imputations > 1:
         like = fit.posterior.draws[equation.site("sd")]

@@ -10,22 +10,25 @@ import numpy as np
 import pandas as pd
 import torch
 
+from chirho_mediation.effects.standardize import unit_in
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.pooling import pool
 from chirho_mediation.numerics.regressions import linear, with_constant
 from chirho_mediation.numerics.rubin import interval
-from chirho_mediation.study.contrast import Arms
+from chirho_mediation.study.contrast import only_arms
+from chirho_mediation.study.question import Question
 from chirho_mediation.tables.coding import coded
 from chirho_mediation.tables.column import Table
 
 
 def front_door_curve(
-    fit: Fit, arms: Arms, arrows: Sequence[float], correlation: float, level: float
+    fit: Fit, question: Question, arrows: Sequence[float], correlation: float
 ) -> pd.DataFrame:
     roles = fit.roles
     table = fit.table
+    arms = only_arms(table[roles.treatment], question, "front_door_sensitivity")
     if len(roles.mediators) != 1 or any(e.link != "identity" for e in fit.model.equations.values()):
         mediator = fit.model.equations[roles.mediators[0]]
         took_log = mediator.link == "log" and mediator.name not in fit.stated.equations
@@ -40,6 +43,9 @@ def front_door_curve(
         raise OptionError("front_door_sensitivity needs a treatment that is a number or has two levels")
     if not 0 < correlation < 1 or not all(-1 < arrow < 1 for arrow in arrows):
         raise OptionError("correlation must lie between 0 and 1, and each arrow between -1 and 1")
+    if question.scale != "difference":
+        raise OptionError("front_door_sensitivity gives differences; ask for scale='difference' first")
+    change = (arms.treated - arms.control) * unit_in(fit, question, arms)
     covariance = _pooled([_covariances(fit, imputed) for imputed in fit.tables])
 
     # The observed regressions, of the mediator M on the treatment X, and of the outcome Y on both. Each is [draws].
@@ -57,8 +63,8 @@ def front_door_curve(
         y_on_u = y_on_x / u_on_x
         true_m_on_x = m_on_x - k * correlation / sd_x
         true_y_on_m = y_on_m - y_on_u * u_on_m
-        total = true_m_on_x * true_y_on_m * (arms.treated - arms.control)
-        lower, upper = interval(total, level, fit.pooled_imputations)
+        total = true_m_on_x * true_y_on_m * change
+        lower, upper = interval(total, question.level, fit.pooled_imputations)
         rows.append({"arrow": arrow, "median": np.median(total), "lower": lower, "upper": upper})
     return pd.DataFrame(rows)
 

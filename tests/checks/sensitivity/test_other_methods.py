@@ -39,6 +39,18 @@ def test_front_door_returns_to_the_truth_at_the_true_arrow():
     plain, true = result.front_door_sensitivity([0, np.sqrt(0.08 / 1.08)], np.sqrt(0.5)).itertuples()
     assert plain.median == pytest.approx(result.effects.loc["te", "mean"], abs=0.01)
     assert true.lower < 1.2 < true.upper < plain.lower
+    in_sds = result.query(standardize=True)
+    expected = in_sds.effects.loc["te", "mean"]
+    assert in_sds.front_door_sensitivity([0])["median"].item() == pytest.approx(expected, abs=0.01)
+
+
+def test_reliability_under_a_curve_does_not_move_with_the_seed():
+    data = linear(300, a=1, b=1, direct=0)
+    data["y"] += 2 * np.sin(2 * data.m)
+    options = {"equations": {"y": "x + rcs(m, 5)", "m": {"noise": "observed"}}, "reliability": 0.9}
+    totals = [mediate(data, **options, seed=seed).effects.loc["te[reliability=0.9]"] for seed in range(5)]
+    totals = pd.DataFrame(totals)
+    assert totals["mean"].std() < 0.1 * totals["sd"].mean()
 
 
 @pytest.mark.parametrize("equations", [{}, {"y": "x * m"}])
