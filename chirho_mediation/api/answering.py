@@ -26,7 +26,7 @@ from chirho_mediation.study.options.from_options import for_other_level, questio
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.options.other_options import AnyOptions, EffectOptions
 from chirho_mediation.study.options.total_effect import feedback_of, policy_columns
-from chirho_mediation.study.question import TotalQuestion
+from chirho_mediation.study.question import Question, TotalQuestion
 from chirho_mediation.study.refusals.comparable import check_overlap
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Table
@@ -43,7 +43,7 @@ def analyse(
     fit = fitted(resolve(data, options, program, own_learner))
     if options.graph:
         feedback = feedback_of(options) if isinstance(options, EffectOptions) and fit.reduced_form else ()
-        fit = fit.with_findings(graph_notes(data, options, feedback))
+        fit = fit.with_findings(graph_notes(data, options, listed(options.treatment), feedback))
     return answered(fit)
 
 
@@ -67,6 +67,9 @@ def with_question(options: AnyOptions, changes: Mapping[str, Any], table: Table)
         raise OptionError(
             f"{of_the_fit[0]!r} changes the fit, so query cannot take it; call {function} again"
         )
+    of_mediation = sorted(changes.keys() & Question.model_fields.keys() - fields)
+    if of_mediation:
+        raise OptionError(f"{of_mediation[0]!r} is a question for mediate, and effect does not take it")
     cleared: dict[str, Any] = {}
     for name, replaced in _ARMS_AND_SHIFT.items():
         if changes.get(name) is not None:

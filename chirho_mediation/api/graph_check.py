@@ -10,14 +10,14 @@ from chirho_mediation.api.signatures import takes
 from chirho_mediation.checks.independence import independence_tests
 from chirho_mediation.errors import DataError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.study.graph.dag import Graph
+from chirho_mediation.study.graph.dag import SELECTION, Graph
 from chirho_mediation.study.graph.dagitty import read_graph
 from chirho_mediation.study.imputations import unstacked
 from chirho_mediation.study.options.options import FitOptions, ReadingOptions
 from chirho_mediation.study.rows import read_present
 from chirho_mediation.tables.read import Source
 
-GRAPH_NOTES = ("graph_untested", "graph_contradicted")
+GRAPH_NOTES = ("among_selected", "graph_untested", "graph_contradicted")
 
 
 @takes("Reading")
@@ -30,11 +30,21 @@ def check_graph(data: Source, graph: Any, **options: Unpack[ReadingKeywords]) ->
     return _tested(data, read_graph(graph), ReadingOptions.checked(options))
 
 
-def graph_notes(data: Source, options: FitOptions, feedback: Sequence[str] = ()) -> list[Note]:
+def graph_notes(
+    data: Source, options: FitOptions, treatments: Sequence[str], feedback: Sequence[str] = ()
+) -> list[Note]:
+    graph = read_graph(options.graph, feedback)
+    notes = _independence_notes(data, graph, options)
+    later = graph.descendants(graph.find(name, "the treatment") for name in treatments)
+    if graph.selected and SELECTION not in later:
+        message = "In the graph, selection does not follow the treatment, so the effects are those among the selected."
+        notes.append(Note("among_selected", message))
+    return notes
+
+
+def _independence_notes(data: Source, graph: Graph, options: FitOptions) -> list[Note]:
     try:
-        tests = _tested(
-            data, read_graph(options.graph, feedback), options, options.cluster, options.imputation
-        )
+        tests = _tested(data, graph, options, options.cluster, options.imputation)
     except DataError as error:  # in a column that the model does not use
         return [Note("graph_untested", f"The graph's independencies were not tested: {error}.")]
     claims = [

@@ -33,6 +33,7 @@ MODERATOR_POINTS = 9
 # What a figure shows that some analyses cannot give.
 _NEEDS = {
     "diagram": "plot('diagram')",
+    "dose": "dose_response()",
     "moderator": "plot('moderator')",
     "sensitivity": "rho",
     "missing_shift": "missing_shift",
@@ -117,6 +118,8 @@ class Plots:
         }
         measured = [name for name in fit.roles.columns if name not in fit.roles.latent]
         with_most_gaps = min(measured, key=lambda name: fit.is_known([name]).sum())
+        if fit.is_known([with_most_gaps]).all():
+            raise OptionError("no column of this analysis has gaps, so there is nothing to shift")
         name = fit.table.resolve(column) if column else next(iter(asked), with_most_gaps)
         usual = usual_shifts(fit, name) if name in measured else []
         shifts = sorted({0.0, *usual, *asked.get(name, ())})
@@ -138,7 +141,8 @@ class Plots:
         labels = list(map(treatment.label, doses))
         answers = [answer(fit, question.changed(control=control, treated=label)) for label in labels]
         phrases = Phrases.of(fit, replace(self.answer, question=question))
-        name = f"{phrases.name.axis(treatment.name)}, against {control}"
+        rounded_control = f"{float(control):.6g}" if is_continuous(treatment) else control
+        name = f"{phrases.name.axis(treatment.name)}, against {rounded_control}"
         return of_effects.against(phrases, name, labels if treatment.levels else doses, answers)
 
     def _moderator(self, column: str | None = None, values: Sequence[Any] | None = None) -> Canvas:

@@ -48,7 +48,7 @@ from chirho_mediation.report.loadings import loadings
 from chirho_mediation.report.model_check import ModelCheck, check
 from chirho_mediation.report.orientation import oriented
 from chirho_mediation.report.text import details, summary
-from chirho_mediation.study.contrast import only_arms, reference_value
+from chirho_mediation.study.contrast import reference_value
 from chirho_mediation.study.labels import check_labels
 from chirho_mediation.study.options.config import config_of
 from chirho_mediation.study.options.other_options import AnyOptions
@@ -112,7 +112,7 @@ class Result(Estimates):
         """Ask another question of the same table. Options that are not given keep their values.
 
         The answer is the one that these options would have given from the start. It comes from the same fit, unless
-        the question changes the default equations or the rows.
+        the question changes the default equations or the rows. It can name only columns that the fit read.
         """
         fit = self._fit
         question = self._answer.question
@@ -123,6 +123,7 @@ class Result(Estimates):
 
     def dose_response(self) -> pd.DataFrame:
         """The effects with a column for the treated value. With only one, `treated="all"` is asked first."""
+        require(self._fit.analysis, "dose_response()")
         treatment = self._fit.table[self._fit.roles.treatment]
         result = self
         if len(self._answer.contrasts) == 1:
@@ -214,10 +215,7 @@ class Result(Estimates):
             raise OptionError(
                 f"this effect was estimated by {identification.strategy}, not by the front door"
             )
-        arms = only_arms(
-            self._fit.table[self._fit.roles.treatment], self._answer.question, "front_door_sensitivity"
-        )
-        return front_door_curve(self._fit, arms, arrows, correlation, self._answer.question.level)
+        return front_door_curve(self._fit, self._answer.question, arrows, correlation)
 
     def e_values(self) -> pd.DataFrame:
         """The risk ratio with both mediator and outcome that a hidden confounder needs to explain each effect away."""

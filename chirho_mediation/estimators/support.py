@@ -62,7 +62,7 @@ CONFLICTS = (
     ),
     Conflict(("shift",), ("control", "treated"), "a shift moves each row's own treatment"),
     Conflict(
-        ("policy", "standardize", "shift", "overlap()"),
+        ("policy", "standardize", "shift", "dose_response()", "overlap()"),
         (SEVERAL_TREATMENTS,),
         "a plan gives each treatment two values of its own",
     ),

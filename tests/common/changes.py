@@ -60,7 +60,7 @@ def other_levels(study: Study) -> Study:
         levels["score"] = {0: "unharmed", 1: "ailing"}
     if design.outcome == "categorical":
         levels["score"] = dict(zip(KINDS, ["cycled", "sailed", "trained"], strict=True))
-    return study.recoded(levels=levels)
+    return study.recoded(levels={**study.coding.levels, **levels})
 
 
 def text_levels(study: Study) -> Study:

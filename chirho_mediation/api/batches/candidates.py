@@ -26,6 +26,7 @@ from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.point_masses import MIN_POINT_MASS_ROWS, arms_of
 from chirho_mediation.notes import Note
@@ -208,6 +209,9 @@ class Candidates(Task):
             places = places[in_support]
         places = places[~self._are_derived(template, x[places], places, rows)]
         places = places[~self._are_measured_late(template, places, rows)]
+        # A stack only sketches the tests for terms. A few candidates can afford the search itself.
+        if self.count <= ANALYSES_AT_USUAL_THRESHOLDS and self.shared.options.flexible:
+            places = places[np.array([self._takes_terms_of(template, place) for place in places], dtype=bool)]
         # The candidate with most gaps decides how many imputations its stack takes, so like goes with like.
         places = places[np.argsort(np.isnan(self.values[places]).sum(1), kind="stable")]
 
@@ -287,9 +291,19 @@ class Candidates(Task):
             values = np.resize(rng.permutation(example[np.isfinite(example)]), len(self.table))
         roles = assign_roles(self.shared.options, self.table.resolve)
         is_empty = self.table.empty([other for other in roles.columns if other != name])
-        table = self.table.with_column(Column(name, "number", np.where(is_empty, np.nan, values)))
+        return Template.of(self._analysis_of(np.where(is_empty, np.nan, values)), [name])
+
+    def _analysis_of(self, values: np.ndarray) -> Analysis:
+        """Return the analysis of a candidate with these values, with no equations yet."""
+        table = self.table.with_column(Column(self.shared.placeholder, "number", values))
         kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
-        return Template.of(before_equations(replace(table, columns=kept), self.shared.options), [name])
+        return before_equations(replace(table, columns=kept), self.shared.options)
+
+    def _takes_terms_of(self, template: Template, place: int) -> bool:
+        try:
+            return template.has_terms_of(self._analysis_of(self.values[place]))
+        except MediationError:  # on its own, it gets the message
+            return False
 
     def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Mark those whose mediator seems to be measured after the earliest events. Fitted alone, each says so."""

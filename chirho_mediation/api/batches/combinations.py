@@ -73,6 +73,11 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
     def renamed(text: str) -> str:
         return name if text == placeholder else text
 
+    def rekeyed(by_column: Any) -> Any:
+        if not isinstance(by_column, Mapping):
+            return by_column
+        return {renamed(key): value for key, value in by_column.items()}
+
     def rewritten(formula: str | None) -> str | None:
         return formula and substitute(formula, placeholder, quote(name), str)
 
@@ -82,11 +87,16 @@ def with_column(options: Options, placeholder: str, name: str) -> Options:
         for key, equation in options.equations.items()
         if renamed(key) == key or name not in options.equations
     }
-    controlled = tuple(
-        {renamed(key): value for key, value in setting.items()} for setting in options.controlled
+    return options.changed(
+        mediators=tuple(map(renamed, options.mediators)),
+        outcome=renamed(options.outcome),
+        equations=equations,
+        controlled=tuple(map(rekeyed, options.controlled)),
+        reliability=rekeyed(options.reliability),
+        missing_shift=rekeyed(options.missing_shift),
+        priors=rekeyed(options.priors),
+        rho_mediator=options.rho_mediator and renamed(options.rho_mediator),
     )
-    roles = {"mediators": tuple(map(renamed, options.mediators)), "outcome": renamed(options.outcome)}
-    return options.changed(**roles, equations=equations, controlled=controlled)
 
 
 def plan_analyses(data: Source | None, asked: BatchOptions, fixed: Mapping[str, Any]) -> BatchPlan:

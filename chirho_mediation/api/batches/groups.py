@@ -14,7 +14,6 @@ from chirho_mediation.api.batches.combinations import MIN_STACK
 from chirho_mediation.api.batches.tasks import Alone, Task, mediator_tests
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.checks.overlap import overlap_notes
-from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.equations.plan import plan_equations
 from chirho_mediation.effects.answer import question_notes
 from chirho_mediation.effects.keys import Key, Tag, comparison_tag
@@ -24,7 +23,6 @@ from chirho_mediation.estimators.stacks.effects import Figures, moderator_column
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
-from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.build import build_equation
 from chirho_mediation.model.chunks import slices, stack_size
@@ -169,9 +167,7 @@ class Groups(Task):
             # A stack only sketches the tests for terms. A few groups can afford the search itself.
             if self.count <= ANALYSES_AT_USUAL_THRESHOLDS and largest.stated.flexible:
                 analyses = [by_name[names[place]] for place in stack.tables]
-                stack = stack.take(
-                    np.array([_takes_terms_of(stack.template, a) for a in analyses], dtype=bool)
-                )
+                stack = stack.take(np.array([stack.template.has_terms_of(a) for a in analyses], dtype=bool))
             members = [names[place] for place in stack.tables]
             if members:
                 yield members, self._outcomes(stack, members, [by_name[name].study for name in members])
@@ -192,19 +188,6 @@ class Groups(Task):
         rows = [len(study.table) for study in studies]
         table = outcomes.results_table(self.series, members, stack.figures, rows, notes).assign(effect=keys)
         return outcomes.with_member_tests(table, self.series, members, tests) if tests else table
-
-
-def _takes_terms_of(template: Template, analysis: Analysis) -> bool:
-    """Whether an analysis with no equations yet would choose the template's terms and families."""
-    try:
-        with isolated():
-            chosen = with_equations(analysis).equations
-    except MediationError:
-        return False
-    return all(
-        set(plan.formula.terms) == set(of_template.formula.terms) and plan.family is of_template.family
-        for plan, of_template in zip(chosen, template.fit.analysis.equations, strict=True)
-    )
 
 
 def _relabelled(keys: Sequence[Key], of_template: Query, query: Query) -> list[str]:

@@ -62,7 +62,10 @@ def _parser() -> Parser:
     )
     example = command("example", _example, "run an example that ships with the package")
     example.add_argument("name", nargs="?", default=DEFAULT, help=f"one of {listing(example_configs())}")
-    for analysis in (run, example):
+    effect = command("effect", _effect, "estimate the total effect and the effect on the treated")
+    effect.add_argument("file", type=Path, help="a table, a YAML config or a saved fit")
+    effect.add_argument("--report", type=Path, metavar="FOLDER", help="write a report there")
+    for analysis, kind in ((run, Options), (example, Options), (effect, EffectOptions)):
         analysis.add_argument(
             "--out",
             type=Path,
@@ -70,7 +73,7 @@ def _parser() -> Parser:
             help="write the fit, which holds every row, and its tables there",
         )
         analysis.add_argument("--details", action="store_true", help=_DETAILS)
-        add_flags(analysis, Options)
+        add_flags(analysis, kind)
     check = command("check", _check, "check the equations of a fit against the data")
     check.add_argument(
         "file", type=Path, help="a table, a YAML config, a saved fit or a folder that --out wrote"
@@ -98,11 +101,6 @@ def _parser() -> Parser:
     )
     identify.add_argument("-y", "--outcome", help="(default: [outcome])")
     identify.add_argument("-m", "--mediators", action="append", help="repeat for several")
-    effect = command("effect", _effect, "estimate the total effect and the effect on the treated")
-    effect.add_argument("file", type=Path, help="a table, or a YAML config")
-    effect.add_argument("--details", action="store_true", help=_DETAILS)
-    effect.add_argument("--report", type=Path, metavar="FOLDER", help="write a report there")
-    add_flags(effect, EffectOptions)
     add_flags(command("attribute", _attribute, "bound the probabilities of causation"), AttributionOptions)
     return parser
 
@@ -123,21 +121,17 @@ def _batch(arguments: Namespace) -> None:
         print(spreadsheet_csv(table).decode("utf-8-sig").rstrip())
 
 
-def _data_and_options(arguments: Namespace, kind: type[Checked]) -> tuple[Path, dict[str, Any]]:
-    data, options = _configured(arguments.file)
-    options |= given_options(arguments, kind)
-    kind.checked(options)  # before the seconds that torch takes to load
-    return data, options
-
-
-def _fitted(arguments: Namespace) -> Any:
+def _fitted(arguments: Namespace, kind: type[Checked] = Options) -> Any:
     """Open a saved fit, or fit a table or a config."""
     path = arguments.file
+    asked = given_options(arguments, kind)
     if os.path.isdir(path) or path.suffix == ".safetensors":
-        asked = given_options(arguments, Options)
         return cm.load(path).query(**asked) if asked else cm.load(path)
-    data, options = _data_and_options(arguments, Options)
-    return cm.mediate(data, **options)
+    data, options = _configured(path)
+    options |= asked
+    kind.checked(options)  # before the seconds that torch takes to load
+    analyse = cm.effect if kind is EffectOptions else cm.mediate
+    return analyse(data, **options)
 
 
 def _check(arguments: Namespace) -> None:
@@ -158,9 +152,7 @@ def _identify(arguments: Namespace) -> None:
 
 
 def _effect(arguments: Namespace) -> None:
-    data, options = _data_and_options(arguments, EffectOptions)
-    result = cm.effect(data, **options)
-    _show(result, arguments)
+    result = _run(arguments, EffectOptions)
     if arguments.report:
         print(f"Wrote {result.report(arguments.report)}", file=sys.stderr)
 
@@ -169,12 +161,12 @@ def _attribute(arguments: Namespace) -> None:
     _show(cm.attribute(**given_options(arguments, AttributionOptions)), arguments)
 
 
-def _run(arguments: Namespace) -> None:
+def _run(arguments: Namespace, kind: type[Checked] = Options) -> Any:
     if arguments.out:
         from chirho_mediation.report.files import FIT_FILE, RESULT_FILES, check_folder
 
         check_folder(arguments.out, RESULT_FILES)
-    result = _fitted(arguments)
+    result = _fitted(arguments, kind)
     try:
         _show(result, arguments)
     finally:  # a pipe that closes early must not cost the fit
@@ -186,6 +178,7 @@ def _run(arguments: Namespace) -> None:
             "you would share the data. The other files hold summaries.",
             file=sys.stderr,
         )
+    return result
 
 
 def _example(arguments: Namespace) -> None:

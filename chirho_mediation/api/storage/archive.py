@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from hashlib import sha256
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ def pack(tree: Any) -> bytes:
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
+        if isinstance(value, float) and not isfinite(value):  # JSON has no such numbers
+            return {"$float": str(value)}
         return value.item() if isinstance(value, np.generic) else value
 
     content = json.dumps(plain(tree), allow_nan=False)
@@ -64,6 +67,8 @@ def unpack(path: Path) -> tuple[int, Any]:
             return value
         if list(value) == ["$array"]:
             return arrays[value["$array"]]
+        if list(value) == ["$float"]:
+            return float(value["$float"])
         return {key: restored(item) for key, item in value.items()}
 
     return int(header["format_version"]), restored(json.loads(content))

@@ -29,7 +29,17 @@ MAX_COMPARED_VALUES = 20  # of the treatment: with more, an arm has too few rows
 MIN_CLUSTERS_TO_CROSS_FIT = 10
 
 _SUPPORTED = frozenset(
-    {*GAPS, *DESIGNS, *CONTRASTS, *SCALES, *DESCRIPTIONS, "disparity", "blocks", "e_values()"}
+    {
+        *GAPS,
+        *DESIGNS,
+        *CONTRASTS,
+        *SCALES,
+        *DESCRIPTIONS,
+        "disparity",
+        "blocks",
+        "dose_response()",
+        "e_values()",
+    }
 )
 
 

@@ -25,7 +25,7 @@ class Sparse(Structural):
     supports = frozenset(
         {*GAPS, *CONTRASTS, *SCALES, *NO_EXTRAS, "sparse", "blocks", "via", "shift", "disparity"}
         | {"average_over='sample'", "interaction=False", "inference='mcmc'", "intervals='model'"}
-        | {"coefficients()", "e_values()", "result.model", "to_arviz()", *DESCRIPTIONS}
+        | {"coefficients()", "dose_response()", "e_values()", "result.model", "to_arviz()", *DESCRIPTIONS}
     )
 
     def with_equations(self, analysis: Analysis) -> Analysis:

@@ -16,6 +16,7 @@ from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import MAX_ARMS
+from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.sampling import Sampling
 
 MIN_STACKED_COPIES = 3
@@ -34,8 +35,7 @@ def copies_of(
     settings = template.settings
     roles = template.fit.roles
     analyses = max(len(x) for x in (weights, *columns.values()) if x.dim() > 1)
-    unfilled = left_open(roles)
-    to_fill = [name for name in roles.measured if name not in unfilled and columns[name].isnan().any()]
+    to_fill = _to_fill(roles, columns)
     if template.fit.study.drops_incomplete or not to_fill:
         return np.arange(analyses), [Stack.with_gaps(columns, weights, sampling)]
 
@@ -46,22 +46,30 @@ def copies_of(
     positions = np.flatnonzero(np.broadcast_to(has_few_gaps, analyses))
     if not len(positions):
         return positions, []
+    index = torch.as_tensor(positions, device=weights.device)
+    columns = {name: x[index] if x.dim() > 1 else x for name, x in columns.items()}
+    if len(weights) > 1:
+        weights = weights[index]
+    to_fill = _to_fill(roles, columns)
+    if not to_fill:  # only the analyses that were left out had gaps
+        return positions, [Stack.with_gaps(columns, weights, sampling)]
+
     values = {name: x[positions] if len(x) > 1 else x for name, x in values.items()}
     if len(row_weights) > 1:
         row_weights = row_weights[positions]
     chain = Chain(_setting(template, values, row_weights), values, Stream.FILLING.generator(settings.seed))
     gaps = [np.isnan(values[name]) for name in to_fill]
     copy_count = count_of_copies(gaps, settings.draws, MIN_STACKED_COPIES)
-
-    index = torch.as_tensor(positions, device=weights.device)
-    columns = {name: x[index] if x.dim() > 1 else x for name, x in columns.items()}
-    if len(weights) > 1:
-        weights = weights[index]
     stacks = []
     for copy in chain.copies(copy_count):
         filled_columns = {name: weights.new_tensor(copy[name][:, None]) for name in to_fill}
         stacks.append(Stack.with_gaps(columns | filled_columns, weights, sampling))
     return positions, stacks
+
+
+def _to_fill(roles: Roles, columns: Mapping[str, Tensor]) -> list[str]:
+    unfilled = left_open(roles)
+    return [name for name in roles.measured if name not in unfilled and columns[name].isnan().any()]
 
 
 def _have_few_gaps(setting: Setting, values: Columns, present: np.ndarray, names: list[str]) -> np.ndarray:

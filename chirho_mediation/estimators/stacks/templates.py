@@ -101,6 +101,18 @@ class Template:
             for arms, people in product(self.query.contrasts, self.query.people)
         )
 
+    def has_terms_of(self, analysis: Analysis) -> bool:
+        """Whether an analysis with no equations yet would choose the same terms and families."""
+        try:
+            with isolated():
+                chosen = with_equations(analysis).equations
+        except MediationError:
+            return False
+        return all(
+            set(plan.formula.terms) == set(of_template.formula.terms) and plan.family is of_template.family
+            for plan, of_template in zip(chosen, self.fit.analysis.equations, strict=True)
+        )
+
     def moderator_values(self, table: Table) -> list[float]:
         """Those at which an analysis of other rows gives its effects."""
         column = table[self.query.moderator]

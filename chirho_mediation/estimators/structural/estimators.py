@@ -41,7 +41,8 @@ _QUESTIONS = frozenset(
 _ROLES = frozenset({"blocks", "post_treatment", "order", "latent", "instrument"})
 _FITS = frozenset({"inference='svi'", "inference='mcmc'", "intervals='model'", GPU})
 _METHODS = frozenset(
-    {"baron_kenny()", "check()", "coefficients()", "compare()", "e_values()", "individual_effects()"}
+    {"baron_kenny()", "check()", "coefficients()", "compare()", "dose_response()", "e_values()"}
+    | {"individual_effects()"}
     | {"result.model", "robustness()", "to_arviz()", *DESCRIPTIONS}
 )
 

@@ -9,6 +9,7 @@ from chirho_mediation.report.phrases import MAX_LISTED, Phrases
 
 _MISFIT = "Residual tests suggested that a model lacks a term that would change the estimates."
 _BY_CODE = {
+    "among_selected": "The effects are those among the people who were selected into the data.",
     "arm_means": "The fitted models did not reproduce the observed means in every group.",
     "covariate_unused": "Not every model adjusted for every covariate.",
     "curvature": _MISFIT,
@@ -51,5 +52,7 @@ def _goodness_of_fit(phrases: Phrases, notes: Sequence[Note], checked: ModelChec
             f"Residual tests detected a departure from the model for {names} ({p_value}; see the supplement)."
         )
     if checked.findings and not sentences and not any(note.code in _LACK_OF_FIT for note in notes):
-        sentences.append("Residual tests and posterior predictive checks showed no lack of fit.")
+        has_predictive = any(finding.check.startswith("predictive") for finding in checked.findings)
+        checks = "Residual tests and posterior predictive checks" if has_predictive else "Residual tests"
+        sentences.append(f"{checks} showed no lack of fit.")
     return sentences

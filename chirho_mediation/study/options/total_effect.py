@@ -37,6 +37,8 @@ class Strategy(NamedTuple):
 
 def choose_strategy(data: Source, asked: EffectOptions) -> Strategy:
     policy = policy_columns(asked)
+    if asked.outcome in policy:
+        raise OptionError("the policy reads the outcome; it can use only what is known before the treatment")
     if asked.graph is not None:
         return _from_graph(data, asked, policy)
     if asked.instrument:

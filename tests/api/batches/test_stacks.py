@@ -177,10 +177,12 @@ def test_groups_with_gaps_fill_their_own(alone):
     assert not alone
 
 
-def test_a_candidate_with_many_gaps_is_filled_on_its_own(alone):
+@pytest.mark.parametrize("others_have_gaps", [True, False])
+def test_a_candidate_with_many_gaps_is_filled_on_its_own(others_have_gaps, alone):
     data = study()
     data["m_0"] = data.m_0.mask(data.index % 3 == 0)
-    data["m_1"] = data.m_1.mask(data.index % 10 == 0)
+    if others_have_gaps:
+        data["m_1"] = data.m_1.mask(data.index % 10 == 0)
     options = {
         "treatment": "x",
         "outcome": "dose",
@@ -288,3 +290,28 @@ def test_a_group_with_only_no_and_yes_has_an_indicator():
     data = sites(500, 450, 450, 450, 450)
     data["x"] = np.where(data.site == 0, "not asked", np.where(data.x, "yes", "no"))
     assert_like_a_loop(data)
+
+
+def test_a_few_candidates_take_the_terms_that_they_take_alone(alone):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=ROWS)
+    x = rng.integers(0, 2, ROWS)
+    data = pd.DataFrame(rng.normal(size=(8, ROWS)).T).add_prefix("m_")
+    data = data.assign(x=x, z=z, y=0.3 * x + rng.normal(size=ROWS))
+    options = {"treatment": "x", "outcome": "y", "covariates": ["z"], "draws": 400}
+    table = cm.batch(data, vary={"mediators": "m_*"}, **options).query("effect == 'tnie'")
+    singles = [cm.mediate(data, mediators=name, **options) for name in table.mediators]
+    assert ["terms_added" in notes for notes in table.notes] == ["terms_added" in codes(s) for s in singles]
+    assert 0 < len(alone) < 8
+
+
+def test_sensitivity_options_can_name_the_pattern():
+    data = study().filter(["x", "y", "g_0", "g_1"])
+    options = {"treatment": "x", "outcome": "y", "flexible": False, "draws": 200}
+
+    def about(name):
+        return {"reliability": {name: 0.9}, "missing_shift": {name: [1]}}
+
+    table = cm.batch(data, vary={"mediators": "g_*"}, **options, **about("g_*"))
+    single = cm.mediate(data, mediators="g_1", **options, **about("g_1"))
+    np.testing.assert_allclose(table.query("mediators == 'g_1'")["median"], single.effects["median"])

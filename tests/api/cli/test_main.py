@@ -101,3 +101,13 @@ def test_a_closed_pipe_does_not_cost_the_fit(tmp_path, monkeypatch):
             ]
         )
     assert (tmp_path / "out" / "fit.safetensors").exists()
+
+
+def test_a_total_effect_is_written_and_asked_again(table, tmp_path, capsys):
+    out = str(tmp_path / "total")
+    assert main(["effect", table, "-t", "x", "-y", "y", "--out", out, "--level", "0.8", "--json"]) == 0
+    at_once = json.loads(capsys.readouterr().out)
+    assert main(["effect", out, "--level", "0.9", "--out", out]) == 0
+    assert "90% credible" in flat(capsys.readouterr().out)
+    assert main(["effect", out, "--level", "0.8", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == at_once
