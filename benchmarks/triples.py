@@ -11,7 +11,7 @@ from collections import Counter
 import chirho_mediation as cm
 from tests.common.cases import Case, name_of, random_triple
 from tests.common.relations import RELATIONS, Run
-from tests.common.schedule import EVERYWHERE, schedule
+from tests.common.schedule import EVERYWHERE, STACKS, schedule
 
 NEAR = 0.75  # of the tolerance: a relation that holds with less room is printed
 VERDICTS = ("held", "near", "broken", "refused", "crashed")
@@ -63,7 +63,7 @@ def main() -> int:
             tally[verdict] += 1
             if verdict != "held":
                 print(f"{verdict:8}{name_of(case)}: {relation}: {text}", flush=True)
-        stacked += run.stacked.values()
+        stacked += [run.stacked[relation] for relation in STACKS if relation in run.stacked]
     counts = ", ".join(f"{tally[verdict]} {verdict}" for verdict in VERDICTS)
     print(f"{sum(map(bool, stacked))} of {len(stacked)} batches stacked")
     print(f"seed {arguments.seed}, {len(cases)} cases: {counts}, in {time.process_time():.0f} CPU s")

@@ -48,6 +48,7 @@ PAST_FAULTS: dict[Case, list[str]] = {
     ("prevalence", "numbered arms", "worlds", "reliability", "named clinics", "rare outcome"): ["invariance"],
     ("hazard ratio", "reliability", "rare outcome"): ["invariance"],
     ("gaps", "standardize", "worlds", "no covariates"): ["stack_of_groups"],
+    ("latent covariate",): ["batch_of_one"],
     ("one-sided offer", "bernoulli outcome", "effect by an instrument"): ["query"],
 }
 

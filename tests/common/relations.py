@@ -353,6 +353,13 @@ def stack_of_groups(run: Run) -> Finding:
     return _like_a_loop(run, "stack_of_groups", "group", loop, data, run.study.arguments() | {"by": "region"})
 
 
+def batch_of_one(run: Run) -> Finding:
+    """For the features that never stack too: groups and patterns find the columns that `mediate` does."""
+    data = run.study.table().assign(region="all")
+    options = without(run.study.arguments(), ["treatment"]) | {"by": "region", "vary": {"treatment": "trea*"}}
+    return _like_a_loop(run, "batch_of_one", "group", {"all": run.result}, data, options)
+
+
 def _screen(run: Run, relation: str, role: str, column: str) -> Finding:
     """With terms to choose, a discovery would be fitted on its own, and leave too few candidates for a stack."""
     study = with_fixed_terms(study_of(run.case, run.seed, more_rows=STACK_ROWS))
@@ -452,6 +459,7 @@ RELATIONS = {
         Relation(identical_imputations, lambda case: "imputation" not in case),
         Relation(gaps_and_idle_covariate),
         Relation(one_row),
+        Relation(batch_of_one, _is_batched),
         Relation(stack_of_groups, _is_batched),
         Relation(stack_of_mediators, _has_one_mediator),
         Relation(stack_of_outcomes, _has_unnamed_outcome),

@@ -195,7 +195,7 @@ def _combinations(
             options = Options.checked(given)
             refuse_options(options)
             if key not in groups:
-                groups[key] = _groups(source, by, fixed, _reading(given))
+                groups[key] = _groups(source, by, _shared_columns(fixed, options.latent), _reading(given))
             combinations.append(_Combination(positions, source, options, groups[key]))
         except MediationError as error:
             combinations.append(_Combination(positions, source, str(error), [None]))
@@ -251,13 +251,8 @@ def _expand_patterns(data: Source, vary: dict[str, list[Any]], fixed: dict[str, 
     ]
     if not any("*" in entry for entry in entries):
         return
-    named = [
-        entry
-        for role in _ROLES
-        for entry in listed(fixed.get(role))
-        if isinstance(entry, str) and "*" not in entry
-    ]
     first = fixed | {name: values[0] for name, values in vary.items() if values}
+    named = [name for name in _shared_columns(fixed, first.get("latent")) if "*" not in name]
     header = column_names(data, named, _reading(first))
 
     def expanded(entry: Any) -> list[Any]:
@@ -276,11 +271,16 @@ def _reading(options: Mapping[str, Any]) -> ReadingOptions:
     )
 
 
-def _groups(data: Source, by: str | None, fixed: Mapping[str, Any], reading: ReadingOptions) -> list[Any]:
+def _shared_columns(fixed: Mapping[str, Any], latent: Any) -> list[str]:
+    """The columns that all analyses share. They show which row is the header, and which rows are summaries."""
+    unmeasured = latent if isinstance(latent, Mapping) else {}
+    names = (name for role in _ROLES for name in listed(fixed.get(role)))
+    return [name for name in names if isinstance(name, str) and name not in unmeasured]
+
+
+def _groups(data: Source, by: str | None, shared: Sequence[str], reading: ReadingOptions) -> list[Any]:
     if by is None:
         return [None]
-    # The columns that all analyses share show which row is the header, and which rows are summaries.
-    shared = [name for role in _ROLES for name in listed(fixed.get(role)) if isinstance(name, str)]
     column = read_columns(data, [by, *shared], reading, by=by, may_be_stacked=True)[by]
     return list(dict.fromkeys(map(column.label, column.distinct)))
 
