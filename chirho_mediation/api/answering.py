@@ -14,6 +14,7 @@ from chirho_mediation.effects.query import Outline
 from chirho_mediation.errors import ColumnError, OptionError
 from chirho_mediation.estimators.answer import estimator_of, fit_analysis
 from chirho_mediation.estimators.support import refuse_unsupported
+from chirho_mediation.inference.allocator import keeping_freed_memory
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.user.program import Program
@@ -36,6 +37,7 @@ from chirho_mediation.tables.read import Source
 _ARMS_AND_SHIFT = {"shift": ("control", "treated"), "control": ("shift",), "treated": ("shift",)}
 
 
+@keeping_freed_memory()
 def analyse(
     data: Source, options: AnyOptions, program: Program | None = None, own_learner: Any = None
 ) -> tuple[Fit, Answer]:

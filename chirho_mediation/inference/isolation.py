@@ -13,6 +13,7 @@ from pyro.poutine.runtime import _DIM_ALLOCATOR
 from threadpoolctl import ThreadpoolController
 
 from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.allocator import keeping_freed_memory
 
 GPU_ROWS = 200_000
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
@@ -22,6 +23,7 @@ _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 def isolated() -> Iterator[None]:
     """Hide our sites from the caller's handlers, and our work from the caller's autograd modes."""
     with (
+        keeping_freed_memory(),
         _PYRO_LOCK,
         _freeing_plates(),
         pyro.poutine.block(),

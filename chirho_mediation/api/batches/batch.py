@@ -28,6 +28,7 @@ from chirho_mediation.api.signatures import takes
 from chirho_mediation.effects.effect import FIGURES
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.stacks.templates import could_stack
+from chirho_mediation.inference.allocator import keeping_freed_memory
 from chirho_mediation.inference.isolation import choose_device
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.progress import progress_bar
@@ -86,7 +87,7 @@ def batch(data: Source | None = None, **given: Unpack[BatchKeywords]) -> pd.Data
     remaining = len(plan.shown) - len(plan.errors) - sum(map(len, finished.values()))
     screens: list[Tests] = []
     on_cluster = remaining and (asked.workers or asked.scheduler)
-    with progress_bar("Analyses", remaining) as bar:
+    with keeping_freed_memory(), progress_bar("Analyses", remaining) as bar:
         for done in run_on_cluster(work, asked.workers, asked.scheduler) if on_cluster else run_here(work):
             if isinstance(done, Tests):
                 screens.append(done)
