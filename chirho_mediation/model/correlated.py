@@ -141,10 +141,19 @@ class _CorrelatedConditional(RegressionConditional):
         return super().log_prob(value) + (dependence + weights.log()).logsumexp(0)
 
     def probability(self, level: int) -> Tensor:
-        low, high = self.family.noise_range(self.like.new_full((1,), level))
-        above_low = self._above(low) if level else self.like.new_ones(())
-        above_high = 0.0 if level == len(self.equation.support) - 1 else self._above(high)
-        return above_low - above_high
+        at_least = self._at_least
+        if level not in at_least or level + 1 not in at_least:
+            low, high = self.family.noise_range(self.like.new_full((1,), level))
+            if level not in at_least:
+                at_least[level] = self._above(low)
+            if level + 1 not in at_least:
+                at_least[level + 1] = self._above(high)
+        return at_least[level] - at_least[level + 1]
+
+    @cached_property
+    def _at_least(self) -> dict[int, Tensor]:
+        """The chance of a level or a higher one, kept as it is found, since neighbouring levels share a threshold."""
+        return {0: self.like.new_ones(()), len(self.equation.support): self.like.new_zeros(())}
 
     def _log_surviving(self, hazard: Tensor) -> Tensor:
         return self._above(hazard_score(hazard)).clamp(min=1e-300).log()
