@@ -14,8 +14,8 @@ from chirho_mediation.effects.query import Outline
 from chirho_mediation.errors import ColumnError, OptionError
 from chirho_mediation.estimators.answer import estimator_of, fit_analysis
 from chirho_mediation.estimators.support import refuse_unsupported
-from chirho_mediation.inference.allocator import keeping_freed_memory
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.study.checked import listed
@@ -37,7 +37,7 @@ from chirho_mediation.tables.read import Source
 _ARMS_AND_SHIFT = {"shift": ("control", "treated"), "control": ("shift",), "treated": ("shift",)}
 
 
-@keeping_freed_memory()
+@isolated()
 def analyse(
     data: Source, options: AnyOptions, program: Program | None = None, own_learner: Any = None
 ) -> tuple[Fit, Answer]:
@@ -49,11 +49,13 @@ def analyse(
     return answered(fit)
 
 
+@isolated()
 def fitted(analysis: Analysis) -> Fit:
     """Every refusal that needs no posterior comes before the fit."""
     return with_model_checks(fit_analysis(analysis, partial(check_question, question=analysis.question)))
 
 
+@isolated()
 def answered(fit: Fit) -> tuple[Fit, Answer]:
     """The fit gains the notes that depend on its question."""
     answer = ask(fit, fit.analysis.question)

@@ -16,6 +16,8 @@ import torch
 from pyro.poutine.runtime import _DIM_ALLOCATOR
 
 import chirho_mediation as cm
+from chirho_mediation.api import answering
+from chirho_mediation.inference.isolation import _numpy_threads
 from tests.studies import ROLES, linear, mediate
 
 
@@ -44,6 +46,22 @@ def test_a_fit_changes_no_global_state():
     before = process_state()
     mediate(linear(50), inference="mcmc")
     assert process_state() == before
+
+
+@pytest.mark.parametrize("checks", ["with_model_checks", "with_question_checks"])
+def test_the_checks_too_leave_numpys_threads_asleep(checks, monkeypatch):
+    unwatched = getattr(answering, checks)
+    threads = []
+
+    def watched(*arguments):
+        threads.append({pool["num_threads"] for pool in _numpy_threads().info()})
+        return unwatched(*arguments)
+
+    monkeypatch.setattr(answering, checks, watched)
+    with _numpy_threads().limit(limits=2):
+        mediate(linear(50)).query(controlled={"m": 0})
+    assert threads
+    assert set().union(*threads) <= {1}
 
 
 def test_a_fresh_process_under_slurm_prints_nothing_and_leaves_no_files(tmp_path):
