@@ -1,6 +1,6 @@
 """Keeping freed memory while a fit runs.
 
-glibc hands large freed blocks back to the system, and a fit that makes many large tensors then spends up to two fifths
+glibc hands large freed blocks back to the system, and a fit that makes many large tensors then spends up to half
 of its time faulting them in again. docs/speed.md has the measurement.
 """
 
