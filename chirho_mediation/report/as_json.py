@@ -5,9 +5,9 @@ from typing import Any
 
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.report.assumptions import assumptions
 from chirho_mediation.report.estimates import figures_of
 from chirho_mediation.report.phrases import Phrases
-from chirho_mediation.report.wording import assumptions
 from chirho_mediation.study.contrast import Arms
 from chirho_mediation.tables.column import Column
 

@@ -12,6 +12,7 @@ from chirho_mediation.effects.keys import rho_tag, tipping_key
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
+from chirho_mediation.report.assumptions import adjusted_names, assumptions, strategy_sentence
 from chirho_mediation.report.design import comparison_sentence, rows_phrase
 from chirho_mediation.report.exports import paths_of, variance_components
 from chirho_mediation.report.finding import finding
@@ -20,13 +21,10 @@ from chirho_mediation.report.main_effects import Row, effect_row, effects_named,
 from chirho_mediation.report.numbers import estimate_and_interval, percent, plain
 from chirho_mediation.report.phrases import NOT_MEANINGFUL, Phrases, figures
 from chirho_mediation.report.wording import (
-    adjusted_names,
-    assumptions,
     check_sentence,
     contrast_sentence,
     equation_details,
     notation_sentence,
-    strategy_sentence,
 )
 
 LINE_WIDTH = 100  # characters

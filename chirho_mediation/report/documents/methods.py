@@ -7,10 +7,10 @@ from chirho_mediation.model.design import Design
 from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.joint_noise import parallel_nodes
+from chirho_mediation.report.assumptions import adjusted_for, of_level, prevalence_asked
 from chirho_mediation.report.design import comparison_sentence
 from chirho_mediation.report.documents.gaps import gap_sentences
 from chirho_mediation.report.phrases import MAX_LISTED, Phrases, joined
-from chirho_mediation.report.wording import adjusted_for, of_level, prevalence_asked
 from chirho_mediation.study.contrast import asks_for_first_level
 from chirho_mediation.study.stated import priors_of_other_level
 

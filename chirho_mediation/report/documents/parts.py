@@ -5,6 +5,7 @@ from pathlib import Path
 
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.report.assumptions import assumptions
 from chirho_mediation.report.documents import estimands, methods
 from chirho_mediation.report.documents.document import Code
 from chirho_mediation.report.documents.draft import Draft
@@ -13,7 +14,7 @@ from chirho_mediation.report.exports import paths_of
 from chirho_mediation.report.main_effects import main_effect
 from chirho_mediation.report.numbers import null_value
 from chirho_mediation.report.phrases import Phrases
-from chirho_mediation.report.wording import assumptions, notation_sentence
+from chirho_mediation.report.wording import notation_sentence
 
 
 def write_report(fit: Fit, answer: Answer, folder: Path, config: str, further: Further) -> Path:
