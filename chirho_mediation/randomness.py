@@ -29,6 +29,7 @@ class Stream(IntEnum):
     SPARSE = 20
     STACKS = 21
     MISSING_SHIFT = 22
+    AVERAGING = 23
 
     def generator(self, seed: int, *more: int) -> np.random.Generator:
         return np.random.default_rng([seed, self.value, *more])

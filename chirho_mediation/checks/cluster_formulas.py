@@ -1,10 +1,12 @@
 """Terms for clusters that a written formula lacks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from chirho_mediation.defaults.equations.cluster_means import lagged_covariates
 from chirho_mediation.defaults.terms.cluster_terms import ClusterTests, TestedTerm
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import p_words
+from chirho_mediation.defaults.terms.varying_slopes import SlopeTests, TestedSlope
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.notes import Note
@@ -21,9 +23,11 @@ def cluster_notes(fit: Fit) -> list[Note]:
     for plan in fit.analysis.equations:
         if plan.flexible or not plan.formula.varying:
             continue
-        tests = ClusterTests(Sample(plan, fit.table, fit.sampling), roles.cluster)
-        means = _significant(tests.means(causes))
-        slopes = _significant(tests.slopes(causes))
+        sample = Sample(plan, fit.table, fit.sampling)
+        means = _significant(
+            ClusterTests(sample, roles.cluster).means(_could_take_means(fit, plan.column, causes))
+        )
+        slopes = _significant(SlopeTests(sample, roles.covariates)([*causes, *roles.covariates]))
         if means:
             message = (
                 f"In the formula for {plan.column}, the slope within each {roles.cluster} differs from "
@@ -40,11 +44,26 @@ def cluster_notes(fit: Fit) -> list[Note]:
     return notes
 
 
-def _significant(tests: Iterable[TestedTerm]) -> list[TestedTerm]:
+def _could_take_means(fit: Fit, response: str, causes: Sequence[str]) -> list[str]:
+    """Beside lags no mean belongs. And a mean goes with a mediator's own slopes, which may go with the response's."""
+    if lagged_covariates(fit.first_imputation):
+        return []
+    equations = {name: node.equation for name, node in fit.model.regressions.items()}
+    with_related_slopes = {
+        name
+        for name, equation in equations.items()
+        for terms in equation.varying
+        if terms.node in equations[response].cluster_nodes
+        and set(terms.design.columns) & set(fit.roles.covariates)
+    }
+    return [name for name in causes if name not in with_related_slopes]
+
+
+def _significant(tests: Iterable[TestedTerm | TestedSlope]) -> list[TestedTerm | TestedSlope]:
     """Keep the tests that are significant after Bonferroni's correction."""
     tests = list(tests)
     return [test for test in tests if test.p_value * len(tests) < CLUSTER_FALSE_ALARMS]
 
 
-def _columns_in_words(tests: Iterable[TestedTerm]) -> str:
+def _columns_in_words(tests: Iterable[TestedTerm | TestedSlope]) -> str:
     return listing(f"{test.column} ({p_words(test.p_value)})" for test in tests)

@@ -4,19 +4,19 @@ With many rows a harmless bend is significant, and a small residual correlation 
 missing terms are added, the model is refitted, and only a move in the effects is reported.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from chirho_mediation.defaults.terms.flexible import Selection
 from chirho_mediation.defaults.terms.search import WRITTEN_STRICTNESS, Search, Tested, p_words
+from chirho_mediation.defaults.terms.written import entries
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.estimators.answer import fit_analysis, split_under
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.posterior import Posterior
-from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
 from chirho_mediation.study.question import Question
 
@@ -24,15 +24,13 @@ MAX_EFFECT_MOVE = 0.3  # posterior sds. A missing term that moves an effect by l
 REFIT_DRAWS = 100  # enough to tell a move of that size
 
 
-def departure_tests(fit: Fit) -> list[Tested]:
-    """Test every equation as it was fitted."""
+def searches(fit: Fit) -> Iterator[Search]:
+    """Yield a search of every equation as it was fitted."""
     selection = _selection(fit)
-    tests: list[Tested] = []
     for plan in selection.plans.values():
         sample = selection.sample(plan)
         if sample.is_usable:
-            tests += Search(sample, selection.parents(sample.plan), WRITTEN_STRICTNESS).tests()
-    return tests
+            yield Search(sample, selection.parents(plan), WRITTEN_STRICTNESS)
 
 
 class _Extended(NamedTuple):
@@ -57,19 +55,21 @@ def departure_notes(fit: Fit, question: Question, effects: Iterable[Effect]) -> 
     if not lacking:
         return []
     try:
-        consequence = _largest_move(fit, question, effects, tuple(selection.plans.values()))
+        refit = _refit(fit, selection)
+        lacking = [test for test in lacking if _is_confirmed(test, refit)]
+        consequence = _largest_move(refit, question, effects) if lacking else ""
     except MediationError:
         consequence = "How far that moves the effects was not worked out"
     if not consequence:
         return []
-    entries = selection.entries(
-        name for name in selection.plans if name in stated.equations or name in selection.added
-    )
+    added = selection.extension.added
+    plans = (plan for name, plan in selection.plans.items() if name in stated.equations or name in added)
+    mended = entries(plans, fit.analysis)
     lacks = listing(f"{test.equation} lacks {test.addition} ({p_words(test.p_value)})" for test in lacking)
-    contradicts = stated.interaction is not None and fit.roles.outcome in selection.added
+    contradicts = stated.interaction is not None and fit.roles.outcome in added
     undo = ", and leave interaction out" if contradicts else ""
     return [
-        Note(kind_of(lacking[0]), f"The formula for {lacks}. {consequence}. Write equations={entries}{undo}.")
+        Note(kind_of(lacking[0]), f"The formula for {lacks}. {consequence}. Write equations={mended}{undo}.")
     ]
 
 
@@ -90,11 +90,25 @@ def _extended(fit: Fit) -> _Extended:
     return by_coding[as_numbers]
 
 
-def _largest_move(
-    fit: Fit, question: Question, effects: Iterable[Effect], extended: tuple[EquationPlan, ...]
-) -> str:
+def _refit(fit: Fit, selection: Selection) -> Fit:
+    extended = replace(fit.analysis, equations=tuple(selection.plans.values()))
+    return fit_analysis(extended.with_settings(draws=REFIT_DRAWS))
+
+
+def _is_confirmed(test: Tested, refit: Fit) -> bool:
+    """The tests know neither cluster slopes nor latent variables, so the model itself has the last word on a term."""
+    in_refit = [
+        weighed
+        for weighed in refit.weighed_terms
+        if weighed.equation == test.equation
+        and weighed.term.columns(refit.model.regressions[test.equation].equation.design)
+        == set(test.addition.columns)
+    ]
+    return not in_refit or any(weighed.probably_matters for weighed in in_refit)
+
+
+def _largest_move(refit: Fit, question: Question, effects: Iterable[Effect]) -> str:
     """Say how far the extended equations move an effect, if that is far."""
-    refit = fit_analysis(replace(fit.analysis, equations=extended).with_settings(draws=REFIT_DRAWS))
     before = {effect.key: effect for effect in effects if effect.sd and not effect.caveat}
     after = [effect for effect in split_under(refit, question) if effect.key in before]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from chirho_mediation.checks.departures import departure_tests, kind_of
+from chirho_mediation.checks.departures import kind_of, searches
 from chirho_mediation.checks.independence import p_of_zero_mean
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
@@ -36,10 +36,17 @@ def formula_findings(fit: Fit) -> list[Finding]:
         return []
     moves_effects = any(note.code in ("curvature", "interaction") for note in fit.notes)
     findings = []
-    for test in departure_tests(fit):
-        message = f"The formula for {test.equation} lacks {test.addition}."
-        fails = moves_effects and test.is_admitted
-        findings.append(Finding(test.equation, kind_of(test), test.p_value, fails, message))
+    for search in searches(fit):
+        for test in search.tests():
+            message = f"The formula for {test.equation} lacks {test.addition}."
+            fails = moves_effects and test.is_admitted
+            findings.append(Finding(test.equation, kind_of(test), test.p_value, fails, message))
+        list(search.admitted())  # so that the pattern is what none of those terms explains
+        pattern = search.pattern()
+        if pattern:
+            findings.append(
+                Finding(pattern.equation, "pattern", pattern.p_value, pattern.is_fault, pattern.message)
+            )
     return findings
 
 

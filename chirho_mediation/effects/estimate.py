@@ -1,5 +1,7 @@
 """The worlds' means under a fitted structural model."""
 
+from collections.abc import Collection
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,9 @@ from chirho_mediation.effects.request import Request, WorldMeans
 from chirho_mediation.errors import FitError
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.equation import Equation
+from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.least_squares import RANK_TOLERANCE
 from chirho_mediation.randomness import Stream
 
 # As a share of the posterior sd: how far an effect may move along parameters that only the prior determines.
@@ -69,10 +74,36 @@ def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:
 
     They change no observed row's prediction, so an effect that they do change is determined only by the prior.
     """
-    priors = {
-        site: prior for name in fit.model.equations for site, prior in fit.model.nodes[name].priors.items()
+    spaces = {
+        site: _without_optional_moderators(prior.null_space, site, node.equation, fit.roles.covariates)
+        for node in (fit.model.nodes[name] for name in fit.model.equations)
+        for site, prior in node.priors.items()
+        if prior.null_space is not None
     }
-    spaces = {site: prior.null_space for site, prior in priors.items() if prior.null_space is not None}
     return {
-        site: fit.draws[site].new_tensor(rng.standard_normal((8, len(x))) @ x) for site, x in spaces.items()
+        site: fit.draws[site].new_tensor(rng.standard_normal((8, len(x))) @ x)
+        for site, x in spaces.items()
+        if len(x)
     }
+
+
+def _without_optional_moderators(
+    steps: np.ndarray, site: str, equation: Equation, covariates: Collection[str]
+) -> np.ndarray:
+    """Keep the combinations of steps, [steps, size], that move no optional product with a covariate.
+
+    Where such a product has no rows, its prior takes it to be like the rest of it, and the intervals allow for that.
+    """
+    if not isinstance(equation, FormulaEquation):
+        return steps
+    places = [
+        place
+        for term in equation.optional
+        if not term.columns(equation.design).isdisjoint(covariates)
+        for place in equation.positions_of(term).get(site, ())
+    ]
+    if not places:
+        return steps
+    left, singular, _ = np.linalg.svd(steps[:, places])
+    moving = np.count_nonzero(singular > RANK_TOLERANCE * np.abs(steps).max())
+    return left[:, moving:].T @ steps

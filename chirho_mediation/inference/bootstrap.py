@@ -106,6 +106,17 @@ class Bootstrap:
         sums = torch.cat([scores.mT @ weights.T for weights in self.multipliers(draws, scores)], -1).mT
         return sums * scores.new_tensor(self.stretch(draws))
 
+    def covariance(self, scores: Tensor) -> Tensor:
+        """Map the same scores to the linearised variance of their sum, [..., size, size]."""
+        counts = self.counts[self.stratum]
+        stratum = torch.as_tensor(self.stratum, device=scores.device)
+        totals = scores.new_zeros(*scores.shape[:-2], len(self.counts), scores.shape[-1])
+        totals.index_add_(-2, stratum, scores)
+        # A lone unit is compared with 0, the mean of all.
+        own_shares = scores.new_tensor(((counts > 1) / counts)[:, None])
+        centred = scores - totals[..., stratum, :] * own_shares
+        return centred.mT @ (centred * scores.new_tensor((counts / np.maximum(counts - 1, 1))[:, None]))
+
 
 _OF_SAMPLING: WeakKeyDictionary[Sampling, dict[tuple[int, int], Bootstrap]] = WeakKeyDictionary()
 

@@ -5,6 +5,7 @@ towards the fit under a Bayesian bootstrap of the sampling units, with the prior
 equations, and later the average over rows, share each draw's bootstrap weights.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import sqrt
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import Bootstrap, bootstrap_of
+from chirho_mediation.inference.diagnostics import Diagnostics, Drawn
 from chirho_mediation.inference.likelihood.handler import Likelihood
 from chirho_mediation.inference.likelihood.marginal import SumLikelihood
 from chirho_mediation.inference.likelihood.target import Normal, Target
@@ -30,8 +32,13 @@ KAPPA_CURVATURE_RANGE = (
 MIN_COMPLIER_SHARE = 0.2  # of the compliers' estimated number, in a draw
 
 
-def design_based(target: Target, guide: Normal, settings: Settings, rng: np.random.Generator) -> Tensor:
-    """Return [analyses, draws, size]."""
+def design_based(
+    target: Target,
+    guide: Normal,
+    diagnostics: Sequence[Diagnostics],
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Drawn:
     data = target.data
     sampling = data.sampling
     draws = settings.draws
@@ -59,7 +66,9 @@ def design_based(target: Target, guide: Normal, settings: Settings, rng: np.rand
     eigenvalues, eigenvectors = torch.linalg.eigh(prior_precision(target, nearby, guide))
     precision_root = eigenvalues.clamp(min=0).sqrt()[..., None] * eigenvectors.mT
     z += tensor(rng.standard_normal(z.shape[1:])) @ precision_root
-    return guide(z - z.mean(1, keepdim=True))
+    whitened_covariance = bootstrap.covariance(scores) + precision_root.mT @ precision_root
+    covariance = guide.scale @ whitened_covariance @ guide.scale.mT
+    return Drawn(guide(z - z.mean(1, keepdim=True)), diagnostics, guide.scale, covariance)
 
 
 def complier_shares(

@@ -33,3 +33,12 @@ class Diagnostics:
 class Sampled(NamedTuple):
     points: Tensor  # [analyses, draws, size]
     diagnostics: Sequence[Diagnostics]  # for each analysis
+
+
+class Drawn(NamedTuple):
+    """Checked draws with the spread that the design calls for, and their normal approximation."""
+
+    points: Tensor  # [analyses, draws, size]
+    diagnostics: Sequence[Diagnostics]  # for each analysis
+    curvature_scale: Tensor  # a root of the posterior's inverse curvature, [analyses, size, size]
+    covariance: Tensor  # of the points, without their Monte Carlo error, [analyses, size, size]

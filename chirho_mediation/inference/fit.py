@@ -13,6 +13,7 @@ import torch
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.node import Conditional, Parameters
+from chirho_mediation.model.optional import Weighed
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.notes import Note
@@ -126,6 +127,17 @@ class Fit:
     @property
     def has_equations(self) -> bool:
         return bool(self.model.nodes)
+
+    @property
+    def weighed_terms(self) -> list[Weighed]:
+        """The optional terms, each with the probability that it is in."""
+        return [
+            Weighed(name, term, probability)
+            for name, probabilities in self.posterior.inclusion.items()
+            for term, probability in zip(
+                self.model.regressions[name].equation.optional, probabilities.tolist(), strict=True
+            )
+        ]
 
     @property
     def is_cross_fitted(self) -> bool:

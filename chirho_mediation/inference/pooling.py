@@ -81,6 +81,10 @@ def pooled_fit(fits: Iterator[Fit], imputations: int, filled: Mapping[str, np.nd
     posterior = replace(
         first.posterior,
         draws={site: transforms[site](of_site.pooled()) for site, of_site in pools.items()},
+        inclusion={
+            name: np.mean([fit.posterior.inclusion[name] for fit in kept], 0)
+            for name in first.posterior.inclusion
+        },
         diagnostics=tuple(map(_worst, zip(*(fit.posterior.diagnostics for fit in kept), strict=True))),
     )
     pooled = replace(

@@ -1,17 +1,18 @@
 """The fitting pipeline: mode, SVI, check, and MCMC where the check fails."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from torch import Tensor
 
 from chirho_mediation.errors import FitError, listing
+from chirho_mediation.inference.averaging import averaged
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
 from chirho_mediation.inference.carrying import Shape
 from chirho_mediation.inference.coupling import coupled
 from chirho_mediation.inference.design_based import design_based
-from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Sampled
+from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Drawn, Sampled
 from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.inference.hmc import run_hmc
 from chirho_mediation.inference.importance import resample, resample_at_length
@@ -34,6 +35,8 @@ class Posterior:
     by_split: np.ndarray | None = None
     # Where the draws are of the worlds' means, those that depend on combinations of values that no row has.
     undetermined_worlds: tuple[int, ...] = ()
+    # By equation, the probability that each of its optional terms is in.
+    inclusion: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(next(iter(self.draws.values())))
@@ -81,17 +84,24 @@ class Sampler:
         rng = Stream.SIDE_BY_SIDE.generator(settings.seed)
         with sharing_bootstraps(targets[0].data.sampling):
             for target in tracked(bootstrapped, "Drawing"):
-                draws = design_based(target, starts[target], settings, rng)
-                by_target[target] = Sampled(draws, [Diagnostics(target.columns, "bootstrap", settings.draws)])
-        sampled = [by_target[target] for target in targets]
+                diagnostics = [Diagnostics(target.columns, "bootstrap", settings.draws)]
+                by_target[target] = design_based(target, starts[target], diagnostics, settings, rng)
         points = {target: by_target[target].points[0] for target in targets}
         parallel = parallel_nodes(targets[0].model)
         if set(parallel) - set(together) and targets[0].data.sampling.weights is None:
             points = coupled(points, starts, parallel, settings.seed)
+
+        draws: dict[str, Tensor] = {}
+        inclusion: dict[str, np.ndarray] = {}
+        for target in targets:
+            average = averaged(target, by_target[target]._replace(points=points[target][None]), settings.seed)
+            draws |= target.constrain(average.points[0])[0]
+            inclusion |= {name: probabilities[0] for name, probabilities in average.inclusion.items()}
         return Posterior(
-            {site: x for target in targets for site, x in target.constrain(points[target])[0].items()},
-            tuple(sample.diagnostics[0] for sample in sampled),
-            str(sampled[0].points.device),
+            draws,
+            tuple(by_target[target].diagnostics[0] for target in targets),
+            str(points[targets[0]].device),
+            inclusion=inclusion,
         )
 
     def modes(self, targets: Sequence[Target], search: Iterable[Normal]) -> list[Normal]:
@@ -101,7 +111,8 @@ class Sampler:
             return self.first_modes
         return [mode_near(target, first) for target, first in zip(targets, self.first_modes, strict=True)]
 
-    def sample(self, targets: Sequence[Target], modes: Sequence[Normal]) -> list[Sampled]:
+    def sample(self, targets: Sequence[Target], modes: Sequence[Normal]) -> list[Drawn]:
+        """Draw with every optional term in."""
         settings = self.settings
         for_guides, *for_targets = Stream.POSTERIOR.generator(settings.seed).spawn(len(targets) + 1)
         rngs = dict(zip(targets, for_targets, strict=True))
@@ -142,19 +153,14 @@ class Sampler:
 
 def _under_design(
     target: Target, guide: Normal, sampled: Sampled, settings: Settings, rng: np.random.Generator
-) -> Sampled:
+) -> Drawn:
     """Give a posterior the spread that weights call for, or that of the sandwich."""
     points, diagnostics = sampled
     if target.data.sampling.weights is not None:
-        points = design_based(target, Normal(points.mean(1), guide.scale), settings, rng)
         diagnostics = [replace(d, method="bootstrap", resampled=False) for d in diagnostics]
-    elif settings.intervals == "robust":
-        points, widened_names = widened(target, guide, points, settings.seed)
-        diagnostics = [
-            replace(of_analysis, widened=names) if names else of_analysis
-            for of_analysis, names in zip(diagnostics, widened_names, strict=True)
-        ]
-    return Sampled(points, diagnostics)
+        return design_based(target, Normal(points.mean(1), guide.scale), diagnostics, settings, rng)
+    drawn = Drawn(points, diagnostics, guide.scale, guide.scale @ guide.scale.mT)
+    return widened(target, guide, drawn, settings.seed) if settings.intervals == "robust" else drawn
 
 
 def _sample(

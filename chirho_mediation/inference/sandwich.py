@@ -6,12 +6,15 @@ the posterior by more than noise.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from chirho_mediation.inference.bootstrap import bootstrap_of
 from chirho_mediation.inference.coupling import without_coupling
+from chirho_mediation.inference.diagnostics import Drawn
 from chirho_mediation.inference.likelihood.factorise import of_analyses
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.scores import nearby_points, places_of, prior_precision, unit_scores
@@ -32,22 +35,26 @@ MIN_SANDWICH_FREEDOM = 6  # of a direction's Student-t
 ROWS_A_PARAMETER = 20
 
 
-def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[Tensor, list[tuple[str, ...]]]:
-    """Stretch draws [analyses, draws, size] to the sandwich variance.
+class _Stretch(NamedTuple):
+    moves: Tensor  # to add to the draws, [analyses, draws, size]
+    covariance_change: Tensor  # [analyses, size, size]
+    exceeds: Tensor  # marks where the sandwich exceeds a posterior that no test has doubted, [analyses]
 
-    Also return, for each analysis, the equations concerned.
-    """
+
+def widened(target: Target, guide: Normal, drawn: Drawn, seed: int) -> Drawn:
+    """Stretch draws to the sandwich variance. Each analysis's diagnostics name the equations concerned."""
+    points = drawn.points
     data = target.data
     equations = target.model.equations
     nodes = [target.model.nodes[name] for name in target.nodes if name in equations]
     names: list[tuple[str, ...]] = [()] * len(points)
     if not nodes:
-        return points, names
+        return drawn
     marks = torch.stack([_is_doubted(node, data, equations).expand(len(points)) for node in nodes])
     is_doubted = dict(zip(nodes, marks.tolist(), strict=True))  # for each node, by analysis
     index = marks.any(0).nonzero()[:, 0]
     if not len(index):
-        return points, names
+        return drawn
     for number in index.tolist():
         names[number] = tuple(node.equation.name for node in nodes if is_doubted[node][number])
     nodes = [node for node in nodes if any(is_doubted[node])]
@@ -58,24 +65,26 @@ def widened(target: Target, guide: Normal, points: Tensor, seed: int) -> tuple[T
         guide = guide.of_analyses(index)
     tested = {node.equation.name for node in nodes if _is_gaussian(node)}
     is_tested = [bool(tested.intersection(names[number])) for number in index.tolist()]
-    moves, exceeds = _moves(target, nodes, guide, points[index], seed)
-    is_moved = exceeds | torch.tensor(is_tested, device=points.device)
+    stretch = _stretch(target, nodes, guide, points[index], seed)
+    is_moved = stretch.exceeds | torch.tensor(is_tested, device=points.device)
     for number, moved in zip(index.tolist(), is_moved.tolist(), strict=True):
         names[number] = names[number] if moved else ()
-    return points.index_add_(0, index, moves * is_moved[:, None, None]), names
+    return drawn._replace(
+        points=points.index_add_(0, index, stretch.moves * is_moved[:, None, None]),
+        diagnostics=[
+            replace(of_analysis, widened=concerned) if concerned else of_analysis
+            for of_analysis, concerned in zip(drawn.diagnostics, names, strict=True)
+        ],
+        covariance=drawn.covariance.index_add(0, index, stretch.covariance_change * is_moved[:, None, None]),
+    )
 
 
-def _moves(
-    target: Target, nodes: list[Node], guide: Normal, points: Tensor, seed: int
-) -> tuple[Tensor, Tensor]:
-    """Return what to add to the draws, [analyses, draws, size].
-
-    Also mark, [analyses], where the sandwich exceeds a posterior that no test has doubted.
-    """
+def _stretch(target: Target, nodes: list[Node], guide: Normal, points: Tensor, seed: int) -> _Stretch:
     data = target.data
     nearby = nearby_points(Normal(points.mean(1), guide.scale))
     bootstrap = bootstrap_of(data.sampling, data.rows, seed)
-    scores = unit_scores(target, nearby, bootstrap, _inflation(nodes, data))
+    inflation = _inflation(nodes, data)
+    scores = unit_scores(target, nearby, bootstrap, inflation)
     scores = scores - scores.mean(1, keepdim=True)
     units = points.new_full((1, 1), data.sampling.cluster_count or data.rows)
     if isinstance(data, Stack):
@@ -96,15 +105,26 @@ def _moves(
         parameters_a_unit = len(places) / units[:, 0]
         largest_by_chance = (1 + (2 * parameters_a_unit).sqrt()).square()
         mean_by_chance = 1 + 2 * (2 / units[:, 0]).sqrt()
-        exceeds = (ratios.amax(-1) > largest_by_chance) | (ratios.mean(-1) > mean_by_chance)
+        # HC3 exceeds a true model's variance by its factor in the rows that carry the scores, those with leverage.
+        leverage = 1 - 1 / inflation
+        expected = ((leverage * inflation).sum(-1) / leverage.sum(-1)).nan_to_num(1.0)
+        relative = ratios / expected[:, None]
+        exceeds = (relative.amax(-1) > largest_by_chance) | (relative.mean(-1) > mean_by_chance)
 
     tails = _student_factors(scores @ (basis @ directions), points.shape[1], seed)
-    growth = (tails * ratios.maximum(min_ratio).sqrt()[:, None]).sub_(1)
+    factors = tails * ratios.maximum(min_ratio).sqrt()[:, None]
     eye = points.new_ones(points.shape[-1]).diag()
     rotation = eye[:, places] @ torch.linalg.inv(factor) @ directions
+    back = directions.mT @ factor @ eye[places]
     whitened = (points - points.mean(1, keepdim=True)) @ rotation
-    moves = (whitened * growth) @ (directions.mT @ factor @ eye[places])
-    return moves - moves.mean(1, keepdim=True), exceeds
+    moves = (whitened * (factors - 1)) @ back
+
+    # The same map, at each direction's typical factor, takes the guide's covariance to the stretched one.
+    root = guide.scale.mT
+    typical_factors = factors.square().mean(1, keepdim=True).sqrt()
+    stretched_root = root + (root @ rotation * (typical_factors - 1)) @ back
+    covariance_change = stretched_root.mT @ stretched_root - root.mT @ root
+    return _Stretch(moves - moves.mean(1, keepdim=True), covariance_change, exceeds)
 
 
 def _student_factors(scores: Tensor, draws: int, seed: int) -> Tensor:

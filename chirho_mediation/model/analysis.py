@@ -29,6 +29,8 @@ class Analysis:
     demands: Demands  # what the question demands of the equations
     features: frozenset[str]  # those that its estimator must support
     equations: tuple[EquationPlan, ...] = ()  # in causal order
+    reasons: tuple[str, ...] = ()  # for what the defaults took for sure, where that probably matters
+    ruled_out: frozenset[str] = frozenset()  # what the defaults may not take, since a fit with it failed
     # If the terms were chosen on a table with its gaps filled, the fills take their levels and knots from that one.
     chosen_on: Table | None = None
     sites: tuple[SiteNode, ...] = ()  # of a user's module, in place of equations

@@ -31,6 +31,7 @@ from chirho_mediation.model.least_squares import (
     regression_columns,
 )
 from chirho_mediation.model.node import Node
+from chirho_mediation.model.optional import optional_terms
 from chirho_mediation.model.point_masses import outside
 from chirho_mediation.model.prior import Prior, scaled_priors
 from chirho_mediation.model.regression import Regression
@@ -46,6 +47,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
     table = outside(plan.point_masses, plan.column, table)
     formula = plan.formula
     column = table[plan.column]
+    optional = optional_terms(plan.optional, formula, plan.column, table.resolve)
     if plan.point_masses and len(table[treatment].distinct) == 1:
         formula = formula.without(treatment)  # one arm is left, so there is nothing to compare
     if len(column.distinct) < 2:
@@ -57,6 +59,7 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
     offset = None
     if formula.offset:
         offset = build_factor(("+", formula.offset, ("number", 0.0)), table).expression
+    design = build_design(formula.terms, table, column.name)
     equation = FormulaEquation(
         name=column.name,
         prefix=site_prefix(column.name, table.columns),
@@ -64,7 +67,8 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
         formula=formula.text,
         family_name=plan.family.name,
         link=plan.link or plan.family.links[0],
-        design=build_design(formula.terms, table, column.name),
+        design=design,
+        optional=tuple(term for term in optional if term.positions(design)),
         support=tuple(column.distinct.tolist()) if plan.family.traits.has_levels else (),
         offset=offset,
         varying=tuple(
@@ -94,12 +98,12 @@ def build_equation(plan: EquationPlan, treatment: str, table: Table) -> FormulaE
             raise DataError(
                 f"the events in {column.name!r} all come at one time, so no term can vary with time"
             )
-        design = build_design(dict.fromkeys([(), *varying.terms]), table, column.name) if varying else None
+        in_time = build_design(dict.fromkeys([(), *varying.terms]), table, column.name) if varying else None
         equation = replace(
             equation,
             baseline=times.baseline,
             arms=times.arms,
-            time_varying=design,
+            time_varying=in_time,
             time_varying_formula=varying.text if varying else "",
         )
     effects = equation.predictors * sum(part.design.width for part in equation.varying)

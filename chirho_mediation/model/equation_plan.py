@@ -17,6 +17,8 @@ class EquationPlan:
     column: str
     formula: Formula
     family: type[Family]
+    # The parts of the formula that the fit averages over, each with its prior chance.
+    optional: Mapping[str, float] = field(default_factory=dict)
     link: str | None = None
     event: str | None = None
     priors: Mapping[str, NormalPrior] = field(default_factory=dict)
@@ -51,6 +53,7 @@ class EquationPlan:
         return (
             self.column,
             self.formula.text,
+            tuple(self.optional.items()),
             self.family,
             self.origin,
             self.variance_by_arm,

@@ -15,6 +15,7 @@ from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.families.contrasts import sum_to_zero
 from chirho_mediation.model.families.family import FAMILIES, Family, Traits
 from chirho_mediation.model.families.hazard import Baseline
+from chirho_mediation.model.optional import OptionalTerm
 from chirho_mediation.model.transforms import Values, evaluate
 from chirho_mediation.study.formula.terms import Expression, columns_of
 
@@ -32,6 +33,7 @@ class VaryingTerms(NamedTuple):
 class FormulaEquation(ColumnEquation):
     treatment: str
     design: Design
+    optional: tuple[OptionalTerm, ...] = ()
     offset: Expression | None = None
     varying: tuple[VaryingTerms, ...] = ()
     zero: Design | None = None  # of the chance of an extra zero
@@ -71,6 +73,15 @@ class FormulaEquation(ColumnEquation):
 
     def entries(self, terms: VaryingTerms) -> slice:
         return slice(terms.start, terms.start + self.predictors * terms.design.width)
+
+    def positions_of(self, term: OptionalTerm) -> dict[str, list[int]]:
+        """Where an optional term's coefficients are, by site. A zero part shares it unless it has its own formula."""
+        in_design = term.positions(self.design)
+        starts = range(0, self.predictors * self.design.width, self.design.width)
+        positions = {self.site("coefficients"): [start + place for start in starts for place in in_design]}
+        if self.zero and not self.zero_formula:
+            positions[self.site("zero")] = term.positions(self.zero)
+        return positions
 
     @property
     def factors(self) -> tuple[Factor, ...]:

@@ -1,23 +1,41 @@
 """Cubic splines, with knots at quantiles, that go on as straight lines beyond the data."""
 
 import numpy as np
+import torch
 from scipy.interpolate import BSpline, CubicSpline
 from torch import Tensor
 
 from chirho_mediation.errors import FormulaError
+
+RCS_TAIL = 0.05  # of the rows, or half of what lies between two knots if that is less
+MAX_SUMMED_KNOTS = 6  # with more, looking each value's piece up is faster than summing truncated cubes
 
 Breaks = tuple[float, ...]
 Pieces = tuple[tuple[float, ...], ...]  # [4, breaks + 1]: each power's coefficient on each piece, cube first
 
 
 def knots_of(kind: str, x: np.ndarray, degrees_of_freedom: int) -> np.ndarray:
-    """Those of `rcs` run from the 5th to the 95th percentile, so that no tail row can bend the curve."""
+    """Those of `rcs` leave a tail at each end, so that no far row can bend the curve."""
     if kind == "rcs":
-        shares = np.linspace(0.05, 0.95, degrees_of_freedom)
+        tail = min(RCS_TAIL, 0.5 / degrees_of_freedom)
+        shares = np.linspace(tail, 1 - tail, degrees_of_freedom)
     else:
         shares = np.linspace(0, 1, degrees_of_freedom + 1 if kind == "ns" else degrees_of_freedom - 1)
     knots = np.quantile(x, shares)
     return knots if np.diff(knots).all() else np.quantile(np.unique(x), shares)  # the latter for heavy ties
+
+
+def natural_basis(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Return the natural cubic splines that are 1 at one knot and 0 at the others, [knots, rows]."""
+    curves = CubicSpline(knots, np.eye(len(knots)), axis=1, bc_type="natural")
+    inside = x.clip(knots[0], knots[-1])
+    first_slopes, last_slopes = curves(knots[[0, -1]], 1).T
+    beyond = x - inside
+    return (
+        curves(inside)
+        + np.outer(first_slopes, beyond.clip(max=0))
+        + np.outer(last_slopes, beyond.clip(min=0))
+    )
 
 
 def spline_column(kind: str, x: np.ndarray, degrees_of_freedom: int, column: int) -> tuple[Breaks, Pieces]:
@@ -42,7 +60,9 @@ def spline_column(kind: str, x: np.ndarray, degrees_of_freedom: int, column: int
 
 
 def evaluate_spline(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
-    """Add a truncated cube at each inner knot to the first piece. That is faster than looking each value's piece up."""
+    if len(breaks) > MAX_SUMMED_KNOTS:
+        return _by_piece(x, breaks, pieces)
+    # Add a truncated cube at each inner knot to the first piece.
     cubes, squares, slopes, levels = pieces
     inside = x.clamp(breaks[0], breaks[-1])
     along = inside - breaks[0]
@@ -51,3 +71,12 @@ def evaluate_spline(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
     for knot, jump in zip(breaks[1:-1], np.diff(cubes[1:-1]).tolist(), strict=True):
         total.add_((inside - knot).relu_().pow(3), alpha=jump)
     return total.add_((x - breaks[-1]).relu_(), alpha=slopes[-1])
+
+
+def _by_piece(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
+    piece = torch.searchsorted(x.new_tensor(breaks), x.detach().contiguous())
+    along = x - x.new_tensor((breaks[0], *breaks))[piece]
+    total, *lower_powers = (coefficients[piece] for coefficients in x.new_tensor(pieces))
+    for coefficient in lower_powers:
+        total = coefficient.addcmul(total, along)
+    return total

@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from chirho_mediation.errors import DataError, FormulaError
-from chirho_mediation.study.formula.terms import Expression, columns_of, spell
+from chirho_mediation.study.formula.terms import Expression, columns_of, is_plain_mean, spell
+from chirho_mediation.study.lags import earliest_rows
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Column, Table
 
 MIN_REPEATS = 10  # rows beyond the first of each cluster, for a pattern within clusters to count
 ACCIDENT = 1e-3  # a pattern in the rows is no coincidence if chance would give it less often than this
+
+
+SIZE = "size()"
 
 
 class Mean(NamedTuple):
@@ -32,12 +36,17 @@ class Mean(NamedTuple):
 
 
 def means_of(call: Expression, table: Table) -> list[Mean]:
-    """Return the columns that a formula's mean(x) stands for."""
+    """Return the columns that a formula's mean(x), first(x) or size() stands for."""
+    kind = call[1][0]
+    if kind == "size":
+        return [Mean(SIZE, "")]
+    function = "first" if kind == "first" else "mean"
     column = table[columns_of(call)[0]]
-    if len(column.distinct) <= 2 or not (column.kind == "text" or call[1][0] == "C"):  # as in mean(C(x))
-        return [Mean(f"mean({column.name})", column.name)]
+    if len(column.distinct) <= 2 or not (column.kind == "text" or kind == "C"):  # as in mean(C(x))
+        return [Mean(f"{function}({column.name})", column.name)]
     return [
-        Mean(f"mean({column.name}[{column.label(x)}])", column.name, x) for x in column.distinct[1:].tolist()
+        Mean(f"{function}({column.name}[{column.label(x)}])", column.name, x)
+        for x in column.distinct[1:].tolist()
     ]
 
 
@@ -51,13 +60,21 @@ def with_means(
     """Add the means of the observed values. `read` are the columns that came from the user's table."""
     for call in calls:
         if cluster is None:
-            raise FormulaError(f"{spell(call)} is a mean within clusters, so it needs cluster")
+            raise FormulaError(f"{spell(call)} is computed within clusters, so it needs cluster")
         for mean in means_of(call, table):
             if mean.name in read:
                 raise DataError(f"the column {mean.name!r} has the name of a term that we compute; rename it")
-            values = cluster_means(mean.terms(table), cluster, stated_weights(table, roles))
-            table = table.with_column(Column(mean.name, "number", values))
+            table = table.with_column(Column(mean.name, "number", _values(call, mean, table, roles, cluster)))
     return table
+
+
+def _values(call: Expression, mean: Mean, table: Table, roles: Roles, cluster: np.ndarray) -> np.ndarray:
+    if mean.name == SIZE:
+        return np.bincount(cluster)[cluster].astype(float)
+    terms = mean.terms(table)
+    if not is_plain_mean(call):
+        terms = np.where(earliest_rows(mean.of, table, roles, cluster), terms, np.nan)
+    return cluster_means(terms, cluster, stated_weights(table, roles))
 
 
 def stated_weights(table: Table, roles: Roles) -> np.ndarray:
@@ -95,6 +112,16 @@ def combined_column(table: Table, names: Sequence[str]) -> Column:
         title="",
         codes={},
     )
+
+
+def with_units_apart(table: Table, roles: Roles) -> Table:
+    """Give sampling units that are numbered anew in each stratum a label of their own."""
+    if not (roles.strata and roles.cluster):
+        return table
+    units = combined_column(table, [roles.strata, roles.cluster])
+    if len(units.distinct) == len(table[roles.cluster].distinct):
+        return table
+    return table.with_column(replace(units, name=roles.cluster))
 
 
 def groupings_of(roles: Roles) -> list[tuple[str, ...]]:

@@ -23,6 +23,8 @@ class EquationOptions(Checked):
     shorthand = "str"
 
     formula: str | None = None
+    # Parts of the formula that the fit averages over, each with its prior chance.
+    optional: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field({})
     family: str | None = None
     link: str | None = None
     levels: Values = ()  # lowest first

@@ -4,7 +4,7 @@ import numpy as np
 
 from chirho_mediation.errors import DataError, OptionError, listing
 from chirho_mediation.notes import Note
-from chirho_mediation.study.clusters import check_levels
+from chirho_mediation.study.clusters import check_levels, with_units_apart
 from chirho_mediation.study.compliance import among_compliers
 from chirho_mediation.study.contrast import choose_arms
 from chirho_mediation.study.first_rows import with_first_rows_carried
@@ -56,6 +56,8 @@ def study_of(read: Table, roles: Roles, options: Options) -> Study:
     sampling = plan_sampling(table, whole, roles, options)
     if roles.has_compliers:
         sampling = among_compliers(sampling, table, roles)
+    is_as_read = _has_the_values_of(table, read) and not roles.strata
+    table, *others = (with_units_apart(of_imputation, roles) for of_imputation in (table, *others))
     counted_in = whole if stack else read
     measured = [name for name in counted_in.columns if name not in roles.latent]
     return Study(
@@ -65,7 +67,7 @@ def study_of(read: Table, roles: Roles, options: Options) -> Study:
         rows_read=len(people),
         gaps={name: int(counted_in[name].gaps[is_counted].sum()) for name in measured},
         notes=(*read.notes, *notes, *row_notes, *lone_unit_notes(sampling, roles, table)),
-        source=stack or (None if _has_the_values_of(table, read) else read),
+        source=stack or (None if is_as_read else read),
         others=tuple(others),
         imputation=options.imputation,
         drops_incomplete=options.missing == "drop",

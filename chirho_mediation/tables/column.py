@@ -53,6 +53,11 @@ class Column:
         """Whether it is 0/1, false/true or no/yes, so that the user need not say which value is treated."""
         return self.kind != "text" and np.array_equal(self.distinct, [0, 1])
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has three or more whole numbers, which could be codes."""
+        return not self.levels and len(self.distinct) > 2 and not (self.distinct % 1).any()
+
     def label(self, value: float) -> str:
         return self.levels[int(value)] if self.levels else number_label(value)
 

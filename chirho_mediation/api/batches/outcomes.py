@@ -21,13 +21,18 @@ def stacked_figures(effects: Sequence[Effect]) -> Figures:
     """Those of one analysis, as a stack of one."""
     by_effect = [[*(getattr(effect, name) for name in FIGURES), not effect.caveat] for effect in effects]
     values = np.array([by_effect], dtype=float)
-    return Figures([e.key for e in effects], values, [e.is_ratio for e in effects], np.ones(1, dtype=bool))
+    is_sound = np.ones(1, dtype=bool)
+    return Figures([e.key for e in effects], values, [e.is_ratio for e in effects], is_sound, ~is_sound)
 
 
 def results_table(
     series: int, members: Sequence[str], figures: Figures, rows: Sequence[int], notes: Sequence[str]
 ) -> pd.DataFrame:
     count = len(figures.keys)
+    notes = [
+        " ".join(dict.fromkeys([*of_member.split(), "terms_added"])) if has_term else of_member
+        for of_member, has_term in zip(notes, figures.has_probable_term, strict=True)
+    ]
     table = pd.DataFrame(figures.values.reshape(-1, len(FIGURES) + 1), columns=[*FIGURES, "meaningful"])
     return table.assign(
         series=series,

@@ -31,6 +31,7 @@ def plan_of(equation: FormulaEquation, study: Study) -> EquationPlan:
         column=equation.name,
         formula=parse_formula(equation.formula, equation.name, study.table.resolve),
         family=equation.family,
+        optional={term.text: term.chance for term in equation.optional},
         link=equation.link,
         event=equation.event,
         per_cluster=equation.per_cluster,

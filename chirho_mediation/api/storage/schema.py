@@ -24,6 +24,7 @@ from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.families.hazard import Baseline
 from chirho_mediation.model.formula_equation import FormulaEquation, VaryingTerms
 from chirho_mediation.model.measurement import Item, ItemEquation
+from chirho_mediation.model.optional import OptionalTerm
 from chirho_mediation.model.point_masses import PointMass
 from chirho_mediation.model.prior import Prior
 from chirho_mediation.model.regression import Regression
@@ -104,6 +105,7 @@ EQUATION = record(
     "latent risks_from correlations",
     renamed={"family": "family_name"},
     design=DESIGN,
+    optional=sequence(record(OptionalTerm, "text words chance labels")),
     varying=sequence(record(VaryingTerms, "grouping node start", design=DESIGN)),
     zero=optional(DESIGN),
     time_varying=optional(DESIGN),
@@ -166,7 +168,7 @@ FIT = record(
     ),
     posterior=record(
         Posterior,
-        "fitted_on by_split",
+        "fitted_on by_split inclusion",
         undetermined_worlds=sequence(PLAIN),
         draws=mapping(TENSOR),
         diagnostics=sequence(DIAGNOSTICS),

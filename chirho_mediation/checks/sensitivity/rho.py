@@ -18,6 +18,7 @@ from chirho_mediation.effects.summary import summarise
 from chirho_mediation.errors import OptionError
 from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.estimators.structural.fitting import reassembled, study_behind
+from chirho_mediation.inference.averaging import averaged
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.likelihood.factorise import factorise
@@ -177,7 +178,11 @@ def _points(
         yield from modes
 
     sampled = sampler.sample(targets, sampler.modes(targets, search()))
-    return targets[0], torch.cat([points for points, _ in sampled])
+    by_target = [
+        averaged(target, drawn, fit.settings.seed).points
+        for target, drawn in zip(targets, sampled, strict=True)
+    ]
+    return targets[0], torch.cat(by_target)
 
 
 def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[str, Tensor]:

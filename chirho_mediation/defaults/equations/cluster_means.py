@@ -6,7 +6,8 @@ from chirho_mediation.errors import DataError, FormulaError, listing
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.study.clusters import differs_between, is_cluster_level, varies_within
-from chirho_mediation.study.formula.terms import Expression, Formula, columns_of, spell
+from chirho_mediation.study.formula.terms import Expression, Formula, columns_of, is_plain_mean, quote, spell
+from chirho_mediation.study.lags import lag_source
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
@@ -43,9 +44,15 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
     if not (roles.cluster and stated.cluster and (stated.flexible or is_correlated)):
         return {}
     is_weighted = analysis.study.is_weighted
-    if is_weighted and not _weighted_means_apply(analysis):
+    if is_weighted and not weighted_means_apply(analysis):
         return {}
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
+    lags = lagged_covariates(analysis)
+    if lags and not per_cluster:
+        # A cluster's mean would hold later waves, and with them the row's own response. The cluster effects then go
+        # with the first wave's lags instead (Wooldridge, 2005).
+        readable = roles.predictors.get(name, lags)
+        return {lag: f"first({quote(lag)})" for lag in lags if lag in readable}
     earlier = roles.modelled[: roles.modelled.index(name)]
     compares_within = not (per_cluster or treats_whole_clusters(roles, table))
     has_correlated_intercepts = is_correlated and not is_weighted
@@ -60,14 +67,23 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
     return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
 
 
-def _weighted_means_apply(analysis: Analysis) -> bool:
+def lagged_covariates(analysis: Analysis) -> list[str]:
+    """Those that hold the last wave's value of a mediator or of the outcome."""
+    roles = analysis.roles
+    clusters = analysis.study.sampling.clusters
+    if clusters is None:
+        return []
+    return [name for name in roles.covariates if lag_source(name, analysis.table, roles, clusters)]
+
+
+def weighted_means_apply(analysis: Analysis) -> bool:
     """Whether the clusters of a weighted study are compared within, as they would be without the weights.
 
-    With strata they are a survey's sampling units. Where cases or compliers are weighted up, a cluster's mean would
-    depend on its outcomes or on who complied. And the mean of a mismeasured variable would keep its error.
+    Where cases or compliers are weighted up, a cluster's mean would depend on its outcomes or on who complied. And the
+    mean of a mismeasured variable would keep its error.
     """
     roles = analysis.roles
-    if roles.strata or roles.instrument or analysis.study.prevalence is not None:
+    if roles.instrument or analysis.study.prevalence is not None:
         return False
     if roles.latent or analysis.demands.has_reliability:
         return False
@@ -96,6 +112,12 @@ def check_means(formula: Formula, name: str, roles: Roles, stated: Stated, table
             raise FormulaError(
                 f"with several grouping columns, say with cluster= in which one {spell(call)} is taken"
             )
+        if not is_plain_mean(call):
+            if not set(columns_of(call)) <= set(roles.covariates):
+                raise FormulaError(
+                    f"first() takes a covariate, so the formula for {name!r} cannot have {spell(call)}"
+                )
+            continue
         column = columns_of(call)[0]
         if roles.cluster and is_cluster_level(table, column, roles.cluster):
             raise FormulaError(

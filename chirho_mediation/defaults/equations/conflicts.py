@@ -15,6 +15,10 @@ def check_parts(
         raise OptionError(
             f"the binomial family of {name!r} needs trials: a column or a number; for two values, use bernoulli"
         )
+    if wanted.optional and wanted.formula is None:
+        raise OptionError(
+            f"optional lists terms of a written formula, and the equation for {name!r} has none"
+        )
     fits = {
         "trials": family.traits.trials,
         "zero": family.traits.zero_part,

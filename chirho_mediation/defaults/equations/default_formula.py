@@ -47,10 +47,26 @@ def default_formula(
     return " + ".join([*causes, *map(quote, rest), *means.values()]) or "1"
 
 
+def crossed_mediators(name: str, parents: Iterable[str], analysis: Analysis) -> list[str]:
+    """Return the mediators whose slope in an equation may differ with the treatment."""
+    roles = analysis.roles
+    if analysis.stated.interaction is False or roles.later_treatments or name in roles.mediators:
+        return []
+    return [other for other in parents if other in roles.mediators]
+
+
+def _forces_products(name: str, analysis: Analysis) -> bool:
+    """Whether treatment x mediator is in for sure. Otherwise the search for terms adds it as optional."""
+    stated = analysis.stated
+    is_searched = stated.flexible and name not in stated.priors
+    is_asked_about = analysis.demands.sets_a_mediator or analysis.demands.moderator is not None
+    return bool(stated.interaction) or is_asked_about or not is_searched
+
+
 def _crossed_with_treatment(name: str, others: list[str], treatments: int, analysis: Analysis) -> list[str]:
     roles = analysis.roles
     if roles.mediators and not roles.later_treatments:
-        return [other for other in others if other in roles.mediators and name not in roles.mediators]
+        return crossed_mediators(name, others, analysis) if _forces_products(name, analysis) else []
     # A total effect may vary with anything, where there are rows enough to tell.
     table = analysis.table
     columns = 1 + sum(max(len(table[other].levels) - 1, 1) for other in others)

@@ -84,6 +84,7 @@ def _plan(name: str, written: Formula | None, analysis: Analysis) -> EquationPla
         column=name,
         formula=formula,
         family=family,
+        optional={_by_level(part, name, analysis): chance for part, chance in wanted.optional.items()},
         link=wanted.link,
         event=wanted.event and roles.event,
         per_cluster=per_cluster,
@@ -95,6 +96,8 @@ def _plan(name: str, written: Formula | None, analysis: Analysis) -> EquationPla
         origin=wanted.origin or 0.0,
     )
     plan = _with_noise(plan, wanted, roles, outside(masses, name, table), stated.flexible)
+    if name == roles.outcome and family is Gaussian and not wanted.variance and _is_paired(analysis):
+        plan = replace(plan, variance_by_arm=False)
     return with_stated_choices(plan, analysis)
 
 
@@ -203,6 +206,15 @@ def _with_noise(
     by_arm &= len(treatment.distinct) > 1
     observed = name != roles.outcome and (wanted.noise == "observed" or (by_default and not wanted.noise))
     return replace(equation, variance_by_arm=by_arm, observed_noise=observed and name not in roles.latent)
+
+
+def _is_paired(analysis: Analysis) -> bool:
+    """Whether hardly any cluster has two rows in one arm. Its differences then show only the sum of two variances."""
+    sampling = analysis.study.sampling
+    if not (sampling.groupings and analysis.stated.flexible) or sampling.clusters is None:
+        return False
+    cells = np.column_stack([sampling.clusters, analysis.table[analysis.roles.treatment].values])
+    return len(cells) - len(np.unique(cells, axis=0)) < MIN_ARM_ROWS
 
 
 def _arms(formula: Formula, treatment: Column) -> tuple[float, ...]:

@@ -1,23 +1,21 @@
-"""What can be added to a formula: how it is written, said and computed."""
+"""What can be added to a formula, and how it is written there."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import combinations
 from math import prod
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from chirho_mediation.model.equation_plan import EquationPlan
-from chirho_mediation.model.splines import knots_of
 from chirho_mediation.study.formula.parse import parse_formula
-from chirho_mediation.study.formula.terms import Formula, quote
+from chirho_mediation.study.formula.terms import Formula, quote, term_in_words
 from chirho_mediation.study.formula.tokens import substitute
 from chirho_mediation.tables.column import Table
 
-SPLINE_KNOTS = {"small": 3, "large": 5}
-Shape = Literal["line", "small", "large", "log", "levels"]
+SURE = 1.0  # the prior chance of a term that is not optional
+EVEN = 0.5
+KNOTS = (3, 5, 9, 17, 33, 65)  # each curve has twice the pieces of the one before
+Shape = Literal["line", "log", "curve", "step", "levels"]
 
 
 class Addition(NamedTuple):
@@ -25,12 +23,13 @@ class Addition(NamedTuple):
 
     columns: tuple[str, ...]
     shape: Shape = "line"
+    knots: int = 0  # of a curve
     origin: float | None = None  # if it has one, its curve is in the logarithm of its distance from this
+    cut: float = 0.0  # of a step
 
     def __str__(self) -> str:
-        *others, last = self.columns
-        shaped = {"line": last, "log": f"the logarithm of {last}", "levels": f"the levels of {last}"}
-        return " x ".join([*others, shaped.get(self.shape, f"a curve in {last}")])
+        levels = self.columns if self.shape == "levels" else ()
+        return term_in_words(parse_formula(self.written(levels), "").terms[-1])
 
     @property
     def margins(self) -> list["Addition"]:
@@ -39,10 +38,40 @@ class Addition(NamedTuple):
         margins = []
         for size in range(2, len(self.columns) + 1):
             margins += [Addition(subset) for subset in combinations(self.columns, size)]
-        if self.shape != "line":
+        shapes = [] if self.shape == "line" else [self]
+        if self.shape == "curve" and self.origin is not None:
+            shapes.insert(0, self.logarithm)
+        for shaped in shapes:
             for size in range(len(others) + 1):
-                margins += [self._replace(columns=(*subset, last)) for subset in combinations(others, size)]
+                margins += [shaped._replace(columns=(*subset, last)) for subset in combinations(others, size)]
         return margins
+
+    @property
+    def logarithm(self) -> "Addition":
+        return Addition(self.columns, "log", origin=self.origin)
+
+    def written(self, levels: Collection[str]) -> str:
+        """`levels` are the numbers that enter by level, which leaves them no other shape."""
+        *others, last = (written_factor(name, levels) for name in self.columns)
+        if self.columns[-1] not in levels:
+            if self.origin is not None:
+                last = f"log({last}{_minus(self.origin)})"
+            if self.shape == "curve":
+                last = f"rcs({last}, {self.knots})"
+            elif self.shape == "step":
+                last = f"I({last} > {self.cut:.15g})"
+        return ":".join([*others, last])
+
+
+def written_factor(name: str, levels: Collection[str]) -> str:
+    """Write a column as a formula takes it. `levels` are the numbers that enter by level."""
+    return f"C({quote(name)})" if name in levels else quote(name)
+
+
+def _minus(origin: float) -> str:
+    if not origin:
+        return ""
+    return f" - {origin:.15g}" if origin > 0 else f" + {-origin:.15g}"
 
 
 def by_level(formula: Formula) -> set[str]:
@@ -64,102 +93,48 @@ def width(formula: Formula, table: Table, reading: str | None = None) -> int:
     return sum(prod(map(columns, term)) for term in terms)
 
 
-def extended(plan: EquationPlan, additions: Iterable[Addition], table: Table) -> EquationPlan:
-    """Write the additions after the formula, but for those that it holds or that others cover."""
-    additions = list(dict.fromkeys(margin for addition in additions for margin in addition.margins))
-    if not additions:
-        return plan
+def extended(plan: EquationPlan, chances: Mapping[tuple[Addition, ...], float], table: Table) -> EquationPlan:
+    """Write additions after the formula, but for those that it holds or that others cover.
+
+    Each key has additions that are in or out together, and comes after their margins. Its value is their prior chance.
+    """
 
     def terms_of(text: str) -> set[frozenset]:
         return set(map(frozenset, parse_formula(text, plan.column, table.resolve).terms))
 
+    def with_levels(text: str) -> str:
+        for name in sorted(new_levels):
+            text = substitute(text, name, f"C({quote(name)})", table.resolve, in_calls=False)
+        return text
+
+    additions = [addition for group in chances for addition in group]
     levels = by_level(plan.formula)
-    levels |= {addition.columns[0] for addition in additions if addition.shape == "levels"}
-    text = plan.formula.text
-    for name in sorted(levels - by_level(plan.formula)):
-        text = substitute(text, name, f"C({quote(name)})", table.resolve, in_calls=False)
+    new_levels = {addition.columns[0] for addition in additions if addition.shape == "levels"} - levels
+    levels |= new_levels
+    text = with_levels(plan.formula.text)
+    optional = {with_levels(part): chance for part, chance in plan.optional.items()}
     present_terms = terms_of(text)
-    for addition in additions:
-        is_small_curve = addition.shape == "small" and len(addition.columns) == 1
-        if is_small_curve and addition._replace(shape="large") in additions:
-            continue
-        term = _written(addition, levels)
-        new_terms = terms_of(f"0 + {term}") - present_terms
-        if new_terms:
-            text = f"{text} + {term}"
-            present_terms |= new_terms
-    return replace(plan, formula=parse_formula(text, plan.column, table.resolve))
+    for group, chance in chances.items():
+        parts = []
+        for addition in _at_their_finest(group, additions):
+            part = addition.written(levels)
+            new_terms = terms_of(f"0 + {part}") - present_terms
+            if new_terms:
+                parts.append(part)
+                present_terms |= new_terms
+        text = " + ".join([text, *parts])
+        if parts and chance < SURE:
+            optional[" + ".join(parts)] = float(f"{chance:.2g}")  # rounded, so that it can be written
+    return replace(plan, formula=parse_formula(text, plan.column, table.resolve), optional=optional)
 
 
-def written_factor(name: str, levels: Collection[str]) -> str:
-    """Write a column as a formula takes it. `levels` are the numbers that enter by level."""
-    return f"C({quote(name)})" if name in levels else quote(name)
-
-
-def _written(addition: Addition, levels: Collection[str]) -> str:
-    *others, last = (written_factor(name, levels) for name in addition.columns)
-    if addition.shape != "line" and addition.columns[-1] not in levels:
-        if addition.origin is not None:
-            last = f"log({last}{_minus(addition.origin)})"
-        if addition.shape in SPLINE_KNOTS:
-            last = f"rcs({last}, {SPLINE_KNOTS[addition.shape]})"
-    return ":".join([*others, last])
-
-
-def _minus(origin: float) -> str:
-    if not origin:
-        return ""
-    return f" - {origin:.15g}" if origin > 0 else f" + {-origin:.15g}"
-
-
-class Columns:
-    """Computes additions on some rows, [columns, rows], centred so that a product stands apart from its factors."""
-
-    def __init__(self, table: Table, rows: np.ndarray) -> None:
-        self.table = table
-        self.rows = rows
-        self.known: dict[Addition, np.ndarray] = {}
-
-    def __call__(self, addition: Addition, levels: set[str]) -> np.ndarray:
-        factors = [Addition((name,)) for name in addition.columns[:-1]]
-        factors.append(addition._replace(columns=addition.columns[-1:]))
-        by_factor = []
-        for factor in factors:
-            (name,) = factor.columns
-            if name in levels or self.table[name].levels:
-                factor = factor._replace(shape="levels")
-            by_factor.append(self._shaped(factor))
-        return reduce(_all_products, by_factor)
-
-    def _shaped(self, single: Addition) -> np.ndarray:
-        if single not in self.known:
-            column = self.table[single.columns[0]]
-            x = column.values[self.rows]
-            seen = column.values[~column.gaps]
-            if single.shape == "levels":
-                columns = 1.0 * (x == column.distinct[1:, None])
-            elif single.origin is not None:
-                x = np.log(x - single.origin)
-                seen = np.log(seen - single.origin)
-                columns = np.vstack([x, *_bends(x, seen, single.shape)])
-            else:
-                columns = _bends(x, seen, single.shape) if single.shape in SPLINE_KNOTS else x[None]
-            columns = columns - columns.mean(1, keepdims=True)
-            self.known[single] = columns / (np.sqrt(np.square(columns).mean()) or 1)
-        return self.known[single]
-
-
-def _all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Multiply each column of one [columns, rows] by each of the other."""
-    return (first[:, None] * second).reshape(-1, first.shape[-1])
-
-
-def _bends(x: np.ndarray, seen: np.ndarray, shape: Shape) -> np.ndarray:
-    """Truncated cubes that, with a line, span the restricted cubic spline whose knots come from the values `seen`."""
-    if shape not in SPLINE_KNOTS:
-        return np.empty((0, len(x)))
-    knots = knots_of("rcs", seen, SPLINE_KNOTS[shape])
-    beyond = (x - knots[:, None]).clip(min=0) / np.ptp(knots)
-    cubes = beyond * beyond * beyond
-    share = ((knots[-1] - knots[:-2]) / (knots[-1] - knots[-2]))[:, None]
-    return cubes[:-2] - share * cubes[-2] + (share - 1) * cubes[-1]
+def _at_their_finest(group: Sequence[Addition], additions: Sequence[Addition]) -> Iterator[Addition]:
+    """A column has one curve, with the most knots that any addition gives it."""
+    for addition in group:
+        alike = (
+            other
+            for other in additions
+            if (other.columns[-1], other.shape, other.origin)
+            == (addition.columns[-1], addition.shape, addition.origin)
+        )
+        yield addition._replace(knots=max(other.knots for other in alike))

@@ -1,21 +1,33 @@
-"""The additions that are tested for an equation, each with the p-value that admits it."""
+"""The additions that are tested for an equation, each with its prior odds.
+
+The terms of one kind, such as the covariates' curves, share odds of 1. The more a term asks, the less it gets of them.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
-from chirho_mediation.defaults.terms.additions import Addition, Shape
+from chirho_mediation.defaults.terms.additions import KNOTS, Addition
 from chirho_mediation.tables.column import Column, Table
 
-SIGNIFICANCE = 0.05  # the conventional level, which each kind of addition shares out among its tests
-MEDIATOR_CURVE_LEVEL = 0.15  # lenient, because a missed bend in the mediator moves the indirect effect most
-CURVE_BY_ARM_LEVEL = 0.01
-LATENT_STRICTNESS = 200.0
-MAX_CODED_LEVELS = 20  # whole numbers with more distinct values are not taken for codes
+ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its prior odds
+FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
+RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
+DOSE_ODDS = 1 / 2  # of a curve in a dose, which is weighed in every equation
+ANY_CUT = 1 / 64  # for a step, whose place the data choose
+# A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
+IN_LATENT = 1 / 400
+SIGNIFICANCE = ADMISSION_LEVEL * FINER  # for the kinds of term that have tests of their own, each as a whole
 MAX_PAIRED = 10  # of more covariates or mediators, only the products of the strongest are tested
 LONG_TAIL_RATIO = 5.0  # of the largest value to the median
+
+
+class Candidate(NamedTuple):
+    addition: Addition
+    odds: float
 
 
 @dataclass(frozen=True)
@@ -28,96 +40,90 @@ class Parents:
     of_outcome: bool
     interaction: bool = True
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
-    as_numbers: Collection[str] = ()  # covariates that must not become levels
+    as_numbers: Collection[str] = ()  # columns that must not become levels
     latent: Collection[str] = ()
 
-    def strictness(self, addition: Addition) -> float:
-        """A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear."""
-        count = sum(name in self.latent for name in addition.columns)
-        return LATENT_STRICTNESS if count > 1 or (count and addition.shape != "line") else 1.0
+    @property
+    def shape_odds(self) -> dict[str, float]:
+        """The prior odds of each column's simplest curve."""
+        odds = {self.treatment: DOSE_ODDS} if self.treatment else {}
+        odds |= {name: 1 / len(kind) for kind in (self.mediators, self.covariates) for name in kind}
+        return {name: share * IN_LATENT if name in self.latent else share for name, share in odds.items()}
 
 
 def candidates(
     parents: Parents, table: Table, levels: set[str], strength: Callable[[str], float]
-) -> Iterator[tuple[Addition, float]]:
-    """`levels` are the numbers that already enter by level. `strength` ranks the columns by what they explain."""
-    treatment = parents.treatment
+) -> Iterator[Candidate]:
+    """Yield all but the steps and the fine curves, which only the residuals can suggest.
+
+    `levels` are the numbers that already enter by level. `strength` ranks the columns by what they explain.
+    """
+    simplest_curves = {}
+    for name, odds in parents.shape_odds.items():
+        if name in levels or table[name].levels:
+            continue
+        coarse_curves = [curve for curve in curves(table[name], parents) if curve.addition.knots <= KNOTS[1]]
+        yield from coarse_curves
+        if coarse_curves:
+            simplest_curves[name] = coarse_curves[0].addition
+        if name not in (parents.treatment, *parents.as_numbers, *parents.latent) and table[name].is_whole:
+            # The more values a number has, the likelier it is a quantity.
+            as_codes = 2 / len(table[name].distinct) * (RARE if name in parents.mediators else 1)
+            yield Candidate(Addition((name,), "levels"), odds * as_codes)
+
+    treatments = [parents.treatment] if parents.treatment else []
+    crossed = treatments if parents.interaction else []  # it may interact with the mediators
+    crossed_twice = crossed if parents.of_outcome else []
     mediators = parents.mediators
     covariates = parents.covariates
-    covariate_level = SIGNIFICANCE / max(len(covariates), 1)
-    mediator_share = 1 / max(len(mediators), 1)
-    # The treatment, if it may interact with the mediators.
-    crossed = treatment if parents.interaction else None
-
-    def curves(name: str) -> list[Addition]:
-        return [] if name in levels else _curves(name, table[name], parents)
-
-    for name in covariates:
-        for curve in curves(name):
-            yield curve, covariate_level
-        if name not in (*levels, *parents.as_numbers) and _could_be_codes(table[name]):
-            yield Addition((name,), "levels"), covariate_level
-        if treatment:
-            yield Addition((treatment, name)), covariate_level
-        for mediator in mediators:
-            yield Addition((mediator, name)), covariate_level * mediator_share
-            if crossed and parents.of_outcome:
-                yield Addition((crossed, mediator, name)), covariate_level * mediator_share
-
-    covariate_pairs = _strongest_pairs(covariates, strength)
-    for pair in covariate_pairs:
-        yield Addition(pair), SIGNIFICANCE / len(covariate_pairs)
-    mediator_pairs = _strongest_pairs(mediators, strength)
-    for pair in mediator_pairs:
-        yield Addition(pair), SIGNIFICANCE / len(mediator_pairs) / len(mediators)
-
-    # A bend in one of several mediators makes every world costly, so each must be clearer.
-    simplest_curve_level = MEDIATOR_CURVE_LEVEL if parents.of_outcome else SIGNIFICANCE
-    for name in mediators:
-        mediator_curves = curves(name)
-        if mediator_curves:
-            simplest = mediator_curves[0]
-            yield simplest, simplest_curve_level * mediator_share**2
-            if crossed and parents.of_outcome:
-                yield simplest._replace(columns=(crossed, name)), CURVE_BY_ARM_LEVEL * mediator_share
-        for curve in mediator_curves[1:]:
-            yield curve, SIGNIFICANCE * mediator_share**2
-        if crossed:
-            yield Addition((crossed, name)), SIGNIFICANCE * mediator_share
-
-    if treatment:
-        for curve in curves(treatment):
-            yield curve, SIGNIFICANCE
+    by_arm = [
+        simplest_curves[name]._replace(columns=(treatment, name))
+        for treatment, name in product(crossed_twice, mediators)
+        if name in simplest_curves
+    ]
+    kinds = [
+        (_products(product(crossed, mediators)), 1.0),
+        (_products(product(treatments, covariates)), FINER),
+        (_products(product(mediators, covariates)), FINER),
+        (_products(combinations(strongest(covariates, strength, MAX_PAIRED), 2)), FINER),
+        (_products(combinations(strongest(mediators, strength, MAX_PAIRED), 2)), RARE),
+        (_products(product(crossed_twice, mediators, covariates)), RARE),
+        (by_arm, RARE),
+    ]
+    for additions, shared_odds in kinds:
+        for addition in additions:
+            latent_factors = sum(name in parents.latent for name in addition.columns)
+            is_bent = latent_factors > 1 or (latent_factors and addition.shape != "line")
+            yield Candidate(addition, shared_odds / len(additions) * (IN_LATENT if is_bent else 1))
 
 
-def _curves(name: str, column: Column, parents: Parents) -> list[Addition]:
-    """Return the curves that a column has values enough for, the simplest first."""
-    if column.levels:
-        return []
+def _products(column_sets: Iterator[tuple[str, ...]]) -> list[Addition]:
+    return [Addition(columns) for columns in column_sets]
+
+
+def curves(column: Column, parents: Parents) -> list[Candidate]:
+    """Return the curves that a number has values enough for, the simplest first."""
+    name = column.name
     distinct_values = len(column.distinct)
     origin = parents.origins.get(name)
     # On its own scale, a long tail would hold a curve's last piece by a few rows.
     may_take_logarithm = name in parents.covariates and name not in parents.as_numbers
     if may_take_logarithm and distinct_values > 5 and _spans_magnitudes(column):
         origin = 0.0
-    # The fewest distinct values that each shape needs.
-    min_values: dict[Shape, int] = {"small": 3, "large": 6}
-    if origin is not None:
-        min_values = {"log": 3, "small": 4, "large": 7}
-    return [Addition((name,), shape, origin) for shape in min_values if distinct_values >= min_values[shape]]
+    additions = []
+    if origin is not None and distinct_values > 2:
+        additions.append(Addition((name,), "log", origin=origin))
+    usable = [knots for knots in KNOTS if knots + len(additions) <= distinct_values]
+    additions += [Addition((name,), "curve", knots, origin) for knots in usable]
+    odds = parents.shape_odds[name]
+    return [Candidate(addition, odds * FINER**number) for number, addition in enumerate(additions)]
 
 
-def _strongest_pairs(names: Sequence[str], strength: Callable[[str], float]) -> list[tuple[str, str]]:
-    if len(names) > MAX_PAIRED:
-        strongest = set(sorted(names, key=strength)[-MAX_PAIRED:])
-        names = [name for name in names if name in strongest]
-    return list(combinations(names, 2))
-
-
-def _could_be_codes(column: Column) -> bool:
-    return (
-        not column.levels and 2 < len(column.distinct) <= MAX_CODED_LEVELS and not (column.distinct % 1).any()
-    )
+def strongest(names: Sequence[str], strength: Callable[[str], float], count: int) -> Sequence[str]:
+    if len(names) <= count:
+        return names
+    kept = set(sorted(names, key=strength)[-count:])
+    return [name for name in names if name in kept]
 
 
 def _spans_magnitudes(column: Column) -> bool:

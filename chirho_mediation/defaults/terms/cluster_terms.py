@@ -1,45 +1,37 @@
-"""What the clusters show: slopes that differ between and within them, and slopes that vary from one to the next."""
+"""Terms for what a whole cluster has in common: its mean of a covariate, and its size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
 
-from chirho_mediation.defaults.equations.cluster_means import can_take_mean, mean_call
-from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, written_factor
+from chirho_mediation.defaults.equations.cluster_means import (
+    can_take_mean,
+    lagged_covariates,
+    mean_call,
+    weighted_means_apply,
+)
+from chirho_mediation.defaults.terms.additions import Addition, by_level, written_factor
 from chirho_mediation.defaults.terms.candidates import SIGNIFICANCE
+from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import p_words
-from chirho_mediation.defaults.terms.working_model import WorkingModel, with_intercepts
+from chirho_mediation.defaults.terms.working_model import WorkingModel
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
-from chirho_mediation.study.clusters import cluster_means, is_nested
+from chirho_mediation.study.clusters import SIZE, cluster_means
 from chirho_mediation.study.formula.parse import parse_formula
-from chirho_mediation.study.formula.terms import columns_of, quote, spell
-from chirho_mediation.study.roles import Roles
-from chirho_mediation.study.sampling import Sampling
-from chirho_mediation.study.stated import Stated
-from chirho_mediation.tables.column import Table
+from chirho_mediation.study.formula.terms import columns_of, is_plain_mean, spell
 
-CLUSTERS_A_MEAN = 8  # each cluster mean that is added needs this many clusters
-# A slope varies if its test passes this level,
-VARYING_SLOPE_LEVEL = 0.01
-# or if its variance exceeds what noise would give by this share. Fewer clusters seldom show it, so they need less.
-MIN_EXCESS_VARIANCE = 0.25
-CLUSTERS_FOR_FULL_EXCESS = 30
-MIN_RESIDUAL_FREEDOM = 10
-MIN_CLUSTER_ROWS_UNDER_A_LINK = 4  # on average; with fewer, slopes cannot be told from intercepts
-MAX_VARYING_SLOPES = 4  # columns, in one equation
+CLUSTERS_A_TERM = 8  # each term that is added needs this many clusters
 
 
 class TestedTerm(NamedTuple):
     term: str  # as a formula writes it
-    column: str
+    column: str  # that an equation must read, to take the term
     p_value: float
-    f_ratio: float = 0.0
-    width: int = 1  # in columns of the design
 
 
 _BY_P_VALUE = attrgetter("p_value")
@@ -52,186 +44,94 @@ class ClusterTests:
         self.formula = sample.plan.formula
         self.levels = by_level(self.formula)
         self.columns = Columns(sample.whole, sample.rows)
-        self.x = np.zeros(0)
-        self.responses = []
+        self.models = []
         if sample.is_usable and sample.sampling.clusters is not None:
+            self.clusters = sample.sampling.clusters
             _, self.x = sample.design(self.formula)
-            self.responses = [response for response in sample.responses if response.max_columns > len(self.x)]
+            self.models = self._models(self.x)
 
     def means(self, names: Sequence[str]) -> Iterator[TestedTerm]:
         """Test each column's cluster mean, where the formula lacks it."""
-        models = [WorkingModel(response, self.x, self.sample.sampling) for response in self.responses]
-        if not models:
-            return
-        has_mean = columns_of(*self.formula.means)
+        has_mean = columns_of(*filter(is_plain_mean, self.formula.means))
         for name in names:
-            if name not in self.formula.row_level_columns or name in has_mean:
+            if not self.models or name not in self.formula.row_level_columns or name in has_mean:
                 continue
             call = mean_call(name, name in self.levels)
             if can_take_mean(call, self.sample.whole, self.cluster):
-                group = np.array([[cluster_means(x, self._clusters) for x in self._coded(name)]])
-                p_value = min(model.p_values(group)[0] for model in models) * len(models)
-                yield TestedTerm(spell(call), name, float(p_value))
+                means = np.array([cluster_means(x, self.clusters) for x in self._coded(name)])
+                yield TestedTerm(spell(call), name, _p_value(self.models, means))
 
-    def slopes(self, names: Sequence[str]) -> Iterator[TestedTerm]:
-        """An F test of each cluster's own slope against one for all, where the formula has one for all."""
-        sampling = self.sample.sampling
-        already_varying: set[str] = set()
-        for effects in self.formula.varying:
-            if is_nested(sampling.groupings[effects.grouping], self._clusters):
-                for term in effects.terms:
-                    already_varying.update(columns_of(*term))
-        models = [
-            (with_intercepts(response, self.x, sampling, self._clusters), response.is_binary)
-            for response in self.responses
-            if response.link == "identity" or self._has_large_clusters
-        ]
-        if not models:
+    def sizes(self, sizes: np.ndarray, causes: Sequence[str]) -> Iterator[TestedTerm]:
+        """Test whether the response, or a cause's slope, goes with the size of each row's cluster, [rows]."""
+        sizes = sizes[self.sample.rows]
+        if not (self.models and np.ptp(sizes)):
             return
-        for name in names:
-            if name not in self.formula.row_level_columns or name in already_varying:
-                continue
-            x = self._coded(name)
-            p_value, f_ratio = min(self._f_test(model, x, is_binary) for model, is_binary in models)
-            yield TestedTerm(written_factor(name, self.levels), name, p_value, f_ratio, len(x))
+        standardised = (sizes - sizes.mean())[None] / sizes.std()
+        yield TestedTerm(SIZE, "", _p_value(self.models, standardised))
+        with_size = self._models(np.vstack([self.x, standardised]))
+        for name in causes:
+            if with_size and name in self.formula.row_level_columns:
+                term = f"{written_factor(name, self.levels)}:{SIZE}"
+                yield TestedTerm(term, name, _p_value(with_size, self._coded(name) * standardised))
 
-    @property
-    def _clusters(self) -> np.ndarray:
-        """The number of each row's cluster."""
-        return self.sample.sampling.clusters_of(np.arange(self.sample.count))
-
-    @property
-    def _has_large_clusters(self) -> bool:
-        return self.sample.count >= MIN_CLUSTER_ROWS_UNDER_A_LINK * len(np.unique(self._clusters))
+    def _models(self, x: np.ndarray) -> list[WorkingModel]:
+        responses = (response for response in self.sample.responses if response.room(len(x)))
+        return [WorkingModel(response, x, self.sample.sampling) for response in responses]
 
     def _coded(self, name: str) -> np.ndarray:
         return self.columns(Addition((name,)), self.levels)
 
-    def _f_test(self, model: WorkingModel, x: np.ndarray, is_binary: bool) -> tuple[float, float]:
-        """Test whether the slopes of x, [columns, rows], differ between the clusters. Return the p-value and F.
 
-        This is Gram-Schmidt within every cluster at once. Each regressor in turn is taken out of the residuals and of
-        the regressors after it: first the cluster's level, and then each column of x.
-        """
-        clusters = self._clusters
-        root_weights = model.root_weights
-        (residuals, *columns), residual_freedom = self._without_other_groupings(
-            model, [model.residuals, *(x * root_weights)]
-        )
-        negligible = 1e-9 * np.bincount(clusters, root_weights * root_weights) + 1e-300
-        regressors = [root_weights, *columns]
-        between_squares = 0.0
-        between_freedom = 0
-        for step in range(len(regressors)):
-            regressor = regressors[step]
-            # These have an entry for each cluster.
-            squares = np.bincount(clusters, regressor * regressor)
-            has_slope = squares > negligible
-            divisor = np.where(has_slope, squares, 1)
-            products = np.bincount(clusters, regressor * residuals)
-            slopes = has_slope * products / divisor
-
-            # The sum of squares that the clusters' own slopes explain, beyond one slope for all.
-            if step > 0 and has_slope.any():
-                between_squares = between_squares + slopes @ products - products.sum() ** 2 / squares.sum()
-                between_freedom += has_slope.sum() - 1
-
-            residuals = residuals - regressor * slopes[clusters]
-            residual_freedom -= has_slope.sum()
-            for later in range(step + 1, len(regressors)):
-                later_slopes = has_slope * np.bincount(clusters, regressor * regressors[later]) / divisor
-                regressors[later] = regressors[later] - regressor * later_slopes[clusters]
-
-        if between_freedom < 2 or residual_freedom < MIN_RESIDUAL_FREEDOM:
-            return 1.0, 0.0
-        dispersion = 1.0 if is_binary else residuals @ residuals / residual_freedom + 1e-300
-        f_ratio = between_squares / between_freedom / dispersion
-        return float(fdtrc(between_freedom, residual_freedom, f_ratio)), float(f_ratio)
-
-    def _without_other_groupings(
-        self, model: WorkingModel, vectors: list[np.ndarray]
-    ) -> tuple[list[np.ndarray], int]:
-        """Take the levels of each inner or crossed grouping out of some weighted vectors, each [rows].
-
-        Also return the residual degrees of freedom that are left.
-        """
-        clusters = self._clusters
-        root_weights = model.root_weights
-        freedom = int(np.count_nonzero(root_weights)) - len(model.basis)
-        for groups in self.sample.sampling.groupings.values():
-            if is_nested(clusters, groups):
-                continue
-            group_weights = np.bincount(groups, root_weights * root_weights) + 1e-300
-            group_means = [np.bincount(groups, root_weights * vector) / group_weights for vector in vectors]
-            vectors = [
-                vector - root_weights * means[groups]
-                for vector, means in zip(vectors, group_means, strict=True)
-            ]
-            counted_elsewhere = len(np.unique(clusters)) if is_nested(groups, clusters) else 1
-            freedom -= len(np.unique(groups)) - counted_elsewhere
-        return vectors, freedom
+def _p_value(models: Sequence[WorkingModel], columns: np.ndarray) -> float:
+    return float(min(model.test(columns[None]).p_value[0] for model in models) * len(models))
 
 
-def _clustered(plans: Sequence[EquationPlan], stated: Stated) -> list[EquationPlan]:
-    return [plan for plan in plans if plan.flexible and plan.formula.varying and stated.cluster]
+def with_cluster_terms(analysis: Analysis) -> tuple[list[EquationPlan], list[str]]:
+    """What one default equation shows to matter goes to them all. Also say why."""
+    roles = analysis.roles
+    sampling = analysis.study.sampling
+    plans = list(analysis.equations)
+    is_weighted = analysis.study.is_weighted
+    if not analysis.stated.cluster or sampling.clusters is None:
+        return plans, []
+    if is_weighted and not weighted_means_apply(analysis):
+        return plans, []
+    clustered = [plan for plan in plans if plan.flexible and not plan.per_cluster]
+    tests = [ClusterTests(Sample(plan, analysis.table, sampling), str(roles.cluster)) for plan in clustered]
 
+    covariates = () if lagged_covariates(analysis) else roles.covariates
+    means = _significant([test for of_plan in tests for test in of_plan.means(covariates)])
+    # Weighted rows are pooled, so each counts alike already. Cluster effects make the clusters count nearly alike.
+    sizes = np.bincount(sampling.clusters)[sampling.clusters]
+    causes = [roles.treatment, *roles.modelled]
+    by_size = (
+        [] if is_weighted else _significant([t for of_plan in tests for t in of_plan.sizes(sizes, causes)])
+    )
+    taken = sorted([*means, *by_size], key=_BY_P_VALUE)[: sampling.cluster_count // CLUSTERS_A_TERM]
 
-def with_covariate_means(
-    plans: Sequence[EquationPlan], stated: Stated, roles: Roles, table: Table, sampling: Sampling
-) -> tuple[list[EquationPlan], list[str]]:
-    """A covariate whose slope differs between clusters gets its mean, in every equation. Also say why."""
-    clustered = _clustered(plans, stated)
-    # Each term keeps its least p-value, over the equations.
-    strongest: dict[str, TestedTerm] = {}
-    if roles.covariates:
-        for plan in clustered:
-            tests = ClusterTests(Sample(plan, table, sampling), str(roles.cluster))
-            for test in tests.means(roles.covariates):
-                strongest[test.term] = min(test, strongest.get(test.term, test), key=_BY_P_VALUE)
-    significant = [test for test in strongest.values() if test.p_value < SIGNIFICANCE / len(strongest)]
-    taken = sorted(significant, key=_BY_P_VALUE)[: sampling.cluster_count // CLUSTERS_A_MEAN]
-
-    changed = {}
     for plan in clustered:
-        terms = [test.term for test in taken if test.column in plan.formula.row_level_columns]
-        text = " + ".join([plan.formula.text, *terms])
-        changed[plan.column] = replace(plan, formula=parse_formula(text, plan.column, table.resolve))
-    reasons = [f"{test.term} (its slope differs between clusters, {p_words(test.p_value)})" for test in taken]
-    return [changed.get(plan.column, plan) for plan in plans], reasons
+        terms = [test.term for test in taken if test.column in ("", *plan.formula.row_level_columns)]
+        if any(term.endswith(SIZE) for term in terms):
+            terms.insert(0, SIZE)
+        text = " + ".join([plan.formula.text, *dict.fromkeys(terms)])
+        plans[plans.index(plan)] = replace(
+            plan, formula=parse_formula(text, plan.column, analysis.table.resolve)
+        )
+    return plans, [_reason(test, test in means, str(roles.cluster)) for test in taken]
 
 
-def with_slopes(
-    sample: Sample, stated: Stated, roles: Roles, plans: Iterable[EquationPlan]
-) -> tuple[EquationPlan, list[str]]:
-    """Let the slopes of the treatment and the mediators vary, where the clusters can show it. Also say why.
+def _significant(tests: Sequence[TestedTerm]) -> list[TestedTerm]:
+    """Each term counts by its least p-value over the equations, with Bonferroni's correction for the terms."""
+    strongest = {test.term: test for test in sorted(tests, key=_BY_P_VALUE, reverse=True)}
+    return [test for test in strongest.values() if test.p_value < SIGNIFICANCE / len(strongest)]
 
-    If a mediator's slope varies in one of the `plans`, so does the treatment's slope on that mediator. Their covariance
-    is part of the indirect effect, and can be large where the second one's variance is too small to be seen.
-    """
-    plan = sample.plan
-    if not _clustered([plan], stated):
-        return plan, []
-    tests = ClusterTests(sample, str(roles.cluster)).slopes([roles.treatment, *roles.modelled])
-    varying_terms = (term for other in plans for effects in other.formula.varying for term in effects.terms)
-    has_varying_effect = any(plan.column in columns_of(*term) for term in varying_terms)
-    min_f_ratio = 1 + MIN_EXCESS_VARIANCE * min(sample.sampling.cluster_count / CLUSTERS_FOR_FULL_EXCESS, 1)
 
-    taken: list[TestedTerm] = []
-    why = {}
-    for test in sorted(tests, key=_BY_P_VALUE):
-        if test.width + sum(earlier.width for earlier in taken) > MAX_VARYING_SLOPES:
-            continue
-        if test.p_value < VARYING_SLOPE_LEVEL or test.f_ratio > min_f_ratio:
-            taken.append(test)
-            why[test.column] = f"seen in {plan.column}, {p_words(test.p_value)}"
-        elif has_varying_effect and test.column == roles.treatment:
-            taken.append(test)
-            why[test.column] = f"in {plan.column}, whose own slope varies"
-
-    taken.sort(key=lambda test: plan.formula.row_level_columns.index(test.column))
-    cluster = quote(str(stated.cluster))
-    before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
-    effects = " + ".join(["1", *(test.term for test in taken)])
-    text = f"{before}({effects} | {cluster}){after}"
-    reasons = [f"a slope of {test.column} for each {roles.cluster} ({why[test.column]})" for test in taken]
-    return replace(plan, formula=parse_formula(text, plan.column, sample.whole.resolve)), reasons
+def _reason(test: TestedTerm, is_mean: bool, cluster: str) -> str:
+    if is_mean:
+        return f"{test.term} (its slope differs between clusters, {p_words(test.p_value)})"
+    size = f"the number of rows in each {cluster}"
+    return (
+        f"{test.column} x {size} ({p_words(test.p_value)})"
+        if test.column
+        else f"{size} ({p_words(test.p_value)})"
+    )

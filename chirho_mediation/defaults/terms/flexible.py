@@ -4,168 +4,102 @@ A term that one equation needs goes to them all: a confounder that is too weak t
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from chirho_mediation.defaults.equations.default_formula import crossed_mediators
 from chirho_mediation.defaults.equations.plan import default_family
-from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, extended, written_factor
-from chirho_mediation.defaults.terms.candidates import Parents
-from chirho_mediation.defaults.terms.cluster_terms import with_slopes
-from chirho_mediation.defaults.terms.column_budget import ColumnBudget
+from chirho_mediation.defaults.terms.additions import EVEN, KNOTS, SURE, Addition, by_level, written_factor
+from chirho_mediation.defaults.terms.candidates import DOSE_ODDS, Parents
+from chirho_mediation.defaults.terms.columns import Columns
+from chirho_mediation.defaults.terms.extension import Extension
 from chirho_mediation.defaults.terms.mediators import (
     arms_lie_apart,
+    can_take_levels,
     curve_origin,
     curves_in,
     on_log_scale,
     shape_matters,
     with_hurdle,
+    with_levels,
     with_observed_noise,
 )
+from chirho_mediation.defaults.terms.patterns import Pattern
 from chirho_mediation.defaults.terms.proportional import with_time_varying
-from chirho_mediation.defaults.terms.sample import Sample, thinned
 from chirho_mediation.defaults.terms.search import Search, Tested, p_words
-from chirho_mediation.defaults.terms.written import entry
+from chirho_mediation.defaults.terms.varying_slopes import with_slopes
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import Categorical
-from chirho_mediation.notes import Note
+from chirho_mediation.model.optional import PROBABLE
 from chirho_mediation.study.contrast import has_arms
 from chirho_mediation.study.formula.parse import parse_formula
 
 MAX_SHARED_PRODUCTS = 4  # with more mediators, a covariate's product with one is not given to the others
-# Divides the thresholds, since the tests take the rows' chances of being compliers as known.
+# Divides the odds, since the tests take the rows' chances of being compliers as known.
 COMPLIER_STRICTNESS = 50
 
 
 class Selection:
-    def __init__(self, analysis: Analysis, reasons: Sequence[str] = ()) -> None:
-        """It starts from the analysis's equations. `reasons` explain any terms that they have taken already."""
+    def __init__(self, analysis: Analysis, averages: bool = True) -> None:
+        """It starts from the analysis's equations. Unless it `averages`, a term is in only if a test admits it."""
         self.analysis = analysis
-        self.plans = {plan.column: plan for plan in analysis.equations}
+        self.extension = Extension(analysis, averages)
+        self.plans = self.extension.plans
+        self.sample = self.extension.sample
         self.stated = analysis.stated
         self.demands = analysis.demands
         self.roles = analysis.roles
-        self.whole = analysis.table
-        self.reasons = list(reasons)
-        self.table, self.sampling = thinned(self.whole, analysis.study.sampling)
-        self.added: dict[str, tuple[EquationPlan, list[Addition]]] = {}  # each with its plan before any
-        self.named: dict[str, Addition] = {}  # what each reason speaks of, if that is an addition
-        treatment = self.whole[self.roles.treatment]
-        self.is_discrete = has_arms(treatment)
-        self.budget = ColumnBudget(self.whole, treatment.name if self.is_discrete else None, self.sample)
+        self.table = analysis.table
+        self.is_discrete = has_arms(self.table[self.roles.treatment])
+        self.patterns: dict[str, Pattern | None] = {}  # by equation, what its last search left
+        self._reasons: list[str] = []
+        self._reasons_for_terms: dict[Addition, str] = {}
 
-    def choose(self, strictness: float = 1.0) -> tuple[tuple[EquationPlan, ...], list[Note]]:
-        """`strictness` divides the threshold of every test."""
+    def choose(self) -> None:
         names = [name for name, plan in self.plans.items() if plan.flexible]
         if not names:
-            return tuple(self.plans.values()), []
-        if self.roles.instrument:
-            strictness *= COMPLIER_STRICTNESS
-        self._add_for_groups(names)
-        if not (self.is_discrete or self.roles.treatment in self.roles.latent):
-            self._add(names, [Addition((self.roles.treatment,), "small")], "it is a dose")
+            return
+        strictness = COMPLIER_STRICTNESS if self.roles.instrument else 1.0
         measured = [
             name
             for name in self.roles.modelled[:-1]
             if name not in (*self.roles.latent, *self.roles.placeholders)
         ]
+        self._add_for_groups(names)
         for name in measured:
-            self._shape_mediator(name)
-        searched = [*self._propensity(), *(self.plans[name] for name in names)]
-        self._take(names, self._search(searched, strictness))
+            self._choose_scale(name)
+        self._add_admitted(names, strictness)
+        if self.extension.averages:
+            self._add_unproven(names, measured)
         for name in measured:
             self._fit_distribution(name, strictness)
         if self.roles.outcome in names:
             self._add_time_varying_effects()
+        self.extension.pool_small_arms()
         if self.stated.cluster:
-            self._add_varying_slopes(names)
-        for name in self.added:
-            if not self.budget.allows_variances(self.plans[name]):
-                self.plans[name] = replace(self.plans[name], variance_by_arm=False)
+            plans, reasons = with_slopes([self.sample(self.plans[name]) for name in names], self.analysis)
+            self.plans |= {plan.column: plan for plan in plans}
+            self._reasons += reasons
 
-        reasons = [reason for reason in self.reasons if not self._is_replaced(self.named.get(reason))]
-        finding = f"The default equations took these: {'; '.join(reasons)}."
-        note = Note("terms_added", finding, f"equations={self.entries(self.plans)}")
-        return tuple(self.plans.values()), [note] if reasons else []
-
-    def _add_time_varying_effects(self) -> None:
-        outcome = self.roles.outcome
-        if self.plans[outcome].times:
-            self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
-            self.reasons += reasons
-
-    def _add_varying_slopes(self, names: Sequence[str]) -> None:
-        """The last equation goes first, because a slope that varies there calls for one in the mediator's."""
-        for name in reversed(names):
-            sample = self.sample(self.plans[name])
-            self.plans[name], reasons = with_slopes(sample, self.stated, self.roles, self.plans.values())
-            self.reasons += reasons
-
-    def _is_replaced(self, addition: Addition | None) -> bool:
-        """A curve goes from an equation that later takes its column by level."""
-        if addition is None or addition.shape in ("line", "levels"):
-            return False
-        return all(
-            addition.columns[-1] in by_level(self.plans[name].formula)
-            for name, (_, additions) in self.added.items()
-            if addition in additions
-        )
-
-    def _fit_distribution(self, name: str, strictness: float) -> None:
-        plan = self.plans[name]
-        outcome = self.plans[self.roles.outcome]
-        given = self.stated.equations.get(name)
-        hurdle = None
-        if shape_matters(name, self.plans.values()):
-            hurdle = with_hurdle(plan, self.demands, self.whole)
-        if hurdle:
-            self.plans[name] = hurdle
-            self.reasons.append(
-                f"a hurdle for {name} (it is often 0, and does not act along a straight line)"
-            )
-            self.add_missing_terms([name], strictness)
-        elif given and outcome.flexible and curves_in(outcome, name):
-            self.plans[name] = with_observed_noise(plan, given, self.whole[self.roles.treatment], self.whole)
+    @property
+    def reasons(self) -> list[str]:
+        """Say what was taken, and why, of all that is sure and probably matters."""
+        by_words = {str(addition): why for addition, why in self._reasons_for_terms.items()}
+        return [*(f"{words} ({why})" for words, why in by_words.items()), *self._reasons]
 
     def add_missing_terms(self, names: Sequence[str], strictness: float) -> list[Tested]:
         """Add to these equations what their own residuals call for, and return that."""
         return self._take(names, self._search([self.plans[name] for name in names], strictness))
 
-    def _search(self, plans: Iterable[EquationPlan], strictness: float) -> Iterator[Tested]:
-        complete = Columns(self.table, self.table.observed(self.roles.columns))
-        mediators = self.roles.modelled[:-1]
-        for plan in plans:
-            if plan.column in self.roles.placeholders:
-                continue
-            sample = self.sample(plan)
-            if not sample.is_usable:
-                continue
-            # The mediators' equations share one threshold between them.
-            equations = len(self.plans) - 1 if plan.column in mediators else 1
-            columns = complete if np.array_equal(sample.rows, complete.rows) else None
-            yield from Search(sample, self.parents(plan), strictness * equations, columns).admitted()
-
-    def _take(self, names: Sequence[str], admitted: Iterable[Tested]) -> list[Tested]:
-        """Add what was admitted to these equations, the clearest first. Return the tests that changed any."""
-        taken = []
-        for test in sorted(admitted, key=lambda test: test.p_value / test.threshold):
-            why = f"seen in {test.equation}, {p_words(test.p_value)}"
-            if self._add(names, self._with_parallel_products(test.addition), why, test.equation):
-                taken.append(test)
-        return taken
-
-    def sample(self, plan: EquationPlan) -> Sample:
-        return Sample(plan, self.table, self.sampling)
-
     def parents(self, plan: EquationPlan) -> Parents:
         roles = self.roles
         read = plan.formula.row_level_columns
         origins = {
-            name: curve_origin(parent, self.demands, self.whole)
-            for name, parent in self.plans.items()
-            if name in read
+            name: curve_origin(parent, self.analysis) for name, parent in self.plans.items() if name in read
+        }
+        stay_numbers = {
+            name for name, other in self.plans.items() if not can_take_levels(other, self.analysis)
         }
         return Parents(
             treatment=roles.treatment if roles.treatment in read else None,
@@ -174,119 +108,162 @@ class Selection:
             of_outcome=plan.column == roles.outcome,
             interaction=self.stated.interaction is not False,
             origins={name: origin for name, origin in origins.items() if origin is not None},
-            as_numbers=self.demands.groups.as_numbers,
+            as_numbers={*self.demands.groups.as_numbers, *stay_numbers},
             latent=roles.latent,
         )
 
-    def _with_parallel_products(self, addition: Addition) -> list[Addition]:
-        """A covariate that changes one path is taken to change the others."""
+    def _add_admitted(self, names: Sequence[str], strictness: float) -> None:
+        """If a number turns out to be a code, the search starts again: what it showed as a line means nothing."""
+        while True:
+            admitted = list(
+                self._search([*self._propensity(), *(self.plans[name] for name in names)], strictness)
+            )
+            if not self._take(names, [test for test in admitted if test.addition.shape == "levels"]):
+                self._take(names, admitted)
+                return
+
+    def _search(self, plans: Iterable[EquationPlan], strictness: float) -> Iterator[Tested]:
+        table, _ = self.extension.rows
+        complete = Columns(table, table.observed(self.roles.columns))
+        mediators = self.roles.modelled[:-1]
+        for plan in plans:
+            if plan.column in self.roles.placeholders:
+                continue
+            sample = self.sample(plan)
+            if not sample.is_usable:
+                continue
+            # The mediators' equations share their odds between them.
+            equations = len(self.plans) - 1 if plan.column in mediators else 1
+            columns = complete if np.array_equal(sample.rows, complete.rows) else None
+            search = Search(sample, self.parents(plan), strictness * equations, columns)
+            yield from search.admitted()
+            if plan.column in self.plans:
+                self.patterns[plan.column] = search.pattern()
+
+    def _take(self, names: Sequence[str], admitted: Iterable[Tested]) -> list[Tested]:
+        """Add what was admitted to these equations, the clearest first. Return the tests that changed any."""
+        taken = []
+        for test in sorted(admitted, key=lambda test: -test.log_odds):
+            addition = test.addition
+            if not self._suits_the_question(addition):
+                continue
+            if self._add_everywhere(addition, names, test):
+                taken.append(test)
+                if test.probability >= PROBABLE and not self.extension.is_optional(addition):
+                    why = f"seen in {test.equation}, {p_words(test.p_value)}"
+                    self._reasons_for_terms.setdefault(addition, why)
+                if addition.shape == "levels" and addition.columns[0] in self.plans:
+                    self.plans[addition.columns[0]] = with_levels(self.plans[addition.columns[0]])
+            for product in self._parallel_products(addition):
+                self._add_everywhere(product, names, test)
+        return taken
+
+    def _add_everywhere(self, addition: Addition, names: Sequence[str], test: Tested) -> bool:
+        """Add a term that a test called for, and say whether any equation changed.
+
+        What reads a mediator goes only to the outcome, and to the equation that was tested. Where the term was not
+        itself tested, it has even odds if the tested one is really there.
+        """
+        if not set(addition.columns).isdisjoint(self.roles.modelled):
+            names = [name for name in names if name in (test.equation, self.roles.outcome)]
+        prior_chance = test.prior_odds / (1 + test.prior_odds)
+        changes = []
+        for name in names:
+            was_tested = (name, addition) == (test.equation, test.addition)
+            chance = prior_chance if was_tested else max(prior_chance, EVEN * test.probability)
+            changes.append(self.extension.add(name, [addition], chance))
+        return any(changes)
+
+    def _suits_the_question(self, addition: Addition) -> bool:
+        bends_a_mediator = addition.shape != "line" and addition.columns[-1] in self.roles.modelled
+        return not (bends_a_mediator and "curves" in self.analysis.ruled_out)
+
+    def _parallel_products(self, addition: Addition) -> list[Addition]:
+        """A covariate that changes one path may well change the others."""
         roles = self.roles
         covariates = [name for name in addition.columns if name in roles.covariates]
         if len(covariates) != 1 or len(addition.columns) == 1:
-            return [addition]
+            return []
         causes = [roles.treatment]
         if len(roles.mediators) <= MAX_SHARED_PRODUCTS:
             causes += roles.mediators
-        return [addition, *(Addition((cause, *covariates)) for cause in causes)]
-
-    def _suits(self, addition: Addition, name: str, seen_in: str | None) -> bool:
-        """What reads a mediator goes only to the outcome, and to the equation that called for it."""
-        reads_mediator = any(column in self.roles.modelled for column in addition.columns)
-        readable = set(addition.columns) <= set(self.plans[name].formula.row_level_columns)
-        return readable and (not reads_mediator or name in (seen_in, self.roles.outcome))
-
-    def entries(self, names: Iterable[str]) -> dict[str, Any]:
-        """Write equations as the option `equations` takes them."""
-        items = {
-            name: equation.model_dump(exclude_defaults=True, mode="json")
-            for name, equation in self.stated.equations.items()
-            if name in self.roles.items
-        }
-        return {name: entry(self.plans[name], self.stated) for name in names} | items
-
-    def _add(
-        self,
-        names: Sequence[str],
-        additions: Sequence[Addition],
-        why: str,
-        seen_in: str | None = None,
-        required: bool = False,
-    ) -> bool:
-        """Add to the named equations, and say whether any changed.
-
-        The first addition is the one that was called for, and the others go with it. Those that are `required` go in
-        however few the rows are.
-        """
-        taken = []
-        for name in names:
-            for addition in additions:
-                if not self._suits(addition, name, name if required else seen_in):
-                    continue
-                current = self.plans[name]
-                original, earlier = self.added.get(name, (current, []))
-                formula = extended(original, [*earlier, addition], self.whole).formula
-                plan = replace(current, formula=formula)
-                if formula != current.formula and (required or self.budget.allows(plan, current)):
-                    self.plans[name] = plan
-                    self.added[name] = original, [*earlier, addition]
-                    taken.append(addition)
-        if additions[0] in taken:
-            self._give_reason(additions[0], why)
-        else:
-            for addition in taken:
-                self._give_reason(addition, f"in place of a term {why}" if seen_in else why)
-        return bool(taken)
-
-    def _give_reason(self, addition: Addition, why: str) -> None:
-        if not any(reason.startswith(f"{addition} (") for reason in self.reasons):
-            self.reasons.append(f"{addition} ({why})")
-            self.named[self.reasons[-1]] = addition
+        return [
+            product for product in (Addition((cause, *covariates)) for cause in causes) if product != addition
+        ]
 
     def _add_for_groups(self, names: Sequence[str]) -> None:
         treatment = self.roles.treatment
         causes = [treatment, *self.roles.modelled[:-1]]
-        why = "effects were asked for by group"
         for columns in sorted(self.demands.groups.columns):
             products = [Addition((cause, *columns)) for cause in causes]
             levels = [
                 Addition((name,), "levels") for name in columns if name in self.demands.groups.as_levels
             ]
-            self._add(names, [*products, *levels], why, required=True)
+            wanted = [(name, addition) for name in names for addition in (*products, *levels)]
             if self.stated.interaction is not False and self.roles.outcome in names:
-                crossed = [Addition((treatment, name, *columns)) for name in self.roles.mediators]
-                self._add([self.roles.outcome], crossed, why, required=True)
+                wanted += [
+                    (self.roles.outcome, Addition((treatment, name, *columns)))
+                    for name in self.roles.mediators
+                ]
+            for name, addition in wanted:
+                is_added = self.extension.add(name, [addition], SURE, required=True)
+                if is_added and addition == products[0]:
+                    self._reasons_for_terms[addition] = "effects were asked for by group"
 
-    def _shape_mediator(self, name: str) -> None:
-        """Give a mediator a log scale, and the outcome a curve in it, where its own distribution calls for them."""
-        treatment = self.roles.treatment
-        outcome = self.plans[self.roles.outcome]
-        column = self.whole[name]
-        sample = self.sample(self.plans[name])
-        if not sample.is_usable or sample.plan.point_masses or column.levels or len(column.distinct) <= 5:
+    def _add_unproven(self, names: Sequence[str], measured: Sequence[str]) -> None:
+        """Add the terms that move the effects most while they are still too weak to be seen."""
+        roles = self.roles
+        treatment = roles.treatment
+        add = self.extension.add
+        for name in names:
+            crossed = crossed_mediators(name, self.plans[name].formula.row_level_columns, self.analysis)
+            if crossed:
+                add(name, [Addition((treatment, mediator)) for mediator in crossed], EVEN, required=True)
+            if not (self.is_discrete or treatment in roles.latent):
+                add(name, [Addition((treatment,), "curve", KNOTS[0])], DOSE_ODDS / (1 + DOSE_ODDS))
+        if roles.outcome not in names:
             return
-        arm = np.zeros(sample.count)
-        if self.is_discrete and treatment in sample.values:
-            arm = sample.values[treatment]
-        logged = on_log_scale(sample, arm, self.analysis)
+        origins = self.parents(self.plans[roles.outcome]).origins
+        for name in measured:
+            curve = Addition((name,), "curve", KNOTS[1], origins.get(name))
+            sample = self.sample(self.plans[name])
+            if self._suits_the_question(curve) and arms_lie_apart(sample, treatment, self.demands.dose):
+                add(roles.outcome, [curve], EVEN)
+
+    def _choose_scale(self, name: str) -> None:
+        logged = on_log_scale(self.sample(self.plans[name]), self.is_discrete, self.analysis)
         if logged:
             self.plans[name] = logged
-            self.reasons.append(f"a log scale for {name} (its spread grows with its mean)")
-        if (
-            outcome.flexible
-            and treatment in sample.plan.formula.columns
-            and arms_lie_apart(sample, self.plans[name], treatment, self.demands.dose)
-        ):
-            curve = Addition((name,), "large", self.parents(outcome).origins.get(name))
-            self._add([outcome.column], [curve], f"it differs widely with {treatment}")
+            self._reasons.append(f"a log scale for {name} (its spread grows with its mean)")
+
+    def _fit_distribution(self, name: str, strictness: float) -> None:
+        plan = self.plans[name]
+        outcome = self.plans[self.roles.outcome]
+        given = self.stated.equations.get(name)
+        hurdle = with_hurdle(plan, self.analysis) if shape_matters(name, self.plans.values()) else None
+        if hurdle:
+            self.plans[name] = hurdle
+            self._reasons.append(
+                f"a hurdle for {name} (it is often 0, and may not act along a straight line)"
+            )
+            self.add_missing_terms([name], strictness)
+        elif given and outcome.flexible and curves_in(outcome, name):
+            self.plans[name] = with_observed_noise(plan, given, self.table[self.roles.treatment], self.table)
+
+    def _add_time_varying_effects(self) -> None:
+        outcome = self.roles.outcome
+        if self.plans[outcome].times:
+            self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
+            self._reasons += reasons
 
     def _propensity(self) -> list[EquationPlan]:
         """A model of the treatment, which shows how the covariates confound."""
-        column = self.whole[self.roles.treatment]
+        column = self.table[self.roles.treatment]
         read = {name for plan in self.plans.values() for name in plan.formula.row_level_columns}
         levels = set().union(*(by_level(plan.formula) for plan in self.plans.values()))
         terms = [written_factor(name, levels) for name in self.roles.covariates if name in read]
         if not terms:
             return []
         family = Categorical if self.is_discrete and len(column.distinct) > 2 else default_family(column)
-        formula = parse_formula(" + ".join(terms), column.name, self.whole.resolve)
+        formula = parse_formula(" + ".join(terms), column.name, self.table.resolve)
         return [EquationPlan(column.name, formula, family)]

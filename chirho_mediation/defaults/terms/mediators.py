@@ -10,7 +10,7 @@ from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.skew import log_origin
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
-from chirho_mediation.model.families import Gaussian, HurdleGamma, LogNormal
+from chirho_mediation.model.families import Categorical, Gaussian, HurdleGamma, LogNormal
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.numerics.least_squares import by_normal_equations
 from chirho_mediation.study.demands import Demands
@@ -19,6 +19,7 @@ from chirho_mediation.study.formula.terms import columns_of
 from chirho_mediation.tables.column import Column, Table
 
 MIN_SDS_APART = 1.5  # residual sds between the arms' means, beyond which the cross worlds extrapolate
+MIN_SCALED_VALUES = 6  # a mediator with fewer distinct values takes neither a log scale nor an unproven curve
 MIN_HURDLE_ZEROS = 0.25  # of the rows
 MIN_HURDLE_AMOUNTS = 30  # distinct values
 
@@ -35,8 +36,29 @@ def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
     return any(child.family is not Gaussian or curves_in(child, name) for child in children)
 
 
-def _family_may_change(plan: EquationPlan) -> bool:
-    return plan.default_family and plan.family is Gaussian and not (plan.per_cluster or plan.point_masses)
+def _family_may_change(plan: EquationPlan, analysis: Analysis) -> bool:
+    is_open = plan.default_family and "families" not in analysis.ruled_out
+    return is_open and plan.family in (Gaussian, LogNormal) and not (plan.per_cluster or plan.point_masses)
+
+
+def _has_a_scale(sample: Sample) -> bool:
+    column = sample.whole[sample.plan.column]
+    has_values_enough = not column.levels and len(column.distinct) >= MIN_SCALED_VALUES
+    return has_values_enough and sample.is_usable and not sample.plan.point_masses
+
+
+def can_take_levels(plan: EquationPlan, analysis: Analysis) -> bool:
+    """A mediator enters by level only if it takes no other values in any world."""
+    if plan.family.traits.has_levels:
+        return True
+    return _family_may_change(plan, analysis) and plan.column not in analysis.demands.quantities
+
+
+def with_levels(plan: EquationPlan) -> EquationPlan:
+    """Numbers that name kinds have no order."""
+    if plan.family.traits.has_levels:
+        return plan
+    return replace(plan, family=Categorical, origin=0.0, variance_by_arm=False, observed_noise=False)
 
 
 def _allows_family(demands: Demands, mediator: str, family: type[Family], origin: float) -> bool:
@@ -45,11 +67,14 @@ def _allows_family(demands: Demands, mediator: str, family: type[Family], origin
     return not demands.has_reliability and bool(family.supports(np.array([least]))[0])
 
 
-def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> EquationPlan | None:
+def on_log_scale(sample: Sample, has_arms: bool, analysis: Analysis) -> EquationPlan | None:
     plan = sample.plan
     name = plan.column
-    if not _family_may_change(plan):
+    if not (_family_may_change(plan, analysis) and _has_a_scale(sample)):
         return None
+    arm = np.zeros(sample.count)
+    if has_arms:
+        arm = sample.values.get(analysis.roles.treatment, arm)
     _, x = sample.design(plan.formula)
     least_setting = analysis.demands.least_settings.get(name, np.inf)
     origin = log_origin(sample.values[name], x, arm, least_setting, max(len(analysis.roles.mediators), 1))
@@ -60,28 +85,27 @@ def on_log_scale(sample: Sample, arm: np.ndarray, analysis: Analysis) -> Equatio
     return replace(plan, family=LogNormal, origin=origin)
 
 
-def with_hurdle(plan: EquationPlan, demands: Demands, table: Table) -> EquationPlan | None:
+def with_hurdle(plan: EquationPlan, analysis: Analysis) -> EquationPlan | None:
     """A pile of zeros stays at 0 whatever the covariates are, which no shifted residuals can do."""
-    column = table[plan.column]
-    is_amount = (
-        _family_may_change(plan) and column.distinct[0] == 0 and len(column.distinct) > MIN_HURDLE_AMOUNTS
-    )
+    column = analysis.table[plan.column]
+    starts_at_zero = column.distinct[0] == 0 and len(column.distinct) > MIN_HURDLE_AMOUNTS
+    is_amount = starts_at_zero and plan.family is Gaussian and _family_may_change(plan, analysis)
     if not is_amount or plan.formula.varying or np.mean(column.values[~column.gaps] == 0) < MIN_HURDLE_ZEROS:
         return None
     plan = replace(plan, family=HurdleGamma, variance_by_arm=False, observed_noise=False)
-    return plan if _allows_family(demands, plan.column, HurdleGamma, 0.0) else None
+    return plan if _allows_family(analysis.demands, plan.column, HurdleGamma, 0.0) else None
 
 
-def curve_origin(plan: EquationPlan, demands: Demands, table: Table) -> float | None:
+def curve_origin(plan: EquationPlan, analysis: Analysis) -> float | None:
     """Return a value that a mediator stays above in every world, so that a curve can be in its logarithm."""
-    traits = (with_hurdle(plan, demands, table) or plan).family.traits
+    traits = (with_hurdle(plan, analysis) or plan).family.traits
     if not traits.positive or plan.point_masses:
         return None
     if traits.counts:
         return -1.0
     if traits.zero_part:
         # Zeros need an origin below them. It is rounded, so that it can be written in a formula.
-        small_amount = np.quantile(table[plan.column].distinct, 0.1)
+        small_amount = np.quantile(analysis.table[plan.column].distinct, 0.1)
         return -float(f"{small_amount:.4g}")
     return plan.origin
 
@@ -97,8 +121,11 @@ def with_observed_noise(
     return replace(plan, observed_noise=True, variance_by_arm=plan.variance_by_arm or by_arm)
 
 
-def arms_lie_apart(sample: Sample, plan: EquationPlan, treatment: str, dose: float | None) -> bool:
+def arms_lie_apart(sample: Sample, treatment: str, dose: float | None) -> bool:
     """Whether the cross worlds are an extrapolation. `dose` is the largest contrast, unless there are arms."""
+    plan = sample.plan
+    if not (_has_a_scale(sample) and plan.family.traits.ordered and treatment in plan.formula.columns):
+        return False
     design, x = sample.design(plan.formula)
     y = sample.values[plan.column]
     if plan.family is LogNormal:

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from chirho_mediation.defaults.terms.additions import Addition, Columns, by_level, written_factor
+from chirho_mediation.defaults.terms.additions import Addition, by_level, written_factor
 from chirho_mediation.defaults.terms.candidates import SIGNIFICANCE
+from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.sample import Sample, of_rows
 from chirho_mediation.defaults.terms.search import p_words
 from chirho_mediation.defaults.terms.working_model import Response, WorkingModel
@@ -66,7 +67,7 @@ def proportionality(sample: Sample) -> dict[str, float]:
             trend = np.array([period, period**2], dtype=float)[: len(later)]
             for name in names:
                 group = (trend[:, None] * columns(Addition((name,)), levels)[:, row]).reshape(1, -1, len(row))
-                p_values[name].append(model.p_values(group)[0])
+                p_values[name].append(model.test(group).p_value[0])
     # Bonferroni's correction for the causes.
     return {name: min(float(min(p)) * len(p), 1.0) for name, p in p_values.items() if p}
 

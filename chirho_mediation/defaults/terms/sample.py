@@ -18,7 +18,7 @@ from chirho_mediation.tables.column import Table
 
 THINNED_ROWS = 50_000
 MAX_RESPONSES = 6  # logits that stand in for a variable with unordered levels
-MIN_SEARCH_ROWS = 30
+MIN_SEARCH_ROWS = 15
 
 
 def thinned(table: Table, sampling: Sampling) -> tuple[Table, Sampling]:

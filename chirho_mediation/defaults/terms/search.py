@@ -1,21 +1,39 @@
-"""Forward selection by score tests."""
+"""Forward selection, by score tests, of the terms that are worth fitting."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from math import sqrt
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from chirho_mediation.defaults.terms.additions import SPLINE_KNOTS, Addition, Columns, by_level
-from chirho_mediation.defaults.terms.candidates import Parents, candidates
+from chirho_mediation.defaults.terms.additions import KNOTS, Addition, by_level
+from chirho_mediation.defaults.terms.candidates import (
+    ADMISSION_LEVEL,
+    ANY_CUT,
+    Candidate,
+    Parents,
+    candidates,
+    curves,
+)
+from chirho_mediation.defaults.terms.columns import Columns
+from chirho_mediation.defaults.terms.patterns import Pattern, single_resolutions, strongest_pattern
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.working_model import WorkingModel
 from chirho_mediation.model.chunks import slices
+from chirho_mediation.model.optional import log_bayes_factor
 from chirho_mediation.numerics.least_squares import by_normal_equations
+from chirho_mediation.numerics.score_test import ScoreTest
 
 # Divides the thresholds for a formula that was written, which leaves about 1% of false alarms.
 WRITTEN_STRICTNESS = 100
-MAX_ADMITTED = 12  # additions, in one search
+# A confounder's term biases an effect by about its chi-square over the root of the rows, in sds, if it is as strong in
+# another equation. A term that could not add this much is left out, however significant it is.
+NEGLIGIBLE_BIAS = 0.1
+MIN_VALUES_FOR_A_STEP = 7  # fewer have their levels
 MAX_CHUNK_NUMBERS = 2**19  # in the columns that are tested at once
 
 
@@ -23,69 +41,155 @@ class Tested(NamedTuple):
     addition: Addition
     equation: str
     p_value: float
-    threshold: float
+    prior_odds: float
+    log_odds: float  # after the data
+    is_admitted: bool
 
     @property
-    def is_admitted(self) -> bool:
-        return self.p_value < self.threshold
+    def probability(self) -> float:
+        return float(expit(self.log_odds))
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.addition, self.prior_odds)
 
 
 class Search:
     def __init__(
         self, sample: Sample, parents: Parents, strictness: float, columns: Columns | None = None
     ) -> None:
-        """`strictness` divides every threshold. Searches on the same rows may share their `columns`."""
+        """`strictness` divides every term's odds. Searches on the same rows may share their `columns`."""
         self.sample = sample
         self.parents = parents
         self.strictness = strictness
         self.columns = columns or Columns(sample.whole, sample.rows)
         self.levels = by_level(sample.plan.formula)
         self.x = sample.design(sample.plan.formula)[1]
-        self.responses = [response for response in sample.responses if response.max_columns > len(self.x)]
         self.added: set[Addition] = set()
 
+    @cached_property
+    def models(self) -> list[WorkingModel]:
+        responses = (response for response in self.sample.responses if response.room(len(self.x)))
+        return [WorkingModel(response, self.x, self.sample.sampling) for response in responses]
+
     def admitted(self) -> Iterator[Tested]:
-        """Each step admits what lies furthest below its threshold, but a plain logarithm before a curve in it."""
-        for _ in range(MAX_ADMITTED):
-            passed = {test.addition: test for test in self.tests() if test.is_admitted}
+        """Each step admits the most probable term, but a plain logarithm before a curve in it.
+
+        Until the terms that passed together are used up, only they are tested again.
+        """
+        passed: dict[Addition, Tested] = {}
+        while True:
+            passed = _admitted(self._tested([test.candidate for test in passed.values()]))
+            passed = passed or _admitted(self.tests()) or _admitted(self._tested(list(self._fine_curves())))
             if not passed:
                 return
-            strongest = min(passed.values(), key=lambda test: test.p_value / test.threshold)
-            strongest = passed.get(strongest.addition._replace(shape="log"), strongest)
-            yield strongest
-            if strongest.addition.shape == "levels":
-                self.levels |= set(strongest.addition.columns)
-            self.added.update(strongest.addition.margins)
-            new_columns = [self.columns(margin, self.levels) for margin in strongest.addition.margins]
-            self.x = np.vstack([self.x, *new_columns])
+            best = max(passed.values(), key=attrgetter("log_odds"))
+            best = passed.get(best.addition.logarithm, best)
+            yield best
+            del passed[best.addition]
+            self._add(best.addition)
+
+    def pattern(self) -> Pattern | None:
+        """Return the clearest pattern that is left in the residuals, of whatever shape."""
+        names = [name for name in self.parents.shape_odds if name not in self.parents.latent]
+        return strongest_pattern(self.sample.plan.column, self.models, self.columns, names, self._strength)
 
     def tests(self) -> list[Tested]:
-        sample = self.sample
-        tested = []
-        models = [WorkingModel(response, self.x, sample.sampling) for response in self.responses]
-        if not models:
+        if not self.models:
             return []
-        columns_left = max(response.max_columns for response in self.responses) - len(models[0].basis)
-        by_width: dict[int, list[tuple[Addition, float]]] = defaultdict(list)
-        for addition, threshold in candidates(self.parents, sample.whole, self.levels, self._strength):
-            if addition not in self.added:
-                threshold = threshold / self.strictness / self.parents.strictness(addition)
-                by_width[self._width(addition)].append((addition, threshold))
-        for width, of_width in by_width.items():
-            if not 0 < width <= columns_left:
-                continue
-            for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * sample.count + 1)):
-                groups = np.array([self.columns(addition, self.levels) for addition, _ in of_width[chunk]])
-                # Bonferroni's correction for the responses.
-                p_values = np.min([model.p_values(groups) for model in models], 0) * len(models)
-                tested += [
-                    Tested(addition, sample.plan.column, min(float(p), 1.0), threshold)
-                    for (addition, threshold), p in zip(of_width[chunk], p_values, strict=True)
-                ]
+        menu = candidates(self.parents, self.sample.whole, self.levels, self._strength)
+        return self._tested([*menu, *self._steps()])
+
+    def _add(self, addition: Addition) -> None:
+        if addition.shape == "levels":
+            self.levels |= set(addition.columns)
+        margins = [margin for margin in addition.margins if margin not in self.added]
+        self.added.update(margins)
+        self.x = np.vstack([self.x, *(self.columns(margin, self.levels) for margin in margins)])
+        del self.models
+
+    def _numbers(self) -> Iterator[tuple[str, float]]:
+        """Yield the measured columns that have values enough for any shape, with their odds."""
+        for name, odds in self.parents.shape_odds.items():
+            is_number = not (
+                name in self.levels or self.sample.whole[name].levels or name in self.parents.latent
+            )
+            if is_number and len(self.columns.levels(name)[0]) >= MIN_VALUES_FOR_A_STEP:
+                yield name, odds
+
+    def _steps(self) -> Iterator[Candidate]:
+        for name, odds in self._numbers():
+            steps = dict.fromkeys(self.columns.step(name, model.scores) for model in self.models)
+            yield from (Candidate(step, odds * ANY_CUT) for step in steps)
+
+    def _fine_curves(self) -> Iterator[Candidate]:
+        """Many knots are costly to test, so they are tried only where the residuals differ between a column's bins."""
+        if not self.models:
+            return
+        resolutions = single_resolutions(self.sample.count)
+        for name, odds in self._numbers():
+            cells = np.array([self.columns.bins(name, count) for count in resolutions])
+            p_value = min(model.cell_test(cells).p_value.min() for model in self.models)
+            if p_value < ADMISSION_LEVEL * odds / self.strictness:
+                of_column = curves(self.sample.whole[name], self.parents)
+                yield from (curve for curve in of_column if curve.addition.knots > KNOTS[1])
+
+    def _tested(self, offered: Sequence[Candidate]) -> list[Tested]:
+        if not offered or not self.models:
+            return []
+        room = max(model.room for model in self.models)
+        alike: dict[tuple[int, bool], list[Candidate]] = defaultdict(list)
+        for candidate in offered:
+            addition = candidate.addition
+            is_covered = addition.shape != "line" and addition.columns[-1] in self.levels
+            if addition not in self.added and not is_covered and 0 < self._width(addition) <= room:
+                alike[self._width(addition), addition.shape == "levels"].append(candidate)
+        in_order = []
+        tests: list[list[ScoreTest]] = []  # by chunk and response
+        for (width, are_levels), of_width in alike.items():
+            for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * self.sample.count + 1)):
+                in_order += of_width[chunk]
+                tests.append(self._score_tests([addition for addition, _ in of_width[chunk]], are_levels))
+        if not in_order:
+            return []
+        by_response = [
+            ScoreTest(*map(np.concatenate, zip(*parts, strict=True))) for parts in zip(*tests, strict=True)
+        ]
+        return self._judged(in_order, by_response)
+
+    def _score_tests(self, additions: Sequence[Addition], are_levels: bool) -> list[ScoreTest]:
+        if are_levels:  # they may be too many to write out as columns
+            cells = np.array([self.columns.levels(addition.columns[0])[1] for addition in additions])
+            return [model.cell_test(cells, spanned=2) for model in self.models]
+        groups = np.array([self.columns(addition, self.levels) for addition in additions])
+        return [model.test(groups) for model in self.models]
+
+    def _judged(self, offered: Sequence[Candidate], by_response: Sequence[ScoreTest]) -> list[Tested]:
+        """A term counts by the response in which it is clearest, with Bonferroni's correction."""
+        rows = self.sample.count
+        responses = len(by_response)
+        p_values = np.min([test.p_value for test in by_response], 0) * responses
+        evidence = np.max([log_bayes_factor(*test, rows) for test in by_response], 0) - np.log(responses)
+        excess = np.max([test.statistic - test.degrees_of_freedom for test in by_response], 0)
+        tested = []
+        for (addition, odds), p_value, log_factor, beyond_chance in zip(
+            offered, p_values.tolist(), evidence.tolist(), excess.tolist(), strict=True
+        ):
+            is_negligible = self._is_detail(addition) and beyond_chance < NEGLIGIBLE_BIAS * sqrt(rows)
+            is_admitted = p_value < ADMISSION_LEVEL * odds / self.strictness and not is_negligible
+            log_odds = log_factor + np.log(odds / self.strictness)
+            tested.append(
+                Tested(addition, self.sample.plan.column, min(p_value, 1.0), odds, log_odds, is_admitted)
+            )
         return tested
 
+    def _is_detail(self, addition: Addition) -> bool:
+        """Whether it could bias an effect only through its likeness to something in another equation."""
+        is_fine = addition.shape in ("step", "levels") or addition.knots > KNOTS[1]
+        return is_fine or set(addition.columns) <= set(self.parents.covariates)
+
     def _width(self, addition: Addition) -> int:
-        width = SPLINE_KNOTS.get(addition.shape, 2) - 2
+        width = addition.knots - 2 if addition.shape == "curve" else 0
         if addition.origin is not None:  # the logarithm itself is a column too
             width += 1
         width = max(width, 1)
@@ -98,8 +202,13 @@ class Search:
     def _strength(self, name: str) -> float:
         """The share of the response's variance that a column explains on its own."""
         x = self.columns(Addition((name,)), self.levels)
-        y = self.responses[0].y - self.responses[0].y.mean()
+        y = self.sample.responses[0].y
+        y = y - y.mean()
         return float((x @ y) @ by_normal_equations(x.T, y))
+
+
+def _admitted(tests: Iterable[Tested]) -> dict[Addition, Tested]:
+    return {test.addition: test for test in tests if test.is_admitted}
 
 
 def p_words(p_value: float) -> str:

@@ -8,12 +8,13 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, log_expit, log_ndtr, ndtr
 
 from chirho_mediation.model.shrinkage import PROBIT_TO_LOGIT
 from chirho_mediation.numerics.least_squares import NEGLIGIBLE, by_normal_equations, orthonormal
 from chirho_mediation.numerics.newton import Backtracking, Derivatives, StepControl, TrustRegion, maximise
-from chirho_mediation.numerics.score_test import joint_test
+from chirho_mediation.numerics.score_test import ScoreTest, joint_test, uncorrelated_test
 from chirho_mediation.study.sampling import Sampling
 
 MAX_IRLS_STEPS = 40
@@ -36,16 +37,15 @@ class Response:
     is_binary: bool = False  # the mean fixes the variance, so the model's own can be trusted
     intercepts: np.ndarray | float = 0.0  # of the rows' clusters, under a link
 
-    @property
-    def max_columns(self) -> float:
-        """A tenth of the rows, or a fifth of the rarer outcome."""
+    def room(self, columns: int) -> int:
+        """How wide a term can be beside so many columns: half of the rows that they leave, or of the rarer outcome."""
         y = self.y[self.weights > 0]
         events = np.inf
         if self.is_binary:
             events = min(y.sum(), (1 - y).sum())
         elif self.link == "hazard":
             events = y.sum()
-        return min(len(y) / 10, events / 5)
+        return int(max(min(len(y) - columns, events), 0) / 2)
 
     def take(self, rows: np.ndarray) -> "Response":
         offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
@@ -70,10 +70,12 @@ class WorkingModel:
         leverage = np.einsum("pn,pn->n", self.basis, self.basis).clip(max=0.9)
         trusted = response.is_binary and sampling.weights is None
         self.noise = np.ones(1) if trusted else np.abs(self.residuals) / np.sqrt(1 - leverage)
-        groupings = list(sampling.groupings.values())
-        if not groupings and sampling.clusters is not None:
-            groupings = [sampling.clusters]
-        self.intercepts = [(index, self.between(index)) for index in groupings]
+        self.scores = self.residuals * self.root_weights
+        self.room = response.room(len(self.basis))
+        self.sampling_weights = sampling.weights_of(np.arange(len(self.scores)))
+        self.groupings = list(sampling.groupings.values())
+        if not self.groupings and sampling.clusters is not None:
+            self.groupings = [sampling.clusters]
 
     def between(self, index: np.ndarray) -> float:
         """The variance of a random intercept, by moments."""
@@ -82,11 +84,10 @@ class WorkingModel:
             """Sum the products of every two rows that share a group."""
             return np.square(np.bincount(index, values)).sum() - values @ values
 
-        residual_products = over_pairs(self.residuals * self.root_weights)
         weight_products = over_pairs(np.square(self.root_weights))
-        return max(residual_products / (weight_products or 1), 0.0)
+        return max(over_pairs(self.scores) / (weight_products or 1), 0.0)
 
-    def p_values(self, groups: np.ndarray) -> np.ndarray:
+    def test(self, groups: np.ndarray) -> ScoreTest:
         """Score-test groups of columns, [groups, columns, rows], each against the model as it stands."""
         z = groups * self.root_weights
         sums_of_squares = np.einsum("gkn,gkn->g", z, z) + 1e-300
@@ -94,17 +95,53 @@ class WorkingModel:
         flat -= flat @ self.basis.T @ self.basis  # in place, so z is now what the model leaves of the columns
         scaled = z * self.noise
         covariance = scaled @ scaled.swapaxes(1, 2)
-        for index, between in self.intercepts:
-            sums = np.array([np.bincount(index, row) for row in flat * self.root_weights])
-            sums = sums.reshape(*z.shape[:2], -1)
-            covariance += between * sums @ sums.swapaxes(1, 2)
+        observed_variance = np.zeros(len(z))
+        for index in self.groupings:
+            sums = _by_cluster(flat * self.root_weights, index).reshape(*z.shape[:2], -1)
+            covariance += self.between(index) * sums @ sums.swapaxes(1, 2)
+            cluster_scores = _by_cluster(flat * self.residuals, index).reshape(sums.shape)
+            observed_variance = np.maximum(observed_variance, cluster_scores.var(-1).sum(-1) * sums.shape[-1])
+        # Slopes that vary make the clusters' scores vary more than intercepts do (Rao and Scott's correction).
+        design_effect = observed_variance / (np.einsum("gkk->g", covariance) + 1e-300)
         return joint_test(
             z @ self.residuals,
-            covariance,
+            covariance * design_effect.clip(min=1)[:, None, None],
             information=z @ z.swapaxes(1, 2),
             negligible=NEGLIGIBLE * sums_of_squares,
             ridge=1e-12 * np.mean(np.square(self.noise)) + 1e-300,
-        ).p_value
+        )
+
+    def cell_test(self, cells: np.ndarray, spanned: int = 1) -> ScoreTest:
+        """Test that the residuals' mean is 0 in every cell, for each way to number the rows' cells, [ways, rows].
+
+        The model is known to span so many of the cells' contrasts. That it explains part of the others is not allowed
+        for, which errs on the safe side.
+        """
+        ways = len(cells)
+        count = cells.max() + 1
+        numbers = (cells + count * np.arange(ways)[:, None]).ravel()
+
+        def totals(values: np.ndarray) -> np.ndarray:
+            return np.bincount(numbers, np.tile(values, ways), ways * count)
+
+        expected_squares = np.square(self.root_weights) * self.sampling_weights
+        squares = np.square(self.scores)
+        expected = totals(expected_squares * squares.sum() / (expected_squares.sum() + 1e-300))
+        variances = np.maximum(expected, totals(squares))
+        for index in self.groupings:
+            by_cluster = sparse.csr_array(
+                (np.tile(self.scores, ways), (numbers, np.tile(index, ways))), (ways * count, index.max() + 1)
+            )
+            variances = np.maximum(variances, by_cluster.power(2).sum(1))
+        test = uncorrelated_test(
+            *(x.reshape(ways, count) for x in (totals(self.scores), variances, expected > 0))
+        )
+        return ScoreTest(test.statistic, (test.degrees_of_freedom - spanned).clip(min=0))
+
+
+def _by_cluster(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Sum [any, rows] to [any, clusters]."""
+    return np.array([np.bincount(index, row) for row in values])
 
 
 def with_intercepts(response: Response, x: np.ndarray, sampling: Sampling, index: np.ndarray) -> WorkingModel:

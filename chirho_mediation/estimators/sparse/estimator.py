@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.filling.copies import COSTLY_COPIES, filled
+from chirho_mediation.defaults.terms.written import terms_notes
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.estimators.estimator import CONTRASTS, DESCRIPTIONS, GAPS, NO_EXTRAS, SCALES, Check
 from chirho_mediation.estimators.sparse.fit import sparse_fit
@@ -39,9 +40,9 @@ class Sparse(Structural):
         }
         analysis = replace(analysis, stated=replace(analysis.stated, equations=equations, interaction=False))
         narrow = replace(analysis, study=without_mediators(analysis.study))
-        chosen = with_equations(narrow.with_roles(placeholders=roles.mediators))
+        chosen = with_equations(narrow.with_roles(placeholders=roles.mediators), averages=False)
         # No equations could be written that would fix these terms.
-        notes = tuple(replace(note, fix="") for note in chosen.notes)
+        notes = (*chosen.notes, *terms_notes(chosen, has_fix=False))
         return replace(analysis, equations=chosen.equations, notes=notes)
 
     def fitted_for(self, analysis: Analysis) -> frozenset[float]:

@@ -28,9 +28,14 @@ class Figures(NamedTuple):
     values: np.ndarray  # [analyses, effects, the FIGURES and then 1 if it is meaningful]
     is_ratio: list[bool]
     is_sound: np.ndarray  # [analyses]
+    has_probable_term: np.ndarray  # among its optional ones, [analyses]
 
     def take(self, analyses: np.ndarray) -> "Figures":
-        return self._replace(values=self.values[analyses], is_sound=self.is_sound[analyses])
+        return self._replace(
+            values=self.values[analyses],
+            is_sound=self.is_sound[analyses],
+            has_probable_term=self.has_probable_term[analyses],
+        )
 
 
 def moderator_column(number: int) -> str:
@@ -78,7 +83,9 @@ def stacked_effects(
     is_sound = torch.stack([*has_figures, *is_precise]).all(0)
     keys = [effect.key for effect in effects]
     is_ratio = [effect.is_ratio for effect in effects]
-    return Figures(keys, values.cpu().numpy(), is_ratio, is_sound.cpu().numpy())
+    return Figures(
+        keys, values.cpu().numpy(), is_ratio, is_sound.cpu().numpy(), np.zeros(stack.analyses, dtype=bool)
+    )
 
 
 def _world_means(

@@ -18,6 +18,7 @@ from chirho_mediation.estimators.stacks.copies import copies_of
 from chirho_mediation.estimators.stacks.effects import Figures, stacked_effects
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.estimators.stacks.terms import lacks_terms
+from chirho_mediation.inference.averaging import averaged
 from chirho_mediation.inference.bootstrap import sharing_bootstraps
 from chirho_mediation.inference.carrying import shifts_to
 from chirho_mediation.inference.isolation import isolated
@@ -27,6 +28,7 @@ from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.pooling import pool_shifted
 from chirho_mediation.inference.posterior import Sampler
+from chirho_mediation.model.optional import PROBABLE
 from chirho_mediation.model.stack import Stack
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.sampling import Sampling
@@ -125,14 +127,19 @@ def _fit(
     # With so few gaps, the other copies take the first one's spread, and only their modes are their own.
     later_targets = [factorise(template.model, copy, settings.seed) for copy in copies[1:]]
     draws: dict[str, Tensor] = {}
-    for number, (target, mode, (points, _)) in enumerate(zip(targets, modes, sampled, strict=True)):
+    has_probable_term = np.zeros(stack.analyses, dtype=bool)
+    for number, (target, mode, drawn) in enumerate(zip(targets, modes, sampled, strict=True)):
         if later_targets:
             in_later_copies = [of_copy[number] for of_copy in later_targets]
-            shifts, can_be_shifted = shifts_to(in_later_copies, target, mode, points)
-            points = pool_shifted(points, shifts)
+            shifts, can_be_shifted = shifts_to(in_later_copies, target, mode, drawn.points)
+            drawn = drawn._replace(points=pool_shifted(drawn.points, shifts))
             suits &= can_be_shifted
-        draws |= target.constrain(points)[0]
+        average = averaged(target, drawn, settings.seed)
+        draws |= target.constrain(average.points)[0]
+        for probabilities in average.inclusion.values():
+            has_probable_term |= (probabilities >= PROBABLE).any(-1)
     figures = stacked_effects(template, stack, draws, effective, len(copies), outcome_units, rng)
+    figures = figures._replace(has_probable_term=has_probable_term)
     return figures, suits.cpu().numpy() & passed & figures.is_sound
 
 

@@ -1,7 +1,7 @@
 """One ordinary fit, whose model and notes a whole stack of analyses shares."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.filling.setting import Setting
+from chirho_mediation.defaults.terms.written import terms_notes
 from chirho_mediation.effects.groups import lack_of_overlap
 from chirho_mediation.effects.query import Outline, People, Query
 from chirho_mediation.errors import MediationError
@@ -57,7 +58,9 @@ class Template:
             draws=FEW_DRAWS, device="cpu"
         )
         with isolated():
-            fit = fit_assembled(assemble(with_equations(rough)))
+            chosen = with_equations(rough)
+            # The note on sure terms holds for the whole stack, and each analysis weighs the optional ones itself.
+            fit = fit_assembled(assemble(replace(chosen, notes=(*chosen.notes, *terms_notes(chosen)))))
         return cls(fit, analysis.settings, Query(Outline.of(fit), analysis.question))
 
     @property
@@ -109,7 +112,9 @@ class Template:
         except MediationError:
             return False
         return all(
-            set(plan.formula.terms) == set(of_template.formula.terms) and plan.family is of_template.family
+            set(plan.formula.terms) == set(of_template.formula.terms)
+            and plan.optional == of_template.optional
+            and plan.family is of_template.family
             for plan, of_template in zip(chosen, self.fit.analysis.equations, strict=True)
         )
 

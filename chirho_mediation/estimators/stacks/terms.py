@@ -12,8 +12,8 @@ import torch
 from scipy.special import chdtri
 from torch import Tensor
 
-from chirho_mediation.defaults.terms.additions import Addition
-from chirho_mediation.defaults.terms.candidates import Parents, candidates
+from chirho_mediation.defaults.terms.additions import KNOTS, Addition
+from chirho_mediation.defaults.terms.candidates import ADMISSION_LEVEL, Parents, candidates
 from chirho_mediation.defaults.terms.search import WRITTEN_STRICTNESS
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.inference.likelihood.target import Target
@@ -27,6 +27,7 @@ from chirho_mediation.numerics.tensor_least_squares import cholesky
 from chirho_mediation.tables.column import Table
 
 MAX_SKETCHED_SDS = 2.5  # sds, beyond which a sketched curve is level
+MAX_SKETCHED_LEVELS = 20  # the template's own search has tried those of a column with more
 MAX_TESTED_PREDICTORS = 6
 # Among more analyses, a term must be that much clearer to send one to be fitted on its own.
 ANALYSES_AT_USUAL_THRESHOLDS = 10
@@ -109,13 +110,15 @@ def _tests_by_shape(
     present_terms = {frozenset(term) for term in design.columns_by_term}
 
     by_dimensions: dict[int, list[_Test]] = {}
-    for addition, threshold in candidates(parents, fit.table, by_level, lambda name: 0.0):
+    for addition, odds in candidates(parents, fit.table, by_level, lambda name: 0.0):
         is_present = addition.shape == "line" and frozenset(addition.columns) in present_terms
         if is_present or {equation.name, *addition.columns}.isdisjoint(unshared_columns):
             continue
+        if addition.shape == "levels" and len(fit.table[addition.columns[0]].distinct) > MAX_SKETCHED_LEVELS:
+            continue
         columns = sketch.of_addition(addition)
         for column in columns:
-            test = _Test(column, threshold / strictness / len(columns))
+            test = _Test(column, ADMISSION_LEVEL * odds / strictness / len(columns))
             by_dimensions.setdefault(column.dim(), []).append(test)
     return list(by_dimensions.values())
 
@@ -132,7 +135,7 @@ class _Sketch:
     def of_addition(self, addition: Addition) -> list[Tensor]:
         *others, last = addition.columns
         factors = [self._of_factor(name, "line") for name in others]
-        factors.append(self._of_factor(last, addition.shape))
+        factors.append(self._of_factor(last, "cube" if addition.knots > KNOTS[0] else addition.shape))
         products = factors[0]
         for factor in factors[1:]:
             products = [product * column for product in products for column in factor]
@@ -153,7 +156,7 @@ class _Sketch:
             return [(centred / (sd + 1e-300)).float()]
         (standardised,) = self._of_factor(name, "line")
         z = standardised.clamp(-MAX_SKETCHED_SDS, MAX_SKETCHED_SDS)
-        return [z * z * z if shape == "large" else z * z]
+        return [z * z * z if shape == "cube" else z * z]
 
 
 def _score_statistics(z: Tensor, weighted: Tensor, factor: Tensor, scores: Tensor, weights: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """From an analysis to its structural model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from chirho_mediation.model.measurement import with_items
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.study.clusters import Mean, means_of
+from chirho_mediation.study.formula.terms import is_plain_mean
 from chirho_mediation.study.imputations import restacked
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.study import Study
@@ -47,6 +49,8 @@ def assemble(analysis: Analysis) -> Assembled:
     # A user's imputations may have levels that the first lacks.
     coded_on = restacked(study.tables) if study.imputation else study.table
     correlated = analysis.stated.cluster_effects == "correlated"
+    if means and treats_whole_clusters(roles, study.table):
+        plans = tuple(map(_with_intercepts_last, plans))
     nodes = _nodes(plans, roles, coded_on, data, means, correlated)
     study, nodes = with_cluster_columns(study, nodes, means)
     model = StructuralModel(roles.treatment, nodes, roles.cluster)
@@ -54,6 +58,18 @@ def assemble(analysis: Analysis) -> Assembled:
     if roles.latent:
         model = with_items(model, item_plans(analysis, study.table), study.table, data, analysis.stated)
     return Assembled(analysis, study, data, model)
+
+
+def _with_intercepts_last(plan: EquationPlan) -> EquationPlan:
+    """A moving mean's slope takes the place of the correlation of two intercepts, given the effects before them.
+
+    With the slopes first, what the intercepts share through those, as in a growth study, is not taken for that path.
+    """
+    varying = tuple(
+        part._replace(terms=tuple(sorted(part.terms, key=lambda term: not term)))
+        for part in plan.formula.varying
+    )
+    return replace(plan, formula=replace(plan.formula, varying=varying))
 
 
 def assemble_module(analysis: Analysis) -> Assembled:
@@ -70,7 +86,7 @@ def assemble_module(analysis: Analysis) -> Assembled:
 
 
 def cluster_means_in(plans: Sequence[EquationPlan], table: Table) -> list[Mean]:
-    calls = dict.fromkeys(call for plan in plans for call in plan.formula.means)
+    calls = dict.fromkeys(call for plan in plans for call in plan.formula.means if is_plain_mean(call))
     return list(dict.fromkeys(mean for call in calls for mean in means_of(call, table)))
 
 

@@ -1,6 +1,9 @@
 """The estimators that fit a structural model, and run it in each world."""
 
+from dataclasses import replace
+
 from chirho_mediation.defaults.choose import with_equations
+from chirho_mediation.defaults.terms.written import terms_notes
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.estimands import share_of_compliers
 from chirho_mediation.effects.estimate import simulated_means
@@ -85,7 +88,8 @@ class Equations(Structural):
     def fit(self, analysis: Analysis, check: Check) -> Fit:
         assembled = assemble(analysis)
         check(outline_of(assembled))
-        return fit_assembled(assembled)
+        fit = fit_assembled(assembled)
+        return replace(fit, findings=(*terms_notes(analysis, fit.weighed_terms), *fit.findings))
 
 
 class Module(Structural):

@@ -102,7 +102,7 @@ def _covariate_terms(on_outcome: Analysis, treatment: str) -> tuple[list[str], l
     stated = replace(
         on_outcome.stated, equations={outcome: EquationOptions(family="gaussian")}, interaction=False
     )
-    (plan,) = with_equations(replace(on_outcome, stated=stated)).equations
+    (plan,) = with_equations(replace(on_outcome, stated=stated), averages=False).equations
     terms = write_terms([term for term in plan.formula.terms if instrument not in columns_of(*term)])
     added = [term for term in terms if term not in map(quote, on_outcome.roles.covariates)]
     note = Note("terms_added", f"The default equations took these: {listing(added)}.")

@@ -6,7 +6,7 @@ from chirho_mediation.errors import listing
 from chirho_mediation.study.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 from chirho_mediation.study.formula.tokens import MAX_DEPTH, Tokens
 
-_FUNCTIONS = (*ELEMENTWISE, "center", "scale", "mean", "I")
+_FUNCTIONS = (*ELEMENTWISE, "center", "scale", "mean", "first", "size", "I")
 _OTHER_NAMES = {"centre": "center", "standardize": "scale", "ln": "log"}
 _OTHER_NAMES |= {f"np.{name}": name for name in ELEMENTWISE}
 WHOLE_FACTORS = ("C", "factor", "poly", "offset", *SPLINES)
@@ -74,6 +74,11 @@ class Arithmetic:
             self.tokens.refuse(f"{name}() is not a transform, and a formula runs no other code. Use {known}")
         if function == "mean":
             return self._mean()
+        if function in ("first", "size"):
+            self.tokens.expect("(")
+            columns = [self.column()] if function == "first" else []
+            self.tokens.expect(")")
+            return ("mean", (function, *columns))
         argument = self.operand()
         return argument if function == "I" else (function, argument)
 

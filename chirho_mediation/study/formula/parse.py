@@ -22,6 +22,7 @@ from chirho_mediation.study.formula.tokens import Tokens
 MAX_TERMS = 2_000
 MAX_FACTORS_IN_A_TERM = 8
 MAX_DEGREE = 20
+MAX_SPLINE_SIZE = 100
 _DEFAULT_SPLINE_SIZE = 4  # degrees of freedom or, for rcs, knots
 
 
@@ -175,7 +176,7 @@ class _Terms:
         if tokens.peek().kind == "name" and tokens.peek().text in WHOLE_FACTORS and tokens.sees("(", ahead=1):
             return self._whole_factor(tokens.next().text)
         factor = self.arithmetic.operand()
-        if not columns_of(factor):
+        if not (columns_of(factor) or means_in(factor)):
             tokens.refuse(f"{spell(factor)} names no column. Put arithmetic inside I(...)")
         return [(factor,)]
 
@@ -201,7 +202,7 @@ class _Terms:
             if function != "rcs" and self.tokens.peek() == ("name", "df"):
                 self.tokens.next()
                 self.tokens.expect("=")
-            size = self._degree()
+            size = self._degree(MAX_SPLINE_SIZE)
         if function == "bs" and size < 3:
             self.tokens.refuse("bs() needs df=3 or more")
         if function == "rcs" and size < 3:
@@ -221,10 +222,10 @@ class _Terms:
         degree = self._degree()
         return [scaled, *(("^", scaled, ("number", float(n))) for n in range(2, degree + 1))]
 
-    def _degree(self) -> int:
+    def _degree(self, most: int = MAX_DEGREE) -> int:
         token = self.tokens.next()
-        if token.text not in map(str, range(1, MAX_DEGREE + 1)):
-            self.tokens.refuse(f"a degree is a whole number from 1 to {MAX_DEGREE}, not {token.text!r}")
+        if token.text not in map(str, range(1, most + 1)):
+            self.tokens.refuse(f"a degree is a whole number from 1 to {most}, not {token.text!r}")
         return int(token.text)
 
     def _cross(self, left: list[Term], right: list[Term]) -> list[Term]:

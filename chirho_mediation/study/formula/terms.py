@@ -3,6 +3,9 @@
 An expression is `("column", name)`, `("number", value)`, or an operator or function followed by
 its arguments: `log(x + 1)` is `("log", ("+", ("column", "x"), ("number", 1.0)))`. A term is the
 product of its factors, and each factor is an expression. The empty term is the intercept.
+
+All that is computed over a cluster's rows has the head "mean": `first(x)` is the mean over its earliest row,
+`("mean", ("first", ("column", "x")))`, and `size()` is `("mean", ("size",))`.
 """
 
 import re
@@ -90,6 +93,10 @@ def means_in(*expressions: Expression) -> tuple[Expression, ...]:
     return tuple(dict.fromkeys(means))
 
 
+def is_plain_mean(call: Expression) -> bool:
+    return call[1][0] not in ("first", "size")
+
+
 def quote(name: str) -> str:
     """Write a column's name as a formula needs it."""
     return name if re.fullmatch(r"[^\W\d][\w.]*", name) else "`" + name.replace("`", "``") + "`"
@@ -103,6 +110,8 @@ def spell(expression: Expression) -> str:
     if head == "number":
         short = f"{arguments[0]:g}"
         return short if float(short) == arguments[0] else repr(arguments[0])
+    if head == "mean" and not is_plain_mean(expression):
+        return spell(arguments[0])
     if head in SPLINES:
         return f"{head}({spell(arguments[0])}, {spell(arguments[1])})[{spell(arguments[2])}]"
     if head.isidentifier():
@@ -113,6 +122,28 @@ def spell(expression: Expression) -> str:
 def _spell_operand(expression: Expression) -> str:
     is_operation = not expression[0].isidentifier()
     return f"({spell(expression)})" if is_operation else spell(expression)
+
+
+def term_in_words(term: Term) -> str:
+    """Say what a term is, as in "arm x a curve in age"."""
+    if len(term) == 1 and term[0][0] == "C":
+        return f"the levels of {columns_of(*term)[0]}"
+    return " x ".join(map(_factor_in_words, term))
+
+
+def _factor_in_words(factor: Expression) -> str:
+    head = factor[0]
+    columns = " and ".join(columns_of(factor))
+    if head in ("column", "C"):
+        return columns
+    if head in SPLINES:
+        return f"a curve in {columns}"
+    if head == "log":
+        return f"the logarithm of {columns}"
+    if head in COMPARISONS and factor[1][0] == "column" and not columns_of(factor[2]):
+        cut = spell(factor[2]).replace("-1*", "-")  # a negative number is read as a product
+        return f"a step in {columns} at {cut}"
+    return spell(factor)
 
 
 def write_terms(terms: Iterable[Term]) -> list[str]:
