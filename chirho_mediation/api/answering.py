@@ -9,9 +9,10 @@ from chirho_mediation.api.graph_check import GRAPH_NOTES, graph_notes
 from chirho_mediation.api.resolve import resolve
 from chirho_mediation.checks.findings import with_model_checks, with_question_checks
 from chirho_mediation.checks.sensitivity.ask import ask, check_question
+from chirho_mediation.defaults.fallback import next_simpler
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.query import Outline
-from chirho_mediation.errors import ColumnError, OptionError
+from chirho_mediation.errors import ColumnError, FitError, OptionError
 from chirho_mediation.estimators.answer import estimator_of, fit_analysis
 from chirho_mediation.estimators.support import refuse_unsupported
 from chirho_mediation.inference.fit import Fit
@@ -51,15 +52,33 @@ def analyse(
 
 @isolated()
 def fitted(analysis: Analysis) -> Fit:
-    """Every refusal that needs no posterior comes before the fit."""
-    return with_model_checks(fit_analysis(analysis, partial(check_question, question=analysis.question)))
+    """Every refusal that needs no posterior comes before the fit. If default equations fail, simpler ones follow."""
+    try:
+        return with_model_checks(fit_analysis(analysis, partial(check_question, question=analysis.question)))
+    except FitError as error:
+        return fitted(_simpler(analysis, error))
 
 
 @isolated()
 def answered(fit: Fit) -> tuple[Fit, Answer]:
-    """The fit gains the notes that depend on its question."""
-    answer = ask(fit, fit.analysis.question)
+    """The fit gains the notes that depend on its question. If its worlds fail, simpler default equations are fitted."""
+    try:
+        answer = ask(fit, fit.analysis.question)
+    except FitError as error:
+        return answered(_refitted(fit, _simpler(fit.analysis, error)))
     return with_question_checks(fit, answer.contrasts, answer.effects.values()), answer
+
+
+def _simpler(analysis: Analysis, error: FitError) -> Analysis:
+    simpler = next_simpler(analysis, str(error))
+    if simpler is None:
+        raise error from None
+    return simpler
+
+
+def _refitted(fit: Fit, analysis: Analysis) -> Fit:
+    about_graph = [note for note in fit.findings if note.code in GRAPH_NOTES]
+    return fitted(analysis).with_findings(about_graph)
 
 
 def with_question(options: AnyOptions, changes: Mapping[str, Any], table: Table) -> AnyOptions:
@@ -109,8 +128,7 @@ def fit_for(fit: Fit, before: AnyOptions, options: AnyOptions) -> Fit:
         fit = replace(fit, analysis=replace(analysis, study=earlier.study))
         check_question(Outline.of(fit), analysis.question)
         return fit
-    about_graph = [note for note in fit.findings if note.code in GRAPH_NOTES]
-    return fitted(analysis).with_findings(about_graph)
+    return _refitted(fit, analysis)
 
 
 def as_resolved(options: AnyOptions, roles: Roles) -> Options:

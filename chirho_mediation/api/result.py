@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -19,6 +20,7 @@ from chirho_mediation.api.signatures import takes
 from chirho_mediation.api.storage.fits import Saved, load_fit, packed, save_fit
 from chirho_mediation.checks.baron_kenny import baron_kenny
 from chirho_mediation.checks.overlap import propensity, shown_contrast
+from chirho_mediation.checks.plain_model import Disagreement, plain_disagreement
 from chirho_mediation.checks.pointwise import compare_fits
 from chirho_mediation.checks.sensitivity.e_values import e_values
 from chirho_mediation.checks.sensitivity.front_door import front_door_curve
@@ -292,8 +294,13 @@ class Result(Estimates):
     def _saved(self) -> Saved:
         return Saved(self._options, self._fit, self._answer)
 
+    @cached_property
+    def _disagreement(self) -> Disagreement | None:
+        """It may take a second fit, so it waits until the summary is wanted."""
+        return plain_disagreement(self._fit, self._answer)
+
     def __repr__(self) -> str:
-        return summary(self._fit, self._answer)
+        return summary(self._fit, self._answer, self._disagreement)
 
 
 def load(path: str | PathLike[str], model: Any = None) -> Result:

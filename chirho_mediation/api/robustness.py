@@ -11,10 +11,13 @@ from chirho_mediation.api.resolve import resolve
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.answer import fit_analysis, require, split_under
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.optional import OptionalTerm
 from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import columns_of, quote, write_terms
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.options.other_options import AnyOptions
+from chirho_mediation.study.roles import Roles
 
 SECOND_OPINION = "multiply robust"
 _FIGURES = ("mean", "median", "sd", "lower", "upper")
@@ -89,7 +92,7 @@ def _variants(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, An
 
 def _other_interaction(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, Any]]]:
     roles = fit.roles
-    outcome = fit.model.equations[roles.outcome]
+    outcome = fit.model.regressions[roles.outcome].equation
     terms = parse_formula(outcome.formula, roles.outcome, fit.table.resolve).terms
     products = write_terms(
         term
@@ -104,11 +107,21 @@ def _other_interaction(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dic
             read = [mediator for mediator in roles.mediators if mediator in outcome.parents]
             changed = products or [f"{quote(roles.treatment)} * {quote(mediator)}" for mediator in read]
             formula = f"{equation.formula} {'-' if products else '+'} ({' + '.join(changed)})"
-            equations = options.equations | {name: equation.changed(formula=formula)}
+            still_optional = {
+                term.text: term.chance for term in outcome.optional if not _is_product(term, outcome, roles)
+            }
+            equations = options.equations | {name: equation.changed(formula=formula, optional=still_optional)}
             yield variant, {"equations": equations, "interaction": None}
             return
     if roles.treatment in outcome.parents:
+        if any(_is_product(term, outcome, roles) for term in outcome.optional):
+            yield "with interaction", {"interaction": True}
         yield variant, {"interaction": not products}
+
+
+def _is_product(term: OptionalTerm, outcome: FormulaEquation, roles: Roles) -> bool:
+    read = term.columns(outcome.design)
+    return roles.treatment in read and not read.isdisjoint(roles.mediators)
 
 
 def _scaled_priors(options: AnyOptions, factor: float) -> dict[str, Any]:

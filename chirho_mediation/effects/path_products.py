@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.effects.answer import Answer
+from chirho_mediation.effects.probable_terms import without_improbable
 from chirho_mediation.effects.query import Outline, People, Query
 from chirho_mediation.effects.standardize import sd_of, unit_in
 from chirho_mediation.errors import OptionError
@@ -34,6 +35,7 @@ Arrow = tuple[str, str]
 
 
 def path_table(fit: Fit, answer: Answer) -> pd.DataFrame:
+    fit = without_improbable(fit, lambda design: not design.is_linear_in(set(fit.roles.modelled)))
     paths = _paths(fit)
     question = answer.question
     query = Query(Outline.of(fit), question)
@@ -65,7 +67,9 @@ def _paths(fit: Fit) -> list[list[str]]:
     if model.moving_means:
         raise OptionError("a table of paths cannot go with a cluster mean that moves")
     for name, node in model.regressions.items():
-        if not node.equation.is_linear_in(set(roles.modelled)):
+        # An arrow from the treatment is a difference of means, under any link.
+        has_slopes = name == roles.outcome or not set(node.equation.parents).isdisjoint(roles.modelled)
+        if has_slopes and not node.equation.is_linear_in(set(roles.modelled)):
             may_be_curved = node.equation.link == "identity" and fit.stated.flexible
             fix = "; flexible=False keeps straight lines" if may_be_curved else ""
             raise OptionError(f"a table of paths needs linear equations, and that of {name!r} is not{fix}")

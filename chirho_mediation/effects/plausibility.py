@@ -103,10 +103,7 @@ def check_world_means(fit: Fit, means: np.ndarray) -> None:
         )
         if low <= worst <= high:
             finding = f"in a counterfactual world a few wild draws set the mean of {name}, at {worst:.3g}"
-        advice = cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name)
-        if any(note.code == "terms_added" for note in fit.notes):
-            advice += ". With flexible=False the equations take no curves"
-        _refuse(finding, advice)
+        _refuse(finding, cause_in_data(fit) or _equation_advice(fit, _simulate(fit), name))
 
 
 def cause_in_data(fit: Fit) -> str | None:

@@ -67,9 +67,6 @@ def _with_cause(failure: str, analysis: Analysis) -> str:
     far_value = far_value_advice(analysis.study.notes)
     if far_value:
         return failure if far_value in failure else f"{far_value}. With it, {failure}"
-    for note in analysis.notes:
-        if note.code == "terms_added":
-            return f"{failure}. {note.message} With flexible=False they take none"
     return failure
 
 

@@ -68,7 +68,23 @@ def design_based(
     z += tensor(rng.standard_normal(z.shape[1:])) @ precision_root
     whitened_covariance = bootstrap.covariance(scores) + precision_root.mT @ precision_root
     covariance = guide.scale @ whitened_covariance @ guide.scale.mT
-    return Drawn(guide(z - z.mean(1, keepdim=True)), diagnostics, guide.scale, covariance)
+    z = z - z.mean(1, keepdim=True)
+    if sampling.weights is not None and sampling.kappa is None:
+        z += _centring(target, guide, whitened_covariance)
+    return Drawn(guide(z), diagnostics, guide.scale, covariance)
+
+
+def _centring(target: Target, guide: Normal, covariance: Tensor) -> Tensor:
+    """Return the whitened shift, [analyses, 1, size], after which the draws' scores have a mean of 0.
+
+    A posterior's have. Errors that are symmetric on the scale of a link would else give a cell with few events too
+    high a mean, and too wide a spread. The mean is taken to second order, from a point each way along each direction.
+    """
+    root = map_eigenvalues(covariance, lambda variances: variances.clamp(min=0).sqrt())
+    offsets = torch.cat([torch.zeros_like(root[:, :1]), root, -root], 1)
+    gradients = target.with_gradient(guide(offsets))[1] @ guide.scale
+    at_centre = gradients[:, :1]
+    return at_centre + (gradients[:, 1:] - at_centre).sum(1, keepdim=True) / 2
 
 
 def complier_shares(

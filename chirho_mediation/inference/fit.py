@@ -52,7 +52,7 @@ class Fit:
     # The columns that differ between the user's own imputations, and plausible values of the latent variables,
     # [imputations, rows]. The table is the first.
     stacked: Mapping[str, np.ndarray] = field(default_factory=dict)
-    # Under a sparse prior: each draw's mediators, [draws, slots]; their terms in the equation of their sum,
+    # Under a sparse prior: each draw's mediators and the sums that they are in, [draws, slots]; their terms there,
     # [draws, slots, width]; and each mediator's chance of being moved by the treatment.
     pool: Mapping[str, np.ndarray] = field(default_factory=dict)
     # Those of `imputed` that were filled before the fit, and not after it.

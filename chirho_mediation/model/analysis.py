@@ -1,6 +1,7 @@
 """An analysis: every choice that was made, before anything is fitted."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ from chirho_mediation.study.study import Study
 from chirho_mediation.tables.column import Table
 
 
+class Restraint(IntEnum):
+    """How far the default equations are held back. Each step includes those before it."""
+
+    NONE = 0
+    OWN_SCALES = 1  # no mediator changes its family
+    STRAIGHT_PATHS = 2  # of the terms that read the treatment or a mediator, only their product is added
+    PLAIN = 3  # only what the question demands is added
+
+
 @dataclass(frozen=True, eq=False)
 class Analysis:
     """All that an estimator is told. To refit under another choice, replace a field."""
@@ -30,7 +40,7 @@ class Analysis:
     features: frozenset[str]  # those that its estimator must support
     equations: tuple[EquationPlan, ...] = ()  # in causal order
     reasons: tuple[str, ...] = ()  # for what the defaults took for sure, where that probably matters
-    ruled_out: frozenset[str] = frozenset()  # what the defaults may not take, since a fit with it failed
+    restraint: Restraint = Restraint.NONE
     # If the terms were chosen on a table with its gaps filled, the fills take their levels and knots from that one.
     chosen_on: Table | None = None
     sites: tuple[SiteNode, ...] = ()  # of a user's module, in place of equations

@@ -24,10 +24,10 @@ INTERCEPT = "Intercept"
 class FirstLevelEquation(FormulaEquation):
     """The equation of two levels whose coefficients are shown for the first. Its draws are still for the second.
 
-    Under a sparse prior, the mediators' sum is in the outcome's units and turns with it, so its slope stays.
+    Under a sparse prior, the mediators' sums are in the outcome's units and turn with it, so their slopes stay.
     """
 
-    flipped_parent: str | None = None
+    flipped_parents: tuple[str, ...] = ()
 
 
 class RawFactor(NamedTuple):
@@ -62,9 +62,7 @@ def raw_terms(design: Design, table: Table) -> dict[RawTerm, np.ndarray]:
 def shown_sign(term: RawTerm, equation: FormulaEquation) -> int:
     if not isinstance(equation, FirstLevelEquation):
         return 1
-    is_flipped_too = (
-        len(term) == 1 and term[0].column is not None and term[0].column == equation.flipped_parent
-    )
+    is_flipped_too = any(factor.column in equation.flipped_parents for factor in term)
     return 1 if is_flipped_too else -1
 
 

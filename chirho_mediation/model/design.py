@@ -53,6 +53,25 @@ class Design:
     def columns_by_term(self) -> list[set[str]]:
         return [{name for f, _ in term for name in self.factors[f].columns} for term in self.terms]
 
+    def positions_of(self, terms: Iterable[Iterable[str]]) -> list[int]:
+        """Where some terms' columns are. Each term is given by its factors' labels."""
+        wanted = set(map(frozenset, terms))
+        return [
+            position
+            for position, product in enumerate(self.products)
+            if frozenset(self.factors[factor].label for factor, _, _ in product) in wanted
+        ]
+
+    def of_columns(self, positions: Iterable[int]) -> "Design":
+        """Keep the terms that these columns belong to."""
+        terms = dict.fromkeys(
+            tuple((factor, reduced) for factor, reduced, _ in self.products[position])
+            for position in positions
+        )
+        used = sorted({factor for term in terms for factor, _ in term})
+        renumbered = (tuple((used.index(factor), reduced) for factor, reduced in term) for term in terms)
+        return Design(tuple(self.factors[factor] for factor in used), tuple(renumbered))
+
     def is_linear_in(self, names: set[str]) -> bool:
         by_term = (
             [self.factors[f] for f, _ in term if names.intersection(self.factors[f].columns)]

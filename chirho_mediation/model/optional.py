@@ -33,17 +33,11 @@ class OptionalTerm(NamedTuple):
 
     def positions(self, design: Design) -> list[int]:
         """Where its columns are in a design."""
-        own = set(map(frozenset, self.labels))
-        return [
-            position
-            for position, product in enumerate(design.products)
-            if frozenset(design.factors[factor].label for factor, _, _ in product) in own
-        ]
+        return design.positions_of(self.labels)
 
     def columns(self, design: Design) -> set[str]:
         """The variables that it reads."""
-        own = {label for labels in self.labels for label in labels}
-        return {name for factor in design.factors if factor.label in own for name in factor.columns}
+        return set(design.of_columns(self.positions(design)).columns)
 
 
 class Weighed(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.equation import ColumnEquation
 from chirho_mediation.report.assumptions import assumptions
 from chirho_mediation.report.estimates import figures_of
 from chirho_mediation.report.phrases import Phrases
@@ -32,10 +33,7 @@ def as_json(fit: Fit, answer: Answer) -> dict[str, Any]:
             for name, column in fit.table.columns.items()
             if name in gaps
         },
-        "equations": {
-            name: {"formula": equation.formula, "family": equation.family_name, "link": equation.link}
-            for name, equation in fit.model.equations.items()
-        },
+        "equations": {name: _equation(fit, equation) for name, equation in fit.model.equations.items()},
         "average_over": question.average_over,
         "post_treatment": list(roles.post_treatment),
         "scale": question.scale,
@@ -57,6 +55,20 @@ def as_json(fit: Fit, answer: Answer) -> dict[str, Any]:
         "assumptions": assumptions(fit, phrases),
         "notes": [note.to_dict() for note in (*fit.notes, *answer.notes)],
     }
+
+
+def _equation(fit: Fit, equation: ColumnEquation) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "formula": equation.formula,
+        "family": equation.family_name,
+        "link": equation.link,
+    }
+    optional = {
+        weighed.term.text: weighed.probability
+        for weighed in fit.weighed_terms
+        if weighed.equation == equation.name
+    }
+    return described | {"optional": optional} if optional else described
 
 
 def _treatment(column: Column, contrasts: Sequence[Arms]) -> dict[str, Any]:

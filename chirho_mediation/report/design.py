@@ -1,5 +1,6 @@
 """Sentences about how the rows were gathered: clusters, surveys and imputations."""
 
+from collections.abc import Mapping
 from itertools import combinations, product
 
 import numpy as np
@@ -8,7 +9,7 @@ from chirho_mediation.defaults.equations.cluster_means import treats_whole_clust
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.report.phrases import Phrases
-from chirho_mediation.study.clusters import cluster_means, is_nested, varies_within
+from chirho_mediation.study.clusters import SIZE, cluster_means, is_nested, varies_within
 
 NEGLIGIBLE_SD_SHARE = 1e-9  # of a column's sd. Variation below it is rounding error
 
@@ -16,9 +17,7 @@ NEGLIGIBLE_SD_SHARE = 1e-9  # of a column's sd. Variation below it is rounding e
 def rows_phrase(fit: Fit) -> str:
     """What follows the number of rows, each part after a comma."""
     sampling = fit.sampling
-    groupings = dict(sampling.groupings)
-    if not groupings and fit.roles.cluster and sampling.clusters is not None:
-        groupings = {fit.roles.cluster: sampling.clusters}
+    groupings = _groupings(fit)
     parts = []
     if groupings:
         counts = (f"{index.max() + 1:,} clusters of {name}" for name, index in groupings.items())
@@ -35,13 +34,26 @@ def rows_phrase(fit: Fit) -> str:
     return "".join(f", {part}" for part in parts)
 
 
+def _groupings(fit: Fit) -> Mapping[str, np.ndarray]:
+    """Those that have cluster effects or, in a weighted study, the sampling units."""
+    sampling = fit.sampling
+    if not sampling.groupings and fit.roles.cluster and sampling.clusters is not None:
+        return {fit.roles.cluster: sampling.clusters}
+    return sampling.groupings
+
+
 def comparison_sentence(fit: Fit, phrases: Phrases) -> str:
     """Say whether the effects come from within the clusters or from between them."""
-    if not (fit.model.cluster_effects or fit.model.moving_means):
+    has_equations_in_clusters = fit.roles.cluster and fit.model.regressions and not fit.roles.pooled
+    if not (fit.model.cluster_effects or fit.model.moving_means or has_equations_in_clusters):
         return ""
     if treats_whole_clusters(fit.roles, fit.table):
-        return _between_clusters_sentence(fit, phrases)
-    return _within_clusters_sentence(fit, phrases)
+        comparison = _between_clusters_sentence(fit, phrases)
+    else:
+        comparison = _within_clusters_sentence(fit, phrases)
+    if np.ptp(np.bincount(fit.sampling.clusters_of(np.arange(len(fit.table))))):
+        comparison += " They are averages over the rows, so a larger cluster counts for more."
+    return comparison
 
 
 def _within_clusters_sentence(fit: Fit, phrases: Phrases) -> str:
@@ -94,9 +106,10 @@ def cluster_assumptions(fit: Fit, phrases: Phrases) -> list[str]:
         return [f"{opening}: the clusters only widen the intervals."]
 
     groupings = dict.fromkeys(node.equation.grouping for node in fit.model.cluster_effects.values())
+    beyond_size = f" beyond the terms in {SIZE}" if SIZE in fit.model.given else ""
     assumed = [
         f"The effects of {phrases.names(groupings)} are normal, {fit.stated.cluster_effects} between equations, and "
-        "unrelated to a cluster's size."
+        f"unrelated to a cluster's size{beyond_size}."
     ]
     by_grouping = _compared_between_clusters(fit)
     for name in _with_moving_means(fit):
@@ -121,7 +134,7 @@ def _compared_between_clusters(fit: Fit) -> dict[str, list[str]]:
     """By grouping, list the causes whose effects a hidden trait of the clusters could confound."""
     causes = dict.fromkeys((fit.roles.treatment, *fit.roles.modelled))
     by_grouping: dict[str, list[str]] = {}
-    for grouping, cause in product(fit.sampling.groupings, causes):
+    for grouping, cause in product(_groupings(fit), causes):
         if _is_compared_between(fit, cause, grouping):
             by_grouping.setdefault(grouping, []).append(cause)
     return by_grouping
@@ -134,7 +147,7 @@ def _is_compared_between(fit: Fit, cause: str, grouping: str) -> bool:
     cause, or if its cluster effects are correlated with those of the cause.
     """
     equations = {name: node.equation for name, node in fit.model.regressions.items()}
-    index = fit.sampling.groupings[grouping]
+    index = _groupings(fit)[grouping]
     values = fit.table[cause].values
     means = cluster_means(values, index)
     negligible_sd = NEGLIGIBLE_SD_SHARE * np.nanstd(values)

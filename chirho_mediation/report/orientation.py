@@ -20,13 +20,12 @@ def oriented(fit: Fit, question: Question) -> Fit:
         return fit
     pool = fit.roles.mediators if fit.roles.pooled else ()
     nodes = [fit.model.regressions[name] for name in (*pool, fit.roles.outcome)]
-    pooled_mediator = pool[0] if pool else None
-    recoded = [_for_level(node, is_first, pooled_mediator) for node in nodes]
+    recoded = [_for_level(node, is_first, pool) for node in nodes]
     return replace(fit, model=fit.model.with_nodes(*recoded))
 
 
-def _for_level(node: Regression, is_first: bool, pool: str | None) -> Regression:
+def _for_level(node: Regression, is_first: bool, pool: tuple[str, ...]) -> Regression:
     """Return the same regression, with its coefficients shown for the first level or for the second."""
     values = {field.name: getattr(node.equation, field.name) for field in fields(FormulaEquation)}
-    equation = FirstLevelEquation(**values, flipped_parent=pool) if is_first else FormulaEquation(**values)
+    equation = FirstLevelEquation(**values, flipped_parents=pool) if is_first else FormulaEquation(**values)
     return Regression(equation, node.priors)

@@ -6,6 +6,7 @@ from textwrap import fill
 
 import numpy as np
 
+from chirho_mediation.checks.plain_model import Disagreement
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.effects.keys import rho_tag, tipping_key
@@ -19,7 +20,7 @@ from chirho_mediation.report.finding import finding
 from chirho_mediation.report.loadings import loadings
 from chirho_mediation.report.main_effects import Row, effect_row, effects_named, main_effect, main_table
 from chirho_mediation.report.numbers import estimate_and_interval, percent, plain
-from chirho_mediation.report.phrases import NOT_MEANINGFUL, Phrases, figures
+from chirho_mediation.report.phrases import NOT_MEANINGFUL, Phrases, figures, with_commas
 from chirho_mediation.report.wording import (
     check_sentence,
     contrast_sentence,
@@ -32,6 +33,7 @@ MAX_FIX_LENGTH = 3 * LINE_WIDTH  # a note's longer equations are left to the det
 MAX_VALUES_LENGTH = 60  # characters that list a column's values
 MAX_VARIANCE_COMPONENTS = 15
 MAX_SENSITIVITY_ROWS = 8
+MAX_PLAIN_EFFECTS = 3
 _NOTES_ONLY_IN_DETAILS = ("proportion_not_meaningful", "rho_yardstick", "auxiliary_unused")
 
 
@@ -42,7 +44,7 @@ class Text(str):
         return self
 
 
-def summary(fit: Fit, answer: Answer) -> str:
+def summary(fit: Fit, answer: Answer, disagreement: Disagreement | None) -> str:
     phrases = Phrases.of(fit, answer)
     if fit.roles.total_only:
         rows = f"From {len(fit.table):,} rows{rows_phrase(fit.with_equations)}."
@@ -51,7 +53,20 @@ def summary(fit: Fit, answer: Answer) -> str:
         basis = [paragraph(" ".join(_basis_of_mediation(fit, phrases)))]
     if fit.roles.items and fit.model.regressions:
         basis.append(_measurement(fit))
+    if disagreement:
+        basis.insert(0, paragraph(_plain_model_sentence(phrases, disagreement)))
     return brief(phrases, basis, (*fit.notes, *answer.notes))
+
+
+def _plain_model_sentence(phrases: Phrases, disagreement: Disagreement) -> str:
+    answers = (
+        f"{with_commas(phrases.title(effect), phrases.tags(effect.key.tags))} {phrases.cell(effect)}"
+        for effect in disagreement.effects[:MAX_PLAIN_EFFECTS]
+    )
+    return (
+        f"The plain model, with straight lines and no products, leads to another conclusion: {'; '.join(answers)}. "
+        f"The difference is mostly due to {disagreement.cause}, which the estimates above allow for."
+    )
 
 
 def _basis_of_mediation(fit: Fit, phrases: Phrases) -> Iterator[str]:

@@ -8,6 +8,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.coefficients import FirstLevelEquation
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.optional import probability_words
 from chirho_mediation.report.numbers import plain
 from chirho_mediation.report.phrases import Phrases, joined, with_commas
 
@@ -37,6 +38,11 @@ def equation_details(fit: Fit, equation: Equation) -> str:
         details.append(f"always {value:g} when {name} = {fit.table[name].label(arm)}")
     if isinstance(equation, FormulaEquation):
         details += _formula_details(equation)
+    details += [
+        f"{weighed.term.text} with probability {probability_words(weighed.probability)}"
+        for weighed in fit.weighed_terms
+        if weighed.equation == equation.name
+    ]
     if equation.event:
         kind = "competing events" if len(equation.causes) > 1 else "events"
         codes = " or ".join(map(fit.table[equation.event].label, equation.causes))

@@ -24,7 +24,7 @@ class EquationOptions(Checked):
 
     formula: str | None = None
     # Parts of the formula that the fit averages over, each with its prior chance.
-    optional: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field({})
+    optional: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field(default={})
     family: str | None = None
     link: str | None = None
     levels: Values = ()  # lowest first

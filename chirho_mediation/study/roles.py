@@ -26,7 +26,7 @@ class Roles:
     front_door: bool = False  # the outcome reads the treatment only as a stand-in for their hidden cause
     blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)
     side_by_side: bool = False  # no mediator reads another, and their noises are correlated instead
-    pooled: tuple[str, ...] = ()  # under a sparse prior, the columns whose weighted sum is the one mediator
+    pooled: tuple[str, ...] = ()  # under a sparse prior, the columns whose weighted sums are the mediators
     # The columns that only hold a place for others, so that no terms may be chosen from their values.
     placeholders: tuple[str, ...] = ()
     subpopulation: tuple[str, ...] = ()  # the columns of `among` that only pick the rows to fit

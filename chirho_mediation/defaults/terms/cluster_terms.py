@@ -19,7 +19,7 @@ from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import p_words
 from chirho_mediation.defaults.terms.working_model import WorkingModel
-from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.analysis import Analysis, Restraint
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.study.clusters import SIZE, cluster_means
 from chirho_mediation.study.formula.parse import parse_formula
@@ -92,7 +92,7 @@ def with_cluster_terms(analysis: Analysis) -> tuple[list[EquationPlan], list[str
     sampling = analysis.study.sampling
     plans = list(analysis.equations)
     is_weighted = analysis.study.is_weighted
-    if not analysis.stated.cluster or sampling.clusters is None:
+    if not analysis.stated.cluster or sampling.clusters is None or analysis.restraint >= Restraint.PLAIN:
         return plans, []
     if is_weighted and not weighted_means_apply(analysis):
         return plans, []

@@ -39,10 +39,12 @@ class Extension:
     def sample(self, plan: EquationPlan) -> Sample:
         return Sample(plan, *self.rows)
 
-    def is_optional(self, addition: Addition) -> bool:
+    def reads_a_cause(self, addition: Addition) -> bool:
         roles = self.analysis.roles
-        is_of_causes = not {roles.treatment, *roles.modelled}.isdisjoint(addition.columns)
-        return self.averages and is_of_causes and addition.shape != "levels"
+        return not {roles.treatment, *roles.modelled}.isdisjoint(addition.columns)
+
+    def is_optional(self, addition: Addition) -> bool:
+        return self.averages and self.reads_a_cause(addition) and addition.shape != "levels"
 
     def add(self, name: str, additions: Sequence[Addition], chance: float, required: bool = False) -> bool:
         """Add terms that are in or out together, after their margins. Say whether the equation changed.

@@ -28,7 +28,7 @@ from chirho_mediation.defaults.terms.patterns import Pattern
 from chirho_mediation.defaults.terms.proportional import with_time_varying
 from chirho_mediation.defaults.terms.search import Search, Tested, p_words
 from chirho_mediation.defaults.terms.varying_slopes import with_slopes
-from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.analysis import Analysis, Restraint
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import Categorical
 from chirho_mediation.model.optional import PROBABLE
@@ -36,6 +36,7 @@ from chirho_mediation.study.contrast import has_arms
 from chirho_mediation.study.formula.parse import parse_formula
 
 MAX_SHARED_PRODUCTS = 4  # with more mediators, a covariate's product with one is not given to the others
+MIN_SHARE_BETWEEN_STEPS = 0.05  # of the rows
 # Divides the odds, since the tests take the rows' chances of being compliers as known.
 COMPLIER_STRICTNESS = 50
 
@@ -67,6 +68,9 @@ class Selection:
             if name not in (*self.roles.latent, *self.roles.placeholders)
         ]
         self._add_for_groups(names)
+        if self.analysis.restraint >= Restraint.PLAIN:
+            self.extension.pool_small_arms()
+            return
         for name in measured:
             self._choose_scale(name)
         self._add_admitted(names, strictness)
@@ -77,7 +81,7 @@ class Selection:
         if self.roles.outcome in names:
             self._add_time_varying_effects()
         self.extension.pool_small_arms()
-        if self.stated.cluster:
+        if self.stated.cluster and self.analysis.restraint < Restraint.STRAIGHT_PATHS:
             plans, reasons = with_slopes([self.sample(self.plans[name]) for name in names], self.analysis)
             self.plans |= {plan.column: plan for plan in plans}
             self._reasons += reasons
@@ -142,10 +146,10 @@ class Selection:
 
     def _take(self, names: Sequence[str], admitted: Iterable[Tested]) -> list[Tested]:
         """Add what was admitted to these equations, the clearest first. Return the tests that changed any."""
-        taken = []
+        taken: list[Tested] = []
         for test in sorted(admitted, key=lambda test: -test.log_odds):
             addition = test.addition
-            if not self._suits_the_question(addition):
+            if not self._is_allowed(addition) or any(self._is_same_step(test, other) for other in taken):
                 continue
             if self._add_everywhere(addition, names, test):
                 taken.append(test)
@@ -174,9 +178,19 @@ class Selection:
             changes.append(self.extension.add(name, [addition], chance))
         return any(changes)
 
-    def _suits_the_question(self, addition: Addition) -> bool:
-        bends_a_mediator = addition.shape != "line" and addition.columns[-1] in self.roles.modelled
-        return not (bends_a_mediator and "curves" in self.analysis.ruled_out)
+    def _is_same_step(self, first: Tested, second: Tested) -> bool:
+        """Two equations seldom put one jump at the very same place."""
+        steps = (first.addition, second.addition)
+        are_steps = all(step.shape == "step" and step.columns == steps[0].columns for step in steps)
+        if not are_steps or first.equation == second.equation:
+            return False
+        values = self.table[steps[0].columns[0]].values
+        return bool(np.mean((values > steps[0].cut) != (values > steps[1].cut)) < MIN_SHARE_BETWEEN_STEPS)
+
+    def _is_allowed(self, addition: Addition) -> bool:
+        return self.analysis.restraint < Restraint.STRAIGHT_PATHS or not self.extension.reads_a_cause(
+            addition
+        )
 
     def _parallel_products(self, addition: Addition) -> list[Addition]:
         """A covariate that changes one path may well change the others."""
@@ -185,7 +199,7 @@ class Selection:
         if len(covariates) != 1 or len(addition.columns) == 1:
             return []
         causes = [roles.treatment]
-        if len(roles.mediators) <= MAX_SHARED_PRODUCTS:
+        if len(roles.mediators) <= MAX_SHARED_PRODUCTS and not roles.pooled:
             causes += roles.mediators
         return [
             product for product in (Addition((cause, *covariates)) for cause in causes) if product != addition
@@ -215,19 +229,20 @@ class Selection:
         roles = self.roles
         treatment = roles.treatment
         add = self.extension.add
+        dose_curve = Addition((treatment,), "curve", KNOTS[0])
         for name in names:
             crossed = crossed_mediators(name, self.plans[name].formula.row_level_columns, self.analysis)
             if crossed:
                 add(name, [Addition((treatment, mediator)) for mediator in crossed], EVEN, required=True)
-            if not (self.is_discrete or treatment in roles.latent):
-                add(name, [Addition((treatment,), "curve", KNOTS[0])], DOSE_ODDS / (1 + DOSE_ODDS))
+            if not (self.is_discrete or treatment in roles.latent) and self._is_allowed(dose_curve):
+                add(name, [dose_curve], DOSE_ODDS / (1 + DOSE_ODDS))
         if roles.outcome not in names:
             return
         origins = self.parents(self.plans[roles.outcome]).origins
         for name in measured:
             curve = Addition((name,), "curve", KNOTS[1], origins.get(name))
             sample = self.sample(self.plans[name])
-            if self._suits_the_question(curve) and arms_lie_apart(sample, treatment, self.demands.dose):
+            if self._is_allowed(curve) and arms_lie_apart(sample, treatment, self.demands.dose):
                 add(roles.outcome, [curve], EVEN)
 
     def _choose_scale(self, name: str) -> None:

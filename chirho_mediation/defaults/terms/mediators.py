@@ -8,7 +8,7 @@ import numpy as np
 from chirho_mediation.defaults.equations.plan import arms_can_differ
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.skew import log_origin
-from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.analysis import Analysis, Restraint
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import Categorical, Gaussian, HurdleGamma, LogNormal
 from chirho_mediation.model.families.family import Family
@@ -37,7 +37,7 @@ def shape_matters(name: str, plans: Iterable[EquationPlan]) -> bool:
 
 
 def _family_may_change(plan: EquationPlan, analysis: Analysis) -> bool:
-    is_open = plan.default_family and "families" not in analysis.ruled_out
+    is_open = plan.default_family and analysis.restraint < Restraint.OWN_SCALES
     return is_open and plan.family in (Gaussian, LogNormal) and not (plan.per_cluster or plan.point_masses)
 
 
@@ -72,9 +72,9 @@ def on_log_scale(sample: Sample, has_arms: bool, analysis: Analysis) -> Equation
     name = plan.column
     if not (_family_may_change(plan, analysis) and _has_a_scale(sample)):
         return None
-    arm = np.zeros(sample.count)
-    if has_arms:
-        arm = sample.values.get(analysis.roles.treatment, arm)
+    arm = sample.values.get(analysis.roles.treatment, np.zeros(sample.count))
+    if not has_arms:
+        arm = 1.0 * (arm > np.median(arm))
     _, x = sample.design(plan.formula)
     least_setting = analysis.demands.least_settings.get(name, np.inf)
     origin = log_origin(sample.values[name], x, arm, least_setting, max(len(analysis.roles.mediators), 1))

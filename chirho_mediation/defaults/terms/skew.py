@@ -3,6 +3,7 @@
 Skew alone is no reason, because observed residuals carry any shape. The reason is a spread that grows with the mean.
 """
 
+from collections.abc import Iterator
 from math import floor, log10
 
 import numpy as np
@@ -13,7 +14,7 @@ from chirho_mediation.numerics.least_squares import orthonormal
 
 MIN_Z = 3.0  # of the test that the spread changes with the mean
 # How far below the least value the origin lies, in steps up to the median.
-ORIGIN_GAPS = (1 / 64, 1 / 16, 1 / 4, 1.0)
+ORIGIN_GAPS = (1 / 64, 1 / 16, 1 / 4, 1.0, 4.0)
 
 
 def log_origin(
@@ -36,14 +37,29 @@ def log_origin(
         residual_squares = np.square(logs - basis @ logs @ basis).sum()
         return -len(y) / 2 * np.log(residual_squares + 1e-300) - logs.sum()  # the last is the Jacobian
 
-    def likeliest_origin(upper_bound: float) -> float:
-        """Each candidate is rounded to four digits of its gap, so that it can be written in a formula."""
-        origins = (round(upper_bound - gap * step, 3 - floor(log10(gap * step))) for gap in ORIGIN_GAPS)
-        return max(origins, key=likelihood)
+    def origins(upper_bound: float) -> Iterator[float]:
+        """Each is rounded to four digits of its gap, so that it can be written in a formula."""
+        return (round(upper_bound - gap * step, 3 - floor(log10(gap * step))) for gap in ORIGIN_GAPS)
 
-    origin = likeliest_origin(float(y.min()))
-    origin = origin if origin < below else likeliest_origin(float(below))
-    return origin if abs(growth(np.log(y - origin), basis, arm)) < z / 2 else None
+    for origin in sorted(origins(min(float(y.min()), below)), key=likelihood, reverse=True):
+        logs = np.log(y - origin)
+        if abs(growth(logs, basis, arm)) < z / 2 and _keeps_the_means(logs, basis, arm):
+            return origin
+    return None
+
+
+def _keeps_the_means(logs: np.ndarray, basis: np.ndarray, arm: np.ndarray) -> bool:
+    """Whether a model of the logarithm gives each arm its observed mean, to within a standard error.
+
+    It does not if the origin lies just under a floor at which many rows pile up, however likely that makes it.
+    """
+    fitted = basis @ logs @ basis
+    for rows in (arm == value for value in np.unique(arm)):
+        observed = np.exp(logs[rows])
+        implied = np.exp(fitted[rows]).mean() * np.exp((logs - fitted)[rows]).mean()
+        if abs(implied - observed.mean()) > observed.std() / np.sqrt(len(observed)):
+            return False
+    return True
 
 
 def growth(y: np.ndarray, basis: np.ndarray, arm: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from chirho_mediation.estimators.estimator import CONTRASTS, DESCRIPTIONS, GAPS,
 from chirho_mediation.estimators.sparse.fit import sparse_fit
 from chirho_mediation.estimators.sparse.pool import without_mediators
 from chirho_mediation.estimators.sparse.shares import shares_of
+from chirho_mediation.estimators.sparse.sums import with_product_sums
 from chirho_mediation.estimators.structural.assembly import assemble
 from chirho_mediation.estimators.structural.estimators import Structural
 from chirho_mediation.estimators.structural.fitting import outline_of
@@ -30,7 +31,8 @@ class Sparse(Structural):
     )
 
     def with_equations(self, analysis: Analysis) -> Analysis:
-        """The sum of the mediators is normal, and acts along a straight line."""
+        """The sums of the mediators are normal, and act along straight lines."""
+        takes_products = analysis.stated.interaction is not False
         roles = analysis.roles
         is_binary = len(analysis.table[roles.outcome].distinct) == 2
         of_outcome = EquationOptions(link="probit") if is_binary else EquationOptions(variance="constant")
@@ -43,7 +45,8 @@ class Sparse(Structural):
         chosen = with_equations(narrow.with_roles(placeholders=roles.mediators), averages=False)
         # No equations could be written that would fix these terms.
         notes = (*chosen.notes, *terms_notes(chosen, has_fix=False))
-        return replace(analysis, equations=chosen.equations, notes=notes)
+        analysis = replace(analysis, equations=chosen.equations, notes=notes)
+        return with_product_sums(analysis) if takes_products else analysis
 
     def fitted_for(self, analysis: Analysis) -> frozenset[float]:
         """Its prior favours the mediators that the first contrast moves, in whichever direction."""

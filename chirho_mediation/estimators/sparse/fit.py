@@ -1,6 +1,6 @@
-"""A sparse fit, as an ordinary structural model with one mediator: the sum that the outcome takes of them all.
+"""A sparse fit, as an ordinary structural model whose mediators are the sums that the outcome takes of them all.
 
-That sum differs between draws, and so does its equation. Its noise is that of the same sum of the mediators' residuals,
+A sum differs between draws, and so does its equation. Its noise is that of the same sum of the mediators' residuals,
 so their correlation is allowed for.
 
 An effect that is too small to be picked would be taken for a direct effect. So half the prior's weight goes to the
@@ -9,6 +9,7 @@ mediators that the treatment moves. If they are many, their sum, each weighed by
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from scipy.special import expit
 from chirho_mediation.errors import DataError, FitError
 from chirho_mediation.estimators.sparse.gibbs import GibbsSampler, State
 from chirho_mediation.estimators.sparse.shares import design_contrast
+from chirho_mediation.estimators.sparse.sums import SumsIn, multipliers, multipliers_if_treated
 from chirho_mediation.estimators.structural.assembly import Assembled
 from chirho_mediation.inference.bootstrap import Bootstrap
 from chirho_mediation.inference.diagnostics import Diagnostics
@@ -27,10 +29,10 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.pooling import with_tables
 from chirho_mediation.inference.posterior import Posterior
 from chirho_mediation.model.analysis import Analysis
-from chirho_mediation.model.formula_equation import FormulaEquation
+from chirho_mediation.model.least_squares import RANK_TOLERANCE
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
-from chirho_mediation.numerics.least_squares import orthonormal
+from chirho_mediation.numerics.least_squares import least_squares, orthonormal
 from chirho_mediation.progress import progress_bar, tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import Arms, choose_arms
@@ -47,6 +49,7 @@ MAX_GIBBS_R_HAT = 1.03
 MIN_GIBBS_ESS = 200
 MIN_SPARE_ROWS = 20  # beyond the covariates' columns
 MIN_SUMMED_MEDIATORS = 10  # the effective number that must be moved for their sum to be a candidate
+PRODUCT_ODDS = 0.5  # of a mediator's products with the treatment, over those of its own slope
 MAX_RELATIVE_MOVE = 2  # times the median: a larger move counts as this in the sum
 
 
@@ -54,10 +57,11 @@ class _ImputationDraws(NamedTuple):
     """The draws that one imputation gives."""
 
     draws: dict[str, np.ndarray]
-    slots: list[np.ndarray]  # for each draw, the candidates in the model
-    shares: list[np.ndarray]  # for each draw, their parts in the sum's coefficients, [slots, coefficients]
+    slots: list[np.ndarray]  # for each draw, the mediator of each candidate in the model
+    sums: list[np.ndarray]  # for each draw, the sum that each of those is part of
+    shares: list[np.ndarray]  # for each draw, their parts in that sum's mean, [slots, coefficients]
     moved: np.ndarray  # the chance that the treatment moves each mediator
-    mean_sum: np.ndarray  # each row's posterior mean of the sum of the mediators
+    mean_sums: np.ndarray  # each row's posterior mean of each sum, [sums, rows]
 
 
 def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequence[Table]) -> Fit:
@@ -90,17 +94,22 @@ def sparse_fit(analysis: Analysis, assembled: Assembled, with_mediators: Sequenc
         site: torch.from_numpy(np.concatenate([part.draws[site] for part in parts])[order])
         for site in parts[0].draws
     }
+    by_arm = (
+        "that may differ with the treatment" if len(roles.mediators) > 1 else "that is the same in every arm"
+    )
     message = (
         f"The {len(roles.pooled):,} mediators have a sparse prior, and each acts along a straight line "
-        "that is the same in every arm. inclusion() gives each one's probability of mattering."
+        f"{by_arm}. inclusion() gives each one's probability of mattering."
     )
-    total = replace(study.table[roles.mediators[0]], values=np.mean([part.mean_sum for part in parts], 0))
-    study = study.with_tables(lambda table: table.with_column(total))
+    mean_sums = zip(roles.mediators, np.mean([part.mean_sums for part in parts], 0), strict=True)
+    columns = [replace(study.table[name], values=values) for name, values in mean_sums]
+    study = study.with_tables(lambda table: reduce(Table.with_column, columns, table))
     fit = replace(
         Fit.of(analysis, study, Posterior(draws, (diagnostics,)), model),
         findings=(Note("sparse_prior", message),),
         pool={
             "slots": _padded([slots for part in parts for slots in part.slots], -1)[order],
+            "sums": _padded([sums for part in parts for sums in part.sums], 0)[order],
             "shares": _padded([shares for part in parts for shares in part.shares], 0)[order],
             "moved": np.mean([part.moved for part in parts], 0),
         },
@@ -125,14 +134,19 @@ class _Problem:
         self, table: Table, roles: Roles, model: StructuralModel, arms: Arms, settings: Settings
     ) -> None:
         self.settings = settings
-        self.sum_equation, self.outcome = (node.equation for node in model.regressions.values())
+        *self.sum_equations, self.outcome = (node.equation for node in model.regressions.values())
+        sums = list(roles.mediators)
         columns = {name: torch.from_numpy(table[name].values) for name in roles.columns}
-        mediator_design = self.sum_equation.design.matrix(columns).numpy()
-        outcome_design = self.outcome.design.matrix(columns).numpy()
-        self.sum_column = _design_column_of(self.sum_equation.name, self.outcome)
-        self.other_columns = np.delete(outcome_design, self.sum_column, 1)
+        mediator_design = self.sum_equations[0].design.matrix(columns).numpy()
+        self.mediator_design = mediator_design
+        self.in_outcome = SumsIn(self.outcome, sums, columns, are_crossed=True)
+        self.in_later_sums = [
+            SumsIn(equation, sums[:number], columns, are_crossed=False)
+            for number, equation in enumerate(self.sum_equations[1:], 1)
+        ]
+        self.multipliers = multipliers(self.outcome, columns)[: len(sums)]
         y = self.outcome.position(columns[self.outcome.name]).numpy()
-        basis = orthonormal(self.other_columns.T)
+        basis = orthonormal(self.in_outcome.other_columns.T)
         self.pseudo_inverse = np.linalg.pinv(mediator_design)
         if len(y) - len(basis) < MIN_SPARE_ROWS:
             raise DataError(
@@ -150,73 +164,101 @@ class _Problem:
         residuals /= np.sqrt(1 - leverage.clip(max=0.9))
 
         # Test whether the treatment moves each mediator, with a sandwich standard error.
-        contrast = design_contrast(self.sum_equation, columns, arms)
+        contrast = design_contrast(self.sum_equations[0], columns, arms)
         standard_errors = np.linalg.norm(residuals * (contrast @ self.pseudo_inverse), axis=1)
         z = paths @ contrast / (standard_errors + 1e-300)
         self.moved = _chance_moved(z)
 
-        # The weighted sum of the moved mediators is the last candidate.
+        # The weighted sum of the moved mediators counts as one more.
         self.sum_weights = _sum_weights(z, self.moved, values.std(1))
         self.values = np.vstack([values, self.sum_weights @ values])
         self.paths = np.vstack([paths, self.sum_weights @ paths])
         self.residuals = np.vstack([residuals, self.sum_weights @ residuals])
 
+        # Each is a candidate for each sum. The very last candidate is that weighted sum, in the first one.
+        self.sum_of, self.mediator_of = np.divmod(np.arange(len(sums) * len(self.values)), len(self.values))
+        self.sum_of = len(sums) - 1 - self.sum_of
+        candidates = (self.multipliers[::-1, None] * self.values).reshape(-1, len(y))
+
         # The sampler takes what the outcome's other columns leave of each candidate, scaled to an sd of 1.
-        unexplained = self.values - self.values @ basis.T @ basis
+        unexplained = candidates - candidates @ basis.T @ basis
         sds = unexplained.std(1)
-        self.scales = np.where(sds > 1e-6 * self.values.std(1), sds, np.inf)
-        self.moves = self.paths @ contrast / self.scales
-        prior_odds = 0.5 + 0.5 * (self.moved + 1e-9) / np.mean(self.moved + 1e-9)
+        self.scales = np.where(sds > 1e-6 * candidates.std(1), sds, np.inf)
+        if_treated = multipliers_if_treated(self.outcome, columns, arms)
+        self.moves = (self.paths @ contrast)[self.mediator_of] * if_treated[self.sum_of] / self.scales
+        mediator_odds = np.append(0.5 + 0.5 * (self.moved + 1e-9) / np.mean(self.moved + 1e-9), 1)
+        sum_odds = np.where(self.sum_of > 0, PRODUCT_ODDS / max(len(sums) - 1, 1), 1)
+        prior_odds = (mediator_odds[self.mediator_of] * sum_odds)[:-1]
         is_binary = bool(self.outcome.support)
-        self.sampler = GibbsSampler(unexplained / self.scales[:, None], basis, y, is_binary, prior_odds)
+        self.sampler = GibbsSampler(
+            unexplained / self.scales[:, None], basis, y, is_binary, prior_odds / prior_odds.mean()
+        )
 
     def draws_from(self, states: list[State], sampling: Sampling, turns: slice) -> _ImputationDraws:
         """Turn the states into the draws whose `turns` they take."""
         settings = self.settings
-        outcome = self.outcome
-        rows = len(self.other_columns)
+        count, rows = self.multipliers.shape
         is_robust = settings.intervals == "robust"
         rng = Stream.SPARSE.generator(settings.seed, 1, turns.start)
         bootstrap = Bootstrap(sampling, rows, settings.seed)
         replicates = (replicate for _, chunk in bootstrap.weights(settings.draws) for replicate in chunk)
         replicates_in_turn = islice(replicates, turns.start, None, turns.step)
-        others_pseudo_inverse = np.linalg.pinv(self.other_columns)
-        sum_factor = outcome.design.factors[outcome.design.products[self.sum_column][0][0]]
 
         slots = []
+        sums = []
         shares = []
-        outcome_coefficients = []
-        sum_sds = []
-        mean_sum = np.zeros(rows)
+        parameters = []
+        mean_sums = np.zeros((count, rows))
         for state, unit_weights in zip(states, replicates_in_turn, strict=True):
-            members = state.members
-            multipliers = unit_weights[bootstrap.unit] - 1
-            slopes, noise = _slopes(self.sampler, state, multipliers, is_robust, rng)
-            slopes = slopes / self.scales[members]
+            mediators = self.mediator_of[state.members]
+            sum_of = self.sum_of[state.members]
+            row_weights = unit_weights[bootstrap.unit] - 1
+            slopes, noise = _slopes(self.sampler, state, row_weights, is_robust, rng)
+            slopes = slopes / self.scales[state.members]
 
             # A multiplier bootstrap of their residuals draws the members' own coefficients.
             if not is_robust:
-                multipliers = rng.standard_normal(rows)
-            paths = self.paths[members] + (self.residuals[members] * multipliers) @ self.pseudo_inverse.T
-            draw_slots, draw_shares = _apart_from_sum(members, slopes, paths, self.sum_weights)
+                row_weights = rng.standard_normal(rows)
+            paths = self.paths[mediators] + (self.residuals[mediators] * row_weights) @ self.pseudo_inverse.T
+            draw_slots, draw_shares = _apart_from_sum(mediators, sum_of, slopes, paths, self.sum_weights)
             slots.append(draw_slots)
+            sums.append(sum_of)
             shares.append(draw_shares)
 
-            # The sum has a slope of 1, which on the design's standardised column is that column's scale.
-            total = slopes @ self.values[members]
-            other_coefficients = others_pseudo_inverse @ (state.response - total + sum_factor.centre + noise)
-            outcome_coefficients.append(np.insert(other_coefficients, self.sum_column, sum_factor.scale))
-            sum_sds.append([np.std(slopes @ self.residuals[members]) + 1e-12])
-            mean_sum += total / len(states)
+            by_sum = (sum_of == np.arange(count)[:, None]) * slopes  # [sums, members]
+            totals = by_sum @ self.values[mediators]
+            mean_sums += totals / len(states)
+            of_sums = self._sum_parameters(by_sum @ paths, by_sum @ self.residuals[mediators])
+            parameters.append(of_sums | self._outcome_parameters(state, totals, noise))
+        draws = {site: np.array([of_draw[site] for of_draw in parameters]) for site in parameters[0]}
+        return _ImputationDraws(draws, slots, sums, shares, self.moved, mean_sums)
 
-        draws = {
-            self.sum_equation.site("coefficients"): np.array([of_draw.sum(0) for of_draw in shares]),
-            self.sum_equation.site("sd"): np.array(sum_sds),
-            outcome.site("coefficients"): np.array(outcome_coefficients),
-        }
+    def _sum_parameters(self, paths: np.ndarray, residuals: np.ndarray) -> dict[str, np.ndarray]:
+        """From each sum's mean, [sums, coefficients], and residuals, [sums, rows], to those of their chain."""
+        coefficients = [paths[0]]
+        sds = [residuals[0].std()]
+        for number, in_sum in enumerate(self.in_later_sums, 1):
+            slopes = least_squares(residuals[:number].T, residuals[number], RANK_TOLERANCE)
+            rest = self.mediator_design @ (paths[number] - slopes @ paths[:number]) + slopes @ in_sum.centres
+            coefficients.append(in_sum.coefficients(slopes, rest))
+            sds.append(np.std(residuals[number] - slopes @ residuals[:number]))
+        parameters = {}
+        for equation, of_sum, sd in zip(self.sum_equations, coefficients, sds, strict=True):
+            parameters[equation.site("coefficients")] = of_sum
+            parameters[equation.site("sd")] = np.array([sd + 1e-12])
+        return parameters
+
+    def _outcome_parameters(
+        self, state: State, totals: np.ndarray, noise: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Each sum, [sums, rows], has a slope of 1."""
+        outcome = self.outcome
+        centred = totals - self.in_outcome.centres[:, None]
+        rest = state.response - (self.multipliers * centred).sum(0) + noise
+        parameters = {outcome.site("coefficients"): self.in_outcome.coefficients(np.ones(len(totals)), rest)}
         if not outcome.support:
-            draws[outcome.site("sd")] = np.array([[state.sd] for state in states])
-        return _ImputationDraws(draws, slots, shares, self.moved, mean_sum)
+            parameters[outcome.site("sd")] = np.array([state.sd])
+        return parameters
 
 
 def _sum_weights(z: np.ndarray, chance_moved: np.ndarray, sds: np.ndarray) -> np.ndarray:
@@ -234,33 +276,22 @@ def _sum_weights(z: np.ndarray, chance_moved: np.ndarray, sds: np.ndarray) -> np
 
 
 def _apart_from_sum(
-    members: list[int], slopes: np.ndarray, paths: np.ndarray, sum_weights: np.ndarray
+    mediators: np.ndarray, sum_of: np.ndarray, slopes: np.ndarray, paths: np.ndarray, sum_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the slots and their shares, [members, coefficients], with each member's part of the sum given to it.
+    """Return the slots and their shares, [members, coefficients], with each member's part of the weighted sum its own.
 
     A member that only cancels that part does nothing, so what is left of it counts among the small effects.
     """
-    slots = np.array(members, dtype=int)
+    slots = mediators.copy()
     shares = slopes[:, None] * paths
-    sum_candidate = len(sum_weights)
-    if sum_candidate in members:
-        place = members.index(sum_candidate)
-        slopes_through_sum = slopes[place] * np.append(sum_weights, 0)[members]
+    weighted_sum = len(sum_weights)
+    for place in np.flatnonzero(mediators == weighted_sum):
+        slopes_through_sum = slopes[place] * np.append(sum_weights, 0)[mediators] * (sum_of == sum_of[place])
         shares += slopes_through_sum[:, None] * paths
         shares[place] -= slopes_through_sum @ paths
         only_cancels = np.abs(slopes + slopes_through_sum) < np.abs(slopes_through_sum)
-        slots[only_cancels] = sum_candidate
+        slots[only_cancels] = weighted_sum
     return slots, shares
-
-
-def _design_column_of(name: str, equation: FormulaEquation) -> int:
-    """Return the position of the first column of the design whose first factor reads this variable."""
-    design = equation.design
-    return next(
-        position
-        for position, product in enumerate(design.products)
-        if product and name in design.factors[product[0][0]].columns
-    )
 
 
 def _chance_moved(z: np.ndarray) -> np.ndarray:
@@ -319,13 +350,13 @@ def _run_chains(chains: Sequence[Iterator[State]], count: int, thinning: int) ->
 
 
 def _slopes(
-    sampler: GibbsSampler, state: State, multipliers: np.ndarray, is_robust: bool, rng: np.random.Generator
+    sampler: GibbsSampler, state: State, row_weights: np.ndarray, is_robust: bool, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the members' slopes, and each row's noise for the other coefficients.
 
-    If robust, both come from the residuals times the bootstrap's `multipliers`, [rows].
+    If robust, both come from the residuals times the bootstrap's centred `row_weights`, [rows].
     """
-    rows = len(multipliers)
+    rows = len(row_weights)
     if sampler.is_binary or not is_robust:
         return state.slopes, state.sd * rng.standard_normal(rows)
     x = sampler.x[state.members]
@@ -333,6 +364,6 @@ def _slopes(
     inverse = np.linalg.inv(x @ x.T + state.ridge * np.eye(size))
     mean_slopes = inverse @ (x @ state.response)
     residuals = state.response - sampler.basis @ state.response @ sampler.basis - mean_slopes @ x
-    noise = residuals * multipliers * np.sqrt(rows / (sampler.freedom - size))
+    noise = residuals * row_weights * np.sqrt(rows / (sampler.freedom - size))
     prior_noise = state.sd * np.sqrt(state.ridge) * rng.standard_normal(size)
     return mean_slopes + inverse @ (x @ noise + prior_noise), noise

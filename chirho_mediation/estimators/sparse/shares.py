@@ -12,6 +12,7 @@ from chirho_mediation.effects.keys import Key
 from chirho_mediation.effects.summary import Precision, summarised
 from chirho_mediation.effects.world import contrast_in_words
 from chirho_mediation.errors import OptionError
+from chirho_mediation.estimators.sparse.sums import multipliers_if_treated
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.transforms import Values
@@ -33,6 +34,9 @@ def shares_of(fit: Fit, arms: Arms, indirect: Effect, level: float) -> list[Effe
     equation = fit.model.regressions[roles.mediators[0]].equation
     rows = fit.values(equation.columns, np.arange(len(fit.table)))
     moves = fit.pool["shares"] @ design_contrast(equation, rows, arms)  # [draws, slots]
+    if len(roles.mediators) > 1:
+        outcome = fit.model.regressions[roles.outcome].equation
+        moves = moves * multipliers_if_treated(outcome, rows, arms)[fit.pool["sums"]]
     total = moves.sum(1, keepdims=True)
     whole = np.log(indirect.draws) if indirect.is_ratio else indirect.draws
     # After the mediators comes the sum of the many small effects, and the empty slots fall in the last.
@@ -75,7 +79,10 @@ def inclusion(fit: Fit) -> pd.DataFrame:
         raise OptionError("inclusion needs a sparse prior; fit with sparse=True")
     slots = fit.pool["slots"]
     count = len(fit.roles.pooled)
-    acts = np.bincount(slots[slots >= 0], minlength=count + 1)[:count] / len(slots)
+    # A mediator may fill two slots, for its slope and for its product with the treatment.
+    slots = np.sort(slots, axis=1)
+    is_first = np.diff(slots, prepend=-1) > 0
+    acts = np.bincount(slots[is_first], minlength=count + 1)[:count] / len(slots)
     table = pd.DataFrame(
         {"probability": acts * fit.pool["moved"], "is_moved": fit.pool["moved"], "moves_outcome": acts},
         pd.Index(fit.roles.pooled, name="mediator"),

@@ -25,12 +25,21 @@ _BY_CODE = {
     "no_moderation_terms": "The models held some paths equal between the groups that were compared.",
     "not_determined": "Some estimates were not determined by the data, and are not given.",
     "poor_overlap": "The groups overlapped poorly in their covariates, so part of the comparison is an extrapolation.",
+    "residual_pattern": "The residuals of a model showed a pattern that none of its terms explained.",
     "rows_dropped": "The estimates describe the observations that were analysed, who may differ from those left out.",
+    "terms_given_up": "Some terms that the data suggested could not be fitted, and were left out.",
     "varying_slopes": "Some slopes appeared to vary between clusters, which the models did not allow for.",
     "weak_instrument": "The instrument was weak, so the estimate may lean towards the confounded association.",
     "within_between": "Some slopes differed within and between clusters, which the models did not allow for.",
 }
-_LACK_OF_FIT = ("arm_means", "curvature", "interaction", "varying_slopes", "within_between")
+_LACK_OF_FIT = (
+    "arm_means",
+    "curvature",
+    "interaction",
+    "residual_pattern",
+    "varying_slopes",
+    "within_between",
+)
 
 
 def cautions(phrases: Phrases, notes: Sequence[Note], checked: ModelCheck) -> list[str]:

@@ -107,7 +107,14 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
     if model.correlated:
         yield f"We allowed for correlated residuals between {phrases.names(model.correlated, MAX_DESCRIBED_EQUATIONS)}."
     if fit.analysis.is_searched or any(note.code == "terms_added" for note in fit.notes):
-        yield "Non-linear terms and further interactions were chosen by forward selection with score tests."
+        yield "Non-linear terms and further interactions were screened by forward selection with score tests."
+    if fit.weighed_terms:
+        yield (
+            "We averaged over the interactions and non-linear terms of the treatment and the mediators under a "
+            "spike-and-slab prior (Mitchell and Beauchamp, 1988), so the intervals allow for the doubt about them."
+            if fit.analysis.is_searched
+            else "We averaged over the optional terms under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
+        )
     for name, items in roles.latent.items():
         yield (
             f"We took {phrases.name(name)} as a latent variable, measured by {phrases.names(items)} and "

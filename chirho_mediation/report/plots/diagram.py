@@ -10,6 +10,7 @@ from textwrap import wrap
 import numpy as np
 
 from chirho_mediation.effects.effect import Effect
+from chirho_mediation.effects.probable_terms import without_improbable
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.arrows import Arrow, arrows
@@ -43,7 +44,7 @@ Links = dict[tuple[str, str], Link]  # by cause and effect
 
 
 def diagram(fit: Fit, phrases: Phrases) -> Canvas:
-    return _Diagram(fit, phrases).drawn()
+    return _Diagram(without_improbable(fit), phrases).drawn()
 
 
 class _Diagram:
@@ -73,7 +74,7 @@ class _Diagram:
         self.sketch.links += links.values()
         self._add_covariates(links)
         hidden_count = len(self.roles.modelled[:-1]) - len(self.intermediates)
-        if hidden_count:
+        if hidden_count and not self.roles.pooled:
             self.notes.append(f"{hidden_count:,} mediators that carry less are not drawn.")
         self._add_instrument()
         for name, items in self.roles.latent.items():
@@ -120,6 +121,8 @@ class _Diagram:
             effect = self._route_effect("via", name)
             return abs(effect.mean or 0) if effect else 0
 
+        if self.roles.pooled:  # one box stands for all of their sums
+            return list(self.roles.mediators[:1])
         names = self.roles.modelled[:-1]
         largest = sorted(names, key=size, reverse=True)[:MAX_BOXES_IN_COLUMN]
         return [name for name in names if name in largest]
