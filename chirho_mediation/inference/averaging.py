@@ -140,15 +140,17 @@ def _combinations(
         totals = spreads.clamp(min=1e-300)[..., None] + choices
         log_evidence = -0.5 * (along.square() / totals + totals.log()).sum(-2)
         log_prior = estimates.new_tensor(np.append(1 - chance, chance * SIZE_CHANCES)).log()
-        weights = (weights.log()[..., None] + log_prior + log_evidence).flatten(1).softmax(-1)
+        # Equal choices lie together, so that systematic sampling keeps their shares.
+        parents = weights.shape[-1]
+        weights = (weights.log()[..., None] + log_prior + log_evidence).mT.flatten(1).softmax(-1)
 
         if weights.shape[-1] > MAX_COMBINATIONS:
             kept = _systematic(weights, MAX_COMBINATIONS, rng)
             weights = weights.new_full(kept.shape, 1 / MAX_COMBINATIONS)
         else:
             kept = torch.arange(weights.shape[-1], device=weights.device).expand(weights.shape)
-        parent = (kept // len(choices))[..., None, None]
-        choice = choices[kept % len(choices)][..., None]
+        parent = (kept % parents)[..., None, None]
+        choice = choices[kept // parents][..., None]
         chosen = torch.cat([chosen.take_along_dim(parent[..., 0], 1), choice], -1)
 
         # The term's prior acts as an observation that it is 0, with the chosen variance.

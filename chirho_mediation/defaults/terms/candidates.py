@@ -17,7 +17,7 @@ ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
 RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
 DOSE_ODDS = 1 / 2  # of a curve in a dose, which is weighed in every equation
-ANY_CUT = 1 / 64  # for a step, whose place the data choose
+ANY_CUT = 1 / 256  # for a step, whose place the data choose
 # A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
 IN_LATENT = 1 / 400
 SIGNIFICANCE = ADMISSION_LEVEL * FINER  # for the kinds of term that have tests of their own, each as a whole
