@@ -83,16 +83,15 @@ def test_continuous_treatment_with_interaction():
 
 def test_berkeley_equals_the_mediation_formula_on_the_counts():
     data = pd.read_csv("data/berkeley.csv")
-    result = cm.mediate(
-        data, treatment="gender", treated="Female", mediators="department", outcome="admitted"
-    )
+    roles = {"treatment": "gender", "treated": "Female", "mediators": "department", "outcome": "admitted"}
     share = pd.crosstab(data.department, data.gender, normalize="columns")
     rate = data.pivot_table("admitted", "department", "gender")
     truth = {
         "pnde": share.Male @ (rate.Female - rate.Male),
         "tnie": (share.Female - share.Male) @ rate.Female,
     }
-    assert_recovers(result, truth, sds=0.2)
+    assert_recovers(cm.mediate(data, **roles, interaction=True), truth, sds=0.2)
+    assert_recovers(cm.mediate(data, **roles), truth, sds=0.6)  # the default shrinks the product a little
 
 
 def test_categorical_outcome_gets_an_effect_on_each_level():

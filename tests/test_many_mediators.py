@@ -137,3 +137,31 @@ def test_one_idle_mediator_does_not_hide_many_weak_ones(idle):
     data = pd.DataFrame(m).add_prefix("g").assign(**columns).eval(f"g60 = {idle}")
     tnie = cm.mediate(data, treatment="x", mediators="g*", outcome="y", draws=200).effects.loc["tnie"]
     assert tnie["mean"] == pytest.approx(60 * 0.8 * 0.15, abs=2.5)
+
+
+@pytest.mark.parametrize("treatment", ["two arms", "three arms", "dose", "binary outcome"])
+def test_a_sparse_prior_with_a_mediator_whose_slope_differs_with_the_treatment(treatment, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = 1500 if treatment == "binary outcome" else 500
+    x = {"three arms": rng.integers(0, 3, rows), "dose": rng.normal(size=rows)}.get(
+        treatment, np.arange(rows) % 2
+    )
+    many = rng.normal(size=(rows, 40))
+    many[:, :2] += x[:, None]
+    crossed = (x == 1) if treatment == "three arms" else x
+    y = 0.2 * x + 0.9 * crossed * many[:, 0] + 0.5 * many[:, 1] + rng.normal(size=rows)
+    truth = {"tnie": 1.4, "pnie": 0.5, "via[m0]": 0.9, "via[m1]": 0.5}
+    if treatment == "binary outcome":
+        y = 1 * (y > 0)
+        treated_sd = np.sqrt(1 + 0.9**2 + 0.5**2)
+        truth = {
+            "tnie": ndtr(1.6 / treated_sd) - ndtr(0.2 / treated_sd),
+            "pnie": ndtr(0.5 / np.sqrt(1.25)) - 0.5,
+        }
+    data = pd.DataFrame(many).add_prefix("m").assign(x=x, y=y)
+    result = mediate(data, mediators="m*", sparse=True, control=0, treated=1, draws=400)
+    assert_recovers(result, truth, sds=3.5)
+    assert set(result.inclusion().query("probability > 0.5").index) == {"m0", "m1"}
+    assert result.inclusion().probability.max() <= 1
+    result.save(tmp_path / "fit")
+    pd.testing.assert_frame_equal(cm.load(tmp_path / "fit").query().effects, result.effects)

@@ -30,7 +30,7 @@ def searches(fit: Fit) -> Iterator[Search]:
     for plan in selection.plans.values():
         sample = selection.sample(plan)
         if sample.is_usable:
-            yield Search(sample, selection.parents(plan), WRITTEN_STRICTNESS)
+            yield selection.search(sample, WRITTEN_STRICTNESS)
 
 
 class _Extended(NamedTuple):

@@ -24,9 +24,9 @@ from chirho_mediation.numerics.curvature import map_eigenvalues
 from chirho_mediation.randomness import Stream
 
 MAX_COMBINATIONS = 256  # so three terms are enumerated, and more are sampled
-# The least share of a term's information that its prior counts on. What no row informs, such as an empty cell of a
-# product, is thereby taken to be like the rest of the term.
-MIN_INFORMATION_SHARE = 0.05
+# A direction of a term with under this share of its columns' information, such as an empty cell of a product, has no
+# size of its own to go by. Its prior takes it to be like a typical column of the term.
+MIN_INFORMATION_SHARE = 0.01
 _VARIANCES = np.append(0, np.square(TERM_SIZES))  # of a term that is out, and of each size
 
 
@@ -69,9 +69,12 @@ def averaged(target: Target, drawn: Drawn, seed: int) -> Averaged:
     variances = combinations.variances[..., group_of]
     gains = torch.linalg.solve(covariance[:, None] + variances.diag_embed(), covariance[:, None])
     analyses, draws, width = coefficients.shape
-    taken = _systematic(combinations.weights, draws, rng)[:, rng.permutation(draws).tolist()]
-    prior_draws = variances.take_along_dim(taken[..., None], 1).sqrt_()
-    prior_draws *= points.new_tensor(rng.standard_normal((draws, width)))
+    # Neighbours mostly take the same combination, and their noises cancel, so little error is left in the mean.
+    half = rng.standard_normal((draws // 2 + 1, 1, width))
+    noise = np.hstack([half, -half]).reshape(-1, width)
+    order = rng.permutation(draws)
+    taken = _systematic(combinations.weights, draws, rng)[:, order.tolist()]
+    prior_draws = variances.take_along_dim(taken[..., None], 1).sqrt_() * points.new_tensor(noise[order])
     excess = coefficients + prior_draws
     for chunk in slices(draws, chunk_size(points.device) // (analyses * width * width) + 1):
         of_draws = gains.take_along_dim(taken[:, chunk, None, None], 1)
@@ -103,12 +106,12 @@ def _scaler(target: Target, groups: list[_Group], scale: Tensor) -> Tensor:
     for group in groups:
         width = len(group.places)
         block = slice(start, start + width)
-        least = MIN_INFORMATION_SHARE * on_their_own[:, block].mean(-1)[:, None, None]
+        typical = on_their_own[:, block].mean(-1)[:, None, None]
         relative_root = map_eigenvalues(
-            beyond_sure_terms[:, block, block] / least, lambda values: values.clamp(min=1).sqrt()
+            beyond_sure_terms[:, block, block] / typical,
+            lambda shares: shares.where(shares > MIN_INFORMATION_SHARE, 1.0).sqrt(),
         )
-        rows = _rows(target, group.equation)
-        scaler[:, block, block] = relative_root * (least * width / rows).sqrt()
+        scaler[:, block, block] = relative_root * (typical * width / _rows(target, group.equation)).sqrt()
         start += width
     return scaler
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from math import gamma, sqrt
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +16,10 @@ from chirho_mediation.study.sampling import Sampling
 
 MAX_UNITS = 2048
 KEPT_DRAWS = 4096
+DRAWS_AT_ONCE = 256
+# Of an exponential variable's cube root, which is nearly normal (Wilson and Hilferty).
+CUBE_ROOT_MEAN = gamma(4 / 3)
+CUBE_ROOT_SD = sqrt(gamma(5 / 3) - CUBE_ROOT_MEAN**2)
 MIN_BOOTSTRAP_FREEDOM = 3  # the fewest at which a Student-t has a variance
 OF_A_PAIR = 1 / 3  # the share of the variance that a Bayesian bootstrap of two units has
 
@@ -61,7 +66,7 @@ class Bootstrap:
     def weights(self, draws: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some draws with their multipliers [draws, units], which keep each stratum's size."""
         counts = self.counts[self.stratum]
-        for chunk in slices(draws, 256):
+        for chunk in slices(draws, DRAWS_AT_ONCE):
             raw = _exponentials(self.seed, chunk.start, chunk.stop, len(self.mass))
             stratum_sizes = np.add.reduceat(self.unit_sizes, self.starts)
             drawn_sizes = np.add.reduceat(raw * self.unit_sizes, self.starts, -1)
@@ -81,7 +86,7 @@ class Bootstrap:
         A variance from few units, or from a few heavy ones, is too small and itself unsure.
         """
         squares = self.mass**2
-        units = self.mass.sum() ** 2 / squares.sum()
+        units = self._effective_units
         degrees_of_freedom = squares.sum() ** 2 / (squares**2).sum() - 1
         factor = 1 / OF_A_PAIR if self.is_stratified else (units + 1) / max(units - 1, 1)
         degrees_of_freedom = max(
@@ -91,15 +96,34 @@ class Bootstrap:
         return np.sqrt(factor * degrees_of_freedom / chi_squares)
 
     def multipliers(self, draws: int, like: Tensor) -> Iterator[Tensor]:
-        """Yield the `weights` less 1, as tensors. Up to a usual number of draws they are kept, as one."""
+        """Yield, as tensors, what multiplies the units' scores. Up to a usual number of draws they are kept, as one."""
         if draws > KEPT_DRAWS:
-            yield from (like.new_tensor(weights - 1) for _, weights in self.weights(draws))
+            yield from (like.new_tensor(self._symmetric(chunk)) for chunk in slices(draws, DRAWS_AT_ONCE))
             return
         key = (draws, like.device, like.dtype)
         if key not in self._multipliers:
-            every_draw = np.concatenate([weights for _, weights in self.weights(draws)])
-            self._multipliers[key] = like.new_tensor(every_draw - 1)
+            every_draw = np.concatenate([self._symmetric(chunk) for chunk in slices(draws, DRAWS_AT_ONCE)])
+            self._multipliers[key] = like.new_tensor(every_draw)
         yield self._multipliers[key]
+
+    def _symmetric(self, chunk: slice) -> np.ndarray:
+        """Return nearly normal multipliers, [draws, units], that rise and fall with the `weights` and vary as much.
+
+        The weights themselves are skewed, and a link would blow their long tail up in a cell with few events.
+        """
+        raw = _exponentials(self.seed, chunk.start, chunk.stop, len(self.mass))
+        z = (np.cbrt(raw) - CUBE_ROOT_MEAN) / CUBE_ROOT_SD
+        stratum_means = np.add.reduceat(z * self.unit_sizes, self.starts, -1)
+        stratum_means /= np.add.reduceat(self.unit_sizes, self.starts)
+        counts = self.counts[self.stratum]
+        centred = z - stratum_means[:, self.stratum] * (counts > 1)
+        if self.is_stratified:
+            return centred * np.sqrt(OF_A_PAIR * counts / np.maximum(counts - 1, 1))
+        return centred * np.sqrt(self._effective_units / (self._effective_units + 1))
+
+    @property
+    def _effective_units(self) -> float:
+        return self.mass.sum() ** 2 / np.square(self.mass).sum()
 
     def errors(self, scores: Tensor, draws: int) -> Tensor:
         """Map the units' scores [..., units, size] to draws of the error in their sum, [..., draws, size]."""

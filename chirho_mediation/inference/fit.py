@@ -94,7 +94,11 @@ class Fit:
     @property
     def first_imputation(self) -> Analysis:
         """Its analysis, on the first of the tables that were fitted."""
-        return self.analysis.with_study(table=self.table_of(0), sampling=self.sampling, others=())
+        names = [name for name in (*self.filled_columns, *self.stacked) if name in self.table.columns]
+        guessed = {name: ~self.is_known([name]) for name in names}
+        return self.analysis.with_study(
+            table=self.table_of(0), sampling=self.sampling, others=(), filled=guessed
+        )
 
     @property
     def fitted_study(self) -> Study:

@@ -40,6 +40,7 @@ from chirho_mediation.model.stated_priors import with_stated
 from chirho_mediation.tables.column import Column, Table
 
 MAX_PARAMETERS = 2_000
+USUAL_CLUSTER_SIZE = 20
 EXACT = 1e-5  # residual sd over the response's sd: below this, only rounding is left
 
 
@@ -175,6 +176,9 @@ def build_nodes(
         for terms in equation.varying:
             # A typical sd of a cluster effect is 0.3 sds of the response, or 0.4 logits.
             sd = _default_prior(equation, table, data).spread * (0.06 if equation.traits.normal else 0.16)
+            # The rows of a small cluster, such as one person's, are more alike (Smith, 1938).
+            size = data.rows / (data.sampling.groupings[terms.grouping].max() + 1)
+            sd *= max(USUAL_CLUSTER_SIZE / size, 1) ** 0.25
             typical[terms.node] += [sd] * equation.predictors * terms.design.width
     priors = (
         scaled_priors(cluster_priors(e, np.array(typical[e.name])), plans[0].prior_scale) for e in latents

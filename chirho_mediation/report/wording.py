@@ -39,7 +39,7 @@ def equation_details(fit: Fit, equation: Equation) -> str:
     if isinstance(equation, FormulaEquation):
         details += _formula_details(equation)
     details += [
-        f"{weighed.term.text} with probability {probability_words(weighed.probability)}"
+        f"{weighed.term.text} optional with probability {probability_words(weighed.probability)}"
         for weighed in fit.weighed_terms
         if weighed.equation == equation.name
     ]

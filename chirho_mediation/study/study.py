@@ -52,3 +52,13 @@ class Study:
 
     def with_tables(self, change: Callable[[Table], Table]) -> "Study":
         return replace(self, table=change(self.table), others=tuple(map(change, self.others)))
+
+    @property
+    def guessed(self) -> dict[str, np.ndarray]:
+        """By column, marks for the values that were filled in, here or by the user's own imputations."""
+        marks = dict(self.filled)
+        for name, column in self.table.columns.items():
+            differs = [(other[name].values != column.values) & ~column.gaps for other in self.others]
+            if np.any(differs):
+                marks[name] = np.any([*differs, marks.get(name, differs[0])], 0)
+        return marks

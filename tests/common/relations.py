@@ -405,7 +405,12 @@ def _has_unnamed_outcome(case: Case) -> bool:
 
 
 def _keeps_its_total(case: Case) -> bool:
-    """A front door finds the total through the mediator, and a narrow prior's pull changes with the noise."""
+    """A front door finds the total through the mediator, and a narrow prior's pull changes with the noise.
+
+    And `rho` bends a Weibull only in an arm whose mediator varies, which one shape for both arms cannot follow.
+    """
+    if {"weibull times", "mediator constant in an arm"} <= set(case):
+        return False
     return _has("hidden confounder", "reliability")(case) and not {"front door", "priors"}.intersection(case)
 
 

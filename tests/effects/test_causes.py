@@ -51,10 +51,15 @@ def test_a_survey_s_uneven_weights_are_left_alone():
     assert "extreme_weights" not in codes(mediate(trial().assign(w=[1, 1, 40] * 100), weights="w", draws=200))
 
 
-@pytest.mark.parametrize(("noise", "family"), [(0.003, "gaussian"), (0.03, "poisson"), (0.0003, "poisson")])
+@pytest.mark.parametrize(("noise", "family"), [(0.03, "poisson"), (0.0003, "poisson")])
 def test_a_mediator_that_nearly_copies_the_treatment_is_named(noise, family):
     data = trial(noise)
     share = data.x.corr(data.m) ** 2
     with pytest.raises(cm.FitError, match=f"m nearly copies x, which explains {share:.1%}") as caught:
         mediate(data, equations={"y": {"family": family}}, draws=200)
     assert "family" not in str(caught.value)
+
+
+def test_a_near_copy_that_acts_along_a_line_leaves_only_the_total_known():
+    effects = mediate(trial(0.003), draws=200).effects
+    assert effects.sd["tnie"] > 100 * effects.sd["te"]

@@ -90,7 +90,9 @@ def test_leading_axes_are_separate_analyses():
 def test_only_linear_mediators_are_replaced_by_their_means(formula, sampled):
     data = mixed(60)
     model, *_ = built(
-        data.assign(m2=data.m * data.z, y=data.z), mediators=["m", "m2"], equations={"y": formula}
+        data.assign(m2=data.m * data.z, y=data.z),
+        mediators=["m", "m2"],
+        equations={"m2": "x + m", "y": formula},
     )
     assert [name for _, name in one_axis(model).plan.sampled] == sampled
 

@@ -51,7 +51,8 @@ def test_ordinal_text_needs_and_follows_its_order():
     scores = data.assign(m=np.digitize(data.m, [0, 1]))
     text = scores.assign(m=np.array(order)[scores.m])
     expected = mediate(scores, equations={"m": {"family": "ordinal"}, "y": "x * C(m)"})
-    assert_agree(expected, mediate(text, equations={"m": {"family": "ordinal", "levels": [*order, "top"]}}))
+    in_order = {"m": {"family": "ordinal", "levels": [*order, "top"]}}
+    assert_agree(expected, mediate(text, equations=in_order, interaction=True))
     with pytest.raises(cm.OptionError, match="state their order"):
         mediate(text, equations={"m": {"family": "ordinal"}})
     with pytest.raises(cm.DataError, match="'mid' on row"):

@@ -123,13 +123,12 @@ def test_overlap_shows_the_contrast_that_the_note_speaks_of():
     assert f"About {share:.0%} of the rows with x = 0 or 2" in message(result, "poor_overlap")
 
 
-def test_a_product_that_the_rows_cannot_carry_is_not_named():
+def test_the_products_that_are_named_are_in_the_equations():
     data = linear(60, a=0.5, b=1, direct=0).assign(x=np.arange(60) % 2)
     data["z"] = np.random.default_rng(1).normal(size=60)
     result = mediate(data.assign(y=data.y + 2 * data.x * data.m * data.z), covariates="z", draws=200)
     said, _, written = message(result, "terms_added").partition("equations=")
-    assert "in place of a term seen in y" in said
-    assert "x:m:z" not in written
+    assert "x x m x z (in y" in said
     for product in re.findall(r"[:;] (\w(?: x \w)+) \(", said):
         assert product.replace(" x ", ":") in written
 

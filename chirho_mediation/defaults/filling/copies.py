@@ -68,8 +68,10 @@ def for_choosing_terms(analysis: Analysis) -> Study:
     if table.observed(names).sum() >= ENOUGH_COMPLETE * fewest_seen:
         return study
     chain = _chain(study, table, plan_equations(analysis), table, Stream.FILLING.generator(0))
+    guessed = study.guessed
+    guessed |= {name: table[name].gaps | guessed.get(name, False) for name in names}
     table = _with_values(table, chain.settled(), names)
-    return replace(study, table=table, others=(), sampling=study.sampling_of(table))
+    return replace(study, table=table, others=(), sampling=study.sampling_of(table), filled=guessed)
 
 
 def filled(

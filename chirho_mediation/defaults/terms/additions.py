@@ -47,6 +47,11 @@ class Addition(NamedTuple):
         return margins
 
     @property
+    def is_fine(self) -> bool:
+        """Whether it can follow more detail than a smooth bend or two."""
+        return self.shape in ("step", "levels") or self.knots > KNOTS[1]
+
+    @property
     def logarithm(self) -> "Addition":
         return Addition(self.columns, "log", origin=self.origin)
 

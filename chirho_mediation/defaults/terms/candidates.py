@@ -16,7 +16,7 @@ from chirho_mediation.tables.column import Column, Table
 ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its prior odds
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
 RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
-DOSE_ODDS = 1 / 2  # of a curve in a dose, which is weighed in every equation
+DOSE_ODDS = 1 / 4  # of a curve in a dose, which is weighed in every equation
 ANY_CUT = 1 / 256  # for a step, whose place the data choose
 # A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
 IN_LATENT = 1 / 400
@@ -62,7 +62,7 @@ def candidates(
     for name, odds in parents.shape_odds.items():
         if name in levels or table[name].levels:
             continue
-        coarse_curves = [curve for curve in curves(table[name], parents) if curve.addition.knots <= KNOTS[1]]
+        coarse_curves = [curve for curve in curves(table[name], parents) if not curve.addition.is_fine]
         yield from coarse_curves
         if coarse_curves:
             simplest_curves[name] = coarse_curves[0].addition
@@ -113,7 +113,9 @@ def curves(column: Column, parents: Parents) -> list[Candidate]:
     additions = []
     if origin is not None and distinct_values > 2:
         additions.append(Addition((name,), "log", origin=origin))
-    usable = [knots for knots in KNOTS if knots + len(additions) <= distinct_values]
+    # With a knot at every value, a curve would be the levels under another name. Only the simplest may be.
+    spare_values = distinct_values - len(additions)
+    usable = [knots for knots in KNOTS if knots < spare_values or knots == spare_values == KNOTS[0]]
     additions += [Addition((name,), "curve", knots, origin) for knots in usable]
     odds = parents.shape_odds[name]
     return [Candidate(addition, odds * FINER**number) for number, addition in enumerate(additions)]

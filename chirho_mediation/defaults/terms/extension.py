@@ -39,6 +39,13 @@ class Extension:
     def sample(self, plan: EquationPlan) -> Sample:
         return Sample(plan, *self.rows)
 
+    @cached_property
+    def guessed(self) -> dict[str, np.ndarray]:
+        """Marks for the values that were filled in, on the rows that are searched."""
+        study = self.analysis.study
+        is_searched = np.isin(study.table.places, self.rows[0].places)
+        return {name: marks[is_searched] for name, marks in study.guessed.items()}
+
     def reads_a_cause(self, addition: Addition) -> bool:
         roles = self.analysis.roles
         return not {roles.treatment, *roles.modelled}.isdisjoint(addition.columns)

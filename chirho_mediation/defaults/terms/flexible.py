@@ -26,6 +26,7 @@ from chirho_mediation.defaults.terms.mediators import (
 )
 from chirho_mediation.defaults.terms.patterns import Pattern
 from chirho_mediation.defaults.terms.proportional import with_time_varying
+from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import Search, Tested, p_words
 from chirho_mediation.defaults.terms.varying_slopes import with_slopes
 from chirho_mediation.model.analysis import Analysis, Restraint
@@ -96,7 +97,10 @@ class Selection:
         """Add to these equations what their own residuals call for, and return that."""
         return self._take(names, self._search([self.plans[name] for name in names], strictness))
 
-    def parents(self, plan: EquationPlan) -> Parents:
+    def search(self, sample: Sample, strictness: float, columns: Columns | None = None) -> Search:
+        return Search(sample, self._parents(sample.plan), strictness, self.extension.guessed, columns)
+
+    def _parents(self, plan: EquationPlan) -> Parents:
         roles = self.roles
         read = plan.formula.row_level_columns
         origins = {
@@ -139,7 +143,7 @@ class Selection:
             # The mediators' equations share their odds between them.
             equations = len(self.plans) - 1 if plan.column in mediators else 1
             columns = complete if np.array_equal(sample.rows, complete.rows) else None
-            search = Search(sample, self.parents(plan), strictness * equations, columns)
+            search = self.search(sample, strictness * equations, columns)
             yield from search.admitted()
             if plan.column in self.plans:
                 self.patterns[plan.column] = search.pattern()
@@ -238,7 +242,7 @@ class Selection:
                 add(name, [dose_curve], DOSE_ODDS / (1 + DOSE_ODDS))
         if roles.outcome not in names:
             return
-        origins = self.parents(self.plans[roles.outcome]).origins
+        origins = self._parents(self.plans[roles.outcome]).origins
         for name in measured:
             curve = Addition((name,), "curve", KNOTS[1], origins.get(name))
             sample = self.sample(self.plans[name])

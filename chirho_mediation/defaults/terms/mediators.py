@@ -101,6 +101,10 @@ def curve_origin(plan: EquationPlan, analysis: Analysis) -> float | None:
     traits = (with_hurdle(plan, analysis) or plan).family.traits
     if not traits.positive or plan.point_masses:
         return None
+    if not (
+        traits.zero_part or plan.family.supports(analysis.table[plan.column].distinct - plan.origin).all()
+    ):
+        return None  # the values are refused later, by name
     if traits.counts:
         return -1.0
     if traits.zero_part:

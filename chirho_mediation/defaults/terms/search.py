@@ -1,7 +1,7 @@
 """Forward selection, by score tests, of the terms that are worth fitting."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import sqrt
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from chirho_mediation.defaults.terms.additions import KNOTS, Addition, by_level
+from chirho_mediation.defaults.terms.additions import Addition, by_level
 from chirho_mediation.defaults.terms.candidates import (
     ADMISSION_LEVEL,
     ANY_CUT,
@@ -22,7 +22,7 @@ from chirho_mediation.defaults.terms.candidates import (
 from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.patterns import Pattern, single_resolutions, strongest_pattern
 from chirho_mediation.defaults.terms.sample import Sample
-from chirho_mediation.defaults.terms.working_model import WorkingModel
+from chirho_mediation.defaults.terms.working_model import Response, WorkingModel
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.optional import log_bayes_factor
 from chirho_mediation.numerics.least_squares import by_normal_equations
@@ -56,9 +56,18 @@ class Tested(NamedTuple):
 
 class Search:
     def __init__(
-        self, sample: Sample, parents: Parents, strictness: float, columns: Columns | None = None
+        self,
+        sample: Sample,
+        parents: Parents,
+        strictness: float,
+        guessed: Mapping[str, np.ndarray],
+        columns: Columns | None = None,
     ) -> None:
-        """`strictness` divides every term's odds. Searches on the same rows may share their `columns`."""
+        """`strictness` divides every term's odds, and `guessed` marks the values that were filled in.
+
+        Searches on the same rows may share their `columns`.
+        """
+        self.guessed = {name: marks[sample.rows] for name, marks in guessed.items()}
         self.sample = sample
         self.parents = parents
         self.strictness = strictness
@@ -69,8 +78,16 @@ class Search:
 
     @cached_property
     def models(self) -> list[WorkingModel]:
-        responses = (response for response in self.sample.responses if response.room(len(self.x)))
-        return [WorkingModel(response, self.x, self.sample.sampling) for response in responses]
+        return self._models_of(self.sample.responses)
+
+    def _models_of(self, responses: Iterable[Response]) -> list[WorkingModel]:
+        roomy = (response for response in responses if response.room(len(self.x)))
+        return [WorkingModel(response, self.x, self.sample.sampling) for response in roomy]
+
+    def _models_without_guesses(self, names: Iterable[str]) -> list[WorkingModel]:
+        """A donor's value is given to rows that are alike, so filled values show fine patterns that are not there."""
+        is_guessed = np.any([self.guessed[name] for name in names if name in self.guessed], 0)
+        return self._models_of(response.among(~is_guessed) for response in self.sample.responses)
 
     def admitted(self) -> Iterator[Tested]:
         """Each step admits the most probable term, but a plain logarithm before a curve in it.
@@ -80,7 +97,7 @@ class Search:
         passed: dict[Addition, Tested] = {}
         while True:
             passed = _admitted(self._tested([test.candidate for test in passed.values()]))
-            passed = passed or _admitted(self.tests()) or _admitted(self._tested(list(self._fine_curves())))
+            passed = passed or self._full_round()
             if not passed:
                 return
             best = max(passed.values(), key=attrgetter("log_odds"))
@@ -89,10 +106,22 @@ class Search:
             del passed[best.addition]
             self._add(best.addition)
 
+    def _full_round(self) -> dict[Addition, Tested]:
+        """Fine curves are tried once nothing coarser passes, or as rivals to steps, of which a wave would take many."""
+        passed = _admitted(self.tests())
+        if not passed or any(addition.is_fine for addition in passed):
+            passed |= _admitted(self._tested(list(self._fine_curves())))
+        return passed
+
     def pattern(self) -> Pattern | None:
         """Return the clearest pattern that is left in the residuals, of whatever shape."""
         names = [name for name in self.parents.shape_odds if name not in self.parents.latent]
-        return strongest_pattern(self.sample.plan.column, self.models, self.columns, names, self._strength)
+        equation = self.sample.plan.column
+        pattern = strongest_pattern(equation, self.models, self.columns, names, self._strength)
+        if pattern and pattern.is_fault and not self.guessed.keys().isdisjoint(pattern.columns):
+            models = self._models_without_guesses(pattern.columns)
+            return strongest_pattern(equation, models, self.columns, pattern.columns, self._strength)
+        return pattern
 
     def tests(self) -> list[Tested]:
         if not self.models:
@@ -132,12 +161,20 @@ class Search:
             p_value = min(model.cell_test(cells).p_value.min() for model in self.models)
             if p_value < ADMISSION_LEVEL * odds / self.strictness:
                 of_column = curves(self.sample.whole[name], self.parents)
-                yield from (curve for curve in of_column if curve.addition.knots > KNOTS[1])
+                yield from (curve for curve in of_column if curve.addition.is_fine)
 
     def _tested(self, offered: Sequence[Candidate]) -> list[Tested]:
-        if not offered or not self.models:
-            return []
-        room = max(model.room for model in self.models)
+        tested = []
+        for test in self._tested_in(self.models, offered) if offered else ():
+            addition = test.addition
+            if test.is_admitted and addition.is_fine and addition.columns[-1] in self.guessed:
+                tested += self._tested_in(self._models_without_guesses(addition.columns), [test.candidate])
+            else:
+                tested.append(test)
+        return tested
+
+    def _tested_in(self, models: Sequence[WorkingModel], offered: Sequence[Candidate]) -> list[Tested]:
+        room = max((model.room for model in models), default=0)
         alike: dict[tuple[int, bool], list[Candidate]] = defaultdict(list)
         for candidate in offered:
             addition = candidate.addition
@@ -149,7 +186,9 @@ class Search:
         for (width, are_levels), of_width in alike.items():
             for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * self.sample.count + 1)):
                 in_order += of_width[chunk]
-                tests.append(self._score_tests([addition for addition, _ in of_width[chunk]], are_levels))
+                tests.append(
+                    self._score_tests(models, [addition for addition, _ in of_width[chunk]], are_levels)
+                )
         if not in_order:
             return []
         by_response = [
@@ -157,12 +196,14 @@ class Search:
         ]
         return self._judged(in_order, by_response)
 
-    def _score_tests(self, additions: Sequence[Addition], are_levels: bool) -> list[ScoreTest]:
+    def _score_tests(
+        self, models: Sequence[WorkingModel], additions: Sequence[Addition], are_levels: bool
+    ) -> list[ScoreTest]:
         if are_levels:  # they may be too many to write out as columns
             cells = np.array([self.columns.levels(addition.columns[0])[1] for addition in additions])
-            return [model.cell_test(cells, spanned=2) for model in self.models]
+            return [model.cell_test(cells, spanned=2) for model in models]
         groups = np.array([self.columns(addition, self.levels) for addition in additions])
-        return [model.test(groups) for model in self.models]
+        return [model.test(groups) for model in models]
 
     def _judged(self, offered: Sequence[Candidate], by_response: Sequence[ScoreTest]) -> list[Tested]:
         """A term counts by the response in which it is clearest, with Bonferroni's correction."""
@@ -185,8 +226,7 @@ class Search:
 
     def _is_detail(self, addition: Addition) -> bool:
         """Whether it could bias an effect only through its likeness to something in another equation."""
-        is_fine = addition.shape in ("step", "levels") or addition.knots > KNOTS[1]
-        return is_fine or set(addition.columns) <= set(self.parents.covariates)
+        return addition.is_fine or set(addition.columns) <= set(self.parents.covariates)
 
     def _width(self, addition: Addition) -> int:
         width = addition.knots - 2 if addition.shape == "curve" else 0

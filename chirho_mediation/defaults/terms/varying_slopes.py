@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
+from chirho_mediation.defaults.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.defaults.terms.additions import Addition, by_level, written_factor
 from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.sample import Sample
@@ -17,7 +18,7 @@ from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.study.clusters import is_nested
 from chirho_mediation.study.formula.parse import parse_formula
-from chirho_mediation.study.formula.terms import columns_of, quote
+from chirho_mediation.study.formula.terms import columns_of, quote, spell
 
 # The slope of the treatment or a mediator varies if its test passes this level,
 VARYING_SLOPE_LEVEL = 0.01
@@ -173,6 +174,7 @@ def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[Equ
     )
     has_varying_slope = {name for term in varying_terms for name in columns_of(*term)}
 
+    is_growth_study = any(_numbers_the_waves(name, analysis) for name in trends)
     plans = []
     for test_slopes in reversed(tests):
         plan = test_slopes.sample.plan
@@ -192,7 +194,8 @@ def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[Equ
             reasons.append(f"a slope of {test.column} for each {roles.cluster} ({why})")
         has_varying_slope.update(terms)
         in_order = [terms[name] for name in plan.formula.row_level_columns if name in terms]
-        plans.append(_with_varying(plan, in_order, analysis))
+        plan = _with_varying(plan, in_order, analysis)
+        plans.append(_without_moving_means(plan, analysis) if is_growth_study else plan)
     return plans, reasons
 
 
@@ -222,4 +225,24 @@ def _with_varying(plan: EquationPlan, terms: Sequence[str], analysis: Analysis) 
     cluster = quote(str(analysis.stated.cluster))
     before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
     text = f"{before}({' + '.join(['1', *terms])} | {cluster}){after}"
+    return replace(plan, formula=parse_formula(text, plan.column, analysis.table.resolve))
+
+
+def _numbers_the_waves(name: str, analysis: Analysis) -> bool:
+    """Whether no cluster repeats a value, and the values are few enough to be the clusters' common occasions."""
+    column = analysis.table[name]
+    seen = ~column.gaps
+    clusters = analysis.study.sampling.clusters_of(np.flatnonzero(seen))
+    cells = np.unique(np.column_stack([clusters, column.values[seen]]), axis=0)
+    return len(cells) == seen.sum() and len(column.distinct) <= 2 * np.bincount(clusters).max()
+
+
+def _without_moving_means(plan: EquationPlan, analysis: Analysis) -> EquationPlan:
+    """A person's mean over the waves can hardly be told from their own level and growth, which then stand for it."""
+    if not treats_whole_clusters(analysis.roles, analysis.table):
+        return plan
+    text = plan.formula.text
+    for call in plan.formula.means:
+        if not set(columns_of(call)).isdisjoint(analysis.roles.modelled):
+            text = text.replace(f" + {spell(call)}", "")
     return replace(plan, formula=parse_formula(text, plan.column, analysis.table.resolve))

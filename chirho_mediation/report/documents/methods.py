@@ -110,10 +110,8 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
         yield "Non-linear terms and further interactions were screened by forward selection with score tests."
     if fit.weighed_terms:
         yield (
-            "We averaged over the interactions and non-linear terms of the treatment and the mediators under a "
-            "spike-and-slab prior (Mitchell and Beauchamp, 1988), so the intervals allow for the doubt about them."
-            if fit.analysis.is_searched
-            else "We averaged over the optional terms under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
+            "We averaged over whether the terms that the supplement marks as optional belonged in the models, under "
+            "a spike-and-slab prior (Mitchell and Beauchamp, 1988), so the intervals allow for that doubt."
         )
     for name, items in roles.latent.items():
         yield (

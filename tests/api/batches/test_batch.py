@@ -230,8 +230,12 @@ def test_power_is_shown_with_and_without_the_interaction():
     table = cm.power(model, rows=120, studies=800, treatment="x", mediators="m", outcome="y", draws=400)
     found = table.set_index("effect").loc["tnie"]
     # The first path is sure, and the second has all rows without the interaction, but only the treated with it.
-    for column, rows in (("power", 60), ("power_without_interaction", 120)):
-        assert found[column] == pytest.approx(stats.nct.sf(2, rows - 3, 0.26 * np.sqrt(rows - 3)), abs=0.08)
+    forced, plain = (stats.nct.sf(2, rows - 3, 0.26 * np.sqrt(rows - 3)) for rows in (60, 120))
+    assert found["power_without_interaction"] == pytest.approx(plain, abs=0.08)
+    assert (forced + plain) / 2 < found["power"] < found["power_without_interaction"]
+    roles = {"treatment": "x", "mediators": "m", "outcome": "y"}
+    with_product = cm.power(model, rows=120, studies=800, **roles, draws=400, interaction=True)
+    assert with_product.set_index("effect").power["tnie"] == pytest.approx(forced, abs=0.08)
     assert "power_without_interaction" not in cm.power(model, rows=50, studies=4, **ROLES, interaction=False)
 
 

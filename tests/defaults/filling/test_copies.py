@@ -9,6 +9,7 @@ from scipy.special import expit
 
 import chirho_mediation as cm
 from chirho_mediation.inference.posterior import Sampler
+from tests.defaults.terms.test_flexible import formulas
 from tests.fitting import assembled
 from tests.studies import assert_agree, flat, linear, mediate, mixed
 
@@ -212,10 +213,8 @@ def test_the_seed_does_not_choose_the_terms():
     holed = data.assign(
         **{name: hide(data[name], 0.15, seed) for seed, name in enumerate(data.filter(like="z"))}
     )
-    first, *others = (
-        mediate(holed, covariates="z*", seed=seed, draws=40).to_dict()["equations"] for seed in range(3)
-    )
-    assert "rcs" in first["y"]["formula"]
+    first, *others = (formulas(mediate(holed, covariates="z*", seed=seed, draws=40)) for seed in range(3))
+    assert "rcs" in first["y"]
     assert all(other == first for other in others)
 
 

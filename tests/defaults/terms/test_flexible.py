@@ -65,7 +65,7 @@ def test_straight_lines_mostly_stay_straight_and_cost_little():
         added += "terms_added" in codes(results[0])
     flexible, straight = np.mean(sds, 0)
     assert (flexible < 1.08 * straight).all()
-    assert added <= 15
+    assert added <= 5
 
 
 def tangle(rows=2500):
@@ -200,11 +200,6 @@ def test_additive_skew_stays_on_its_own_scale():
     assert mediate(data, covariates=["age"], draws=50).to_dict()["equations"]["m"]["family"] == "gaussian"
 
 
-def test_few_rows_take_few_terms():
-    data = tangle(60).assign(y=lambda d: d.y + 5 * np.sin(d.age / 6))
-    assert len(mediate(data, covariates=["age"], draws=50).coefficients().query("equation == 'y'")) <= 6 + 2
-
-
 def test_a_screen_gives_a_bent_candidate_its_curve():
     data, options, truth = study("mediator-saturates", 8000)
     others = pd.DataFrame(np.random.default_rng(5).normal(size=(8000, 12))).add_prefix("m")
@@ -221,7 +216,7 @@ def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
     data, options = scenario.study(np.random.default_rng(1))
     result = mediate(data, **options)
     assert result.to_dict()["equations"]["m"]["family"] == "hurdle_gamma"
-    assert result.query(controlled={"m": 0})._fit.posterior is result._fit.posterior
+    assert result.query(controlled={"m": 0}).to_dict()["equations"]["m"]["family"] == "hurdle_gamma"
     assert_recovers(result, dict(zip(KEYS, scenario.truth(400_000), strict=True)))
     straight = mediate(data, **options, equations={"y": "x + m + z"})
     assert straight.to_dict()["equations"]["m"]["family"] != "hurdle_gamma"

@@ -60,7 +60,7 @@ def test_a_binomial_s_effects_are_on_the_count():
     data["n"] = rng.integers(0, 20, 3000)
     data["y"] = rng.binomial(data.n, expit(0.5 * data.x - 0.5))
     result = mediate(data, equations={"y": {"family": "binomial", "trials": "n"}})
-    assert result.to_dict()["equations"]["y"]["formula"] == "x * m"
+    assert result.to_dict()["equations"]["y"]["formula"] == "x + m + x:m"
     assert_recovers(result, {"te": data.n.mean() * (0.5 - expit(-0.5))})
     assert_recovers(result.query(at={"n": 1}), {"te": 0.5 - expit(-0.5)})
 

@@ -1,0 +1,113 @@
+"""Detail that grows with the data: levels, steps and fine curves, and the test of what is left."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from tests.defaults.terms.test_flexible import formulas, mediate, worst_error
+from tests.studies import assert_recovers, codes
+
+TRUTH = {"te": 0.45, "pnde": 0.25, "tnie": 0.2}
+
+
+def confounded(hidden, rng, **columns):
+    """`hidden` acts on everything, and the analyst has only the columns behind it."""
+    x = rng.binomial(1, expit(0.6 * (hidden - hidden.mean())))
+    m = 0.5 * x + hidden + rng.normal(size=len(x))
+    y = 0.25 * x + 0.4 * m + hidden + rng.normal(size=len(x))
+    return pd.DataFrame({"x": x, "m": m, "y": y, **columns})
+
+
+def districts(rng, rows):
+    z = rng.integers(100, 180, rows)
+    return rng.normal(size=180)[z], z
+
+
+def cut_off(rng, rows):
+    z = rng.normal(-3, 1, rows)
+    return 3.0 * (z > -2.6), z
+
+
+def seasons(rng, rows):
+    day = rng.uniform(0, 6 * 365, rows)
+    return 1.5 * np.cos(2 * np.pi * day / 365), day
+
+
+DETAILS = {districts: "C(z)", cut_off: "I(z > -2.", seasons: "rcs(z, 33)"}
+
+
+@pytest.mark.parametrize("confounder", DETAILS)
+@pytest.mark.parametrize("feature", ["alone", "gaps", "weights"])
+def test_a_confounder_gets_the_detail_that_it_has(confounder, feature):
+    rng = np.random.default_rng(0)
+    hidden, z = confounder(rng, 3000)
+    data = confounded(hidden, rng, z=z, w=rng.uniform(1, 4, 3000))
+    if feature == "gaps":
+        data["m"] = data.m.mask(rng.random(3000) < 0.05)
+    options = {"covariates": "z"} | ({"weights": "w"} if feature == "weights" else {})
+    result = mediate(data, **options)
+    assert DETAILS[confounder] in formulas(result)["y"]
+    assert_recovers(result, TRUTH, sds=3.5)
+    assert "residual_pattern" not in codes(result)
+    if feature == "alone":
+        straight = mediate(data, equations={"m": "x + z", "y": "x + m + z"})
+        assert worst_error(straight, TRUTH) > 5
+
+
+def test_many_idle_covariates_leave_the_search_on():
+    rng = np.random.default_rng(0)
+    z = rng.uniform(-2, 2, (40, 120))
+    data = confounded(1.2 * z[0] ** 2, rng, **{f"z{number}": column for number, column in enumerate(z)})
+    result = mediate(data, covariates="z*")
+    assert "rcs(z0" in formulas(result)["y"]
+    assert worst_error(result, TRUTH) < 3.5
+
+
+def kinds(count, rows=3000):
+    """The treatment favours every third kind, and only those act."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, rows)
+    acts = np.arange(count) % 3 == 1
+    chances = np.array([np.ones(count) / count, (1 + 2 * acts) / (1 + 2 * acts).sum()])
+    m = (rng.random(rows)[:, None] > chances[x].cumsum(1)).sum(1)
+    data = pd.DataFrame({"x": x, "m": m + 1, "y": 0.3 * x + 1.5 * acts[m] + rng.normal(size=rows)})
+    return data, {"pnde": 0.3, "tnie": 1.5 * (chances[1] - chances[0]) @ acts}
+
+
+@pytest.mark.parametrize("count", [4, 24])
+def test_a_mediator_s_numbers_may_name_kinds(count):
+    data, truth = kinds(count)
+    result = mediate(data)
+    assert result.to_dict()["equations"]["m"]["family"] == "categorical"
+    assert_recovers(result, truth)
+
+
+def test_a_question_between_the_kinds_keeps_the_mediator_a_number():
+    result = mediate(kinds(4, 600)[0], controlled={"m": 2.5}, draws=50)
+    assert result.to_dict()["equations"]["m"]["family"] == "gaussian"
+
+
+def test_what_no_term_explains_is_reported():
+    rng = np.random.default_rng(0)
+    z = rng.uniform(-1, 1, (3, 3000))
+    data = confounded(np.sign(z).prod(0), rng, a=z[0], b=z[1], c=z[2])
+    result = mediate(data, covariates=["a", "b", "c"], draws=100)
+    assert "varies with a, b, c together" in next(
+        n.message for n in result.notes if n.code == "residual_pattern"
+    )
+    written = mediate(data, equations={"m": "x + a + b + c", "y": "x + m + a + b + c"}, draws=100)
+    for checked in (result.check(), written.check()):
+        assert checked.table.query("check == 'pattern' and equation == 'm'").fails.all()
+        assert not checked.passed
+
+
+def test_filled_values_show_no_detail_of_their_own():
+    """No row is complete, so terms are chosen on a filled copy, in which alike rows share their donors."""
+    rng = np.random.default_rng(0)
+    data = confounded(np.zeros(900), rng, **{f"z{n}": rng.normal(size=900) for n in range(3)})
+    for number in range(3):
+        data.loc[data.index % 3 == number, f"z{number}"] = np.nan
+    result = mediate(data, covariates="z*", draws=100)
+    assert not any(f", {knots})" in formulas(result)["y"] for knots in (9, 17, 33, 65))
+    assert result.check().passed

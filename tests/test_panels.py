@@ -1,0 +1,167 @@
+"""Clustered designs whose defaults need more than an intercept: growth, lags, sizes, pairs and surveys."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import chirho_mediation as cm
+from chirho_mediation.study.lags import earliest_rows, lag_source
+from tests.defaults.terms.test_flexible import formulas, worst_error
+from tests.fitting import resolved
+from tests.studies import assert_recovers, codes, flat, mediate
+
+GROWTH = {"m": "x + wave + (1 + wave | person)", "y": "x + m + wave + (1 + wave | person)"}
+
+
+def growth(seed, people=300, waves=6):
+    """Those whose mediator rises faster have an outcome that does too, for another reason."""
+    rng = np.random.default_rng(seed)
+    person = np.repeat(np.arange(people), waves)
+    wave = np.tile(np.arange(waves), people)
+    x = (np.arange(people) % 2)[person]
+    pace, own_pace, level_m, level_y = rng.normal(size=(4, people))[:, person]
+    m = 0.8 * x + 0.6 * level_m + 0.4 * pace * wave + rng.normal(size=len(x))
+    y = 0.3 * x + 0.5 * m + 0.6 * level_y + (0.3 * pace + 0.2 * own_pace) * wave + rng.normal(size=len(x))
+    return pd.DataFrame({"person": person, "wave": wave, "x": x, "m": m, "y": y})
+
+
+@pytest.mark.parametrize("is_regular", [True, False], ids=["waves", "own times"])
+def test_a_covariate_s_slope_may_vary_by_cluster(is_regular):
+    data = growth(0, people=1000)
+    if not is_regular:
+        data["wave"] += np.random.default_rng(1).uniform(0, 0.01, len(data))
+    result = mediate(data, covariates="wave", cluster="person", draws=300)
+    assert all("wave | person)" in formula for formula in formulas(result).values())
+    assert ("mean(m)" in formulas(result)["y"]) != is_regular
+    assert_recovers(result, {"te": 0.7, "tnie" if is_regular else "via[m]": 0.4})
+    assert worst_error(result, {"tnie": 0.4}) < 3
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_true_growth_formulas_raise_no_alarm(seed):
+    result = mediate(growth(seed), equations=GROWTH, draws=200)
+    assert not codes(result) & {"interaction", "curvature", "varying_slopes", "within_between"}
+
+
+def test_a_formula_without_the_varying_slope_is_told():
+    result = mediate(growth(0), equations={"m": "x + wave", "y": "x + m + wave"}, cluster="person", draws=100)
+    assert any("the slope of wave" in note.message for note in result.notes if note.code == "varying_slopes")
+
+
+def panel(people=5000, waves=3):
+    """Both variables carry over and share a hidden trait, and the last outcome sways the treatment."""
+    rng = np.random.default_rng(0)
+    trait = rng.normal(size=people)
+    m = y = np.zeros(people)
+    tables = []
+    for _ in range(10 + waves):
+        last = {"person": np.arange(people), "before_m": m, "before_y": y}
+        x = 1 * (0.3 * (y - 2) + rng.normal(size=people) > 0)
+        m = 0.6 * x + 0.3 * m + 0.7 * trait + rng.normal(size=people)
+        y = 0.3 * x + 0.5 * m + 0.4 * y + 0.5 * trait + rng.normal(size=people)
+        tables.append(pd.DataFrame(last | {"x": x, "m": m, "y": y}))
+    return pd.concat(tables[-waves:]).sample(frac=1, random_state=0)
+
+
+def test_last_wave_s_values_take_no_cluster_means(tmp_path):
+    data = panel()
+    truth = {"te": 0.6, "pnde": 0.3, "tnie": 0.3}
+    result = mediate(data, covariates="before_*", cluster="person", draws=300)
+    assert "first(before_m) + first(before_y)" in formulas(result)["y"]
+    assert "mean(" not in formulas(result)["y"]
+    assert_recovers(result, truth)
+    lags = "before_m + before_y + mean(x) + mean(before_m) + mean(before_y)"
+    with_means = {"m": f"x + {lags}", "y": f"x + m + mean(m) + {lags}"}
+    assert worst_error(mediate(data, equations=with_means, cluster="person", draws=300), truth) > 3.5
+    result.save(tmp_path / "fit")
+    assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
+
+
+@pytest.mark.parametrize("coarse", [False, True], ids=["measured", "yes or no"])
+def test_the_first_wave_is_found_by_the_values(coarse):
+    rng = np.random.default_rng(0)
+    history = rng.normal(size=(400, 1)) + rng.normal(size=(400, 5))
+    alike = history[:, 1:] + 0.5 * rng.normal(size=(400, 4))
+    if coarse:
+        history = 1 * (history > 0.5)
+        alike = 1 * (alike > 0.5)
+    columns = {
+        "y": history[:, 1:],
+        "before": history[:, :-1],
+        "alike": alike,
+        "wave": np.tile(range(4), (400, 1)),
+    }
+    data = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    data = data.assign(person=data.index // 4, x=rng.integers(0, 2, 1600), m=rng.normal(size=1600))
+    data = data if coarse else data.sample(frac=1, random_state=0)
+    study = resolved(data, covariates=["before", "alike"], cluster="person", flexible=False).study
+    where = (study.table, study.roles, study.sampling.clusters)
+    assert [lag_source(name, *where) for name in ("before", "alike")] == ["y", None]
+    earliest = data[earliest_rows("before", *where)].sort_values("person")
+    np.testing.assert_array_equal(earliest.before, history[:, 0])
+
+
+def test_slopes_that_go_with_size_are_averaged_over_the_rows():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(3, 40, 200)
+    site = np.repeat(np.arange(200), sizes)
+    x = rng.integers(0, 2, len(site))
+    path = (1.6 - sizes / 25)[site]
+    m = path * x + rng.normal(size=200)[site] + rng.normal(size=len(x))
+    data = pd.DataFrame({"site": site, "x": x, "m": m, "y": 0.5 * m + rng.normal(size=len(x))})
+    result = mediate(data, cluster="site", draws=400)
+    assert "x:size()" in formulas(result)["m"]
+    row = result.effects.loc["tnie"]
+    assert row["mean"] == pytest.approx(0.5 * path.mean(), abs=2.5 * row["sd"])
+    assert 0.5 * (1.6 - sizes / 25).mean() > row["mean"] + 3 * row["sd"]
+    assert "averages over the rows, so a larger cluster counts for more" in flat(result)
+    pasted = mediate(data, cluster="site", equations=formulas(result), draws=400).effects.loc["tnie"]
+    assert pasted["mean"] == pytest.approx(row["mean"], abs=row["sd"])
+
+
+def test_a_paired_experiment_is_about_as_sharp_as_the_paired_t():
+    ratios = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        person = np.repeat(np.arange(25), 2)
+        x = np.tile([0, 1], 25)
+        m = 0.7 * x + 0.7 * rng.normal(size=25)[person] + 0.7 * rng.normal(size=50)
+        y = 0.2 * x + 0.5 * m + rng.normal(size=25)[person] + 0.5 * rng.normal(size=50)
+        row = mediate(pd.DataFrame({"person": person, "x": x, "m": m, "y": y}), cluster="person").effects.loc[
+            "te"
+        ]
+        exact = stats.ttest_rel(y[1::2], y[::2]).confidence_interval()
+        ratios.append((row.upper - row.lower) / (exact.high - exact.low))
+    assert 0.95 < np.mean(ratios) < 1.12
+
+
+@pytest.mark.parametrize(
+    "design", [{"weights": "w"}, {"strata": "stratum"}, {"weights": "w", "strata": "stratum"}], ids=str
+)
+def test_weights_and_strata_keep_the_comparison_within_clusters(design):
+    rng = np.random.default_rng(0)
+    unit = np.repeat(np.arange(120), 12)
+    trait = rng.normal(size=120)[unit]
+    x = 1 * (trait + rng.normal(size=len(unit)) > 0)
+    m = 0.5 * x + trait + rng.normal(size=len(x))
+    y = 0.3 * x + 0.6 * m - 2 * trait + rng.normal(size=len(x))
+    numbered = unit % 3 if "strata" in design else unit
+    data = pd.DataFrame({"x": x, "m": m, "y": y, "stratum": unit // 3, "unit": numbered, "w": 1.0 + unit % 2})
+    result = mediate(data, cluster="unit", **design)
+    assert_recovers(result, {"te": 0.6, "pnde": 0.3, "tnie": 0.3})
+    assert "come from comparisons within clusters" in flat(result)
+    assert result.query(controlled={"m": 0}).to_dict()["rows"]["clusters"] == 120
+
+
+def test_a_survey_cell_with_few_events_keeps_its_mean_and_its_linearised_variance():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": np.repeat([0, 1], [900, 300]), "w": rng.uniform(1, 3, 1200)})
+    data["y"] = 1 * np.append(np.arange(900) < 200, np.arange(300) < 3)
+    treated = data[data.x == 1]
+    risk = np.average(treated.y, weights=treated.w)
+    error = np.linalg.norm(treated.w * (treated.y - risk)) / treated.w.sum()
+    result = cm.effect(data, treatment="x", outcome="y", weights="w", draws=8000)
+    row = result.means.iloc[-1]
+    assert row["mean"] == pytest.approx(risk, rel=0.12)
+    assert row["sd"] == pytest.approx(error, rel=0.2)
