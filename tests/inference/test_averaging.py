@@ -144,4 +144,4 @@ def test_probabilities_are_saved(tmp_path):
     loaded = cm.load(tmp_path / "fit")
     assert loaded.to_dict()["equations"] == result.to_dict()["equations"]
     pd.testing.assert_frame_equal(loaded.query().effects, result.effects)
-    assert loaded._fit.analysis.equations[-1].optional == {"x:m": 0.5}
+    assert loaded._fit.analysis.equations[-1].optional == {"x:m": 0.4}

@@ -16,6 +16,7 @@ from chirho_mediation.tables.column import Column, Table
 ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its prior odds
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
 RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
+PRODUCT_ODDS = 2 / 3  # of treatment x mediator
 DOSE_ODDS = 1 / 4  # of a curve in a dose, which is weighed in every equation
 ANY_CUT = 1 / 256  # for a step, whose place the data choose
 # A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
@@ -82,7 +83,7 @@ def candidates(
         if name in simplest_curves
     ]
     kinds = [
-        (_products(product(crossed, mediators)), 1.0),
+        (_products(product(crossed, mediators)), PRODUCT_ODDS),
         (_products(product(treatments, covariates)), FINER),
         (_products(product(mediators, covariates)), FINER),
         (_products(combinations(strongest(covariates, strength, MAX_PAIRED), 2)), FINER),
@@ -95,6 +96,10 @@ def candidates(
             latent_factors = sum(name in parents.latent for name in addition.columns)
             is_bent = latent_factors > 1 or (latent_factors and addition.shape != "line")
             yield Candidate(addition, shared_odds / len(additions) * (IN_LATENT if is_bent else 1))
+
+
+def chance_of(odds: float) -> float:
+    return odds / (1 + odds)
 
 
 def _products(column_sets: Iterator[tuple[str, ...]]) -> list[Addition]:

@@ -10,7 +10,7 @@ import numpy as np
 from chirho_mediation.defaults.equations.default_formula import crossed_mediators
 from chirho_mediation.defaults.equations.plan import default_family
 from chirho_mediation.defaults.terms.additions import EVEN, KNOTS, SURE, Addition, by_level, written_factor
-from chirho_mediation.defaults.terms.candidates import DOSE_ODDS, Parents
+from chirho_mediation.defaults.terms.candidates import DOSE_ODDS, PRODUCT_ODDS, Parents, chance_of
 from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.extension import Extension
 from chirho_mediation.defaults.terms.mediators import (
@@ -174,7 +174,7 @@ class Selection:
         """
         if not set(addition.columns).isdisjoint(self.roles.modelled):
             names = [name for name in names if name in (test.equation, self.roles.outcome)]
-        prior_chance = test.prior_odds / (1 + test.prior_odds)
+        prior_chance = chance_of(test.prior_odds)
         changes = []
         for name in names:
             was_tested = (name, addition) == (test.equation, test.addition)
@@ -237,9 +237,14 @@ class Selection:
         for name in names:
             crossed = crossed_mediators(name, self.plans[name].formula.row_level_columns, self.analysis)
             if crossed:
-                add(name, [Addition((treatment, mediator)) for mediator in crossed], EVEN, required=True)
+                add(
+                    name,
+                    [Addition((treatment, mediator)) for mediator in crossed],
+                    chance_of(PRODUCT_ODDS),
+                    required=True,
+                )
             if not (self.is_discrete or treatment in roles.latent) and self._is_allowed(dose_curve):
-                add(name, [dose_curve], DOSE_ODDS / (1 + DOSE_ODDS))
+                add(name, [dose_curve], chance_of(DOSE_ODDS))
         if roles.outcome not in names:
             return
         origins = self._parents(self.plans[roles.outcome]).origins
