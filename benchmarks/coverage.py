@@ -80,7 +80,7 @@ def report(records: pd.DataFrame) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seeds", nargs="*", type=int, default=[0, 1000], metavar="SEED")
+    parser.add_argument("seeds", nargs="*", type=int, default=[3000, 3600], metavar="SEED")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--log", type=Path, help="a file that gets every record, as a line of JSON")
     arguments = parser.parse_args()

@@ -165,3 +165,15 @@ def test_a_survey_cell_with_few_events_keeps_its_mean_and_its_linearised_varianc
     row = result.means.iloc[-1]
     assert row["mean"] == pytest.approx(risk, rel=0.12)
     assert row["sd"] == pytest.approx(error, rel=0.2)
+
+
+@pytest.mark.parametrize("slope_sd", [0, 0.5])
+def test_a_weighted_diary_is_told_of_slopes_that_vary(slope_sd):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(80), 20)
+    slope = 0.5 + slope_sd * rng.normal(size=80)[person]
+    x = rng.integers(0, 2, 1600)
+    m = slope * x + rng.normal(size=1600)
+    data = pd.DataFrame({"x": x, "m": m, "y": slope * m + rng.normal(size=1600), "person": person})
+    result = mediate(data.assign(w=rng.lognormal(size=1600)), cluster="person", weights="w", draws=100)
+    assert ("varying_slopes" in codes(result)) == (slope_sd > 0)

@@ -9,15 +9,19 @@ from chirho_mediation.defaults.terms.search import p_words
 from chirho_mediation.defaults.terms.varying_slopes import SlopeTests, TestedSlope
 from chirho_mediation.errors import listing
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.notes import Note
+from chirho_mediation.study.sampling import Sampling
 
 CLUSTER_FALSE_ALARMS = 0.005  # for each kind of test, in one equation
 
 
 def cluster_notes(fit: Fit) -> list[Note]:
     roles = fit.roles
-    if roles.cluster is None or fit.study.is_weighted or not fit.model.regressions:
+    if roles.cluster is None or not fit.model.regressions:
         return []
+    if fit.study.is_weighted:
+        return _covarying_slope_notes(fit)
     causes = [roles.treatment, *roles.modelled]
     notes = []
     for plan in fit.analysis.equations:
@@ -42,6 +46,29 @@ def cluster_notes(fit: Fit) -> list[Note]:
             )
             notes.append(Note("varying_slopes", message))
     return notes
+
+
+def _covarying_slope_notes(fit: Fit) -> list[Note]:
+    """A weighted study has no cluster effects. Its intervals allow for slopes that vary, but not its indirect effect."""
+    roles = fit.roles
+    *earlier, outcome = fit.analysis.equations
+    unweighted = Sampling(clusters=fit.sampling.clusters)
+
+    def varying(plan: EquationPlan, names: Sequence[str]) -> list[str]:
+        tests = SlopeTests(Sample(plan, fit.table, unweighted), roles.covariates)
+        return [test.column for test in _significant(tests(names))]
+
+    in_outcome = varying(outcome, roles.mediators)
+    in_both = [
+        plan.column for plan in earlier if plan.column in in_outcome and varying(plan, [roles.treatment])
+    ]
+    if not in_both:
+        return []
+    message = (
+        f"Both slopes on the path through {listing(in_both)} vary by {roles.cluster}. Their covariance is part of the "
+        "indirect effect, which a fit with weights or strata leaves out. Compare it with a fit without them."
+    )
+    return [Note("varying_slopes", message)]
 
 
 def _could_take_means(fit: Fit, response: str, causes: Sequence[str]) -> list[str]:

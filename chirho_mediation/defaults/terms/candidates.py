@@ -5,6 +5,7 @@ The terms of one kind, such as the covariates' curves, share odds of 1. The more
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ class Parents:
     as_numbers: Collection[str] = ()  # columns that must not become levels
     latent: Collection[str] = ()
 
-    @property
+    @cached_property
     def shape_odds(self) -> dict[str, float]:
         """The prior odds of each column's simplest curve."""
         odds = {self.treatment: DOSE_ODDS} if self.treatment else {}

@@ -78,7 +78,8 @@ class FitOptions(ReadingOptions):
         "robust", description="robust (wider where the spread is not what the family says) or model"
     )
     interaction: bool | None = Field(
-        None, description="false leaves treatment x mediator out of the default outcome equation"
+        None,
+        description="true puts treatment x mediator in for sure and false leaves it out; by default it is averaged",
     )
     priors: dict[Name, dict[Name, NormalPrior]] = Field(
         {}, description="{column: {coefficient: [mean, sd]}}, on the columns' own scale"
