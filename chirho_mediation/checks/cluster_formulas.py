@@ -49,7 +49,7 @@ def cluster_notes(fit: Fit) -> list[Note]:
 
 
 def _covarying_slope_notes(fit: Fit) -> list[Note]:
-    """A weighted study has no cluster effects. Its intervals allow for slopes that vary, but not its indirect effect."""
+    """A weighted study has no cluster effects, so only its intervals allow for slopes that vary."""
     roles = fit.roles
     *earlier, outcome = fit.analysis.equations
     unweighted = Sampling(clusters=fit.sampling.clusters)
