@@ -79,11 +79,8 @@ class Cohort:
 
 
 COHORTS = {
-    "crossing-hazards": Cohort("crossing", horizon=1),
     "crossing-hazards-late": Cohort("crossing", horizon=5),
     "crossing-hazards-200": Cohort("crossing", 200),
-    "late-effect": Cohort("late"),
-    "bathtub": Cohort("bathtub"),
     "some-are-cured": Cohort("cure"),
     "competing-events": Cohort("crossing", rival=0.15),
     "mediator-fades": Cohort("constant", fades=True),

@@ -121,17 +121,13 @@ def imputed(rng: Rng, imputations: int = 5, rows: int = 400) -> tuple[pd.DataFra
 
 
 DESIGNS: dict[str, Clustered | Linear] = {
-    "stable-trait": Clustered(150, 4, trait=0.7),
     "trait-picks-treatment": Clustered(80, 8, trait=0.7, picks=1.2),
     "trait-binary": Clustered(100, 10, trait=0.7, picks=1.2, binary=True, studies=100),
-    "trait-and-gaps": Clustered(80, 8, trait=0.7, gaps=True, studies=100),
     "diary": Clustered(80, 20, slopes=0.35),
-    "thirty-sites": Clustered(30, 40, slopes=0.25),
     "eight-sites": Clustered(8, 60, slopes=0.25),
     "pairs": Clustered(40, 2, trait=0.7),
     "unequal-sizes": Clustered(50, 20, trait=0.7, slopes=0.2, unequal=True),
     "classmates": Clustered(40, 20, whole=True, context=0.6),
-    "classmates-binary": Clustered(60, 20, whole=True, context=0.6, binary=True, studies=100),
     "eight-classes": Clustered(8, 30, whole=True, context=0.6),
     "people-and-items": Linear(people_and_items),
     "survey": Linear(survey),

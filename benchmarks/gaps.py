@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from benchmarks.cohorts import Cohort
-from benchmarks.designs import DESIGNS, Array, Clustered, Linear, Rng, survey
+from benchmarks.designs import DESIGNS, Array, Linear, Rng, survey
 from benchmarks.scenarios import Scenario
 
 
@@ -58,18 +58,14 @@ _DOSES = {"control": 0, "treated": 1}
 _LINEAR_LEARNER = {"estimator": "multiply_robust", "learner": "linear"}
 GAPS = {
     "product-gaps-500": WithGaps(Scenario(500, outcome=_strong_product), {"m": 0.4}),
-    "product-gaps-5000": WithGaps(Scenario(5000, outcome=_strong_product), {"m": 0.4}, studies=100),
     "dose-product-gaps": WithGaps(
         Scenario(500, outcome=_strong_product, treatment=_dose, options=_DOSES), {"m": 0.4}
     ),
     "symptoms-gaps": WithGaps(
         Scenario(1000, outcome=_symptom_rate, observed=_symptoms), {"m": 0.3, "z": 0.1}
     ),
-    "binary-gaps": WithGaps(Scenario(500, binary=True), {"x": 0.1, "m": 0.2, "z": 0.2}),
     "diary-gaps": WithGaps(DESIGNS["diary"], {"m": 0.3}),
-    "classmates-gaps": WithGaps(Clustered(40, 20, whole=True, context=0.6), {"m": 0.3}, studies=100),
     "survey-gaps": WithGaps(Linear(survey), {"m": 0.3}),
-    "survival-gaps": WithGaps(Cohort("constant"), {"m": 0.3, "z": 0.2}),
     "competing-events-gaps": WithGaps(Cohort("constant", rival=0.1), {"m": 0.3, "z": 0.2}, studies=100),
     "multiply-robust-gaps": WithGaps(Scenario(1000), {"m": 0.2, "z": 0.1}, _LINEAR_LEARNER, studies=100),
 }

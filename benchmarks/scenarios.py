@@ -1,7 +1,7 @@
 """Simulated studies whose effects are known. The columns are x, m and y, and the covariates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Scenario:
     )
     design: str = ""
     options: dict[str, Any] = field(default_factory=dict)
-    studies: int = 500
+    studies: int = 200
 
     def truth(self, people: int = 2_000_000) -> Array:
         """Return te, pnde and tnie."""
@@ -78,34 +78,6 @@ class Scenario:
             table = table.assign(w=1 / chance)[rng.random(rows) < chance]
         roles = {"treatment": "x", "mediators": ["m"], "outcome": "y", "covariates": list(covariates)}
         return table, roles | self.options
-
-
-STRAIGHT = {
-    "gaussian-50": Scenario(50),
-    "gaussian-500": Scenario(),
-    "gaussian-5000": Scenario(5000),
-    "binary-50": Scenario(50, binary_mediator, binary=True),
-    "binary-500": Scenario(500, binary_mediator, binary=True),
-    "binary-5000": Scenario(5000, binary_mediator, binary=True),
-    "interaction": Scenario(
-        mediator=lambda x, z, rng: normal_mediator(x, z, rng) + 2 * z,
-        outcome=lambda x, m, z: usual_outcome(x, m, z) + x * m + 2 * z,
-    ),
-    "no-indirect": Scenario(mediator=lambda x, z, rng: normal_mediator(0 * x, z, rng)),
-    "rare-outcome": Scenario(outcome=lambda x, m, z: usual_outcome(x, m, z) - 3.8, binary=True),
-    "missing": Scenario(design="gaps"),
-    "clusters": Scenario(design="clusters", options={"cluster": "school"}),
-    "weights": Scenario(design="weights", options={"weights": "w"}),
-    "unequal-variance": Scenario(
-        mediator=lambda x, z, rng: 0.6 * x + 0.4 * z + (1 + 1.5 * x) * rng.normal(size=len(z)),
-        treatment=lambda z, rng: rng.binomial(1, expit(0.4 * z - 1.5)),
-        observed=lambda mean, x, m, rng: mean + (1 + 1.5 * x) * rng.normal(size=len(x)),
-    ),
-    "skewed-mediator": Scenario(mediator=lambda x, z, rng: rng.lognormal(0.5 * x - 0.3, 0.9), binary=True),
-    "count-mediator": Scenario(
-        mediator=lambda x, z, rng: 1.0 * rng.negative_binomial(1, 1 / (1 + np.exp(0.6 * x))), binary=True
-    ),
-}
 
 
 def _age(rows: int, rng: Rng) -> tuple[Array, dict[str, Array]]:
@@ -189,26 +161,26 @@ BENT = {
         observed=lambda mean, x, m, rng: mean + rng.gamma(1.2, 1.2, len(x)) - 1.44, design="gaps"
     ),
 }
-SCENARIOS = STRAIGHT | {
-    f"{name}-{rows}": replace(scenario, rows=rows, studies=100 if rows > 1000 and scenario.design else 200)
-    for name, scenario in BENT.items()
-    for rows in (500, 5000)
-}
-# In its first 200 studies even the exact stratified interval covers only 91%.
-SCENARIOS["paths-by-group-5000"] = replace(SCENARIOS["paths-by-group-5000"], studies=1000)
-SCENARIOS["forty-covariates-150"] = Scenario(150, binary=True, confounder=_forty, studies=200)
-_MOSTLY_ZERO = Scenario(
-    mediator=lambda x, z, rng: 3 * np.exp(0.6 * normal_mediator(x, z, rng)) * (rng.random(len(z)) > 0.6),
-    outcome=lambda x, m, z: usual_outcome(x, 3 * np.log1p(m), z),
-    studies=100,
-)
-SCENARIOS |= {f"mostly-zero-{rows}": replace(_MOSTLY_ZERO, rows=rows) for rows in (500, 5000)}
-# A score from 1 to 5 has less room to vary where its mean lies near the top, and the outcome is curved in it.
-BOUNDED = {
+# What the random populations have seldom or never.
+SCENARIOS = {
+    "gaussian-50": Scenario(50),
+    "binary-50": Scenario(50, binary_mediator, binary=True),
+    "no-indirect": Scenario(mediator=lambda x, z, rng: normal_mediator(0 * x, z, rng)),
+    "rare-outcome": Scenario(outcome=lambda x, m, z: usual_outcome(x, m, z) - 3.8, binary=True),
+    "forty-covariates-150": Scenario(150, binary=True, confounder=_forty),
+    **{
+        name: BENT[name]
+        for name in ("effect-varies", "paths-by-group", "confounders-interact", "spread-grows")
+    },
+    **{name: BENT[name] for name in ("dose-levels-off", "mediator-saturates", "costs", "pack-years-missing")},
+    "mostly-zero": Scenario(
+        mediator=lambda x, z, rng: 3 * np.exp(0.6 * normal_mediator(x, z, rng)) * (rng.random(len(z)) > 0.6),
+        outcome=lambda x, m, z: usual_outcome(x, 3 * np.log1p(m), z),
+    ),
+    # A score from 1 to 5 has less room to vary where its mean lies near the top, and the outcome is curved in it.
     "bounded-score-5000": Scenario(
         5000,
         mediator=lambda x, z, rng: np.clip(3.6 + 0.6 * x + 0.8 * z + rng.normal(size=len(z)), 1, 5),
         outcome=lambda x, m, z: 0.3 * x + 0.4 * (m - 3) ** 2 + 0.3 * z,
-        studies=200,
-    )
+    ),
 }

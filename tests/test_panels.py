@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import chirho_mediation as cm
+from benchmarks import panels
 from chirho_mediation.study.lags import earliest_rows, lag_source
 from tests.defaults.terms.test_flexible import formulas, worst_error
 from tests.fitting import resolved
@@ -14,16 +15,11 @@ from tests.studies import assert_recovers, codes, flat, mediate
 GROWTH = {"m": "x + wave + (1 + wave | person)", "y": "x + m + wave + (1 + wave | person)"}
 
 
-def growth(seed, people=300, waves=6):
-    """Those whose mediator rises faster have an outcome that does too, for another reason."""
-    rng = np.random.default_rng(seed)
-    person = np.repeat(np.arange(people), waves)
-    wave = np.tile(np.arange(waves), people)
-    x = (np.arange(people) % 2)[person]
-    pace, own_pace, level_m, level_y = rng.normal(size=(4, people))[:, person]
-    m = 0.8 * x + 0.6 * level_m + 0.4 * pace * wave + rng.normal(size=len(x))
-    y = 0.3 * x + 0.5 * m + 0.6 * level_y + (0.3 * pace + 0.2 * own_pace) * wave + rng.normal(size=len(x))
-    return pd.DataFrame({"person": person, "wave": wave, "x": x, "m": m, "y": y})
+TRUTH = {"te": 0.5, "pnde": 0.3, "tnie": 0.2}
+
+
+def growth(seed, people=300):
+    return panels.growth(np.random.default_rng(seed), people)[0]
 
 
 @pytest.mark.parametrize("is_regular", [True, False], ids=["waves", "own times"])
@@ -34,8 +30,8 @@ def test_a_covariate_s_slope_may_vary_by_cluster(is_regular):
     result = mediate(data, covariates="wave", cluster="person", draws=300)
     assert all("wave | person)" in formula for formula in formulas(result).values())
     assert ("mean(m)" in formulas(result)["y"]) != is_regular
-    assert_recovers(result, {"te": 0.7, "tnie" if is_regular else "via[m]": 0.4})
-    assert worst_error(result, {"tnie": 0.4}) < 3
+    assert_recovers(result, {"te": 0.5, "tnie" if is_regular else "via[m]": 0.2})
+    assert worst_error(result, {"tnie": 0.2}) < 3
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -49,31 +45,15 @@ def test_a_formula_without_the_varying_slope_is_told():
     assert any("the slope of wave" in note.message for note in result.notes if note.code == "varying_slopes")
 
 
-def panel(people=5000, waves=3):
-    """Both variables carry over and share a hidden trait, and the last outcome sways the treatment."""
-    rng = np.random.default_rng(0)
-    trait = rng.normal(size=people)
-    m = y = np.zeros(people)
-    tables = []
-    for _ in range(10 + waves):
-        last = {"person": np.arange(people), "before_m": m, "before_y": y}
-        x = 1 * (0.3 * (y - 2) + rng.normal(size=people) > 0)
-        m = 0.6 * x + 0.3 * m + 0.7 * trait + rng.normal(size=people)
-        y = 0.3 * x + 0.5 * m + 0.4 * y + 0.5 * trait + rng.normal(size=people)
-        tables.append(pd.DataFrame(last | {"x": x, "m": m, "y": y}))
-    return pd.concat(tables[-waves:]).sample(frac=1, random_state=0)
-
-
 def test_last_wave_s_values_take_no_cluster_means(tmp_path):
-    data = panel()
-    truth = {"te": 0.6, "pnde": 0.3, "tnie": 0.3}
+    data = panels.short_panel(np.random.default_rng(0), 5000)[0].sample(frac=1, random_state=0)
     result = mediate(data, covariates="before_*", cluster="person", draws=300)
     assert "first(before_m) + first(before_y)" in formulas(result)["y"]
     assert "mean(" not in formulas(result)["y"]
-    assert_recovers(result, truth)
+    assert_recovers(result, TRUTH)
     lags = "before_m + before_y + mean(x) + mean(before_m) + mean(before_y)"
     with_means = {"m": f"x + {lags}", "y": f"x + m + mean(m) + {lags}"}
-    assert worst_error(mediate(data, equations=with_means, cluster="person", draws=300), truth) > 3.5
+    assert worst_error(mediate(data, equations=with_means, cluster="person", draws=300), TRUTH) > 3.5
     result.save(tmp_path / "fit")
     assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
 

@@ -38,6 +38,7 @@ class Demands:
     # The rest concern only the search for terms.
     groups: GroupDemands = field(default_factory=GroupDemands)
     dose: float | None = None  # the largest change in a continuous treatment
+    compares_doses: bool = False  # it sets a continuous treatment to values, and does not shift it
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
     sets_a_mediator: bool = (
         False  # as the four-way split does, which is a question about treatment x mediator
@@ -49,6 +50,7 @@ class Demands:
             self,
             groups=GroupDemands(),
             dose=None,
+            compares_doses=False,
             least_settings={},
             sets_a_mediator=False,
             quantities=frozenset(),
@@ -70,6 +72,7 @@ def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
         has_reliability=bool(question.reliability),
         groups=_groups(question, moderator, roles, table),
         dose=None if has_arms(treatment) else largest_change or 1.0,
+        compares_doses=not (has_arms(treatment) or contrasts[0].is_shift),
         least_settings=_least_settings(question, roles, table),
         sets_a_mediator=bool(question.controlled),
         quantities=_quantities(question, roles, table),

@@ -18,7 +18,9 @@ ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
 RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
 PRODUCT_ODDS = 2 / 3  # of treatment x mediator
-DOSE_ODDS = 1 / 4  # of a curve in a dose, which is weighed in every equation
+# Of a curve in a dose that is shifted. That effect is an average slope, which a line nearly gives.
+SHIFTED_DOSE_ODDS = 1 / 4
+COMPARED_DOSE_ODDS = 2.0  # where two doses are compared, the curve between them is what is asked about
 ANY_CUT = 1 / 256  # for a step, whose place the data choose
 # A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
 IN_LATENT = 1 / 400
@@ -44,11 +46,12 @@ class Parents:
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
     as_numbers: Collection[str] = ()  # columns that must not become levels
     latent: Collection[str] = ()
+    dose_odds: float = SHIFTED_DOSE_ODDS
 
     @cached_property
     def shape_odds(self) -> dict[str, float]:
         """The prior odds of each column's simplest curve."""
-        odds = {self.treatment: DOSE_ODDS} if self.treatment else {}
+        odds = {self.treatment: self.dose_odds} if self.treatment else {}
         odds |= {name: 1 / len(kind) for kind in (self.mediators, self.covariates) for name in kind}
         return {name: share * IN_LATENT if name in self.latent else share for name, share in odds.items()}
 

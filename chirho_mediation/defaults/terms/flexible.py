@@ -10,7 +10,13 @@ import numpy as np
 from chirho_mediation.defaults.equations.default_formula import crossed_mediators
 from chirho_mediation.defaults.equations.plan import default_family
 from chirho_mediation.defaults.terms.additions import EVEN, KNOTS, SURE, Addition, by_level, written_factor
-from chirho_mediation.defaults.terms.candidates import DOSE_ODDS, PRODUCT_ODDS, Parents, chance_of
+from chirho_mediation.defaults.terms.candidates import (
+    COMPARED_DOSE_ODDS,
+    PRODUCT_ODDS,
+    SHIFTED_DOSE_ODDS,
+    Parents,
+    chance_of,
+)
 from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.extension import Extension
 from chirho_mediation.defaults.terms.mediators import (
@@ -54,6 +60,7 @@ class Selection:
         self.roles = analysis.roles
         self.table = analysis.table
         self.is_discrete = has_arms(self.table[self.roles.treatment])
+        self.dose_odds = COMPARED_DOSE_ODDS if self.demands.compares_doses else SHIFTED_DOSE_ODDS
         self.patterns: dict[str, Pattern | None] = {}  # by equation, what its last search left
         self._reasons: list[str] = []
         self._reasons_for_terms: dict[Addition, str] = {}
@@ -118,6 +125,7 @@ class Selection:
             origins={name: origin for name, origin in origins.items() if origin is not None},
             as_numbers={*self.demands.groups.as_numbers, *stay_numbers},
             latent=roles.latent,
+            dose_odds=self.dose_odds,
         )
 
     def _add_admitted(self, names: Sequence[str], strictness: float) -> None:
@@ -244,7 +252,7 @@ class Selection:
                     required=True,
                 )
             if not (self.is_discrete or treatment in roles.latent) and self._is_allowed(dose_curve):
-                add(name, [dose_curve], chance_of(DOSE_ODDS))
+                add(name, [dose_curve], chance_of(self.dose_odds))
         if roles.outcome not in names:
             return
         origins = self._parents(self.plans[roles.outcome]).origins

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import chirho_mediation as cm
-from benchmarks.scenarios import BENT, BOUNDED, SCENARIOS, STRAIGHT
+from benchmarks.scenarios import BENT, SCENARIOS, Scenario
 from tests.model.families.test_contract import CASES, equation_for, simulate
 from tests.studies import ROLES, assert_agree, assert_recovers, codes, supplement
 
@@ -59,7 +59,7 @@ def test_the_default_is_right_where_straight_lines_are_not(name):
 def test_straight_lines_mostly_stay_straight_and_cost_little():
     sds, added = [], 0
     for seed in range(20):
-        data, options = STRAIGHT["gaussian-500"].study(np.random.default_rng(seed))
+        data, options = Scenario().study(np.random.default_rng(seed))
         results = mediate(data, **options), mediate(data, **options, flexible=False, intervals="model")
         sds.append([result.effects.loc[["pnde", "tnie"], "sd"] for result in results])
         added += "terms_added" in codes(results[0])
@@ -212,7 +212,7 @@ def test_a_screen_gives_a_bent_candidate_its_curve():
 
 
 def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
-    scenario = replace(SCENARIOS["mostly-zero-500"], rows=2000)
+    scenario = replace(SCENARIOS["mostly-zero"], rows=2000)
     data, options = scenario.study(np.random.default_rng(1))
     result = mediate(data, **options)
     assert result.to_dict()["equations"]["m"]["family"] == "hurdle_gamma"
@@ -224,7 +224,7 @@ def test_a_pile_of_zeros_gets_a_hurdle_only_where_its_shape_matters():
 
 def test_a_bounded_score_s_noise_follows_its_mean():
     """With one table of residuals for each arm, the indirect effect is about 4 sds too low on so many rows."""
-    scenario = replace(BOUNDED["bounded-score-5000"], rows=50_000)
+    scenario = replace(SCENARIOS["bounded-score-5000"], rows=50_000)
     data, options = scenario.study(np.random.default_rng(1))
     truth = dict(zip(KEYS, scenario.truth(), strict=True))
     assert worst_error(mediate(data, **options), truth) < 3
