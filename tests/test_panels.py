@@ -10,7 +10,7 @@ from benchmarks import panels
 from chirho_mediation.study.lags import earliest_rows, lag_source
 from tests.defaults.terms.test_flexible import formulas, worst_error
 from tests.fitting import resolved
-from tests.studies import assert_recovers, codes, flat, mediate
+from tests.studies import assert_agree, assert_recovers, codes, flat, mediate
 
 GROWTH = {"m": "x + wave + (1 + wave | person)", "y": "x + m + wave + (1 + wave | person)"}
 
@@ -58,6 +58,20 @@ def test_last_wave_s_values_take_no_cluster_means(tmp_path):
     assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
 
 
+def test_lags_as_a_shift_leaves_them_with_gaps_and_fewer_digits():
+    data, options = panels.short_panel(np.random.default_rng(0), 2500, waves=4)
+    is_first = data.index < 2500
+    expected = cm.mediate(data[~is_first], **options, draws=300)
+    for name in options["covariates"]:
+        data[name] = data[name].mask(is_first).round(3)
+    result = cm.mediate(data, **options, draws=300)
+    assert formulas(result) == formulas(expected)
+    assert_agree(expected, result)
+    assert_recovers(result, TRUTH)
+    assert "2,500 rows lack last wave's value" in flat(result)
+    assert "last wave's values (before_m and before_y) rule out cluster means" in flat(result)
+
+
 @pytest.mark.parametrize("coarse", [False, True], ids=["measured", "yes or no"])
 def test_the_first_wave_is_found_by_the_values(coarse):
     rng = np.random.default_rng(0)
@@ -79,7 +93,8 @@ def test_the_first_wave_is_found_by_the_values(coarse):
     where = (study.table, study.roles, study.sampling.clusters)
     assert [lag_source(name, *where) for name in ("before", "alike")] == ["y", None]
     earliest = data[earliest_rows("before", *where)].sort_values("person")
-    np.testing.assert_array_equal(earliest.before, history[:, 0])
+    # A few values are near enough to another row's to pass for it, rounded.
+    assert np.mean(earliest.before == history[:, 0]) > 0.98
 
 
 def test_slopes_that_go_with_size_are_averaged_over_the_rows():

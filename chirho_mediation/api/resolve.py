@@ -152,8 +152,8 @@ def _takes_sparse_prior(read: Table, options: Options, features: Set[str]) -> bo
             "sparse" if options.sparse else f"{count:,} mediators on {rows:,} rows need a sparse prior, which"
         )
         raise OptionError(
-            f"{why} cannot go with {listing(obstacles)}. It takes a gaussian or probit outcome, and "
-            "independent rows; batch screens mediators one at a time under any options"
+            f"{why} cannot go with {listing(obstacles)}. It takes a gaussian or probit outcome and "
+            "independent rows, and picks any products itself; batch screens mediators one at a time under any options"
         )
     return not obstacles
 

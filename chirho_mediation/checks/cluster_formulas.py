@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from chirho_mediation.defaults.equations.cluster_means import lagged_covariates
 from chirho_mediation.defaults.terms.cluster_terms import ClusterTests, TestedTerm
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.search import p_words
@@ -73,7 +72,7 @@ def _covarying_slope_notes(fit: Fit) -> list[Note]:
 
 def _could_take_means(fit: Fit, response: str, causes: Sequence[str]) -> list[str]:
     """Beside lags no mean belongs. And a mean goes with a mediator's own slopes, which may go with the response's."""
-    if lagged_covariates(fit.first_imputation):
+    if fit.study.lags:
         return []
     equations = {name: node.equation for name, node in fit.model.regressions.items()}
     with_related_slopes = {

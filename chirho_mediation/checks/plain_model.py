@@ -25,11 +25,13 @@ from chirho_mediation.study.formula.terms import Term, columns_of, spell
 
 HEADLINE = ("te", "pnde", "tnie")
 DOUBT = 0.6  # in sds. The plain model is fitted if the rough answer comes this near to another conclusion
+SLIGHT = 0.25  # in sds
 
 
 class Disagreement(NamedTuple):
     effects: list[Effect]  # the plain model's, where they lead to another conclusion
     cause: str  # what makes most of the difference in the first of them
+    is_slight: bool  # both lie at the edge of being clear
 
 
 def plain_disagreement(fit: Fit, answer: Answer) -> Disagreement | None:
@@ -61,7 +63,9 @@ def plain_disagreement(fit: Fit, answer: Answer) -> Disagreement | None:
     if not differing:
         return None
     differing.sort(key=lambda effect: -HEADLINE.index(effect.key.name))
-    return Disagreement(differing, _cause(effects[differing[0].key], differing[0], added, others))
+    own = effects[differing[0].key]
+    is_slight = abs(_z(_draws(own)) - _z(_draws(differing[0]))) < SLIGHT
+    return Disagreement(differing, _cause(own, differing[0], added, others), is_slight)
 
 
 def _sign(effect: Effect) -> int:

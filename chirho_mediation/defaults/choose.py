@@ -13,7 +13,6 @@ from chirho_mediation.defaults.terms.mediators import shape_matters
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan, with_cluster_means
 from chirho_mediation.model.families.gaussian import Gaussian
-from chirho_mediation.notes import Note
 from chirho_mediation.study.study import Study
 
 
@@ -59,8 +58,7 @@ def _chosen(analysis: Analysis, averages: bool) -> Analysis:
     plans = tuple(selection.plans.values())
     if not study.roles.placeholders:
         plans = _with_noise_tables(plans, study)
-    faults = (pattern for pattern in selection.patterns.values() if pattern and pattern.is_fault)
-    notes += tuple(Note("residual_pattern", pattern.message) for pattern in faults)
+    notes += tuple(selection.notes)
     return replace(analysis, equations=plans, reasons=(*reasons, *selection.reasons), notes=notes)
 
 

@@ -68,7 +68,7 @@ def _equation(fit: Fit, equation: ColumnEquation) -> dict[str, Any]:
         for weighed in fit.weighed_terms
         if weighed.equation == equation.name
     }
-    return described | {"optional": optional} if optional else described
+    return described | {"probabilities": optional} if optional else described
 
 
 def _treatment(column: Column, contrasts: Sequence[Arms]) -> dict[str, Any]:

@@ -67,6 +67,8 @@ def _within_clusters_sentence(fit: Fit, phrases: Phrases) -> str:
     source = "come from comparisons within clusters"
     if roles.cluster in _compared_between_clusters(fit):
         source = "mix comparisons within clusters with those between them"
+        if any(name.startswith("first(") for name in fit.model.given) and fit.study.lags:
+            source += f", because last wave's values ({phrases.names(fit.study.lags)}) rule out cluster means"
     return f"Since {phrases.name(roles.treatment)} varies within {where}, the estimates {source}."
 
 

@@ -63,9 +63,10 @@ def _plain_model_sentence(phrases: Phrases, disagreement: Disagreement) -> str:
         f"{with_commas(phrases.title(effect), phrases.tags(effect.key.tags))} {phrases.cell(effect)}"
         for effect in disagreement.effects[:MAX_PLAIN_EFFECTS]
     )
+    size = "slight, so the result is borderline either way. It is " if disagreement.is_slight else ""
     return (
         f"The plain model, with straight lines and no products, leads to another conclusion: {'; '.join(answers)}. "
-        f"The difference is mostly due to {disagreement.cause}, which the estimates above allow for."
+        f"The difference is {size}mostly due to {disagreement.cause}, which the estimates above allow for."
     )
 
 

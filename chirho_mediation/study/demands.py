@@ -43,7 +43,6 @@ class Demands:
     sets_a_mediator: bool = (
         False  # as the four-way split does, which is a question about treatment x mediator
     )
-    quantities: frozenset[str] = frozenset()  # the mediators with whole numbers that must not become levels
 
     def without_search(self) -> "Demands":
         return replace(
@@ -53,7 +52,6 @@ class Demands:
             compares_doses=False,
             least_settings={},
             sets_a_mediator=False,
-            quantities=frozenset(),
         )
 
 
@@ -75,7 +73,6 @@ def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
         compares_doses=not (has_arms(treatment) or contrasts[0].is_shift),
         least_settings=_least_settings(question, roles, table),
         sets_a_mediator=bool(question.controlled),
-        quantities=_quantities(question, roles, table),
     )
 
 
@@ -155,30 +152,15 @@ def _least_settings(question: Question, roles: Roles, table: Table) -> dict[str,
     A value within the range is possible in any family that suits the data, and so demands nothing.
     """
     least: dict[str, float] = {}
-    for name, number in _settings(question, roles, table):
-        if number < least.get(name, table[name].distinct[0]):
-            least[name] = number
-    return least
-
-
-def _quantities(question: Question, roles: Roles, table: Table) -> frozenset[str]:
-    """Unordered levels have no noise to correlate, to correct or to shift, and no values between them."""
-    if question.rho or question.rho_prior or question.reliability or question.missing_shift:
-        names = set(roles.modelled[:-1])
-    else:
-        names = {
-            name for name, number in _settings(question, roles, table) if number not in table[name].distinct
-        }
-    return frozenset(name for name in names if table[name].is_whole)
-
-
-def _settings(question: Question, roles: Roles, table: Table) -> Iterator[tuple[str, float]]:
-    """Yield each mediator that the question sets, with the value."""
     settings = [*question.controlled, *(world.fixed for world in question.worlds.values())]
     by_spelling = {loose(name): name for name in roles.modelled[:-1]} if settings else {}
     for setting in settings:
         for spelling, value in setting.items():
             name = by_spelling.get(loose(spelling))
-            if name is not None:
-                with suppress(MediationError):
-                    yield name, table[name].encode(value, "controlled")
+            if name is None:
+                continue
+            with suppress(MediationError):
+                number = table[name].encode(value, "controlled")
+                if number < least.get(name, table[name].distinct[0]):
+                    least[name] = number
+    return least

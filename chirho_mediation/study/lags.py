@@ -7,30 +7,56 @@ another row has of its variable.
 import numpy as np
 import pandas as pd
 
+from chirho_mediation.errors import listing
+from chirho_mediation.notes import Note
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.tables.column import Table
 
 MIN_LAG_Z = 5.0  # of the clusters' matches, beyond those that the two columns' own repeats explain
+MIN_MATCHED_SHARE = 0.25  # of the rows. With two waves, a lag matches in half of them
+ROUNDING = 0.005  # in sds. A lag is often stored with fewer digits than its variable
 
 
 def lag_source(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> str | None:
     """Return the variable of which a covariate is the last wave's value, if there is one."""
     lag = table[name].values
+    is_seen = ~table[name].gaps
+    if len(table[name].distinct) < 2:
+        return None
     z_by_source = {}
-    for source in roles.modelled:
+    for source in (source for source in roles.modelled if table[source].kind == table[name].kind):
         values = table[source].values
-        if table[source].kind != table[name].kind or not np.isin(table[name].distinct, values).any():
-            continue
         matches = _in_another_row(lag, values, cluster)
+        if matches[is_seen].mean() < MIN_MATCHED_SHARE:
+            continue
         # Two columns that only resemble each other match no more often than one of them repeats itself.
-        z_by_source[source] = min(
-            _z_of_mean(
-                np.bincount(cluster, ~np.isnan(lag) * (1.0 * matches - _in_another_row(x, x, cluster)))
-            )
-            for x in (lag, values)
-        )
+        excesses = (is_seen * (1.0 * matches - _in_another_row(x, x, cluster)) for x in (lag, values))
+        z_by_source[source] = min(_z_of_mean(np.bincount(cluster, excess)) for excess in excesses)
     likeliest = max(z_by_source, key=z_by_source.__getitem__, default=None)
     return likeliest if likeliest and z_by_source[likeliest] > MIN_LAG_Z else None
+
+
+def rows_without_a_lag(table: Table, roles: Roles) -> tuple[np.ndarray, list[Note]]:
+    """Mark the rows that lack last wave's value, as a first wave does, and say so.
+
+    They serve only as the next wave's past. A filled lag would be drawn like the others, which repeat other rows.
+    """
+    lacks_a_lag = np.zeros(len(table), dtype=bool)
+    incomplete = [name for name in roles.covariates if table[name].gaps.any()]
+    if not (roles.cluster and incomplete):
+        return lacks_a_lag, []
+    grouping = [*filter(None, [roles.strata]), roles.cluster]
+    clustered = table.take(table.observed(grouping))
+    _, cluster = np.unique([clustered[name].values for name in grouping], axis=1, return_inverse=True)
+    lags = [name for name in incomplete if len(clustered) and lag_source(name, clustered, roles, cluster)]
+    if not lags:
+        return lacks_a_lag, []
+    lacks_a_lag = ~table.observed(lags)
+    message = (
+        f"{lacks_a_lag.sum():,} rows lack last wave's value in {listing(lags)}, as a first wave does. They are not "
+        "counted, and serve only as the next wave's past."
+    )
+    return lacks_a_lag, [Note("first_waves", message)]
 
 
 def earliest_rows(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> np.ndarray:
@@ -53,15 +79,21 @@ def earliest_rows(name: str, table: Table, roles: Roles, cluster: np.ndarray) ->
 
 def _counts(wanted: np.ndarray, values: np.ndarray, cluster: np.ndarray) -> np.ndarray:
     """For each row, count the rows of its cluster whose value is the one that it wants. A gap matches nothing."""
-    distinct, codes = np.unique(np.append(wanted, values), return_inverse=True)
-    of_wanted, of_values = codes.reshape(2, -1) + cluster * len(distinct)
+    # The clusters are laid side by side along one line, in units of the rounding.
+    both = np.array([wanted, values])
+    both = (both - np.nanmin(both)) / _rounding(wanted)
+    of_wanted, of_values = both + cluster * (np.nanmax(both) + 3)
     of_values.sort()
-    counts = np.searchsorted(of_values, of_wanted, "right") - np.searchsorted(of_values, of_wanted, "left")
+    counts = np.searchsorted(of_values, of_wanted + 1) - np.searchsorted(of_values, of_wanted - 1)
     return counts * ~np.isnan(wanted)
 
 
 def _in_another_row(wanted: np.ndarray, values: np.ndarray, cluster: np.ndarray) -> np.ndarray:
-    return _counts(wanted, values, cluster) > (wanted == values)
+    return _counts(wanted, values, cluster) > (np.abs(wanted - values) < _rounding(wanted))
+
+
+def _rounding(values: np.ndarray) -> float:
+    return ROUNDING * float(np.nanstd(values)) or 1.0
 
 
 def _z_of_mean(x: np.ndarray) -> float:

@@ -9,6 +9,7 @@ from chirho_mediation.study.compliance import among_compliers
 from chirho_mediation.study.contrast import choose_arms
 from chirho_mediation.study.first_rows import with_first_rows_carried
 from chirho_mediation.study.imputations import unstacked, with_common_gaps
+from chirho_mediation.study.lags import rows_without_a_lag
 from chirho_mediation.study.levels import code_levels
 from chirho_mediation.study.options.from_options import prevalence_in
 from chirho_mediation.study.options.options import Options
@@ -104,4 +105,9 @@ def _observations(table: Table, roles: Roles, options: Options) -> tuple[np.ndar
             f"{is_empty[inside].sum():,} rows are empty in every column of the model, and are not counted."
         )
         notes.append(Note("empty_rows", message))
-    return inside & ~is_empty, notes
+    is_counted = inside & ~is_empty
+    if options.missing != "drop":
+        lacks_a_lag, about_lags = rows_without_a_lag(table.take(is_counted), roles)
+        is_counted[is_counted] = ~lacks_a_lag
+        notes += about_lags
+    return is_counted, notes

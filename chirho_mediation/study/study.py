@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from chirho_mediation.notes import Note
 from chirho_mediation.study.compliance import among_compliers
+from chirho_mediation.study.lags import lag_source
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.sampling import Sampling
 from chirho_mediation.tables.column import Table
@@ -52,6 +54,14 @@ class Study:
 
     def with_tables(self, change: Callable[[Table], Table]) -> "Study":
         return replace(self, table=change(self.table), others=tuple(map(change, self.others)))
+
+    @cached_property
+    def lags(self) -> list[str]:
+        """The covariates that hold the last wave's value of a mediator or of the outcome."""
+        clusters = self.sampling.clusters
+        if clusters is None:
+            return []
+        return [name for name in self.roles.covariates if lag_source(name, self.table, self.roles, clusters)]
 
     @property
     def guessed(self) -> dict[str, np.ndarray]:

@@ -40,7 +40,7 @@ def test_a_clear_result_takes_no_second_fit(monkeypatch):
 
 def test_only_terms_that_probably_matter_are_named():
     weak = mediate(linear(300, a=0.5, b=0.4, direct=0.3))
-    assert weak.to_dict()["equations"]["y"]["optional"]["x:m"] < 0.5
+    assert weak.to_dict()["equations"]["y"]["probabilities"]["x:m"] < 0.5
     assert "terms_added" not in codes(weak)
     assert "x:m optional with probability 0." in flat(weak.details())
     assert "x x m (in y, with probability over 0.99)" in flat(
@@ -54,7 +54,7 @@ def test_only_terms_that_probably_matter_are_named():
 def test_the_product_is_sure_where_it_is_asked_for(options):
     result = mediate(linear(300, a=0.5), draws=50, **options)
     assert formulas(result)["y"].startswith("x * m")
-    assert "x:m" not in result.to_dict()["equations"]["y"].get("optional", {})
+    assert "x:m" not in result.to_dict()["equations"]["y"].get("probabilities", {})
 
 
 def test_paths_and_the_diagram_pass_over_an_improbable_curve(tmp_path):

@@ -64,7 +64,7 @@ def test_it_is_the_posterior_of_fitting_every_combination(count):
     result = mediate(data, equations={"m": "x", "y": equation}, intervals="model", draws=8000)
     probabilities, mean, sd = exact(data, chances)
     assert 0.05 < probabilities.min() < 0.98
-    given = result.to_dict()["equations"]["y"]["optional"]
+    given = result.to_dict()["equations"]["y"]["probabilities"]
     np.testing.assert_allclose(list(given.values()), probabilities, atol=0.04)
     slope = result.coefficients().set_index(["equation", "parameter"]).loc["y", "m"]
     assert slope["mean"] == pytest.approx(mean, abs=0.08 * sd)
@@ -105,7 +105,7 @@ def test_the_evidence_is_that_of_the_design():
 
     def probability(table, **options):
         result = mediate(table, equations=equations, **options)
-        return result.to_dict()["equations"]["y"]["optional"]["x:m"]
+        return result.to_dict()["equations"]["y"]["probabilities"]["x:m"]
 
     assert probability(copied, weights="w", cluster="person") == pytest.approx(probability(data), abs=0.15)
     assert probability(data) < 0.85

@@ -7,7 +7,6 @@ from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.study.clusters import differs_between, is_cluster_level, varies_within
 from chirho_mediation.study.formula.terms import Expression, Formula, columns_of, is_plain_mean, quote, spell
-from chirho_mediation.study.lags import lag_source
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.stated import Stated
 from chirho_mediation.tables.column import Table
@@ -47,7 +46,7 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
     if is_weighted and not weighted_means_apply(analysis):
         return {}
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
-    lags = lagged_covariates(analysis)
+    lags = analysis.study.lags
     if lags and not per_cluster:
         # A cluster's mean would hold later waves, and with them the row's own response. The cluster effects then go
         # with the first wave's lags instead (Wooldridge, 2005).
@@ -65,15 +64,6 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
         if other in roles.predictors.get(name, causes)
     }
     return {other: spell(call) for other, call in calls.items() if can_take_mean(call, table, roles.cluster)}
-
-
-def lagged_covariates(analysis: Analysis) -> list[str]:
-    """Those that hold the last wave's value of a mediator or of the outcome."""
-    roles = analysis.roles
-    clusters = analysis.study.sampling.clusters
-    if clusters is None:
-        return []
-    return [name for name in roles.covariates if lag_source(name, analysis.table, roles, clusters)]
 
 
 def weighted_means_apply(analysis: Analysis) -> bool:

@@ -44,7 +44,7 @@ class Parents:
     of_outcome: bool
     interaction: bool = True
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
-    as_numbers: Collection[str] = ()  # columns that must not become levels
+    as_numbers: Collection[str] = ()  # covariates that must not become levels
     latent: Collection[str] = ()
     dose_odds: float = SHIFTED_DOSE_ODDS
 
@@ -64,17 +64,15 @@ def candidates(
     `levels` are the numbers that already enter by level. `strength` ranks the columns by what they explain.
     """
     simplest_curves = {}
-    for name, odds in parents.shape_odds.items():
+    for name in parents.shape_odds:
         if name in levels or table[name].levels:
             continue
         coarse_curves = [curve for curve in curves(table[name], parents) if not curve.addition.is_fine]
         yield from coarse_curves
         if coarse_curves:
             simplest_curves[name] = coarse_curves[0].addition
-        if name not in (parents.treatment, *parents.as_numbers, *parents.latent) and table[name].is_whole:
-            # The more values a number has, the likelier it is a quantity.
-            as_codes = 2 / len(table[name].distinct) * (RARE if name in parents.mediators else 1)
-            yield Candidate(Addition((name,), "levels"), odds * as_codes)
+        if name not in (parents.treatment, *parents.latent) and table[name].is_whole:
+            yield from _for_whole_numbers(table[name], parents)
 
     treatments = [parents.treatment] if parents.treatment else []
     crossed = treatments if parents.interaction else []  # it may interact with the mediators
@@ -100,6 +98,20 @@ def candidates(
             latent_factors = sum(name in parents.latent for name in addition.columns)
             is_bent = latent_factors > 1 or (latent_factors and addition.shape != "line")
             yield Candidate(addition, shared_odds / len(additions) * (IN_LATENT if is_bent else 1))
+
+
+def _for_whole_numbers(column: Column, parents: Parents) -> Iterator[Candidate]:
+    """Yield its levels and, where it may have to stay a number, a curve with as many knots as it has values."""
+    name = column.name
+    values = len(column.distinct)
+    is_mediator = name in parents.mediators
+    # The more values a number has, the likelier it is a quantity.
+    odds = parents.shape_odds[name] * 2 / values * (RARE if is_mediator else 1)
+    if name not in parents.as_numbers:
+        yield Candidate(Addition((name,), "levels"), odds)
+    max_knots = KNOTS[1] if is_mediator else KNOTS[-1]
+    if (is_mediator or name in parents.as_numbers) and KNOTS[0] < values <= max_knots:
+        yield Candidate(Addition((name,), "curve", values), odds * FINER)
 
 
 def chance_of(odds: float) -> float:

@@ -9,7 +9,6 @@ import numpy as np
 
 from chirho_mediation.defaults.equations.cluster_means import (
     can_take_mean,
-    lagged_covariates,
     mean_call,
     weighted_means_apply,
 )
@@ -99,7 +98,7 @@ def with_cluster_terms(analysis: Analysis) -> tuple[list[EquationPlan], list[str
     clustered = [plan for plan in plans if plan.flexible and not plan.per_cluster]
     tests = [ClusterTests(Sample(plan, analysis.table, sampling), str(roles.cluster)) for plan in clustered]
 
-    covariates = () if lagged_covariates(analysis) else roles.covariates
+    covariates = () if analysis.study.lags else roles.covariates
     means = _significant([test for of_plan in tests for test in of_plan.means(covariates)])
     # Weighted rows are pooled, so each counts alike already. Cluster effects make the clusters count nearly alike.
     sizes = np.bincount(sampling.clusters)[sampling.clusters]

@@ -39,6 +39,7 @@ from chirho_mediation.model.analysis import Analysis, Restraint
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import Categorical
 from chirho_mediation.model.optional import PROBABLE
+from chirho_mediation.notes import Note
 from chirho_mediation.study.contrast import has_arms
 from chirho_mediation.study.formula.parse import parse_formula
 
@@ -62,6 +63,7 @@ class Selection:
         self.is_discrete = has_arms(self.table[self.roles.treatment])
         self.dose_odds = COMPARED_DOSE_ODDS if self.demands.compares_doses else SHIFTED_DOSE_ODDS
         self.patterns: dict[str, Pattern | None] = {}  # by equation, what its last search left
+        self.unheeded_kinds: dict[str, str] = {}  # by mediator that must stay a number, where they show
         self._reasons: list[str] = []
         self._reasons_for_terms: dict[Addition, str] = {}
 
@@ -100,6 +102,18 @@ class Selection:
         by_words = {str(addition): why for addition, why in self._reasons_for_terms.items()}
         return [*(f"{words} ({why})" for words, why in by_words.items()), *self._reasons]
 
+    @property
+    def notes(self) -> list[Note]:
+        """Say what the data show that no equation could take."""
+        faults = (pattern for pattern in self.patterns.values() if pattern and pattern.is_fault)
+        messages = [pattern.message for pattern in faults]
+        messages += [
+            f"The values of {name} act on {equation} as kinds, and not along a scale, so the effects are biased. Give "
+            f"{name} the categorical family."
+            for name, equation in self.unheeded_kinds.items()
+        ]
+        return [Note("residual_pattern", message) for message in messages]
+
     def add_missing_terms(self, names: Sequence[str], strictness: float) -> list[Tested]:
         """Add to these equations what their own residuals call for, and return that."""
         return self._take(names, self._search([self.plans[name] for name in names], strictness))
@@ -113,9 +127,6 @@ class Selection:
         origins = {
             name: curve_origin(parent, self.analysis) for name, parent in self.plans.items() if name in read
         }
-        stay_numbers = {
-            name for name, other in self.plans.items() if not can_take_levels(other, self.analysis)
-        }
         return Parents(
             treatment=roles.treatment if roles.treatment in read else None,
             mediators=[name for name in roles.modelled if name in read and name not in roles.placeholders],
@@ -123,7 +134,7 @@ class Selection:
             of_outcome=plan.column == roles.outcome,
             interaction=self.stated.interaction is not False,
             origins={name: origin for name, origin in origins.items() if origin is not None},
-            as_numbers={*self.demands.groups.as_numbers, *stay_numbers},
+            as_numbers=self.demands.groups.as_numbers,
             latent=roles.latent,
             dose_odds=self.dose_odds,
         )
@@ -163,13 +174,17 @@ class Selection:
             addition = test.addition
             if not self._is_allowed(addition) or any(self._is_same_step(test, other) for other in taken):
                 continue
+            of_kinds = self.plans.get(addition.columns[0]) if addition.shape == "levels" else None
+            if of_kinds and not can_take_levels(of_kinds, self.analysis):
+                self.unheeded_kinds[of_kinds.column] = test.equation
+                continue
             if self._add_everywhere(addition, names, test):
                 taken.append(test)
                 if test.probability >= PROBABLE and not self.extension.is_optional(addition):
                     why = f"seen in {test.equation}, {p_words(test.p_value)}"
                     self._reasons_for_terms.setdefault(addition, why)
-                if addition.shape == "levels" and addition.columns[0] in self.plans:
-                    self.plans[addition.columns[0]] = with_levels(self.plans[addition.columns[0]])
+                if of_kinds:
+                    self.plans[of_kinds.column] = with_levels(self.plans[of_kinds.column])
             for product in self._parallel_products(addition):
                 self._add_everywhere(product, names, test)
         return taken

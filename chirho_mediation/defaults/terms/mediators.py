@@ -49,9 +49,7 @@ def _has_a_scale(sample: Sample) -> bool:
 
 def can_take_levels(plan: EquationPlan, analysis: Analysis) -> bool:
     """A mediator enters by level only if it takes no other values in any world."""
-    if plan.family.traits.has_levels:
-        return True
-    return _family_may_change(plan, analysis) and plan.column not in analysis.demands.quantities
+    return plan.family.traits.has_levels or _family_may_change(plan, analysis)
 
 
 def with_levels(plan: EquationPlan) -> EquationPlan:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from chirho_mediation.defaults.terms.additions import Addition, by_level
+from chirho_mediation.defaults.terms.additions import KNOTS, Addition, by_level
 from chirho_mediation.defaults.terms.candidates import (
     ADMISSION_LEVEL,
     ANY_CUT,
@@ -34,6 +34,7 @@ WRITTEN_STRICTNESS = 100
 # another equation. A term that could not add this much is left out, however significant it is.
 NEGLIGIBLE_BIAS = 0.1
 MIN_VALUES_FOR_A_STEP = 7  # fewer have their levels
+MAX_SMOOTH_SHARE = 0.75  # of what a mediator's levels explain, if they name kinds
 MAX_CHUNK_NUMBERS = 2**19  # in the columns that are tested at once
 
 
@@ -90,7 +91,7 @@ class Search:
         return self._models_of(response.among(~is_guessed) for response in self.sample.responses)
 
     def admitted(self) -> Iterator[Tested]:
-        """Each step admits the most probable term, but a plain logarithm before a curve in it.
+        """Each step admits the most probable term, but a plain logarithm, or a mediator's kinds, before a curve.
 
         Until the terms that passed together are used up, only they are tested again.
         """
@@ -101,7 +102,10 @@ class Search:
             if not passed:
                 return
             best = max(passed.values(), key=attrgetter("log_odds"))
+            columns = best.addition.columns
             best = passed.get(best.addition.logarithm, best)
+            if columns[0] in self.parents.mediators:
+                best = passed.get(Addition(columns, "levels"), best)
             yield best
             del passed[best.addition]
             self._add(best.addition)
@@ -167,11 +171,26 @@ class Search:
         tested = []
         for test in self._tested_in(self.models, offered) if offered else ():
             addition = test.addition
-            if test.is_admitted and addition.is_fine and addition.columns[-1] in self.guessed:
+            name = addition.columns[-1]
+            if test.is_admitted and addition.shape == "levels" and name in self.parents.mediators:
+                test = test._replace(is_admitted=self._names_kinds(name))
+            if test.is_admitted and addition.is_fine and name in self.guessed:
                 tested += self._tested_in(self._models_without_guesses(addition.columns), [test.candidate])
             else:
                 tested.append(test)
         return tested
+
+    def _names_kinds(self, mediator: str) -> bool:
+        """Whether a line and one bend leave much of what a mediator's levels explain. If not, it is a quantity."""
+        _, x = self.sample.design(self.sample.plan.formula.without(mediator))
+        shapes = (Addition((mediator,)), Addition((mediator,), "curve", KNOTS[0]))
+        smooth = np.vstack([self.columns(shape, set()) for shape in shapes])
+        _, cells = self.columns.levels(mediator)
+        models = [WorkingModel(response, x, self.sample.sampling) for response in self.sample.responses]
+        by_level = sum(model.cell_test(cells[None]).statistic[0] for model in models)
+        return bool(
+            sum(model.test(smooth[None]).statistic[0] for model in models) < MAX_SMOOTH_SHARE * by_level
+        )
 
     def _tested_in(self, models: Sequence[WorkingModel], offered: Sequence[Candidate]) -> list[Tested]:
         room = max((model.room for model in models), default=0)

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+import chirho_mediation as cm
 from tests.defaults.terms.test_flexible import formulas, mediate, worst_error
-from tests.studies import assert_recovers, codes
+from tests.studies import assert_recovers, codes, flat
 
 TRUTH = {"te": 0.45, "pnde": 0.25, "tnie": 0.2}
 
@@ -83,9 +84,36 @@ def test_a_mediator_s_numbers_may_name_kinds(count):
     assert_recovers(result, truth)
 
 
-def test_a_question_between_the_kinds_keeps_the_mediator_a_number():
-    result = mediate(kinds(4, 600)[0], controlled={"m": 2.5}, draws=50)
-    assert result.to_dict()["equations"]["m"]["family"] == "gaussian"
+@pytest.mark.parametrize(
+    "question", [{"controlled": {"m": 2.5}}, {"rho": 0.2}, {"reliability": 0.8}], ids=str
+)
+def test_a_question_that_takes_kinds_for_a_number_is_refused(question):
+    with pytest.raises(cm.OptionError, match="categorical|level|2.5"):
+        mediate(kinds(5, 800)[0], draws=50, **question)
+
+
+def test_a_written_equation_that_takes_kinds_for_a_number_is_told():
+    result = mediate(kinds(5, 800)[0], equations={"m": "x"}, draws=50)
+    assert "Give m the categorical family" in flat(result)
+
+
+def test_a_rating_with_uneven_steps_stays_a_number():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 6000)
+    m = np.round(3 + 0.5 * x + rng.normal(size=6000)).clip(1, 5).astype(int)
+    y = np.array([0, 0, 0.2, 1.2, 1.4, 2.4])[m] + rng.normal(size=6000)
+    result = mediate(pd.DataFrame({"x": x, "m": m, "y": y}), controlled={"m": 2.5})
+    assert "rcs(m, 5)" in formulas(result)["y"]
+    assert_recovers(result, {"te": y[x == 1].mean() - y[x == 0].mean(), "pnde": 0})
+
+
+def test_codes_that_a_question_needs_as_a_number_are_still_adjusted_for():
+    rng = np.random.default_rng(0)
+    z = rng.integers(1, 7, 4000)
+    data = confounded(1.5 * (z % 2), rng, z=z)
+    result = mediate(data, covariates="z", at={"z": 3.5})
+    assert "rcs(z, 6)" in formulas(result)["y"]
+    assert_recovers(result, TRUTH, sds=3.5)
 
 
 def test_what_no_term_explains_is_reported():
