@@ -183,9 +183,11 @@ class Search:
     def _names_kinds(self, mediator: str) -> bool:
         """Whether a line and one bend leave much of what a mediator's levels explain. If not, it is a quantity."""
         _, x = self.sample.design(self.sample.plan.formula.without(mediator))
-        shapes = (Addition((mediator,)), Addition((mediator,), "curve", KNOTS[0]))
+        values, cells = self.columns.levels(mediator)
+        shapes = [Addition((mediator,))]
+        if len(values) > KNOTS[0]:  # else the bend would be the levels
+            shapes.append(Addition((mediator,), "curve", KNOTS[0]))
         smooth = np.vstack([self.columns(shape, set()) for shape in shapes])
-        _, cells = self.columns.levels(mediator)
         models = [WorkingModel(response, x, self.sample.sampling) for response in self.sample.responses]
         by_level = sum(model.cell_test(cells[None]).statistic[0] for model in models)
         return bool(

@@ -76,7 +76,7 @@ def kinds(count, rows=3000):
     return data, {"pnde": 0.3, "tnie": 1.5 * (chances[1] - chances[0]) @ acts}
 
 
-@pytest.mark.parametrize("count", [4, 24])
+@pytest.mark.parametrize("count", [3, 4, 24])
 def test_a_mediator_s_numbers_may_name_kinds(count):
     data, truth = kinds(count)
     result = mediate(data)
