@@ -16,7 +16,9 @@ from chirho_mediation.tables.column import Column, Table
 
 ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its prior odds
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
-RARE = 1 / 8  # for a product of three columns, a curve that differs by arm, and a mediator's levels
+RARE = (
+    1 / 8
+)  # for a product of three columns, a fine curve or one that differs by arm, and a mediator's levels
 PRODUCT_ODDS = 2 / 3  # of treatment x mediator
 # Of a curve in a dose that is shifted. That effect is an average slope, which a line nearly gives.
 SHIFTED_DOSE_ODDS = 1 / 4
@@ -139,7 +141,10 @@ def curves(column: Column, parents: Parents) -> list[Candidate]:
     usable = [knots for knots in KNOTS if knots < spare_values or knots == spare_values == KNOTS[0]]
     additions += [Addition((name,), "curve", knots, origin) for knots in usable]
     odds = parents.shape_odds[name]
-    return [Candidate(addition, odds * FINER**number) for number, addition in enumerate(additions)]
+    return [
+        Candidate(addition, odds * FINER**number * (RARE if addition.is_fine else 1))
+        for number, addition in enumerate(additions)
+    ]
 
 
 def strongest(names: Sequence[str], strength: Callable[[str], float], count: int) -> Sequence[str]:

@@ -59,6 +59,8 @@ class _Diagram:
         self.intermediates = self._intermediates()
         variables = (self.roles.treatment, *self.intermediates, self.roles.outcome)
         self.arrows = list(arrows(fit.model, fit.table, fit.draws)) or self._possible_arrows(variables)
+        if fit.roles.pooled and len(fit.roles.mediators) > 1:  # no one slope belongs to their several sums
+            self.arrows = [arrow._replace(moderators=(), slope=None) for arrow in self.arrows]
         self.paths = self._arrows_among(variables)
         self.inner_paths = self._arrows_among(self.intermediates)
         count = len(self.intermediates)
