@@ -52,6 +52,12 @@ class Addition(NamedTuple):
         return self.shape in ("step", "levels") or self.knots > KNOTS[1]
 
     @property
+    def can_be_optional(self) -> bool:
+        """Levels replace their line. And one size for all of a fine curve's columns would shrink its broad shape."""
+        is_fine_curve = self.knots > KNOTS[1] and len(self.columns) == 1
+        return self.shape != "levels" and not is_fine_curve
+
+    @property
     def logarithm(self) -> "Addition":
         return Addition(self.columns, "log", origin=self.origin)
 
@@ -121,14 +127,15 @@ def extended(plan: EquationPlan, chances: Mapping[tuple[Addition, ...], float], 
     present_terms = terms_of(text)
     for group, chance in chances.items():
         parts = []
-        for addition in _at_their_finest(group, additions):
+        finest = list(_at_their_finest(group, additions))
+        for addition in finest:
             part = addition.written(levels)
             new_terms = terms_of(f"0 + {part}") - present_terms
             if new_terms:
                 parts.append(part)
                 present_terms |= new_terms
         text = " + ".join([text, *parts])
-        if parts and chance < SURE:
+        if parts and chance < SURE and finest[0].can_be_optional:
             optional[" + ".join(parts)] = float(f"{chance:.2g}")  # rounded, so that it can be written
     return replace(plan, formula=parse_formula(text, plan.column, table.resolve), optional=optional)
 

@@ -51,7 +51,7 @@ class Extension:
         return not {roles.treatment, *roles.modelled}.isdisjoint(addition.columns)
 
     def is_optional(self, addition: Addition) -> bool:
-        return self.averages and self.reads_a_cause(addition) and addition.shape != "levels"
+        return self.averages and self.reads_a_cause(addition) and addition.can_be_optional
 
     def add(self, name: str, additions: Sequence[Addition], chance: float, required: bool = False) -> bool:
         """Add terms that are in or out together, after their margins. Say whether the equation changed.

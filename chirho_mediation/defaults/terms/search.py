@@ -196,20 +196,18 @@ class Search:
 
     def _tested_in(self, models: Sequence[WorkingModel], offered: Sequence[Candidate]) -> list[Tested]:
         room = max((model.room for model in models), default=0)
-        alike: dict[tuple[int, bool], list[Candidate]] = defaultdict(list)
+        alike: dict[tuple[int, bool, bool], list[Candidate]] = defaultdict(list)
         for candidate in offered:
             addition = candidate.addition
             is_covered = addition.shape != "line" and addition.columns[-1] in self.levels
             if addition not in self.added and not is_covered and 0 < self._width(addition) <= room:
-                alike[self._width(addition), addition.shape == "levels"].append(candidate)
+                alike[self._width(addition), addition.shape == "levels", addition.is_fine].append(candidate)
         in_order = []
         tests: list[list[ScoreTest]] = []  # by chunk and response
-        for (width, are_levels), of_width in alike.items():
+        for (width, _, _), of_width in alike.items():
             for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * self.sample.count + 1)):
                 in_order += of_width[chunk]
-                tests.append(
-                    self._score_tests(models, [addition for addition, _ in of_width[chunk]], are_levels)
-                )
+                tests.append(self._score_tests(models, [addition for addition, _ in of_width[chunk]]))
         if not in_order:
             return []
         by_response = [
@@ -217,14 +215,13 @@ class Search:
         ]
         return self._judged(in_order, by_response)
 
-    def _score_tests(
-        self, models: Sequence[WorkingModel], additions: Sequence[Addition], are_levels: bool
-    ) -> list[ScoreTest]:
-        if are_levels:  # they may be too many to write out as columns
+    def _score_tests(self, models: Sequence[WorkingModel], additions: Sequence[Addition]) -> list[ScoreTest]:
+        """The additions are alike in width and in kind."""
+        if additions[0].shape == "levels":  # they may be too many to write out as columns
             cells = np.array([self.columns.levels(addition.columns[0])[1] for addition in additions])
             return [model.cell_test(cells, spanned=2) for model in models]
         groups = np.array([self.columns(addition, self.levels) for addition in additions])
-        return [model.test(groups) for model in models]
+        return [model.test(groups, additions[0].is_fine) for model in models]
 
     def _judged(self, offered: Sequence[Candidate], by_response: Sequence[ScoreTest]) -> list[Tested]:
         """A term counts by the response in which it is clearest, with Bonferroni's correction."""

@@ -87,13 +87,16 @@ class WorkingModel:
         weight_products = over_pairs(np.square(self.root_weights))
         return max(over_pairs(self.scores) / (weight_products or 1), 0.0)
 
-    def test(self, groups: np.ndarray) -> ScoreTest:
-        """Score-test groups of columns, [groups, columns, rows], each against the model as it stands."""
+    def test(self, groups: np.ndarray, are_fine: bool = False) -> ScoreTest:
+        """Score-test groups of columns, [groups, columns, rows], each against the model as it stands.
+
+        Columns that `are_fine` can single out a row that the model all but rules out, so no residual counts over 2.
+        """
         z = groups * self.root_weights
         sums_of_squares = np.einsum("gkn,gkn->g", z, z) + 1e-300
         flat = z.reshape(-1, z.shape[-1])
         flat -= flat @ self.basis.T @ self.basis  # in place, so z is now what the model leaves of the columns
-        scaled = z * self.noise
+        scaled = z * (np.maximum(self.noise, np.abs(self.residuals) / 2) if are_fine else self.noise)
         covariance = scaled @ scaled.swapaxes(1, 2)
         observed_variance = np.zeros(len(z))
         for index in self.groupings:
