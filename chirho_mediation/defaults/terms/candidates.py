@@ -48,6 +48,7 @@ class Parents:
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
     as_numbers: Collection[str] = ()  # covariates that must not become levels
     latent: Collection[str] = ()
+    is_approximate: bool = False  # its residuals only hint at its shape, so it takes no steps or fine curves
     dose_odds: float = SHIFTED_DOSE_ODDS
 
     @cached_property

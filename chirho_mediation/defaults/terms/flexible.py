@@ -136,6 +136,7 @@ class Selection:
             origins={name: origin for name, origin in origins.items() if origin is not None},
             as_numbers=self.demands.groups.as_numbers,
             latent=roles.latent,
+            is_approximate=roles.has_compliers,
             dose_odds=self.dose_odds,
         )
 

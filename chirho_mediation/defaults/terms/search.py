@@ -119,6 +119,8 @@ class Search:
 
     def pattern(self) -> Pattern | None:
         """Return the clearest pattern that is left in the residuals, of whatever shape."""
+        if self.parents.is_approximate:
+            return None
         names = [name for name in self.parents.shape_odds if name not in self.parents.latent]
         equation = self.sample.plan.column
         pattern = strongest_pattern(equation, self.models, self.columns, names, self._strength)
@@ -143,6 +145,8 @@ class Search:
 
     def _numbers(self) -> Iterator[tuple[str, float]]:
         """Yield the measured columns that have values enough for any shape, with their odds."""
+        if self.parents.is_approximate:
+            return
         for name, odds in self.parents.shape_odds.items():
             is_number = not (
                 name in self.levels or self.sample.whole[name].levels or name in self.parents.latent
