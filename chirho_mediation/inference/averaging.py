@@ -58,13 +58,12 @@ def averaged(target: Target, drawn: Drawn, seed: int) -> Averaged:
     group_of = [number for number, group in enumerate(groups) for _ in group.places]
 
     scaler = _scaler(target, groups, drawn.curvature_scale)
+    # The other parameters follow the optional ones by the curvature, so a term that is out leaves the fit without it.
+    # By the sandwich they would draw on that term to become more exact, which no interval allows for.
+    scaled_root = scaler @ drawn.curvature_scale[:, places]
+    regression = torch.linalg.solve(scaled_root @ scaled_root.mT, scaled_root @ drawn.curvature_scale.mT)
+    # The draws' own spread says how sure the data are of them.
     covariance = scaler @ drawn.covariance[:, places][..., places] @ scaler.mT
-    # The other parameters follow the optional ones by their covariance. A bootstrap's may rest on few units, so there
-    # the curvature stands in, and a term that is out leaves the weighted fit without it.
-    is_bootstrap = drawn.diagnostics[0].method == "bootstrap"
-    joint = drawn.curvature_scale @ drawn.curvature_scale.mT if is_bootstrap else drawn.covariance
-    with_optional = scaler @ joint[:, places]
-    regression = torch.linalg.solve(with_optional[..., places] @ scaler.mT, with_optional)
     coefficients = points[..., places] @ scaler.mT
     combinations = _combinations(coefficients.mean(1), covariance, groups, rng)
 

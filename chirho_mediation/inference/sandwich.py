@@ -131,9 +131,10 @@ def _student_factors(scores: Tensor, draws: int, seed: int) -> Tensor:
     """Map scores [analyses, units, directions] to factors, [analyses, draws, directions], that give t tails.
 
     The sandwich is itself unsure where a few units carry it, so each direction gets Satterthwaite's Student-t.
+    A normal score's square varies by two thirds of its fourth power, so n like units give n degrees of freedom.
     """
     squares = scores.square()
-    degrees_of_freedom = 2 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)
+    degrees_of_freedom = 3 * squares.sum(1).square() / (squares.square().sum(1) + 1e-300)
     degrees_of_freedom = degrees_of_freedom.clamp(min=MIN_SANDWICH_FREEDOM)[:, None]
     z = scores.new_tensor(Stream.SANDWICH.generator(seed).standard_normal((draws, scores.shape[-1])))
     # The cube root of a chi-square over its degrees of freedom is nearly normal (Wilson and Hilferty).

@@ -20,6 +20,7 @@ RARE = (
     1 / 8
 )  # for a product of three columns, a fine curve or one that differs by arm, and a mediator's levels
 PRODUCT_ODDS = 2 / 3  # of treatment x mediator
+MEDIATOR_CURVE_ODDS = 1 / 2  # less than a covariate's, which costs the effects no width if it is in by chance
 # Of a curve in a dose that is shifted. That effect is an average slope, which a line nearly gives.
 SHIFTED_DOSE_ODDS = 1 / 4
 COMPARED_DOSE_ODDS = 2.0  # where two doses are compared, the curve between them is what is asked about
@@ -55,7 +56,8 @@ class Parents:
     def shape_odds(self) -> dict[str, float]:
         """The prior odds of each column's simplest curve."""
         odds = {self.treatment: self.dose_odds} if self.treatment else {}
-        odds |= {name: 1 / len(kind) for kind in (self.mediators, self.covariates) for name in kind}
+        odds |= {name: MEDIATOR_CURVE_ODDS / len(self.mediators) for name in self.mediators}
+        odds |= {name: 1 / len(self.covariates) for name in self.covariates}
         return {name: share * IN_LATENT if name in self.latent else share for name, share in odds.items()}
 
 
