@@ -60,22 +60,17 @@ class Scenario:
 
     def study(self, rng: Rng) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Return a table, and the options to analyse it with."""
-        rows = self.rows * (3 if self.design == "weights" else 1)
+        rows = self.rows
         z, covariates = self.confounder(rows, rng)
-        school = np.arange(rows) % 40
-        x = school % 2 if self.design == "clusters" else self.treatment(z, rng)
-        shared = rng.normal(size=(2, 40))[:, school] * 0.5 * (self.design == "clusters")
-        m = self.mediator(x, z, rng) + shared[0]
-        eta = self.outcome(x, m, z) + shared[1]
+        x = self.treatment(z, rng)
+        m = self.mediator(x, z, rng)
+        eta = self.outcome(x, m, z)
         y = rng.binomial(1, expit(eta)) if self.binary else self.observed(eta, x, m, rng)
-        table = pd.DataFrame({"x": x, "m": m, "y": y, "school": school, **covariates})
+        table = pd.DataFrame({"x": x, "m": m, "y": y, **covariates})
         if self.design == "gaps":
             table["m"] = table.m.where(rng.random(rows) > expit(y - 1))
         if self.design == "covariate gaps":
             table["z"] = table.z.where(rng.random(rows) > 0.3)
-        if self.design == "weights":
-            chance = 0.1 + 0.5 * expit(2 * y)
-            table = table.assign(w=1 / chance)[rng.random(rows) < chance]
         roles = {"treatment": "x", "mediators": ["m"], "outcome": "y", "covariates": list(covariates)}
         return table, roles | self.options
 

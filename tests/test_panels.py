@@ -72,18 +72,33 @@ def test_lags_as_a_shift_leaves_them_with_gaps_and_fewer_digits():
     assert "last wave's values (before_m and before_y) rule out cluster means" in flat(result)
 
 
+@pytest.mark.parametrize("waves", [2, 3, 8])
+def test_a_lag_may_be_centred_or_standardised(waves, tmp_path):
+    data, options = panels.short_panel(np.random.default_rng(0), 600, waves)
+    expected = cm.mediate(data, **options, draws=300)
+    data["before_m"] -= data["before_m"].mean()
+    data["before_y"] = stats.zscore(data["before_y"]).round(3)
+    result = cm.mediate(data.sample(frac=1, random_state=0), **options, draws=300)
+    assert "first(before_m) + first(before_y)" in formulas(result)["y"]
+    assert_agree(expected, result)
+    if waves == 2:
+        assert "first-wave values" in flat(result.report(tmp_path, refit=False).read_text())
+
+
+@pytest.mark.parametrize("units", [(0, 1), (-2.5, 10)], ids=["as measured", "in other units"])
 @pytest.mark.parametrize("coarse", [False, True], ids=["measured", "yes or no"])
-def test_the_first_wave_is_found_by_the_values(coarse):
+def test_the_first_wave_is_found_by_the_values(coarse, units):
     rng = np.random.default_rng(0)
     history = rng.normal(size=(400, 1)) + rng.normal(size=(400, 5))
     alike = history[:, 1:] + 0.5 * rng.normal(size=(400, 4))
     if coarse:
         history = 1 * (history > 0.5)
         alike = 1 * (alike > 0.5)
+    origin, unit = units
     columns = {
         "y": history[:, 1:],
-        "before": history[:, :-1],
-        "alike": alike,
+        "before": origin + unit * history[:, :-1],
+        "alike": origin + unit * alike,
         "wave": np.tile(range(4), (400, 1)),
     }
     data = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
@@ -94,7 +109,7 @@ def test_the_first_wave_is_found_by_the_values(coarse):
     assert [lag_source(name, *where) for name in ("before", "alike")] == ["y", None]
     earliest = data[earliest_rows("before", *where)].sort_values("person")
     # A few values are near enough to another row's to pass for it, rounded.
-    assert np.mean(earliest.before == history[:, 0]) > 0.98
+    assert np.mean(earliest.before == origin + unit * history[:, 0]) > 0.98
 
 
 def test_slopes_that_go_with_size_are_averaged_over_the_rows():

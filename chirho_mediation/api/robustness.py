@@ -79,7 +79,7 @@ def _variants(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, An
     """Yield the name of each, and the options that it changes."""
     if fit.model.regressions and not fit.roles.total_only:
         yield from _other_interaction(fit, options)
-    if any(note.code == "terms_added" for note in fit.notes):
+    if any(note.code == "terms_added" for note in fit.notes) or _has_unproven_terms(fit):
         yield "straight lines", {"flexible": False}
     if options.missing == "drop" and len(fit.table) < fit.study.rows_read:
         yield "all rows", {"missing": "model"}
@@ -88,6 +88,16 @@ def _variants(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, An
     if fit.model.regressions:
         yield "wider priors", _scaled_priors(options, 3.0)
         yield "narrower priors", _scaled_priors(options, 1 / 3)
+
+
+def _has_unproven_terms(fit: Fit) -> bool:
+    """Whether the defaults average over more than treatment x mediator, which has variants of its own."""
+    equations = (
+        fit.model.regressions[plan.column].equation for plan in fit.analysis.equations if plan.flexible
+    )
+    return any(
+        not _is_product(term, equation, fit.roles) for equation in equations for term in equation.optional
+    )
 
 
 def _other_interaction(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -119,8 +129,8 @@ def _other_interaction(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dic
         yield variant, {"interaction": not products}
 
 
-def _is_product(term: OptionalTerm, outcome: FormulaEquation, roles: Roles) -> bool:
-    read = term.columns(outcome.design)
+def _is_product(term: OptionalTerm, equation: FormulaEquation, roles: Roles) -> bool:
+    read = term.columns(equation.design)
     return roles.treatment in read and not read.isdisjoint(roles.mediators)
 
 

@@ -36,7 +36,7 @@ class Disagreement(NamedTuple):
 
 def plain_disagreement(fit: Fit, answer: Answer) -> Disagreement | None:
     analysis = fit.analysis
-    if analysis.settings.estimator != "equations" or not any(plan.flexible for plan in analysis.equations):
+    if not analysis.can_be_restrained:
         return None
     effects = {
         effect.key: effect

@@ -20,7 +20,7 @@ def restrained(analysis: Analysis, restraint: Restraint) -> Analysis:
 
 def next_simpler(analysis: Analysis, failure: str) -> Analysis | None:
     """Give up as little as changes the equations, and say so. Return None if there is nothing left to give up."""
-    if analysis.settings.estimator != "equations" or not any(plan.flexible for plan in analysis.equations):
+    if not analysis.can_be_restrained:
         return None
     for restraint in (restraint for restraint in Restraint if restraint > analysis.restraint):
         simpler = restrained(analysis, restraint)

@@ -65,8 +65,8 @@ def fit_analysis(analysis: Analysis, check: Check = lambda outline: None) -> Fit
 
 def _with_cause(failure: str, analysis: Analysis) -> str:
     far_value = far_value_advice(analysis.study.notes)
-    if far_value:
-        return failure if far_value in failure else f"{far_value}. With it, {failure}"
+    if far_value and far_value not in failure:
+        return f"{far_value}. With it, {failure}"
     return failure
 
 

@@ -65,6 +65,11 @@ class Analysis:
         """Whether the data chose the terms of every equation."""
         return self.stated.flexible and not self.stated.has_formulas_or_priors
 
+    @property
+    def can_be_restrained(self) -> bool:
+        """Whether the data chose the terms of any equation that gives the effects."""
+        return self.settings.estimator == "equations" and any(plan.flexible for plan in self.equations)
+
     def with_roles(self, **changes: Any) -> "Analysis":
         return self.with_study(roles=replace(self.roles, **changes))
 

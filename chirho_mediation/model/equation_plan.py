@@ -1,15 +1,17 @@
 """All the choices that make one equation, before it is built on the rows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.model.point_masses import PointMass
 from chirho_mediation.model.times import Times
 from chirho_mediation.study.clusters import with_means
 from chirho_mediation.study.equation_options import NormalPrior
+from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import Formula, Term
 from chirho_mediation.study.study import Study
+from chirho_mediation.tables.column import Table
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,12 @@ class EquationPlan:
             self.bands,
             time_varying.text if time_varying else "",
         )
+
+    def with_formula(self, text: str, table: Table) -> "EquationPlan":
+        return replace(self, formula=parse_formula(text, self.column, table.resolve))
+
+    def with_terms(self, terms: Iterable[str], table: Table) -> "EquationPlan":
+        return self.with_formula(" + ".join([self.formula.text, *terms]), table)
 
 
 def with_cluster_means(study: Study, plans: Sequence[EquationPlan]) -> Study:

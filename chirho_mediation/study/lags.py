@@ -1,7 +1,7 @@
 """Covariates that hold the last wave's value of a mediator or of the outcome.
 
 They are known by their values, whatever their names and the order of the rows: within a cluster, a lag repeats what
-another row has of its variable.
+another row has of its variable, though perhaps centred or standardised.
 """
 
 import numpy as np
@@ -15,17 +15,19 @@ from chirho_mediation.tables.column import Table
 MIN_LAG_Z = 5.0  # of the clusters' matches, beyond those that the two columns' own repeats explain
 MIN_MATCHED_SHARE = 0.25  # of the rows. With two waves, a lag matches in half of them
 ROUNDING = 0.005  # in sds. A lag is often stored with fewer digits than its variable
+TRIED_LINES = 64
+MAX_POINTS = 500
 
 
 def lag_source(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> str | None:
     """Return the variable of which a covariate is the last wave's value, if there is one."""
-    lag = table[name].values
     is_seen = ~table[name].gaps
     if len(table[name].distinct) < 2:
         return None
     z_by_source = {}
     for source in (source for source in roles.modelled if table[source].kind == table[name].kind):
         values = table[source].values
+        lag = _in_units_of(values, table[name].values, cluster)
         matches = _in_another_row(lag, values, cluster)
         if matches[is_seen].mean() < MIN_MATCHED_SHARE:
             continue
@@ -66,15 +68,44 @@ def earliest_rows(name: str, table: Table, roles: Roles, cluster: np.ndarray) ->
     is_earliest = np.zeros(len(seen), dtype=bool)
     source = lag_source(name, table.take(~table[name].gaps), roles, cluster)
     if source:
-        lag = table[name].values[seen]
+        values = table[source].values[seen]
+        lag = _in_units_of(values, table[name].values[seen], cluster)
         repeat = pd.Series(lag).groupby([cluster, lag]).cumcount().to_numpy()
-        is_earliest = repeat >= _counts(lag, table[source].values[seen], cluster)
+        is_earliest = repeat >= _counts(lag, values, cluster)
     # Where the values go round in a circle, only the order of the rows can tell.
     _, first_rows = np.unique(cluster, return_index=True)
     is_earliest[first_rows] |= np.bincount(cluster, is_earliest)[cluster[first_rows]] == 0
     marks = np.zeros(len(table), dtype=bool)
     marks[seen[is_earliest]] = True
     return marks
+
+
+def _in_units_of(values: np.ndarray, lag: np.ndarray, cluster: np.ndarray) -> np.ndarray:
+    """Undo any centring and scaling of what may be a lag.
+
+    A cluster's least lag is often its least value, and so for the greatest. Those points lie exactly on one line, which
+    is found by trying lines through two points.
+    """
+    both = np.column_stack([lag, values])
+    extremes = np.full((2, cluster.max() + 1, 2), np.nan)
+    np.fmin.at(extremes[0], cluster, both)
+    np.fmax.at(extremes[1], cluster, both)
+    points = extremes[~np.isnan(extremes).any(-1)]
+    if not len(points):
+        return lag
+    points = points[np.lexsort(points.T[::-1])]
+    x, y = points[:: len(points) // MAX_POINTS + 1].T
+    low = np.linspace(0, len(x) // 2, TRIED_LINES, endpoint=False).astype(int)
+    high = low + len(x) // 2
+    rises = (x[high] > x[low]) & (y[high] > y[low])
+    low = low[rises, None]
+    high = high[rises, None]
+    on_lines = y[low] + (x - x[low]) * (y[high] - y[low]) / (x[high] - x[low])
+    is_on_line = np.abs(np.vstack([x, on_lines]) - y) < _rounding(values)
+    best = is_on_line.sum(1).argmax()
+    if best == 0:  # the lag as it stands
+        return lag
+    return np.polyval(np.polyfit(x[is_on_line[best]], y[is_on_line[best]], 1), lag)
 
 
 def _counts(wanted: np.ndarray, values: np.ndarray, cluster: np.ndarray) -> np.ndarray:

@@ -104,3 +104,15 @@ def test_few_covariates_are_not_shrunk():
         for kind in ("robust", "model")
     )
     assert sd(robust, "z0") == sd(plain, "z0")
+
+
+def test_a_term_that_is_out_leaves_the_fit_without_it():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 2000)
+    excess = rng.exponential(size=2000)
+    data = pd.DataFrame({"x": x, "m": x + excess, "y": 0.3 * excess + excess * rng.normal(size=2000)})
+    peer = smf.ols("y ~ x + m", data).fit()
+    outcome = {"formula": "x + rcs(m, 5)", "optional": {"rcs(m, 5)": 1e-6}}
+    effect = mediate(data, equations={"m": "x", "y": outcome}).effects.loc["pnde"]
+    assert effect["mean"] == pytest.approx(peer.params.x, abs=0.1 * peer.HC3_se.x)
+    assert effect["sd"] == pytest.approx(peer.HC3_se.x, rel=0.1)

@@ -137,7 +137,7 @@ def extended(plan: EquationPlan, chances: Mapping[tuple[Addition, ...], float], 
         text = " + ".join([text, *parts])
         if parts and chance < SURE and finest[0].can_be_optional:
             optional[" + ".join(parts)] = float(f"{chance:.2g}")  # rounded, so that it can be written
-    return replace(plan, formula=parse_formula(text, plan.column, table.resolve), optional=optional)
+    return replace(plan.with_formula(text, table), optional=optional)
 
 
 def _at_their_finest(group: Sequence[Addition], additions: Sequence[Addition]) -> Iterator[Addition]:

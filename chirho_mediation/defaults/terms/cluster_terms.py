@@ -1,7 +1,6 @@
 """Terms for what a whole cluster has in common: its mean of a covariate, and its size."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ from chirho_mediation.defaults.terms.working_model import WorkingModel
 from chirho_mediation.model.analysis import Analysis, Restraint
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.study.clusters import SIZE, cluster_means
-from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import columns_of, is_plain_mean, spell
 
 CLUSTERS_A_TERM = 8  # each term that is added needs this many clusters
@@ -47,7 +45,7 @@ class ClusterTests:
         if sample.is_usable and sample.sampling.clusters is not None:
             self.clusters = sample.sampling.clusters
             _, self.x = sample.design(self.formula)
-            self.models = self._models(self.x)
+            self.models = sample.models(self.x)
 
     def means(self, names: Sequence[str]) -> Iterator[TestedTerm]:
         """Test each column's cluster mean, where the formula lacks it."""
@@ -67,15 +65,11 @@ class ClusterTests:
             return
         standardised = (sizes - sizes.mean())[None] / sizes.std()
         yield TestedTerm(SIZE, "", _p_value(self.models, standardised))
-        with_size = self._models(np.vstack([self.x, standardised]))
+        with_size = self.sample.models(np.vstack([self.x, standardised]))
         for name in causes:
             if with_size and name in self.formula.row_level_columns:
                 term = f"{written_factor(name, self.levels)}:{SIZE}"
                 yield TestedTerm(term, name, _p_value(with_size, self._coded(name) * standardised))
-
-    def _models(self, x: np.ndarray) -> list[WorkingModel]:
-        responses = (response for response in self.sample.responses if response.room(len(x)))
-        return [WorkingModel(response, x, self.sample.sampling) for response in responses]
 
     def _coded(self, name: str) -> np.ndarray:
         return self.columns(Addition((name,)), self.levels)
@@ -112,10 +106,7 @@ def with_cluster_terms(analysis: Analysis) -> tuple[list[EquationPlan], list[str
         terms = [test.term for test in taken if test.column in ("", *plan.formula.row_level_columns)]
         if any(term.endswith(SIZE) for term in terms):
             terms.insert(0, SIZE)
-        text = " + ".join([plan.formula.text, *dict.fromkeys(terms)])
-        plans[plans.index(plan)] = replace(
-            plan, formula=parse_formula(text, plan.column, analysis.table.resolve)
-        )
+        plans[plans.index(plan)] = plan.with_terms(dict.fromkeys(terms), analysis.table)
     return plans, [_reason(test, test in means, str(roles.cluster)) for test in taken]
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from chirho_mediation.defaults.terms.working_model import Response
+from chirho_mediation.defaults.terms.working_model import Response, WorkingModel
 from chirho_mediation.model.design import Design, build_design
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families import FlexibleHazard
@@ -80,6 +80,13 @@ class Sample:
         """Return the design, and its matrix [columns, rows]."""
         design = build_design(formula.terms, self.whole, self.plan.column)
         return design, design.matrix({name: torch.from_numpy(x) for name, x in self.values.items()}).numpy().T
+
+    def models(self, x: np.ndarray, among: np.ndarray | None = None) -> list[WorkingModel]:
+        """Fit each response that has rows to spare beside x, [columns, rows]. `among` marks the rows that count."""
+        responses = (
+            self.responses if among is None else [response.among(among) for response in self.responses]
+        )
+        return [WorkingModel(response, x, self.sampling) for response in responses if response.room(len(x))]
 
     @cached_property
     def responses(self) -> list[Response]:

@@ -22,7 +22,7 @@ from chirho_mediation.defaults.terms.candidates import (
 from chirho_mediation.defaults.terms.columns import Columns
 from chirho_mediation.defaults.terms.patterns import Pattern, single_resolutions, strongest_pattern
 from chirho_mediation.defaults.terms.sample import Sample
-from chirho_mediation.defaults.terms.working_model import Response, WorkingModel
+from chirho_mediation.defaults.terms.working_model import WorkingModel
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.optional import log_bayes_factor
 from chirho_mediation.numerics.least_squares import by_normal_equations
@@ -79,16 +79,12 @@ class Search:
 
     @cached_property
     def models(self) -> list[WorkingModel]:
-        return self._models_of(self.sample.responses)
-
-    def _models_of(self, responses: Iterable[Response]) -> list[WorkingModel]:
-        roomy = (response for response in responses if response.room(len(self.x)))
-        return [WorkingModel(response, self.x, self.sample.sampling) for response in roomy]
+        return self.sample.models(self.x)
 
     def _models_without_guesses(self, names: Iterable[str]) -> list[WorkingModel]:
         """A donor's value is given to rows that are alike, so filled values show fine patterns that are not there."""
         is_guessed = np.any([self.guessed[name] for name in names if name in self.guessed], 0)
-        return self._models_of(response.among(~is_guessed) for response in self.sample.responses)
+        return self.sample.models(self.x, among=~is_guessed)
 
     def admitted(self) -> Iterator[Tested]:
         """Each step admits the most probable term, but a plain logarithm, or a mediator's kinds, before a curve.
@@ -192,7 +188,7 @@ class Search:
         if len(values) > KNOTS[0]:  # else the bend would be the levels
             shapes.append(Addition((mediator,), "curve", KNOTS[0]))
         smooth = np.vstack([self.columns(shape, set()) for shape in shapes])
-        models = [WorkingModel(response, x, self.sample.sampling) for response in self.sample.responses]
+        models = self.sample.models(x)
         by_level = sum(model.cell_test(cells[None]).statistic[0] for model in models)
         return bool(
             sum(model.test(smooth[None]).statistic[0] for model in models) < MAX_SMOOTH_SHARE * by_level

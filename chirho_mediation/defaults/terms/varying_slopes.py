@@ -1,7 +1,6 @@
 """Slopes that vary from one cluster to the next."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from chirho_mediation.defaults.terms.working_model import WorkingModel, with_int
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.study.clusters import is_nested
-from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import columns_of, quote, spell
 
 # The slope of the treatment or a mediator varies if its test passes this level,
@@ -225,7 +223,7 @@ def _with_varying(plan: EquationPlan, terms: Sequence[str], analysis: Analysis) 
     cluster = quote(str(analysis.stated.cluster))
     before, _, after = plan.formula.text.rpartition(f"(1 | {cluster})")
     text = f"{before}({' + '.join(['1', *terms])} | {cluster}){after}"
-    return replace(plan, formula=parse_formula(text, plan.column, analysis.table.resolve))
+    return plan.with_formula(text, analysis.table)
 
 
 def _numbers_the_waves(name: str, analysis: Analysis) -> bool:
@@ -245,4 +243,4 @@ def _without_moving_means(plan: EquationPlan, analysis: Analysis) -> EquationPla
     for call in plan.formula.means:
         if not set(columns_of(call)).isdisjoint(analysis.roles.modelled):
             text = text.replace(f" + {spell(call)}", "")
-    return replace(plan, formula=parse_formula(text, plan.column, analysis.table.resolve))
+    return plan.with_formula(text, analysis.table)

@@ -12,12 +12,10 @@ import numpy as np
 from chirho_mediation.defaults.terms.additions import by_level, written_factor
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.design import Design
-from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import Arms
-from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import quote
 from chirho_mediation.tables.column import Column, Table
 
@@ -38,17 +36,13 @@ def with_product_sums(analysis: Analysis) -> Analysis:
     columns = [Column(name, "number", values) for name, values in zip(names, noise, strict=True)]
     study = analysis.study.with_tables(lambda table: reduce(Table.with_column, columns, table))
 
-    def with_terms(plan: EquationPlan, terms: list[str]) -> EquationPlan:
-        text = " + ".join([plan.formula.text, *terms])
-        return replace(plan, formula=parse_formula(text, plan.column, study.table.resolve))
-
     sums = [of_sum.column, *names]
     further = [
-        with_terms(replace(of_sum, column=name), list(map(quote, sums[:number])))
+        replace(of_sum, column=name).with_terms(map(quote, sums[:number]), study.table)
         for number, name in enumerate(names, 1)
     ]
     factor = written_factor(treatment.name, levels)
-    outcome = with_terms(outcome, [f"{factor} * {quote(name)}" for name in names])
+    outcome = outcome.with_terms((f"{factor} * {quote(name)}" for name in names), study.table)
     return replace(analysis, study=study, equations=(of_sum, *further, outcome)).with_roles(
         mediators=tuple(sums)
     )

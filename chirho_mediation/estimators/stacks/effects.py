@@ -47,6 +47,7 @@ def stacked_effects(
     template: Template,
     stack: Stack,
     draws: Parameters,
+    has_probable_term: np.ndarray,
     effective: np.ndarray,
     imputations: int,
     outcome_units: Tensor | None,
@@ -83,9 +84,7 @@ def stacked_effects(
     is_sound = torch.stack([*has_figures, *is_precise]).all(0)
     keys = [effect.key for effect in effects]
     is_ratio = [effect.is_ratio for effect in effects]
-    return Figures(
-        keys, values.cpu().numpy(), is_ratio, is_sound.cpu().numpy(), np.zeros(stack.analyses, dtype=bool)
-    )
+    return Figures(keys, values.cpu().numpy(), is_ratio, is_sound.cpu().numpy(), has_probable_term)
 
 
 def _world_means(

@@ -138,8 +138,9 @@ def _fit(
         draws |= target.constrain(average.points)[0]
         for probabilities in average.inclusion.values():
             has_probable_term |= (probabilities >= PROBABLE).any(-1)
-    figures = stacked_effects(template, stack, draws, effective, len(copies), outcome_units, rng)
-    figures = figures._replace(has_probable_term=has_probable_term)
+    figures = stacked_effects(
+        template, stack, draws, has_probable_term, effective, len(copies), outcome_units, rng
+    )
     return figures, suits.cpu().numpy() & passed & figures.is_sound
 
 

@@ -5,15 +5,19 @@ from collections.abc import Iterator
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.design import Design
 from chirho_mediation.model.equation import ColumnEquation
+from chirho_mediation.model.factors import Factor
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.report.assumptions import adjusted_for, of_level, prevalence_asked
 from chirho_mediation.report.design import comparison_sentence
 from chirho_mediation.report.documents.gaps import gap_sentences
 from chirho_mediation.report.phrases import MAX_LISTED, Phrases, joined
+from chirho_mediation.study.clusters import SIZE
 from chirho_mediation.study.contrast import asks_for_first_level
+from chirho_mediation.study.formula.terms import COMPARISONS
 from chirho_mediation.study.stated import priors_of_other_level
 
+_OF_CLUSTERS = {"mean(": "cluster means", "first(": "first-wave values", SIZE: "cluster size"}
 MAX_DESCRIBED_EQUATIONS = 4  # besides the outcome's. More are summed up in one sentence
 MAX_LISTED_INTERACTIONS = 15
 _MODELS = {
@@ -161,30 +165,40 @@ def _predictors(fit: Fit, phrases: Phrases, design: Design) -> list[str]:
         predictors.append("the covariates")
     else:
         predictors += map(phrases.name, covariates)
-    if any(name.startswith("mean(") for name in design.columns):
-        predictors.append("cluster means")
+    predictors += (
+        words for call, words in _OF_CLUSTERS.items() if any(name.startswith(call) for name in design.columns)
+    )
     return predictors
 
 
 def _nonlinear_terms(phrases: Phrases, design: Design) -> Iterator[str]:
+    words = {name: _OF_CLUSTERS[SIZE] if name == SIZE else phrases.name(name) for name in design.columns}
     interactions = dict.fromkeys(
-        " \N{MULTIPLICATION SIGN} ".join(phrases.name(name) for name in design.columns if name in term)
+        " \N{MULTIPLICATION SIGN} ".join(words[name] for name in design.columns if name in term)
         for term in design.columns_by_term
         if len(term) > 1
     )
     if interactions:
         noun = "interactions" if len(interactions) > 1 else "interaction"
         yield f"the {noun} {joined(interactions, MAX_LISTED_INTERACTIONS)}"
-    splines = [factor for factor in design.factors if factor.expression[0] == "spline"]
-    with_spline = dict.fromkeys(name for factor in splines for name in factor.columns)
-    if with_spline:
-        yield f"a spline for {phrases.names(with_spline, MAX_LISTED)}"
-    curves = [factor for factor in design.factors if not (factor.is_linear or factor.levels)]
-    transformed = dict.fromkeys(
-        name for factor in curves for name in factor.columns if name not in with_spline
-    )
-    if transformed:
-        yield f"a transformation of {phrases.names(transformed, MAX_LISTED)}"
+    by_shape: dict[str, dict[str, None]] = {}
+    for factor in design.factors:
+        shape = _shape_of(phrases, factor)
+        if shape:
+            by_shape.setdefault(shape, {}).update(dict.fromkeys(factor.columns))
+    yield from (f"{shape} {phrases.names(names, MAX_LISTED)}" for shape, names in by_shape.items())
+
+
+def _shape_of(phrases: Phrases, factor: Factor) -> str:
+    """The words that go before its columns' names, unless it takes them as a reader would expect."""
+    head = factor.expression[0]
+    if head == "spline":
+        return "a spline for"
+    if head in COMPARISONS:
+        return "a step in"
+    if len(factor.levels) > 2 and not phrases.table[factor.columns[0]].levels:
+        return "a category for each value of"
+    return "" if factor.is_linear or factor.levels else "a transformation of"
 
 
 def _further_features(phrases: Phrases, equation: FormulaEquation) -> Iterator[str]:

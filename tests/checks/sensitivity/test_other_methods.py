@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import chirho_mediation as cm
-from tests.studies import assert_recovers, linear, mediate, mixed
+from tests.studies import assert_recovers, codes, linear, mediate, mixed
 
 
 def test_reliability_undoes_the_shrinking_of_the_indirect_effect():
@@ -68,3 +68,13 @@ def test_the_robustness_table_equals_separate_fits(equations):
         assert table[variant, "tnie"] == pytest.approx(
             mediate(data, **options | change).effects.loc["tnie", "mean"]
         )
+
+
+def test_robustness_leaves_out_a_curve_that_is_only_averaged_over():
+    data = linear(200, a=0.5)
+    data["x"] = data["x"] + np.random.default_rng(1).normal(size=200)
+    result = mediate(data, draws=100)
+    assert "terms_added" not in codes(result)
+    table = result.robustness().set_index(["variant", "effect"])["mean"]
+    straight = mediate(data, flexible=False, draws=100)
+    assert table["straight lines", "tnie"] == pytest.approx(straight.effects.loc["tnie", "mean"])

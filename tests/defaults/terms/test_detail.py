@@ -36,11 +36,12 @@ def seasons(rng, rows):
 
 
 DETAILS = {districts: "C(z)", cut_off: "I(z > -2.", seasons: "rcs(z, 33)"}
+IN_WORDS = {districts: "a category for each value of z", cut_off: "a step in z", seasons: "a spline for z"}
 
 
 @pytest.mark.parametrize("confounder", DETAILS)
 @pytest.mark.parametrize("feature", ["alone", "gaps", "weights"])
-def test_a_confounder_gets_the_detail_that_it_has(confounder, feature):
+def test_a_confounder_gets_the_detail_that_it_has(confounder, feature, tmp_path):
     rng = np.random.default_rng(0)
     hidden, z = confounder(rng, 3000)
     data = confounded(hidden, rng, z=z, w=rng.uniform(1, 4, 3000))
@@ -54,6 +55,7 @@ def test_a_confounder_gets_the_detail_that_it_has(confounder, feature):
     if feature == "alone":
         straight = mediate(data, equations={"m": "x + z", "y": "x + m + z"})
         assert worst_error(straight, TRUTH) > 5
+        assert IN_WORDS[confounder] in flat(result.report(tmp_path, refit=False).read_text())
 
 
 def test_many_idle_covariates_leave_the_search_on():
