@@ -9,6 +9,7 @@ from chirho_mediation.api.graph_check import GRAPH_NOTES, graph_notes
 from chirho_mediation.api.resolve import resolve
 from chirho_mediation.checks.findings import with_model_checks, with_question_checks
 from chirho_mediation.checks.sensitivity.ask import ask, check_question
+from chirho_mediation.defaults.equations.default_formula import has_sure_products
 from chirho_mediation.defaults.fallback import next_simpler
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.query import Outline
@@ -167,12 +168,14 @@ def _rows_asked_for(options: AnyOptions) -> object:
     return named, picking if any(picking) else []
 
 
-def _demand_alike(first: Analysis, second: Analysis) -> bool:
-    if not first.equations:
+def _demand_alike(asked: Analysis, earlier: Analysis) -> bool:
+    if not asked.equations:
         return True
-    if first.stated.flexible:
-        return first.demands == second.demands
-    return first.demands.without_search() == second.demands.without_search()
+    if not asked.stated.flexible:
+        return asked.demands.without_search() == earlier.demands.without_search()
+    if asked.demands.sets_a_mediator and has_sure_products(earlier):
+        return asked.demands == replace(earlier.demands, sets_a_mediator=True)
+    return asked.demands == earlier.demands
 
 
 def _resolved_again(analysis: Analysis, options: AnyOptions) -> Analysis:

@@ -40,9 +40,7 @@ class Demands:
     dose: float | None = None  # the largest change in a continuous treatment
     compares_doses: bool = False  # it sets a continuous treatment to values, and does not shift it
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
-    sets_a_mediator: bool = (
-        False  # as the four-way split does, which is a question about treatment x mediator
-    )
+    sets_a_mediator: bool = False  # as the four-way split does, which asks about treatment x mediator
 
     def without_search(self) -> "Demands":
         return replace(

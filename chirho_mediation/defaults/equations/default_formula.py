@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from chirho_mediation.model.analysis import Analysis
-from chirho_mediation.study.formula.terms import quote
+from chirho_mediation.study.formula.terms import columns_of, quote
 
 ROWS_A_TERM = 30
 
@@ -53,6 +53,17 @@ def crossed_mediators(name: str, parents: Iterable[str], analysis: Analysis) -> 
     if analysis.stated.interaction is False or roles.later_treatments or name in roles.mediators:
         return []
     return [other for other in parents if other in roles.mediators]
+
+
+def has_sure_products(analysis: Analysis) -> bool:
+    """Whether its equations have every treatment x mediator that they may, and average over nothing."""
+    treatment = analysis.roles.treatment
+    for plan in analysis.equations:
+        products = [set(columns_of(*term)) for term in plan.formula.terms]
+        crossed = crossed_mediators(plan.column, plan.formula.row_level_columns, analysis)
+        if plan.optional or any({treatment, mediator} not in products for mediator in crossed):
+            return False
+    return True
 
 
 def _forces_products(name: str, analysis: Analysis) -> bool:

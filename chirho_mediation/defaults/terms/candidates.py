@@ -96,7 +96,7 @@ def candidates(
         (_products(combinations(strongest(covariates, strength, MAX_PAIRED), 2)), FINER),
         (_products(combinations(strongest(mediators, strength, MAX_PAIRED), 2)), RARE),
         (_products(product(crossed_twice, mediators, covariates)), RARE),
-        (by_arm, RARE),
+        (by_arm, MEDIATOR_CURVE_ODDS * RARE),
     ]
     for additions, shared_odds in kinds:
         for addition in additions:

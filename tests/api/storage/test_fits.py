@@ -65,6 +65,13 @@ def test_a_fit_with_mixed_noise_keeps_its_draws_and_is_refitted_by_filling():
         assert effects.loc[key, "mean"] == pytest.approx(saved.mean(), abs=2 * saved.std())
 
 
+def test_a_fit_from_before_terms_were_averaged_keeps_its_posterior_for_the_four_way_split():
+    loaded = cm.load(FIXTURES / "version-2-gaps-and-clusters.safetensors")
+    asked = loaded.query(controlled={"m": 1, "k": "bus"})
+    assert any(key.startswith("int_ref") for key in asked.effects.index)
+    assert all(draws.equal(asked.parameters[site]) for site, draws in loaded.parameters.items())
+
+
 def test_a_linear_fit_in_format_1_gives_its_saved_draws_again():
     loaded, key = cm.load(FIXTURES / "version-1-brackets.safetensors"), "tnie[s=b]]"
     assert loaded.query().draws[key].to_numpy() == pytest.approx(loaded.draws[key].to_numpy())
