@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from chirho_mediation.errors import MediationError
 from chirho_mediation.study.contrast import MAX_ARMS, Arms, choose_contrasts, has_arms
 from chirho_mediation.study.moderator import is_coded
 from chirho_mediation.study.question import Question
 from chirho_mediation.study.roles import Roles
-from chirho_mediation.tables.column import Table
+from chirho_mediation.tables.column import Column, Table
 from chirho_mediation.tables.names import loose
 
 ROWS_A_LEVEL = 40  # that a group needs, to have paths of its own
@@ -39,6 +41,7 @@ class Demands:
     groups: GroupDemands = field(default_factory=GroupDemands)
     dose: float | None = None  # the largest change in a continuous treatment
     compares_doses: bool = False  # it sets a continuous treatment to values, and does not shift it
+    needs_dose_curve: bool = False  # a line would give those doses' difference mostly from rows far from them
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
     sets_a_mediator: bool = False  # as the four-way split does, which asks about treatment x mediator
 
@@ -48,6 +51,7 @@ class Demands:
             groups=GroupDemands(),
             dose=None,
             compares_doses=False,
+            needs_dose_curve=False,
             least_settings={},
             sets_a_mediator=False,
         )
@@ -59,6 +63,7 @@ def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
     contrasts = choose_contrasts(treatment, question)
     moderator = next(iter(_covariates([question.moderator or ""], roles, table)), None)
     largest_change = max(abs(arms.treated - arms.control) for arms in contrasts)
+    compares_doses = not (has_arms(treatment) or contrasts[0].is_shift)
     return Demands(
         treatments_by_level=_treatments_by_level(contrasts, roles, table),
         moderator=moderator,
@@ -68,7 +73,8 @@ def demands_of(question: Question, roles: Roles, table: Table) -> Demands:
         has_reliability=bool(question.reliability),
         groups=_groups(question, moderator, roles, table),
         dose=None if has_arms(treatment) else largest_change or 1.0,
-        compares_doses=not (has_arms(treatment) or contrasts[0].is_shift),
+        compares_doses=compares_doses,
+        needs_dose_curve=compares_doses and _turns_on_a_bend(treatment, contrasts),
         least_settings=_least_settings(question, roles, table),
         sets_a_mediator=bool(question.controlled),
     )
@@ -100,6 +106,27 @@ def _treatments_by_level(contrasts: Sequence[Arms], roles: Roles, table: Table) 
         and not (column.distinct % 1).any()
         and named.get(column.name, set()) <= set(column.distinct)
     )
+
+
+def _turns_on_a_bend(treatment: Column, contrasts: Sequence[Arms]) -> bool:
+    """Whether allowing for one bend would more than double the variance of a difference between the doses."""
+    seen = treatment.values[~treatment.gaps]
+    low, high = np.quantile(seen, [0.05, 0.95])
+    if low == high:
+        return False
+
+    def basis(doses: np.ndarray) -> np.ndarray:
+        """The bend is a parabola that goes on straight in the tails, as a restricted spline does."""
+        centred = doses - seen.mean()
+        inner = doses.clip(low, high) - seen.mean()
+        return np.stack([centred, inner * (2 * centred - inner)])
+
+    treated, control = np.array([(arms.treated, arms.control) for arms in contrasts], float).T
+    of_line, of_bend = basis(treated) - basis(control)
+    (line_variance, covariance), (_, bend_variance) = np.cov(basis(seen))
+    beyond_line = of_bend - of_line * covariance / line_variance
+    variance_beyond_line = bend_variance - covariance**2 / line_variance
+    return bool(np.any(beyond_line**2 * line_variance > of_line**2 * variance_beyond_line))
 
 
 def _sets_mediators_apart(question: Question, roles: Roles) -> bool:

@@ -23,7 +23,7 @@ PRODUCT_ODDS = 2 / 3  # of treatment x mediator
 MEDIATOR_CURVE_ODDS = 1 / 2  # less than a covariate's, which costs the effects no width if it is in by chance
 # Of a curve in a dose that is shifted. That effect is an average slope, which a line nearly gives.
 SHIFTED_DOSE_ODDS = 1 / 4
-COMPARED_DOSE_ODDS = 2.0  # where two doses are compared, the curve between them is what is asked about
+COMPARED_DOSE_ODDS = 1.0
 ANY_CUT = 1 / 256  # for a step, whose place the data choose
 # A score only hints at a bend in a latent variable, and a bend costs quadrature, so it must be very clear.
 IN_LATENT = 1 / 400

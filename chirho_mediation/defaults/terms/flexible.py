@@ -258,6 +258,7 @@ class Selection:
         treatment = roles.treatment
         add = self.extension.add
         dose_curve = Addition((treatment,), "curve", KNOTS[0])
+        dose_chance = SURE if self.demands.needs_dose_curve else chance_of(self.dose_odds)
         for name in names:
             crossed = crossed_mediators(name, self.plans[name].formula.row_level_columns, self.analysis)
             if crossed:
@@ -268,7 +269,7 @@ class Selection:
                     required=True,
                 )
             if not (self.is_discrete or treatment in roles.latent) and self._is_allowed(dose_curve):
-                add(name, [dose_curve], chance_of(self.dose_odds))
+                add(name, [dose_curve], dose_chance)
         if roles.outcome not in names:
             return
         origins = self._parents(self.plans[roles.outcome]).origins

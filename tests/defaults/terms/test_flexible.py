@@ -228,3 +228,24 @@ def test_a_bounded_score_s_noise_follows_its_mean():
     data, options = scenario.study(np.random.default_rng(1))
     truth = dict(zip(KEYS, scenario.truth(), strict=True))
     assert worst_error(mediate(data, **options), truth) < 3
+
+
+@pytest.mark.parametrize(
+    ("question", "is_sure"),
+    [
+        ({"shift": 1}, False),
+        ({"control": 1, "treated": 4}, False),
+        ({"control": 0.3, "treated": 1}, True),
+        ({"treated": "all"}, True),
+    ],
+)
+def test_doses_that_a_line_would_compare_from_afar_force_the_curve(question, is_sure):
+    rng = np.random.default_rng(0)
+    x = rng.gamma(2, size=400)
+    m = 0.3 * x + rng.normal(size=400)
+    data = pd.DataFrame({"x": x, "m": m, "y": 0.5 * m + rng.normal(size=400)})
+    result = mediate(data, **question)
+    equation = result.to_dict()["equations"]["m"]
+    assert "rcs(x" in equation["formula"]
+    assert ("probabilities" not in equation) == is_sure
+    assert mediate(data, shift=2).query(**question).draws.equals(result.draws)
