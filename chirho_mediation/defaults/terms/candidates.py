@@ -1,6 +1,6 @@
 """The additions that are tested for an equation, each with its prior odds.
 
-The terms of one kind, such as the covariates' curves, share odds of 1. The more a term asks, the less it gets of them.
+The terms of one kind, such as the covariates' curves, share their odds. The more a term asks, the less it gets of them.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -16,9 +16,8 @@ from chirho_mediation.tables.column import Column, Table
 
 ADMISSION_LEVEL = 0.1  # a term is fitted if its p-value is under this times its prior odds
 FINER = 1 / 2  # on the odds, for a product of two columns, and for each doubling of a curve's pieces
-RARE = (
-    1 / 8
-)  # for a product of three columns, a fine curve or one that differs by arm, and a mediator's levels
+# On the odds too, for a product of three columns, a fine curve or one that differs by arm, and a mediator's levels.
+RARE = 1 / 8
 PRODUCT_ODDS = 2 / 3  # of treatment x mediator
 MEDIATOR_CURVE_ODDS = 1 / 2  # less than a covariate's, which costs the effects no width if it is in by chance
 # Of a curve in a dose that is shifted. That effect is an average slope, which a line nearly gives.

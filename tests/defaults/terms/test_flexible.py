@@ -236,7 +236,7 @@ def test_a_bounded_score_s_noise_follows_its_mean():
         ({"shift": 1}, False),
         ({"control": 1, "treated": 4}, False),
         ({"control": 0.3, "treated": 1}, True),
-        ({"treated": "all"}, True),
+        ({"control": 1, "treated": "all"}, True),
     ],
 )
 def test_doses_that_a_line_would_compare_from_afar_force_the_curve(question, is_sure):
