@@ -8,7 +8,7 @@ from torch import Tensor
 from chirho_mediation.errors import FormulaError
 
 RCS_TAIL = 0.05  # of the rows, or half of what lies between two knots if that is less
-MAX_SUMMED_KNOTS = 6  # with more, looking each value's piece up is faster than summing truncated cubes
+MAX_SUMMED_KNOTS = 17  # with more, looking each value's piece up is about as fast as summing truncated cubes
 
 Breaks = tuple[float, ...]
 Pieces = tuple[tuple[float, ...], ...]  # [4, breaks + 1]: each power's coefficient on each piece, cube first
