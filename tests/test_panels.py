@@ -7,6 +7,8 @@ from scipy import stats
 
 import chirho_mediation as cm
 from benchmarks import panels
+from chirho_mediation.defaults.terms.sample import Sample
+from chirho_mediation.defaults.terms.varying_slopes import SlopeTests
 from chirho_mediation.study.lags import earliest_rows, lag_source
 from tests.defaults.terms.test_flexible import formulas, worst_error
 from tests.fitting import resolved
@@ -187,3 +189,25 @@ def test_a_weighted_diary_is_told_of_slopes_that_vary(slope_sd):
     data = pd.DataFrame({"x": x, "m": m, "y": slope * m + rng.normal(size=1600), "person": person})
     result = mediate(data.assign(w=rng.lognormal(size=1600)), cluster="person", weights="w", draws=100)
     assert ("varying_slopes" in codes(result)) == (slope_sd > 0)
+
+
+def test_a_few_large_clusters_show_that_their_slopes_differ_among_many_small_ones():
+    sizes = np.append(np.full(12, 150), np.full(400, 4))
+    site = np.repeat(np.arange(len(sizes)), sizes)
+    x = np.arange(len(site)) % 2
+
+    def tested(sd, seed):
+        rng = np.random.default_rng(seed)
+        m = sd * rng.normal(size=len(sizes))[site] * x + rng.normal(size=len(x))
+        data = pd.DataFrame({"site": site, "x": x, "m": m, "y": rng.normal(size=len(x))})
+        analysis = resolved(data, cluster="site", flexible=False)
+        sample = Sample(analysis.equations[0], analysis.table, analysis.study.sampling)
+        return next(SlopeTests(sample, [])(["x"]))
+
+    # Under one slope for all, the variance of the estimate is too small by 1 + sd^2 x the mean information.
+    information = sizes / 4
+    design_effect = 1 + 0.25**2 * np.average(information, weights=information)
+    assert np.mean([tested(0.25, seed).f_ratio for seed in range(40)]) == pytest.approx(
+        design_effect, rel=0.25
+    )
+    assert stats.kstest([tested(0, seed).p_value for seed in range(80)], "uniform").pvalue > 0.001

@@ -24,6 +24,7 @@ VARYING_SLOPE_LEVEL = 0.01
 MIN_EXCESS_VARIANCE = 0.25
 CLUSTERS_FOR_FULL_EXCESS = 30
 MIN_RESIDUAL_FREEDOM = 10
+MIN_CLUSTERS_WITH_SLOPES = 3
 MIN_CLUSTER_ROWS_UNDER_A_LINK = 4  # on average; with fewer, slopes cannot be told from intercepts
 MAX_VARYING_SLOPES = 4  # columns, in one equation
 
@@ -103,7 +104,7 @@ class SlopeTests:
         negligible = 1e-9 * np.bincount(clusters, root_weights * root_weights) + 1e-300
         regressors = [root_weights, *columns]
         between_squares = 0.0
-        between_freedom = 0
+        between_freedom = 0.0
         for step in range(len(regressors)):
             regressor = regressors[step]
             # These have an entry for each cluster.
@@ -113,10 +114,10 @@ class SlopeTests:
             products = np.bincount(clusters, regressor * residuals)
             slopes = has_slope * products / divisor
 
-            # The sum of squares that the clusters' own slopes explain, beyond one slope for all.
-            if step > len(given) and has_slope.any():
-                between_squares = between_squares + slopes @ products - products.sum() ** 2 / squares.sum()
-                between_freedom += has_slope.sum() - 1
+            if step > len(given) and has_slope.sum() >= MIN_CLUSTERS_WITH_SLOPES:
+                mean_square, freedom = _between_slopes(slopes[has_slope], squares[has_slope])
+                between_squares += mean_square * freedom
+                between_freedom += freedom
 
             residuals = residuals - regressor * slopes[clusters]
             residual_freedom -= has_slope.sum()
@@ -124,7 +125,7 @@ class SlopeTests:
                 later_slopes = has_slope * np.bincount(clusters, regressor * regressors[later]) / divisor
                 regressors[later] = regressors[later] - regressor * later_slopes[clusters]
 
-        if between_freedom < 2 or residual_freedom < MIN_RESIDUAL_FREEDOM:
+        if not between_freedom or residual_freedom < MIN_RESIDUAL_FREEDOM:
             return 1.0, 0.0
         dispersion = 1.0 if is_binary else residuals @ residuals / residual_freedom + 1e-300
         f_ratio = between_squares / between_freedom / dispersion
@@ -152,6 +153,19 @@ class SlopeTests:
             counted_elsewhere = len(np.unique(clusters)) if is_nested(groups, clusters) else 1
             freedom -= len(np.unique(groups)) - counted_elsewhere
         return vectors, freedom
+
+
+def _between_slopes(slopes: np.ndarray, information: np.ndarray) -> tuple[float, float]:
+    """Return the mean square of the clusters' slopes about one for all, and Satterthwaite's degrees of freedom.
+
+    Each cluster counts by its information, as it does in that one slope. Otherwise many small clusters would hide that
+    the large ones differ.
+    """
+    shares = information / information.sum()
+    scores = information * (slopes - shares @ slopes)
+    expected = information @ (1 - shares)
+    half_its_variance = np.square(information) @ (1 - 2 * shares) + (information @ shares) ** 2
+    return float(scores @ scores / expected), float(expected**2 / half_its_variance)
 
 
 def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[EquationPlan], list[str]]:
