@@ -137,7 +137,9 @@ def test_every_family_takes_a_curve_that_is_there_and_no_other(case):
 def test_curves_are_found_beside_other_features(feature):
     data, options, truth = study("age-curve", 6000)
     rng = np.random.default_rng(2)
-    data = data.assign(w=rng.uniform(1, 3, 6000), other=data.x + rng.normal(size=6000))
+    data = data.assign(
+        w=rng.uniform(1, 3, 6000), other=data.x + rng.normal(size=6000), school=np.arange(6000) % 40
+    )
     if feature == "gaps":
         data = data.assign(m=data.m.mask(rng.random(6000) < 0.2), age=data.age.mask(rng.random(6000) < 0.02))
     options |= {
