@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chirho_mediation.errors import MediationError
+from chirho_mediation.numerics.knots import knots_of, natural_basis
 from chirho_mediation.study.contrast import MAX_ARMS, Arms, choose_contrasts, has_arms
 from chirho_mediation.study.moderator import is_coded
 from chirho_mediation.study.question import Question
@@ -21,6 +22,7 @@ from chirho_mediation.tables.names import loose
 
 ROWS_A_LEVEL = 40  # that a group needs, to have paths of its own
 MAX_GROUP_LEVELS = 20  # a numeric covariate with more values enters as a number
+KNOTS_OF_ONE_BEND = 3
 
 
 class GroupDemands(NamedTuple):
@@ -111,22 +113,14 @@ def _treatments_by_level(contrasts: Sequence[Arms], roles: Roles, table: Table) 
 def _turns_on_a_bend(treatment: Column, contrasts: Sequence[Arms]) -> bool:
     """Whether allowing for one bend would more than double the variance of a difference between the doses."""
     seen = treatment.values[~treatment.gaps]
-    low, high = np.quantile(seen, [0.05, 0.95])
-    if low == high:
-        return False
-
-    def basis(doses: np.ndarray) -> np.ndarray:
-        """The bend is a parabola that goes on straight in the tails, as a restricted spline does."""
-        centred = doses - seen.mean()
-        inner = doses.clip(low, high) - seen.mean()
-        return np.stack([centred, inner * (2 * centred - inner)])
-
     treated, control = np.array([(arms.treated, arms.control) for arms in contrasts], float).T
-    of_line, of_bend = basis(treated) - basis(control)
-    (line_variance, covariance), (_, bend_variance) = np.cov(basis(seen))
-    beyond_line = of_bend - of_line * covariance / line_variance
-    variance_beyond_line = bend_variance - covariance**2 / line_variance
-    return bool(np.any(beyond_line**2 * line_variance > of_line**2 * variance_beyond_line))
+    by_line = (treated - control) ** 2 / seen.var()
+
+    knots = knots_of("rcs", seen, KNOTS_OF_ONE_BEND)
+    basis = natural_basis(seen, knots)
+    differences = natural_basis(treated, knots) - natural_basis(control, knots)
+    by_curve = np.sum(differences * np.linalg.solve(basis @ basis.T / len(seen), differences), 0)
+    return bool(np.any(by_curve > 2 * by_line))
 
 
 def _sets_mediators_apart(question: Question, roles: Roles) -> bool:

@@ -5,10 +5,11 @@ import pandas as pd
 import patsy
 import pytest
 import torch
-from scipy import integrate, stats
+from scipy import integrate, interpolate, stats
 
 import chirho_mediation as cm
 from chirho_mediation.model.coefficients import parameter_draws
+from chirho_mediation.model.splines import evaluate_spline, spline_column
 from tests.fitting import built, fitted
 from tests.studies import assert_agree, assert_recovers, linear, mediate, mixed
 
@@ -70,6 +71,17 @@ def test_splines_span_what_patsy_s_do_and_go_on_straight(ours, theirs):
         beyond = design.matrix({"m": edge + side * torch.tensor([-1e-6, 0, 1, 2]).double()}).numpy()
         slopes = np.diff(beyond, axis=0) / [[1e-6], [1], [1]]
         np.testing.assert_allclose(slopes, slopes[[1, 1, 1]], atol=1e-2)
+
+
+@pytest.mark.parametrize("knots", [3, 7, 9, 17, 33])
+def test_a_restricted_spline_is_scipy_s_natural_one_however_many_knots_it_has(knots):
+    x = np.random.default_rng(0).lognormal(size=2000)
+    for column in range(knots):
+        breaks, pieces = spline_column("rcs", x, knots, column)
+        peer = interpolate.CubicSpline(breaks, np.eye(knots)[column], bc_type="natural")
+        inside = x.clip(breaks[0], breaks[-1])
+        expected = peer(inside) + peer(inside, 1) * (x - inside)
+        np.testing.assert_allclose(evaluate_spline(torch.tensor(x), breaks, pieces), expected, atol=1e-8)
 
 
 def test_a_spline_of_the_mediator_recovers_a_curved_effect():

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from chirho_mediation.defaults.terms.additions import Addition
-from chirho_mediation.model.splines import knots_of, natural_basis
+from chirho_mediation.numerics.knots import knots_of, natural_basis
 from chirho_mediation.tables.column import Table
 
 
