@@ -60,17 +60,16 @@ class Scenario:
 
     def study(self, rng: Rng) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Return a table, and the options to analyse it with."""
-        rows = self.rows
-        z, covariates = self.confounder(rows, rng)
+        z, covariates = self.confounder(self.rows, rng)
         x = self.treatment(z, rng)
         m = self.mediator(x, z, rng)
         eta = self.outcome(x, m, z)
         y = rng.binomial(1, expit(eta)) if self.binary else self.observed(eta, x, m, rng)
         table = pd.DataFrame({"x": x, "m": m, "y": y, **covariates})
         if self.design == "gaps":
-            table["m"] = table.m.where(rng.random(rows) > expit(y - 1))
+            table["m"] = table.m.where(rng.random(self.rows) > expit(y - 1))
         if self.design == "covariate gaps":
-            table["z"] = table.z.where(rng.random(rows) > 0.3)
+            table["z"] = table.z.where(rng.random(self.rows) > 0.3)
         roles = {"treatment": "x", "mediators": ["m"], "outcome": "y", "covariates": list(covariates)}
         return table, roles | self.options
 

@@ -9,7 +9,7 @@ import chirho_mediation as cm
 from benchmarks import panels
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.varying_slopes import SlopeTests
-from chirho_mediation.study.lags import earliest_rows, lag_source
+from chirho_mediation.study.lags import as_lag, earliest_rows
 from tests.defaults.terms.test_flexible import formulas, worst_error
 from tests.fitting import resolved
 from tests.studies import assert_agree, assert_recovers, codes, flat, mediate
@@ -108,7 +108,8 @@ def test_the_first_wave_is_found_by_the_values(coarse, units):
     data = data if coarse else data.sample(frac=1, random_state=0)
     study = resolved(data, covariates=["before", "alike"], cluster="person", flexible=False).study
     where = (study.table, study.roles, study.sampling.clusters)
-    assert [lag_source(name, *where) for name in ("before", "alike")] == ["y", None]
+    assert as_lag("before", *where).source == "y"
+    assert as_lag("alike", *where) is None
     earliest = data[earliest_rows("before", *where)].sort_values("person")
     # A few values are near enough to another row's to pass for it, rounded.
     assert np.mean(earliest.before == origin + unit * history[:, 0]) > 0.98

@@ -4,6 +4,8 @@ They are known by their values, whatever their names and the order of the rows: 
 another row has of its variable, though perhaps centred or standardised.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -19,12 +21,18 @@ TRIED_LINES = 64
 MAX_POINTS = 500
 
 
-def lag_source(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> str | None:
-    """Return the variable of which a covariate is the last wave's value, if there is one."""
+class Lag(NamedTuple):
+    source: str  # the variable whose last value it holds
+    values: np.ndarray  # in the source's units
+
+
+def as_lag(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> Lag | None:
+    """Return a covariate as the last wave's value of some variable, if it is one."""
     is_seen = ~table[name].gaps
     if len(table[name].distinct) < 2:
         return None
-    z_by_source = {}
+    likeliest = None
+    highest_z = MIN_LAG_Z
     for source in (source for source in roles.modelled if table[source].kind == table[name].kind):
         values = table[source].values
         lag = _in_units_of(values, table[name].values, cluster)
@@ -33,9 +41,11 @@ def lag_source(name: str, table: Table, roles: Roles, cluster: np.ndarray) -> st
             continue
         # Two columns that only resemble each other match no more often than one of them repeats itself.
         excesses = (is_seen * (1.0 * matches - _in_another_row(x, x, cluster)) for x in (lag, values))
-        z_by_source[source] = min(_z_of_mean(np.bincount(cluster, excess)) for excess in excesses)
-    likeliest = max(z_by_source, key=z_by_source.__getitem__, default=None)
-    return likeliest if likeliest and z_by_source[likeliest] > MIN_LAG_Z else None
+        z = min(_z_of_mean(np.bincount(cluster, excess)) for excess in excesses)
+        if z > highest_z:
+            likeliest = Lag(source, lag)
+            highest_z = z
+    return likeliest
 
 
 def rows_without_a_lag(table: Table, roles: Roles) -> tuple[np.ndarray, list[Note]]:
@@ -50,7 +60,7 @@ def rows_without_a_lag(table: Table, roles: Roles) -> tuple[np.ndarray, list[Not
     grouping = [*filter(None, [roles.strata]), roles.cluster]
     clustered = table.take(table.observed(grouping))
     _, cluster = np.unique([clustered[name].values for name in grouping], axis=1, return_inverse=True)
-    lags = [name for name in incomplete if len(clustered) and lag_source(name, clustered, roles, cluster)]
+    lags = [name for name in incomplete if len(clustered) and as_lag(name, clustered, roles, cluster)]
     if not lags:
         return lacks_a_lag, []
     lacks_a_lag = ~table.observed(lags)
@@ -66,12 +76,10 @@ def earliest_rows(name: str, table: Table, roles: Roles, cluster: np.ndarray) ->
     seen = np.flatnonzero(~table[name].gaps)
     cluster = cluster[seen]
     is_earliest = np.zeros(len(seen), dtype=bool)
-    source = lag_source(name, table.take(~table[name].gaps), roles, cluster)
-    if source:
-        values = table[source].values[seen]
-        lag = _in_units_of(values, table[name].values[seen], cluster)
-        repeat = pd.Series(lag).groupby([cluster, lag]).cumcount().to_numpy()
-        is_earliest = repeat >= _counts(lag, values, cluster)
+    lag = as_lag(name, table.take(~table[name].gaps), roles, cluster)
+    if lag:
+        repeat = pd.Series(lag.values).groupby([cluster, lag.values]).cumcount().to_numpy()
+        is_earliest = repeat >= _counts(lag.values, table[lag.source].values[seen], cluster)
     # Where the values go round in a circle, only the order of the rows can tell.
     _, first_rows = np.unique(cluster, return_index=True)
     is_earliest[first_rows] |= np.bincount(cluster, is_earliest)[cluster[first_rows]] == 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from chirho_mediation.notes import Note
 from chirho_mediation.study.compliance import among_compliers
-from chirho_mediation.study.lags import lag_source
+from chirho_mediation.study.lags import as_lag
 from chirho_mediation.study.roles import Roles
 from chirho_mediation.study.sampling import Sampling
 from chirho_mediation.tables.column import Table
@@ -61,7 +61,7 @@ class Study:
         clusters = self.sampling.clusters
         if clusters is None:
             return []
-        return [name for name in self.roles.covariates if lag_source(name, self.table, self.roles, clusters)]
+        return [name for name in self.roles.covariates if as_lag(name, self.table, self.roles, clusters)]
 
     @property
     def guessed(self) -> dict[str, np.ndarray]:
