@@ -60,6 +60,17 @@ def test_last_wave_s_values_take_no_cluster_means(tmp_path):
     assert cm.load(tmp_path / "fit").query().draws.equals(result.draws)
 
 
+@pytest.mark.parametrize("design", ["weights", "strata"])
+def test_lags_in_a_weighted_panel_need_written_formulas(design):
+    data, options = panels.short_panel(np.random.default_rng(0), 300)
+    data["survey"] = 1 + data.person % 2
+    with pytest.raises(cm.OptionError, match="hidden traits of each person"):
+        cm.mediate(data, **options, **{design: "survey"})
+    written = {"m": "x + before_m + before_y", "y": "x + m + before_m + before_y"}
+    result = cm.mediate(data, **options, **{design: "survey"}, equations=written, draws=100)
+    assert "No hidden trait of any person confounds" in flat(result.details())
+
+
 def test_lags_as_a_shift_leaves_them_with_gaps_and_fewer_digits():
     data, options = panels.short_panel(np.random.default_rng(0), 2500, waves=4)
     is_first = data.index < 2500
@@ -131,6 +142,11 @@ def test_slopes_that_go_with_size_are_averaged_over_the_rows():
     assert "averages over the rows, so a larger cluster counts for more" in flat(result)
     pasted = mediate(data, cluster="site", equations=formulas(result), draws=400).effects.loc["tnie"]
     assert pasted["mean"] == pytest.approx(row["mean"], abs=row["sd"])
+    assert any("cluster size" in text.get_text() for text in result.plot("diagram").axes[0].texts)
+
+    by_cluster = mediate(data.assign(share=1 / sizes[site]), cluster="site", weights="share", draws=400)
+    assert_recovers(by_cluster, {"tnie": 0.5 * (1.6 - sizes / 25).mean()})
+    assert "a cluster counts by the sum of its weights" in flat(by_cluster)
 
 
 def test_a_paired_experiment_is_about_as_sharp_as_the_paired_t():

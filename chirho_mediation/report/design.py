@@ -51,9 +51,11 @@ def comparison_sentence(fit: Fit, phrases: Phrases) -> str:
         comparison = _between_clusters_sentence(fit, phrases)
     else:
         comparison = _within_clusters_sentence(fit, phrases)
-    if np.ptp(np.bincount(fit.sampling.clusters_of(np.arange(len(fit.table))))):
-        comparison += " They are averages over the rows, so a larger cluster counts for more."
-    return comparison
+    if np.ptp(np.bincount(fit.sampling.clusters_of(np.arange(len(fit.table))))) == 0:
+        return comparison
+    if fit.roles.weights:
+        return f"{comparison} They are averages over the rows, so a cluster counts by the sum of its weights."
+    return f"{comparison} They are averages over the rows, so a larger cluster counts for more."
 
 
 def _within_clusters_sentence(fit: Fit, phrases: Phrases) -> str:

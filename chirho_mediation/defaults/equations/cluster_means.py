@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from chirho_mediation.errors import DataError, FormulaError, listing
+from chirho_mediation.errors import DataError, FormulaError, OptionError, listing
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.study.clusters import differs_between, is_cluster_level, varies_within
@@ -47,6 +47,12 @@ def default_means(name: str, family: type[Family], per_cluster: bool, analysis: 
         return {}
     _refuse_stray_rows(roles.treatment, roles.cluster, table)
     lags = analysis.study.lags
+    if lags and is_weighted:
+        raise OptionError(
+            f"last wave's values ({listing(lags)}) rule out cluster means, and a weighted fit has no cluster effects, "
+            f"so nothing would allow for the hidden traits of each {roles.cluster}. Leave out either those "
+            "covariates, or the weights and strata. If no hidden trait confounds the effects, write the formulas"
+        )
     if lags and not per_cluster:
         # A cluster's mean would hold later waves, and with them the row's own response. The cluster effects then go
         # with the first wave's lags instead (Wooldridge, 2005).

@@ -21,6 +21,7 @@ from chirho_mediation.report.phrases import MAX_LISTED_COVARIATES, Phrases, with
 from chirho_mediation.report.plots.canvas import GREY, INK, Canvas, escaped, label
 from chirho_mediation.report.plots.sketch import Box, Link, Point, Sketch, between
 from chirho_mediation.report.wording import levels_sentence
+from chirho_mediation.study.clusters import SIZE
 
 # With more than these, the diagram could not be read.
 MAX_BOXES_ON_ARCH = 4
@@ -107,6 +108,8 @@ class _Diagram:
                 "Arrows carry their coefficients, in the variables' own units and through each equation's link.",
                 levels_sentence(self.fit, phrases, self.boxes),
             ]
+            if any(link.shade == INK and not link.text for link in links.values()):
+                sentences.append("A bare arrow has no single slope.")
         if key.disparity:
             sentences.append("A line without a head is a difference between the groups.")
         text = " ".join(filter(None, [*sentences, *self.notes]))
@@ -341,7 +344,7 @@ def _slope(arrow: Arrow, phrases: Phrases) -> str:
     )
 
     def in_words(factor: RawFactor) -> str:
-        name = phrases.name(str(factor.column))
+        name = "cluster size" if factor.column == SIZE else phrases.name(str(factor.column))
         return name if factor.level is None else f"if {name} = {factor.level}"
 
     lines = []
