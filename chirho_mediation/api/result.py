@@ -256,9 +256,9 @@ class Result(Estimates):
         from chirho_mediation.report.documents.sensitivity import Further
 
         plots = Plots(*self._saved)
-        further = Further(plots.draw, None, None)
+        further = Further(plots.draw, None, None, self._disagreement)
         if refit and not self._fit.roles.total_only:
-            further = Further(plots.draw, plots.along_rho, self.robustness)
+            further = further._replace(along_rho=plots.along_rho, robustness=self.robustness)
         config = config_of(self._options, self._fit.table.origin)
         return write_report(self._fit, self._answer, user_path(folder), config, further)
 

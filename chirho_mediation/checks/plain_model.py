@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from chirho_mediation.defaults.fallback import restrained
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
-from chirho_mediation.errors import MediationError
+from chirho_mediation.errors import MediationError, listing
 from chirho_mediation.estimators.answer import fit_analysis, split_under
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
@@ -26,6 +26,7 @@ from chirho_mediation.study.formula.terms import Term, columns_of, spell
 HEADLINE = ("te", "pnde", "tnie")
 DOUBT = 0.6  # in sds. The plain model is fitted if the rough answer comes this near to another conclusion
 SLIGHT = 0.25  # in sds
+MAX_NAMED_TERMS = 3
 
 
 class Disagreement(NamedTuple):
@@ -141,13 +142,15 @@ def _may_differ(effect: Effect, added: dict[str, np.ndarray], level: float) -> b
 
 
 def _cause(effect: Effect, plain: Effect, added: dict[str, np.ndarray], others: Sequence[str]) -> str:
-    """Name the term without which the effect comes nearest to the plain one, unless that is not half of the way."""
+    """Name the term whose absence takes the effect at least half way to the plain one, or else the other causes."""
     draws = _draws(effect)
     target = _z(_draws(plain))
     distances = {
         words: abs(_z(draws - part) - target) for words, part in _contributions(effect, added).items()
     }
     nearest = min(distances, key=distances.__getitem__, default=None)
-    if nearest is None or (others and distances[nearest] > abs(_z(draws) - target) / 2):
+    if nearest and distances[nearest] <= abs(_z(draws) - target) / 2:
+        return nearest
+    if others:
         return others[0]
-    return nearest
+    return listing(sorted(distances, key=distances.__getitem__), MAX_NAMED_TERMS)

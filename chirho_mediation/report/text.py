@@ -54,11 +54,11 @@ def summary(fit: Fit, answer: Answer, disagreement: Disagreement | None) -> str:
     if fit.roles.items and fit.model.regressions:
         basis.append(_measurement(fit))
     if disagreement:
-        basis.insert(0, paragraph(_plain_model_sentence(phrases, disagreement)))
+        basis.insert(0, paragraph(plain_model_sentence(phrases, disagreement)))
     return brief(phrases, basis, (*fit.notes, *answer.notes))
 
 
-def _plain_model_sentence(phrases: Phrases, disagreement: Disagreement) -> str:
+def plain_model_sentence(phrases: Phrases, disagreement: Disagreement) -> str:
     answers = (
         f"{with_commas(phrases.title(effect), phrases.tags(effect.key.tags))} {phrases.cell(effect)}"
         for effect in disagreement.effects[:MAX_PLAIN_EFFECTS]

@@ -29,6 +29,11 @@ def test_the_plain_model_s_other_conclusion_is_shown_with_its_cause():
     assert "mostly due to x x m," in flat(result)
 
 
+def test_the_report_has_the_other_conclusion_too(tmp_path):
+    page = mediate(acts_only_under_control(), covariates="z", draws=300).report(tmp_path, refit=False)
+    assert "leads to another conclusion: indirect effect" in flat(page.read_text())
+
+
 def test_levels_are_named_as_the_cause():
     assert "mostly due to the levels of m," in flat(mediate(kinds(6)[0], draws=300))
 

@@ -214,6 +214,8 @@ def _further_features(phrases: Phrases, equation: FormulaEquation) -> Iterator[s
         yield "a separate hazard for each competing event"
     if equation.time_varying:
         yield f"time-varying coefficients for {phrases.names(equation.time_varying.columns)}"
+    if equation.origin:
+        yield f"its values measured from {equation.origin:g}"
     if equation.entry:
         yield "delayed entry"
     if equation.offset:

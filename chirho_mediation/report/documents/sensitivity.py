@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from chirho_mediation.checks.plain_model import Disagreement
 from chirho_mediation.checks.sensitivity.e_values import LOG_RATIO_A_SD, e_values
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.keys import SPLIT, rho_tag
@@ -19,6 +20,7 @@ from chirho_mediation.report.numbers import plain
 from chirho_mediation.report.phrases import Phrases, capital
 from chirho_mediation.report.plots.canvas import Canvas
 from chirho_mediation.report.plots.effects import sensitivity
+from chirho_mediation.report.text import plain_model_sentence
 
 
 class Further(NamedTuple):
@@ -27,6 +29,7 @@ class Further(NamedTuple):
     draw: Callable[..., Canvas]  # a plot, by its kind
     along_rho: Callable[[], Answer] | None
     robustness: Callable[[], pd.DataFrame] | None
+    disagreement: Disagreement | None  # of the plain model
 
 
 class Sentences(NamedTuple):
@@ -39,6 +42,8 @@ def add_sensitivity(draft: Draft, further: Further) -> Sentences:
     answer = draft.phrases.answer
     if further.along_rho:
         answer = draft.attempt("The curve along rho", further.along_rho) or answer
+    if further.disagreement:
+        sentences.results.append(plain_model_sentence(draft.phrases, further.disagreement))
     draft.section("Sensitivity")
     _add_estimates(draft, answer)
     has_rho = _add_rho(draft.phrases, answer, sentences)
