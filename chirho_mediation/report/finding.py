@@ -147,7 +147,8 @@ def _moderation(
     if index and index.caveat:
         index = None
 
-    varies = index.is_clear if index else any(difference.is_clear for difference in differences)
+    # The index compares only the two ends, between which the effect may rise and fall.
+    varies = any(effect.is_clear for effect in [index, *differences] if effect)
     if varies:
         verb = "varied"
     elif _is_held_equal(phrases, differences):

@@ -47,6 +47,11 @@ class Demands:
     least_settings: Mapping[str, float] = field(default_factory=dict)  # the least that a mediator is set to
     sets_a_mediator: bool = False  # as the four-way split does, which asks about treatment x mediator
 
+    @property
+    def modifiers(self) -> frozenset[str]:
+        """The covariates at whose values the effects are asked for."""
+        return frozenset(filter(None, [self.moderator])).union(*self.groups.columns)
+
     def without_search(self) -> "Demands":
         return replace(
             self,

@@ -54,7 +54,10 @@ def shifted_columns(outline: Outline, question: Question) -> dict[str, tuple[flo
             raise OptionError(
                 f"missing_shift names {name!r}; {suggestion(name, measured, 'measured variables')}"
             )
-        if len(table[name].levels) > 2 and not table[name].ordered:
+        equation = outline.model.equations.get(name)
+        is_categorical = equation is not None and not equation.traits.ordered
+        is_nominal = not table[name].ordered and (bool(table[name].levels) or is_categorical)
+        if is_nominal and len(table[name].distinct) > 2:
             raise OptionError(
                 f"missing_shift needs values that can be higher, and the levels of {name!r} have no order"
             )

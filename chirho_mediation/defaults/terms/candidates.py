@@ -47,6 +47,7 @@ class Parents:
     interaction: bool = True
     origins: Mapping[str, float] = field(default_factory=dict)  # of the mediators that stay above one
     as_numbers: Collection[str] = ()  # covariates that must not become levels
+    modifiers: Collection[str] = ()  # covariates at whose values the effects are asked for
     latent: Collection[str] = ()
     is_approximate: bool = False  # its residuals only hint at its shape, so it takes no steps or fine curves
     dose_odds: float = SHIFTED_DOSE_ODDS
@@ -88,6 +89,13 @@ def candidates(
         for treatment, name in product(crossed_twice, mediators)
         if name in simplest_curves
     ]
+    bent_paths = [
+        curve.addition._replace(columns=(cause, name))
+        for name in covariates
+        if name in parents.modifiers and name in simplest_curves
+        for cause, curve in product([*treatments, *mediators], curves(table[name], parents))
+        if not curve.addition.is_fine
+    ]
     kinds = [
         (_products(product(crossed, mediators)), PRODUCT_ODDS),
         (_products(product(treatments, covariates)), FINER),
@@ -96,6 +104,7 @@ def candidates(
         (_products(combinations(strongest(mediators, strength, MAX_PAIRED), 2)), RARE),
         (_products(product(crossed_twice, mediators, covariates)), RARE),
         (by_arm, MEDIATOR_CURVE_ODDS * RARE),
+        (bent_paths, FINER),
     ]
     for additions, shared_odds in kinds:
         for addition in additions:

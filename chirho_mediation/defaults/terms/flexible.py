@@ -135,6 +135,7 @@ class Selection:
             interaction=self.stated.interaction is not False,
             origins={name: origin for name, origin in origins.items() if origin is not None},
             as_numbers=self.demands.groups.as_numbers,
+            modifiers=self.demands.modifiers,
             latent=roles.latent,
             is_approximate=roles.has_compliers,
             dose_odds=self.dose_odds,
@@ -193,10 +194,10 @@ class Selection:
     def _add_everywhere(self, addition: Addition, names: Sequence[str], test: Tested) -> bool:
         """Add a term that a test called for, and say whether any equation changed.
 
-        What reads a mediator goes only to the outcome, and to the equation that was tested. Where the term was not
-        itself tested, it has even odds if the tested one is really there.
+        What reads a mediator, but for its kinds, goes only to the outcome and to the equation that was tested. Where
+        the term was not itself tested, it has even odds if the tested one is really there.
         """
-        if not set(addition.columns).isdisjoint(self.roles.modelled):
+        if addition.shape != "levels" and not set(addition.columns).isdisjoint(self.roles.modelled):
             names = [name for name in names if name in (test.equation, self.roles.outcome)]
         prior_chance = chance_of(test.prior_odds)
         changes = []

@@ -24,7 +24,7 @@ from chirho_mediation.defaults.terms.patterns import Pattern, single_resolutions
 from chirho_mediation.defaults.terms.sample import Sample
 from chirho_mediation.defaults.terms.working_model import WorkingModel
 from chirho_mediation.model.chunks import slices
-from chirho_mediation.model.optional import log_bayes_factor
+from chirho_mediation.model.optional import PROBABLE, log_bayes_factor
 from chirho_mediation.numerics.least_squares import by_normal_equations
 from chirho_mediation.numerics.score_test import ScoreTest
 
@@ -173,7 +173,8 @@ class Search:
             addition = test.addition
             name = addition.columns[-1]
             if test.is_admitted and addition.shape == "levels" and name in self.parents.mediators:
-                test = test._replace(is_admitted=self._names_kinds(name))
+                # Kinds change the mediator's family, which cannot be averaged over.
+                test = test._replace(is_admitted=test.probability >= PROBABLE and self._names_kinds(name))
             if test.is_admitted and addition.is_fine and name in self.guessed:
                 tested += self._tested_in(self._models_without_guesses(addition.columns), [test.candidate])
             else:

@@ -198,7 +198,7 @@ def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[Equ
             if test.p_value < VARYING_SLOPE_LEVEL or test.f_ratio > min_f_ratio:
                 why = f"seen in {plan.column}, {p_words(test.p_value)}"
             elif plan.column in has_varying_slope and test.column == roles.treatment:
-                why = f"in {plan.column}, whose own slope varies"
+                why = f"in {plan.column}, since it may go with the varying slope of {plan.column}"
             else:
                 continue
             terms[test.column] = test.term

@@ -104,6 +104,7 @@ def _tests_by_shape(
         mediators=[name for name in roles.modelled if name in design.columns],
         covariates=[name for name in roles.covariates if name in design.columns],
         of_outcome=equation.name == roles.outcome,
+        modifiers=fit.analysis.demands.modifiers,
     )
     by_level = {factor.columns[0] for factor in design.factors if factor.levels}
     sketch = _Sketch(stack, fit.table, by_level)

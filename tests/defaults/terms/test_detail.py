@@ -87,11 +87,47 @@ def test_a_mediator_s_numbers_may_name_kinds(count):
 
 
 @pytest.mark.parametrize(
-    "question", [{"controlled": {"m": 2.5}}, {"rho": 0.2}, {"reliability": 0.8}], ids=str
+    "question",
+    [{"controlled": {"m": 2.5}}, {"rho": 0.2}, {"reliability": 0.8}, {"missing_shift": {"m": [1]}}],
+    ids=str,
 )
 def test_a_question_that_takes_kinds_for_a_number_is_refused(question):
+    data = kinds(5, 800)[0]
+    if "missing_shift" in question:
+        data["m"] = data.m.mask(data.index < 40)
     with pytest.raises(cm.OptionError, match="categorical|level|2.5"):
-        mediate(kinds(5, 800)[0], draws=50, **question)
+        mediate(data, draws=50, **question)
+
+
+def test_a_later_mediator_reads_kinds_by_level():
+    data, truth = kinds(5)
+    data["later"] = data.x + np.random.default_rng(1).normal(size=len(data))
+    result = mediate(data, mediators=["m", "later"], draws=300)
+    assert "C(m)" in formulas(result)["later"]
+    assert_recovers(result, truth)
+
+
+def test_kinds_that_are_not_probable_leave_a_mediator_a_number():
+    changes = []
+    for rows in range(60, 180, 6):
+        result = mediate(kinds(5, rows)[0], draws=50)
+        changes.append(result.to_dict()["equations"]["m"]["family"] == "categorical")
+        assert changes[-1] == any("the levels of m" in note.message for note in result.notes)
+    assert 0 < sum(changes) < len(changes)
+
+
+@pytest.mark.parametrize("path", ["first", "second"])
+def test_a_path_may_curve_along_a_moderator(path):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, 3000)
+    w = rng.uniform(-1.5, 1.5, 3000)
+    bent = 0.2 + 0.5 * w**2
+    a, b = (bent, 0.6) if path == "first" else (0.6, bent)
+    m = a * x + rng.normal(size=3000)
+    data = pd.DataFrame({"x": x, "w": w, "m": m, "y": 0.3 * x + b * m + rng.normal(size=3000)})
+    result = mediate(data, moderator="w", at={"w": [-1, 0, 1]})
+    assert_recovers(result, {"tnie[w=-1]": 0.42, "tnie[w=0]": 0.12, "tnie[w=1]": 0.42})
+    assert "through m, varied with w" in flat(result)
 
 
 def test_a_written_equation_that_takes_kinds_for_a_number_is_told():
