@@ -48,8 +48,8 @@ def rho_mediator(outline: Outline, question: Question) -> str:
     for name in (mediator, outline.roles.outcome):
         if not outline.model.equations[name].traits.ordered:
             raise OptionError(
-                f"rho needs ordered noise, and the levels of {name!r} have no order in its categorical family. "
-                "If they are a scale, give it another family; if not, use e_values() instead"
+                f"rho needs ordered noise, and the levels of {name!r} have no order; use e_values() instead. "
+                "If they are a scale, give it a family other than categorical"
             )
     outcome = outline.model.equations[outline.roles.outcome]
     if outcome.traits.zero_part or outcome.traits.trials:
