@@ -116,7 +116,7 @@ def _treatments_by_level(contrasts: Sequence[Arms], roles: Roles, table: Table) 
 
 
 def _turns_on_a_bend(treatment: Column, contrasts: Sequence[Arms]) -> bool:
-    """Whether allowing for one bend would more than double the variance of a difference between the doses."""
+    """Whether allowing for one bend would more than triple the variance of a difference between the doses."""
     seen = treatment.values[~treatment.gaps]
     treated, control = np.array([(arms.treated, arms.control) for arms in contrasts], float).T
     by_line = (treated - control) ** 2 / seen.var()
@@ -125,7 +125,7 @@ def _turns_on_a_bend(treatment: Column, contrasts: Sequence[Arms]) -> bool:
     basis = natural_basis(seen, knots)
     differences = natural_basis(treated, knots) - natural_basis(control, knots)
     by_curve = np.sum(differences * np.linalg.solve(basis @ basis.T / len(seen), differences), 0)
-    return bool(np.any(by_curve > 2 * by_line))
+    return bool(np.any(by_curve > 3 * by_line))
 
 
 def _sets_mediators_apart(question: Question, roles: Roles) -> bool:

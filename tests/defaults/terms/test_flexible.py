@@ -251,3 +251,12 @@ def test_doses_that_a_line_would_compare_from_afar_force_the_curve(question, is_
     assert "rcs(x" in equation["formula"]
     assert ("probabilities" not in equation) == is_sure
     assert mediate(data, shift=2).query(**question).draws.equals(result.draws)
+
+
+def test_one_sd_from_the_mean_leaves_the_curve_optional():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    m = 0.3 * x + rng.normal(size=2000)
+    data = pd.DataFrame({"x": x, "m": m, "y": 0.5 * m + rng.normal(size=2000)})
+    result = mediate(data, control=0, treated=1, draws=50)
+    assert "rcs(x, 3)" in result.to_dict()["equations"]["m"]["probabilities"]
