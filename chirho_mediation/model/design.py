@@ -13,7 +13,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import FormulaError
 from chirho_mediation.model.factors import Factor, build_factor
-from chirho_mediation.model.transforms import Values
+from chirho_mediation.model.transforms import Bases, Values
 from chirho_mediation.study.clusters import means_of
 from chirho_mediation.study.formula.terms import Expression, Term
 from chirho_mediation.tables.column import Table
@@ -158,13 +158,16 @@ class _Coder:
         self.design = design
         self.values = values
         self.coded: dict[Coded, tuple[Tensor, ...]] = {}
+        self.bases: Bases = {}
 
     def __call__(self, coded_columns: Product) -> Tensor:
         if not coded_columns:
             return next(iter(self.values.values())).new_ones(1)
         for factor, reduced, _ in coded_columns:
             if (factor, reduced) not in self.coded:
-                self.coded[factor, reduced] = self.design.factors[factor].code(self.values, reduced)
+                self.coded[factor, reduced] = self.design.factors[factor].code(
+                    self.values, reduced, self.bases
+                )
         return reduce(mul, (self.coded[factor, reduced][j] for factor, reduced, j in coded_columns))
 
 

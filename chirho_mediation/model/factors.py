@@ -11,7 +11,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import DataError, FormulaError
 from chirho_mediation.model.families.contrasts import sum_to_zero
-from chirho_mediation.model.transforms import Values, evaluate, freeze
+from chirho_mediation.model.transforms import Bases, Values, evaluate, freeze
 from chirho_mediation.study.clusters import means_of
 from chirho_mediation.study.formula.terms import Expression, columns_of, spell
 from chirho_mediation.tables.column import Table
@@ -49,9 +49,9 @@ class Factor:
             return 1
         return len(self.levels) - 1 if reduced else len(self.levels)
 
-    def code(self, values: Values, reduced: bool) -> tuple[Tensor, ...]:
+    def code(self, values: Values, reduced: bool, bases: Bases | None = None) -> tuple[Tensor, ...]:
         """Return `width` tensors, each of the shape of the variables that it reads."""
-        x = evaluate(self.expression, values)
+        x = evaluate(self.expression, values, bases)
         if not self.levels:
             intercept = -self.centre / self.scale if reduced else 0.0
             return (torch.add(x.new_full((), intercept), x, alpha=1 / self.scale),)

@@ -1,5 +1,7 @@
 """Cubic splines, with knots at quantiles, that go on as straight lines beyond the data."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from scipy.interpolate import BSpline, CubicSpline
@@ -35,24 +37,42 @@ def spline_column(kind: str, x: np.ndarray, degrees_of_freedom: int, column: int
     return tuple(knots.tolist()), tuple(map(tuple, pieces.tolist()))
 
 
-def evaluate_spline(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
-    if len(breaks) > MAX_SUMMED_KNOTS:
-        return _by_piece(x, breaks, pieces)
-    # Add a truncated cube at each inner knot to the first piece.
-    cubes, squares, slopes, levels = pieces
-    inside = x.clamp(breaks[0], breaks[-1])
-    along = inside - breaks[0]
-    total = (along * cubes[1]).add_(squares[1]).mul_(along).mul_(along).add_(levels[1])
-    total.add_(x.clamp(max=breaks[-1]) - breaks[0], alpha=slopes[0])
-    for knot, jump in zip(breaks[1:-1], np.diff(cubes[1:-1]).tolist(), strict=True):
-        total.add_((inside - knot).relu_().pow(3), alpha=jump)
-    return total.add_((x - breaks[-1]).relu_(), alpha=slopes[-1])
+class SplineBasis:
+    """What all the columns of one spline share at some values, so that each is a short sum."""
 
+    def __init__(self, x: Tensor, breaks: Breaks) -> None:
+        self.x = x
+        self.breaks = breaks
 
-def _by_piece(x: Tensor, breaks: Breaks, pieces: Pieces) -> Tensor:
-    piece = torch.searchsorted(x.new_tensor(breaks), x.detach().contiguous())
-    along = x - x.new_tensor((breaks[0], *breaks))[piece]
-    total, *lower_powers = (coefficients[piece] for coefficients in x.new_tensor(pieces))
-    for coefficient in lower_powers:
-        total = coefficient.addcmul(total, along)
-    return total
+    def column(self, pieces: Pieces) -> Tensor:
+        if len(self.breaks) > MAX_SUMMED_KNOTS:
+            piece, along = self._pieces
+            total, *lower_powers = (coefficients[piece] for coefficients in self.x.new_tensor(pieces))
+            for coefficient in lower_powers:
+                total = coefficient.addcmul(total, along)
+            return total
+        # It is a line that turns at the last knot, a square from the first knot on, and a truncated cube at each.
+        cubes, squares, slopes, levels = pieces
+        along, up_to_last, past_knots = self._powers
+        total = torch.add(along.new_full((), levels[1]), along, alpha=slopes[-1])
+        total.add_(up_to_last, alpha=slopes[0] - slopes[-1])
+        total.add_(past_knots[0][1], alpha=squares[1])
+        for (past, square), jump in zip(past_knots, np.diff(cubes[:-1]).tolist(), strict=True):
+            total.addcmul_(past, square, value=jump)
+        return total
+
+    @cached_property
+    def _powers(self) -> tuple[Tensor, Tensor, list[tuple[Tensor, Tensor]]]:
+        """How far each value is from the first knot; that, up to the last knot; and from each knot, with its square."""
+        first, *inner, last = self.breaks
+        along = self.x - first
+        up_to_last = along.clamp(max=last - first)
+        past_knots = [up_to_last.relu(), *((up_to_last - (knot - first)).relu_() for knot in inner)]
+        return along, up_to_last, [(past, past * past) for past in past_knots]
+
+    @cached_property
+    def _pieces(self) -> tuple[Tensor, Tensor]:
+        """Each value's piece, and how far along that it lies."""
+        x = self.x
+        piece = torch.searchsorted(x.new_tensor(self.breaks), x.detach().contiguous())
+        return piece, x - x.new_tensor((self.breaks[0], *self.breaks))[piece]

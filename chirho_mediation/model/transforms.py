@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from chirho_mediation.model.splines import evaluate_spline, spline_column
+from chirho_mediation.model.splines import Breaks, SplineBasis, spline_column
 from chirho_mediation.study.formula.terms import COMPARISONS, ELEMENTWISE, SPLINES, Expression
 
 Values = Mapping[str, Tensor]
+Bases = dict[tuple[Expression, Breaks], SplineBasis]  # by each spline's argument and knots
 
 _OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "+": torch.add,
@@ -21,13 +22,20 @@ _OPERATIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def evaluate(expression: Expression, values: Values) -> Tensor:
-    """Compute a frozen expression from raw variables. The result has their broadcast shape."""
+def evaluate(expression: Expression, values: Values, bases: Bases | None = None) -> Tensor:
+    """Compute a frozen expression from raw variables. The result has their broadcast shape.
+
+    Calls on the same values may share their `bases`.
+    """
     head, *arguments = expression
     if head == "column":
         return values[arguments[0]]
     if head == "spline":
-        return evaluate_spline(evaluate(arguments[0], values), arguments[1][1], arguments[2][1])
+        argument, (_, breaks), (_, pieces) = arguments
+        bases = {} if bases is None else bases
+        if (argument, breaks) not in bases:
+            bases[argument, breaks] = SplineBasis(evaluate(argument, values), breaks)
+        return bases[argument, breaks].column(pieces)
     like = next(iter(values.values()))
     if head == "number":
         return like.new_full((), arguments[0])

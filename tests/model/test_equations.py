@@ -9,7 +9,7 @@ from scipy import integrate, interpolate, stats
 
 import chirho_mediation as cm
 from chirho_mediation.model.coefficients import parameter_draws
-from chirho_mediation.model.splines import evaluate_spline, spline_column
+from chirho_mediation.model.splines import SplineBasis, spline_column
 from tests.fitting import built, fitted
 from tests.studies import assert_agree, assert_recovers, linear, mediate, mixed
 
@@ -81,7 +81,7 @@ def test_a_restricted_spline_is_scipy_s_natural_one_however_many_knots_it_has(kn
         peer = interpolate.CubicSpline(breaks, np.eye(knots)[column], bc_type="natural")
         inside = x.clip(breaks[0], breaks[-1])
         expected = peer(inside) + peer(inside, 1) * (x - inside)
-        np.testing.assert_allclose(evaluate_spline(torch.tensor(x), breaks, pieces), expected, atol=1e-8)
+        np.testing.assert_allclose(SplineBasis(torch.tensor(x), breaks).column(pieces), expected, atol=1e-8)
 
 
 def test_a_spline_of_the_mediator_recovers_a_curved_effect():
