@@ -1,6 +1,7 @@
 """Slopes that vary from one cluster to the next."""
 
 from collections.abc import Iterator, Sequence
+from math import comb
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -187,6 +188,7 @@ def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[Equ
     has_varying_slope = {name for term in varying_terms for name in columns_of(*term)}
 
     is_growth_study = any(_numbers_the_waves(name, analysis) for name in trends)
+    pairs_of_mediators = comb(len(roles.mediators), 2)
     plans = []
     for test_slopes in reversed(tests):
         plan = test_slopes.sample.plan
@@ -195,7 +197,13 @@ def with_slopes(samples: Sequence[Sample], analysis: Analysis) -> tuple[list[Equ
         for test in sorted(test_slopes([roles.treatment, *roles.modelled], list(trends)), key=_BY_P_VALUE):
             if columns + test.width > MAX_VARYING_SLOPES:
                 continue
-            if test.p_value < VARYING_SLOPE_LEVEL or test.f_ratio > min_f_ratio:
+            # A slope between mediators only describes how they go together, so it must be seen clearly.
+            is_between_mediators = test.column in roles.mediators and plan.column in roles.mediators
+            if is_between_mediators:
+                varies = test.p_value < VARYING_SLOPE_LEVEL / pairs_of_mediators
+            else:
+                varies = test.p_value < VARYING_SLOPE_LEVEL or test.f_ratio > min_f_ratio
+            if varies:
                 why = f"seen in {plan.column}, {p_words(test.p_value)}"
             elif plan.column in has_varying_slope and test.column == roles.treatment:
                 why = f"in {plan.column}, since it may go with the varying slope of {plan.column}"
