@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.allocator import keeping_freed_memory
+from chirho_mediation.progress import under_way
 
 GPU_ROWS = 200_000
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
@@ -31,6 +32,7 @@ def isolated() -> Iterator[None]:
         torch.inference_mode(False),
         torch.no_grad(),
         _numpy_threads().limit(limits=1),
+        under_way(),
     ):
         yield
 

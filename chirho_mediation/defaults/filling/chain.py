@@ -12,6 +12,7 @@ from chirho_mediation.defaults.filling.gaps import Gaps
 from chirho_mediation.defaults.filling.predictors import Imputation, Predictors
 from chirho_mediation.defaults.filling.regressors import Regressors
 from chirho_mediation.defaults.filling.setting import Setting
+from chirho_mediation.progress import tick
 
 BURN_IN = 2  # times the sweeps between two copies
 
@@ -86,6 +87,7 @@ class Chain:
         weights = self.setting.weights * multipliers
         self.weighing.refit()
         for imputation in imputations:
+            tick()
             name = imputation.name
             function = self.exact[name]
             if function and set(function.parts) <= set(imputation.predictors):

@@ -36,7 +36,9 @@ class LeavingOneOut:
         self.x = x
         self.penalties = penalties
         self.weights = weights
-        scaled = x * np.sqrt(weights)
+        weighed = np.flatnonzero(weights)
+        scaled = x.take(weighed, 1)
+        scaled *= np.sqrt(weights[weighed])
         self.products = scaled @ scaled.T + np.diag(penalties)
 
     def predicted(
@@ -44,7 +46,7 @@ class LeavingOneOut:
     ) -> np.ndarray:
         """Predict y, [levels or 1, rows], in some rows from the `used` regressors."""
         whitener = np.linalg.inv(np.linalg.cholesky(self.products[np.ix_(used, used)]))
-        basis = whitener @ self.x[used][:, rows]
+        basis = whitener @ (self.x if used.all() else self.x[used])[:, rows]
         sums = (y * self.weights) @ self.x.T + _prior_noise(len(y), self.penalties, rng)
         leverage = (np.einsum("pn,pn->n", basis, basis) * self.weights[rows]).clip(max=MAX_RIDGE_LEVERAGE)
         return (sums[:, used] @ whitener.T @ basis - leverage * y[:, rows]) / (1 - leverage)

@@ -27,6 +27,7 @@ from chirho_mediation.model.chunks import slices
 from chirho_mediation.model.optional import PROBABLE, log_bayes_factor
 from chirho_mediation.numerics.least_squares import by_normal_equations
 from chirho_mediation.numerics.score_test import ScoreTest
+from chirho_mediation.progress import tick
 
 # Divides the thresholds for a formula that was written, which leaves about 1% of false alarms.
 WRITTEN_STRICTNESS = 100
@@ -207,6 +208,7 @@ class Search:
         tests: list[list[ScoreTest]] = []  # by chunk and response
         for (width, _, _), of_width in alike.items():
             for chunk in slices(len(of_width), MAX_CHUNK_NUMBERS // (width * self.sample.count + 1)):
+                tick()
                 in_order += of_width[chunk]
                 tests.append(self._score_tests(models, [addition for addition, _ in of_width[chunk]]))
         if not in_order:
