@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 
-from chirho_mediation.effects.average import LOOSE_TOLERANCE_FACTOR
+from chirho_mediation.effects.average import MEAN_TOLERANCE_FACTOR
 from chirho_mediation.effects.effect import Effect, by_key
 from chirho_mediation.effects.keys import Key
 from chirho_mediation.effects.moderation import Curve
@@ -79,7 +79,7 @@ def caveat_notes(effects: Sequence[Effect]) -> list[Note]:
             by_caveat.setdefault((code, effect.caveat), []).append(effect.key)
     for (code, caveat), keys in by_caveat.items():
         notes.append(Note(code, f"{listing(keys)}: not meaningful, because {caveat}."))
-    imprecise = [effect.key for effect in effects if effect.simulation_error > _allowed_error(effect)]
+    imprecise = [effect.key for effect in effects if _is_imprecise(effect, effects)]
     if imprecise:
         message = (
             f"The simulation error of {listing(imprecise)} is over {MAX_SIMULATION_ERROR:.0%} of the posterior sd, "
@@ -89,10 +89,15 @@ def caveat_notes(effects: Sequence[Effect]) -> list[Note]:
     return notes
 
 
-def _allowed_error(effect: Effect) -> float:
+def _is_imprecise(effect: Effect, effects: Sequence[Effect]) -> bool:
+    allowed = MAX_SIMULATION_ERROR
     if effect.key.name in ("via_remainder", "mean"):
-        return MAX_SIMULATION_ERROR * LOOSE_TOLERANCE_FACTOR
-    return MAX_SIMULATION_ERROR
+        allowed *= MEAN_TOLERANCE_FACTOR
+    if effect.key.name == "via_remainder" and effect.sd:
+        # It is a difference of effects, and no more exact than they are.
+        largest_sd = max(other.sd or 0.0 for other in effects if other.key.name.startswith("via"))
+        allowed = max(allowed, MAX_SIMULATION_ERROR * largest_sd / effect.sd)
+    return effect.simulation_error > allowed
 
 
 def draws_notes(draws: int, level: float) -> list[Note]:

@@ -9,10 +9,16 @@ points with the same noise for all draws, and has only a small, smooth differenc
 draws are also evaluated on every row. They show which rows matter, so that rare patterns and heavy
 tails are sampled in proportion, and they measure the coarse error, which is refined until it is small
 beside the posterior sd of every effect.
+
+Where that would be much work, the draws take turns at several sets of coarse points. The sets' errors then
+average out of every summary, but for a slight widening of the intervals, so each set can be small.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -36,10 +42,12 @@ FINE_TOLERANCE = 0.015
 BELOW_COARSE = 0.25  # a fine error this share of the coarse one adds next to nothing
 MAX_COARSE_POINTS = 2**15
 MAX_FINE_POINTS = 2**21
-# Independent error of a tenth of the sd widens an interval by 0.5%, which is not worth many seconds.
-MUCH_WORK = 2**17  # coarse points x their cost
-# Multiplies the tolerance past that much work, for the mean of one world, and for a remainder of many worlds.
-LOOSE_TOLERANCE_FACTOR = 4
+# Work is counted in coarse points x their cost. This much takes about half a second.
+MUCH_WORK = 2**17
+COMMON_POINTS_WORK = 0.15  # up to this share of it, all draws have the same points
+COARSE_SETS = 16  # beyond that
+COSTLY_TOLERANCE_FACTOR = 2  # multiplies the tolerance past much work
+MEAN_TOLERANCE_FACTOR = 4  # and for the mean of one world, or a remainder of many
 
 
 class NoFiniteMean(FitError):
@@ -59,6 +67,12 @@ class _Points:
     weights: np.ndarray
     samples: int
     seed: int
+
+
+class _Coarse(NamedTuple):
+    sets: list[_Points]
+    error: np.ndarray  # [contrasts], of their summaries
+    sd: np.ndarray  # [contrasts], of their posteriors
 
 
 def average(
@@ -95,11 +109,11 @@ class _Averager:
 
     def run(self, moves: Parameters, all_rows: int) -> Averages:
         if not self.evaluate.noises and len(self.population) <= all_rows:
-            coarse = self._everyone(1)
+            sets = [self._everyone(1)]
             error = np.zeros(len(self.contrasts))
-            fine = self._by_row(self.centre, coarse)[:, 0]
+            fine = self._by_row(self.centre, sets[0])[:, 0]
         else:
-            coarse, coarse_error, sd = self._choose_coarse(all_rows)
+            sets, coarse_error, sd = self._choose_coarse(all_rows)
             fine, fine_error = self._refine(np.maximum(sd, BELOW_COARSE * coarse_error / FINE_TOLERANCE))
             error = np.hypot(coarse_error, fine_error)
         error = np.hypot(error, self.population.imputation_error(self.contrasts @ fine))
@@ -109,43 +123,60 @@ class _Averager:
             moved = {site: x.repeat(count + 1, 1) for site, x in self.centre.items()}
             for site, steps in moves.items():
                 moved[site][1:] += steps
-            others = self._differences(moved, coarse)
-        return Averages(self._all_draws(coarse, fine), error, others)
+            others = self._differences(moved, sets[0])
+        return Averages(self._all_draws(sets, fine), error, others)
 
-    def _choose_coarse(self, all_rows: int) -> tuple[_Points, np.ndarray, np.ndarray]:
-        """Return the points, their error, and each contrast's posterior sd."""
+    def _choose_coarse(self, all_rows: int) -> _Coarse:
         max_probed = max(2**15 // max(self.evaluate.nodes, self.evaluate.cost // 64), 2**12)
         probed = min(max_probed, 16 * 512)
         reference, influence = self._probe(probed)
         pilot = self._with_centre(48)
         # Where effects hardly vary between rows, as in linear models, a handful of rows is as good as exact.
-        usual = 512 if self.evaluate.nodes <= 8 and self.evaluate.cost <= 256 else 128
+        affordable = power_of_two(COMMON_POINTS_WORK * MUCH_WORK / self.evaluate.cost)
+        usual = int(np.clip(affordable, 128, 512))
         size = FEW_POINTS if len(self.population) > all_rows else usual
         while True:
-            patterns = len(self.population)
             # The probes need many more points than the coarse ones, or their own noise would pass for error.
             if self.evaluate.noises and probed < min(16 * size, max_probed):
                 probed = max_probed
                 reference, influence = self._probe(probed)
-            rows = size // (2 if self.evaluate.noises else 1)
-            points = (
-                self._everyone(size) if patterns <= max(all_rows, rows) else self._sample(rows, influence)
-            )
+            points = self._points(size, all_rows, influence)
             differences = self._differences(pilot, points)
             sd = differences.std(0)
             error = np.sqrt(np.mean((differences[:PROBE_DRAWS] - reference) ** 2, axis=0))
             is_few = size == FEW_POINTS and self.evaluate.cost <= 256
             tolerance = COARSE_TOLERANCE / (STRICT_TOLERANCE_FACTOR if is_few else 1)
             error_ratio = self._error_ratio(error, sd, tolerance)
-            exact = len(points.rows) == patterns and not self.evaluate.noises
+            is_exact = len(points.rows) == len(self.population) and not self.evaluate.noises
+            if error_ratio <= 1 or is_exact:
+                return _Coarse([points], error, sd)
             work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
-            is_accurate = error_ratio <= (LOOSE_TOLERANCE_FACTOR if work > 0.5 else 1)
-            if is_accurate or exact or size >= MAX_COARSE_POINTS or work > 4:
-                return points, error, sd
+            is_last = size >= MAX_COARSE_POINTS or work > 4
+            if work > COMMON_POINTS_WORK or is_last:
+                # One set's error is a noisy guide to the others'.
+                sets = [points, *(self._points(size, all_rows, influence) for _ in range(COARSE_SETS - 1))]
+                probes = self._with_centre(PROBE_DRAWS)
+                errors = [self._differences(probes, others) - reference for others in sets[1:3]]
+                squares = (error**2 + np.square(errors).mean(1).sum(0)) / 3
+                # Independent error moves the ends of a 95% interval out by about its square over the sd.
+                widening = np.sqrt(sd**2 + squares) - sd
+                error = np.sqrt(squares / COARSE_SETS + (2 * widening) ** 2)
+                tolerance = COARSE_TOLERANCE * (COSTLY_TOLERANCE_FACTOR if work > 0.5 else 1)
+                error_ratio = self._error_ratio(error, sd, tolerance)
+                if error_ratio <= 1 or is_last:
+                    return _Coarse(sets, error, sd)
             if size >= usual:
-                size = min(size * (2 if error_ratio < 3 or work > 0.2 else 4), MAX_COARSE_POINTS)
+                size = min(
+                    size * (2 if error_ratio < 3 or work > COMMON_POINTS_WORK / 2 else 4), MAX_COARSE_POINTS
+                )
             else:
                 size = 4 * size if is_few and error_ratio < 4 * STRICT_TOLERANCE_FACTOR else usual
+
+    def _points(self, size: int, all_rows: int, influence: np.ndarray) -> _Points:
+        rows = size // (2 if self.evaluate.noises else 1)
+        if len(self.population) <= max(all_rows, rows):
+            return self._everyone(size)
+        return self._sample(rows, influence)
 
     def _probe(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Evaluate a few draws on all rows.
@@ -206,18 +237,40 @@ class _Averager:
                 return fine[:, np.argsort(self.order)], error
             size *= 4
 
-    def _all_draws(self, coarse: _Points, fine: np.ndarray) -> np.ndarray:
+    def _all_draws(self, sets: list[_Points], fine: np.ndarray) -> np.ndarray:
         """Return each cell's mean under every draw, [draws, cells]. `fine` is [cells, patterns]."""
-        at_centre = self._by_row(self.centre, coarse)[:, 0]
-        order = coarse.rows if len(coarse.rows) == len(self.population) else None
+        has_everyone = all(points.rows is self.order for points in sets)
+        order = self.order if has_everyone else None
+        draws_a_set = ceil(self.draws / len(sets))
+        turns = cycle(sets)
         means = np.empty((self.draws, len(fine)))
         with progress_bar("Counterfactual worlds", self.draws) as bar:
-            for chunk, level, shares in self.population.resampled(fine, self.draws, order):
-                weights = coarse.weights[None] if shares is None else shares
-                parameters = {site: values[chunk] for site, values in self.parameters.items()}
-                means[chunk] = level + self._weighted(parameters, coarse, weights) - weights @ at_centre.T
-                bar.update(chunk.stop - chunk.start)
+            for chunk, levels, shares in self.population.resampled(fine, self.draws, order):
+                count = chunk.stop - chunk.start
+                for part in slices(count, ceil(count / max(round(count / draws_a_set), 1))):
+                    points = next(turns)
+                    draws = slice(chunk.start + part.start, chunk.start + part.stop)
+                    weights = points.weights[None] if shares is None else shares[part]
+                    level = levels if levels.ndim == 1 else levels[part]
+                    means[draws] = level + self._from_centre(draws, points, weights)
+                    bar.update(part.stop - part.start)
         return means
+
+    def _from_centre(self, draws: slice, points: _Points, weights: np.ndarray) -> np.ndarray:
+        """Return some draws' differences from the centre, [draws, cells], for weights [1 or draws, rows]."""
+        parameters = {
+            site: torch.cat([self.centre[site], values[draws]]) for site, values in self.parameters.items()
+        }
+        like = next(iter(parameters.values()))
+        by_draw = like.new_tensor(weights).expand(len(like) - 1, -1)
+        total = like.new_zeros(self.contrasts.shape[1], len(like) - 1)
+        for chunk, rows, values in self._sweep(parameters, points):
+            if not chunk.start:
+                total -= values[:, 0] @ by_draw[:, rows].T
+                values = values[:, 1:]
+            of_draws = slice(max(chunk.start - 1, 0), chunk.stop - 1)
+            total[:, of_draws] += (values * by_draw[of_draws, rows]).sum(-1)
+        return _finite(total).T
 
     def _everyone(self, points: int) -> _Points:
         """Take every row, with enough samples of its noise to make about this many points."""
@@ -232,18 +285,9 @@ class _Averager:
             table[:, draws, rows] = values
         return _finite(table)
 
-    def _weighted(self, parameters: Parameters, points: _Points, weights: np.ndarray) -> np.ndarray:
-        """Return [draws, cells], for weights [1 or draws, rows]."""
-        like = next(iter(parameters.values()))
-        by_draw = like.new_tensor(weights).expand(len(like), -1)
-        total = like.new_zeros(self.contrasts.shape[1], len(like))
-        for draws, rows, values in self._sweep(parameters, points):
-            total[:, draws] += (values * by_draw[draws, rows]).sum(-1)
-        return _finite(total).T
-
     def _differences(self, parameters: Parameters, points: _Points) -> np.ndarray:
         """Return each contrast's change from the first of `parameters` to the others, [draws - 1, contrasts]."""
-        means = self._weighted(parameters, points, points.weights[None])
+        means = (self._by_row(parameters, points) @ points.weights).T
         return (means[1:] - means[0]) @ self.contrasts.T
 
     def _sweep(self, parameters: Parameters, points: _Points) -> Iterator[tuple[slice, slice, torch.Tensor]]:
@@ -257,8 +301,12 @@ class _Averager:
     def _error_ratio(self, error: np.ndarray, sd: np.ndarray, tolerance: float) -> float:
         """Return the largest ratio of a contrast's error to that allowed, which is never less than rounding."""
         worlds = np.count_nonzero(self.contrasts, axis=1)
-        looseness = np.where((worlds == 1) | (worlds > 4), LOOSE_TOLERANCE_FACTOR, 1)
-        allowed = tolerance * looseness * sd + self.rounding
+        is_effect = (worlds > 1) & (worlds <= 4)
+        yardstick = np.where(is_effect, sd, MEAN_TOLERANCE_FACTOR * sd)
+        # A remainder is a difference of effects. However near 0 it is, it need not be more exact than they are.
+        if is_effect.any():
+            yardstick[worlds > 4] = yardstick[worlds > 4].clip(min=np.median(sd[is_effect]))
+        allowed = tolerance * yardstick + self.rounding
         return float(np.max(error / allowed, initial=0.0))
 
     def _seed(self) -> int:

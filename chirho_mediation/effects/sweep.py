@@ -1,6 +1,7 @@
 """Evaluating worlds over rows and draws in pieces that fit in cache, with quasi-random noise."""
 
 from collections.abc import Iterator
+from math import ceil
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.numerics.quasi_random import SobolNormal, power_of_two
+from chirho_mediation.progress import tick
 
 
 class Evaluator(Protocol):
@@ -54,6 +56,9 @@ def sweep(
             # Rows lie side by side in memory, which the kernels that read the noise need.
             half = like.new_tensor(by_row.transpose(2, 1, 0).copy())
             noise = torch.cat([half, -half], dim=1).permute(1, 2, 0)
-        for draw_chunk in slices(draws, budget // count):
+        # Each call has a fixed cost, so a few draws more than fit do not get one of their own.
+        calls = max(round(draws * count / budget), 1)
+        for draw_chunk in slices(draws, ceil(draws / calls)):
             part = {site: values[..., draw_chunk, :] for site, values in parameters.items()}
+            tick()
             yield draw_chunk, row_chunk, evaluate(part, given, noise)

@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit
 from scipy.stats import norm
 
-from chirho_mediation.effects import estimate
+from chirho_mediation.effects import average, estimate
 from chirho_mediation.estimators.answer import answer
 from tests.fitting import fitted
 from tests.studies import NATURAL
@@ -55,3 +55,28 @@ def test_each_draw_matches_the_probit_closed_form(rows):
     effects = answer(fit, fit.analysis.question).effects
     for key, exact in {"tnie": mean(1, 1) - mean(1, 0), "pnde": mean(1, 0) - mean(0, 0)}.items():
         assert np.sqrt(np.mean((effects[key].draws - exact) ** 2)) < 0.05 * exact.std()
+
+
+def test_sets_of_points_leave_the_summaries_as_they_are(monkeypatch):
+    rng = np.random.default_rng(2)
+    equations = {"m": "x + z", "y": {"formula": "x + m + z + I(m**2)", "link": "probit"}}
+    fit = fitted(study(rng.normal(size=900), rng), equations=equations, average_over="sample")
+    with monkeypatch.context() as patch:
+        patch.setattr(average, "COARSE_TOLERANCE", 0.004)
+        patch.setattr(average, "COMMON_POINTS_WORK", 100)
+        exact = answer(fit, fit.analysis.question).effects
+    counts = []
+    all_draws = average._Averager._all_draws
+
+    def counting(self, sets, fine):
+        counts.append(len(sets))
+        return all_draws(self, sets, fine)
+
+    monkeypatch.setattr(average._Averager, "_all_draws", counting)
+    monkeypatch.setattr(average, "COMMON_POINTS_WORK", 1e-6)
+    effects = answer(fit, fit.analysis.question).effects
+    assert counts == [average.COARSE_SETS]
+    for key in NATURAL:
+        assert effects[key].mean == pytest.approx(exact[key].mean, abs=0.04 * exact[key].sd)
+        assert effects[key].sd == pytest.approx(exact[key].sd, rel=0.03)
+    np.testing.assert_allclose(effects["te"].draws, effects["pnde"].draws + effects["tnie"].draws, atol=1e-12)
