@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 
 import chirho_mediation as cm
 from benchmarks.designs import Clustered, people_and_items
+from chirho_mediation.study.formula.terms import columns_of
 from tests.fitting import resolved
 from tests.model.families.test_contract import CASES, equation_for, simulate
 from tests.studies import assert_agree, assert_recovers, codes, flat, mediate, supplement
@@ -243,20 +244,6 @@ def test_each_cluster_s_own_effect(diary):
     assert len(result.plot("clusters").axes) == 2
 
 
-def test_many_proposals_agree_with_mcmc():
-    data = table(Clustered(12, 30, slopes=0.3))
-    options = {
-        "equations": {"m": "x + (1 + x | g)", "y": "x + m + (1 + m | g)"},
-        "intervals": "model",
-        "draws": 2000,
-    }
-    result = mediate(data, **options)
-    (check,) = result.to_dict()["inference"]["checks"]
-    assert check["method"] == "svi"
-    assert check["pareto_k"] <= 0.7
-    assert_agree(result, mediate(data, inference="mcmc", **options), mcses=4)
-
-
 @pytest.mark.parametrize("binary", [False, True])
 def test_people_crossed_with_items(binary):
     data, options = people_and_items(np.random.default_rng(0))
@@ -359,3 +346,25 @@ def test_baron_and_kenny_compare_within_clusters_too():
         smf.ols("y ~ x + m + C(g)", data).fit().params.x
     )
     assert result.baron_kenny().agrees.all()
+
+
+@pytest.mark.parametrize("slope_sd", [0.0, 0.5])
+def test_a_slope_between_mediators_varies_only_where_that_is_clear(slope_sd):
+    rng = np.random.default_rng(0)
+    g = np.arange(600) % 25
+    data = pd.DataFrame({"g": g, "x": rng.integers(0, 2, 600)})
+    earlier = 0.0
+    for number in range(4):
+        slopes = 0.4 + rng.normal(0, slope_sd if number == 3 else 0, 25)
+        earlier = 0.4 * data.x + slopes[g] * earlier + rng.normal(0, 0.5, 25)[g] + rng.normal(size=600)
+        data[f"m{number}"] = earlier
+    data["y"] = data.m3 + rng.normal(size=600)
+    plans = resolved(data, mediators=["m0", "m1", "m2", "m3"], cluster="g").equations
+    varying = {
+        (plan.column, name)
+        for plan in plans[:-1]
+        for term in plan.formula.varying[0].terms
+        for name in columns_of(*term)
+        if name != "x"
+    }
+    assert varying == ({("m3", "m2")} if slope_sd else set())

@@ -108,11 +108,11 @@ def _draw_cluster_effects(fit: Fit, rng: np.random.Generator) -> dict[str, torch
     """Draw the standardised effects given the rows, [draws, clusters, effects], by node."""
     effects: dict[str, torch.Tensor] = {}
     for target in factorise(fit.model, Dataset.of(fit.table, fit.sampling, fit.device), fit.settings.seed):
-        if target.marginal and target.marginal.clusters:
+        if target.clusters:
             draws = {site: fit.posterior.draws[site] for site in target.priors}
             target.likelihood.adapt({site: x.mean(0)[None, None] for site, x in draws.items()})
             first_draws = {site: x[:MAX_CLUSTER_DRAWS] for site, x in draws.items()}
-            effects |= target.marginal.clusters.draw(first_draws, rng)
+            effects |= target.clusters.draw(first_draws, rng)
     return effects
 
 

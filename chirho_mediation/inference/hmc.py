@@ -1,4 +1,7 @@
-"""Hamiltonian Monte Carlo with many chains as one batch, for posteriors that no normal fits."""
+"""Hamiltonian Monte Carlo for posteriors that no normal fits.
+
+A step of many chains costs hardly more than a step of one, so there are many, and they are short.
+"""
 
 from math import ceil, pi, sqrt
 
@@ -7,107 +10,136 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.errors import listing
+from chirho_mediation.inference.convergence import convergence
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.progress import progress_bar
 
-CHAINS = 16
-WARM_UP = (30, 50, 30)  # the space is whitened again between stages
-TRANSITIONS_A_ROUND = 100
-MAX_HMC_ROUNDS = 80
+SUPERCHAINS = 4  # groups of chains that share a start
+CHAINS = (16, 128)  # the fewest and the most
+# Warm-up is paid for by every chain, and Python's overhead by every step. They balance at this many chains squared,
+# times a particle's cost.
+BALANCE = 8e6
+WARM_UP = (8, 8, 3)  # transitions; the space is whitened again between stages
+FIRST_STEP = 0.5  # as an angle
+FIRST_DRAWS = 1500  # over all chains, before the first look at them
+MIN_TRANSITIONS = 12
+MAX_TRANSITIONS = 4000
 MAX_LEAPFROG_STEPS = 48
-TARGET_ACCEPTANCE = 0.85
+TARGET_ACCEPTANCE = 0.8
 DIVERGENCE_THRESHOLD = 1000.0  # of the error in the energy
 MAX_R_HAT = 1.01
+UNSETTLED_R_HAT = 1.05  # past this, the draws so far serve as more warm-up
 MIN_HMC_ESS = 400
+MIN_ESS_SHARE = 1 / 3  # of the draws, for the slowest parameter. The others have several times as much
 MAX_DIVERGENT = 0.01
-HOPELESS = (
-    MAX_R_HAT - 1
-) * MAX_HMC_ROUNDS  # R-hat - 1 falls as 1 / rounds; past this product it won't get there
 
 
 class _Chains:
-    """Chains [analyses, chains, size], in the space in which `frame` makes the posterior near standard normal."""
+    """Chains [analyses, chains, size], in the space in which `frame` makes the posterior near standard normal.
 
-    def __init__(self, target: Target, frame: Normal, rng: np.random.Generator) -> None:
+    The motion under a standard normal is a rotation, which is taken exactly (Shahbaba et al., 2014). Only the rest
+    of the density kicks the momentum, so directions that are normal do not limit the step.
+    """
+
+    def __init__(self, target: Target, frame: Normal, count: int, rng: np.random.Generator) -> None:
         self.target = target
         self.rng = rng
         analyses, size = frame.mean.shape
-        self.step_size = np.full((analyses, 1, 1), 0.6 * size**-0.25)
-        self.place(frame, frame.mean.new_tensor(rng.standard_normal((analyses, CHAINS, size))))
+        self.step_size = np.full((analyses, 1, 1), FIRST_STEP)
+        starts = rng.standard_normal((analyses, SUPERCHAINS, size))
+        self.place(frame, frame.mean.new_tensor(starts.repeat(count // SUPERCHAINS, 1)))
 
     def place(self, frame: Normal, z: Tensor) -> None:
         self.frame = frame
         self.z = z
-        self.density, self.gradient = self._evaluate(z)
+        self.density, self.force = self._evaluate(z)
 
     def advance(self) -> Tensor:
-        """Make one transition, and return each chain's error in the energy."""
-        leapfrog_steps = min(ceil(self.rng.uniform(0.3, 0.7) * pi / self.step_size.min()), MAX_LEAPFROG_STEPS)
-        step = self.z.new_tensor(self.step_size * self.rng.uniform(0.6, 1.2, (CHAINS, 1)))
+        """Make one transition, of about a quarter turn. Return each chain's error in the energy."""
+        leapfrog_steps = min(ceil(self.rng.uniform(0.4, 0.6) * pi / self.step_size.min()), MAX_LEAPFROG_STEPS)
+        step = self.z.new_tensor(self.step_size * self.rng.uniform(0.6, 1.2, (self.z.shape[1], 1)))
+        cosine = step.cos()
+        sine = step.sin()
         momentum = self.z.new_tensor(self.rng.standard_normal(self.z.shape))
         before = self.density - 0.5 * momentum.square().sum(-1)
         z = self.z
-        gradient = self.gradient
+        force = self.force
         for _ in range(leapfrog_steps):
-            momentum = momentum + 0.5 * step * gradient
-            z = z + step * momentum
-            density, gradient = self._evaluate(z)
-            momentum = momentum + 0.5 * step * gradient
+            kicked = momentum.addcmul(step, force, value=0.5)
+            momentum = (cosine * kicked).addcmul_(sine, z, value=-1)
+            z = (cosine * z).addcmul_(sine, kicked)
+            density, force = self._evaluate(z)
+            momentum.addcmul_(step, force, value=0.5)
         error = (before - density + 0.5 * momentum.square().sum(-1)).nan_to_num(torch.inf)
         accept = error < z.new_tensor(self.rng.standard_exponential(error.shape))
         self.z = z.where(accept[..., None], self.z)
-        self.gradient = gradient.where(accept[..., None], self.gradient)
+        self.force = force.where(accept[..., None], self.force)
         self.density = density.where(accept, self.density)
         return error
 
-    def warm_up(self, iterations: int) -> Tensor:
+    def warm_up(self, transitions: int) -> Tensor:
         """Tune the step size. Return the points of the last two thirds, [analyses, points, size]."""
         visited = []
-        for iteration in range(iterations):
+        for number in range(transitions):
             errors = self.advance()
             acceptance = (-errors).exp().clamp(max=1).mean(-1).cpu().numpy()[:, None, None]
-            self.step_size *= np.exp(2 * (acceptance - TARGET_ACCEPTANCE) / sqrt(1 + iteration))
+            self.step_size *= np.exp(1.5 * (acceptance - TARGET_ACCEPTANCE) / sqrt(1 + number))
+            self.step_size = self.step_size.clip(max=pi / 2)
             visited.append(self.z)
-        return torch.cat(visited[iterations // 3 :], 1)
+        return torch.cat(visited[transitions // 3 :], 1)
 
     def rewhiten(self, visited: Tensor) -> None:
+        """Move the frame to the moments of some points, [analyses, points, size], as far as they can be trusted."""
         _, count, size = visited.shape
-        centred = visited - visited.mean(1, keepdim=True)
+        mean = visited.mean(1, keepdim=True)
+        centred = visited - mean
         trust = count / (count + 10 * size)  # few points say little about many covariances
         variances = (centred.var(1) + 0.01).diag_embed()
         covariance = trust * centred.mT @ centred / (count - 1) + (1 - trust) * variances
         factor = torch.linalg.cholesky(covariance)
-        z = torch.linalg.solve_triangular(factor, self.z.mT, upper=False).mT
-        self.place(Normal(self.frame.mean, self.frame.scale @ factor), z)
+        z = torch.linalg.solve_triangular(factor, (self.z - mean).mT, upper=False).mT
+        self.place(Normal(self.frame(mean)[:, 0], self.frame.scale @ factor), z)
 
     def _evaluate(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the log-density, and the gradient of its ratio to the standard normal's."""
         density, gradient = self.target.with_gradient(self.frame(z))
-        return density, gradient @ self.frame.scale
+        return density, (gradient @ self.frame.scale).add_(z)
 
 
 def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator) -> Sampled:
     """Sample until R-hat and the effective sample size pass in every analysis, or until they never will."""
-    chains = _Chains(target, frame, rng)
-    kept = []
+    count = _chain_count(target)
+    chains = _Chains(target, frame, count, rng)
+    transitions = max(ceil(max(FIRST_DRAWS, draws) / count), MIN_TRANSITIONS)
+    kept: list[Tensor] = []
     errors = []
     with progress_bar(f"MCMC for {listing(target.columns, 3)}") as bar:
-        for stage, iterations in enumerate(WARM_UP, start=1):
-            visited = chains.warm_up(iterations)
+        for stage, length in enumerate(WARM_UP, start=1):
+            visited = chains.warm_up(length)
             if stage < len(WARM_UP):
                 chains.rewhiten(visited)
-            bar.update(iterations)
-        for rounds in range(1, MAX_HMC_ROUNDS + 1):
-            for _ in range(max(TRANSITIONS_A_ROUND, ceil(draws / CHAINS))):
+            bar.update(length)
+        while True:
+            while len(kept) < transitions:
                 errors.append(chains.advance())
                 kept.append(chains.z)
                 bar.update()
             z = torch.stack(kept, dim=2)
-            r_hat, ess = _diagnose(z.cpu().numpy())
-            has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_HMC_ESS, draws))
-            is_hopeless = (r_hat - 1) * rounds > HOPELESS
-            if (has_passed | is_hopeless).all():
+            r_hat, ess = _worst_figures(z)
+            has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_HMC_ESS, MIN_ESS_SHARE * draws))
+            # R-hat - 1 falls in inverse proportion to the length.
+            is_hopeless = (r_hat - 1) * transitions > (MAX_R_HAT - 1) * MAX_TRANSITIONS
+            if (has_passed | is_hopeless).all() or transitions >= MAX_TRANSITIONS:
                 break
+            if r_hat.max() > UNSETTLED_R_HAT:
+                chains.rewhiten(z.flatten(1, 2))
+                chains.warm_up(transitions // 2)
+                kept = []
+                errors = []
+                transitions *= 2
+            else:
+                transitions = ceil(1.3 * transitions)
     divergent = (torch.cat(errors, -1) > DIVERGENCE_THRESHOLD).double().mean(-1).tolist()
     diagnostics = [
         Diagnostics(
@@ -128,11 +160,13 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
     return Sampled(chains.frame(thinned + (z.mean(1) - thinned.mean(1))[:, None]), diagnostics)
 
 
-def _diagnose(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each analysis's worst rank-normalised R-hat and bulk ESS, for [analyses, chains, iterations, size]."""
-    from arviz_stats.base import array_stats
+def _chain_count(target: Target) -> int:
+    balanced = sqrt(BALANCE / (target.likelihood.cost * target.analyses))
+    return SUPERCHAINS * round(np.clip(balanced, *CHAINS) / SUPERCHAINS)
 
-    with np.errstate(all="ignore"):
-        r_hat = array_stats.rhat(z, chain_axis=1, draw_axis=2)
-        ess = array_stats.ess(z, chain_axis=1, draw_axis=2)
+
+def _worst_figures(z: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Return each analysis's largest R-hat and least ESS, for draws [analyses, chains, iterations, size]."""
+    by_parameter = z.movedim(-1, 1).unflatten(2, (SUPERCHAINS, -1)).contiguous()
+    r_hat, ess = convergence(by_parameter.cpu().numpy())
     return r_hat.max(-1), ess.min(-1)

@@ -24,13 +24,7 @@ NEARLY_EXACT = 0.95
 STACK_PILOT = 48  # in a stack, which pays for the pilot in every analysis
 STACK_EXACT = 0.9
 REFIT_BELOW = 0.4
-# For a posterior that is far from normal, but cheap.
-ROUND = 4_000  # proposals
-ADAPTATIONS = 3
-HEAVY_TAILS = 16  # degrees of freedom
-MAX_PROPOSALS = 200_000
-MAX_DENSITIES = 2**29
-MIN_EFFECTIVE = 400
+MAX_SIZE_A_DRAW = 2  # parameters for each effective draw; with fewer draws their moments show nothing
 
 
 def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled:
@@ -61,7 +55,9 @@ def resample(target: Target, guide: Normal, draws: int, rng: np.random.Generator
 
 def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.random.Generator) -> Sampled:
     z, log_weights = _propose(target, guide, max(draws, 1000) * (1 if costly else 2), rng)
-    if efficiency_of(log_weights).min() < REFIT_BELOW:
+    efficiency = efficiency_of(log_weights)
+    can_refit = efficiency * len(z) > z.shape[-1] / MAX_SIZE_A_DRAW
+    if ((efficiency < REFIT_BELOW) & can_refit).any():
         guide = _refit(guide, z, log_weights.softmax(-1))
         z, log_weights = _propose(target, guide, len(z), rng)
     for _ in range(2):
@@ -81,7 +77,7 @@ def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.r
         # On its own, k raises false alarms on good fits.
         shape = None
         if share >= MIN_EFFICIENCY and largest >= MAX_WEIGHT:
-            _, shape = _pareto_smoothed(log_weights[number])
+            shape = _pareto_k(log_weights[number])
         passed = share >= MIN_EFFICIENCY and (shape is None or shape <= MAX_PARETO_K)
         diagnostics.append(
             Diagnostics(
@@ -98,48 +94,11 @@ def _resample(target: Target, guide: Normal, draws: int, costly: bool, rng: np.r
     return Sampled(guide(kept), diagnostics)
 
 
-def resample_at_length(target: Target, guide: Normal, draws: int, rng: np.random.Generator) -> Sampled | None:
-    """Make up for a low efficiency with many proposals, if they are cheap and their weights have a finite tail.
-
-    The sds and correlations of cluster effects are the usual case. It takes one analysis, and gives None if it fails.
-    """
-    rounds = min(MAX_PROPOSALS, MAX_DENSITIES // target.likelihood.cost) // ROUND
-    if rounds < 2 * ADAPTATIONS:
-        return None
-    for _ in range(ADAPTATIONS):
-        z, log_weights = _propose(target, guide, ROUND, rng, HEAVY_TAILS)
-        guide = _matched(guide, z, log_weights.softmax(-1).clamp(max=ROUND**-0.5))
-    parts = []
-    for number in range(1, rounds + 1):
-        parts.append(_propose(target, guide, ROUND, rng, HEAVY_TAILS))
-        smoothed, shape = _pareto_smoothed(torch.cat([part for _, part in parts], -1)[0])
-        efficiency = efficiency_of(smoothed).item()
-        is_enough = efficiency * number * ROUND >= 1.4 * max(draws, 1000) and shape <= MAX_PARETO_K
-        if is_enough or (number > 2 and efficiency * rounds * ROUND < MIN_EFFECTIVE):
-            break
-    weights = smoothed.softmax(-1)[None]
-    if efficiency * len(smoothed) < MIN_EFFECTIVE or not shape <= MAX_PARETO_K:
-        return None
-    kept, effective = resampled(torch.cat([z for z, _ in parts]), weights, draws, rng)
-    diagnostics = Diagnostics(
-        target.columns,
-        "svi",
-        effective.item(),
-        resampled=True,
-        efficiency=efficiency,
-        largest_weight=weights.max().item(),
-        pareto_k=shape,
-    )
-    return Sampled(guide(kept), [diagnostics])
-
-
-def _propose(
-    target: Target, guide: Normal, count: int, rng: np.random.Generator, degrees_of_freedom: int = 0
-) -> tuple[Tensor, Tensor]:
+def _propose(target: Target, guide: Normal, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Draw from a Student-t around the guide. Return z, [proposals, size], and log weights, [analyses, proposals]."""
     size = guide.mean.shape[-1]
     # Ten alone would waste draws in many dimensions.
-    degrees_of_freedom = degrees_of_freedom or max(10, 2 * size)
+    degrees_of_freedom = max(10, 2 * size)
     pairs = ceil(count / 2)
     half = _evened(pairs, size, rng) / np.sqrt(
         rng.chisquare(degrees_of_freedom, (pairs, 1)) / degrees_of_freedom
@@ -158,16 +117,6 @@ def _refit(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
     stretch = map_eigenvalues(covariance, lambda values: (1.2 * values).where(values > by_chance, 1.0).sqrt())
     shift = (effective / (effective + 2 * size))[..., None] * mean
     return Normal(guide(shift)[:, 0], guide.scale @ stretch)
-
-
-def _matched(guide: Normal, z: Tensor, weights: Tensor) -> Normal:
-    """Take the weighted draws' moments, a little widened, as far as their number can be trusted."""
-    weights = weights / weights.sum()
-    size = z.shape[1]
-    mean, covariance = _moments(z, weights)
-    trust = 1 / (1 + 2 * size * weights.square().sum())
-    covariance = 1.1 * trust * covariance + (1 - trust) * torch.eye(size, dtype=z.dtype, device=z.device)
-    return Normal(guide(trust * mean)[:, 0], guide.scale @ torch.linalg.cholesky(covariance))
 
 
 def resampled(z: Tensor, weights: Tensor, draws: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -219,10 +168,10 @@ def efficiency_of(log_weights: Tensor) -> Tensor:
     return 1 / log_weights.softmax(-1).square().sum(-1) / log_weights.shape[-1]
 
 
-def _pareto_smoothed(log_weights: Tensor) -> tuple[Tensor, float]:
-    """Also return the shape of their tail, k."""
+def _pareto_k(log_weights: Tensor) -> float:
+    """Return the shape of their tail."""
     from arviz_stats.base import array_stats
 
     with np.errstate(all="ignore"):
-        smoothed, shape = array_stats.psislw(-log_weights.cpu().numpy())  # psislw negates what it is given
-    return log_weights.new_tensor(smoothed), float(shape)
+        _, shape = array_stats.psislw(-log_weights.cpu().numpy())  # psislw negates what it is given
+    return float(shape)

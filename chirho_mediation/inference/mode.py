@@ -14,6 +14,7 @@ from chirho_mediation.numerics.newton import Derivatives, maximise
 MAX_MODE_STEPS = 200
 MAX_ADAPTATIONS = 12
 MODE_TOLERANCE = 0.5  # posterior standard deviations
+DRAWS_REACH = 3.0  # likewise. Integration nodes serve all the draws, and so any mode that lies among them
 MODE_TRUST_RADIUS = 0.3  # the longest step with cluster effects, in prior standard deviations
 CLOSE_ENOUGH = 0.05  # the length of a Newton step, in posterior standard deviations; SVI takes it from there
 CLOSE_IN_A_STACK = 1.0  # where the slowest analysis holds up all the others
@@ -23,28 +24,33 @@ STEP_LENGTHS = ([3.0, 1.0, 0.5], [0.25**power for power in range(1, 10)])
 
 
 def find_mode(
-    target: Target, earlier: Parameters = {}, start: Normal | None = None, close_enough: float = CLOSE_ENOUGH
+    target: Target,
+    earlier: Parameters = {},
+    start: Normal | None = None,
+    close_enough: float = CLOSE_ENOUGH,
+    nodes_reach: float = MODE_TOLERANCE,
 ) -> Normal:
     """Where the likelihood has integration nodes, place them and climb in turn, until both settle.
 
-    The search begins at `start`, or else at `earlier` draws and the modes of the simpler targets.
+    The search begins at `start`, or else at `earlier` draws and the modes of the simpler targets. The nodes are placed
+    again after a climb that goes farther than `nodes_reach`, in posterior sds.
     """
     guess = _start_of(target, earlier) if start is None else start
     for _ in range(MAX_ADAPTATIONS):
-        adaptive = target.likelihood.adapt(target.constrain(guess.mean[:, None])[0])
+        adaptive = target.likelihood.adapt(target.parameters_at(guess.mean[:, None]))
         before = guess.mean
         guess = _climb(target, guess, close_enough)
         if not adaptive:
             break
         move = torch.linalg.solve(guess.scale, (guess.mean - before)[..., None])
-        if move.abs().max() < MODE_TOLERANCE:
+        if move.abs().max() < nodes_reach:
             break
     return guess
 
 
 def mode_near(target: Target, other: Normal) -> Normal:
     """Start from the mode of another imputation. A last Newton step this short leaves next to no error."""
-    return find_mode(target, start=other, close_enough=MODE_TOLERANCE)
+    return find_mode(target, start=other, close_enough=MODE_TOLERANCE, nodes_reach=DRAWS_REACH)
 
 
 def _start_of(target: Target, earlier: Parameters = {}) -> Normal:
@@ -98,7 +104,7 @@ class _Search:
         """Move each analysis to the highest of several points along its step. Return None if none of them rises."""
         target = self.target
         # Far away, the expansion in the cluster effects fails, and so do its digits.
-        if target.marginal and target.marginal.clusters:
+        if target.clusters:
             step_length = torch.linalg.solve(target.start().scale, step[..., None]).abs().max()
             step = step / (step_length / MODE_TRUST_RADIUS).clamp(min=1)
         moved = point
@@ -119,7 +125,7 @@ class _Search:
         densities = self.target.log_prob(candidates)
         remainder = self.target.likelihood.remainder
         if remainder:  # far away, an approximation may promise too much
-            parameters = self.target.constrain(candidates)[0]
+            parameters = self.target.parameters_at(candidates)
             densities = densities + remainder(parameters).clamp(max=0)
         return densities.nan_to_num(-torch.inf)
 

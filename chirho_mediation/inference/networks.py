@@ -73,7 +73,7 @@ class MeanField(Learner):
     def after_step(self, step: int) -> None:
         if step % STEPS_BETWEEN_VALIDATIONS == 0:
             with torch.no_grad():
-                score = self.validation(self.target.constrain(self.mean.view(1, 1, -1))[0]).item()
+                score = self.validation(self.target.parameters_at(self.mean.view(1, 1, -1))).item()
             if score > self.best_score:
                 self._keep(score)
 
@@ -83,7 +83,7 @@ class MeanField(Learner):
         noise = mean.new_tensor(self.rng.standard_normal((ceil(count / 2), 1, len(mean))))
         deviations = noise * self.best_log_sd.exp()
         mirrored = torch.cat([deviations, -deviations], 1).flatten(0, 1)[:count]
-        return self.target.constrain(mean + mirrored)[0]
+        return self.target.parameters_at(mean + mirrored)
 
 
 def splits_of(treatment: np.ndarray, sampling: Sampling, seed: int) -> list[np.ndarray]:

@@ -15,7 +15,8 @@ from chirho_mediation.inference.design_based import design_based
 from chirho_mediation.inference.diagnostics import METHODS, Diagnostics, Drawn, Sampled
 from chirho_mediation.inference.heavy_weights import heavy_weights
 from chirho_mediation.inference.hmc import run_hmc
-from chirho_mediation.inference.importance import resample, resample_at_length
+from chirho_mediation.inference.importance import resample
+from chirho_mediation.inference.likelihood.cluster_integral import ClusterLikelihood
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.mode import find_mode, mode_near
 from chirho_mediation.inference.remainder import sample_whole
@@ -64,6 +65,7 @@ class Sampler:
         self.imputations = imputations
         self.must_pass = must_pass
         self.first_modes: list[Normal] = []
+        self._first_clusters: list[ClusterLikelihood | None] = []
         self._shapes: list[Shape] = []
 
     def posterior(
@@ -95,7 +97,7 @@ class Sampler:
         inclusion: dict[str, np.ndarray] = {}
         for target in targets:
             average = averaged(target, by_target[target]._replace(points=points[target][None]), settings.seed)
-            draws |= target.constrain(average.points[0])[0]
+            draws |= target.parameters_at(average.points[0])
             inclusion |= {name: probabilities[0] for name, probabilities in average.inclusion.items()}
         return Posterior(
             draws,
@@ -108,7 +110,11 @@ class Sampler:
         """The `search` finds the first imputation's, and those of the others lie near them."""
         if not self.first_modes:
             self.first_modes = list(search)
+            self._first_clusters = [target.clusters for target in targets]
             return self.first_modes
+        for target, first in zip(targets, self._first_clusters, strict=True):
+            if target.clusters and first:
+                target.clusters.start_from(first)
         return [mode_near(target, first) for target, first in zip(targets, self.first_modes, strict=True)]
 
     def sample(self, targets: Sequence[Target], modes: Sequence[Normal]) -> list[Drawn]:
@@ -188,11 +194,6 @@ def _checked(
         failed = _first_failure(sampled)
         if failed is None or not must_pass:
             return sampled
-        # A target with a module's gaps, cluster effects or latent variables gets a longer try before MCMC.
-        if target.simpler or target.block:
-            longer = resample_at_length(target, guide, draws, rng)
-            if longer:
-                return longer
         if settings.inference == "svi":
             raise FitError(
                 f"SVI failed its check for {columns} (importance sampling kept {failed.efficiency:.0%} of its draws), "

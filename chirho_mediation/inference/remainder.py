@@ -1,12 +1,13 @@
 """From draws under an approximate likelihood to draws under the whole one.
 
-The draws are weighed by the remainder. If the weights are uneven, a quadratic fitted to the remainder's gradients moves
-into the approximation, and they are drawn again. If no round is good, the best makes up for it with more draws.
+The draws are weighed by the remainder. Where the guide shows that the weights would be uneven, a quadratic fitted to
+the remainder's gradients first moves into the approximation, and there are more draws to make up for the rest.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 import torch
@@ -19,13 +20,18 @@ from chirho_mediation.inference.likelihood.handler import Likelihood
 from chirho_mediation.inference.likelihood.marginal import SumLikelihood
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.model.node import Parameters
+from chirho_mediation.numerics.quasi_random import antithetic
 from chirho_mediation.numerics.tensor_least_squares import weighted_least_squares
+from chirho_mediation.progress import tick
 
-ROUNDS = 3
-GOOD = 0.65  # the efficiency of the weights at which a round is taken as it is
-USABLE = 0.15  # the efficiency at which more draws can make up for it
+GOOD = 0.8  # the efficiency of the weights at which the approximation is left as it is
+MIN_WORTH = 0.45  # what the weighed draws must be worth, as a share of those wanted
+MAX_SURPLUS = 3  # how many times the draws wanted may be taken, to make up for uneven weights
+SURPLUS_MARGIN = 1.6  # the guide's draws overstate the efficiency, since they lack the posterior's tails
+GUIDE_PILOT = 100  # draws
 MIN_REMAINDER_DRAWS = 400
-MAX_FLATTENING = 0.75  # of the curvature, in one round
+FITTED_A_PARAMETER = 4  # draws, to fit a quadratic to
+MAX_FLATTENING = 0.75  # of the curvature
 MAX_DISTANCE = 3.5  # in posterior sds: hardly any of the draws that a quadratic was fitted to lie farther out
 
 
@@ -40,7 +46,7 @@ class _Quadratic(Likelihood):
         self.mean = points.mean(0)
         self.scale = torch.linalg.cholesky(points.T.cov().view(size, size))
         self.whitener = torch.linalg.inv(self.scale)
-        fitted = points[: max(64, 2 * size)]
+        fitted = points[: FITTED_A_PARAMETER * max(size, 16)]
         with torch.enable_grad():
             leaves = fitted.clone().requires_grad_()
             (gradients,) = torch.autograd.grad(remainder(leaves).sum(), leaves)
@@ -73,49 +79,50 @@ def sample_whole(
 ) -> Sampled:
     """`sample` gives checked draws of a target. There is one analysis."""
     remainder = target.likelihood.remainder
-    count = max(draws, MIN_REMAINDER_DRAWS, 4 * guide.mean.shape[-1])
+    size = guide.mean.shape[-1]
+    wanted = max(draws, MIN_REMAINDER_DRAWS, FITTED_A_PARAMETER * size)
     assert remainder is not None
 
     def log_weights(taken: list[_Quadratic], points: Tensor) -> Tensor:
-        parameters = target.constrain(points[None])[0]
+        parameters = target.parameters_at(points[None])
+        tick()
         left_out = remainder(parameters) - sum(quadratic(parameters) for quadratic in taken)
         return left_out[0].nan_to_num(-1e300, neginf=-1e300)
 
-    def attempt(
-        taken: list[_Quadratic], count: int, min_efficiency: float
-    ) -> tuple[Sampled | None, float, Tensor]:
-        """Return the weighed draws if they are efficient enough, their efficiency, and the draws before weighing."""
+    def pilot_of(normal: Normal, count: int) -> Tensor:
+        return normal(
+            normal.mean.new_tensor(rng.permutation(antithetic(rng.standard_normal((count // 2, size)))))
+        )[0]
+
+    def attempt(taken: list[_Quadratic], surplus: float) -> tuple[Sampled | None, Tensor]:
+        """Return the weighed draws if they are worth enough, and the draws before weighing."""
         rough = replace(target, likelihood=SumLikelihood([target.likelihood, *taken]))
-        (points,), (diagnostics,) = sample(rough, taken[-1].guide if taken else guide, count)
+        (points,), (diagnostics,) = sample(rough, taken[-1].guide if taken else guide, ceil(surplus * wanted))
         weights = log_weights(taken, points[:PILOT])
-        efficiency = efficiency_of(weights).item()
-        if efficiency >= NEARLY_EXACT:
+        if efficiency_of(weights) >= NEARLY_EXACT:
             diagnostics = replace(diagnostics, effective=min(diagnostics.effective, draws))
-            return Sampled(points[None, :draws], [diagnostics]), 1.0, points
-        if efficiency >= min_efficiency:
-            others = [log_weights(taken, chunk) for chunk in points[PILOT:].split(PILOT)]
-            weights = torch.cat([weights, *others])
-            efficiency = efficiency_of(weights).item()
-        if efficiency < min_efficiency:
-            return None, efficiency, points
+            return Sampled(points[None, :draws], [diagnostics]), points
+        weights = torch.cat([weights, *(log_weights(taken, chunk) for chunk in points[PILOT:].split(PILOT))])
+        efficiency = efficiency_of(weights).item()
+        if efficiency * surplus < MIN_WORTH:
+            return None, points
         mean = points.mean(0)
         sd = points.std(0)
         kept = resampled((points - mean) / sd, weights.softmax(-1)[None], draws, rng)[0]
-        diagnostics = replace(
-            diagnostics, effective=min(diagnostics.effective * efficiency, draws), resampled=True
-        )
-        return Sampled(mean + sd * kept, [diagnostics]), efficiency, points
+        # The variance that the weights add comes on top of the sampler's own.
+        effective = 1 / (1 / diagnostics.effective + (1 / efficiency - 1) / len(points))
+        diagnostics = replace(diagnostics, effective=min(effective, draws), resampled=True)
+        return Sampled(mean + sd * kept, [diagnostics]), points
 
-    taken: list[_Quadratic] = []
-    efficiencies: list[float] = []
-    while len(taken) < ROUNDS and efficiencies == sorted(efficiencies):  # while the rounds improve
-        sampled, efficiency, points = attempt(taken, count, GOOD)
-        if sampled:
-            return sampled
-        efficiencies.append(efficiency)
-        taken = [*taken, _Quadratic(target, partial(log_weights, taken), points)]
-    if max(efficiencies) >= USABLE:
-        sampled, _, _ = attempt(taken[: np.argmax(efficiencies)], 3 * count, USABLE)
-        if sampled:
-            return sampled
-    return sample(replace(target, likelihood=SumLikelihood([target.likelihood, remainder])), guide, draws)
+    taken = []
+    pilot = pilot_of(guide, wanted)
+    efficiency = efficiency_of(log_weights([], pilot[:GUIDE_PILOT])).item()
+    if efficiency < GOOD:
+        taken = [_Quadratic(target, partial(log_weights, []), pilot)]
+        efficiency = efficiency_of(log_weights(taken, pilot_of(taken[0].guide, GUIDE_PILOT))).item()
+    sampled, points = attempt(taken, np.clip(SURPLUS_MARGIN * MIN_WORTH / efficiency, 1, MAX_SURPLUS))
+    if sampled is None:  # the posterior's own draws reach farther than the guide's
+        sampled, _ = attempt([_Quadratic(target, partial(log_weights, []), points)], MAX_SURPLUS)
+    return sampled or sample(
+        replace(target, likelihood=SumLikelihood([target.likelihood, remainder])), guide, draws
+    )

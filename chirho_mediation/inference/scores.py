@@ -39,6 +39,9 @@ def places_of(target: Target, name: str) -> list[int]:
 
 def prior_precision(target: Target, nearby: Tensor, guide: Normal) -> Tensor:
     """Return [analyses, size, size]."""
+    if target.normal_prior is not None:
+        root = target.normal_prior.whitener @ guide.scale
+        return root.mT @ root
     gradients = target.with_gradient(nearby, _NoRows())[1]
     return CENTRAL.curvature(gradients @ guide.scale)
 
@@ -52,7 +55,7 @@ def unit_scores(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: T
 
 def _of_stack(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Tensor) -> Tensor:
     analyses, _, size = nearby.shape
-    parameters = target.constrain(nearby)[0]
+    parameters = target.parameters_at(nearby)
     (part,) = target.complete
     assert part.weights is not None
     weights = (weights[:, None] * (part.weights > 0)).expand(analyses, -1, -1)
@@ -68,7 +71,7 @@ def _of_stack(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: Ten
 def _of_patterns(target: Target, nearby: Tensor, bootstrap: Bootstrap, weights: np.ndarray) -> np.ndarray:
     """Equal rows have equal scores, so score each pattern once, and share that out among the units."""
     analyses, _, size = nearby.shape
-    parameters = target.constrain(nearby)[0]
+    parameters = target.parameters_at(nearby)
     sampling = target.data.sampling
     units = len(bootstrap.mass)
     scores = np.zeros((analyses, units, size))
@@ -96,14 +99,17 @@ def _effects(target: Target, parameters: Parameters) -> dict[str, tuple[Tensor, 
     With a unit's own effects held at their modes, its rows' scores for the coefficients add up to its score. Effects
     that several units share must follow the parameters, or a row would seem to tell what only their clusters can.
     """
-    clusters = target.marginal and target.marginal.clusters
+    clusters = target.clusters
     sampling = target.data.sampling
     if not clusters or sampling.clusters is None:
         return {}
+    centre = {site: x.mean(0, keepdim=True) for site, x in parameters.items()}
+    at_centre = clusters.draw(centre, None)
     effects = {}
     for latent in clusters.layout.latents:
         name = latent.equation.name
         index = sampling.groupings[latent.equation.grouping]
-        at = clusters.reference if is_nested(index, sampling.clusters) else parameters
-        effects[name] = clusters.draw(at, None)[name] @ latent.scale(at).mT, index
+        is_own = is_nested(index, sampling.clusters)
+        standardised = at_centre if is_own else clusters.draw(parameters, None)
+        effects[name] = standardised[name] @ latent.scale(centre if is_own else parameters).mT, index
     return effects

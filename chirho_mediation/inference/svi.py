@@ -28,7 +28,11 @@ from chirho_mediation.numerics.quasi_random import antithetic
 from chirho_mediation.progress import progress_bar
 
 SVI_STEPS = 30
+# A far from normal posterior takes them all and gains little, so where they are costly there are fewer.
+MIN_SVI_STEPS = 8
+SVI_DENSITIES = 4_000_000  # over all particles and steps
 LARGE_STACK_ANALYSES = 32  # analyses
+LARGE_SIZE = 64  # parameters
 NEWTON = 1.0  # in the whitened space, a plain step at this rate is nearly Newton's
 
 
@@ -56,8 +60,10 @@ class Guide(Learner):
         self.target = target
         self.laplace = laplace
         size = laplace.mean.shape[-1]
-        is_costly = target.likelihood.cost > COSTLY or target.analyses > LARGE_STACK_ANALYSES
-        half = rng.standard_normal((size if is_costly else max(32, 2 * size), size))
+        is_large = (
+            target.likelihood.cost > COSTLY or size > LARGE_SIZE or target.analyses > LARGE_STACK_ANALYSES
+        )
+        half = rng.standard_normal((size if is_large else max(32, 2 * size), size))
         half = np.linalg.qr(half).Q * sqrt(len(half))
         self.particles = laplace.mean.new_tensor(antithetic(half))
         self.shift = torch.nn.Parameter(torch.zeros_like(laplace.mean))
@@ -156,11 +162,11 @@ def fit_guides(
 ) -> list[Normal] | None:
     """Return each target's variational posterior, or None if the ELBO has no finite value."""
     guides = [Guide(target, laplace, rng) for target, laplace in zip(targets, laplaces, strict=True)]
+    densities = max(len(guide.particles) * guide.target.likelihood.cost for guide in guides)
+    steps = int(np.clip(SVI_DENSITIES // max(densities, 1), MIN_SVI_STEPS, SVI_STEPS))
     # In a large stack, L-BFGS would spend most of its steps on finding their length.
     is_finite = (
-        train(guides, 1, rate=NEWTON)
-        if targets[0].analyses > LARGE_STACK_ANALYSES
-        else train(guides, SVI_STEPS)
+        train(guides, 1, rate=NEWTON) if targets[0].analyses > LARGE_STACK_ANALYSES else train(guides, steps)
     )
     if not is_finite:
         return None

@@ -51,11 +51,14 @@ class ClusterEffects(Node):
         sd = parameters[self.equation.site("sd")]
         if not self.equation.correlated:
             return sd.diag_embed()
-        eye = torch.eye(self.equation.effects, dtype=sd.dtype, device=sd.device)
-        row, column = map(list, zip(*self.equation.correlated, strict=True))
+        effects = self.equation.effects
         # Any numbers below a unit diagonal make a correlation's factor, once its rows have length 1.
         entries = parameters[self.equation.site("correlation")].clamp(-NEARLY_ONE, NEARLY_ONE).sinh()
-        factor = eye + (eye[row].T * entries[..., None, :]) @ eye[column]
+        places = torch.tensor(
+            [row * effects + column for row, column in self.equation.correlated], device=sd.device
+        )
+        eye = torch.eye(effects, dtype=sd.dtype, device=sd.device).ravel().expand(*entries.shape[:-1], -1)
+        factor = eye.index_copy(-1, places, entries).unflatten(-1, (effects, effects))
         return factor * (sd / factor.norm(dim=-1))[..., None]
 
     def forward(self, parameters: Parameters, values: Values) -> Conditional:
@@ -74,9 +77,13 @@ class _ClusterConditional(Conditional):
         if known:
             entries = (known.get(entry, drawn) for entry, drawn in enumerate(noise.unbind(-1)))
             noise = torch.stack(torch.broadcast_tensors(*entries), -1)
-        columns = zip(self.node.scale(self.parameters).unbind(-1), noise.unbind(-1), strict=True)
-        first, *others = (column * z[..., None] for column, z in columns)
-        return sum(others, first)
+        # Each effect's values lie together in memory, which the kernels that read them need.
+        scale = self.node.scale(self.parameters)
+        noise = noise[(None,) * (scale.dim() - 1 - noise.dim())]
+        scale = scale[(None,) * (noise.dim() + 1 - scale.dim())]
+        if scale.dim() == 2 or scale.shape[-3] > 1:
+            return (scale @ noise[..., None])[..., 0]
+        return torch.einsum("...ek,...nk->...en", scale.squeeze(-3), noise).mT
 
     def log_prob(self, value: Tensor) -> Tensor:
         scale = self.node.scale(self.parameters)

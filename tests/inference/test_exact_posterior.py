@@ -126,7 +126,7 @@ def test_a_failed_check_falls_back_to_mcmc_or_is_refused():
 
 
 def test_chains_that_do_not_converge_are_refused(monkeypatch):
-    monkeypatch.setattr(hmc, "MAX_HMC_ROUNDS", 1)
+    monkeypatch.setattr(hmc, "MAX_TRANSITIONS", 12)
     monkeypatch.setattr(hmc, "MAX_LEAPFROG_STEPS", 1)
     data, options = funnel()
     with pytest.raises(cm.FitError, match="did not converge.*fewer terms"):

@@ -72,13 +72,13 @@ def _fit(fit: Fit, data: Dataset, sampler: Sampler, earlier: Parameters, number:
     plausible = {name: imputed.pop(name) for name in model.latent}
     for name, values in plausible.items():
         table = table.with_column(replace(table[name], values=values[0]))
-    clusters = (marginal.clusters for marginal in marginals if marginal.clusters)
+    clusters = (target.clusters for target in targets if target.clusters)
     return replace(
         fit,
         table=table,
         posterior=posterior,
         imputed=imputed,
-        cluster_effects={name: x for part in clusters for name, x in part.summary().items()},
+        cluster_effects={name: x for part in clusters for name, x in part.summary(posterior.draws).items()},
         stacked=plausible,
     )
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.inference.likelihood.by_row import RowLikelihood
-from chirho_mediation.inference.likelihood.expansion import Expansion, entries_read, rules
+from chirho_mediation.inference.likelihood.expansion import Expansion, Rule, entries_read, rules
 from chirho_mediation.inference.likelihood.frame import Frame
 from chirho_mediation.inference.likelihood.handler import Likelihood
 from chirho_mediation.inference.likelihood.layout import EffectLayout
@@ -52,6 +52,7 @@ class ClusterLikelihood(Likelihood):
         self.mean = like.new_zeros(layout.inner, 1, layout.clusters)
         self.outer = like.new_zeros(1, layout.components, layout.slots)
         self.root: Tensor | None = None
+        self.rules: list[Rule] = []  # for each expansion, if they need not be chosen
         self.width = int(
             layout.clusters * layout.inner * (layout.inner + layout.slots)
             + layout.components * layout.slots**2
@@ -61,7 +62,7 @@ class ClusterLikelihood(Likelihood):
     def __call__(self, parameters: Parameters) -> Tensor:
         def total(particles: Parameters, _: slice) -> Tensor:
             x = self.frame.bounded(particles) if self.expansions else None
-            log_integral = self._posterior(particles, x).log_integral
+            log_integral = self.quadratics.log_integral(*self._weights_and_features(particles, x), particles)
             return log_integral if x is None else log_integral + self.in_parameters(x)
 
         return summed(total, parameters, 1, self.width)
@@ -92,11 +93,20 @@ class ClusterLikelihood(Likelihood):
             parts.append(layout.standardised(*posterior.draw(*noise), chunk_parameters))
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def summary(self) -> dict[str, np.ndarray]:
-        """Return each node's standardised effects at the reference point, [mean and sd, clusters, effects]."""
-        copies = {site: x.expand(SUMMARY_DRAWS, -1) for site, x in self.reference.items()}
-        draws = self.draw(copies, np.random.default_rng(0))
-        return {name: torch.stack([x, draws[name].std(0)]).cpu().numpy() for name, x in self.modes().items()}
+    def summary(self, draws: Parameters) -> dict[str, np.ndarray]:
+        """Return each node's standardised effects at the mean of some draws, [mean and sd, clusters, effects]."""
+        centre = {site: draws[site].mean(0, keepdim=True) for site in self.priors}
+        copies = {site: x.expand(SUMMARY_DRAWS, -1) for site, x in centre.items()}
+        drawn = self.draw(copies, np.random.default_rng(0))
+        means = self.draw(centre, None)
+        return {name: torch.stack([x[0], drawn[name].std(0)]).cpu().numpy() for name, x in means.items()}
+
+    def start_from(self, other: "ClusterLikelihood") -> None:
+        """Take the effects' posterior and the quadrature rules from another imputation of the same table."""
+        self.mean = other.mean
+        self.root = other.root
+        self.outer = other.outer
+        self.rules = [expansion.rule for expansion in other.expansions]
 
     def adapt_to(self, parts: Sequence[RowLikelihood], parameters: Parameters) -> None:
         """Take the likelihoods of the rows that are not normal, and expand them around these parameters."""
@@ -109,8 +119,11 @@ class ClusterLikelihood(Likelihood):
                 break
         if self.expansions:
             self._expand(in_parameters=True)
-            for expansion in self.expansions:
-                self._choose_rule(expansion)
+            for number, expansion in enumerate(self.expansions):
+                if len(self.rules) == len(self.expansions):
+                    expansion.rule = self.rules[number]
+                else:
+                    self._choose_rule(expansion)
             with torch.enable_grad():
                 x = torch.zeros_like(self.frame.centre).requires_grad_()
                 level = self.rest(self.frame.parameters(x), self.expansions).sum()
@@ -130,13 +143,16 @@ class ClusterLikelihood(Likelihood):
         return sum((expansion.in_parameters(x) for expansion in self.expansions), self.level + x @ self.slope)
 
     def _posterior(self, parameters: Parameters, x: Tensor | None) -> EffectPosterior:
+        return EffectPosterior(self.quadratics, *self._weights_and_features(parameters, x), parameters)
+
+    def _weights_and_features(self, parameters: Parameters, x: Tensor | None) -> tuple[Tensor, Tensor]:
         normal = [product.weights_and_features(parameters) for product in self.normal]
         weights = [pair[0] for pair in normal]
         features = [pair[1] for pair in normal]
         if x is not None:
             weights += [x.new_ones(len(x), len(self.expansions))]
             features += [expansion.features(x) for expansion in self.expansions]
-        return EffectPosterior(self.quadratics, torch.cat(weights, -1), torch.cat(features, -1), parameters)
+        return torch.cat(weights, -1), torch.cat(features, -1)
 
     def _expand(self, in_parameters: bool) -> None:
         parts = [

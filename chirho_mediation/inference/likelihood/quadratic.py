@@ -4,6 +4,7 @@ Small matrices have their own axes first, so that each step of a factorisation i
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,6 +29,42 @@ def whiten(matrix: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
             matrix = matrix[1:].addcmul(column, column.transpose(0, 1), value=-1)
             right = right.addcmul(column, rows[-1], value=-1)
     return torch.cat(rows), -torch.cat(pivots).log().sum((0, 1))
+
+
+def inverted(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Invert positive definite matrices, [k, k, ...], by Gauss-Jordan sweeps. Also return their log-determinants."""
+    swept = matrix.clone(memory_format=torch.contiguous_format)
+    pivots = []
+    for number in range(len(swept)):
+        column = swept[number].clone()
+        pivot = column[number]
+        row = column / pivot
+        swept.addcmul_(column[:, None], row, value=-1)
+        row[number] = pivot.reciprocal().neg_()
+        swept[number] = row
+        swept[:, number] = row
+        pivots.append(pivot)
+    return swept.neg_(), torch.stack(pivots).log_().sum(0)
+
+
+class _NormalIntegral(torch.autograd.Function):
+    """The log of the integral of exp(e'r - e'Pe / 2) over e, but for a constant, summed over the clusters.
+
+    It takes P, [k, k, clusters, particles], and r, [k, clusters, particles]. The gradient is the first two moments
+    of e, which cost a fifth of differentiating a factorisation.
+    """
+
+    @staticmethod
+    def forward(context: Any, precision: Tensor, shift: Tensor) -> Tensor:
+        covariance, log_determinant = inverted(precision)
+        mean = (covariance * shift[:, None]).sum(0)
+        context.save_for_backward(covariance.addcmul_(mean[:, None], mean), mean)
+        return 0.5 * ((mean * shift).sum(0) - log_determinant).sum(0)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        second_moments, mean = context.saved_tensors
+        return second_moments * (-0.5 * upstream), mean * upstream
 
 
 class Quadratic:
@@ -66,11 +103,19 @@ class Quadratics:
 
     def __init__(self, parts: Sequence[Quadratic]) -> None:
         self.layout = parts[0].layout
-        self.inner = torch.stack([part.inner for part in parts], -2)
+        self.inner = torch.stack([part.inner for part in parts], -1)
         self.across = torch.stack([part.across for part in parts], -2)
         self.outer = torch.stack([part.outer for part in parts], -1)
-        self.inner_shift = torch.cat([part.inner_shift for part in parts], -2)
+        self.inner_shift = torch.cat([part.inner_shift.mT for part in parts], -1)
         self.outer_shift = torch.cat([part.outer_shift for part in parts], -1)
+
+    def log_integral(self, weights: Tensor, features: Tensor, parameters: Parameters) -> Tensor:
+        """Integrate the effects out under their prior. The arguments are those of `EffectPosterior`."""
+        if self.layout.slots or not torch.is_grad_enabled():
+            return EffectPosterior(self, weights, features, parameters).log_integral
+        prior, _, log_volume = self.layout.precisions(parameters)
+        precision = (self.inner @ weights.T).add_(prior.movedim(0, -1).contiguous()[:, :, None])
+        return _NormalIntegral.apply(precision, self.inner_shift @ features.T) - log_volume
 
 
 class EffectPosterior:
@@ -83,8 +128,8 @@ class EffectPosterior:
         layout = quadratics.layout
         self.layout = layout
         prior, outer_prior, log_volume = layout.precisions(parameters)
-        self.precision = weights @ quadratics.inner + prior.movedim(0, -1)[..., None]
-        right = (features @ quadratics.inner_shift)[:, None]
+        self.precision = weights @ quadratics.inner.mT + prior.movedim(0, -1)[..., None]
+        right = (features @ quadratics.inner_shift.mT)[:, None]
         right = torch.cat([right, weights @ quadratics.across], 1) if layout.slots else right
         self.whitened, log_determinant = whiten(self.precision, right)
         by_cluster = 0.5 * self.whitened[:, 0].square().sum(0) - log_determinant

@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyro
 import torch
+from scipy.linalg import block_diag
 from torch import Tensor
 
 from chirho_mediation.inference.likelihood.by_row import RowLikelihood
+from chirho_mediation.inference.likelihood.cluster_integral import ClusterLikelihood
 from chirho_mediation.inference.likelihood.handler import Likelihood, Observe
 from chirho_mediation.inference.likelihood.latent_block import LatentBlock
 from chirho_mediation.inference.likelihood.marginal import MarginalLikelihood
 from chirho_mediation.model.dataset import Dataset, Observed
 from chirho_mediation.model.node import Parameters, SitePrior
+from chirho_mediation.model.prior import LinkedNormal, Prior
 from chirho_mediation.model.structural import StructuralModel
+from chirho_mediation.progress import tick
 
 
 class Normal(NamedTuple):
@@ -67,7 +71,10 @@ class Target:
             self.model(self._columns, only=self.nodes)
 
     def log_prob(self, points: Tensor, batch: Likelihood | None = None) -> Tensor:
-        """Return the unnormalised log posterior, [analyses, particles], from the program's own sites."""
+        """Return the unnormalised log posterior, [analyses, particles]. It is the sum over the program's sites."""
+        tick()
+        if self.normal_prior is not None:
+            return self.normal_prior.log_prob(points) + (batch or self.likelihood)(self.parameters_at(points))
         parameters, log_jacobian = self.constrain(points)
         with _Score({site: x[..., None, :] for site, x in parameters.items()}) as score:
             self.program(batch)
@@ -80,14 +87,16 @@ class Target:
             density = self.log_prob(points, batch)
             return density.detach(), torch.autograd.grad(density.sum(), points)[0]
 
+    def parameters_at(self, points: Tensor) -> dict[str, Tensor]:
+        """Return each site's values, [..., size]."""
+        return {site: self.priors[site].transform(free) for site, free in self._split(points).items()}
+
     def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor | float]:
-        """Return each site's values, [..., size], and the log-determinant of that change of variables."""
+        """Also return the log-determinant of that change of variables."""
         parameters = {}
         log_jacobian = 0.0
-        by_site = points.tensor_split(self.boundaries, -1)
-        for (site, prior), free in zip(self.priors.items(), by_site, strict=True):
-            if free.shape[-1] < 4:  # kernels crawl over a short strided axis
-                free = free.contiguous()
+        for site, free in self._split(points).items():
+            prior = self.priors[site]
             value = prior.transform(free)
             parameters[site] = value
             if value is not free:
@@ -145,6 +154,10 @@ class Target:
         return self.likelihood if isinstance(self.likelihood, MarginalLikelihood) else None
 
     @property
+    def clusters(self) -> ClusterLikelihood | None:
+        return self.marginal.clusters if self.marginal else None
+
+    @property
     def block(self) -> LatentBlock | None:
         return next(
             (node for rows in self.complete for node in rows.nodes if isinstance(node, LatentBlock)), None
@@ -153,6 +166,23 @@ class Target:
     @property
     def by_row(self) -> list[RowLikelihood]:
         return [*self.complete, *(self.marginal.completed if self.marginal else ())]
+
+    def _split(self, points: Tensor) -> dict[str, Tensor]:
+        """Return each site's unconstrained values. Short ones are copied, since kernels crawl over a strided axis."""
+        parts = points.split([prior.size for prior in self.priors.values()], -1)
+        return {
+            site: free.contiguous() if free.shape[-1] < 4 else free
+            for site, free in zip(self.priors, parts, strict=True)
+        }
+
+    @cached_property
+    def normal_prior(self) -> LinkedNormal | None:
+        """The sites' priors as one normal distribution of a point. A module's may be anything, and then it is None."""
+        priors = [prior for prior in self.priors.values() if isinstance(prior, Prior)]
+        if len(priors) < len(self.priors):
+            return None
+        mean = np.concatenate([prior.mean for prior in priors])
+        return LinkedNormal(Prior(mean, block_diag(*(prior.scale for prior in priors))), self.data.device)
 
     @cached_property
     def _columns(self) -> Observed:

@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import chirho_mediation as cm
+from benchmarks.designs import Clustered
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.inference.mode import find_mode
 from chirho_mediation.inference.posterior import Sampler
@@ -76,6 +77,38 @@ def test_draws_are_those_of_the_whole_likelihood_and_not_of_its_expansion():
     assert (rough_sd / sd - 1).abs().max() > 0.12
     torch.testing.assert_close(found.points[0].mean(0) / sd, mean / sd, atol=0.08, rtol=0)
     torch.testing.assert_close(found.points[0].std(0), sd, atol=0, rtol=0.06)
+
+
+def test_chains_agree_with_many_heavy_tailed_proposals_where_the_clusters_are_few():
+    data = Clustered(12, 30, slopes=0.3).study(np.random.default_rng(0))[0]
+    _, (target,), _ = built(data, equations={"m": "x + (1 + x | g)", "y": "x + m + (1 + m | g)"})
+    with isolated():
+        (drawn,) = Sampler(Settings(draws=4000, intervals="model")).sample([target], [find_mode(target)])
+        (points,) = drawn.points
+        # The proposals only borrow the draws' place and size. Their weights would undo any error in those.
+        proposal = stats.multivariate_t(points.mean(0), 1.1 * points.T.cov(), df=6, seed=0)
+        proposals = torch.tensor(proposal.rvs(100_000))
+        log_weights = target.log_prob(proposals[None])[0] - torch.tensor(proposal.logpdf(proposals))
+    weights = log_weights.nan_to_num(-torch.inf).softmax(0)
+    mean, sd = moments(proposals, weights)
+    assert drawn.diagnostics[0].method == "mcmc"
+    assert 1 / weights.square().sum() > 2000
+    torch.testing.assert_close(points.mean(0) / sd, mean / sd, atol=0.1, rtol=0)
+    torch.testing.assert_close(points.std(0), sd, atol=0, rtol=0.1)
+
+
+def test_the_gradient_from_the_effects_moments_is_that_of_the_factorisation():
+    data = Clustered(12, 30, slopes=0.3).study(np.random.default_rng(0))[0]
+    _, (target,), _ = built(data, equations={"m": "x + (1 + x | g)", "y": "x + m + (1 + x + m | g)"})
+    mode = find_mode(target)
+    directions = torch.tensor(np.random.default_rng(0).normal(size=(2, 5, mode.mean.shape[-1])))
+    points = mode(directions[0])
+    step = 1e-5 * directions[1] @ mode.scale.mT
+    density, gradient = target.with_gradient(points)
+    with torch.no_grad():
+        torch.testing.assert_close(density, target.log_prob(points))
+        rise = (target.log_prob(points + step) - target.log_prob(points - step)) / 2
+    torch.testing.assert_close((gradient * step).sum(-1), rise, rtol=1e-5, atol=1e-10)
 
 
 def moments(points, weights):
