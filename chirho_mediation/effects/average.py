@@ -45,8 +45,10 @@ MAX_FINE_POINTS = 2**21
 # Work is counted in coarse points x their cost. This much takes about half a second.
 MUCH_WORK = 2**17
 COMMON_POINTS_WORK = 0.15  # up to this share of it, all draws have the same points
-COARSE_SETS = 16  # beyond that
-COSTLY_TOLERANCE_FACTOR = 2  # multiplies the tolerance past much work
+SET_COUNTS = (4, 8, 16)  # beyond that
+COSTLY_WORK = 0.25
+COSTLY_TOLERANCE_FACTOR = 2  # multiplies the tolerance past that share
+MAX_WORK = 4
 MEAN_TOLERANCE_FACTOR = 4  # and for the mean of one world, or a remainder of many
 
 
@@ -144,26 +146,24 @@ class _Averager:
             differences = self._differences(pilot, points)
             sd = differences.std(0)
             error = np.sqrt(np.mean((differences[:PROBE_DRAWS] - reference) ** 2, axis=0))
+            work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
             is_few = size == FEW_POINTS and self.evaluate.cost <= 256
             tolerance = COARSE_TOLERANCE / (STRICT_TOLERANCE_FACTOR if is_few else 1)
+            tolerance *= COSTLY_TOLERANCE_FACTOR if work > COSTLY_WORK else 1
             error_ratio = self._error_ratio(error, sd, tolerance)
             is_exact = len(points.rows) == len(self.population) and not self.evaluate.noises
             if error_ratio <= 1 or is_exact:
                 return _Coarse([points], error, sd)
-            work = max(size, len(points.rows) * points.samples) * self.evaluate.cost / MUCH_WORK
-            is_last = size >= MAX_COARSE_POINTS or work > 4
+            is_last = size >= MAX_COARSE_POINTS or work > MAX_WORK
             if work > COMMON_POINTS_WORK or is_last:
-                # One set's error is a noisy guide to the others'.
-                sets = [points, *(self._points(size, all_rows, influence) for _ in range(COARSE_SETS - 1))]
-                probes = self._with_centre(PROBE_DRAWS)
-                errors = [self._differences(probes, others) - reference for others in sets[1:3]]
-                squares = (error**2 + np.square(errors).mean(1).sum(0)) / 3
-                # Independent error moves the ends of a 95% interval out by about its square over the sd.
-                widening = np.sqrt(sd**2 + squares) - sd
-                error = np.sqrt(squares / COARSE_SETS + (2 * widening) ** 2)
-                tolerance = COARSE_TOLERANCE * (COSTLY_TOLERANCE_FACTOR if work > 0.5 else 1)
+                # One set's error is a noisy guide to the others', so a second is measured too.
+                sets = [points, self._points(size, all_rows, influence)]
+                second = self._differences(self._with_centre(PROBE_DRAWS), sets[1]) - reference
+                squares = (error**2 + np.square(second).mean(0)) / 2
+                count, error = self._fewest_sets(squares, sd, tolerance)
                 error_ratio = self._error_ratio(error, sd, tolerance)
                 if error_ratio <= 1 or is_last:
+                    sets += [self._points(size, all_rows, influence) for _ in range(count - 2)]
                     return _Coarse(sets, error, sd)
             if size >= usual:
                 size = min(
@@ -171,6 +171,16 @@ class _Averager:
                 )
             else:
                 size = 4 * size if is_few and error_ratio < 4 * STRICT_TOLERANCE_FACTOR else usual
+
+    def _fewest_sets(self, squares: np.ndarray, sd: np.ndarray, tolerance: float) -> tuple[int, np.ndarray]:
+        """From the mean square of one set's error, return how many sets to take, and the error that they leave."""
+        # Independent errors widen the sd, and move the ends of a 95% interval twice as far.
+        widening = 2 * (np.sqrt(sd**2 + squares) - sd)
+        for count in SET_COUNTS:
+            error = np.sqrt(squares / count + widening**2)
+            if self._error_ratio(error, sd, tolerance) <= 1:
+                break
+        return count, error
 
     def _points(self, size: int, all_rows: int, influence: np.ndarray) -> _Points:
         rows = size // (2 if self.evaluate.noises else 1)

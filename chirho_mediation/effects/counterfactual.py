@@ -1,12 +1,13 @@
-"""Building worlds with ChiRho's `do`, all on one axis.
+"""Building worlds with ChiRho's `do`, on as few axes as will serve.
 
 Each equation reads the treatment through its own edge site. Stock ChiRho would give every intervened site an axis of
 its own, so that k mediators need 3 x 2^k worlds. Here they share one, and a world is a row of a small table.
+Only the outcome's edge may have a second axis, where that saves running the same mediators twice.
 """
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any
+from typing import Any, cast
 
 from chirho.counterfactual.handlers import MultiWorldCounterfactual
 from chirho.indexed.ops import IndexSet, gather
@@ -18,19 +19,25 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 
 WORLD = "world"
+OUTCOME_ARM = "arm of the outcome"
 
 
 class SharedAxis(MultiWorldCounterfactual):
-    """Names every split alike. A split of constants is made once, since the same worlds are run many times."""
+    """Names every split alike, but those of the `crossed` sites.
 
-    def __init__(self, axis: int) -> None:
+    A split of constants is made once, since the same worlds are run many times.
+    """
+
+    def __init__(self, axis: int, crossed: Collection[str] = ()) -> None:
         super().__init__(first_available_dim=axis)
+        self.crossed = crossed
         # Keyed by the id of the actions. It holds on to them, so that the id is not reused.
         self.made: dict[int, tuple[object, Tensor]] = {}
 
     def _pyro_split(self, message: dict[str, Any]) -> None:
-        message["name"] = WORLD
-        message["kwargs"]["name"] = WORLD
+        name = OUTCOME_ARM if message["name"] in self.crossed else WORLD
+        message["name"] = name
+        message["kwargs"]["name"] = name
         made = self.made.get(id(message["args"][1]))
         if made:
             message["value"] = made[1]
@@ -42,20 +49,48 @@ class SharedAxis(MultiWorldCounterfactual):
             self.made[id(actions)] = actions, message["value"]
 
 
+def factored(model: StructuralModel, worlds: Sequence[World]) -> tuple[list[World], list[float]]:
+    """Write worlds as each of some with each of several treatments of the outcome, if they are just that.
+
+    Return those worlds, and the treatments besides the one that they give the outcome. If there are none, the worlds
+    are as they came.
+    """
+    *earlier, outcome = model.generated
+    arms = list(dict.fromkeys(world.seen_by(outcome) for world in worlds))
+    upstream = list(dict.fromkeys(world.seeing(outcome, arms[0]) for world in worlds))
+    reading = [name for name in earlier if model.nodes[name].edges]
+    is_split_upstream = any(len({world.seen_by(name) for world in worlds}) > 1 for name in reading)
+    is_constant = not any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
+    is_product = len(upstream) * len(arms) == len(worlds)
+    if is_product and is_split_upstream and is_constant and worlds[0].is_plain:
+        return upstream, cast(list[float], arms[1:])
+    return list(worlds), []
+
+
 class Interventions:
     """Runs a model in some worlds, which lie along `axis`.
 
     ChiRho keeps slot 0 for the factual world. A first world in which every equation sees the same value takes that
     slot, unless the rows' own treatment is wanted there, to be conditioned on.
+
+    Any `outcome_arms` are further treatments for the outcome, in each of the worlds. They lie along the axis before.
     """
 
     def __init__(
-        self, model: StructuralModel, worlds: Sequence[World], like: Tensor, axis: int, factual: bool = False
+        self,
+        model: StructuralModel,
+        worlds: Sequence[World],
+        like: Tensor,
+        axis: int,
+        factual: bool = False,
+        outcome_arms: Sequence[float] = (),
     ) -> None:
         self.model = model
         self.axis = axis
         self.like = like
-        self.handler = SharedAxis(axis)
+        outcome_edges = model.nodes[model.generated[-1]].edges.values() if outcome_arms else ()
+        self.crossed = dict.fromkeys(outcome_edges, self._actions(tuple(outcome_arms), {}))
+        self.handler = SharedAxis(axis, self.crossed)
         by_row = factual or any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
         # Whether slot 0 is an extra one, which holds none of the worlds.
         self.spare = by_row or not worlds[0].is_plain
@@ -86,7 +121,7 @@ class Interventions:
         if self.treatment is not None:
             # Without covariates, only the treatment's column tells the model how many rows there are.
             given = {**given, self.model.treatment: self.treatment, "<rows>": given[self.model.treatment]}
-        with self.handler, do(actions=actions | self.held), ExitStack() as stack:
+        with self.handler, do(actions=actions | self.crossed | self.held), ExitStack() as stack:
             for handler in handlers:
                 stack.enter_context(handler)
             return self.model(given, only)

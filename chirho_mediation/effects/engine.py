@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.effects.copies import NodeCopy, unroll
-from chirho_mediation.effects.counterfactual import Interventions
+from chirho_mediation.effects.counterfactual import Interventions, factored
 from chirho_mediation.effects.integration import IntegrationPlan, plan_integration
 from chirho_mediation.effects.world import World
 from chirho_mediation.model.correlated import Correlated
@@ -55,6 +55,12 @@ class Worlds:
         whole = [replace(world, part=()) if world.part else world for world in self.worlds]
         slots = {world: number for number, world in enumerate(dict.fromkeys(whole))}
         self.slot_of = [slots[world] for world in whole]
+        upstream, outcome_arms = factored(model, list(slots))
+        crossed = [world.seeing(self.outcome, arm) for arm in outcome_arms for world in upstream]
+        self.world_shape = (1 + len(outcome_arms), len(upstream))
+        self.order = None  # of the slots among the crossed worlds
+        if crossed:
+            self.order = torch.tensor(list(map([*upstream, *crossed].index, slots)), device=like.device)
         # A mediator's cluster mean is drawn with it, unless it is a group of its own.
         drawn_names = {name for group, _ in worlds[0].drawn for name in group}
         mediator_of = {
@@ -83,11 +89,10 @@ class Worlds:
         self.nodes = self.plan.nodes
         self.mixing = self._mixing(like)
         self.axis = -4 - self.plan.dims - batch_dims
-        self.interventions = Interventions(model, list(slots), like, self.axis)
+        self.interventions = Interventions(model, upstream, like, self.axis, outcome_arms=outcome_arms)
+        run = len(self.interventions.slots) + len(crossed)
         # How many numbers a tensor holds for one draw, sample and row, and about how many are computed in all.
-        self.width = (
-            len(self.interventions.slots) * self.plan.nodes * max(e.width for e in model.equations.values())
-        )
+        self.width = run * self.plan.nodes * max(e.width for e in model.equations.values())
         inputs = []  # what each node costs: its parents, and more if its noise is sampled
         for part in self.copies:
             for key, copy in part.items():
@@ -122,7 +127,7 @@ class Worlds:
         person = self._run(self.interventions, list(self.copies[-1]), parameters, given | drawn, noise)
         weights = [reduce(mul, weights + person.weights)] if weights or person.weights else []
         shape = (
-            max(self.slot_of) + 1,
+            *self.world_shape,
             *(next(iter(draws.values())).shape[:-1] if draws else (1,)),
             noise.shape[-2],
         )
@@ -131,11 +136,13 @@ class Worlds:
             """Sum over the levels by their weights, and average over the samples. Return [worlds, ..., draws, rows]."""
             for weight in weights:
                 value = value * weight
-            new_axes = (None,) * (-self.axis - value.dim())
+            new_axes = (None,) * (1 - self.axis - value.dim())
             value = self.interventions.read(value[new_axes])
             samples = value.shape[-2]
             value = value.flatten(-len(inner), -2)
-            return (value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]).expand(shape)
+            value = value.sum(-2) / samples if value.shape[-2] > 1 else value[..., 0, :]
+            by_world = value.expand(shape).flatten(0, 1)
+            return by_world if self.order is None else by_world.index_select(0, self.order)
 
         if not self.by_parts:
             cells = [mean(readout(person.outcome), weights) for readout in self.readouts]
@@ -145,7 +152,7 @@ class Worlds:
             for name, part in person.outcome.parts(self.moving).items()
         }
         total = reduce(add, parts.values())
-        nothing = total.new_zeros(()).expand(shape[1:])
+        nothing = total.new_zeros(()).expand(shape[2:])
         by_world = []
         for world, slot in zip(self.worlds, self.slot_of, strict=True):
             if world.part:

@@ -1,7 +1,7 @@
 """A counterfactual world, and an effect as a contrast of worlds."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -62,6 +62,10 @@ class World:
 
     def seen_by(self, name: str) -> Treatment:
         return self._seen[name]
+
+    def seeing(self, name: str, treatment: Treatment) -> "World":
+        """Return the same world, but for what one equation sees."""
+        return replace(self, sees=tuple((self._seen | {name: treatment}).items()))
 
 
 @dataclass(frozen=True)

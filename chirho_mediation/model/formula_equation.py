@@ -202,7 +202,7 @@ class FormulaEquation(ColumnEquation):
 
         def position(values: Values) -> Tensor:
             x = values[self.treatment]
-            return (x[..., None] >= x.new_tensor(self.arms[1:])).sum(-1, keepdim=True)
+            return torch.bucketize(x.contiguous(), x.new_tensor(self.arms[1:]), right=True)[..., None]
 
         return self._fixed(values, "arm", position)[..., 0]
 

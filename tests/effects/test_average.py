@@ -75,7 +75,7 @@ def test_sets_of_points_leave_the_summaries_as_they_are(monkeypatch):
     monkeypatch.setattr(average._Averager, "_all_draws", counting)
     monkeypatch.setattr(average, "COMMON_POINTS_WORK", 1e-6)
     effects = answer(fit, fit.analysis.question).effects
-    assert counts == [average.COARSE_SETS]
+    assert counts[0] in average.SET_COUNTS
     for key in NATURAL:
         assert effects[key].mean == pytest.approx(exact[key].mean, abs=0.04 * exact[key].sd)
         assert effects[key].sd == pytest.approx(exact[key].sd, rel=0.03)
