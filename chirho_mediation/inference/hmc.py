@@ -13,6 +13,7 @@ from chirho_mediation.errors import listing
 from chirho_mediation.inference.convergence import convergence
 from chirho_mediation.inference.diagnostics import Diagnostics, Sampled
 from chirho_mediation.inference.likelihood.target import Normal, Target
+from chirho_mediation.inference.skewed_normal import SkewedNormal
 from chirho_mediation.progress import progress_bar
 
 SUPERCHAINS = 4  # groups of chains that share a start
@@ -20,13 +21,13 @@ CHAINS = (16, 128)  # the fewest and the most
 # Warm-up is paid for by every chain, and Python's overhead by every step. They balance at this many chains squared,
 # times a particle's cost.
 BALANCE = 8e6
-WARM_UP = (8, 8, 3)  # transitions; the space is whitened again between stages
+WARM_UP = (5, 6, 1)  # transitions; the space is whitened again between stages
 FIRST_STEP = 0.5  # as an angle
 FIRST_DRAWS = 1500  # over all chains, before the first look at them
 MIN_TRANSITIONS = 12
 MAX_TRANSITIONS = 4000
 MAX_LEAPFROG_STEPS = 48
-TARGET_ACCEPTANCE = 0.8
+TARGET_ACCEPTANCE = 0.85
 DIVERGENCE_THRESHOLD = 1000.0  # of the error in the energy
 MAX_R_HAT = 1.01
 UNSETTLED_R_HAT = 1.05  # past this, the draws so far serve as more warm-up
@@ -48,9 +49,9 @@ class _Chains:
         analyses, size = frame.mean.shape
         self.step_size = np.full((analyses, 1, 1), FIRST_STEP)
         starts = rng.standard_normal((analyses, SUPERCHAINS, size))
-        self.place(frame, frame.mean.new_tensor(starts.repeat(count // SUPERCHAINS, 1)))
+        self.place(SkewedNormal.of(frame), frame.mean.new_tensor(starts.repeat(count // SUPERCHAINS, 1)))
 
-    def place(self, frame: Normal, z: Tensor) -> None:
+    def place(self, frame: SkewedNormal, z: Tensor) -> None:
         self.frame = frame
         self.z = z
         self.density, self.force = self._evaluate(z)
@@ -86,25 +87,25 @@ class _Chains:
             acceptance = (-errors).exp().clamp(max=1).mean(-1).cpu().numpy()[:, None, None]
             self.step_size *= np.exp(1.5 * (acceptance - TARGET_ACCEPTANCE) / sqrt(1 + number))
             self.step_size = self.step_size.clip(max=pi / 2)
-            visited.append(self.z)
+            visited.append(self.points)
         return torch.cat(visited[transitions // 3 :], 1)
 
+    @property
+    def points(self) -> Tensor:
+        return self.frame(self.z)[0]
+
     def rewhiten(self, visited: Tensor) -> None:
-        """Move the frame to the moments of some points, [analyses, points, size], as far as they can be trusted."""
-        _, count, size = visited.shape
-        mean = visited.mean(1, keepdim=True)
-        centred = visited - mean
-        trust = count / (count + 10 * size)  # few points say little about many covariances
-        variances = (centred.var(1) + 0.01).diag_embed()
-        covariance = trust * centred.mT @ centred / (count - 1) + (1 - trust) * variances
-        factor = torch.linalg.cholesky(covariance)
-        z = torch.linalg.solve_triangular(factor, (self.z - mean).mT, upper=False).mT
-        self.place(Normal(self.frame(mean)[:, 0], self.frame.scale @ factor), z)
+        """Fit the frame to some points, [analyses, points, size]."""
+        frame = self.frame.refitted(visited)
+        self.place(frame, frame.whitened(self.points))
 
     def _evaluate(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the log-density, and the gradient of its ratio to the standard normal's."""
-        density, gradient = self.target.with_gradient(self.frame(z))
-        return density, (gradient @ self.frame.scale).add_(z)
+        """Return the log-density of z, and the gradient of its ratio to the standard normal's."""
+        frame = self.frame
+        points, slopes, bends = frame(z)
+        density, gradient = self.target.with_gradient(points)
+        gradient = (gradient * frame.spread * slopes).addcdiv_(bends, slopes)
+        return density + slopes.log().sum(-1), (gradient @ frame.root).add_(z)
 
 
 def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator) -> Sampled:
@@ -123,17 +124,17 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
         while True:
             while len(kept) < transitions:
                 errors.append(chains.advance())
-                kept.append(chains.z)
+                kept.append(chains.points)
                 bar.update()
-            z = torch.stack(kept, dim=2)
-            r_hat, ess = _worst_figures(z)
+            points = torch.stack(kept, dim=2)
+            r_hat, ess = _worst_figures(points)
             has_passed = (r_hat <= MAX_R_HAT) & (ess >= max(MIN_HMC_ESS, MIN_ESS_SHARE * draws))
             # R-hat - 1 falls in inverse proportion to the length.
             is_hopeless = (r_hat - 1) * transitions > (MAX_R_HAT - 1) * MAX_TRANSITIONS
             if (has_passed | is_hopeless).all() or transitions >= MAX_TRANSITIONS:
                 break
             if r_hat.max() > UNSETTLED_R_HAT:
-                chains.rewhiten(z.flatten(1, 2))
+                chains.rewhiten(points.flatten(1, 2))
                 chains.warm_up(transitions // 2)
                 kept = []
                 errors = []
@@ -153,11 +154,11 @@ def run_hmc(target: Target, frame: Normal, draws: int, rng: np.random.Generator)
         )
         for r, n, d in zip(r_hat.tolist(), ess.tolist(), divergent, strict=True)
     ]
-    z = z.flatten(1, 2)
-    evenly_spaced = np.linspace(0, z.shape[1] - 1, draws).round().astype(int)
-    thinned = z[:, rng.permutation(evenly_spaced)]
+    points = points.flatten(1, 2)
+    evenly_spaced = np.linspace(0, points.shape[1] - 1, draws).round().astype(int)
+    thinned = points[:, rng.permutation(evenly_spaced)]
     # The thinned draws take the mean of all, which has less Monte Carlo error.
-    return Sampled(chains.frame(thinned + (z.mean(1) - thinned.mean(1))[:, None]), diagnostics)
+    return Sampled(thinned + (points.mean(1) - thinned.mean(1))[:, None], diagnostics)
 
 
 def _chain_count(target: Target) -> int:
@@ -165,8 +166,8 @@ def _chain_count(target: Target) -> int:
     return SUPERCHAINS * round(np.clip(balanced, *CHAINS) / SUPERCHAINS)
 
 
-def _worst_figures(z: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _worst_figures(points: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Return each analysis's largest R-hat and least ESS, for draws [analyses, chains, iterations, size]."""
-    by_parameter = z.movedim(-1, 1).unflatten(2, (SUPERCHAINS, -1)).contiguous()
+    by_parameter = points.movedim(-1, 1).unflatten(2, (SUPERCHAINS, -1)).contiguous()
     r_hat, ess = convergence(by_parameter.cpu().numpy())
     return r_hat.max(-1), ess.min(-1)

@@ -74,6 +74,7 @@ def test_sets_of_points_leave_the_summaries_as_they_are(monkeypatch):
 
     monkeypatch.setattr(average._Averager, "_all_draws", counting)
     monkeypatch.setattr(average, "COMMON_POINTS_WORK", 1e-6)
+    monkeypatch.setattr(average, "COARSE_TOLERANCE", 0.01)
     effects = answer(fit, fit.analysis.question).effects
     assert counts[0] in average.SET_COUNTS
     for key in NATURAL:

@@ -65,7 +65,8 @@ class ClusterLikelihood(Likelihood):
             log_integral = self.quadratics.log_integral(*self._weights_and_features(particles, x), particles)
             return log_integral if x is None else log_integral + self.in_parameters(x)
 
-        return summed(total, parameters, 1, self.width)
+        # A call has a large fixed cost, so its chunks are larger than others.
+        return summed(total, parameters, 1, self.width // 2 + 1)
 
     @property
     def remainder(self) -> Likelihood | None:

@@ -83,7 +83,8 @@ def test_chains_agree_with_many_heavy_tailed_proposals_where_the_clusters_are_fe
     data = Clustered(12, 30, slopes=0.3).study(np.random.default_rng(0))[0]
     _, (target,), _ = built(data, equations={"m": "x + (1 + x | g)", "y": "x + m + (1 + m | g)"})
     with isolated():
-        (drawn,) = Sampler(Settings(draws=4000, intervals="model")).sample([target], [find_mode(target)])
+        # An sd near 0 has a long tail, which a chain visits seldom and for long.
+        (drawn,) = Sampler(Settings(draws=16_000, intervals="model")).sample([target], [find_mode(target)])
         (points,) = drawn.points
         # The proposals only borrow the draws' place and size. Their weights would undo any error in those.
         proposal = stats.multivariate_t(points.mean(0), 1.1 * points.T.cov(), df=6, seed=0)
