@@ -30,6 +30,12 @@ analyses <- list(
   scores = function() paths(ordered = c(mediators, "y")),
   binary = function() paths(ordered = mediators),
   mediators = paths,
+  items = function() {
+    items <- function(name) plus(grep(paste0("^", name, "_"), names(table), value = TRUE))
+    model <- c(sprintf("%s =~ %s", c("a", "m", "y"), sapply(c("a", "m", "y"), items)), "m ~ p * a", "y ~ a + q * m", "indirect := p * q")
+    parameterEstimates(sem(model, table, ordered = TRUE))
+    "lavaan"
+  },
   gaps = function() paths(missing = "fiml.x"),
   covariates = function() simulated(
     lm(paste("m0 ~ a +", causes), table), lm(paste("y ~ a * m0 +", causes), table),

@@ -82,6 +82,57 @@ def as_levels(table: pd.DataFrame) -> pd.DataFrame:
     return table.apply(lambda x: pd.qcut(x, 6, labels=list("uvwxyz")).astype(str))
 
 
+def in_sites(rows: int, mediators: int, sites: int) -> pd.DataFrame:
+    """Each site has its own level of every mediator and of the outcome, and its own slopes on the first path."""
+    rng = np.random.default_rng(3)
+    table = study(rows, mediators)
+    site = rng.integers(0, sites, rows)
+    table = changed(table, "m", lambda m: m + rng.normal(0, 0.5, (sites, mediators))[site])
+    first, second, level = rng.normal(0, [0.3, 0.3, 0.5], (sites, 3))[site].T
+    m0 = table.m0 + first * table.a
+    return table.assign(site=site, m0=m0, y=table.y + level + (0.3 + second) * m0)
+
+
+def ordinal_items() -> Work:
+    rng = np.random.default_rng(4)
+    table = study(500).assign(a=rng.normal(size=500))
+    true = {"a": table.a, "m": 0.5 * table.a + table.m0, "y": table.y + 0.3 * table.a}
+    latent = {name: [f"{name}_{number}" for number in range(5)] for name in true}
+    items = {
+        item: np.digitize(true[name] + rng.normal(size=500), [-1.5, -0.5, 0.5, 1.5])
+        for name in true
+        for item in latent[name]
+    }
+    equations = {item: {"family": "ordinal"} for item in items}
+    roles = {"treatment": "a", "mediators": ["m"], "outcome": "y"}
+    return partial(cm.mediate, pd.DataFrame(items), latent=latent, equations=equations, **roles)
+
+
+def cohort(rows: int, **changes: object) -> Work:
+    table, options = Cohort("constant", rows).study(np.random.default_rng(0))
+    return partial(cm.mediate, table, **options | changes)
+
+
+def horizons() -> Work:
+    work = cohort(2000)
+    return partial(work, horizon=np.linspace(0, work.keywords["horizon"], 31)[1:].tolist())
+
+
+def ordinal_rho() -> Work:
+    table = study(400)
+    table = table.assign(y=np.digitize(table.y, [-0.6, 0.5, 1.6]))
+    return together(table, rho=[0.3], equations={"y": {"family": "ordinal"}})
+
+
+def weighted_report() -> Work:
+    def report(table: pd.DataFrame) -> None:
+        with TemporaryDirectory() as folder:
+            together(table, weights="w")().report(folder)
+
+    table = changed(binary(study(30_000, 1, 12)), "m", lambda m: m > 0)
+    return partial(report, table.assign(w=np.random.default_rng(5).lognormal(0, 0.7, len(table))))
+
+
 # Each has what it is, how to set it up, and the most units that it may take.
 WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
     "scores": (
@@ -118,6 +169,26 @@ WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
     ),
     "survival": ("A Weibull outcome, 4,000 rows", survival, 0.25),
     "slopes": ("Random slopes in 568 schools, a binary outcome", schools, 2),
+    "sites": (
+        "2 mediators and a binary outcome, 400 rows in 26 sites",
+        lambda: together(binary(in_sites(400, 2, 26)), cluster="site"),
+        1,
+    ),
+    "sites-6": (
+        "6 mediators, 400 rows in 26 sites",
+        lambda: together(in_sites(400, 6, 26), cluster="site"),
+        1,
+    ),
+    "items": ("3 latent variables with 15 ordinal items, 500 rows", ordinal_items, 2),
+    "rho-ordinal": ("`rho` with an ordinal outcome, 400 rows", ordinal_rho, 1),
+    "rho-survival": ("`rho` with a time to an event, 4,000 rows", lambda: cohort(4000, rho=[0.3]), 2),
+    "horizons": ("30 horizons, 2,000 rows", horizons, 1),
+    "report": ("A fit and its report, 30,000 weighted rows", weighted_report, 4),
+    "omics": (
+        "1,000 mediators and a binary outcome, 118 rows",
+        lambda: together(binary(study(118, 1000))),
+        5,
+    ),
     "screen": ("A screen of 1,000 mediators, 1,000 rows", lambda: screen(study(1000, 1000, 5)), 0.5),
     "screen-gaps": (
         "The same, each 2% missing",
