@@ -13,8 +13,13 @@ def knots_of(kind: str, x: np.ndarray, degrees_of_freedom: int) -> np.ndarray:
         shares = np.linspace(tail, 1 - tail, degrees_of_freedom)
     else:
         shares = np.linspace(0, 1, degrees_of_freedom + 1 if kind == "ns" else degrees_of_freedom - 1)
-    knots = np.quantile(x, shares)
-    return knots if np.diff(knots).all() else np.quantile(np.unique(x), shares)  # the latter for heavy ties
+    knots = _quantiles(np.sort(x), shares)
+    return knots if np.diff(knots).all() else _quantiles(np.unique(x), shares)  # the latter for heavy ties
+
+
+def _quantiles(in_order: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """As `np.quantile`, which takes five times as long as a sort."""
+    return np.interp(shares * (len(in_order) - 1), np.arange(len(in_order)), in_order)
 
 
 def natural_basis(x: np.ndarray, knots: np.ndarray) -> np.ndarray:

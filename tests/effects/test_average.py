@@ -59,7 +59,7 @@ def test_each_draw_matches_the_probit_closed_form(rows):
 
 def test_sets_of_points_leave_the_summaries_as_they_are(monkeypatch):
     rng = np.random.default_rng(2)
-    equations = {"m": "x + z", "y": {"formula": "x + m + z + I(m**2)", "link": "probit"}}
+    equations = {"m": "x * z", "y": {"formula": "x * z + m * z + I(m > 1) + I(m**2)", "link": "probit"}}
     fit = fitted(study(rng.normal(size=900), rng), equations=equations, average_over="sample")
     with monkeypatch.context() as patch:
         patch.setattr(average, "COARSE_TOLERANCE", 0.004)
@@ -73,8 +73,8 @@ def test_sets_of_points_leave_the_summaries_as_they_are(monkeypatch):
         return all_draws(self, sets, fine)
 
     monkeypatch.setattr(average._Averager, "_all_draws", counting)
+    # So little work is allowed that the first few points must serve.
     monkeypatch.setattr(average, "COMMON_POINTS_WORK", 1e-6)
-    monkeypatch.setattr(average, "COARSE_TOLERANCE", 0.01)
     effects = answer(fit, fit.analysis.question).effects
     assert counts[0] in average.SET_COUNTS
     for key in NATURAL:

@@ -90,21 +90,25 @@ class Weighing:
         regressors = self.regressors
         y = gaps.standardised[0]
         x, penalties, is_cause = regressors.of(imputation)
-        regression = LeavingOneOut(x[0], penalties, weights * gaps.seen[0])
-        if regressors.setting.groupings:
-            by_causes = regression.predicted(y, is_cause, slice(None), self.rng)
-            crossed = [name for name in imputation.crossed if name not in imputation.effects]
-            current = gaps.coding.standardised(regressors.values[imputation.name])
-            # A Gibbs step: the filled rows bring in what their outcomes say of the cluster.
-            shared = regressors.cluster_parts(
-                crossed, current - by_causes, np.ones_like(gaps.seen), self.rng, onward
-            )[0]
-            by_causes = by_causes[:, rows]
-        else:
-            by_causes = regression.predicted(y, is_cause, rows, self.rng)
-            shared = np.zeros_like(y)
-        by_all = regression.predicted(y - shared, np.ones_like(is_cause), rows, self.rng)
-        return by_causes + shared[:, rows], by_all + shared[:, rows]
+        causes_first = np.argsort(~is_cause, kind="stable")
+        is_clustered = bool(regressors.setting.groupings)
+        regression = LeavingOneOut(
+            x[0, causes_first],
+            penalties[causes_first],
+            weights * gaps.seen[0],
+            slice(None) if is_clustered else rows,
+        )
+        by_causes = regression.predicted(y, is_cause.sum(), self.rng)
+        if not is_clustered:
+            return by_causes, regression.predicted(y, len(penalties), self.rng)
+        crossed = [name for name in imputation.crossed if name not in imputation.effects]
+        current = gaps.coding.standardised(regressors.values[imputation.name])
+        # A Gibbs step: the filled rows bring in what their outcomes say of the cluster.
+        shared = regressors.cluster_parts(
+            crossed, current - by_causes, np.ones_like(gaps.seen), self.rng, onward
+        )[0]
+        by_all = regression.predicted(y - shared, len(penalties), self.rng)
+        return (by_causes + shared)[:, rows], (by_all + shared)[:, rows]
 
 
 def _column_features(

@@ -30,26 +30,32 @@ def predicted(
 
 
 class LeavingOneOut:
-    """For one analysis, whose regressors are [any, rows]. No row's own value enters its prediction."""
+    """For one analysis, whose regressors are [any, rows]. No row's own value enters its prediction.
 
-    def __init__(self, x: np.ndarray, penalties: np.ndarray, weights: np.ndarray) -> None:
+    One triangular basis serves the regression on them all, and those on their first few.
+    """
+
+    def __init__(
+        self, x: np.ndarray, penalties: np.ndarray, weights: np.ndarray, rows: np.ndarray | slice
+    ) -> None:
+        """It predicts the `rows`."""
         self.x = x
         self.penalties = penalties
         self.weights = weights
-        weighed = np.flatnonzero(weights)
-        scaled = x.take(weighed, 1)
-        scaled *= np.sqrt(weights[weighed])
-        self.products = scaled @ scaled.T + np.diag(penalties)
+        self.rows = rows
+        scaled = x * np.sqrt(weights)
+        self.whitener = np.linalg.inv(np.linalg.cholesky(scaled @ scaled.T + np.diag(penalties)))
+        self.basis = self.whitener @ (x[:, rows] if isinstance(rows, slice) else x.take(rows, 1))
 
-    def predicted(
-        self, y: np.ndarray, used: np.ndarray, rows: np.ndarray | slice, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Predict y, [levels or 1, rows], in some rows from the `used` regressors."""
-        whitener = np.linalg.inv(np.linalg.cholesky(self.products[np.ix_(used, used)]))
-        basis = whitener @ (self.x if used.all() else self.x[used])[:, rows]
+    def predicted(self, y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Predict y, [levels or 1, rows], from the first `count` regressors."""
+        basis = self.basis[:count]
         sums = (y * self.weights) @ self.x.T + _prior_noise(len(y), self.penalties, rng)
-        leverage = (np.einsum("pn,pn->n", basis, basis) * self.weights[rows]).clip(max=MAX_RIDGE_LEVERAGE)
-        return (sums[:, used] @ whitener.T @ basis - leverage * y[:, rows]) / (1 - leverage)
+        leverage = (np.einsum("pn,pn->n", basis, basis) * self.weights[self.rows]).clip(
+            max=MAX_RIDGE_LEVERAGE
+        )
+        fitted = sums[:, :count] @ self.whitener[:count, :count].T @ basis
+        return (fitted - leverage * y[:, self.rows]) / (1 - leverage)
 
 
 def _prior_noise(responses: int, penalties: np.ndarray, rng: np.random.Generator) -> np.ndarray:

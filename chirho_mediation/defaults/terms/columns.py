@@ -4,7 +4,6 @@ from functools import reduce
 from math import floor, log10
 
 import numpy as np
-from scipy.stats import rankdata
 
 from chirho_mediation.defaults.terms.additions import Addition
 from chirho_mediation.numerics.knots import knots_of, natural_basis
@@ -18,7 +17,7 @@ class Columns:
         self.table = table
         self.rows = rows
         self._shapes: dict[Addition, np.ndarray] = {}
-        self._ranks: dict[str, np.ndarray] = {}
+        self._ranks: dict[str, np.ndarray] = {}  # of each distinct value, as a share
         self._levels: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def __call__(self, addition: Addition, levels: set[str]) -> np.ndarray:
@@ -44,8 +43,9 @@ class Columns:
         if self.table[name].levels or len(values) <= count:
             return position
         if name not in self._ranks:
-            self._ranks[name] = (rankdata(position) - 0.5) / len(position)
-        return (self._ranks[name] * count).astype(int)
+            ties = np.bincount(position)
+            self._ranks[name] = (ties.cumsum() - ties / 2) / len(position)
+        return (self._ranks[name] * count).astype(int).take(position)
 
     def step(self, name: str, scores: np.ndarray) -> Addition:
         """Return the step in a column that parts the rows' scores, [rows], most."""
@@ -72,15 +72,18 @@ class Columns:
             return 1.0 * (x == column.distinct[1:, None])
         if single.shape == "step":
             return 1.0 * (x[None] > single.cut)
+        if single.shape != "curve":
+            return (x if single.origin is None else np.log(x - single.origin))[None]
+        # Splines are quicker to evaluate at sorted values, and ties need it only once.
+        values, position = self.levels(column.name)
         seen = column.values[~column.gaps]
         lines = []
         if single.origin is not None:
-            x = np.log(x - single.origin)
+            values = np.log(values - single.origin)
             seen = np.log(seen - single.origin)
-            lines = [x / x.std()]
-        if single.shape != "curve":
-            return x[None]
-        return np.vstack([*lines, natural_basis(x, knots_of("rcs", seen, single.knots))[1:-1]])
+            lines = [values / values[position].std()]
+        curves = natural_basis(values, knots_of("rcs", seen, single.knots))[1:-1]
+        return np.vstack([*lines, curves]).take(position, 1)
 
 
 def _all_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -122,16 +122,16 @@ class WorkingModel:
         """
         ways = len(cells)
         count = cells.max() + 1
-        numbers = (cells + count * np.arange(ways)[:, None]).ravel()
 
         def totals(values: np.ndarray) -> np.ndarray:
-            return np.bincount(numbers, np.tile(values, ways), ways * count)
+            return np.concatenate([np.bincount(numbers, values, count) for numbers in cells])
 
         expected_squares = np.square(self.root_weights) * self.sampling_weights
         squares = np.square(self.scores)
-        expected = totals(expected_squares * squares.sum() / (expected_squares.sum() + 1e-300))
+        expected = totals(expected_squares) * (squares.sum() / (expected_squares.sum() + 1e-300))
         variances = np.maximum(expected, totals(squares))
         for index in self.groupings:
+            numbers = (cells + count * np.arange(ways)[:, None]).ravel()
             by_cluster = sparse.csr_array(
                 (np.tile(self.scores, ways), (numbers, np.tile(index, ways))), (ways * count, index.max() + 1)
             )
