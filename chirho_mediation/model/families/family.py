@@ -93,6 +93,10 @@ class Family(ABC):
         """Return the lowest and the highest noise that produce `y`. For a continuous family they are equal."""
         raise TypeError(f"the {self.name} family has no order")
 
+    def lowest_noise(self, level: int) -> Tensor:
+        """Return the noise at which an ordered level other than the first begins, [..., rows]."""
+        raise TypeError(f"the {self.name} family has no ordered levels")
+
     def recover_noise(self, y: Tensor, fresh: Tensor) -> Tensor:
         """Draw noise that produces `y`. `fresh` is standard normal, and settles what `y` leaves open."""
         return truncated_normal(*self.noise_range(y), fresh)

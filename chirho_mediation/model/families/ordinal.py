@@ -43,6 +43,21 @@ class Ordinal(Family):
         low, high = self._interval(y)
         return latent.to_normal(low), latent.to_normal(high)
 
+    def probability(self, level: int) -> Tensor:
+        """A level's interval is mirrored into the lower tail, where its probability does not round away."""
+        cdf = LATENTS[self.link].cdf
+        cuts = self._thresholds().unbind(-1)
+        if level == 0:
+            return cdf(cuts[0] - self.eta)
+        if level == len(cuts):
+            return cdf(self.eta - cuts[-1])
+        half_gap = (cuts[level] - cuts[level - 1]) / 2
+        distance = (cuts[level] - half_gap - self.eta).abs()
+        return cdf(half_gap - distance) - cdf(-half_gap - distance)
+
+    def lowest_noise(self, level: int) -> Tensor:
+        return LATENTS[self.link].to_normal(self._thresholds()[..., level - 1] - self.eta)
+
     def _thresholds(self) -> Tensor:
         """Return the thresholds between the levels, [..., 1, levels - 1]."""
         cuts = pad(self.gap.cumsum(-1), (1, 0))
