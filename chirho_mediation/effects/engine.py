@@ -7,6 +7,7 @@ summed over, and one for the noise values of each row.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from math import ceil
 from operator import add, mul
 from typing import Any
 
@@ -26,6 +27,7 @@ from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 
 DEPENDENCE_COST = 10  # passes over the levels, for each node whose chances are conditioned on another's noise
+READOUTS_A_WIDTH = 16  # the readouts of a chunk are all held at once, so more than this shrink the chunks
 
 
 class Worlds:
@@ -101,6 +103,7 @@ class Worlds:
         if not self.plan.summed:
             self.cost += self.width * inputs[-1]
         self.cost += DEPENDENCE_COST * self.width * len(self.plan.dependent)
+        self.width *= ceil(len(readouts) / READOUTS_A_WIDTH)
         arms = list(dict.fromkeys(arm for world in worlds for _, arm in world.drawn))
         if arms:
             self.by_arm = Interventions(
@@ -257,6 +260,7 @@ class _Integrator(pyro.poutine.messenger.Messenger):
         self.outcome_name = outcome
         self.noise = noise
         self.nodes = {key.name: key for key in nodes}
+        self.noises: dict[str, Tensor] = {}  # of the sampled nodes
         self.weights: list[Tensor] = []
         self.leaf_weights: dict[str, list[Tensor]] = {}
         self.ranges: dict[str, Range] = {}  # of the levels' noise, where it goes with that of other nodes
@@ -272,10 +276,12 @@ class _Integrator(pyro.poutine.messenger.Messenger):
 
     def _integrate(self, node: NodeCopy, conditional: Conditional) -> Tensor:
         if node.name == self.outcome_name:
+            conditional.parent_noises = self.noises
             self.outcome = conditional
             return self.noise.new_zeros(())  # nothing reads it
         if node in self.plan.sampled:
-            return conditional.value(self.noise[..., self.plan.sampled[node]])
+            self.noises[node.name] = self.noise[..., self.plan.sampled[node]]
+            return conditional.value(self.noises[node.name])
         if node not in self.plan.summed:
             return conditional.mean
         axis = -3 - self.plan.axes[node]

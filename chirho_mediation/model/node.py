@@ -110,6 +110,7 @@ class Conditional(Broadcasting):
         self.parameters = parameters
         self.values = values
         self.shared_noise: Callable[[], Tensor] | None = None  # if a cluster, or other nodes, share in it
+        self.parent_noises: Values = {}  # the noises behind its parents' values, where they are known
         self._batch_shape = None  # type: ignore[assignment]
         self._event_shape = torch.Size(event_shape)
 
