@@ -88,6 +88,11 @@ class Equation(ABC):
         return self.noises
 
     @property
+    def cost(self) -> int:
+        """About how many densities it takes to score a row under a draw."""
+        return self.width
+
+    @property
     def factors(self) -> tuple[Factor, ...]:
         return ()
 

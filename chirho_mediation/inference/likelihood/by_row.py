@@ -44,7 +44,7 @@ class RowLikelihood(Likelihood):
 
     @cached_property
     def cost(self) -> int:  # type: ignore[override]
-        return len(self.patterns) * self.width
+        return len(self.patterns) * self.completions * sum(node.equation.cost for node in self.nodes)
 
     @cached_property
     def counts(self) -> Tensor:
