@@ -1,23 +1,28 @@
 """An outcome whose noise is correlated with a mediator's: a Gaussian copula, as a hidden confounder would make."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property, reduce
+from math import log, sqrt
+from operator import add
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from chirho_mediation.model.families.hazard import hazard_score
-from chirho_mediation.model.families.links import LATENTS
 from chirho_mediation.model.families.lognormal import LogNormal
-from chirho_mediation.model.families.normal import normal_cdf, truncated_normal
+from chirho_mediation.model.families.normal import TINY, log_normal_between, log_normal_cdf, truncated_normal
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression, RegressionConditional
 from chirho_mediation.model.transforms import Values
 
 Range = tuple[Tensor, Tensor]
+Nodes = list[tuple[Tensor, float]]  # values, each [..., rows], with weights that sum to 1
 STRONG_CORRELATION = 0.75  # past this correlation, quadrature needs more nodes
+# The nodes over a noise of which only a range is known, under a weak correlation and under a strong one.
+_MEAN_NODES = (5, 13)
+_DENSITY_NODES = (9, 21)
 # The grids on which conditional means are tabulated, each as (lowest, highest, points).
 _ETA_GRID = (-6.0, 10.0, 65)  # the outcome's linear predictor
 _MEDIATOR_NOISE_GRID = (-6.0, 6.0, 121)  # the mediator's noise
@@ -36,6 +41,17 @@ class CorrelatedEquation(FormulaEquation):
     @property
     def cluster_nodes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*super().cluster_nodes, *self.mediator.cluster_nodes)))
+
+    @property
+    def cost(self) -> int:
+        """Its own density, the two noises, and the copula at each node."""
+        has_exact_noise = self.mediator.traits.continuous or self.has_exact_noise
+        return 3 * self.width + (1 if has_exact_noise else _DENSITY_NODES[0])
+
+    @property
+    def has_exact_noise(self) -> bool:
+        """Whether every value tells the noise, and not only a range of it."""
+        return self.traits.continuous and not (self.event or self.baseline)
 
     def is_linear_in(self, names: set[str]) -> bool:
         return False
@@ -71,6 +87,7 @@ class Correlated(Regression):
 
 class _CorrelatedConditional(RegressionConditional):
     node: Correlated
+    follows_hazard = False
 
     @cached_property
     def _mediator(self) -> RegressionConditional:
@@ -91,26 +108,24 @@ class _CorrelatedConditional(RegressionConditional):
     def _mediator_range(self) -> Range:
         return self._mediator.noise_range(self.values[self._mediator.equation.name])
 
-    def _quadrature(self, bounds: Range, is_point: bool, nodes: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """Return nodes for a standard normal within bounds, [nodes, ..., rows], and their weights, [nodes, 1, ...].
+    def _quadrature(self, bounds: Range, is_point: bool, nodes: tuple[int, int]) -> Nodes:
+        """Return nodes for a standard normal within bounds, each [..., rows], with their weights.
 
         `nodes` gives their number under a weak correlation and under a strong one. Bounds that are a point need one.
         """
         if is_point:
-            count = 1
-        elif np.abs(self.node.rho).max() >= STRONG_CORRELATION:
-            count = nodes[1]
-        else:
-            count = nodes[0]
-        points, weights = map(self.like.new_tensor, np.polynomial.hermite_e.hermegauss(count))
-        low, high, _ = torch.broadcast_tensors(*bounds, self.family.eta)
-        shape = (-1, *[1] * low.dim())
-        z = low[None] if is_point else truncated_normal(low, high, points.view(shape))
-        return z, (weights / weights.sum()).view(shape)
+            return [(bounds[0], 1.0)]
+        is_strong = np.abs(self.node.rho).max() >= STRONG_CORRELATION
+        points, weights = _hermite_rule(nodes[1] if is_strong else nodes[0])
+        fresh = self.like.new_tensor(points).view(-1, *[1] * max(x.dim() for x in bounds))
+        return list(zip(truncated_normal(*bounds, fresh).unbind(), weights, strict=True))
 
     @cached_property
-    def _mediator_noise(self) -> tuple[Tensor, Tensor]:
-        return self._quadrature(self._mediator_range, self._mediator.equation.traits.continuous, (5, 13))
+    def _mediator_noise(self) -> Nodes:
+        mediator = self._mediator.equation
+        if mediator.name in self.parent_noises:
+            return [(self.parent_noises[mediator.name][..., 0], 1.0)]
+        return self._quadrature(self._mediator_range, mediator.traits.continuous, _MEAN_NODES)
 
     def value(self, noise: Tensor) -> Tensor:
         middle = truncated_normal(*self._mediator_range, noise.new_zeros(()))
@@ -118,36 +133,47 @@ class _CorrelatedConditional(RegressionConditional):
 
     def log_prob(self, value: Tensor) -> Tensor:
         """Return the outcome's marginal log density plus the copula's, [..., rows]."""
-        rho = self._rho
-        sd = self._conditional_sd
-        log_between = LATENTS["probit"].log_between
         mediator_is_exact = self._mediator.equation.traits.continuous
-        outcome_is_exact = self.equation.traits.continuous and not (
-            self.equation.event or self.equation.baseline
-        )
-        mediator_range = self._mediator_range
+        outcome_is_exact = self.equation.has_exact_noise
         outcome_range = self.noise_range(value)
         # The copula is symmetric, so integrate over whichever noise is known exactly, if either is.
-        integrated = outcome_range if outcome_is_exact else mediator_range
-        low, high = mediator_range if outcome_is_exact else outcome_range
-        z, weights = self._quadrature(integrated, mediator_is_exact or outcome_is_exact, (9, 21))
-        # The other noise's density given z, over its marginal density. If only its range is known, that of the range.
-        dependence = 0.5 * (low.square() - ((low - rho * z) / sd).square()) - sd.log()
-        if not (mediator_is_exact and outcome_is_exact):
-            is_point = high == low  # among censored times, an event
-            high = high.where(~is_point, low + 1)
-            in_range = log_between((low - rho * z) / sd, (high - rho * z) / sd) - log_between(low, high)
-            dependence = dependence.where(is_point, in_range)
-        return super().log_prob(value) + (dependence + weights.log()).logsumexp(0)
+        integrated = outcome_range if outcome_is_exact else self._mediator_range
+        low, high = self._mediator_range if outcome_is_exact else outcome_range
+        nodes = self._quadrature(integrated, mediator_is_exact or outcome_is_exact, _DENSITY_NODES)
+        if mediator_is_exact and outcome_is_exact:
+            dependence = self._log_density_ratio(low, nodes)
+        else:
+            dependence = self._log_range_ratio(low, high, nodes)
+        return super().log_prob(value) + dependence
+
+    def _log_density_ratio(self, noise: Tensor, nodes: Nodes) -> Tensor:
+        """Return the log of one noise's density given the other, over its marginal density, [..., rows]."""
+        sd = self._conditional_sd
+        given = _log_mean([(-0.5 * ((noise - self._rho * z) / sd).square(), weight) for z, weight in nodes])
+        return given.addcmul(noise, noise, value=0.5) - sd.log()
+
+    def _log_range_ratio(self, low: Tensor, high: Tensor, nodes: Nodes) -> Tensor:
+        """As `_log_density_ratio`, for the chance of a range. Among censored times an event is still a point."""
+        equation = self.equation
+        sd = self._conditional_sd
+        slope = self._rho / sd
+        lowest = low / sd
+        is_point = high == low
+        has_ties = equation.baseline is not None and equation.baseline.steps.any()
+        if equation.traits.survival and not (equation.has_exact_noise or has_ties):
+            # Every range is that of a censored time, and has no upper end.
+            above = _log_mean([(log_normal_cdf(slope * z - lowest), weight) for z, weight in nodes])
+            return self._log_density_ratio(low, nodes).where(is_point, above - log_normal_cdf(-low))
+        high = high + is_point
+        highest = high / sd
+        given = [(log_normal_between(lowest - slope * z, highest - slope * z), weight) for z, weight in nodes]
+        ratio = _log_mean(given) - log_normal_between(low, high)
+        return self._log_density_ratio(low, nodes).where(is_point, ratio) if is_point.any() else ratio
 
     def probability(self, level: int) -> Tensor:
         at_least = self._at_least
-        if level not in at_least or level + 1 not in at_least:
-            low, high = self.family.noise_range(self.like.new_full((1,), level))
-            if level not in at_least:
-                at_least[level] = self._above(low)
-            if level + 1 not in at_least:
-                at_least[level + 1] = self._above(high)
+        for end in {level, level + 1} - at_least.keys():
+            at_least[end] = self._above(self.family.lowest_noise(end))
         return at_least[level] - at_least[level + 1]
 
     @cached_property
@@ -156,33 +182,47 @@ class _CorrelatedConditional(RegressionConditional):
         return {0: self.like.new_ones(()), len(self.equation.support): self.like.new_zeros(())}
 
     def _log_surviving(self, hazard: Tensor) -> Tensor:
-        return self._above(hazard_score(hazard)).clamp(min=1e-300).log()
+        return self._surviving(hazard).clamp(min=TINY).log()
+
+    def _surviving(self, hazard: Tensor) -> Tensor:
+        return self._above(hazard_score(hazard))
 
     @property
     def mean(self) -> Tensor:
-        z, weights = self._mediator_noise
+        nodes = self._mediator_noise
         if isinstance(self.family, LogNormal):  # whose sd may differ between the arms
             slope = self.family.sd * self._rho
-            return self.family.mean * (weights * (slope * (z - slope / 2)).exp()).sum(0)
+            return self.family.mean * sum(weight * (slope * (z - slope / 2)).exp() for z, weight in nodes)
 
         def place_on(grid: tuple[float, float, int], x: Tensor) -> Tensor:
             """Map the grid's range to that from -1 to 1, as `grid_sample` takes it."""
             low, high, _ = grid
-            return (x.expand(z.shape) - low) * 2 / (high - low) - 1
+            return (x - low) * 2 / (high - low) - 1
 
-        places = [place_on(_MEDIATOR_NOISE_GRID, z), place_on(_ETA_GRID, self.family.eta)]
-        log_ratio = torch.nn.functional.grid_sample(
-            self._log_mean_ratios()[None, None],
-            torch.stack(places, -1).view(1, 1, -1, 2),
-            padding_mode="border",
-            align_corners=True,
-        )
-        return self.family.mean * (weights * log_ratio.view(z.shape).exp()).sum(0).where(self._rho != 0, 1.0)
+        def ratio_at(z: Tensor) -> Tensor:
+            places = torch.broadcast_tensors(place_on(_MEDIATOR_NOISE_GRID, z), eta_place)
+            log_ratio = torch.nn.functional.grid_sample(
+                self._log_mean_ratios()[None, None],
+                torch.stack(places, -1).view(1, 1, -1, 2),
+                padding_mode="border",
+                align_corners=True,
+            )
+            return log_ratio.view(places[0].shape).exp()
+
+        eta_place = place_on(_ETA_GRID, self.family.eta)
+        ratio = reduce(add, (weight * ratio_at(z) for z, weight in nodes))
+        return self.family.mean * ratio.where(self._rho != 0, 1.0)
+
+    @cached_property
+    def _shifts(self) -> Nodes:
+        """What each of the mediator's nodes adds to the argument of `erfc` in `_above`."""
+        slope = -sqrt(0.5) * self._rho / self._conditional_sd
+        return [(slope * z, weight) for z, weight in self._mediator_noise]
 
     def _above(self, threshold: Tensor) -> Tensor:
         """Return the chance that the outcome's noise exceeds a threshold, given the mediator. Both are [..., rows]."""
-        z, weights = self._mediator_noise
-        return (weights * normal_cdf((self._rho * z - threshold) / self._conditional_sd)).sum(0)
+        scaled = threshold * (sqrt(0.5) / self._conditional_sd)
+        return reduce(add, ((scaled + shift).erfc() * (weight / 2) for shift, weight in self._shifts))
 
     def _log_mean_ratios(self) -> Tensor:
         """Tabulate log(E[Y | z] / E[Y]), [etas, z], where z is the mediator's noise.
@@ -201,3 +241,16 @@ class _CorrelatedConditional(RegressionConditional):
             marginal_means = conditional_means @ (-0.5 * z.square()).softmax(0)
             self.node.__dict__["mean_ratios"] = (conditional_means / marginal_means[:, None]).log()
         return self.node.mean_ratios
+
+
+@cache
+def _hermite_rule(count: int) -> tuple[list[float], list[float]]:
+    points, weights = np.polynomial.hermite_e.hermegauss(count)
+    return points.tolist(), (weights / weights.sum()).tolist()
+
+
+def _log_mean(logs: Nodes) -> Tensor:
+    """Return the log of the weighted mean of the exponentials."""
+    if len(logs) == 1:
+        return logs[0][0]
+    return torch.stack([x + log(weight) for x, weight in logs]).logsumexp(0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import pyro
@@ -13,11 +12,12 @@ from torch import Tensor
 from chirho_mediation.model.equation import edge_site
 from chirho_mediation.model.families.family import Family
 from chirho_mediation.model.families.hazard import Baseline, FlexibleHazard
-from chirho_mediation.model.families.normal import ENDLESS, truncated_normal
+from chirho_mediation.model.families.normal import ENDLESS, LOG_2, truncated_normal
 from chirho_mediation.model.families.quantiles import exponential_moments, interpolate, invert, table_means
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Conditional, Node, Parameters
 from chirho_mediation.model.prior import Prior
+from chirho_mediation.model.time_integrals import Reached, TimeIntegral
 from chirho_mediation.model.transforms import Values
 
 TIME_NODES = (8, 400)  # the fewest and the most, in the quadrature of a restricted mean
@@ -54,6 +54,7 @@ class Regression(Node):
 
 class RegressionConditional(Conditional):
     equation: FormulaEquation
+    follows_hazard = True  # survival is the exponential of minus the family's cumulative hazard
 
     @cached_property
     def inputs(self) -> Values:
@@ -192,25 +193,32 @@ class RegressionConditional(Conditional):
     def _log_surviving(self, hazard: Tensor) -> Tensor:
         return -hazard
 
-    @cached_property
-    def _at_start(self) -> tuple[list[Tensor], Tensor] | None:
-        """Each cause's cumulative hazard, and the log of survival, at a late time from which risks count."""
-        if not self.equation.risks_from:
-            return None
-        hazards = self.family.cause_hazards(self.like.new_full((1,), self.equation.risks_from))
-        return hazards, self._log_surviving(sum(hazards[1:], hazards[0]))
-
     def _surviving(self, hazard: Tensor) -> Tensor:
-        log_survival = self._log_surviving(hazard)
-        return (log_survival - self._at_start[1] if self._at_start else log_survival).exp_()
+        """Map cumulative hazards to the chance of surviving them, both [..., rows]."""
+        return (hazard / -LOG_2).exp2_()
+
+    def _hazard_by(self, time: float) -> Tensor:
+        return self.family.cumulative_hazard(self.like.new_full((1,), time))
+
+    @cached_property
+    def _at_start(self) -> Tensor:
+        """The log of survival at a late time from which risks count."""
+        return self._log_surviving(self._hazard_by(self.equation.risks_from))
 
     def survival(self, horizon: float) -> Tensor:
-        return self._surviving(self.family.cumulative_hazard(self.like.new_full((1,), horizon)))
+        if None in self._integrals:  # the restricted mean is wanted too, and passes through it
+            return self._time_integral(self.equation.risks_from, horizon, None).survival
+        return self._survival(horizon)
+
+    def _survival(self, horizon: float) -> Tensor:
+        hazard = self._hazard_by(horizon)
+        if self.equation.risks_from:
+            return (self._log_surviving(hazard) - self._at_start).exp_()
+        return self._surviving(hazard)
 
     def restricted_mean(self, horizon: float) -> Tensor:
-        baseline = self.equation.baseline
-        if baseline:
-            return self._area_by_cell(baseline.cell_ends(self.equation.risks_from, horizon))
+        if self.equation.baseline:
+            return self._time_integral(self.equation.risks_from, horizon, None).total
         # By Gauss-Legendre quadrature in the root of time, which smooths a hazard that is steep at the start.
         # The larger the shape, the more sudden the fall in survival.
         largest_shape = self.parameters[self.equation.site("shape")].max().item()
@@ -223,42 +231,21 @@ class RegressionConditional(Conditional):
             total = total.add(self.survival(start + length * root**2), alpha=length * weight * root)
         return total
 
-    def _area_by_cell(self, times: list[float]) -> Tensor:
-        """Survival falls exponentially within a cell, so its mean there is the logarithmic mean of its ends."""
-        total = self.like.new_zeros(())
-        log_before, before = self._log_and_survival(times[0])
-        for start, end in pairwise(times):
-            log_after, after = self._log_and_survival(end)
-            fall = log_before - log_after
-            total = total.add(((before - after) / fall).where(fall > 1e-8, before), alpha=end - start)
-            log_before = log_after
-            before = after
-        return total
-
-    def _log_and_survival(self, time: float) -> tuple[Tensor, Tensor]:
-        log_survival = self._log_surviving(self.family.cumulative_hazard(self.like.new_full((1,), time)))
-        log_survival = log_survival - self._at_start[1] if self._at_start else log_survival
-        return log_survival, log_survival.exp()
-
     def incidence(self, horizon: float, cause: int) -> Tensor:
-        """Share out each span's loss of survival between the causes, by their hazards."""
-        if len(self.equation.causes) == 1 or not self.equation.baseline:
+        baseline = self.equation.baseline
+        if len(self.equation.causes) == 1 or not baseline:
             return 1 - self.survival(horizon)
-        incidence = self.like.new_zeros(())
-        at_start = self._at_start[0] if self._at_start else [incidence] * len(self.equation.causes)
-        cause_before = at_start[cause]
-        total_before = sum(at_start[1:], at_start[0])
-        survival_before = incidence + 1
-        for time in self.equation.baseline.spans(self.equation.risks_from or -np.inf, horizon):
-            hazards = self.family.cause_hazards(self.like.new_full((1,), time))
-            total = sum(hazards[1:], hazards[0])
-            survival = self._surviving(total)
-            loss = (survival_before - survival) * (hazards[cause] - cause_before)
-            incidence = incidence.addcdiv(loss, (total - total_before).clamp_(min=1e-300))
-            cause_before = hazards[cause]
-            total_before = total
-            survival_before = survival
-        return incidence
+        return self._time_integral(self.equation.risks_from or float(baseline.edges[0]), horizon, cause).total
+
+    @cached_property
+    def _integrals(self) -> dict[int | None, TimeIntegral]:
+        return {}
+
+    def _time_integral(self, start: float, horizon: float, cause: int | None) -> Reached:
+        if cause not in self._integrals:
+            assert isinstance(self.family, FlexibleHazard)
+            self._integrals[cause] = TimeIntegral(self.family, start, self._survival(start), cause)
+        return self._integrals[cause].up_to(horizon, None if self.follows_hazard else self._survival)
 
     @property
     def mean(self) -> Tensor:

@@ -14,9 +14,10 @@ import torch
 from torch import Tensor
 
 from chirho_mediation.model.families.family import PRIOR_SPREAD, DefaultPrior, Family, Traits
+from chirho_mediation.model.families.normal import LOG_2
 
-_SPANS = 6  # the cells up to a horizon are first cut into this many runs of equal length
-_STEEP_HAZARD = 0.25  # a cell in which more hazard than this builds up is a span of its own
+# Stands for a length of time or a relative risk of 0, so that their product is a number to divide by.
+_NEGLIGIBLE = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +46,8 @@ class Baseline:
         """Return the earliest that an event recorded at each time may have come, in the shape of `time`."""
         return time - time.new_tensor(self.steps)[self.cell(time)]
 
-    def cell_ends(self, start: float, horizon: float) -> list[float]:
-        return [start, *self.edges[(start < self.edges) & (self.edges < horizon)].tolist(), horizon]
-
-    def spans(self, start: float, horizon: float) -> list[float]:
-        """Return times up to the horizon, between which the causes keep about the same shares."""
-        inner = self.edges[1:][(start < self.edges[1:]) & (self.edges[1:] < horizon)]
-        evenly_spaced = inner[len(inner) * np.arange(1, _SPANS) // _SPANS] if len(inner) else inner
-        is_steep = np.exp(self.log_shape).max((0, 1)) * np.diff(self.edges) > _STEEP_HAZARD
-        around_steep = self.edges[1:-1][is_steep[1:] | is_steep[:-1]]
-        times = {*evenly_spaced, *self.period_edges[1:], *around_steep}
-        return [*sorted(float(time) for time in times if start < time < horizon), horizon]
+    def edges_between(self, start: float, end: float) -> list[float]:
+        return self.edges[(start < self.edges) & (self.edges < end)].tolist()
 
     def rates(self, coefficients: Tensor) -> Tensor:
         """Map [..., size] to [..., causes, arms, cells]."""
@@ -67,9 +59,9 @@ class Baseline:
 
 def hazard_score(hazard: Tensor) -> Tensor:
     """Map a cumulative hazard, of any shape, to the noise of the time at which it is reached, within 8 sds."""
-    survival = (-hazard).exp()
-    # `erfinv` is faster than `ndtri`.
-    return (1 - 2 * survival).clamp(-1 + 1e-15, 1 - 1e-15).erfinv() * sqrt(2)
+    # `erfinv` is faster than `ndtri`, and `exp2` than `exp`.
+    twice_survival = torch.rsub(hazard, 1, alpha=1 / LOG_2).exp2()
+    return (1 - twice_survival).clamp(-1 + 1e-15, 1 - 1e-15).erfinv() * sqrt(2)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -97,6 +89,17 @@ class FlexibleHazard(Family):
 
     def cumulative_hazard(self, time: Tensor) -> Tensor:
         return reduce(add, self.cause_hazards(time))
+
+    def log_survival_ratios(self, start: float, end: float) -> list[Tensor]:
+        """Return minus the hazard of each cause that builds up between two times in one cell, each [..., rows]."""
+        edges = self.baseline.edges
+        cell = np.searchsorted(edges[1:-1], end)
+        period = self.baseline.periods[cell]
+        length = max(end - max(start, edges[0]), _NEGLIGIBLE)
+        return [
+            _pick(rates[cell] * -length, self.arm) * risks[min(period, len(risks) - 1)]
+            for rates, risks in zip(self._rates_by_cell, self._positive_risks, strict=True)
+        ]
 
     def log_prob(self, y: Tensor) -> Tensor:
         return self.log_prob_censored(y, y.new_ones(1))
@@ -133,6 +136,15 @@ class FlexibleHazard(Family):
             return high, high
         low = hazard_score(self.cumulative_hazard(self.baseline.earliest(y)))
         return low, high
+
+    @cached_property
+    def _rates_by_cell(self) -> list[tuple[Tensor, ...]]:
+        """For each cause and cell, [..., arms]."""
+        return [rates.unbind(-1) for rates in self.rates.squeeze(-4).unbind(-3)]
+
+    @cached_property
+    def _positive_risks(self) -> list[list[Tensor]]:
+        return [[risk.clamp(_NEGLIGIBLE, 1 / _NEGLIGIBLE) for risk in risks] for risks in self.risks]
 
     @cached_property
     def _tables(self) -> list[list[tuple[Tensor, Tensor]]]:
