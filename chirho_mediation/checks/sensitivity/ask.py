@@ -31,7 +31,7 @@ def _with_sensitivity(fit: Fit, plain: Answer) -> Answer:
     question = plain.question
     answered = plain
     if question.rho or question.rho_prior:
-        effects, notes = rho_effects(fit, question)
+        effects, notes = rho_effects(fit, plain)
         tipping_points = [effect for effect in effects if effect.key.name in TIPPING_POINTS]
         answered = answered.with_effects(effects, [*notes, *caveat_notes(tipping_points)])
     if question.reliability:

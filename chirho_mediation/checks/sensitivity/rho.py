@@ -9,8 +9,9 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from chirho_mediation.checks.sensitivity.named_mediator import named_mediator
-from chirho_mediation.checks.sensitivity.tipping import tipping_points
+from chirho_mediation.checks.sensitivity.tipping import rhos_to_add, stretched, tipping_points
 from chirho_mediation.checks.sensitivity.yardstick import yardstick
+from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.effects.keys import rho_tag
 from chirho_mediation.effects.query import Outline
@@ -28,7 +29,6 @@ from chirho_mediation.inference.pooling import pool
 from chirho_mediation.inference.posterior import Sampler
 from chirho_mediation.model.confounding import with_confounding
 from chirho_mediation.model.dataset import Dataset
-from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.notes import Note
 from chirho_mediation.numerics.rubin import for_interval
 from chirho_mediation.progress import progress_bar
@@ -37,9 +37,12 @@ from chirho_mediation.study.contrast import asks_for_first_level
 from chirho_mediation.study.equation_options import NormalPrior
 from chirho_mediation.study.question import Question
 
-# These are added to the values asked for, to find where the effect crosses 0, but not within the given distance of one.
+# These may join the values asked for, to find where the effect crosses 0, but not within the given distance of one.
 USUAL_RHOS = (-0.85, -0.6, -0.3, 0.0, 0.3, 0.6, 0.85)
 MIN_RHO_DISTANCE = 0.14
+MIN_MOMENT_DRAWS = (
+    800  # for a refit's mean and covariance. Up to here they take no more proposals than a few would
+)
 
 
 def rho_mediator(outline: Outline, question: Question) -> str:
@@ -57,40 +60,72 @@ def rho_mediator(outline: Outline, question: Question) -> str:
     return mediator
 
 
-def rho_effects(fit: Fit, question: Question) -> tuple[list[Effect], list[Note]]:
+def rho_effects(fit: Fit, plain: Answer) -> tuple[list[Effect], list[Note]]:
+    question = plain.question
     mediator = rho_mediator(Outline.of(fit), question)
     wanted = {0.0, *question.rho}
     from_prior = None
     if question.rho_prior:
         from_prior = _prior_draws(question.rho_prior, len(fit.posterior), fit.settings.seed)
         wanted |= {from_prior.min(), from_prior.max()}
-    added = [rho for rho in USUAL_RHOS if min(abs(rho - other) for other in wanted) > MIN_RHO_DISTANCE]
-    grid = sorted({*wanted, *added})
-
-    # The outcome's noise is that of its second level, and rho is with the level that was asked for.
-    sign = -1 if asks_for_first_level(fit.table[fit.roles.outcome], question) else 1
-    curve = []
-    with progress_bar("Sensitivity", len(grid)) as bar:
-        for refit in _refits(fit, mediator, [sign * rho for rho in grid]):
-            curve.append(split_under(refit, question))
-            bar.update()
+    usual = [rho for rho in USUAL_RHOS if min(abs(rho - other) for other in wanted) > MIN_RHO_DISTANCE]
+    if from_prior is not None:
+        wanted |= {rho for rho in usual if from_prior.min() < rho < from_prior.max()}
+    by_rho = _curve(fit, plain, mediator, wanted, usual)
+    grid = sorted(by_rho)
 
     effects = [
-        effect.tagged("rho", rho_tag(rho))
-        for rho in dict.fromkeys(question.rho)
-        for effect in curve[grid.index(rho)]
+        effect.tagged("rho", rho_tag(rho)) for rho in dict.fromkeys(question.rho) for effect in by_rho[rho]
     ]
-    for along in zip(*curve, strict=True):
+    for along in zip(*map(by_rho.get, grid), strict=True):
         if from_prior is not None:
             effects.append(_under_prior(along, grid, from_prior, question.level, fit.posterior.effective))
-        if along[0].key.name == "tnie" and not along[0].key.tag("comparison"):
+        if _may_tip(along[0]):
             effects += _tipping_points(along, grid, question.level, fit.posterior.effective)
     return effects, yardstick(fit, mediator)
 
 
-def _stretched(rho: Sequence[float] | np.ndarray) -> np.ndarray:
-    """Return rho / sqrt(1 - rho^2), along which the effects of a linear model are linear."""
-    return np.tan(np.arcsin(rho))
+def _curve(
+    fit: Fit, plain: Answer, mediator: str, wanted: set[float], usual: Sequence[float]
+) -> dict[float, list[Effect]]:
+    """Return the effects at the wanted values of rho, and at those usual ones that the crossings of 0 call for.
+
+    The curve always reaches to each side of 0, so that a bend shows.
+    """
+    question = plain.question
+    # The outcome's noise is that of its second level, and rho is with the level that was asked for.
+    sign = -1 if asks_for_first_level(fit.table[fit.roles.outcome], question) else 1
+    refits = _Refits(fit, mediator)
+    values = sorted({*wanted, *usual})
+    zero = values.index(0.0)
+    pending = sorted({*wanted, *values[max(zero - 1, 0) : zero + 2]} - {0.0}, key=abs)
+    by_rho: dict[float, list[Effect]] = {}
+    with progress_bar("Sensitivity", None) as bar:
+        while pending:
+            for rho, refit in zip(pending, refits.at([sign * rho for rho in pending]), strict=True):
+                by_rho[rho] = split_under(refit, question)
+                bar.update()
+            if 0.0 not in by_rho:
+                by_rho[0.0] = _without_confounding(fit, plain, by_rho[pending[0]])
+            grid = sorted(by_rho)
+            curves = [
+                _tipping_curves(along, grid, question.level)
+                for along in zip(*map(by_rho.get, grid), strict=True)
+                if _may_tip(along[0])
+            ]
+            pending = rhos_to_add(grid, curves, usual)
+    return by_rho
+
+
+def _without_confounding(fit: Fit, plain: Answer, like: Sequence[Effect]) -> list[Effect]:
+    """Return the effects at a rho of 0. The plain answer has them, unless a moderator sets its people apart."""
+    split = [effect for effect in plain.effects.values() if effect.key.in_split]
+    is_same = [effect.key for effect in split] == [effect.key for effect in like]
+    return split if is_same and not plain.question.moderator else split_under(fit, plain.question)
+
+
+def _may_tip(effect: Effect) -> bool:
+    return effect.key.name == "tnie" and not effect.key.tag("comparison")
 
 
 def _under_prior(
@@ -98,21 +133,26 @@ def _under_prior(
 ) -> Effect:
     """Give each draw its own rho, and read its effect off its curve."""
     curves = np.array([effect.draws for effect in along]).T
-    stretched = _stretched(grid)
-    mixed = [np.interp(at, stretched, curve) for at, curve in zip(_stretched(rhos), curves, strict=True)]
+    knots = stretched(grid)
+    mixed = [np.interp(at, knots, curve) for at, curve in zip(stretched(rhos), curves, strict=True)]
     mixture = summarise(along[0], np.array(mixed), level, effective)
     return replace(mixture, caveat=along[grid.index(0.0)].caveat).tagged("rho", rho_tag("prior"))
+
+
+def _tipping_curves(along: Sequence[Effect], grid: list[float], level: float) -> np.ndarray:
+    """Return [grid, draws], on a scale on which no effect is 0."""
+    plain = along[grid.index(0.0)]
+    draws = np.array([effect.draws for effect in along])
+    return for_interval(np.log(draws) if plain.is_ratio else draws, level, plain.imputations)
 
 
 def _tipping_points(
     along: Sequence[Effect], grid: list[float], level: float, effective: float
 ) -> list[Effect]:
     plain = along[grid.index(0.0)]
-    draws = np.array([effect.draws for effect in along])
-    curves = for_interval(np.log(draws) if plain.is_ratio else draws, level, plain.imputations)
     return [
         replace(point, key=replace(point.key, tags=plain.key.tags), caveat=plain.caveat or point.caveat)
-        for point in tipping_points(_stretched(grid), curves, level, effective)
+        for point in tipping_points(grid, _tipping_curves(along, grid, level), level, effective)
     ]
 
 
@@ -125,65 +165,73 @@ def _prior_draws(prior: tuple[float, float] | NormalPrior, draws: int, seed: int
     return prior.mean + prior.sd * ndtri(low + ranks * (high - low))
 
 
-def _refits(fit: Fit, mediator: str, grid: Sequence[float]) -> Iterator[Fit]:
-    """Yield the fit at each rho. The fits' draws are coupled, so that each draw traces a smooth curve along rho."""
-    rhos = [rho for rho in sorted(grid, key=abs) if rho]
-    pair = (fit.model.regressions[fit.roles.outcome], fit.model.regressions[mediator])
-    with isolated():
-        _, study, _, model = reassembled(fit, study_behind(fit))
-        sampler = Sampler(fit.settings, len(study.tables))
-        by_imputation = []
-        for table in study.tables:
-            data = Dataset.of(table, study.sampling_of(table), fit.device)
-            by_imputation.append(_points(fit, model, data, mediator, np.array(rhos), sampler))
-        target = by_imputation[0][0]
-        points = pool([points for _, points in by_imputation])
-        cluster_nodes = [model.nodes[name] for node in pair for name in node.equation.cluster_nodes]
-        plain = {site: fit.draws[site] for node in (*pair, *cluster_nodes) for site in node.priors}
-        refitted = _coupled(target, points, plain)
-    for rho in grid:
-        if rho:
-            refit = fit.with_draws({site: x[rhos.index(rho)] for site, x in refitted.items()})
-            yield replace(refit, model=with_confounding(fit.model, mediator, np.array([rho])))
+class _Refits:
+    """The fits at other values of rho. Their draws are coupled, so that each draw traces a smooth curve along rho."""
+
+    def __init__(self, fit: Fit, mediator: str) -> None:
+        self.fit = fit
+        self.mediator = mediator
+        self.modes: dict[float, Normal] = {}  # those of the first imputation, by rho
+        with isolated():
+            _, study, _, self.model = reassembled(fit, study_behind(fit))
+            self.datasets = [
+                Dataset.of(table, study.sampling_of(table), fit.device) for table in study.tables
+            ]
+
+    def at(self, rhos: Sequence[float]) -> Iterator[Fit]:
+        """None of the values is 0, and each is best near an earlier one."""
+        fit = self.fit
+        pair = (fit.model.regressions[fit.roles.outcome], fit.model.regressions[self.mediator])
+        with isolated():
+            cluster_nodes = [self.model.nodes[name] for node in pair for name in node.equation.cluster_nodes]
+            plain = {site: fit.draws[site] for node in (*pair, *cluster_nodes) for site in node.priors}
+            settings = fit.settings
+            if _can_couple(plain):
+                settings = replace(settings, draws=max(settings.draws, MIN_MOMENT_DRAWS))
+            sampler = Sampler(settings, len(self.datasets))
+            by_imputation = [self._points(data, np.array(rhos), sampler) for data in self.datasets]
+            target = by_imputation[0][0]
+            refitted = _coupled(target, pool([points for _, points in by_imputation]), plain)
+        for number, rho in enumerate(rhos):
+            refit = fit.with_draws({site: x[number] for site, x in refitted.items()})
+            yield replace(refit, model=with_confounding(fit.model, self.mediator, np.array([rho])))
+
+    def _points(self, data: Dataset, rhos: np.ndarray, sampler: Sampler) -> tuple[Target, Tensor]:
+        """Return a target for the outcome and the mediator, and its draws at each rho, [rhos, draws, size]."""
+        fit = self.fit
+
+        def target_for(rho: np.ndarray) -> Target:
+            targets = factorise(with_confounding(self.model, self.mediator, rho), data, fit.settings.seed)
+            return next(target for target in targets if self.mediator in target.nodes)
+
+        # From sufficient statistics, all values are one batch of analyses. Otherwise each starts from its neighbour.
+        pair = [self.model.regressions[name].equation for name in (self.mediator, fit.roles.outcome)]
+        is_plain = all(
+            equation.traits.normal and not (equation.point_masses or equation.varying) for equation in pair
+        )
+        if is_plain and not self.model.latent:
+            targets = [target_for(rhos)]
+            search = (find_mode(target, fit.posterior.draws) for target in targets)
         else:
-            yield fit
+            targets = [target_for(rho[None]) for rho in rhos]
+            search = (self._mode(target, rho) for target, rho in zip(targets, rhos, strict=True))
+        sampled = sampler.sample(targets, sampler.modes(targets, search))
+        by_target = [
+            averaged(target, drawn, fit.settings.seed).points
+            for target, drawn in zip(targets, sampled, strict=True)
+        ]
+        return targets[0], torch.cat(by_target)
+
+    def _mode(self, target: Target, rho: float) -> Normal:
+        """Start from the nearest mode that is known, which may be the plain fit's."""
+        nearest = min([0.0, *self.modes], key=lambda other: abs(other - rho))
+        self.modes[rho] = find_mode(target, self.fit.posterior.draws, self.modes.get(nearest))
+        return self.modes[rho]
 
 
-def _points(
-    fit: Fit,
-    model: StructuralModel,
-    data: Dataset,
-    mediator: str,
-    rhos: np.ndarray,
-    sampler: Sampler,
-) -> tuple[Target, Tensor]:
-    """Return a target for the outcome and the mediator, and its draws at each rho, [rhos, draws, size]."""
-
-    def target_for(rho: np.ndarray) -> Target:
-        targets = factorise(with_confounding(model, mediator, rho), data, fit.settings.seed)
-        return next(target for target in targets if mediator in target.nodes)
-
-    # From sufficient statistics, all values are one batch of analyses. Otherwise each starts from its neighbour.
-    pair = [model.regressions[name].equation for name in (mediator, fit.roles.outcome)]
-    is_plain = all(
-        equation.traits.normal and not (equation.point_masses or equation.varying) for equation in pair
-    )
-    is_batch = is_plain and not model.latent
-    targets = [target_for(rhos)] if is_batch else [target_for(rho[None]) for rho in rhos]
-
-    def search() -> Iterator[Normal]:
-        modes: list[Normal] = []
-        for rho, target in zip(rhos, targets, strict=False):
-            nearest = modes[np.abs(rhos[: len(modes)] - rho).argmin()] if modes else None
-            modes.append(find_mode(target, fit.posterior.draws, nearest))
-        yield from modes
-
-    sampled = sampler.sample(targets, sampler.modes(targets, search()))
-    by_target = [
-        averaged(target, drawn, fit.settings.seed).points
-        for target, drawn in zip(targets, sampled, strict=True)
-    ]
-    return targets[0], torch.cat(by_target)
+def _can_couple(plain: dict[str, Tensor]) -> bool:
+    """Whether the draws, [draws, size] by site, are enough to have a covariance."""
+    return len(next(iter(plain.values()))) > 4 * sum(x.shape[-1] for x in plain.values())
 
 
 def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -192,7 +240,7 @@ def _coupled(target: Target, points: Tensor, plain: dict[str, Tensor]) -> dict[s
     transforms = {site: target.priors[site].transform for site in plain}
     draws = torch.cat([transform.inv(plain[site]) for site, transform in transforms.items()], -1)
     moved = torch.cat([free[site] for site in plain], -1)
-    if len(draws) > 4 * draws.shape[-1]:
+    if _can_couple(plain):
         whitened = torch.linalg.solve(_moments(draws).scale, (draws - draws.mean(0)).T).T
         moved = _moments(moved)(whitened)
     parts = moved.split([x.shape[-1] for x in plain.values()], -1)

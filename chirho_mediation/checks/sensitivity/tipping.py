@@ -12,17 +12,22 @@ from chirho_mediation.effects.summary import summarise
 from chirho_mediation.effects.world import Estimand
 
 
-def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effective: float) -> list[Effect]:
+def stretched(rho: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Return rho / sqrt(1 - rho^2), along which the effects of a linear model are linear."""
+    return np.tan(np.arcsin(rho))
+
+
+def tipping_points(grid: Sequence[float], draws: np.ndarray, level: float, effective: float) -> list[Effect]:
     """Return the rho at which the indirect effect is 0, its square, and the rho at which its interval includes 0.
 
-    `draws` is [grid, draws]. `stretched` is rho / sqrt(1 - rho^2) on the grid, along which a linear model is linear.
+    `draws` is [grid, draws], at rising values of rho.
     """
 
     def summary(name: str, title: str, definition: str, values: np.ndarray) -> Effect:
         return summarise(Estimand(Key(name), title, definition, {}), values, level, effective, 0.0)
 
-    at_zero = _crossings(stretched, draws)
-    without_confounding = draws[np.argmin(np.abs(stretched))]
+    at_zero = _crossings(stretched(grid), draws)
+    without_confounding = draws[np.argmin(np.abs(grid))]
     at_interval = np.full(draws.shape[1], _rho_at_interval(without_confounding, at_zero, level))
     threshold = summary(
         "rho_at_interval", "rho that leaves it in doubt", "where its interval takes in 0", at_interval
@@ -37,6 +42,21 @@ def tipping_points(stretched: np.ndarray, draws: np.ndarray, level: float, effec
             replace(point, caveat="no correlation brings the indirect effect across 0") for point in points
         ]
     return points
+
+
+def rhos_to_add(
+    grid: Sequence[float], curves: Sequence[np.ndarray], candidates: Sequence[float]
+) -> list[float]:
+    """Return the candidates that would place some draw's crossing better. Each of the `curves` is [grid, draws].
+
+    In each stretch of the grid that holds a crossing, or beyond it, that is the candidate nearest to 0.
+    """
+    roots = np.concatenate([_crossings(stretched(grid), curve) for curve in curves] or [[]])
+    with_roots = set(np.searchsorted(grid, roots[~np.isnan(roots)]).tolist())
+    nearest: dict[int, float] = {}
+    for rho in sorted(set(candidates) - set(grid), key=abs):
+        nearest.setdefault(int(np.searchsorted(grid, rho)), rho)
+    return [rho for place, rho in nearest.items() if place in with_roots]
 
 
 def _rho_at_interval(effect: np.ndarray, at_zero: np.ndarray, level: float) -> float:
