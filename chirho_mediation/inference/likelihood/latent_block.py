@@ -2,7 +2,8 @@
 
 Equations that are normal and linear in them have an exact integral. For the others, a normal approximation joins
 that integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
-quadrature, and the few quadratures are joined to first order, as in expectation propagation.
+quadrature, and the few quadratures are joined to first order, as in expectation propagation. Items with
+levels take a grid in place of those points, in every row that it suits.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.likelihood import normal_forms as forms
+from chirho_mediation.inference.likelihood.item_grid import Answers, Grid, GridIntegral
 from chirho_mediation.inference.likelihood.joined_noise import Partners, Residual, whitened
 from chirho_mediation.inference.likelihood.normal_forms import ONE, Integral, total
 from chirho_mediation.model.dataset import Dataset
@@ -58,6 +60,8 @@ class _Group:
     log_weights: Tensor
     # A normal form, for every row of the table.
     approximation: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+    answers: Answers | None = None  # to its items with levels, if it is about one normal latent variable
+    grid: Grid | None = None  # for those
 
 
 class Proposer(Node):
@@ -132,6 +136,10 @@ class LatentBlock(Node):
                 seen = data.observed(node.equation.responses)
                 if not seen.all():
                     masks[name] = torch.as_tensor(seen, device=data.device)
+        for group in groups:
+            items = [node for node in group.nodes if isinstance(node, Item) and node.equation.support]
+            if items and items[0].equation.of in scales and len(group.coordinates) == 1:
+                group.answers = Answers(items, filled, masks)
         self.__dict__.update(
             members=nodes,
             latent=latent,
@@ -154,15 +162,9 @@ class LatentBlock(Node):
         density = rows.integral.log_total + sum(np.log(sd) for _, sd in self.scales.values())
         tilts = []
         for group in self.groups:
-            factor, missed = rows.missed(group)
-            weights = missed + rows.leading(group.log_weights)
-            density = density + weights.logsumexp(0)
-            if len(self.groups) > 1:  # the slope that would move the mean as far as these weights do
-                shift = list(torch.tensordot(group.z.T, weights.softmax(0), 1))
-                for i in reversed(range(len(shift))):
-                    later = sum(factor[j][i] * shift[j] for j in range(i + 1, len(shift)))
-                    shift[i] = (shift[i] - later) / factor[i][i]
-                tilts.append(dict(zip(group.coordinates, shift, strict=True)))
+            log_mean, tilt = rows.correction(group)
+            density = density + log_mean
+            tilts.append(tilt)
         for first, second in combinations(tilts, 2):
             density = density + total(
                 first[i] * second[j] * rows.integral.covariance[i][j] for i in first for j in second
@@ -184,6 +186,11 @@ class LatentBlock(Node):
                 self.centres[i] = mean.expand_as(before)
             if number and max(moves) < ADAPTATION_TOLERANCE:
                 break
+        integral = _Rows(self, parameters, self._every_row()).integral
+        for group in self.groups:
+            if group.answers:
+                (i,) = group.coordinates
+                group.grid = Grid.covering(integral.mean[i], integral.covariance[i][i].sqrt())
         return True
 
     def draw(
@@ -257,6 +264,50 @@ class _Rows:
                 given = values or {ROW: self.like}
                 values[name] = block.members[name].forward(self.parameters, given).value(x[number][..., None])
         return values
+
+    def correction(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the log of the mean of what a group's approximation misses, [..., rows], and its tilt.
+
+        That is the slope, along each coordinate, that would move the mean as far. A lone group needs none.
+        """
+        if not group.grid:
+            return self._correction_by_points(group)
+        (i,) = group.coordinates
+        log_mean, mean, is_sound = self._on_grid(group)
+        tilt = (mean - self.integral.mean[i]) / self.integral.covariance[i][i]
+        if is_sound.all():
+            return log_mean, {i: tilt}
+        by_points, tilts = self._correction_by_points(group)
+        return log_mean.where(is_sound, by_points), {i: tilt.where(is_sound, x) for i, x in tilts.items()}
+
+    def _correction_by_points(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
+        factor, missed = self.missed(group)
+        weights = missed + self.leading(group.log_weights)
+        if len(self.block.groups) == 1:
+            return weights.logsumexp(0), {}
+        tilt = list(torch.tensordot(group.z.T, weights.softmax(0), 1))
+        for i in reversed(range(len(tilt))):
+            later = sum(factor[j][i] * tilt[j] for j in range(i + 1, len(tilt)))
+            tilt[i] = (tilt[i] - later) / factor[i][i]
+        return weights.logsumexp(0), dict(zip(group.coordinates, tilt, strict=True))
+
+    def _on_grid(self, group: _Group) -> GridIntegral:
+        """Integrate a group's density times the normal margin of its coordinate, over its approximation."""
+        assert group.grid
+        assert group.answers
+        (i,) = group.coordinates
+        values = self.values_at({i: self.leading(group.grid.points)})
+        density = group.answers.log_prob(self.parameters, values[self.block.latent[i]], self.index)
+        for node in group.nodes:
+            if node not in group.answers.items:
+                density = density + self._masked(node, node.log_prob(self.parameters, values))
+        mean = self.integral.mean[i]
+        precision = 1 / self.integral.covariance[i][i]
+        approximation = self.approximations[group]
+        slope = precision * mean
+        constant = 0.5 * (precision.log() - slope * mean + approximation.get((ONE, ONE), 0.0)) - HALF_LOG_TAU
+        polynomial = [constant, slope + approximation[ONE, i], 0.5 * (approximation[i, i] - precision)]
+        return group.grid.integral(density, polynomial)
 
     def missed(self, group: _Group) -> tuple[list[list[Tensor]], Tensor]:
         """Return the factor that places a group's points, and there its log-density less its approximation's."""

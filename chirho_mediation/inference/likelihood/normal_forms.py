@@ -40,13 +40,15 @@ def product(forms: Iterable[Form]) -> Form:
 
 
 def log_value(form: Form, x: Mapping[int, Tensor]) -> Tensor:
-    def term(i: int, j: int, entry: Tensor) -> Tensor:
-        entry = entry * (-0.5 if i == j else -1.0)
-        if j == ONE:
-            return entry
-        return entry * x[j] if i == ONE else entry * x[i] * x[j]
-
-    return total(term(i, j, entry) for (i, j), entry in form.items())
+    """Nest the products, as Horner's rule does, since each is a pass over all points."""
+    value = -0.5 * form.get((ONE, ONE), next(iter(form.values())).new_zeros(()))
+    for i in x:
+        slope = form[ONE, i].addcmul(0.5 * form[i, i], x[i])
+        for j in x:
+            if j < i:
+                slope = slope.addcmul(form[j, i], x[j])
+        value = value.addcmul(slope, x[i], value=-1)
+    return value
 
 
 class Integral(NamedTuple):
@@ -91,7 +93,9 @@ class Integral(NamedTuple):
         self, coordinates: Sequence[int], factor: list[list[Tensor]], z: Sequence[Tensor]
     ) -> dict[int, Tensor]:
         """Map standard normal values to those coordinates."""
-        return {
-            i: total([self.mean[i], *(a * b for a, b in zip(row, z, strict=False))])
-            for i, row in zip(coordinates, factor, strict=True)
-        }
+        x = {}
+        for i, row in zip(coordinates, factor, strict=True):
+            x[i] = self.mean[i]
+            for entry, standard in zip(row, z, strict=False):
+                x[i] = x[i].addcmul(entry, standard)
+        return x
