@@ -21,6 +21,7 @@ from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.mode import find_mode, mode_near
 from chirho_mediation.inference.remainder import sample_whole
 from chirho_mediation.inference.sandwich import widened
+from chirho_mediation.inference.standardised import plain_points, standardised
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
@@ -143,17 +144,20 @@ class Sampler:
     ) -> dict[Target, tuple[Normal, Sampled]]:
         from chirho_mediation.inference.svi import fit_guides  # Lightning takes seconds to import
 
-        guides = fit_guides(list(modes), list(modes.values()), for_guides)
+        sampled_as = {target: standardised(target, mode) for target, mode in modes.items()}
+        guides = fit_guides(list(sampled_as.values()), list(modes.values()), for_guides)
         if guides is None and self.settings.inference == "svi":
             raise FitError(
                 "SVI met a likelihood that is not finite; use inference='auto', or standardise a module's inputs"
             )
         checked = {}
         for target, guide in zip(modes, guides or modes.values(), strict=True):
-            points, diagnostics = _sample(target, guide, self.settings, rngs[target], self.must_pass)
+            points, diagnostics = _sample(
+                sampled_as[target], guide, self.settings, rngs[target], self.must_pass
+            )
             if guides is None:
                 diagnostics = [replace(d, method="laplace") if d.method == "svi" else d for d in diagnostics]
-            checked[target] = guide, Sampled(points, diagnostics)
+            checked[target] = guide, Sampled(plain_points(sampled_as[target], points), diagnostics)
         return checked
 
 
