@@ -1,9 +1,9 @@
 """Coordinates in which the posterior of a measurement model is nearly normal.
 
-The first item alone sets a latent variable's scale, so the scale is uncertain, and every loading and path is a multiple
-of it. An item's thresholds likewise grow with its loading. The posterior therefore lies along a curve, which no normal
-guide follows. The standardised loadings, thresholds and paths do not curve, so the guide is fitted and checked in those.
-The model and its priors stay as they are.
+The first item alone sets a latent variable's scale, so the scale is uncertain, and every loading and path is a
+multiple of it. An item's thresholds likewise grow with its loading. The posterior therefore lies along a curve, which
+no normal guide follows. The standardised loadings, thresholds and paths hardly curve, so the guide is fitted and
+checked in those. The model and its priors stay as they are.
 """
 
 from dataclasses import dataclass, fields
