@@ -3,7 +3,7 @@
 Equations that are normal and linear in them have an exact integral. For the others, a normal approximation joins
 that integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
 quadrature, and the few quadratures are joined to first order, as in expectation propagation. Items with
-levels take a grid in place of those points, in every row that it suits.
+levels, and curves, take a grid in place of those points, in every row that it suits.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,8 +16,8 @@ from torch import Tensor
 
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.likelihood import normal_forms as forms
-from chirho_mediation.inference.likelihood.item_grid import Answers, Grid, GridIntegral
 from chirho_mediation.inference.likelihood.joined_noise import Partners, Residual, whitened
+from chirho_mediation.inference.likelihood.latent_grid import Answers, Grid, GridIntegral
 from chirho_mediation.inference.likelihood.normal_forms import ONE, Integral, total
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation
@@ -60,8 +60,11 @@ class _Group:
     log_weights: Tensor
     # A normal form, for every row of the table.
     approximation: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-    answers: Answers | None = None  # to its items with levels, if it is about one normal latent variable
-    grid: Grid | None = None  # for those
+    takes_grid: bool = (
+        False  # it is about one normal latent variable, and is cheaper at points that rows share
+    )
+    answers: Answers | None = None  # to its items with levels, if it does
+    grid: Grid | None = None
 
 
 class Proposer(Node):
@@ -137,9 +140,12 @@ class LatentBlock(Node):
                 if not seen.all():
                     masks[name] = torch.as_tensor(seen, device=data.device)
         for group in groups:
-            items = [node for node in group.nodes if isinstance(node, Item) and node.equation.support]
-            if items and items[0].equation.of in scales and len(group.coordinates) == 1:
-                group.answers = Answers(items, filled, masks)
+            if len(group.coordinates) == 1 and latent[group.coordinates[0]] in scales:
+                items = [node for node in group.nodes if isinstance(node, Item) and node.equation.support]
+                group.answers = Answers(items, filled, masks) if items else None
+                group.takes_grid = bool(items) or not all(
+                    _is_linear(node, set(latent)) for node in group.nodes
+                )
         self.__dict__.update(
             members=nodes,
             latent=latent,
@@ -188,7 +194,7 @@ class LatentBlock(Node):
                 break
         integral = _Rows(self, parameters, self._every_row()).integral
         for group in self.groups:
-            if group.answers:
+            if group.takes_grid:
                 (i,) = group.coordinates
                 group.grid = Grid.covering(integral.mean[i], integral.covariance[i][i].sqrt())
         return True
@@ -294,20 +300,23 @@ class _Rows:
     def _on_grid(self, group: _Group) -> GridIntegral:
         """Integrate a group's density times the normal margin of its coordinate, over its approximation."""
         assert group.grid
-        assert group.answers
         (i,) = group.coordinates
         values = self.values_at({i: self.leading(group.grid.points)})
-        density = group.answers.log_prob(self.parameters, values[self.block.latent[i]], self.index)
-        for node in group.nodes:
-            if node not in group.answers.items:
-                density = density + self._masked(node, node.log_prob(self.parameters, values))
+        answers = group.answers
+        densities = [
+            self._masked(node, node.log_prob(self.parameters, values))
+            for node in group.nodes
+            if not (answers and node in answers.items)
+        ]
+        if answers:
+            densities.append(answers.log_prob(self.parameters, values[self.block.latent[i]], self.index))
         mean = self.integral.mean[i]
         precision = 1 / self.integral.covariance[i][i]
         approximation = self.approximations[group]
         slope = precision * mean
         constant = 0.5 * (precision.log() - slope * mean + approximation.get((ONE, ONE), 0.0)) - HALF_LOG_TAU
         polynomial = [constant, slope + approximation[ONE, i], 0.5 * (approximation[i, i] - precision)]
-        return group.grid.integral(density, polynomial)
+        return group.grid.integral(total(densities), polynomial)
 
     def missed(self, group: _Group) -> tuple[list[list[Tensor]], Tensor]:
         """Return the factor that places a group's points, and there its log-density less its approximation's."""

@@ -1,6 +1,7 @@
 """Integrating over one latent variable on an even grid that all rows share.
 
 An item with levels then needs one small table for each particle, and a row only adds up the entries of its answers.
+A curve in the variable is likewise computed once for all rows.
 For a smooth peak the trapezoid rule is all but exact, as long as the peak is not much narrower than the spacing.
 """
 
