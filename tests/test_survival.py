@@ -387,6 +387,17 @@ def test_fitted_curves_with_clusters_or_a_dose(more):
     assert np.interp(3, *fitted_line.get_data()) == pytest.approx(np.interp(3, *seen.get_data()), abs=0.08)
 
 
+def test_each_mediator_s_part_of_the_restricted_mean():
+    rng = np.random.default_rng(0)
+    x = np.arange(600) % 2
+    data = pd.DataFrame({"x": x, "m": x + rng.normal(size=600), "idle": rng.normal(size=600), "event": 1})
+    data["y"] = rng.exponential(np.exp(-0.6 * data.m))
+    result = mediate(data, mediators=["m", "idle"], equations={"y": {"event": "event"}}, horizon=1, **PLAIN)
+    rates = np.exp(0.6 * (rng.normal(size=100_000) + np.array([[0], [1]])))
+    truth = np.diff((-np.expm1(-rates) / rates).mean(1))[0]
+    assert_recovers(result, {"tnie[rmst]": truth, "via[m][rmst]": truth, "via[idle][rmst]": 0})
+
+
 @pytest.mark.parametrize("family", [None, "weibull"])
 def test_the_restricted_mean_holds_where_events_bunch_late(family):
     rng = np.random.default_rng(0)

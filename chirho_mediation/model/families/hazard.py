@@ -191,7 +191,7 @@ class FlexibleHazard(Family):
 
 def _pick(table: Tensor, index: Tensor) -> Tensor:
     """Map a table [..., any] and an index [..., rows] to [..., rows]."""
-    if index.dim() == 1:
+    if index.dim() <= 1:
         return table.index_select(-1, index)
     shape = np.broadcast_shapes(index.shape[:-1], table.shape[:-1])
     return table.expand(*shape, -1).gather(-1, index.expand(*shape, -1))
