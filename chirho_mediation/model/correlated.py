@@ -9,9 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chirho_mediation.model.families.bivariate import GivenRange
 from chirho_mediation.model.families.hazard import hazard_score
 from chirho_mediation.model.families.lognormal import LogNormal
-from chirho_mediation.model.families.normal import TINY, log_normal_between, log_normal_cdf, truncated_normal
+from chirho_mediation.model.families.normal import (
+    TINY,
+    log_normal_between,
+    log_normal_cdf,
+    truncated_normal,
+)
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.regression import Regression, RegressionConditional
@@ -121,11 +127,12 @@ class _CorrelatedConditional(RegressionConditional):
         return list(zip(truncated_normal(*bounds, fresh).unbind(), weights, strict=True))
 
     @cached_property
-    def _mediator_noise(self) -> Nodes:
+    def _known_noise(self) -> Tensor | None:
+        """The mediator's noise, [..., rows], unless only its range is known."""
         mediator = self._mediator.equation
         if mediator.name in self.parent_noises:
-            return [(self.parent_noises[mediator.name][..., 0], 1.0)]
-        return self._quadrature(self._mediator_range, mediator.traits.continuous, _MEAN_NODES)
+            return self.parent_noises[mediator.name][..., 0]
+        return self._mediator_range[0] if mediator.traits.continuous else None
 
     def value(self, noise: Tensor) -> Tensor:
         middle = truncated_normal(*self._mediator_range, noise.new_zeros(()))
@@ -189,7 +196,10 @@ class _CorrelatedConditional(RegressionConditional):
 
     @property
     def mean(self) -> Tensor:
-        nodes = self._mediator_noise
+        known = self._known_noise
+        nodes = (
+            self._quadrature(self._mediator_range, False, _MEAN_NODES) if known is None else [(known, 1.0)]
+        )
         if isinstance(self.family, LogNormal):  # whose sd may differ between the arms
             slope = self.family.sd * self._rho
             return self.family.mean * sum(weight * (slope * (z - slope / 2)).exp() for z, weight in nodes)
@@ -213,16 +223,16 @@ class _CorrelatedConditional(RegressionConditional):
         ratio = reduce(add, (weight * ratio_at(z) for z, weight in nodes))
         return self.family.mean * ratio.where(self._rho != 0, 1.0)
 
-    @cached_property
-    def _shifts(self) -> Nodes:
-        """What each of the mediator's nodes adds to the argument of `erfc` in `_above`."""
-        slope = -sqrt(0.5) * self._rho / self._conditional_sd
-        return [(slope * z, weight) for z, weight in self._mediator_noise]
-
     def _above(self, threshold: Tensor) -> Tensor:
         """Return the chance that the outcome's noise exceeds a threshold, given the mediator. Both are [..., rows]."""
-        scaled = threshold * (sqrt(0.5) / self._conditional_sd)
-        return reduce(add, ((scaled + shift).erfc() * (weight / 2) for shift, weight in self._shifts))
+        if self._known_noise is None:
+            return self._given_range.above(threshold)
+        scale = sqrt(0.5) / self._conditional_sd
+        return (threshold * scale - self._rho * scale * self._known_noise).erfc() * 0.5
+
+    @cached_property
+    def _given_range(self) -> GivenRange:
+        return GivenRange(*self._mediator_range, self._rho, np.abs(self.node.rho).max())
 
     def _log_mean_ratios(self) -> Tensor:
         """Tabulate log(E[Y | z] / E[Y]), [etas, z], where z is the mediator's noise.

@@ -30,11 +30,11 @@ class Bernoulli(Family):
         return (self.eta > -LATENTS[self.link].from_normal(noise)).to(self.eta.dtype)
 
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        threshold = self.lowest_noise(1)
+        threshold = LATENTS[self.link].to_normal(-self.eta)
         return threshold.where(y == 1, -ENDLESS), threshold.where(y == 0, ENDLESS)
 
     def lowest_noise(self, level: int) -> Tensor:
-        return LATENTS[self.link].to_normal(-self.eta)
+        return LATENTS[self.link].to_normal_roughly(-self.eta)
 
     def probability(self, level: int) -> Tensor:
         return LATENTS[self.link].cdf(self.eta if level else -self.eta)

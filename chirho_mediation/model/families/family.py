@@ -94,7 +94,10 @@ class Family(ABC):
         raise TypeError(f"the {self.name} family has no order")
 
     def lowest_noise(self, level: int) -> Tensor:
-        """Return the noise at which an ordered level other than the first begins, [..., rows]."""
+        """Return the noise at which an ordered level other than the first begins, [..., rows].
+
+        It is exact enough for a probability. A likelihood takes `noise_range`.
+        """
         raise TypeError(f"the {self.name} family has no ordered levels")
 
     def recover_noise(self, y: Tensor, fresh: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -13,6 +14,10 @@ from chirho_mediation.model.families.family import PRIOR_SPREAD
 from chirho_mediation.model.families.normal import TINY, log_normal_between, log_normal_cdf, normal_cdf
 from chirho_mediation.model.families.special import SOFTPLUS_LINEAR_FROM
 
+# The table of normal scores for the logistic distribution.
+_TABLE_END = 36.0  # the logit of a score just over 8
+_SEGMENTS = 8192
+
 
 @dataclass(frozen=True)
 class Latent:
@@ -21,6 +26,9 @@ class Latent:
     log_between: Callable[[Tensor, Tensor], Tensor]  # the log-probability of an interval
     from_normal: Callable[[Tensor], Tensor]  # the quantile at a standard normal's probability
     to_normal: Callable[[Tensor], Tensor]
+    to_normal_roughly: Callable[
+        [Tensor], Tensor
+    ]  # within 1e-6 up to 8 sds, and too rough to differentiate twice
     quantile: Callable[[np.ndarray], np.ndarray]
     prior_spread: float
 
@@ -41,6 +49,27 @@ def _logistic_to_normal(x: Tensor) -> Tensor:
     return torch.special.ndtri((x * mirror).sigmoid().clamp(min=TINY)) * mirror
 
 
+def _tabulated_logistic_to_normal(x: Tensor) -> Tensor:
+    """Read a broken line, at a quarter of the cost. Its outermost segments go on without end."""
+    slopes, intercepts = x.new_tensor(_logistic_segments())
+    place = torch.add(x.new_full((), _SEGMENTS / 2), x, alpha=_SEGMENTS / (2 * _TABLE_END))
+    segment = place.nan_to_num_().clamp_(0, _SEGMENTS - 1).int().flatten()
+    return (
+        intercepts.index_select(0, segment)
+        .addcmul_(slopes.index_select(0, segment), x.flatten())
+        .view(x.shape)
+    )
+
+
+@cache
+def _logistic_segments() -> np.ndarray:
+    """Return the slopes and the intercepts, [2, segments]."""
+    knots = np.linspace(-_TABLE_END, _TABLE_END, _SEGMENTS + 1)
+    scores = _logistic_to_normal(torch.from_numpy(knots)).numpy()
+    slopes = np.diff(scores) / np.diff(knots)
+    return np.array([slopes, scores[:-1] - slopes * knots[:-1]])
+
+
 LATENTS = {
     "logit": Latent(
         cdf=torch.sigmoid,
@@ -48,6 +77,7 @@ LATENTS = {
         log_between=_log_logistic_between,
         from_normal=lambda z: torch.special.log_ndtr(z) - torch.special.log_ndtr(-z),
         to_normal=_logistic_to_normal,
+        to_normal_roughly=_tabulated_logistic_to_normal,
         quantile=special.logit,
         prior_spread=PRIOR_SPREAD,
     ),
@@ -57,6 +87,7 @@ LATENTS = {
         log_between=log_normal_between,
         from_normal=lambda z: z,
         to_normal=lambda x: x,
+        to_normal_roughly=lambda x: x,
         quantile=special.ndtri,
         prior_spread=1.5,  # a probit coefficient is about 0.6 of a logit one
     ),

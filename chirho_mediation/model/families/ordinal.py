@@ -56,7 +56,7 @@ class Ordinal(Family):
         return cdf(half_gap - distance) - cdf(-half_gap - distance)
 
     def lowest_noise(self, level: int) -> Tensor:
-        return LATENTS[self.link].to_normal(self._thresholds()[..., level - 1] - self.eta)
+        return LATENTS[self.link].to_normal_roughly(self._thresholds()[..., level - 1] - self.eta)
 
     def _thresholds(self) -> Tensor:
         """Return the thresholds between the levels, [..., 1, levels - 1]."""

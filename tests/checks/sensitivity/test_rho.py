@@ -39,6 +39,17 @@ def test_the_curve_matches_the_linear_closed_form():
         assert (draws[f"{key}[rho=1e-06]"] - draws[key]).abs().mean() < 0.1 * draws[key].std()
 
 
+def test_the_crossing_is_that_of_the_whole_grid():
+    data = linear(500, a=0.8, b=0.7, direct=0.3)
+    data["y"] = 1 * (data.y > data.y.median())
+    few, whole = (
+        mediate(data, flexible=False, rho=rho, draws=200).draws["rho_at_zero"]
+        for rho in ([-0.3], [-0.85, -0.6, -0.3, 0.3, 0.6, 0.85])
+    )
+    assert few.min() < 0.6 < few.max()  # so the search went out twice
+    assert (few - whole).abs().mean() < 0.1 * whole.std()
+
+
 def quantile(case, eta, z):
     peer, u = CASES[case][2](eta), stats.norm.cdf(z)
     return peer.ppf(u) if hasattr(peer, "ppf") else (u[:, None] > peer.chances.cumsum(1)).sum(1)
