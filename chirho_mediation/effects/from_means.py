@@ -34,6 +34,7 @@ class Fitted(NamedTuple):
     shows_means: bool = True  # the means of single worlds are wanted too
     # The moderator's values, [groups, analyses], if the analyses have their own.
     moderator_values: Tensor | None = None
+    indirect_only: bool = False  # no other effect is wanted, which spares half of the worlds
 
 
 class EffectsAndMeans(NamedTuple):
@@ -57,6 +58,11 @@ def _of_contrast(query: Query, arms: Arms, fitted: Fitted, readouts: Sequence[Re
     by_group = []
     for people in filter(None, [query.everyone, *query.people]):
         request = request_for(query, arms, people, readouts, fitted.shows_means)
+        if fitted.indirect_only:
+            indirect = request.split[
+                "tnie"
+            ]  # it also stands for the total, as the yardstick of what is negligible
+            request = replace(request, estimands=[indirect], split={"te": indirect})
         effects, means = requested_effects(request, fitted)
         on_treated = request_on_treated(request)
         if on_treated:

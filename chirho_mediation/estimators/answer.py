@@ -75,12 +75,7 @@ def answer(fit: Fit, question: Question, readouts: Sequence[Readout] = ()) -> An
     estimator = estimator_of(fit.analysis)
     query = Query(Outline.of(fit), question)
     readouts = readouts or query.readouts
-    fitted = Fitted(
-        precision=Precision.of_one(question.level, fit.posterior.effective, fit.pooled_imputations),
-        world_means=partial(estimator.world_means, fit),
-        sd_of=partial(sd_of, fit),
-        shows_means=estimator.identifies_means,
-    )
+    fitted = _fitted(fit, question)
     effects, means = effects_of(query, fitted, readouts)
     plain = Answer(
         question=question,
@@ -99,6 +94,16 @@ def answer(fit: Fit, question: Question, readouts: Sequence[Readout] = ()) -> An
     return complete.with_effects((), caveat_notes(noteworthy))
 
 
+def _fitted(fit: Fit, question: Question) -> Fitted:
+    estimator = estimator_of(fit.analysis)
+    return Fitted(
+        precision=Precision.of_one(question.level, fit.posterior.effective, fit.pooled_imputations),
+        world_means=partial(estimator.world_means, fit),
+        sd_of=partial(sd_of, fit),
+        shows_means=estimator.identifies_means,
+    )
+
+
 def _on_its_scale(effects: Effects, scale: str) -> Effect:
     effect = effects.of_analysis()
     if (effect.is_ratio or effect.is_excess) and not np.isfinite(effect.draws).all():
@@ -112,3 +117,10 @@ def split_under(fit: Fit, question: Question, readouts: Sequence[Readout] = ()) 
     """Return the total, direct and indirect effects alone."""
     effects = answer(fit, question.bare(), readouts).effects
     return [effect for effect in effects.values() if effect.key.in_split]
+
+
+def indirect_under(fit: Fit, question: Question) -> list[Effect]:
+    """Return only the indirect ones among `split_under`'s effects."""
+    fitted = _fitted(fit, question)._replace(indirect_only=True)
+    effects, _ = effects_of(Query(Outline.of(fit), question.bare()), fitted)
+    return [_on_its_scale(effect, question.scale) for effect in effects]
