@@ -13,11 +13,11 @@ from chirho_mediation.checks.sensitivity.tipping import rhos_to_add, stretched, 
 from chirho_mediation.checks.sensitivity.yardstick import yardstick
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.effect import Effect
-from chirho_mediation.effects.keys import rho_tag
+from chirho_mediation.effects.keys import Key, rho_tag
 from chirho_mediation.effects.query import Outline
 from chirho_mediation.effects.summary import summarise
 from chirho_mediation.errors import OptionError
-from chirho_mediation.estimators.answer import split_under
+from chirho_mediation.estimators.answer import indirect_under, split_under
 from chirho_mediation.estimators.structural.fitting import reassembled, study_behind
 from chirho_mediation.inference.averaging import averaged
 from chirho_mediation.inference.fit import Fit
@@ -40,9 +40,10 @@ from chirho_mediation.study.question import Question
 # These may join the values asked for, to find where the effect crosses 0, but not within the given distance of one.
 USUAL_RHOS = (-0.85, -0.6, -0.3, 0.0, 0.3, 0.6, 0.85)
 MIN_RHO_DISTANCE = 0.14
-MIN_MOMENT_DRAWS = (
-    800  # for a refit's mean and covariance. Up to here they take no more proposals than a few would
-)
+# For a refit's mean and covariance. Up to here they take no more proposals than a few draws would.
+MIN_MOMENT_DRAWS = 800
+
+Curve = dict[float, dict[Key, Effect]]  # by rho
 
 
 def rho_mediator(outline: Outline, question: Question) -> str:
@@ -71,26 +72,27 @@ def rho_effects(fit: Fit, plain: Answer) -> tuple[list[Effect], list[Note]]:
     usual = [rho for rho in USUAL_RHOS if min(abs(rho - other) for other in wanted) > MIN_RHO_DISTANCE]
     if from_prior is not None:
         wanted |= {rho for rho in usual if from_prior.min() < rho < from_prior.max()}
-    by_rho = _curve(fit, plain, mediator, wanted, usual)
-    grid = sorted(by_rho)
+    curve = _curve(fit, plain, mediator, wanted, usual)
 
     effects = [
-        effect.tagged("rho", rho_tag(rho)) for rho in dict.fromkeys(question.rho) for effect in by_rho[rho]
+        effect.tagged("rho", rho_tag(rho))
+        for rho in dict.fromkeys(question.rho)
+        for effect in curve[rho].values()
     ]
-    for along in zip(*map(by_rho.get, grid), strict=True):
+    for key in curve[0.0]:
         if from_prior is not None:
+            grid = sorted(wanted)
+            along = [curve[rho][key] for rho in grid]
             effects.append(_under_prior(along, grid, from_prior, question.level, fit.posterior.effective))
-        if _may_tip(along[0]):
-            effects += _tipping_points(along, grid, question.level, fit.posterior.effective)
+        if _may_tip(key):
+            effects += _tipping_points(curve, key, question.level, fit.posterior.effective)
     return effects, yardstick(fit, mediator)
 
 
-def _curve(
-    fit: Fit, plain: Answer, mediator: str, wanted: set[float], usual: Sequence[float]
-) -> dict[float, list[Effect]]:
-    """Return the effects at the wanted values of rho, and at those usual ones that the crossings of 0 call for.
+def _curve(fit: Fit, plain: Answer, mediator: str, wanted: set[float], usual: Sequence[float]) -> Curve:
+    """Return the effects at the wanted values of rho, and the indirect ones at those usual values that they need.
 
-    The curve always reaches to each side of 0, so that a bend shows.
+    Those are the values around their crossings of 0, and one on each side of 0, so that a bend shows.
     """
     question = plain.question
     # The outcome's noise is that of its second level, and rho is with the level that was asked for.
@@ -99,33 +101,22 @@ def _curve(
     values = sorted({*wanted, *usual})
     zero = values.index(0.0)
     pending = sorted({*wanted, *values[max(zero - 1, 0) : zero + 2]} - {0.0}, key=abs)
-    by_rho: dict[float, list[Effect]] = {}
+    # A moderator's answer is about its groups, and not about the same people as the refits'.
+    at_zero = split_under(fit, question) if question.moderator else plain.effects.values()
+    curve = {0.0: {effect.key: effect for effect in at_zero if effect.key.in_split}}
     with progress_bar("Sensitivity", None) as bar:
         while pending:
             for rho, refit in zip(pending, refits.at([sign * rho for rho in pending]), strict=True):
-                by_rho[rho] = split_under(refit, question)
+                effects = split_under(refit, question) if rho in wanted else indirect_under(refit, question)
+                curve[rho] = {effect.key: effect for effect in effects}
                 bar.update()
-            if 0.0 not in by_rho:
-                by_rho[0.0] = _without_confounding(fit, plain, by_rho[pending[0]])
-            grid = sorted(by_rho)
-            curves = [
-                _tipping_curves(along, grid, question.level)
-                for along in zip(*map(by_rho.get, grid), strict=True)
-                if _may_tip(along[0])
-            ]
-            pending = rhos_to_add(grid, curves, usual)
-    return by_rho
+            draws = [_tipping_draws(curve, key, question.level) for key in filter(_may_tip, curve[0.0])]
+            pending = rhos_to_add(sorted(curve), draws, usual)
+    return curve
 
 
-def _without_confounding(fit: Fit, plain: Answer, like: Sequence[Effect]) -> list[Effect]:
-    """Return the effects at a rho of 0. The plain answer has them, unless a moderator sets its people apart."""
-    split = [effect for effect in plain.effects.values() if effect.key.in_split]
-    is_same = [effect.key for effect in split] == [effect.key for effect in like]
-    return split if is_same and not plain.question.moderator else split_under(fit, plain.question)
-
-
-def _may_tip(effect: Effect) -> bool:
-    return effect.key.name == "tnie" and not effect.key.tag("comparison")
+def _may_tip(key: Key) -> bool:
+    return key.name == "tnie" and not key.tag("comparison")
 
 
 def _under_prior(
@@ -139,20 +130,18 @@ def _under_prior(
     return replace(mixture, caveat=along[grid.index(0.0)].caveat).tagged("rho", rho_tag("prior"))
 
 
-def _tipping_curves(along: Sequence[Effect], grid: list[float], level: float) -> np.ndarray:
-    """Return [grid, draws], on a scale on which no effect is 0."""
-    plain = along[grid.index(0.0)]
-    draws = np.array([effect.draws for effect in along])
+def _tipping_draws(curve: Curve, key: Key, level: float) -> np.ndarray:
+    """Return an effect's draws, [rising rhos, draws], on a scale on which no effect is 0."""
+    plain = curve[0.0][key]
+    draws = np.array([curve[rho][key].draws for rho in sorted(curve)])
     return for_interval(np.log(draws) if plain.is_ratio else draws, level, plain.imputations)
 
 
-def _tipping_points(
-    along: Sequence[Effect], grid: list[float], level: float, effective: float
-) -> list[Effect]:
-    plain = along[grid.index(0.0)]
+def _tipping_points(curve: Curve, key: Key, level: float, effective: float) -> list[Effect]:
+    plain = curve[0.0][key]
     return [
-        replace(point, key=replace(point.key, tags=plain.key.tags), caveat=plain.caveat or point.caveat)
-        for point in tipping_points(grid, _tipping_curves(along, grid, level), level, effective)
+        replace(point, key=replace(point.key, tags=key.tags), caveat=plain.caveat or point.caveat)
+        for point in tipping_points(sorted(curve), _tipping_draws(curve, key, level), level, effective)
     ]
 
 
