@@ -150,6 +150,9 @@ class _Standardised(Target):
         points, log_determinant = self.to_plain(points)
         return self.plain.log_prob(points, batch) + log_determinant
 
+    def parameters_at(self, points: Tensor) -> dict[str, Tensor]:
+        return self.plain.parameters_at(self.to_plain(points)[0])
+
     def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         points, log_determinant = self.to_plain(points)
         parameters, log_jacobian = self.plain.constrain(points)
