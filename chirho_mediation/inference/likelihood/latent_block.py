@@ -2,13 +2,13 @@
 
 Equations that are normal and linear in them have an exact integral. For the others, a normal approximation joins
 that integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
-quadrature, and the few quadratures are joined to first order, as in expectation propagation. Items with
+quadrature, and the few quadratures are joined by one step of expectation propagation. Items with
 levels, and curves, take a grid in place of those points, in every row that it suits.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, combinations_with_replacement, product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import torch
@@ -165,17 +165,13 @@ class LatentBlock(Node):
 
     def log_prob(self, parameters: Parameters, values: Values) -> Tensor:
         rows = _Rows(self, parameters, values)
-        density = rows.integral.log_total + sum(np.log(sd) for _, sd in self.scales.values())
-        tilts = []
-        for group in self.groups:
-            log_mean, tilt = rows.correction(group)
-            density = density + log_mean
-            tilts.append(tilt)
-        for first, second in combinations(tilts, 2):
-            density = density + total(
-                first[i] * second[j] * rows.integral.covariance[i][j] for i in first for j in second
-            )
-        return density
+        corrections = [rows.correction(group) for group in self.groups]
+        integral = rows.integral
+        if len(corrections) > 1:
+            updated = forms.product([rows.form, *(update for _, update in corrections)])
+            integral = Integral.of(updated, len(self.latent))
+        log_jacobian = sum(np.log(sd) for _, sd in self.scales.values())
+        return total([integral.log_total + log_jacobian, *(log_mean for log_mean, _ in corrections)])
 
     def adapt(self, parameters: Parameters) -> bool:
         """Fit each row's normal approximations by natural-gradient steps of variational inference."""
@@ -241,9 +237,8 @@ class _Rows:
         residuals = {node.equation.name: self._linearised(node, is_curved=False) for node in block.exact}
         residuals |= whitened(residuals, block.joined, parameters)
         exact = (forms.square(*residual) for residual in residuals.values())
-        self.integral = Integral.of(
-            forms.product([*noise, *exact, *self.approximations.values()]), len(block.latent)
-        )
+        self.form = forms.product([*noise, *exact, *self.approximations.values()])
+        self.integral = Integral.of(self.form, len(block.latent))
 
     def _approximation(self, group: _Group) -> forms.Form:
         """Multiply a group's fitted normal form by the tangents of its normal nodes."""
@@ -271,22 +266,37 @@ class _Rows:
                 values[name] = block.members[name].forward(self.parameters, given).value(x[number][..., None])
         return values
 
-    def correction(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
-        """Return the log of the mean of what a group's approximation misses, [..., rows], and its tilt.
+    def correction(self, group: _Group) -> tuple[Tensor, forms.Form]:
+        """Return the log of the mean of what a group's approximation misses, [..., rows], and an update.
 
-        That is the slope, along each coordinate, that would move the mean as far. A lone group needs none.
+        That is a normal form with a mean of 1, which moves the coordinates' mean as far as what is missed does. From a
+        grid it gives their variance too. A lone group needs none.
         """
         if not group.grid:
-            return self._correction_by_points(group)
+            log_mean, tilts = self._by_points(group)
+            return log_mean, self._tilting(tilts) if tilts else {}
         (i,) = group.coordinates
-        log_mean, mean, is_sound = self._on_grid(group)
-        tilt = (mean - self.integral.mean[i]) / self.integral.covariance[i][i]
-        if is_sound.all():
-            return log_mean, {i: tilt}
-        by_points, tilts = self._correction_by_points(group)
-        return log_mean.where(is_sound, by_points), {i: tilt.where(is_sound, x) for i, x in tilts.items()}
+        mean_before = self.integral.mean[i]
+        variance_before = self.integral.covariance[i][i]
+        log_mean, mean, variance, is_sound = self._on_grid(group)
+        if not is_sound.all():
+            by_points, tilts = self._by_points(group)
+            log_mean = log_mean.where(is_sound, by_points)
+            mean = mean.where(is_sound, mean_before + variance_before * tilts.get(i, 0.0))
+            variance = variance.where(is_sound, variance_before)
+        # The updated approximation is kept concave, so that all of them together have an integral.
+        precision_before = 1 / variance_before
+        precision = (1 / variance).maximum(precision_before - self.approximations[group][i, i])
+        slope = precision * mean
+        slope_before = precision_before * mean_before
+        return log_mean, {
+            (i, i): precision - precision_before,
+            (ONE, i): slope_before - slope,
+            (ONE, ONE): slope * mean - slope_before * mean_before - (precision * variance_before).log(),
+        }
 
-    def _correction_by_points(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
+    def _by_points(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the log of that mean, and the slope along each coordinate that would move the mean as far."""
         factor, missed = self.missed(group)
         weights = missed + self.leading(group.log_weights)
         if len(self.block.groups) == 1:
@@ -296,6 +306,15 @@ class _Rows:
             later = sum(factor[j][i] * tilt[j] for j in range(i + 1, len(tilt)))
             tilt[i] = (tilt[i] - later) / factor[i][i]
         return weights.logsumexp(0), dict(zip(group.coordinates, tilt, strict=True))
+
+    def _tilting(self, tilts: Mapping[int, Tensor]) -> forms.Form:
+        """Return the exponential of a plane with these slopes, over its mean."""
+        integral = self.integral
+        twice_log_mean = total(
+            tilt * (2 * integral.mean[i] + total(integral.covariance[i][j] * x for j, x in tilts.items()))
+            for i, tilt in tilts.items()
+        )
+        return {(ONE, i): -tilt for i, tilt in tilts.items()} | {(ONE, ONE): twice_log_mean}
 
     def _on_grid(self, group: _Group) -> GridIntegral:
         """Integrate a group's density times the normal margin of its coordinate, over its approximation."""

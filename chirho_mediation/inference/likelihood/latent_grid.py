@@ -64,6 +64,7 @@ class GridIntegral(NamedTuple):
 
     log_total: Tensor
     mean: Tensor
+    variance: Tensor
     is_sound: Tensor  # the grid is fine enough and wide enough for the row
 
 
@@ -100,8 +101,8 @@ class Grid:
         has_total = total > MIN_TOTAL
         total = total.clamp(min=MIN_TOTAL)
         mean = moments[0] / total
-        variance = moments[1].detach() / total.detach() - mean.detach().square()
+        variance = moments[1] / total - mean.square()
         is_sound = (
             has_total & (variance > (MIN_SD * self.spacing) ** 2) & (moments[2] < MAX_END_SHARE * total)
         )
-        return GridIntegral((total * self.spacing).log(), mean, is_sound)
+        return GridIntegral((total * self.spacing).log(), mean, variance, is_sound)
