@@ -67,7 +67,7 @@ class CorrelatedEquation(FormulaEquation):
 
 
 class Correlated(Regression):
-    """The outcome's node, given the mediator's noise, which it recovers from the mediator's value.
+    """The outcome's node, given the mediator's noise, which the worlds tell it or it recovers from the value.
 
     So it is not for worlds that set or draw that value, which then says nothing of a person's noise. Those take
     `marginal`, the outcome's node without the correlation.
@@ -93,6 +93,7 @@ class Correlated(Regression):
 
 class _CorrelatedConditional(RegressionConditional):
     node: Correlated
+    equation: CorrelatedEquation
     follows_hazard = False
 
     @cached_property

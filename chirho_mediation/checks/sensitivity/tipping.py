@@ -51,7 +51,7 @@ def rhos_to_add(
 
     In each stretch of the grid that holds a crossing, or beyond it, that is the candidate nearest to 0.
     """
-    roots = np.concatenate([_crossings(stretched(grid), curve) for curve in curves] or [[]])
+    roots = np.concatenate([_crossings(stretched(grid), curve) for curve in curves] or [np.zeros(0)])
     with_roots = set(np.searchsorted(grid, roots[~np.isnan(roots)]).tolist())
     nearest: dict[int, float] = {}
     for rho in sorted(set(candidates) - set(grid), key=abs):
