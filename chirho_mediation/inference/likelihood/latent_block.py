@@ -2,12 +2,13 @@
 
 Equations that are normal and linear in them have an exact integral. For the others, a normal approximation joins
 that integral, and Gauss-Hermite quadrature weighs in what it misses. Nodes that read the same latent variables share a
-quadrature, and the few quadratures are joined to first order, as in expectation propagation.
+quadrature, and the few quadratures are joined by one step of expectation propagation. Items with
+levels, and curves, take a grid in place of those points, in every row that it suits.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, combinations_with_replacement, product
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from torch import Tensor
 from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.inference.likelihood import normal_forms as forms
 from chirho_mediation.inference.likelihood.joined_noise import Partners, Residual, whitened
+from chirho_mediation.inference.likelihood.latent_grid import Answers, Grid, GridIntegral
 from chirho_mediation.inference.likelihood.normal_forms import ONE, Integral, total
 from chirho_mediation.model.dataset import Dataset
 from chirho_mediation.model.equation import Equation
@@ -58,6 +60,11 @@ class _Group:
     log_weights: Tensor
     # A normal form, for every row of the table.
     approximation: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+    takes_grid: bool = (
+        False  # it is about one normal latent variable, and is cheaper at points that rows share
+    )
+    answers: Answers | None = None  # to its items with levels, if it does
+    grid: Grid | None = None
 
 
 class Proposer(Node):
@@ -132,6 +139,13 @@ class LatentBlock(Node):
                 seen = data.observed(node.equation.responses)
                 if not seen.all():
                     masks[name] = torch.as_tensor(seen, device=data.device)
+        for group in groups:
+            if len(group.coordinates) == 1 and latent[group.coordinates[0]] in scales:
+                items = [node for node in group.nodes if isinstance(node, Item) and node.equation.support]
+                group.answers = Answers(items, filled, masks) if items else None
+                group.takes_grid = bool(items) or not all(
+                    _is_linear(node, set(latent)) for node in group.nodes
+                )
         self.__dict__.update(
             members=nodes,
             latent=latent,
@@ -151,23 +165,13 @@ class LatentBlock(Node):
 
     def log_prob(self, parameters: Parameters, values: Values) -> Tensor:
         rows = _Rows(self, parameters, values)
-        density = rows.integral.log_total + sum(np.log(sd) for _, sd in self.scales.values())
-        tilts = []
-        for group in self.groups:
-            factor, missed = rows.missed(group)
-            weights = missed + rows.leading(group.log_weights)
-            density = density + weights.logsumexp(0)
-            if len(self.groups) > 1:  # the slope that would move the mean as far as these weights do
-                shift = list(torch.tensordot(group.z.T, weights.softmax(0), 1))
-                for i in reversed(range(len(shift))):
-                    later = sum(factor[j][i] * shift[j] for j in range(i + 1, len(shift)))
-                    shift[i] = (shift[i] - later) / factor[i][i]
-                tilts.append(dict(zip(group.coordinates, shift, strict=True)))
-        for first, second in combinations(tilts, 2):
-            density = density + total(
-                first[i] * second[j] * rows.integral.covariance[i][j] for i in first for j in second
-            )
-        return density
+        corrections = [rows.correction(group) for group in self.groups]
+        integral = rows.integral
+        if len(corrections) > 1:
+            updated = forms.product([rows.form, *(update for _, update in corrections)])
+            integral = Integral.of(updated, len(self.latent))
+        log_jacobian = sum(np.log(sd) for _, sd in self.scales.values())
+        return total([integral.log_total + log_jacobian, *(log_mean for log_mean, _ in corrections)])
 
     def adapt(self, parameters: Parameters) -> bool:
         """Fit each row's normal approximations by natural-gradient steps of variational inference."""
@@ -184,6 +188,11 @@ class LatentBlock(Node):
                 self.centres[i] = mean.expand_as(before)
             if number and max(moves) < ADAPTATION_TOLERANCE:
                 break
+        integral = _Rows(self, parameters, self._every_row()).integral
+        for group in self.groups:
+            if group.takes_grid:
+                (i,) = group.coordinates
+                group.grid = Grid.covering(integral.mean[i], integral.covariance[i][i].sqrt())
         return True
 
     def draw(
@@ -228,9 +237,8 @@ class _Rows:
         residuals = {node.equation.name: self._linearised(node, is_curved=False) for node in block.exact}
         residuals |= whitened(residuals, block.joined, parameters)
         exact = (forms.square(*residual) for residual in residuals.values())
-        self.integral = Integral.of(
-            forms.product([*noise, *exact, *self.approximations.values()]), len(block.latent)
-        )
+        self.form = forms.product([*noise, *exact, *self.approximations.values()])
+        self.integral = Integral.of(self.form, len(block.latent))
 
     def _approximation(self, group: _Group) -> forms.Form:
         """Multiply a group's fitted normal form by the tangents of its normal nodes."""
@@ -257,6 +265,77 @@ class _Rows:
                 given = values or {ROW: self.like}
                 values[name] = block.members[name].forward(self.parameters, given).value(x[number][..., None])
         return values
+
+    def correction(self, group: _Group) -> tuple[Tensor, forms.Form]:
+        """Return the log of the mean of what a group's approximation misses, [..., rows], and an update.
+
+        That is a normal form with a mean of 1, which moves the coordinates' mean as far as what is missed does. From a
+        grid it gives their variance too. A lone group needs none.
+        """
+        if not group.grid:
+            log_mean, tilts = self._by_points(group)
+            return log_mean, self._tilting(tilts) if tilts else {}
+        (i,) = group.coordinates
+        mean_before = self.integral.mean[i]
+        variance_before = self.integral.covariance[i][i]
+        log_mean, mean, variance, is_sound = self._on_grid(group)
+        if not is_sound.all():
+            by_points, tilts = self._by_points(group)
+            log_mean = log_mean.where(is_sound, by_points)
+            mean = mean.where(is_sound, mean_before + variance_before * tilts.get(i, 0.0))
+            variance = variance.where(is_sound, variance_before)
+        # The updated approximation is kept concave, so that all of them together have an integral.
+        precision_before = 1 / variance_before
+        precision = (1 / variance).maximum(precision_before - self.approximations[group][i, i])
+        slope = precision * mean
+        slope_before = precision_before * mean_before
+        return log_mean, {
+            (i, i): precision - precision_before,
+            (ONE, i): slope_before - slope,
+            (ONE, ONE): slope * mean - slope_before * mean_before - (precision * variance_before).log(),
+        }
+
+    def _by_points(self, group: _Group) -> tuple[Tensor, dict[int, Tensor]]:
+        """Return the log of that mean, and the slope along each coordinate that would move the mean as far."""
+        factor, missed = self.missed(group)
+        weights = missed + self.leading(group.log_weights)
+        if len(self.block.groups) == 1:
+            return weights.logsumexp(0), {}
+        tilt = list(torch.tensordot(group.z.T, weights.softmax(0), 1))
+        for i in reversed(range(len(tilt))):
+            later = sum(factor[j][i] * tilt[j] for j in range(i + 1, len(tilt)))
+            tilt[i] = (tilt[i] - later) / factor[i][i]
+        return weights.logsumexp(0), dict(zip(group.coordinates, tilt, strict=True))
+
+    def _tilting(self, tilts: Mapping[int, Tensor]) -> forms.Form:
+        """Return the exponential of a plane with these slopes, over its mean."""
+        integral = self.integral
+        twice_log_mean = total(
+            tilt * (2 * integral.mean[i] + total(integral.covariance[i][j] * x for j, x in tilts.items()))
+            for i, tilt in tilts.items()
+        )
+        return {(ONE, i): -tilt for i, tilt in tilts.items()} | {(ONE, ONE): twice_log_mean}
+
+    def _on_grid(self, group: _Group) -> GridIntegral:
+        """Integrate a group's density times the normal margin of its coordinate, over its approximation."""
+        assert group.grid
+        (i,) = group.coordinates
+        values = self.values_at({i: self.leading(group.grid.points)})
+        answers = group.answers
+        densities = [
+            self._masked(node, node.log_prob(self.parameters, values))
+            for node in group.nodes
+            if not (answers and node in answers.items)
+        ]
+        if answers:
+            densities.append(answers.log_prob(self.parameters, values[self.block.latent[i]], self.index))
+        mean = self.integral.mean[i]
+        precision = 1 / self.integral.covariance[i][i]
+        approximation = self.approximations[group]
+        slope = precision * mean
+        constant = 0.5 * (precision.log() - slope * mean + approximation.get((ONE, ONE), 0.0)) - HALF_LOG_TAU
+        polynomial = [constant, slope + approximation[ONE, i], 0.5 * (approximation[i, i] - precision)]
+        return group.grid.integral(total(densities), polynomial)
 
     def missed(self, group: _Group) -> tuple[list[list[Tensor]], Tensor]:
         """Return the factor that places a group's points, and there its log-density less its approximation's."""

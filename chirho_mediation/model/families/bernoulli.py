@@ -33,5 +33,8 @@ class Bernoulli(Family):
         threshold = LATENTS[self.link].to_normal(-self.eta)
         return threshold.where(y == 1, -ENDLESS), threshold.where(y == 0, ENDLESS)
 
+    def lowest_noise(self, level: int) -> Tensor:
+        return LATENTS[self.link].to_normal_roughly(-self.eta)
+
     def probability(self, level: int) -> Tensor:
         return LATENTS[self.link].cdf(self.eta if level else -self.eta)
