@@ -16,11 +16,10 @@ from tests.common.refused import is_refused
 from tests.common.relations import RELATIONS
 from tests.common.schedule import schedule
 
-# The libraries' calls with which our fits begin. A sparse fit makes none of them.
+# The calls with which our fits begin. A sparse fit makes none of them.
 FITS = (
     "pytorch_lightning.Trainer.fit",
-    "sklearn.linear_model.Ridge.fit",
-    "sklearn.linear_model.LogisticRegression.fit",
+    "chirho_mediation.estimators.multiply_robust.means.influence",
 )
 
 

@@ -16,6 +16,7 @@ from chirho_mediation.estimators.estimator import (
     Estimator,
     contrast_and_level,
 )
+from chirho_mediation.estimators.multiply_robust.means import multiply_robust_fit
 from chirho_mediation.estimators.structural.assembly import assemble_module
 from chirho_mediation.estimators.structural.fitting import outline_of
 from chirho_mediation.inference.fit import MEANS, Fit
@@ -89,9 +90,6 @@ class MultiplyRobust(CrossFitted):
     supports = _SUPPORTED | {"estimator='multiply_robust'", "learner", "graph", "interaction"}
 
     def fit(self, analysis: Analysis, check: Check) -> Fit:
-        # scikit-learn is slow to load.
-        from chirho_mediation.estimators.multiply_robust.means import multiply_robust_fit
-
         arms, level = self.fitted_for(analysis)
         check(Outline.without_equations(analysis.study))
         self._check_clusters(analysis.study)
@@ -108,7 +106,7 @@ class Network(CrossFitted):
     )
 
     def fit(self, analysis: Analysis, check: Check) -> Fit:
-        # Lightning and scikit-learn take seconds to import.
+        # Lightning takes seconds to import.
         from chirho_mediation.estimators.multiply_robust.corrected import corrected
         from chirho_mediation.inference.networks import train_network
 

@@ -16,16 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from chirho_mediation.errors import DataError
-from chirho_mediation.estimators.multiply_robust.learners import Predict
+from chirho_mediation.estimators.multiply_robust.task import Predict, Task
 from chirho_mediation.numerics.regressions import sampled_rows
 from chirho_mediation.study.sampling import Sampling
 
 MIN_TRAINING_ROWS = 10  # with an outcome, in each arm of each training set
 MIN_PROPENSITY = 0.01  # so that no inverse weight is above 100
-Learn = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Predict]
+Learn = Callable[[Task], list[Predict]]
 # For the rows that a fold marks: mu [2, rows] and nu [2, 2, rows], from a model that has not seen them.
 Means = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-MAX_TRAINING_ROWS = 100_000  # where the learners supply only the weights
+MAX_LEARNING_ROWS = 125_000  # where the learners supply only the weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,41 +103,51 @@ def _cross_fitted(rows: Rows, learn: Learn, fold: np.ndarray, means: Means | Non
     with_mediators = np.hstack([covariates, rows.mediators])
     with_treatment = np.column_stack([with_mediators, is_treated])
 
-    def fit(x: np.ndarray, y: np.ndarray, training: np.ndarray) -> Predict:
-        training = sampled_rows(training, MAX_TRAINING_ROWS if means else count)
-        return learn(x[training], y[training].astype(float), None if weights is None else weights[training])
+    held_out = fold == np.arange(fold.max() + 1)[:, None]  # [folds, rows]
+    if min((rows.arms & seen & ~in_fold).sum(1).min() for in_fold in held_out) < MIN_TRAINING_ROWS:
+        raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
 
-    def predicted(
-        x: np.ndarray, y: np.ndarray, held_out: np.ndarray, among: np.ndarray | bool = True
-    ) -> np.ndarray:
-        """Learn y from the other folds' rows that `among` marks, and predict it for the rows held out."""
-        return fit(x, y, among & ~held_out)(x[held_out])
+    def fit(
+        x: np.ndarray, y: np.ndarray, among: np.ndarray, is_chance: bool, products: int = 0
+    ) -> list[Predict]:
+        """Learn each fold's y, [folds, rows], from the other folds' rows that `among` marks."""
+        used = sampled_rows(among, MAX_LEARNING_ROWS if means else count)
+        used_weights = None if weights is None else weights[used]
+        return learn(
+            Task(x[used], y[:, used].astype(float), held_out[:, used], used_weights, is_chance, products)
+        )
+
+    def predicted(x: np.ndarray, y: np.ndarray, among: np.ndarray, is_chance: bool = True) -> np.ndarray:
+        """Predict y, [rows] or [folds, rows], for each row by the model that held it out."""
+        predictions = np.empty(count)
+        models = fit(x, np.broadcast_to(y, held_out.shape), among, is_chance)
+        for model, in_fold in zip(models, held_out, strict=True):
+            predictions[in_fold] = model(x[in_fold])
+        return predictions
 
     def with_interactions(treatment: np.ndarray) -> np.ndarray:
         return np.column_stack([with_mediators, treatment, (treatment - 0.5)[:, None] * with_mediators])
 
-    def learnt_means(held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def learnt_means() -> tuple[np.ndarray, np.ndarray]:
         """The arms share one model, which its products with the treatment leave free to differ."""
-        outcome_model = fit(with_interactions(is_treated), rows.y, is_compared & seen & ~held_out)
-        mu = np.array([outcome_model(with_interactions(np.full(count, a))) for a in (0, 1)])
-        nu = [[predicted(covariates, mu_a, held_out, among=arm) for arm in rows.arms] for mu_a in mu]
-        return mu[:, held_out], np.array(nu)
+        is_chance = bool(np.isin(rows.y[seen], (0, 1)).all())
+        y = np.broadcast_to(rows.y, held_out.shape)
+        models = fit(with_interactions(is_treated), y, is_compared & seen, is_chance, with_mediators.shape[1])
+        by_arm = [with_interactions(np.full(count, a)) for a in (0, 1)]
+        by_fold = np.array([[model(x) for model in models] for x in by_arm])  # [2, folds, rows]
+        nu = [[predicted(covariates, mu_a, arm, is_chance) for arm in rows.arms] for mu_a in by_fold]
+        return by_fold[:, fold, np.arange(count)], np.array(nu)
 
-    propensity = np.empty((2, count))
-    treated_given_mediators = np.empty(count)
-    chance_seen = np.ones(count)
-    mu = np.empty((2, count))
-    nu = np.empty((2, 2, count))
-    for number in range(fold.max() + 1):
-        held_out = fold == number
-        if (rows.arms & seen & ~held_out).sum(1).min() < MIN_TRAINING_ROWS:
-            raise DataError("an arm has too few rows or clusters to cross-fit; use estimator='model'")
-        propensity[1, held_out] = predicted(covariates, is_treated, held_out)
-        if is_compared.all():
-            propensity[0, held_out] = 1 - propensity[1, held_out]
-        else:
-            propensity[0, held_out] = predicted(covariates, is_control, held_out)
-        treated_given_mediators[held_out] = predicted(with_mediators, is_treated, held_out, among=is_compared)
-        chance_seen[held_out] = predicted(with_treatment, seen, held_out, among=is_compared)
-        mu[:, held_out], nu[..., held_out] = (means or learnt_means)(held_out)
-    return _Nuisances(propensity, treated_given_mediators, chance_seen, mu, nu)
+    every_row = np.ones(count, bool)
+    treated = predicted(covariates, is_treated, every_row)
+    control = 1 - treated if is_compared.all() else predicted(covariates, is_control, every_row)
+    treated_given_mediators = predicted(with_mediators, is_treated, is_compared)
+    chance_seen = predicted(with_treatment, seen, is_compared)
+    if means is None:
+        mu, nu = learnt_means()
+    else:
+        mu = np.empty((2, count))
+        nu = np.empty((2, 2, count))
+        for in_fold in held_out:
+            mu[:, in_fold], nu[..., in_fold] = means(in_fold)
+    return _Nuisances(np.array([control, treated]), treated_given_mediators, chance_seen, mu, nu)

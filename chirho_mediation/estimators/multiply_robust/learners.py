@@ -1,120 +1,101 @@
-"""Predicting a number or a chance with scikit-learn."""
+"""Predicting a number or a chance from the rows of other folds."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
-from sklearn.ensemble import (
-    HistGradientBoostingClassifier,
-    HistGradientBoostingRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.utils.validation import has_fit_parameter
+from scipy.special import expit
 
 from chirho_mediation.errors import OptionError, suggestion
+from chirho_mediation.estimators.multiply_robust.boosting import boost, sum_of_trees
+from chirho_mediation.estimators.multiply_robust.task import Predict, Task
+from chirho_mediation.numerics.newton import TrustRegion, maximise
+from chirho_mediation.numerics.regressions import logistic_derivatives, with_constant
 
-Predict = Callable[[np.ndarray], np.ndarray]
-HELD_OUT_SHARE = 0.25
-MIN_HELD_OUT_ROWS = 20
-# Boosting gets no part in the blend where the share that predicts best is below the first, and all above the second.
-BOOSTING_SHARE_RAMP = (0.15, 0.45)
-ROW_WEIGHT = 10.0  # weakens the fixed penalty of a logistic regression, whose own setting has no lasting name
 LEARNERS = ("stack", "linear", "boosting", "forest")
+# The precisions of the slopes' priors. The first only settles collinear columns, and the second separated ones too.
+LINEAR_RIDGE = 1e-3
+LOGISTIC_RIDGE = 0.1
+INTERCEPT_RIDGE = 1e-6  # keeps it finite where all rows are alike
+MAX_NEWTON_STEPS = 50
+MAX_STEP_LENGTH = 2.0  # in the coefficients of standardised columns
+# Of the last step's square, in posterior sds. The error that is left after it is far smaller.
+NEWTON_TOLERANCE = 0.1
 
 
 def check_learner(learner: object, is_weighted: bool) -> None:
-    if isinstance(learner, str):
-        if learner not in LEARNERS:
-            raise OptionError(f"there is no learner {learner!r}; {suggestion(learner, LEARNERS, 'learners')}")
-    elif not (isinstance(learner, BaseEstimator) and (is_regressor(learner) or is_classifier(learner))):
-        raise OptionError("learner must be a name, or an instance of a scikit-learn regressor or classifier")
-    elif is_classifier(learner) and not hasattr(learner, "predict_proba"):
-        raise OptionError(
-            f"the learner {type(learner).__name__} gives no probabilities; use one with predict_proba"
-        )
-    elif is_weighted and not has_fit_parameter(learner, "sample_weight"):
-        raise OptionError(
-            f"the learner {type(learner).__name__} takes no sample_weight, so it cannot go with weights"
-        )
+    if not isinstance(learner, str):
+        # scikit-learn is slow to load.
+        from chirho_mediation.estimators.multiply_robust.scikit import check_estimator
+
+        check_estimator(learner, is_weighted)
+    elif learner not in LEARNERS:
+        raise OptionError(f"there is no learner {learner!r}; {suggestion(learner, LEARNERS, 'learners')}")
 
 
-def learn(learner: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, seed: int) -> Predict:
-    """`x` is standardised. A classifier of the user's learns the chances, and leaves numbers to the stack."""
-    if not x.shape[1] or not np.ptp(y):
-        mean = np.average(y, weights=weights)
-        return lambda new: np.full(len(new), mean)
-    is_binary = bool(np.isin(y, (0, 1)).all())
-    if not isinstance(learner, str) and (is_binary or is_regressor(learner)):
-        seeded = {
-            name: seed
-            for name, value in learner.get_params().items()
-            if name.endswith("random_state") and value is None
-        }
-        return _fitted(clone(learner).set_params(**seeded), x, y, weights)
-    if learner in LEARNERS[1:]:
-        return _named(learner, x, y, weights, is_binary, seed)
-    return _stack(x, y, weights, is_binary, seed)
+def learn(learner: Any, task: Task, seed: int) -> list[Predict]:
+    """Fit each of the task's models. A classifier of the user's learns the chances, and leaves numbers to the stack."""
+    if not task.x.shape[1] or not np.ptp(task.y):
+        means = np.average(task.y, 1, task.relative_weights * ~task.held_out)
+        return [partial(_constant, mean) for mean in means]
+    if learner not in ("stack", "linear"):
+        from chirho_mediation.estimators.multiply_robust.scikit import can_learn, fitted
+
+        if can_learn(learner, task.y):
+            return [
+                fitted(
+                    learner, task.x[rows], y[rows], None if task.weights is None else task.weights[rows], seed
+                )
+                for y, rows in zip(task.y, ~task.held_out, strict=True)
+            ]
+
+    design = with_constant(task.x)
+    coefficients = _logistic(design, task) if task.is_chance else _linear(design, task)
+    # Trees work in single precision, so they take the residuals of numbers in units of their sd.
+    scale = 1.0
+    trees = []
+    if learner != "linear":
+        start = coefficients @ design.T
+        if not task.is_chance:
+            scale = float(np.std(task.y - start)) or 1.0
+            task = task._replace(y=(task.y - start) / scale)
+            start = np.zeros_like(start)
+        trees = boost(task, start, np.random.default_rng(seed))
+
+    def predict(model: int, new: np.ndarray) -> np.ndarray:
+        *slopes, intercept = coefficients[model]
+        predictor = intercept + new @ slopes + scale * sum_of_trees(trees, model, new)
+        return expit(predictor) if task.is_chance else predictor
+
+    return [partial(predict, model) for model in range(len(task.y))]
 
 
-def _named(
-    name: str, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: bool, seed: int
-) -> Predict:
-    if name == "linear" and is_binary:
-        relative = np.ones(len(y)) if weights is None else weights / weights.mean()
-        logistic = LogisticRegression(solver="newton-cholesky").fit(x, y, sample_weight=ROW_WEIGHT * relative)
-        return _predictor(logistic)
-    if name == "linear":
-        return _fitted(Ridge(1e-3), x, y, weights)
-    if name == "forest":
-        forest = RandomForestClassifier if is_binary else RandomForestRegressor
-        return _fitted(forest(100, min_samples_leaf=10, random_state=seed), x, y, weights)
-    # About twice as many trees as would predict best: noise averages out of the effects, and shrinkage does not.
-    trees = int(np.clip(2.2 * np.sqrt(len(y)), 20, 500))
-    boosting = HistGradientBoostingClassifier if is_binary else HistGradientBoostingRegressor
-    estimator = boosting(
-        max_iter=trees, max_depth=4, l2_regularization=1.0, early_stopping=False, random_state=seed
-    )
-    return _fitted(estimator, x, y, weights)
+def _constant(mean: float, new: np.ndarray) -> np.ndarray:
+    return np.full(len(new), mean)
 
 
-def _fitted(estimator: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Predict:
-    if weights is None:
-        estimator.fit(x, y)
-    else:
-        estimator.fit(x, y, sample_weight=weights / weights.mean())
-    return _predictor(estimator)
+def _linear(design: np.ndarray, task: Task) -> np.ndarray:
+    """Return the coefficients, [models, columns]. A model's cross products are all rows', less those held out."""
+    weighted = design * task.relative_weights[:, None]
+    products = weighted.T @ design + np.diag([*[LINEAR_RIDGE] * task.x.shape[1], 0])
+    by_model = np.array([products - weighted[rows].T @ design[rows] for rows in task.held_out])
+    return np.linalg.solve(by_model, ((task.y * ~task.held_out) @ weighted)[..., None])[..., 0]
 
 
-def _predictor(estimator: Any) -> Predict:
-    if is_classifier(estimator):
-        return lambda new: estimator.predict_proba(new)[:, 1]
-    return estimator.predict
+def _logistic(design: np.ndarray, task: Task) -> np.ndarray:
+    """Return the coefficients, [models, columns]. Each search starts from the fit to all rows."""
+    precision = np.diag([*[LOGISTIC_RIDGE] * task.x.shape[1], INTERCEPT_RIDGE])
+    design = np.asfortranarray(design)
 
+    def mode(y: np.ndarray, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
+        return maximise(
+            partial(logistic_derivatives, x=design, y=y, weights=weights, prior_precision=precision),
+            start,
+            max_steps=MAX_NEWTON_STEPS,
+            has_converged=lambda step, derivatives: step @ derivatives.gradient < NEWTON_TOLERANCE,
+            control=TrustRegion(lambda step: float(np.linalg.norm(step)), MAX_STEP_LENGTH),
+        ).point
 
-def _stack(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None, is_binary: bool, seed: int) -> Predict:
-    """Blend a linear model with boosting. Held-out rows set the shares, and both are then refitted to all rows."""
-
-    def fitted(name: str, rows: np.ndarray) -> Predict:
-        return _named(name, x[rows], y[rows], None if weights is None else weights[rows], is_binary, seed)
-
-    held_out = np.random.default_rng(seed).random(len(y)) < HELD_OUT_SHARE
-    every_row = np.ones(len(y), dtype=bool)
-    linear = fitted("linear", every_row)
-    if held_out.sum() < MIN_HELD_OUT_ROWS or not np.ptp(y[~held_out]):
-        return linear
-    by_linear = fitted("linear", ~held_out)(x[held_out])
-    held_weights = None if weights is None else weights[held_out]
-    # The share that predicts best is the slope of the linear model's residuals on what boosting changes.
-    change = fitted("boosting", ~held_out)(x[held_out]) - by_linear
-    mean_product = np.average((y[held_out] - by_linear) * change, weights=held_weights)
-    mean_square = np.average(change**2, weights=held_weights)
-    predicting_share = mean_product / (mean_square or 1)
-    # Where boosting clearly helps, any share left to the linear model would leave confounding behind.
-    share = np.interp(predicting_share, BOOSTING_SHARE_RAMP, (0, 1))
-    if not share:
-        return linear
-    trees = fitted("boosting", every_row)
-    return lambda new: (1 - share) * linear(new) + share * trees(new)
+    weights = task.relative_weights
+    start = mode(task.y.mean(0), weights, np.zeros(design.shape[1]))
+    return np.array([mode(y, weights * ~rows, start) for y, rows in zip(task.y, task.held_out, strict=True)])

@@ -8,6 +8,7 @@ from scipy.special import expit, log_expit
 
 import chirho_mediation as cm
 from chirho_mediation.estimators.multiply_robust.learners import learn
+from chirho_mediation.estimators.multiply_robust.task import Task
 from tests.studies import mediate
 
 EFFECTS = ["te", "pnde", "tnie"]
@@ -63,4 +64,5 @@ def test_the_linear_learner_s_chances_have_a_weak_ridge_penalty():
         return 0.05 * point[1:] @ point[1:] - fit
 
     best = minimize(loss, np.zeros(3)).x
-    assert learn("linear", x, y, weights, 0)(x) == pytest.approx(expit(best[0] + x @ best[1:]), abs=0.005)
+    (predict,) = learn("linear", Task(x, y[None], np.zeros((1, 25), bool), weights, is_chance=True), 0)
+    assert predict(x) == pytest.approx(expit(best[0] + x @ best[1:]), abs=0.005)
