@@ -12,6 +12,7 @@ from chirho_mediation.api.answering import fit_for, with_question
 from chirho_mediation.checks.overlap import propensity, shown_contrast
 from chirho_mediation.checks.sensitivity.ask import ask
 from chirho_mediation.checks.sensitivity.missing_shift import usual_shifts
+from chirho_mediation.checks.sensitivity.rho import USUAL_RHOS
 from chirho_mediation.effects.answer import Answer
 from chirho_mediation.effects.by_cluster import effects_by_cluster
 from chirho_mediation.effects.individual import individual_effects
@@ -28,7 +29,6 @@ from chirho_mediation.study.contrast import choose_contrasts, is_continuous, ref
 from chirho_mediation.study.options.other_options import AnyOptions
 from chirho_mediation.tables.column import Column
 
-RHO_GRID = (-0.85, -0.75, -0.6, -0.45, -0.3, -0.15, 0.0, 0.15, 0.3, 0.45, 0.6, 0.75, 0.85)
 MODERATOR_POINTS = 9
 # What a figure shows that some analyses cannot give.
 _NEEDS = {
@@ -88,7 +88,7 @@ class Plots:
         question = self.answer.question
         if len(question.rho) > 2 and mediator in (None, question.rho_mediator):
             return self.answer
-        grid = sorted({*RHO_GRID, *question.rho})
+        grid = sorted({*USUAL_RHOS, *question.rho})
         fit = self._fit_for(rho=grid, rho_mediator=mediator or question.rho_mediator)
         curve = ask(fit, fit.analysis.question.bare().changed(missing_shift={}))
         return curve.with_effects(

@@ -1,6 +1,7 @@
 """The same analysis under other reasonable choices."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,10 @@ from chirho_mediation.api.resolve import resolve
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.answer import fit_analysis, require, split_under
 from chirho_mediation.inference.fit import Fit
+from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.optional import OptionalTerm
+from chirho_mediation.study.equation_options import NormalPrior
 from chirho_mediation.study.formula.parse import parse_formula
 from chirho_mediation.study.formula.terms import columns_of, quote, write_terms
 from chirho_mediation.study.options.options import Options
@@ -20,6 +23,7 @@ from chirho_mediation.study.options.other_options import AnyOptions
 from chirho_mediation.study.roles import Roles
 
 SECOND_OPINION = "multiply robust"
+_PRIOR_FACTORS = {"wider priors": 3.0, "narrower priors": 1 / 3}
 _FIGURES = ("mean", "median", "sd", "lower", "upper")
 # What the multiply robust estimator is told. It refuses those of them that it cannot honour.
 _OF_ROLES = ("treatment", "mediators", "outcome", "covariates", "post_treatment", "cluster")
@@ -35,6 +39,9 @@ def robustness(fit: Fit, options: AnyOptions) -> pd.DataFrame:
     analyses: dict[str, Callable[[], Fit]] = {"as fitted": lambda: fit}
     for variant, changes in _variants(fit, options):
         analyses[variant] = partial(_refit, fit, options, changes)
+    if fit.model.regressions:
+        for variant, factor in _PRIOR_FACTORS.items():
+            analyses[variant] = partial(fit_analysis, _with_scaled_priors(fit.analysis, factor))
     if isinstance(options, Options):
         analyses[SECOND_OPINION] = partial(_second_opinion, fit, options.bare())
 
@@ -85,9 +92,6 @@ def _variants(fit: Fit, options: AnyOptions) -> Iterator[tuple[str, dict[str, An
         yield "all rows", {"missing": "model"}
     elif fit.imputed:
         yield "complete rows", {"missing": "drop", "auxiliary": ()}
-    if fit.model.regressions:
-        yield "wider priors", _scaled_priors(options, 3.0)
-        yield "narrower priors", _scaled_priors(options, 1 / 3)
 
 
 def _has_unproven_terms(fit: Fit) -> bool:
@@ -134,9 +138,19 @@ def _is_product(term: OptionalTerm, equation: FormulaEquation, roles: Roles) -> 
     return roles.treatment in read and not read.isdisjoint(roles.mediators)
 
 
-def _scaled_priors(options: AnyOptions, factor: float) -> dict[str, Any]:
-    priors = {
-        column: {name: prior.changed(sd=prior.sd * factor) for name, prior in stated.items()}
-        for column, stated in options.priors.items()
-    }
-    return {"prior_scale": options.prior_scale * factor, "priors": priors}
+def _with_scaled_priors(analysis: Analysis, factor: float) -> Analysis:
+    """The priors play no part in the choice of terms, so that is not made again."""
+
+    def scaled(priors: Mapping[str, NormalPrior]) -> dict[str, NormalPrior]:
+        return {name: prior.changed(sd=prior.sd * factor) for name, prior in priors.items()}
+
+    stated = replace(
+        analysis.stated,
+        prior_scale=analysis.stated.prior_scale * factor,
+        priors={column: scaled(priors) for column, priors in analysis.stated.priors.items()},
+    )
+    plans = tuple(
+        replace(plan, prior_scale=plan.prior_scale * factor, priors=scaled(plan.priors))
+        for plan in analysis.equations
+    )
+    return replace(analysis, stated=stated, equations=plans)

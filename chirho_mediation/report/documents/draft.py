@@ -73,7 +73,7 @@ class Draft:
         figure = self.attempt(f"The {name} plot", make)
         if figure is None:
             return None
-        forms = {suffix: figure.rendered(suffix) for suffix in ("svg", "pdf", "png")}
+        forms = figure.rendered_alike("svg", "pdf", "png")
         self.files |= {f"figures/{name}.{suffix}": content for suffix, content in forms.items()}
         return Picture(caption, forms["svg"], forms["png"])
 

@@ -36,6 +36,14 @@ class Canvas(Figure):
             self.savefig(stream, format=suffix, dpi=dpi, metadata=undated)
         return stream.getvalue()
 
+    def rendered_alike(self, *suffixes: str) -> dict[str, bytes]:
+        """The figure is laid out for the first form, which costs more than drawing it, and then stays as it is."""
+        forms = {}
+        for suffix in suffixes:
+            forms[suffix] = self.rendered(suffix)
+            self.set_layout_engine(None)
+        return forms
+
 
 def panels(
     count: int = 1, height: float = 3.2, width: float = 7.5, columns: int = 3

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import PchipInterpolator
 from scipy.stats import gaussian_kde
 
 from chirho_mediation.effects.answer import Answer, curves_of
@@ -21,6 +22,7 @@ from chirho_mediation.report.plots.canvas import GREY, INK, PALE, Canvas, label,
 MAX_LABELLED_CLUSTERS = 25
 MAX_FOREST_ROUTES = 25  # for each contrast or group
 MAX_FOREST_ROWS = 50
+RHO_POINTS = 60  # at which its curves are drawn
 MAX_DENSITY_DRAWS = 5000  # more would slow the kernel estimate, and not change its look
 MAX_RANKED_POINTS = 1000  # people or clusters. Of more, evenly spaced ranks are drawn
 MAX_LABELLED_DISCOVERIES = 10
@@ -129,7 +131,7 @@ def sensitivity(phrases: Phrases) -> Canvas:
     figure, grid = panels(2)
     for axes, key in zip(grid, (main[name].key for name in parts_of(answer)), strict=True):
         curve = [answer.effects[str(key.tagged("rho", rho_tag(rho)))] for rho in rhos]
-        band(axes, rhos, figures_along(curve), curve[0].is_ratio)
+        band(axes, *_between_rhos(rhos, figures_along(curve)), curve[0].is_ratio)
         axes.set_title(phrases.noun(key), size=10)
     tipping = answer.effects.get(f"rho_at_zero{main['tnie'].key.suffix}")
     if tipping and not tipping.caveat:
@@ -143,6 +145,15 @@ def sensitivity(phrases: Phrases) -> Canvas:
     figure.supxlabel("rho: the correlation of the mediator's and the outcome's residuals", size=9)
     figure.supylabel(_y_title(phrases, answer), size=9)
     return figure
+
+
+def _between_rhos(rhos: Sequence[float], figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fill in curves, [curves, rhos], by monotone cubics in rho / sqrt(1 - rho^2), where they bend least."""
+    if len(rhos) < 2 or not np.isfinite(figures).all():
+        return np.array(rhos), figures
+    points = np.union1d(rhos, np.linspace(rhos[0], rhos[-1], RHO_POINTS))
+    curves = PchipInterpolator(np.tan(np.arcsin(rhos)), figures, axis=1)
+    return points, curves(np.tan(np.arcsin(points)))
 
 
 def missing_shift(phrases: Phrases) -> Canvas:
