@@ -302,7 +302,8 @@ class Selection:
 
     def _add_time_varying_effects(self) -> None:
         outcome = self.roles.outcome
-        if self.plans[outcome].times:
+        # A sparse prior's partial likelihood has one hazard ratio for each term.
+        if self.plans[outcome].times and not self.roles.pooled:
             self.plans[outcome], reasons = with_time_varying(self.sample(self.plans[outcome]))
             self._reasons += reasons
 
