@@ -14,6 +14,7 @@ import chirho_mediation as cm
 from benchmarks.cases import CASES, write_jobs
 from benchmarks.cohorts import Cohort
 from benchmarks.measure import export_from_r, r_command, run
+from benchmarks.omics import Genes
 from benchmarks.timing import markdown, median_seconds
 
 ROLES = {"treatment": "a", "outcome": "y", "covariates": "x*"}
@@ -78,6 +79,11 @@ def sparse() -> Work:
     return together(table.assign(y=table.y + 0.5 * (table.m10 + table.m20 + table.m30)))
 
 
+def tumours() -> Work:
+    table, options = Genes("binary", 118, 1000, follows_programme=True).study(np.random.default_rng(0))
+    return partial(cm.mediate, table, **options | {"via": None})
+
+
 def as_levels(table: pd.DataFrame) -> pd.DataFrame:
     return table.apply(lambda x: pd.qcut(x, 6, labels=list("uvwxyz")).astype(str))
 
@@ -103,6 +109,7 @@ WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
     ),
     "mediators": ("100 mediators, 1,000 rows", lambda: together(study(1000, 100)), 1),
     "sparse": ("2,000 correlated mediators, 500 rows", sparse, 15),
+    "tumours": ("1,000 correlated mediators, a binary outcome, 118 rows", tumours, 5),
     "gaps": (
         "20 covariates, each 5% missing, 1,000 rows",
         lambda: together(with_gaps(study(1000, 1, 20), "x", 0.05)),

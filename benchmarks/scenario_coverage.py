@@ -14,10 +14,11 @@ from benchmarks.designs import DESIGNS
 from benchmarks.gaps import GAPS
 from benchmarks.hidden import HIDDEN
 from benchmarks.many import MANY
+from benchmarks.omics import OMICS
 from benchmarks.panels import PANELS
 from benchmarks.timing import markdown
 
-SCENARIOS = scenarios.SCENARIOS | DESIGNS | PANELS | COHORTS | GAPS | HIDDEN | MANY
+SCENARIOS = scenarios.SCENARIOS | DESIGNS | PANELS | COHORTS | GAPS | HIDDEN | MANY | OMICS
 KEYS = ["te", "pnde", "tnie"]
 LEAST_COVERAGE = 0.9
 

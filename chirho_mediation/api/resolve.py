@@ -17,6 +17,7 @@ from chirho_mediation.model.user.nodes import check_program, module_nodes, with_
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.study.demands import demands_of, item_reliabilities
 from chirho_mediation.study.equation_options import EquationOptions
+from chirho_mediation.study.events import causes_of
 from chirho_mediation.study.features import features_of, graph_features
 from chirho_mediation.study.levels import code_levels
 from chirho_mediation.study.options.assign_roles import assign_roles, named_columns
@@ -152,8 +153,9 @@ def _takes_sparse_prior(read: Table, options: Options, features: Set[str]) -> bo
             "sparse" if options.sparse else f"{count:,} mediators on {rows:,} rows need a sparse prior, which"
         )
         raise OptionError(
-            f"{why} cannot go with {listing(obstacles)}. It takes a gaussian or probit outcome and "
-            "independent rows, and picks any products itself; batch screens mediators one at a time under any options"
+            f"{why} cannot go with {listing(obstacles)}. It takes a gaussian or binary outcome, or a "
+            "time to one kind of event, on independent rows, and picks any products itself; "
+            "batch screens mediators one at a time under any options"
         )
     return not obstacles
 
@@ -161,13 +163,24 @@ def _takes_sparse_prior(read: Table, options: Options, features: Set[str]) -> bo
 def _beyond_a_sparse_prior(read: Table, options: Options) -> list[str]:
     """Name the equations and the columns that it cannot fit."""
     outcome = read[(options.latent.get(options.outcome) or [options.outcome])[0]]
-    family, link = ("bernoulli", "probit") if len(outcome.distinct) == 2 else ("gaussian", "identity")
     stated = options.equations.get(options.outcome, EquationOptions())
+    rest = stated.changed(family=None, link=None)
+    if stated.event or stated.entry:
+        family, link = "flexible_hazard", "log"
+        rest = rest.changed(event=None, censored=(), entry=None)
+    elif len(outcome.distinct) == 2:
+        family, link = "bernoulli", "probit" if options.prevalence is None else "logit"
+    else:
+        family, link = "gaussian", "identity"
     is_usual = stated.family in (None, family) and stated.link in (None, link)
-    states_more = stated.changed(family=None, link=None) != EquationOptions()
+    states_more = rest != EquationOptions()
     obstacles = []
     if options.equations.keys() - {options.outcome} or states_more or not is_usual:
         obstacles.append("equations")
+    if stated.event and len(causes_of(read[stated.event], stated.censored)) > 1:
+        obstacles.append("competing events")
+    if options.has_follow_up and options.prevalence is not None:
+        obstacles.append("prevalence for a time to an event")
     if len(outcome.levels) > 2:
         obstacles.append("an outcome with several levels")
     measured = [name for name in options.mediators if name not in options.latent]

@@ -61,7 +61,8 @@ class Phrases:
         roles = fit.roles
         if roles.total_only:  # the variables on the way to the outcome are no part of what was asked
             roles = replace(roles, mediators=(), order=())
-        is_posterior = not (fit.is_cross_fitted or fit.with_equations.study.is_weighted)
+        is_design_based = fit.with_equations.study.is_weighted and not fit.roles.pooled
+        is_posterior = not (fit.is_cross_fitted or is_design_based)
         return cls(fit.table, roles, answer, is_posterior, later_arms(fit.table, answer.question))
 
     @cached_property

@@ -58,10 +58,20 @@ def is_declared_unsupported(study: Study) -> bool:
             features.add(FRONT_DOOR)
         if design.has_post_treatment:
             features.add("post_treatment")
+        if options.sparse and _only_names_follow_up(options):
+            features.discard("equations")
         refuse_unsupported(ESTIMATORS[estimator_for(study)], features)
     except OptionError:
         return True
     return False
+
+
+def _only_names_follow_up(options: Options) -> bool:
+    """A sparse prior takes no equations, but for the columns of a time to an event."""
+    stated = options.equations.get(options.outcome)
+    if stated is None or len(options.equations) > 1 or stated.family not in (None, "flexible_hazard"):
+        return False
+    return options.has_follow_up and not stated.formula
 
 
 @contextmanager

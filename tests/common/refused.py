@@ -24,6 +24,7 @@ _FOR_A_COLUMN = {
     ],
     "multiply robust": ["two doses", "named arms"],
     "network": ["two doses", "named arms"],
+    "sparse": ["competing events"],
     "among the treated": ["named arms"],
     "subpopulation": ["prevalence"],
 }

@@ -18,6 +18,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.study.contrast import choose_arms
 from chirho_mediation.study.equation_options import EquationOptions
+from chirho_mediation.study.features import CENSORING
 
 
 class Sparse(Structural):
@@ -27,6 +28,7 @@ class Sparse(Structural):
     supports = frozenset(
         {*GAPS, *CONTRASTS, *SCALES, *NO_EXTRAS, "sparse", "blocks", "via", "shift", "disparity"}
         | {"average_over='sample'", "interaction=False", "inference='mcmc'", "intervals='model'"}
+        | {"prevalence", CENSORING, "horizon", "scale='hazard_ratio'"}
         | {"coefficients()", "dose_response()", "e_values()", "result.model", "to_arviz()", *DESCRIPTIONS}
     )
 
@@ -34,11 +36,9 @@ class Sparse(Structural):
         """The sums of the mediators are normal, and act along straight lines."""
         takes_products = analysis.stated.interaction is not False
         roles = analysis.roles
-        is_binary = len(analysis.table[roles.outcome].distinct) == 2
-        of_outcome = EquationOptions(link="probit") if is_binary else EquationOptions(variance="constant")
         equations = {
             roles.mediators[0]: EquationOptions(noise="normal", variance="constant"),
-            roles.outcome: of_outcome,
+            roles.outcome: _outcome_equation(analysis),
         }
         analysis = replace(analysis, stated=replace(analysis.stated, equations=equations, interaction=False))
         narrow = replace(analysis, study=without_mediators(analysis.study))
@@ -65,6 +65,18 @@ class Sparse(Structural):
         if answer.question.via is False:
             return answer
         indirect = [effect for effect in answer.effects.values() if effect.key.name == "tnie"]
-        for arms, effect in zip(answer.contrasts, indirect, strict=True):
+        # Each contrast has one for each horizon and readout.
+        contrasts = [arms for arms in answer.contrasts for _ in range(len(indirect) // len(answer.contrasts))]
+        for arms, effect in zip(contrasts, indirect, strict=True):
             answer = answer.with_effects(shares_of(fit, arms, effect, answer.question.level))
         return answer
+
+
+def _outcome_equation(analysis: Analysis) -> EquationOptions:
+    roles = analysis.roles
+    if roles.event or roles.entry:
+        return analysis.stated.equations[roles.outcome]
+    if len(analysis.table[roles.outcome].distinct) != 2:
+        return EquationOptions(variance="constant")
+    # Only a logit keeps its slopes when the rows are sampled by their outcome.
+    return EquationOptions(link="probit" if analysis.study.sampling.cases is None else "logit")

@@ -1,4 +1,4 @@
-"""A Gibbs sampler for a linear or probit regression with a spike-and-slab prior on many candidates.
+"""A Gibbs sampler for a linear regression with a spike-and-slab prior on many candidates.
 
 The model has a fixed number of slots, each empty or holding a candidate. A step empties one slot and draws what goes
 there from all candidates at once, with the coefficients integrated out. So it swaps correlated candidates as easily as
@@ -10,23 +10,19 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_ndtr, ndtri_exp
+from scipy.special import expit
 
-MAX_SLOTS = 100
+from chirho_mediation.estimators.sparse.prior import (
+    MAX_SLOTS,
+    ODDS_OF_ONE_MORE,
+    SUM_ODDS,
+    Slab,
+    State,
+    slots_for,
+)
+
 SLOTS_A_SWEEP = 50  # slots that a sweep visits
-ODDS_OF_ONE_MORE = 0.9  # the prior odds of a model with one more candidate
-SUM_ODDS = 5.0  # of the last candidate. At even odds, intervals miss many weak effects in one study of eight
-SLAB_PRIOR_SD = 0.25  # the slab's prior sd, in sds of the outcome
-MIN_SLAB_SD = 3.0  # standard errors: a narrower slab could not be told from the spike
 SUM_SLOT = -1  # the slot that only the last candidate can take
-
-
-class State(NamedTuple):
-    members: list[int]  # the candidates that are in the model
-    slopes: np.ndarray
-    response: np.ndarray  # for a probit, its latent values
-    sd: float
-    ridge: float  # the noise's variance over the slab's
 
 
 class _Regression(NamedTuple):
@@ -44,58 +40,55 @@ class GibbsSampler:
     `odds` are factors on their prior odds, with a mean of 1. The last candidate needs no slot, and has its own.
     """
 
-    def __init__(
-        self, candidates: np.ndarray, basis: np.ndarray, y: np.ndarray, is_binary: bool, odds: np.ndarray
-    ) -> None:
+    def __init__(self, candidates: np.ndarray, basis: np.ndarray, y: np.ndarray, odds: np.ndarray) -> None:
         self.log_odds = np.log(np.append(odds, 1))
         self.x = candidates
         self.basis = basis
         self.y = y
-        self.is_binary = is_binary
         self.count = len(candidates) - 1
         self.freedom = len(y) - len(basis)
-        self.slots = min(self.count, max(self.freedom // 4, 1), MAX_SLOTS)
+        self.slots = slots_for(self.count, self.freedom)
         self.squares = np.einsum("kn,kn->k", candidates, candidates)
         # Each candidate's products with all the others are kept, as far as memory allows.
         cache_size = max(2**24 // len(candidates), 4 * MAX_SLOTS)
         self.products = lru_cache(cache_size)(lambda member: candidates @ candidates[member])
 
     def chain(self, rng: np.random.Generator) -> Iterator[State]:
-        y = self.y - 0.5 if self.is_binary else self.y
         members: list[int] = []
-        slopes = np.empty(0)
-        centred = y - self.basis @ y @ self.basis
-        outcome_sd = 1.0 if self.is_binary else float(centred.std())
-        sd = outcome_sd
-        slab_sd = SLAB_PRIOR_SD * outcome_sd
-        min_slab_sd = min(MIN_SLAB_SD / np.sqrt(self.freedom), SLAB_PRIOR_SD) * outcome_sd
-        response_products = self.x @ y
+        others = self.basis @ self.y
+        centred = self.y - others @ self.basis
+        sd = float(centred.std())
+        slab = Slab.of(sd, self.freedom)
+        slab_sd = slab.typical
+        response_products = self.x @ self.y
         while True:
-            if self.is_binary:
-                y = self._latent_normals(y, members, slopes, rng)
-                response_products = self.x @ y
             ridge = (sd / slab_sd) ** 2
             members, inverse = self._sweep(members, response_products, sd, ridge, rng)
             noise = sd * np.linalg.cholesky(inverse) @ rng.standard_normal(len(members))
             slopes = inverse @ response_products[members] + noise
-            yield State(members, slopes, y, sd, ridge)
-            if not self.is_binary:
-                residual_squares = np.square(centred - slopes @ self.x[members]).sum()
-                sd = np.sqrt(residual_squares / rng.chisquare(self.freedom))
-            # The slab's variance has a scaled inverse chi-square prior with 3 degrees of freedom.
-            slab_squares = 3 * (SLAB_PRIOR_SD * outcome_sd) ** 2 + slopes @ slopes
-            drawn = np.sqrt(slab_squares / rng.chisquare(3 + len(members)))
-            if drawn > min_slab_sd:
-                slab_sd = drawn
+            yield State(members, slopes, others, sd, ridge)
+            residual_squares = np.square(centred - slopes @ self.x[members]).sum()
+            sd = np.sqrt(residual_squares / rng.chisquare(self.freedom))
+            slab_sd = slab.redrawn(slab_sd, slopes, rng)
 
-    def _latent_normals(
-        self, previous: np.ndarray, members: list[int], slopes: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Draw Albert and Chib's latent response of a probit: normal, on the side of 0 that each outcome shows."""
-        other_slopes = self.basis @ previous + rng.standard_normal(len(self.basis))
-        eta = other_slopes @ self.basis + slopes @ self.x[members]
-        sign = 2 * self.y - 1
-        return eta - sign * ndtri_exp(log_ndtr(sign * eta) - rng.standard_exponential(len(previous)))
+    def perturbed(
+        self, state: State, row_weights: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the members' slopes, and each row's noise for the other coefficients, which a state holds fixed.
+
+        Given the bootstrap's centred `row_weights`, [rows], both come from the residuals times those.
+        """
+        rows = len(self.y)
+        if row_weights is None:
+            return state.slopes, state.sd * rng.standard_normal(rows)
+        x = self.x[state.members]
+        size = len(state.members)
+        inverse = np.linalg.inv(x @ x.T + state.ridge * np.eye(size))
+        mean_slopes = inverse @ (x @ self.y)
+        residuals = self.y - state.others @ self.basis - mean_slopes @ x
+        noise = residuals * row_weights * np.sqrt(rows / (self.freedom - size))
+        prior_noise = state.sd * np.sqrt(state.ridge) * rng.standard_normal(size)
+        return mean_slopes + inverse @ (x @ noise + prior_noise), noise
 
     def _sweep(
         self,

@@ -100,6 +100,16 @@ def _models(fit: Fit, phrases: Phrases) -> Iterator[str]:
             f"We modelled each mediator by linear regression, and {phrases.name(roles.outcome)} by {_kind(outcome)} on "
             "all of them together, under a spike-and-slab prior (Mitchell and Beauchamp, 1988)."
         )
+        if outcome.baseline:
+            yield (
+                "The hazard ratios were taken as constant over time, and drawn under the partial likelihood. "
+                "The baseline hazards were drawn given them."
+            )
+        if fit.sampling.cases is not None:
+            yield (
+                "The weights served the mediators' models, whose paths were corrected by leave-one-out importance "
+                "sampling. The outcome's model was unweighted, and its intercept was set to give the prevalence."
+            )
         return
     if len(earlier) > MAX_DESCRIBED_EQUATIONS:
         how = "in parallel" if set(roles.mediators) <= set(parallel_nodes(model)) else "in turn"
@@ -294,7 +304,7 @@ def _priors(fit: Fit, phrases: Phrases) -> str:
 
 
 def _uncertainty(fit: Fit, phrases: Phrases) -> Iterator[str]:
-    if fit.with_equations.study.is_weighted:
+    if fit.with_equations.study.is_weighted and not fit.roles.pooled:
         units = _sampling_units(fit)
         if fit.roles.strata:
             units += " within strata"
