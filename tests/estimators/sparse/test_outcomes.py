@@ -98,7 +98,7 @@ def test_mediators_that_are_picked_by_luck_give_no_indirect_effect_among_cases_a
         pd.DataFrame(rng.normal(size=(160, 100))).add_prefix("m").assign(x=1 * x, y=y, z=rng.normal(size=160))
     )
     ratios = mediate(data, **MANY, prevalence=0.01, scale="ratio").draws.tnie
-    assert abs(np.log(ratios).mean()) < 0.5 * np.log(ratios).std()
+    assert abs(np.log(ratios).mean()) < 0.3 * np.log(ratios).std()  # it is 0.4 if the paths are not corrected
 
 
 @pytest.mark.parametrize(
