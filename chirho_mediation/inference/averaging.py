@@ -20,7 +20,7 @@ from chirho_mediation.inference.likelihood.target import Target
 from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.optional import SIZE_CHANCES, TERM_SIZES, OptionalTerm
-from chirho_mediation.numerics.curvature import map_eigenvalues
+from chirho_mediation.numerics.curvature import eigh, map_eigenvalues
 from chirho_mediation.randomness import Stream
 
 MAX_COMBINATIONS = 256  # so three terms are enumerated, and more are sampled
@@ -139,7 +139,7 @@ def _combinations(
         width = len(group.places)
         chance = group.term.chance
         # Along its principal directions, a term's evidence is a product.
-        spreads, directions = torch.linalg.eigh(covariance[..., :width, :width])
+        spreads, directions = eigh(covariance[..., :width, :width])
         along = directions.mT @ mean[..., :width, :]
         totals = spreads.clamp(min=1e-300)[..., None] + choices
         log_evidence = -0.5 * (along.square() / totals + totals.log()).sum(-2)

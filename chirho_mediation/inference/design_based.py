@@ -19,7 +19,7 @@ from chirho_mediation.inference.likelihood.handler import Likelihood
 from chirho_mediation.inference.likelihood.marginal import SumLikelihood
 from chirho_mediation.inference.likelihood.target import Normal, Target
 from chirho_mediation.inference.scores import nearby_points, prior_precision, unit_scores
-from chirho_mediation.numerics.curvature import CENTRAL, map_eigenvalues
+from chirho_mediation.numerics.curvature import CENTRAL, eigh, map_eigenvalues
 from chirho_mediation.numerics.newton import Backtracking, Derivatives, maximise
 from chirho_mediation.study.stated import Settings
 
@@ -63,7 +63,7 @@ def design_based(
         z /= tensor((shares / shares.mean()).clip(min=MIN_COMPLIER_SHARE)[:, None])
 
     # The prior is perturbed by noise whose covariance is its precision.
-    eigenvalues, eigenvectors = torch.linalg.eigh(prior_precision(target, nearby, guide))
+    eigenvalues, eigenvectors = eigh(prior_precision(target, nearby, guide))
     precision_root = eigenvalues.clamp(min=0).sqrt()[..., None] * eigenvectors.mT
     z += tensor(rng.standard_normal(z.shape[1:])) @ precision_root
     whitened_covariance = bootstrap.covariance(scores) + precision_root.mT @ precision_root

@@ -23,6 +23,7 @@ from chirho_mediation.model.dataset import ALL, Dataset, Observed
 from chirho_mediation.model.node import Node
 from chirho_mediation.model.regression import Regression
 from chirho_mediation.model.stack import Stack, slice_of_analyses
+from chirho_mediation.numerics.curvature import eigh
 from chirho_mediation.numerics.least_squares import NEGLIGIBLE
 from chirho_mediation.numerics.score_test import uncorrelated_test
 from chirho_mediation.numerics.tensor_least_squares import cholesky, cross_products, orthonormal_basis
@@ -94,9 +95,11 @@ def _stretch(target: Target, nodes: list[Node], guide: Normal, points: Tensor, s
 
     places = sorted({place for node in nodes for place in places_of(target, node.equation.name)})
     # The factor whitens these parameters' own margin.
-    basis, factor = torch.linalg.qr(guide.scale[:, places].mT)
+    margin = guide.scale[:, places].mT
+    factor = torch.linalg.qr(margin, mode="r").R  # CUDA would form each analysis's Q by a call of its own
+    basis = torch.linalg.solve_triangular(factor, margin, upper=True, left=False)
     # In each principal direction, this is the sandwich's variance over the posterior's.
-    ratios, directions = torch.linalg.eigh(basis.mT @ sandwich @ basis)
+    ratios, directions = eigh(basis.mT @ sandwich @ basis)
     if all(map(_is_gaussian, nodes)):  # ample rows can also show that some direction is too wide
         min_ratio = (ROWS_A_PARAMETER * len(places) / units).clamp(max=1)
         exceeds = torch.zeros_like(ratios[:, 0], dtype=torch.bool)

@@ -17,6 +17,7 @@ from torch import Tensor
 FORWARD_NUDGE = 1e-5  # the error is about h + rounding / h. This errs on the long side, for far larger sums
 CENTRAL_NUDGE = 1e-4  # h^2 + rounding / h
 SECOND_NUDGE = 1e-3  # h^2 + rounding / h^2, for a second difference of values
+MAX_EIGH_MATRICES = 2**14  # at once: CUDA's batched routine is reported to fail from about twice as many
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,18 @@ def second_differences(values: Tensor, weights: Tensor, axis: int) -> tuple[Tens
     return slopes, curvatures
 
 
+def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues, [..., k], and eigenvectors, [..., k, k], of any number of symmetric matrices."""
+    if matrix.shape[-1] == 1:
+        return matrix[..., 0], torch.ones_like(matrix)
+    if matrix.shape[:-2].numel() <= MAX_EIGH_MATRICES:
+        return torch.linalg.eigh(matrix)
+    parts = map(torch.linalg.eigh, matrix.flatten(0, -3).split(MAX_EIGH_MATRICES))
+    eigenvalues, eigenvectors = map(torch.cat, zip(*parts, strict=True))
+    return eigenvalues.reshape(matrix.shape[:-1]), eigenvectors.reshape(matrix.shape)
+
+
 def map_eigenvalues(matrix: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply a function to the eigenvalues, [..., k], of symmetric matrices, [..., k, k], and keep the eigenvectors."""
-    eigenvalues, eigenvectors = torch.linalg.eigh(matrix)
+    eigenvalues, eigenvectors = eigh(matrix)
     return (eigenvectors * function(eigenvalues)[..., None, :]) @ eigenvectors.mT
