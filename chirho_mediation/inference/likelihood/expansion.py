@@ -20,7 +20,7 @@ from chirho_mediation.model.chunks import chunk_size, slices
 from chirho_mediation.model.correlated import CorrelatedEquation
 from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.node import Parameters
-from chirho_mediation.numerics.curvature import FORWARD, map_eigenvalues
+from chirho_mediation.numerics.curvature import FORWARD, eigh, map_eigenvalues
 from chirho_mediation.numerics.quasi_random import SobolNormal, antithetic
 
 ORDERS = (3, 5, 9, 15, 25)  # Gauss-Hermite nodes for each effect
@@ -109,7 +109,7 @@ class Expansion:
             shift = effect_gradients[:, :1] + (curvature * centre[:, 0]).sum(1, keepdim=True)
             quadratic.add(rows, curvature, torch.cat([slopes[:, count:], shift], 1))
         along_axes = torch.cat([parameter_gradients[:1], parameter_gradients[1 + count :]])[:, self.axes]
-        self.curvatures, self.directions = torch.linalg.eigh(FORWARD.curvature(along_axes).nan_to_num())
+        self.curvatures, self.directions = eigh(FORWARD.curvature(along_axes).nan_to_num())
         self.quadratic = _concave(quadratic, mean[:, 0])
         return quadratic
 
