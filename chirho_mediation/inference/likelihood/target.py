@@ -134,7 +134,7 @@ class Target:
         """Where in a point each site but the first begins."""
         return list(accumulate(prior.size for prior in self.priors.values()))[:-1]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The nodes that users know by name."""
         equations = (self.model.nodes[name].equation for name in self.nodes)
