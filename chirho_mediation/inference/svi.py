@@ -1,7 +1,6 @@
 """Variational inference: Lightning climbs Pyro's ELBO, from the Laplace approximation."""
 
 import logging
-import os
 import signal
 import tempfile
 import warnings
@@ -147,6 +146,9 @@ class _Training(lightning.LightningModule):
                 line_search_fn="strong_wolfe",
             )
         adam = torch.optim.Adam(parameters, self.rate, betas=(0.9, 0.99))
+        # Its check for a graph capture would start CUDA, even for the CPU's parameters. Torch has had two names for it.
+        for check in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
+            setattr(adam, check, lambda: None)
         decay = torch.optim.lr_scheduler.LinearLR(adam, 1.0, 0.0, self.steps)
         return {"optimizer": adam, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
 
@@ -171,16 +173,13 @@ def fit_guides(
 def train(guides: Sequence[Learner], steps: int, minibatches: int = 1, rate: float | None = None) -> bool:
     """Say whether the ELBO stayed finite. Without a learning rate it must be deterministic, for L-BFGS; else Adam."""
     batches = _Batches([guide.target for guide in guides], minibatches)
-    device = guides[0].target.data.device
     # Under SLURM, Lightning would resume from any checkpoint in its root folder: name one that is empty.
     with (
         _leaving_no_trace(),
         tempfile.TemporaryDirectory() as root,
         progress_bar("Fitting", steps if rate else None) as bar,
     ):
-        trainer = lightning.Trainer(
-            accelerator="cuda" if device.type == "cuda" else "cpu",
-            devices=[device.index or 0] if device.type == "cuda" else 1,
+        trainer = _Trainer(
             max_steps=steps if rate else 1,
             barebones=True,
             default_root_dir=root,
@@ -197,6 +196,24 @@ def train(guides: Sequence[Learner], steps: int, minibatches: int = 1, rate: flo
             training.guides = ()
             batches.batches = []
     return True
+
+
+class _Trainer(lightning.Trainer):
+    """Runs the loop and leaves CUDA alone. The guides and their rows are on their device already, and stay there.
+
+    Lightning's CUDA accelerator would switch the process's current GPU, set `CUDA_DEVICE_ORDER`, and raise once the
+    caller has set `fp32_precision`. So whatever the device, it is given the accelerator that sets nothing up.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(accelerator="cpu", devices=1, **options)
+        # No checkpoint is restored, and this would hand torch's cached GPU memory back before every fit.
+        self._checkpoint_connector.resume_end = lambda: None  # type: ignore[method-assign]
+
+    def _run_stage(self) -> None:
+        """Skip the check of a validation loop, before which Lightning starts CUDA to save its random state."""
+        with torch.autograd.set_detect_anomaly(False):
+            self.fit_loop.run()
 
 
 @contextmanager
@@ -221,13 +238,12 @@ def _leaving_signals_alone(trainer: Any) -> Iterator[None]:
 
 @contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    """Silence Lightning, and put back the process-wide settings that a Trainer overwrites.
+    """Silence Lightning while it runs.
 
     A Trainer would also search every installed package for callbacks, which takes a tenth of a small analysis.
     """
     names = ("pytorch_lightning", "lightning_fabric", "pytorch_lightning.utilities.rank_zero")
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
-    environment = dict(os.environ)
     try:
         for logger in levels:
             logger.setLevel(logging.ERROR)
@@ -239,4 +255,3 @@ def _leaving_no_trace() -> Iterator[None]:
     finally:
         for logger, level in levels.items():
             logger.setLevel(level)
-        os.environ.update({key: environment[key] for key in environment.keys() - os.environ.keys()})
