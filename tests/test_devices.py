@@ -1,5 +1,7 @@
 """Placement is proved without a GPU, on a stand-in that computes real values and refuses the host's tensors."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -11,14 +13,18 @@ from pyro.nn import PyroModule, PyroSample
 from scipy.stats import norm
 
 import chirho_mediation as cm
+from benchmarks import stand_in
 from benchmarks.cohorts import Cohort
 from benchmarks.hidden import compliers, latent_mediator, network
 from benchmarks.stand_in import DEVICE, on_stand_in
-from chirho_mediation.api.batches import screens
+from chirho_mediation.api.batches import batch, running
+from chirho_mediation.inference.devices import GPU_WORK
 from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model import chunks
 from chirho_mediation.model.user.program import Program
+from chirho_mediation.numerics import curvature
 from tests.api.batches.test_batch import FIXED, genes
-from tests.studies import ROLES, assert_agree, assert_recovers, mediate, mixed
+from tests.studies import ROLES, assert_agree, assert_recovers, linear, mediate, mixed
 
 OPTIONS = {"mediators": ["m", "k"], "covariates": ["z", "g"], "draws": 200}
 
@@ -74,11 +80,19 @@ STUDIES = {
 STUDIES |= {"survival": Cohort("crossing", 400).study, "latent": latent_mediator, "compliers": compliers}
 
 
+@pytest.fixture
+def few_matrices(monkeypatch):
+    """Lower the device's limit for `eigh`, so that a small study's rows, clusters or analyses pass it."""
+    monkeypatch.setattr(stand_in, "EIGH_LIMIT", 16)
+    monkeypatch.setattr(curvature, "MAX_EIGH_MATRICES", 16)
+
+
+@pytest.mark.usefixtures("few_matrices")
 @pytest.mark.parametrize("feature", STUDIES)
 def test_every_feature_runs_on_the_device(feature):
     data, options = STUDIES[feature](np.random.default_rng(0))
     expected = cm.mediate(data, **options, draws=400)
-    with on_stand_in():
+    with on_stand_in(counts=False):
         result = cm.mediate(data, **options, draws=400)
         assert result.details()
     assert result.to_dict()["inference"]["device"] == str(DEVICE)
@@ -86,7 +100,7 @@ def test_every_feature_runs_on_the_device(feature):
 
 
 def test_what_follows_a_fit_runs_on_the_device(tmp_path):
-    with on_stand_in():
+    with on_stand_in(counts=False):
         result = mediate(
             varied(), outcome="score", covariates=["z"], cluster="school", flexible=False, draws=50
         )
@@ -104,7 +118,48 @@ def test_the_stand_in_refuses_what_a_gpu_would():
             with pytest.raises((RuntimeError, TypeError), match="device"):
                 fault()
         assert (there.cpu() + torch.ones(3)).numpy().sum() == 9
-    assert device.transfers == 1
+    assert device.waits == 1
+
+
+def test_the_stand_in_has_a_gpu_s_limits():
+    with on_stand_in(0.01):
+        with pytest.raises(RuntimeError, match="40,000 matrices"):
+            torch.linalg.eigh(torch.ones(200, 200, 2, 2, device=DEVICE))
+        for _ in range(3):  # what is freed can be used again
+            torch.ones(2_000_000, device=DEVICE)
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.ones(3_000_000, device=DEVICE)
+
+
+@pytest.mark.parametrize(
+    ("call", "least_kernels", "waits"),
+    [
+        (lambda x: x[0].mT, 0, 0),
+        (lambda x: torch.autograd.grad(x.requires_grad_().sin().sum(), x), 4, 0),
+        (torch.linalg.cholesky_ex, 1, 0),
+        (torch.linalg.cholesky, 1, 1),
+        (lambda x: x[x > 0], 2, 1),
+        (lambda x: x[[0, 2]], 2, 1),
+        (torch.linalg.qr, 50, 0),
+    ],
+    ids=["view", "backward", "no status", "status", "mask", "host's index", "qr"],
+)
+def test_the_stand_in_counts_what_a_call_hides(call, least_kernels, waits):
+    with on_stand_in() as device:
+        x = torch.eye(2, device=DEVICE).repeat(50, 1, 1)
+        before = device.kernels
+        call(x)
+    assert least_kernels <= device.kernels - before <= 2 * least_kernels
+    assert device.waits == waits
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_matrix_for_each_of_very_many_rows_is_decomposed(size):
+    roots = np.random.default_rng(0).normal(size=(2, 20_000, size, size))
+    matrices = roots @ roots.mT
+    with on_stand_in():
+        squares = curvature.map_eigenvalues(torch.tensor(matrices, device=DEVICE), torch.square).cpu()
+    np.testing.assert_allclose(squares, matrices @ matrices, atol=1e-10)
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"by": "site", "vary": {}, "mediators": "gene_2"}])
@@ -112,12 +167,13 @@ def test_default_stacks_run_on_the_device(options):
     data = genes(12, 1200).assign(w=1 + np.arange(1200) % 2, site=np.arange(1200) % 4)
     data["gene_2"] = data.gene_2.where(data.index % 41 > 0)
     options = {"vary": {"mediators": "gene_*"}, **FIXED, "draws": 200} | options
-    with on_stand_in():
+    with on_stand_in(counts=False):
         table = cm.batch(data, **options).query("effect == 'tnie'")
     expected = cm.batch(data, **options).query("effect == 'tnie'")
     assert ((table["mean"] - expected["mean"]).abs() < 0.3 * expected.sd).all()
 
 
+@pytest.mark.usefixtures("few_matrices")
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_a_screen_needs_no_more_kernels_or_transfers_for_more_candidates(is_binary):
     counts = []
@@ -135,7 +191,7 @@ def test_a_screen_needs_no_more_kernels_or_transfers_for_more_candidates(is_bina
         }
         with on_stand_in(80) as device:
             table = cm.batch(data, **options)
-        counts.append((device.kernels, device.transfers))
+        counts.append((device.kernels, device.waits))
     (kernels, transfers), (more_kernels, more_transfers) = counts
     assert more_kernels < 1.5 * kernels < 30_000, counts
     assert more_transfers < 1.5 * transfers < 2_000, counts
@@ -144,13 +200,92 @@ def test_a_screen_needs_no_more_kernels_or_transfers_for_more_candidates(is_bina
     np.testing.assert_allclose(ours.p_value, on_cpu.p_value, rtol=1e-3)
 
 
-def test_auto_sees_the_whole_batch(monkeypatch):
+def known_model():
+    x = pyro.sample("x", dist.Bernoulli(0.5))
+    pyro.sample("y", dist.Normal(pyro.sample("m", dist.Normal(0.4 * x, 1.0)), 1.0))
+
+
+@pytest.mark.parametrize("truth", ["fit", "model"])
+def test_studies_are_generated_on_the_device_and_stay_there(truth):
+    data = linear(3000, a=0.4, b=1, direct=0)
+    model = mediate(data, draws=100) if truth == "fit" else known_model
+    shift = np.diff(data.groupby("x").m.mean())[0] if truth == "fit" else 0.4
+    kernels = []
+    for studies in (100, 800):
+        with on_stand_in() as device:
+            table = cm.power(
+                model, rows=200, studies=studies, **ROLES, draws=200, interaction=False, flexible=False
+            )
+        kernels.append(device.kernels)
+    assert device.bytes_moved < 8 * 800 * 200  # less than one column
+    assert kernels[1] < 1.5 * kernels[0]
+    expected = norm.sf(1.96 - shift / 2 * np.sqrt(200))
+    assert table.set_index("effect").power["tnie"] == pytest.approx(expected, abs=0.06)
+
+
+def test_auto_goes_by_the_tensor_work():
+    data = linear(2000).assign(ill=lambda d: d.y > 0)
+    works = {
+        "a normal fit": lambda: mediate(data, flexible=False, draws=100),
+        "a logit on as many rows": lambda: mediate(data, outcome="ill", flexible=False, draws=100),
+        "a few studies": lambda: cm.power(known_model, rows=50, studies=8, **ROLES, draws=50),
+        "many studies": lambda: cm.power(known_model, rows=50, studies=80, **ROLES, draws=50, flexible=False),
+        "only tests": lambda: cm.batch(genes(100, 100), vary={"mediators": "gene_*"}, **FIXED, posteriors=0),
+        "posteriors": lambda: cm.batch(genes(100, 100), vary={"mediators": "gene_*"}, **FIXED, draws=100),
+    }
+    on_device = []
+    for name, work in works.items():
+        with on_stand_in(gpu_work=GPU_WORK // 500) as device:
+            work()
+        if device.kernels:
+            on_device.append(name)
+    assert on_device == ["a logit on as many rows", "many studies", "posteriors"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"vary": {"mediators": "gene_*"}}, {"by": "site", "mediators": "gene_2"}]
+)
+def test_a_client_without_a_gpu_uses_its_cluster_s(options, monkeypatch):
+    def on_a_worker_with_a_gpu(work, *_):
+        for item in work:
+            received = pickle.loads(pickle.dumps(item))
+            with on_stand_in() as device:
+                results = list(running.run_here([received]))
+            kernels.append(device.kernels)
+            yield from results
+
+    kernels = []
+    monkeypatch.setattr(batch, "run_on_cluster", on_a_worker_with_a_gpu)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    data = genes(12, 800).assign(site=np.arange(800) % 4)
+    table = cm.batch(data, **options, **FIXED, draws=100, flexible=False, device="cuda", scheduler="unused")
+    assert table.error.isna().all()
+    assert sum(kernels) > 1000
+    with pytest.raises(cm.OptionError, match="device cannot be"):
+        cm.batch(data, **options, **FIXED, device="gpu", scheduler="unused")
+
+
+def test_chunks_are_sized_by_the_memory_that_is_free(monkeypatch):
     sizes = []
-    monkeypatch.setattr(
-        screens, "choose_device", lambda wanted, size: sizes.append(size) or torch.device("cpu")
-    )
-    cm.batch(genes(600, 50), vary={"mediators": "gene_*"}, **FIXED, posteriors=0)
-    assert sizes == [600 * 50]
+    for unclaimed, reserved, allocated in ((17, 0, 0), (2.5, 0, 0), (1, 20, 4)):  # gigabytes, of 80
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, n=unclaimed: (int(n * 2**30), 80 * 2**30))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _, n=reserved: n * 2**30)
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _, n=allocated: n * 2**30)
+        with isolated():
+            sizes.append(
+                np.array(
+                    [chunks.chunk_size(torch.device("cuda")), chunks.stack_size(torch.device("cuda"), 1)]
+                )
+            )
+    assert (sizes[0] == 8 * sizes[1]).all()
+    assert (sizes[0] == sizes[2]).all()
+
+
+def test_a_screen_fits_in_a_small_device_without_running_out():
+    with on_stand_in(2**-4) as device:
+        table = cm.batch(genes(400, 300), vary={"mediators": "gene_*"}, **FIXED, draws=400, flexible=False)
+    assert table.error.isna().all()
+    assert device.memory / 20 < device.peak < device.memory / 2
 
 
 @pytest.mark.cuda

@@ -10,7 +10,8 @@ from chirho_mediation.errors import OptionError, listing
 from chirho_mediation.estimators.answer import ESTIMATORS, estimator_of
 from chirho_mediation.estimators.sparse.pool import as_pooled, with_placeholder
 from chirho_mediation.estimators.support import refuse_unsupported
-from chirho_mediation.inference.isolation import choose_device, isolated
+from chirho_mediation.inference.devices import choose_device
+from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.items import check_identified, with_scores
 from chirho_mediation.model.user.nodes import check_program, module_nodes, with_latent_sites
@@ -129,7 +130,7 @@ def _with_latent_scores(read: Table, roles: Roles, options: Options, stated: Sta
 def _with_sites(analysis: Analysis, program: Program) -> Analysis:
     """Trace the user's module. Only now is it known whether that is a network."""
     settings = analysis.settings
-    device = choose_device("cpu" if settings.device == "auto" else settings.device, len(analysis.table))
+    device = choose_device("cpu" if settings.device == "auto" else settings.device, 0)
     sites, roles, notes = module_nodes(program, analysis.roles, analysis.table, settings.inference, device)
     if sites[0].shared.is_network:
         refuse_unsupported(ESTIMATORS["network"], analysis.features)

@@ -22,7 +22,7 @@ from chirho_mediation.model.node import Parameters
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.model.transforms import Values
 from chirho_mediation.numerics.quasi_random import SobolNormal, antithetic, power_of_two, with_unit_variance
-from chirho_mediation.numerics.tensor_least_squares import cholesky
+from chirho_mediation.numerics.tensor_least_squares import cholesky, rough_dtype
 
 FINE_POINTS = 2048  # for each dimension of noise
 COARSE_ROWS = (16, 48, 192, 768)  # tried in turn, until the error is small enough
@@ -200,7 +200,9 @@ def _resampled(deviations: Tensor, shares: Tensor, bootstrap: Bootstrap, draws: 
     unit = torch.as_tensor(bootstrap.unit, device=shares.device)
 
     def sums(x: Tensor) -> Tensor:
-        totals = x.new_zeros(*x.shape[:-1], len(bootstrap.mass)).index_add_(-1, unit, x).float()
+        totals = (
+            x.new_zeros(*x.shape[:-1], len(bootstrap.mass)).index_add_(-1, unit, x).to(rough_dtype(x.device))
+        )
         return torch.cat([totals @ weights.T for weights in bootstrap.multipliers(draws, totals)], -1)
 
     moves = sums(deviations) / (1 + sums(shares))

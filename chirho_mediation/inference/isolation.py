@@ -1,21 +1,29 @@
 """Running Pyro without disturbing, or being disturbed by, the rest of the process."""
 
-import re
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyro
 import torch
 from pyro.poutine.runtime import _DIM_ALLOCATOR
-from threadpoolctl import ThreadpoolController
 
-from chirho_mediation.errors import OptionError
 from chirho_mediation.inference.allocator import keeping_freed_memory
+from chirho_mediation.model.chunks import forget_free_memory
 
-GPU_ROWS = 200_000
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+# Lightning, torch, scikit-learn and threadpoolctl set or delete these as they load and run. Putting back the whole
+# environment would also undo what the caller's other threads did to it.
+_LIBRARIES_VARIABLES = (
+    *("PYTORCH_NVML_BASED_CUDA_CHECK", "USE_LIBUV", "WORLD_SIZE", "TORCHINDUCTOR_CACHE_DIR"),
+    *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK"),
+)
 _PYRO_LOCK = threading.RLock()  # Pyro keeps one handler stack for all threads
 
 
@@ -25,6 +33,7 @@ def isolated() -> Iterator[None]:
     with (
         keeping_freed_memory(),
         _PYRO_LOCK,
+        _keeping_environment(),
         _freeing_plates(),
         pyro.poutine.block(),
         pyro.validation_enabled(False),
@@ -32,7 +41,24 @@ def isolated() -> Iterator[None]:
         torch.no_grad(),
         _numpy_threads().limit(limits=1),
     ):
+        forget_free_memory()
         yield
+
+
+@contextmanager
+def _keeping_environment() -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in _LIBRARIES_VARIABLES}
+    # The libraries ask for these once, on import, and rely on them from then on.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that looking for a GPU does not start CUDA
+    os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "True")
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -46,25 +72,11 @@ def _freeing_plates() -> Iterator[None]:
 
 
 @cache
-def _numpy_threads() -> ThreadpoolController:
+def _numpy_threads() -> "ThreadpoolController":
     """NumPy's and SciPy's idle BLAS threads spin, and take the cores from torch's: a fit doubles in time."""
+    from threadpoolctl import ThreadpoolController  # it sets an environment variable
+
     pools = ThreadpoolController().select(user_api="blas")
     return pools.select(
         filepath=[pool["filepath"] for pool in pools.info() if "torch" not in Path(pool["filepath"]).parts]
     )
-
-
-def choose_device(wanted: str, rows: int) -> torch.device:
-    """Small work is mostly Python and kernel launches, which a GPU only slows."""
-    if wanted == "auto":
-        wanted = "cuda" if rows >= GPU_ROWS and torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", wanted):
-        raise OptionError(f"device cannot be {wanted!r}; use auto, cpu, cuda or cuda:N")
-    device = torch.device(wanted)
-    visible = torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= visible:
-        raise OptionError(
-            f"device={wanted!r} is not available: this build of torch sees {visible} CUDA devices. "
-            "Use device='cpu', or install a CUDA build of torch on a machine with a GPU"
-        )
-    return torch.device("cuda", torch.cuda.current_device()) if wanted == "cuda" else device

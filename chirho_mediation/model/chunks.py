@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import cache
+from math import ceil
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,13 +24,28 @@ def chunk_size(device: torch.device) -> int:
 
 
 def stack_size(device: torch.device, numbers: int) -> int:
-    """How many analyses to fit at once, if each one's largest tensor holds this many numbers."""
-    return max((_memory(device) // 200 or 2_800_000) // numbers, 1)
+    """How many analyses to fit at once, if each one's largest tensor holds this many numbers.
+
+    A stack's tensors take about 25 bytes for each at their peak, so on a GPU they fill under half of what is free.
+    """
+    return max((_memory(device) // 64 or 2_800_000) // numbers, 1)
 
 
 @cache
 def _memory(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else 0
+    """Return a GPU's free bytes, down to a power of two, so that small changes in them leave the chunks as they are."""
+    return 0 if device.type == "cpu" else 2 ** max(_free_bytes(device).bit_length() - 1, 20)
+
+
+def _free_bytes(device: torch.device) -> int:
+    """Those that no process holds, and those that torch has reserved and is not using."""
+    unclaimed, _ = torch.cuda.mem_get_info(device)
+    return unclaimed + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def forget_free_memory() -> None:
+    """Have it measured again when next needed. Asking the driver for every chunk would be slow."""
+    _memory.cache_clear()
 
 
 def within_memory(work: Callable[[], _Result]) -> _Result:
@@ -57,6 +73,11 @@ def order_of(x: Tensor) -> Tensor:
 def slices(total: int, step: int) -> Iterator[slice]:
     step = max(step, 1)
     return (slice(start, min(start + step, total)) for start in range(0, total, step))
+
+
+def even_slices(total: int, longest: int) -> Iterator[slice]:
+    """Yield as few slices as `slices` would, of about one length, so that the last is no sliver."""
+    return slices(total, ceil(total / max(ceil(total / longest), 1)))
 
 
 def summed(part: Part, parameters: Mapping[str, Tensor], rows: int, width: int = 1) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chirho_mediation.model.chunks import in_order
 from chirho_mediation.model.dataset import Dataset, Observed, Patterns
 from chirho_mediation.model.equation import Equation
 from chirho_mediation.study.sampling import Sampling
@@ -74,6 +75,18 @@ class Stack(Dataset):
             for treatment, arm, _ in equation.point_masses:
                 known["counts"] = known["counts"] * (self.tensors[treatment] != arm)
         return known["counts"]
+
+
+def distinct_values(x: Tensor, most: int) -> Tensor:
+    """Map [analyses, rows] to each one's observed values in order, [analyses, most], padded with infinity.
+
+    An analysis with more than `most` has nothing but padding.
+    """
+    ordered = torch.nn.functional.pad(in_order(x.nan_to_num(torch.inf, torch.inf)), (0, 1), value=torch.inf)
+    ranks = torch.nn.functional.pad(ordered[:, 1:] > ordered[:, :-1], (1, 0)).cumsum(-1)
+    wanted = torch.arange(most + 1, device=x.device).repeat(len(x), 1)
+    values = ordered.gather(-1, torch.searchsorted(ranks, wanted).clamp(max=x.shape[-1]))
+    return values[:, :-1].where(values[:, -1:].isinf(), torch.inf)
 
 
 def slice_of_analyses(x: Tensor, analyses: slice) -> Tensor:

@@ -4,12 +4,20 @@ A singular design gets a tiny ridge, because finding its rank would make the hos
 [..., width, rows].
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 RIDGE = (
     1e-11  # of each diagonal entry: well above double precision's rounding, and too small to move an estimate
 )
+
+
+def rough_dtype(device: torch.device) -> torch.dtype:
+    """Return single precision, unless the caller has let torch cut its products to TF32's or bfloat16's few digits."""
+    backend: Any = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
+    return torch.float32 if backend.matmul.fp32_precision in ("none", "ieee") else torch.float64
 
 
 def cross_products(x: Tensor, weights: Tensor) -> Tensor:

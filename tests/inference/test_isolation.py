@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pyro
@@ -18,6 +19,8 @@ from pyro.poutine.runtime import _DIM_ALLOCATOR
 import chirho_mediation as cm
 from chirho_mediation.api import answering
 from chirho_mediation.inference.isolation import _numpy_threads
+from chirho_mediation.inference.svi import Learner, train
+from chirho_mediation.numerics.tensor_least_squares import rough_dtype
 from tests.studies import ROLES, linear, mediate
 
 
@@ -64,13 +67,84 @@ def test_the_checks_too_leave_numpys_threads_asleep(checks, monkeypatch):
     assert set().union(*threads) <= {1}
 
 
-def test_a_fresh_process_under_slurm_prints_nothing_and_leaves_no_files(tmp_path):
+def test_a_fresh_process_under_slurm_prints_nothing_and_leaves_no_files_or_variables(tmp_path):
     linear(50).to_csv(tmp_path / "d.csv", index=False)
-    program = "import chirho_mediation as cm; cm.mediate('d.csv', treatment='x', mediators='m', outcome='y')"
-    environment = os.environ | {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "job"}
+    program = (
+        "import os; before = set(os.environ.items()); import chirho_mediation as cm;"
+        "options = dict(treatment='x', mediators='m', outcome='y');"
+        "cm.mediate('d.csv', **options); cm.batch('d.csv', vary={'estimator': ['multiply_robust']}, **options);"
+        "print(*before ^ set(os.environ.items()), end='')"
+    )
+    # This process has loaded the libraries, and with them their variables.
+    environment = {
+        name: os.environ[name] for name in ("PATH", "PYTHONPATH", "HOME", "SYSTEMROOT") if name in os.environ
+    }
+    environment |= {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "job", "WORLD_SIZE": "4"}
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
     assert os.listdir(tmp_path) == ["d.csv"]
+
+
+class Parabola(Learner):
+    """Its loss is least at 1. Its rows claim to be on a device."""
+
+    def __init__(self, device):
+        super().__init__()
+        self.target = SimpleNamespace(likelihood=None, data=SimpleNamespace(device=torch.device(device)))
+        self.point = torch.nn.Parameter(torch.zeros(()))
+
+    def loss(self, batch):
+        return (self.point - 1).square()
+
+
+@pytest.fixture
+def unstarted_gpu(monkeypatch):
+    """Torch reports a GPU, and the calls that would start it, switch to it or empty its cache fail."""
+
+    def fail(*_, **__):
+        pytest.fail("CUDA was touched")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", fail)
+    for name in ("_lazy_init", "set_device", "empty_cache", "is_current_stream_capturing"):
+        monkeypatch.setattr(torch.cuda, name, fail)
+
+
+@pytest.fixture
+def cut_precision():
+    torch.backends.fp32_precision = "tf32"
+    yield
+    torch.backends.fp32_precision = "none"
+
+
+@pytest.mark.usefixtures("unstarted_gpu")
+def test_work_on_the_cpu_does_not_start_cuda():
+    result = mediate(linear(50), draws=100)
+    assert result.to_dict()["inference"]["device"] == "cpu"
+    assert len(cm.power(result, rows=50, studies=4))
+
+
+@pytest.mark.usefixtures("unstarted_gpu", "cut_precision")
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("rate", [None, 0.2], ids=["L-BFGS", "Adam"])
+def test_lightning_sets_no_gpu_up_and_so_takes_any_fp32_precision(device, rate):
+    guide = Parabola(device)
+    assert train([guide], 100, rate=rate)
+    assert guide.point.item() == pytest.approx(1, abs=0.05)
+
+
+def test_no_product_is_cut_to_tf32(request):
+    data = linear(200).assign(**{f"g{n}": lambda d, n=n: d.m + np.sin(d.index * (n + 1)) for n in range(12)})
+    options = ROLES | {"draws": 100, "flexible": False, "vary": {"mediators": "g*"}}
+    del options["mediators"]
+    expected = cm.batch(data, **options)
+    assert rough_dtype(torch.device("cuda")) == torch.float32
+    request.getfixturevalue("cut_precision")
+    assert rough_dtype(torch.device("cuda")) == rough_dtype(torch.device("cpu")) == torch.float64
+    figures = ["mean", "sd", "p_value"]
+    np.testing.assert_allclose(cm.batch(data, **options)[figures], expected[figures], rtol=1e-3)
 
 
 def test_the_caller_s_modes_and_handlers_do_not_matter():

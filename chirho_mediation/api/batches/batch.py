@@ -29,7 +29,7 @@ from chirho_mediation.effects.effect import FIGURES
 from chirho_mediation.errors import MediationError, OptionError
 from chirho_mediation.estimators.stacks.templates import could_stack
 from chirho_mediation.inference.allocator import keeping_freed_memory
-from chirho_mediation.inference.isolation import choose_device
+from chirho_mediation.inference.devices import check_device, check_device_name
 from chirho_mediation.model.chunks import slices
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.report.files import check_folder, spreadsheet_csv, write_atomically, write_folder
@@ -66,8 +66,11 @@ def batch(data: Source | None = None, **given: Unpack[BatchKeywords]) -> pd.Data
     asked = BatchOptions.checked(
         {name: options.pop(name) for name in BatchOptions.model_fields if name in options}
     )
-    if not asked.scheduler:
-        choose_device(str(options.get("device", "auto")), 0)
+    device = str(options.get("device", "auto"))
+    if asked.scheduler:  # only its workers know their GPUs
+        check_device_name(device)
+    else:
+        check_device(device)
     plan = plan_analyses(data, asked, options)
     folder = asked.out and user_path(asked.out)
     if asked.posteriors not in (None, "all") and not any(map(_is_screen_of_mediators, plan.series)):
@@ -121,7 +124,8 @@ def _work(number: int, series: Series, finished: Collection[str], asked: BatchOp
     options = series.options
     if _is_stacked(series):
         if series.varies != "group":
-            yield from screen_tasks(number, series, finished, asked.posteriors)
+            device_here = "cpu" if asked.workers or asked.scheduler else options.device
+            yield from screen_tasks(number, series, finished, asked.posteriors, device_here)
             return
         if series.by and members and not options.is_weighted:
             try:
@@ -131,13 +135,12 @@ def _work(number: int, series: Series, finished: Collection[str], asked: BatchOp
             except MediationError as error:
                 yield refused(number, members, str(error))
                 return
-            device = str(choose_device(options.device, len(whole)))
             for block in slices(len(members), GROUPS_PER_TASK):
                 tables = {
                     name: read_columns(of_group(whole, by, name), named_columns(options), options)
                     for name in members[block]
                 }
-                yield Groups(number, tables, options, series.is_tested, len(series.members), device)
+                yield Groups(number, tables, options, series.is_tested, len(series.members))
             return
     yield from (Alone.of(number, series, member) for member in members)
 

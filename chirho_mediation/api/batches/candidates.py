@@ -3,10 +3,10 @@
 Candidates of the same kind are fitted in stacks, with one template for each kind. The rest are fitted one at a time.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -19,21 +19,24 @@ from chirho_mediation.api.batches.tasks import Alone, Task, mediator_tests
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.checks.findings import with_question_checks
 from chirho_mediation.checks.survival import hazard_notes
+from chirho_mediation.defaults.equations.plan import plan_equations
 from chirho_mediation.effects.answer import question_notes
 from chirho_mediation.effects.effect import Effect
 from chirho_mediation.errors import DataError, MediationError
 from chirho_mediation.estimators.answer import split_under
 from chirho_mediation.estimators.stacks.fitting import fit_stack
-from chirho_mediation.estimators.stacks.templates import Template
+from chirho_mediation.estimators.stacks.templates import Template, choices_of, searched
 from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
+from chirho_mediation.inference.devices import choose_device, tensor_work
 from chirho_mediation.model.analysis import Analysis
-from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.chunks import even_slices, stack_size
 from chirho_mediation.model.point_masses import MIN_POINT_MASS_ROWS, arms_of
 from chirho_mediation.notes import Note
+from chirho_mediation.progress import tracked
 from chirho_mediation.randomness import Stream
 from chirho_mediation.study.contrast import MAX_ARMS
 from chirho_mediation.study.equation_options import EquationOptions
-from chirho_mediation.study.formula.terms import SPLINES, columns_of
+from chirho_mediation.study.formula.terms import SPLINES, Formula, columns_of
 from chirho_mediation.study.options.assign_roles import assign_roles, written_formulas
 from chirho_mediation.study.refusals.derived import find_derived, made_from_outcome
 from chirho_mediation.study.refusals.late_mediators import check_late_mediators
@@ -56,10 +59,11 @@ class Candidates(Task):
     series: int
     shared: Series  # its data are the table of the columns that all candidates share
     count: int  # of the whole screen
-    device: str
+    work: int = 0  # of all its fits, by which the process that runs a block chooses the device
     names: Sequence[str] = ()
     values: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # [candidates, rows]
     standard: Template | None = None  # the template of the kind STANDARD, if it has been fitted already
+    discoveries: Set[str] = frozenset()  # they get the full search for terms
 
     @property
     def members(self) -> Sequence[str]:
@@ -81,15 +85,7 @@ class Candidates(Task):
             return False
         if name in formulas and (() not in formulas[name].terms or formulas[name].offset):
             return False  # its own equation needs an intercept, and no offset
-        plain = ("column", name)
-        for formula in formulas.values():
-            is_untransformed = all(
-                factor == plain for factor in formula.factors if name in columns_of(factor)
-            )
-            has_lower_terms = all(set(term) - {plain} in map(set, formula.terms) for term in formula.terms)
-            if not (is_untransformed and has_lower_terms):
-                return False
-        return True
+        return all(_is_affine_in(formula, name) for formula in formulas.values())
 
     def alone(self, place: int) -> Alone:
         column = Column(self.names[place], "number", self.values[place].copy())
@@ -106,7 +102,7 @@ class Candidates(Task):
         return replace(self, standard=None)
 
     def run(self) -> Iterator[pd.DataFrame | Task]:
-        x = torch.as_tensor(self.values, device=self.device)
+        x = torch.as_tensor(self.values, device=choose_device(self.shared.options.device, self.work))
         is_done = np.zeros(len(self.names), dtype=bool)
         for place in (~x.isfinite().any(-1) | x.isinf().any(-1)).nonzero()[:, 0].tolist():
             fault = "is infinite in some row" if np.isinf(self.values[place]).any() else "has no values"
@@ -193,7 +189,6 @@ class Candidates(Task):
                 template = self.template(self.values[places[0]])
             if not template.is_usable:
                 return
-            notes = outcomes.codes(_shared_notes(template))
         except MediationError:  # each is then fitted on its own, and gets the message there
             return
         fit = template.fit
@@ -209,40 +204,72 @@ class Candidates(Task):
             places = places[in_support]
         places = places[~self._are_derived(template, x[places], places, rows)]
         places = places[~self._are_measured_late(template, places, rows)]
-        # A stack only sketches the tests for terms. A few candidates can afford the search itself.
-        if self.count <= ANALYSES_AT_USUAL_THRESHOLDS and self.shared.options.flexible:
-            places = places[np.array([self._takes_terms_of(template, place) for place in places], dtype=bool)]
         # The candidate with most gaps decides how many imputations its stack takes, so like goes with like.
-        places = places[np.argsort(np.isnan(self.values[places]).sum(1), kind="stable")]
+        gap_counts = x.isnan().sum(-1).cpu().numpy()
+        places = places[np.argsort(gap_counts[places], kind="stable")]
 
-        shared_columns = {
-            n: x.new_tensor(column.values) for n, column in fit.table.columns.items() if n != name
-        }
-        numbers_an_analysis = max(x.shape[-1], self.shared.options.draws) * (equation.design.width + 4)
-        stack_count = ceil(len(places) / stack_size(x.device, numbers_an_analysis))
-        for part in slices(len(places), ceil(len(places) / max(stack_count, 1))):
-            stacked = self._fit_stack(template, shared_columns, x[places[part]], places[part], kind, notes)
-            for done, table in stacked:
-                yield done, self._with_tests(table, template, done, rows)
+        for shared, alike in self._by_terms(template, places, kind):
+            try:
+                notes = outcomes.codes(_shared_notes(shared))
+            except MediationError:
+                continue
+            width = shared.model.regressions[name].equation.design.width
+            numbers_an_analysis = max(x.shape[-1], self.shared.options.draws) * (width + 4)
+            for part in even_slices(len(alike), stack_size(x.device, numbers_an_analysis)):
+                for done, table in self._fit_stack(shared, x[alike[part]], alike[part], kind, notes):
+                    yield done, self._with_tests(table, shared, done, rows)
+
+    def _by_terms(
+        self, template: Template, places: np.ndarray, kind: object
+    ) -> Iterator[tuple[Template, np.ndarray]]:
+        """Yield templates, each with the places of the candidates that take its terms.
+
+        A stack only sketches the tests for terms. Discoveries, or a few candidates, get the search itself.
+        """
+        are_few = self.count <= ANALYSES_AT_USUAL_THRESHOLDS
+        is_searched = (
+            are_few | pd.Index(self.names).isin(self.discoveries)[places]
+        ) & self.shared.options.flexible
+        places_by_choices: dict[Hashable, list[int]] = {}
+        examples = {}
+        for place in tracked(places[is_searched].tolist(), "Searching for terms"):
+            with suppress(MediationError):  # on its own, it gets the message
+                chosen = searched(self._analysis_of(self.values[place]))
+                examples[choices_of(chosen)] = chosen
+                places_by_choices.setdefault(choices_of(chosen), []).append(place)
+        like_template = places_by_choices.pop(choices_of(template.fit.analysis), [])
+        yield template, places[~is_searched | np.isin(places, like_template)]
+
+        for choices, alike in places_by_choices.items():
+            chosen = examples[choices]
+            is_affine = all(_is_affine_in(plan.formula, self.shared.placeholder) for plan in chosen.equations)
+            if (
+                kind == STANDARD
+                and len(alike) >= MIN_STACK
+                and is_affine
+                and template.differs_only_in_terms(chosen)
+            ):
+                with suppress(MediationError):
+                    other = template.with_terms_of(chosen)
+                    if other.is_usable:
+                        yield other, np.array(alike)
 
     def _fit_stack(
-        self,
-        template: Template,
-        shared_columns: dict[str, Tensor],
-        x: Tensor,
-        places: np.ndarray,
-        kind: object,
-        notes: str,
+        self, template: Template, x: Tensor, places: np.ndarray, kind: object, notes: str
     ) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
         """x has the values of the candidates at these `places`, [candidates, the template's rows]."""
         fit = template.fit
         outcome_units = None
         if kind == STANDARD:
             mean, sd = _moments(x)
-            x = (x - mean[:, None]) / sd[:, None]
+            x = (x - mean[:, None]).div_(sd[:, None])
             if self.shared.varies == "outcome":
                 outcome_units = torch.stack([mean, sd])
-        columns = shared_columns | {self.shared.placeholder: x[:, None]}
+        name = self.shared.placeholder
+        columns = {
+            other: x.new_tensor(column.values) for other, column in fit.table.columns.items() if other != name
+        }
+        columns[name] = x[:, None]
 
         gaps = x.isnan()
         gap_counts = gaps.sum(-1).cpu().numpy()
@@ -299,11 +326,13 @@ class Candidates(Task):
         kept = {n: c for n, c in table.columns.items() if n != table.resolve(self.shared.by or "")}
         return before_equations(replace(table, columns=kept), self.shared.options)
 
-    def _takes_terms_of(self, template: Template, place: int) -> bool:
-        try:
-            return template.has_terms_of(self._analysis_of(self.values[place]))
-        except MediationError:  # on its own, it gets the message
-            return False
+    def work_of_one(self, examples: np.ndarray) -> int:
+        """Return the tensor work of fitting a candidate like the first of these, [candidates, rows], that can be."""
+        for values in examples:
+            with suppress(MediationError):
+                plans = plan_equations(self._analysis_of(values))
+                return tensor_work(plans, len(self.table), self.shared.options.draws)
+        return 0
 
     def _are_measured_late(self, template: Template, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Mark those whose mediator seems to be measured after the earliest events. Fitted alone, each says so."""
@@ -345,6 +374,14 @@ class Candidates(Task):
             else:
                 is_derived[number] = bool(find_derived(with_candidate, roles, (name,)))
         return is_derived
+
+
+def _is_affine_in(formula: Formula, name: str) -> bool:
+    """Whether it spans the same columns whatever the origin and the unit of one of them."""
+    plain = ("column", name)
+    is_untransformed = all(factor == plain for factor in formula.factors if name in columns_of(factor))
+    has_lower_terms = all(set(term) - {plain} in map(set, formula.terms) for term in formula.terms)
+    return is_untransformed and has_lower_terms
 
 
 def _shared_notes(template: Template) -> list[Note]:

@@ -23,9 +23,10 @@ from chirho_mediation.estimators.stacks.effects import Figures, moderator_column
 from chirho_mediation.estimators.stacks.fitting import fit_stack
 from chirho_mediation.estimators.stacks.templates import Template
 from chirho_mediation.estimators.stacks.terms import ANALYSES_AT_USUAL_THRESHOLDS
+from chirho_mediation.inference.devices import choose_device, tensor_work
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.build import build_equation
-from chirho_mediation.model.chunks import slices, stack_size
+from chirho_mediation.model.chunks import even_slices, stack_size
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.study.contrast import MAX_ARMS, choose_contrasts
 from chirho_mediation.study.options.options import Options
@@ -43,32 +44,48 @@ class FittedTables(NamedTuple):
         return FittedTables(self.template, self.tables[marks], self.figures.take(marks))
 
 
-def fit_tables(
-    first: Analysis,
-    tables: Sequence[Table],
-    count: int,
-    device: torch.device,
-    independent_draws: bool = False,
-) -> Iterator[FittedTables]:
-    """The tables have the columns and levels of the `first` analysis. `count` analyses are being run in all."""
+def template_of(first: Analysis) -> Template | None:
+    """Return the template for analyses of other rows with the columns of the `first`, if they can share one."""
     try:
         template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
-        template = replace(template, independent_draws=independent_draws)
-        if not template.is_usable:
-            return
+        return template if template.is_usable else None
     except MediationError:
-        return
-    places = np.flatnonzero([template.suits(table) for table in tables])
-    rows = max(map(len, tables))
-    numbers_an_analysis = max(rows, first.settings.draws) * (len(first.table.columns) + 8)
+        return None
+
+
+def fit_columns(
+    template: Template, columns: Mapping[str, Tensor], weights: Tensor, places: np.ndarray, count: int
+) -> Iterator[FittedTables]:
+    """Fit the analyses at these `places` that suit the template. `count` analyses are being run in all.
+
+    Columns are [analyses, 1, rows], and the rows' weights [1 or analyses, 1, rows].
+    """
+    places = places[template.has_levels_of(columns).cpu().numpy()[places]]
+    numbers_an_analysis = max(weights.shape[-1], template.settings.draws) * (len(columns) + 8)
     strictness = max(count / ANALYSES_AT_USUAL_THRESHOLDS, 1)
-    for part in slices(len(places), stack_size(device, numbers_an_analysis)):
-        members = [tables[place] for place in places[part]]
-        sizes = torch.tensor([len(table) for table in members], device=device)
-        is_present = torch.arange(rows, device=device) < sizes[:, None, None]
-        columns = _padded(template, members, list(first.table.columns), rows, device)
-        for done, figures in fit_stack(template, columns, is_present.double(), Sampling(), strictness):
+    for part in even_slices(len(places), stack_size(weights.device, numbers_an_analysis)):
+        index = torch.as_tensor(places[part], device=weights.device)
+        part_columns = {name: x[index] for name, x in columns.items()}
+        part_weights = weights[index] if len(weights) > 1 else weights
+        for done, figures in fit_stack(template, part_columns, part_weights, Sampling(), strictness):
             yield FittedTables(template, places[part][done], figures)
+
+
+def _fit_tables(first: Analysis, tables: Sequence[Table], count: int) -> Iterator[FittedTables]:
+    """The tables have the columns of the `first` analysis, which has the most rows."""
+    template = template_of(first)
+    places = np.flatnonzero([template and template.has_groups_of(table) for table in tables])
+    if not (template and len(places)):
+        return
+    rows = len(first.table)
+    work = count * tensor_work(template.fit.analysis.equations, rows, first.settings.draws)
+    device = choose_device(first.settings.device, work)
+    members = [tables[place] for place in places]
+    sizes = torch.tensor([len(table) for table in members], device=device)
+    is_present = torch.arange(rows, device=device) < sizes[:, None, None]
+    columns = _padded(template, members, list(first.table.columns), rows, device)
+    for stack in fit_columns(template, columns, is_present.double(), np.arange(len(places)), count):
+        yield stack._replace(tables=places[stack.tables])
 
 
 def _padded(
@@ -85,7 +102,7 @@ def _padded(
     return {name: torch.as_tensor(x[:, None], device=device) for name, x in columns.items()}
 
 
-def shape_of(table: Table) -> tuple[object, ...]:
+def _shape_of(table: Table) -> tuple[object, ...]:
     """What tables must have in common to share a model. A column with few values may be coded by level."""
     return tuple(
         (c.kind, c.levels, tuple(c.distinct.tolist()) if len(c.distinct) <= MAX_ARMS else None)
@@ -121,7 +138,6 @@ class Groups(Task):
     options: Options
     is_tested: bool
     count: int  # of the whole series
-    device: str
 
     @property
     def members(self) -> list[str]:
@@ -150,7 +166,7 @@ class Groups(Task):
             contrasts = tuple(choose_contrasts(analysis.table[analysis.roles.treatment], analysis.question))
             # A stack pads its tables to the longest, so their lengths are kept within a factor of 4.
             size_class = len(analysis.table).bit_length() // 2
-            kind = (coding, contrasts, analysis.demands.groups, shape_of(analysis.table), size_class)
+            kind = (coding, contrasts, analysis.demands.groups, _shape_of(analysis.table), size_class)
             alike.setdefault(kind, {})[name] = analysis
         for analyses in alike.values():
             if len(analyses) >= MIN_STACK:
@@ -163,7 +179,7 @@ class Groups(Task):
         names = list(by_name)
         largest = max(by_name.values(), key=lambda analysis: len(analysis.table))
         tables = [analysis.table for analysis in by_name.values()]
-        for stack in fit_tables(largest, tables, self.count, torch.device(self.device)):
+        for stack in _fit_tables(largest, tables, self.count):
             # A stack only sketches the tests for terms. A few groups can afford the search itself.
             if self.count <= ANALYSES_AT_USUAL_THRESHOLDS and largest.stated.flexible:
                 analyses = [by_name[names[place]] for place in stack.tables]

@@ -24,6 +24,7 @@ from chirho_mediation.model.chunks import order_of
 from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.families.gaussian import Gaussian
 from chirho_mediation.numerics.score_test import separate_tests
+from chirho_mediation.numerics.tensor_least_squares import rough_dtype
 from chirho_mediation.study.contrast import MAX_ARMS, Arms
 from chirho_mediation.study.formula.terms import columns_of
 from chirho_mediation.study.sampling import Sampling
@@ -183,7 +184,7 @@ def _normal_scores(x: Tensor, seen: Tensor) -> Tensor:
     x = x.nan_to_num(torch.inf)  # so that gaps sort last
     order = order_of(x)
     ordered = x.gather(-1, order)
-    ranks = torch.arange(x.shape[-1], device=x.device).float().expand(x.shape)
+    ranks = torch.arange(x.shape[-1], device=x.device, dtype=rough_dtype(x.device)).expand(x.shape)
     tied = (ordered[:, 1:] == ordered[:, :-1]) & ordered[:, 1:].isfinite()
     if tied.any():  # a run of equal values shares the mean of its first and last rank
         equals_previous = torch.nn.functional.pad(tied, (1, 0))

@@ -1,43 +1,44 @@
 """Power, by simulating studies and analysing each."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
-import pyro
 import torch
 
 from chirho_mediation.api.answering import analyse
 from chirho_mediation.api.batches.combinations import MIN_STACK
-from chirho_mediation.api.batches.groups import fit_tables, shape_of
+from chirho_mediation.api.batches.groups import fit_columns, template_of
 from chirho_mediation.api.batches.outcomes import stacked_figures
+from chirho_mediation.api.batches.simulation import Simulate, Studies, from_fit, from_program
 from chirho_mediation.api.keywords import PowerKeywords
 from chirho_mediation.api.resolve import before_equations
 from chirho_mediation.api.result import Result
 from chirho_mediation.api.signatures import takes
-from chirho_mediation.errors import MediationError, OptionError, suggestion
+from chirho_mediation.defaults.equations.plan import plan_equations
+from chirho_mediation.errors import MediationError
 from chirho_mediation.estimators.answer import require
 from chirho_mediation.estimators.stacks.effects import Figures
-from chirho_mediation.estimators.stacks.templates import could_stack
+from chirho_mediation.estimators.stacks.templates import Template, could_stack
 from chirho_mediation.estimators.support import refuse_conflicts
-from chirho_mediation.inference.fit import Fit
-from chirho_mediation.inference.isolation import choose_device, isolated
-from chirho_mediation.model.chunks import slices
+from chirho_mediation.inference.devices import choose_device, tensor_work
+from chirho_mediation.inference.isolation import isolated
+from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.model.user.program import Program, seeded
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.study.contrast import choose_contrasts
 from chirho_mediation.study.features import features_of
 from chirho_mediation.study.moderator import listed_values, moderator_values
-from chirho_mediation.study.options.assign_roles import named_columns
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.study.options.other_options import PowerOptions
-from chirho_mediation.tables.column import Column, Table
+from chirho_mediation.tables.column import Table
 
-Simulate = Callable[[int], Table]
-MAX_ROWS_SIMULATED_AT_ONCE = 2**20  # at once, which bounds the memory
+ROWS_SIMULATED_AT_ONCE = 2**20  # which bounds the memory. A GPU takes as many more as its own allows
+EXAMPLE_ROWS = 10_000  # of a model's table from which the doses and a moderator's values are taken
 
 
 @takes("Power")
@@ -69,37 +70,59 @@ def power(model: Any, **given: Unpack[PowerKeywords]) -> pd.DataFrame:
         earlier = dict(model._options)
     planned = Options.checked(earlier | options)
     refuse_conflicts(features_of(planned) | {"power()"})
-    with isolated():
-        simulate = (
-            _from_fit(model._fit) if isinstance(model, Result) else _from_program(Program(model), planned)
-        )
-    analyses = {"power": _with_fixed_values(planned, model, simulate)}
+    with isolated(), seeded(planned.seed):
+        if isinstance(model, Result):
+            simulate = from_fit(model._fit)
+            example = model._fit.table
+        else:
+            simulate = from_program(Program(model), planned)
+            (example,) = simulate(1, EXAMPLE_ROWS, torch.device("cpu")).tables([0])
+    analyses = {"power": _with_fixed_values(planned, example)}
     outcome = planned.equations.get(planned.outcome)
     if planned.interaction is None and planned.estimator == "model" and not (outcome and outcome.formula):
         analyses["power_without_interaction"] = analyses["power"].changed(interaction=False)
-    tables = {}
+
+    rows: dict[str, list[_Row]] = {column: [] for column in analyses}
     with isolated(), progress_bar("Studies", asked.studies * len(asked.rows) * len(analyses)) as bar:
-        for column, analysis in analyses.items():
-            with seeded(planned.seed):  # so both analyse the same studies
-                rows = [
-                    row
-                    for size in asked.rows
-                    for row in _power_rows(simulate, size, asked.studies, analysis, bar.update)
-                ]
-            tables[column] = pd.DataFrame(rows, columns=["rows", "effect", "power", "se", "refused"])
-    table = tables.pop("power")
-    for column, other in tables.items():
-        table = table.merge(other[["rows", "effect", "power"]].rename(columns={"power": column}), how="left")
+        work = len(analyses) * asked.studies * _work_of_one(simulate, asked.rows, analyses["power"])
+        device = choose_device(planned.device, work)
+        torch.empty(0, device=device)  # a GPU has no generator to seed until it has started
+        with seeded(planned.seed):
+            for size in asked.rows:
+                tallies = {column: _Tally(analysis, asked.studies) for column, analysis in analyses.items()}
+                at_once = max(ROWS_SIMULATED_AT_ONCE // size, stack_size(device, size * len(example.columns)))
+                for block in slices(asked.studies, at_once):
+                    studies = simulate(block.stop - block.start, size, device)
+                    for tally in tallies.values():
+                        for count in tally.add(studies, block.start):
+                            bar.update(count)
+                for column, tally in tallies.items():
+                    rows[column] += tally.rows(size)
+    table = pd.DataFrame(rows.pop("power"))
+    for column, other in rows.items():
+        powers = pd.DataFrame(other)[["rows", "effect", "power"]]
+        table = table.merge(powers.rename(columns={"power": column}), how="left")
     return table
 
 
-def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Options:
+def _work_of_one(simulate: Simulate, sizes: Sequence[int], options: Options) -> int:
+    """Return the tensor work of one study of each size, in a stack. Studies that are fitted singly have none."""
+    if options.device != "auto" or not _could_stack(options):
+        return 0
+    with suppress(MediationError), seeded(options.seed):
+        (table,) = simulate(1, max(sizes), torch.device("cpu")).tables([0])
+        plans = plan_equations(before_equations(table, options))
+        return sum(tensor_work(plans, size, options.draws) for size in sizes)
+    return 0
+
+
+def _could_stack(options: Options) -> bool:
+    return could_stack(features_of(options), len(options.mediators))
+
+
+def _with_fixed_values(options: Options, table: Table) -> Options:
     """Fix the doses and a moderator's values. Otherwise each study would choose its own, and report other effects."""
     has_percentiles = options.moderator and not listed_values(options)
-    if not (has_percentiles or options.treated == "all"):
-        return options
-    with isolated(), seeded(options.seed):
-        table = model._fit.table if isinstance(model, Result) else simulate(10_000)
     if options.treated == "all" and table[options.treatment].kind == "number":
         treatment = table[options.treatment]
         doses = tuple(treatment.label(arms.treated) for arms in choose_contrasts(treatment, options))
@@ -111,103 +134,81 @@ def _with_fixed_values(options: Options, model: Any, simulate: Simulate) -> Opti
     return options.changed(at=[others | {options.moderator: value} for value in values])
 
 
-def _power_rows(
-    simulate: Simulate, size: int, studies: int, options: Options, advance: Callable[[int], object]
-) -> Iterator[tuple[int, str, float, float, int]]:
-    """Yield for each effect the sample size, its key, its power, that power's standard error, and the refusals."""
-    rejections: dict[str, int] = {}
-    refusals = []
-    for figures in _analysed(simulate, size, studies, options):
-        if isinstance(figures, MediationError):
-            refusals.append(figures)
-            advance(1)
-            continue
+class _Row(NamedTuple):
+    rows: int
+    effect: str
+    power: float
+    se: float
+    refused: int
+
+
+@dataclass(eq=False)
+class _Tally:
+    """Counts how often one analysis finds each effect, in studies of one size."""
+
+    options: Options
+    count: int  # of all the studies
+    rejections: Counter[str] = field(default_factory=Counter)
+    refusals: list[MediationError] = field(default_factory=list)
+    templates: dict[bytes, Template | None] = field(default_factory=dict)  # by the studies' shape
+
+    def add(self, studies: Studies, first_number: int) -> Iterator[int]:
+        """Analyse studies in stacks where that is possible, and otherwise singly. Yield how many at each step."""
+        is_done = np.zeros(len(studies), dtype=bool)
+        for numbers, figures in self._stacked(studies):
+            is_done[numbers] = True
+            self._count(figures)
+            yield len(numbers)
+        left = np.flatnonzero(~is_done).tolist()
+        for number, table in zip(left, studies.tables(left), strict=True):
+            try:
+                _, answer = analyse(
+                    table, self.options.changed(seed=self.options.seed + first_number + number)
+                )
+                self._count(stacked_figures(list(answer.effects.values())))
+            except MediationError as error:
+                self.refusals.append(error)
+            yield 1
+
+    def rows(self, size: int) -> Iterator[_Row]:
+        if not self.rejections:
+            raise self.refusals[0]
+        for effect, rejections in self.rejections.items():
+            share = rejections / self.count
+            yield _Row(size, effect, share, np.sqrt(share * (1 - share) / self.count), len(self.refusals))
+
+    def _count(self, figures: Figures) -> None:
         mean, _, _, lower, upper, _, meaningful = np.moveaxis(figures.values, -1, 0)  # [studies, effects]
         null = np.where(figures.is_ratio, 1.0, 0.0)
         rejects = (meaningful > 0) & ((lower > null) | (upper < null))
         for key, count, has_mean in zip(figures.keys, rejects.sum(0), np.isfinite(mean).any(0), strict=True):
             if has_mean:
-                rejections[str(key)] = rejections.get(str(key), 0) + count
-        advance(len(mean))
-    if not rejections:
-        raise refusals[0]
-    for name, count in rejections.items():
-        share = count / studies
-        yield size, name, share, np.sqrt(share * (1 - share) / studies), len(refusals)
+                self.rejections[str(key)] += count
 
-
-def _analysed(
-    simulate: Simulate, size: int, studies: int, options: Options
-) -> Iterator[Figures | MediationError]:
-    """Simulate studies, and analyse them in stacks where that is possible, and otherwise one at a time."""
-    device = choose_device(options.device, size * studies)
-    for block in slices(studies, MAX_ROWS_SIMULATED_AT_ONCE // size):
-        tables = _simulated_studies(simulate, size, block.stop - block.start)
-        alike: dict[object, list[int]] = {}
-        if could_stack(features_of(options), len(options.mediators)):
-            for number, table in enumerate(tables):
-                alike.setdefault(shape_of(table), []).append(number)
-        is_done = np.zeros(len(tables), dtype=bool)
-        for numbers in alike.values():
+    def _stacked(self, studies: Studies) -> Iterator[tuple[np.ndarray, Figures]]:
+        """Yield the numbers of the studies that a stack has fitted, and their figures."""
+        if not _could_stack(self.options):
+            return
+        for shape, numbers in studies.by_shape.items():
             if len(numbers) < MIN_STACK:
                 continue
             with suppress(MediationError):
-                members = [tables[number] for number in numbers]
-                first = before_equations(members[0], options)
-                if first.roles.subpopulation:  # a stack would be fitted to the other rows too
+                if shape not in self.templates:
+                    self.templates[shape] = self._template(*studies.tables(numbers[:1]))
+                template = self.templates[shape]
+                if template is None:
                     continue
-                for stack in fit_tables(first, members, studies, device, independent_draws=True):
-                    is_done[np.array(numbers)[stack.tables]] = True
-                    yield stack.figures
-        for number in np.flatnonzero(~is_done).tolist():
-            reseeded = options.changed(seed=options.seed + block.start + number)
-            try:
-                _, answer = analyse(tables[number], reseeded)
-                yield stacked_figures(list(answer.effects.values()))
-            except MediationError as error:
-                yield error
+                places = np.arange(len(numbers))
+                if template.is_by_group:
+                    places = np.flatnonzero(list(map(template.has_groups_of, studies.tables(numbers))))
+                columns = studies.stacked(numbers, template.fit.table)
+                weights = next(iter(columns.values())).new_ones(1, 1, studies.rows)
+                for stack in fit_columns(template, columns, weights, places, self.count):
+                    yield numbers[stack.tables], stack.figures
 
-
-def _simulated_studies(simulate: Simulate, size: int, count: int) -> list[Table]:
-    """Simulate the rows of `count` studies at once, and cut them into a table for each."""
-    whole = simulate(size * count)
-    places = np.arange(1, size + 1)
-    tables = []
-    for number in range(count):
-        rows = np.arange(size) + size * number
-        columns = {name: column.take(rows) for name, column in whole.columns.items()}
-        tables.append(replace(whole, columns=columns, places=places))
-    return tables
-
-
-def _from_fit(fit: Fit) -> Simulate:
-    given = (fit.roles.treatment, *fit.roles.covariates, *fit.roles.subpopulation)
-    people = fit.values(given, np.arange(len(fit.table)))
-
-    def simulate(size: int) -> Table:
-        rows = torch.randint(len(fit.table), (size,))
-        at_truth = pyro.condition(fit.model, data=fit.posterior_mean)
-        values = at_truth({name: x[rows] for name, x in people.items()})
-        columns = {
-            name: replace(fit.table[name], values=x.cpu().numpy().copy()) for name, x in values.items()
-        }
-        return Table(columns, np.arange(1, size + 1), aliases=fit.table.aliases)
-
-    return simulate
-
-
-def _from_program(program: Program, options: Options) -> Simulate:
-    names = named_columns(options)
-    for name in names:
-        if name not in program.sites:
-            raise OptionError(f"the model has no site {name!r}; {suggestion(name, program.sites, 'sites')}")
-    if program.priors:
-        raise OptionError("power needs a model with known parameters, not PyroSample priors")
-
-    def simulate(size: int) -> Table:
-        columns = {
-            name: Column(name, "number", x.numpy()) for name, x in program.simulate(names, size).items()
-        }
-        return Table(columns, np.arange(1, size + 1))
-
-    return simulate
+    def _template(self, table: Table) -> Template | None:
+        first = before_equations(table, self.options)
+        if first.roles.subpopulation:  # a stack would be fitted to the other rows too
+            return None
+        template = template_of(first)
+        return template and replace(template, independent_draws=True)

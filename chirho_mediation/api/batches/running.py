@@ -4,11 +4,12 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import pandas as pd
 import torch
@@ -16,6 +17,7 @@ import torch
 from chirho_mediation.api.batches.outcomes import refused
 from chirho_mediation.api.batches.tasks import Task
 from chirho_mediation.errors import OptionError
+from chirho_mediation.inference.devices import taking_turn
 
 _LOCAL_CLUSTER_LOCK = threading.Lock()  # a local cluster takes every core, and changes process-wide settings
 _Other = TypeVar("_Other")
@@ -52,9 +54,10 @@ def run_on_cluster(
             raise OptionError(f"cannot reach the scheduler {scheduler}: {error}") from None
         waiting = as_completed(loop=client.loop)
         sent: dict[Any, Task] = {}
+        addresses = list(client.nthreads())
 
         def send(task: Task) -> None:
-            future = client.submit(_on_worker, _Parcel(task.for_sending()), workers, pure=False)
+            future = client.submit(_on_worker, _Parcel(task.for_sending()), workers, addresses, pure=False)
             sent[future.key] = task
             waiting.add(future)
 
@@ -77,8 +80,9 @@ def run_on_cluster(
             if not isinstance(item, Task):
                 yield item
                 continue
+            addresses = list(client.nthreads())  # workers come and go
             send(item)
-            while len(sent) > MAX_TASKS_PER_WORKER * max(len(client.nthreads()), 1):
+            while len(sent) > MAX_TASKS_PER_WORKER * max(len(addresses), 1):
                 yield from receive()
         while sent:
             yield from receive()
@@ -141,12 +145,17 @@ class _Parcel:
         self.item = item
 
 
-def _on_worker(parcel: _Parcel, local_workers: int | None) -> _Parcel:
+def _on_worker(parcel: _Parcel, local_workers: int | None, addresses: Collection[str]) -> _Parcel:
+    """A task chooses its device here. `addresses` are those of all the cluster's workers."""
     from dask.system import cpu_count  # heeds CPU affinity and cgroup quotas
     from distributed import get_worker
 
-    if local_workers:  # they share one machine: split its cores, and give each a GPU in turn
+    worker = get_worker()
+    if local_workers:  # they share one machine's cores, and keep their names if they are restarted
         torch.set_num_threads(max(cpu_count() // local_workers, 1))
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(get_worker().name) % torch.cuda.device_count())
-    return _Parcel(list(parcel.item.run()))
+        turn = int(worker.name)
+    else:
+        host = urlsplit(worker.address).hostname
+        turn = sum(urlsplit(other).hostname == host and other < worker.address for other in addresses)
+    with taking_turn(turn):
+        return _Parcel(list(parcel.item.run()))

@@ -1,7 +1,7 @@
 """Series in which one role takes many columns in turn.
 
 Their shared columns are read once, and the candidates a block at a time. Mediators are all tested first. Those that are
-to have effects are then fitted in stacks, and the discoveries on their own, as `mediate` would.
+to have effects are then fitted in stacks. A discovery first gets the search for terms that `mediate` would make.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -20,7 +20,8 @@ from chirho_mediation.api.batches.screening import q_values
 from chirho_mediation.api.batches.tasks import Alone, Task, of_group, read
 from chirho_mediation.errors import MediationError
 from chirho_mediation.estimators.stacks.templates import Template
-from chirho_mediation.inference.isolation import choose_device, isolated
+from chirho_mediation.inference.devices import choose_device
+from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.chunks import slices, stack_size
 from chirho_mediation.progress import progress_bar
 from chirho_mediation.study.rows import reading_of
@@ -30,7 +31,7 @@ from chirho_mediation.tables.wide import Read, number_columns
 # By default every candidate gets effects if there are at most ALL_UP_TO, and otherwise only the STRONGEST do.
 ALL_UP_TO = 5_000
 STRONGEST = 1_000
-DISCOVERY_Q_VALUE = 0.1  # under this, a candidate is fitted on its own, with a full search for terms
+DISCOVERY_Q_VALUE = 0.1  # under this, a candidate gets the full search for terms
 VALUES_PER_TASK = 2**22  # candidates times rows
 EXAMPLE_CANDIDATES = 64  # the first ones, among which one is sought to fit the template to
 
@@ -44,8 +45,9 @@ class Tests:
 
 
 def screen_tasks(
-    number: int, series: Series, finished: Collection[str], posteriors: int | str | None
+    number: int, series: Series, finished: Collection[str], posteriors: int | str | None, device_here: str
 ) -> Iterator[Task | Tests | pd.DataFrame]:
+    """The tests run in this process, on `device_here`. A task chooses its device where it runs."""
     options = series.options
     names = np.array(series.members, dtype=object)
     try:
@@ -54,9 +56,8 @@ def screen_tasks(
     except MediationError as error:
         yield outcomes.refused(number, series.members, str(error))
         return
-    device = choose_device(options.device, len(names) * len(table))
     screen = Candidates(
-        number, replace(series, data=table, members=(), numbers=series.numbers[:0]), len(names), str(device)
+        number, replace(series, data=table, members=(), numbers=series.numbers[:0]), len(names)
     )
     needs_fit = ~pd.Index(names).isin(finished)
     with number_columns(series.data, series.members, table, reading_of(options)) as read_block:
@@ -66,28 +67,35 @@ def screen_tasks(
             values, is_plain = read_block(places)
             return values, is_plain & ~pd.Index(names[places]).isin([*table.columns, *table.aliases])
 
-        needs_own_fit = np.zeros(len(names), dtype=bool)
+        values, is_plain = read_candidates(np.arange(min(len(names), EXAMPLE_CANDIDATES)))
+        examples = values[is_plain]
+        is_discovery = np.zeros(len(names), dtype=bool)
         if series.is_tested and series.varies == "mediators":
             try:
-                values, is_plain = read_candidates(np.arange(min(len(names), EXAMPLE_CANDIDATES)))
-                template = template_for(screen, values[is_plain])
+                template = template_for(screen, examples)
             except MediationError:
                 template = None
             if template:
+                device = choose_device(device_here, len(names) * len(table))
                 tests, p, q = _test_all(number, template, table, read_candidates, names, device)
                 gets_effects = _chosen_for_effects(p, q, posteriors)
                 yield Tests(tests, names[~gets_effects & needs_fit].tolist())
                 needs_fit = needs_fit & gets_effects
                 if options.flexible:
-                    needs_own_fit = q < DISCOVERY_Q_VALUE
+                    is_discovery = q < DISCOVERY_Q_VALUE
                 screen = replace(screen, standard=template if screen.is_affine else None)
 
         to_fit = np.flatnonzero(needs_fit)
+        work = len(to_fit) * screen.work_of_one(examples)
+        screen = replace(screen, work=work, discoveries=frozenset(names[is_discovery]))
+        device = choose_device(device_here, work)
         per_task = max(VALUES_PER_TASK // len(table), stack_size(device, 16 * len(table)))
         for part in slices(len(to_fit), per_task):
             places = to_fit[part]
             values, is_plain = read_candidates(places)
-            can_stack = is_plain & ~needs_own_fit[places]
+            can_stack = is_plain.copy()
+            discovered = is_discovery[places]
+            can_stack[discovered] &= _need_only_a_search(screen, values[discovered])
             block = replace(screen, names=names[places].tolist(), values=values)
             yield from (block.alone(place) for place in np.flatnonzero(is_plain & ~can_stack).tolist())
             if can_stack.all():
@@ -95,6 +103,18 @@ def screen_tasks(
             elif can_stack.any():
                 yield replace(block, names=names[places][can_stack].tolist(), values=values[can_stack])
             yield from (Alone.of(number, series, name) for name in names[places][~is_plain])
+
+
+def _need_only_a_search(screen: Candidates, values: np.ndarray) -> np.ndarray:
+    """Mark the discoveries, [candidates, rows], to which a fit of their own would add nothing but the search for terms.
+
+    It would fill gaps with more care, and check what a user's formulas and the model's own intervals take for granted.
+    """
+    options = screen.shared.options
+    is_checked = options.equations or options.interaction is False or options.intervals == "model"
+    if is_checked or any(column.gaps.any() for column in screen.table.columns.values()):
+        return np.zeros(len(values), dtype=bool)
+    return ~np.isnan(values).any(1)
 
 
 def _chosen_for_effects(p: np.ndarray, q: np.ndarray, posteriors: int | str | None) -> np.ndarray:

@@ -6,6 +6,7 @@ for other terms, that has many gaps, that feels the template's priors, or that f
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
+from math import isqrt
 from operator import and_
 from typing import NamedTuple
 
@@ -146,8 +147,12 @@ def _fit(
 
 def _randomly_rotated(normal: Normal, rng: np.random.Generator) -> Normal:
     """Return the same distributions, each of which maps the shared whitened draws by another rotation."""
-    rotations = np.linalg.qr(rng.standard_normal(normal.scale.shape)).Q
-    return Normal(normal.mean, normal.scale @ normal.scale.new_tensor(rotations))
+    analyses, size = normal.mean.shape
+    # Products of two from a few uniform rotations are uniform too, and any two of them are independent.
+    q, r = np.linalg.qr(rng.standard_normal((2, isqrt(analyses) + 1, size, size)))
+    few = normal.scale.new_tensor(q * np.sign(r.diagonal(axis1=-2, axis2=-1))[..., None, :])
+    rotations = (few[0, :, None] @ few[1]).flatten(0, 1)[:analyses]
+    return Normal(normal.mean, normal.scale @ rotations)
 
 
 def _start(target: Target, template: Template) -> tuple[Normal, Tensor]:

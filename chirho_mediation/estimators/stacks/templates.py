@@ -1,11 +1,12 @@
 """One ordinary fit, whose model and notes a whole stack of analyses shares."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.filling.setting import Setting
@@ -21,6 +22,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.joint_noise import parallel_nodes
+from chirho_mediation.model.stack import distinct_values
 from chirho_mediation.model.structural import StructuralModel
 from chirho_mediation.study.features import CENSORING, GPU
 from chirho_mediation.study.moderator import moderator_values
@@ -43,6 +45,18 @@ def could_stack(features: Set[str], mediators: int) -> bool:
     return features <= SUPPORTED and mediators <= MAX_STACKED_MEDIATORS
 
 
+def searched(analysis: Analysis) -> Analysis:
+    """Give an analysis its equations. The note is on the sure terms: a stack weighs the optional ones itself."""
+    with isolated():
+        chosen = with_equations(analysis)
+    return replace(chosen, notes=(*chosen.notes, *terms_notes(chosen)))
+
+
+def choices_of(chosen: Analysis) -> Hashable:
+    """What `searched` analyses must have in common to share a stack: their equations, and the notes on them."""
+    return tuple(plan.form for plan in chosen.equations), frozenset(note.code for note in chosen.notes)
+
+
 @dataclass(frozen=True, eq=False)
 class Template:
     fit: Fit
@@ -58,10 +72,17 @@ class Template:
             draws=FEW_DRAWS, device="cpu"
         )
         with isolated():
-            chosen = with_equations(rough)
-            # The note on sure terms holds for the whole stack, and each analysis weighs the optional ones itself.
-            fit = fit_assembled(assemble(replace(chosen, notes=(*chosen.notes, *terms_notes(chosen)))))
+            fit = fit_assembled(assemble(searched(rough)))
         return cls(fit, analysis.settings, Query(Outline.of(fit), analysis.question))
+
+    def with_terms_of(self, chosen: Analysis) -> "Template":
+        """Return the template of the same rows under the equations of another analysis, which is `searched`."""
+        analysis = replace(
+            self.fit.analysis, equations=chosen.equations, reasons=chosen.reasons, notes=chosen.notes
+        )
+        with isolated():
+            fit = fit_assembled(assemble(analysis))
+        return replace(self, fit=fit, query=Query(Outline.of(fit), analysis.question))
 
     @property
     def question(self) -> Question:
@@ -86,17 +107,27 @@ class Template:
             return False
         if any(plan.formula.means for plan in fit.analysis.equations):  # they would be the template's own
             return False
-        by_group = self.query.people != [People()]
-        if not by_group and all(prior.null_space is None for node in nodes for prior in node.priors.values()):
+        if not self.is_by_group and all(
+            prior.null_space is None for node in nodes for prior in node.priors.values()
+        ):
             return True
         return all(note.code != "not_determined" for note in answer(fit, self.question).notes)
 
-    def suits(self, table: Table) -> bool:
-        """Whether an analysis of other rows has the same levels and groups, and both arms in each group."""
-        if not all(
-            np.array_equal(table[name].distinct, self.fit.table[name].distinct) for name in self._by_level
-        ):
-            return False
+    def has_levels_of(self, columns: Mapping[str, Tensor]) -> Tensor:
+        """Mark the analyses of other rows that have the same levels, [analyses]. Columns are [analyses, 1, rows]."""
+        like = next(iter(columns.values()))
+        marks = like.new_ones(len(like), dtype=torch.bool)
+        for name in self._by_level:
+            levels = like.new_tensor(self.fit.table[name].distinct)
+            marks &= (distinct_values(columns[name][:, 0], len(levels)) == levels).all(-1)
+        return marks
+
+    @property
+    def is_by_group(self) -> bool:
+        return self.query.people != [People()]
+
+    def has_groups_of(self, table: Table) -> bool:
+        """Whether an analysis of other rows has the same groups of people, and both arms in each."""
         if self.question.moderator and len(self.moderator_values(table)) != len(self.query.people):
             return False
         return not any(
@@ -105,17 +136,16 @@ class Template:
         )
 
     def has_terms_of(self, analysis: Analysis) -> bool:
-        """Whether an analysis with no equations yet would choose the same terms and families."""
+        """Whether an analysis with no equations yet would make the same choices."""
         try:
-            with isolated():
-                chosen = with_equations(analysis).equations
+            return choices_of(searched(analysis)) == choices_of(self.fit.analysis)
         except MediationError:
             return False
+
+    def differs_only_in_terms(self, chosen: Analysis) -> bool:
         return all(
-            set(plan.formula.terms) == set(of_template.formula.terms)
-            and plan.optional == of_template.optional
-            and plan.family is of_template.family
-            for plan, of_template in zip(chosen, self.fit.analysis.equations, strict=True)
+            replace(plan, formula=ours.formula, optional=ours.optional).form == ours.form
+            for plan, ours in zip(chosen.equations, self.fit.analysis.equations, strict=True)
         )
 
     def moderator_values(self, table: Table) -> list[float]:

@@ -23,7 +23,7 @@ from chirho_mediation.model.formula_equation import FormulaEquation
 from chirho_mediation.model.stack import Stack, slice_of_analyses
 from chirho_mediation.numerics.curvature import second_differences, second_offsets
 from chirho_mediation.numerics.score_test import separate_tests
-from chirho_mediation.numerics.tensor_least_squares import cholesky
+from chirho_mediation.numerics.tensor_least_squares import cholesky, rough_dtype
 from chirho_mediation.tables.column import Table
 
 MAX_SKETCHED_SDS = 2.5  # sds, beyond which a sketched curve is level
@@ -59,7 +59,8 @@ def lacks_terms(
 
     _, values = stack.complete(equation)
     counts = stack.counts(equation)
-    design_matrix = equation.matrix(values).mT.float()
+    dtype = rough_dtype(stack.device)
+    design_matrix = equation.matrix(values).mT.to(dtype)
     critical_values = [
         mode.new_tensor(chdtri(1, np.array([test.threshold for test in batch]))) for batch in batches
     ]
@@ -74,8 +75,8 @@ def lacks_terms(
             parameters = {site: value[chunk][..., None, :] for site, value in stepped.items()}
             densities = node.log_prob(parameters, values.part(ALL, analyses=chunk))
             scores, weights = second_differences(densities, slice_of_analyses(counts, chunk), axis=1)
-            scores = scores.float()
-            weights = weights.clamp_(min=0).float()
+            scores = scores.to(dtype)
+            weights = weights.clamp_(min=0).to(dtype)
             x = slice_of_analyses(design_matrix, chunk)
             weighted = x * weights[..., None, :]
             factor = cholesky((weighted @ x.mT).double() * ridge)
@@ -130,6 +131,7 @@ class _Sketch:
     def __init__(self, stack: Stack, table: Table, by_level: Collection[str]) -> None:
         self.stack = stack
         self.table = table
+        self.dtype = rough_dtype(stack.device)
         self.by_level = by_level
         self._known: dict[tuple[str, str], list[Tensor]] = {}
 
@@ -150,11 +152,11 @@ class _Sketch:
     def _computed(self, name: str, shape: str) -> list[Tensor]:
         x = self.stack.tensors[name]
         if name in self.by_level or shape == "levels":
-            return [(x == level).float() for level in self.table[name].distinct[1:].tolist()]
+            return [(x == level).to(self.dtype) for level in self.table[name].distinct[1:].tolist()]
         if shape == "line":
             centred = x - x.mean(-1, keepdim=True)
             sd = centred.square().mean(-1, keepdim=True).sqrt()
-            return [(centred / (sd + 1e-300)).float()]
+            return [(centred / (sd + 1e-300)).to(self.dtype)]
         (standardised,) = self._of_factor(name, "line")
         z = standardised.clamp(-MAX_SKETCHED_SDS, MAX_SKETCHED_SDS)
         return [z * z * z if shape == "cube" else z * z]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chirho_mediation.defaults.equations.cluster_means import treats_whole_clusters
 from chirho_mediation.defaults.equations.latent_causes import latent_cause_plans
 from chirho_mediation.defaults.filling.copies import COSTLY_COPIES, filled, left_open
-from chirho_mediation.inference.isolation import choose_device
+from chirho_mediation.inference.devices import choose_device, tensor_work
 from chirho_mediation.model.analysis import Analysis
 from chirho_mediation.model.build import build_equation, build_nodes
 from chirho_mediation.model.cluster_effects import link_effects
@@ -43,7 +43,8 @@ def assemble(analysis: Analysis) -> Assembled:
     roles = analysis.roles
     study = filled(analysis.study, analysis.settings, plans, coded_on=analysis.chosen_on)
     study = with_cluster_means(study, plans)
-    device = choose_device(analysis.settings.device, len(study.table))
+    work = tensor_work(plans, len(study.table), analysis.settings.draws)
+    device = choose_device(analysis.settings.device, work)
     data = Dataset.of(study.table, study.sampling, device)
     means = cluster_means_in(plans, study.table)
     # A user's imputations may have levels that the first lacks.

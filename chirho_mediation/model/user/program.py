@@ -149,8 +149,10 @@ class Program:
         """Draw a `PyroSample` attribute, with those before it at these values."""
         return self._up_to(name, values, lambda fn: fn.sample(), self._touch_priors)
 
-    def simulate(self, names: Sequence[str], rows: int) -> dict[str, Tensor]:
-        """Return some sites' values for new people."""
+    def simulate(
+        self, names: Sequence[str], rows: int, device: torch.device | str = "cpu"
+    ) -> dict[str, Tensor]:
+        """Return some sites' values for new people, on this device."""
         for name in names:
             if self.sites[name]["value"].dim():
                 raise OptionError(
@@ -158,7 +160,7 @@ class Program:
                 )
         with self.running(), pyro.poutine.block(), pyro.plate("rows", rows):
             sites = pyro.poutine.trace(self.model).get_trace().nodes
-        return {name: sites[name]["value"].double().expand(rows).cpu().clone() for name in names}
+        return {name: sites[name]["value"].double().expand(rows).to(device).clone() for name in names}
 
     def _up_to(
         self, name: str, values: Mapping[str, Tensor], ask: Callable[[Any], Any], run: Callable[[], object]

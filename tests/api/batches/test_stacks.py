@@ -6,6 +6,8 @@ import pytest
 from scipy.special import expit
 
 import chirho_mediation as cm
+from chirho_mediation.api.answering import analyse
+from chirho_mediation.api.batches import power
 from tests.studies import codes
 
 ROWS = 600
@@ -303,6 +305,55 @@ def test_a_few_candidates_take_the_terms_that_they_take_alone(alone):
     singles = [cm.mediate(data, mediators=name, **options) for name in table.mediators]
     assert ["terms_added" in notes for notes in table.notes] == ["terms_added" in codes(s) for s in singles]
     assert 0 < len(alone) < 8
+
+
+def many_discoveries():
+    """Six candidates carry the effect, the last along a curve. The first five lie on a curve in z."""
+    rng = np.random.default_rng(1)
+    x = rng.integers(0, 2, 2000)
+    z = rng.normal(size=2000)
+    noise = rng.normal(size=(2000, 120))
+    m = noise + np.outer(0.6 * x + 0.5 * z**2, np.arange(120) < 5) + np.outer(0.6 * x, np.arange(120) == 5)
+    y = 0.3 * x + z + 0.4 * noise[:, :6].sum(1) + 0.4 * m[:, 5] ** 2 + rng.normal(size=2000)
+    return pd.DataFrame(50 + 3 * m).add_prefix("m_").assign(x=x, z=z, y=y)
+
+
+def test_discoveries_are_stacked_by_the_terms_that_they_take_alone(alone):
+    data = many_discoveries()
+    options = {"treatment": "x", "outcome": "y", "covariates": ["z"], "draws": 2000}
+    table = cm.batch(data, vary={"mediators": "m_*"}, posteriors=12, **options)
+    assert set(table.mediators[table.q_value < 0.1]) >= {f"m_{number}" for number in range(6)}
+    fitted_alone = {task.member for task in alone}
+    assert "m_5" in fitted_alone
+    stacked = [f"m_{number}" for number in range(5) if f"m_{number}" not in fitted_alone]
+    assert len(stacked) >= 4
+    for name in stacked:
+        single = cm.mediate(data, mediators=name, **options)
+        assert_same(table[table.mediators == name], single)
+        assert set(table.notes[table.mediators == name]) == {"terms_added"}
+
+
+@pytest.mark.parametrize("reason", ["gaps", "interaction"])
+def test_a_discovery_that_needs_more_than_a_search_is_fitted_alone(reason, alone):
+    data = study().assign(
+        y=lambda d: d.y + d.m_0, m_0=lambda d: d.m_0.mask((d.index < 5) & (reason == "gaps"))
+    )
+    options = {"treatment": "x", "outcome": "y", "covariates": ["z", "dose"], "draws": 100}
+    cm.batch(data, vary={"mediators": "m_*"}, interaction=None if reason == "gaps" else False, **options)
+    assert "m_0" in [task.member for task in alone]
+
+
+def test_simulated_studies_that_lack_a_level_are_stacked_under_their_own_codes(monkeypatch):
+    """Most studies lack the first level. If the others kept their codes, none would suit its template."""
+    data = study().assign(kind=lambda d: np.where(d.index < 3, "a", np.where(d.z > 0, "b", "c")))
+    pilot = cm.mediate(
+        data, treatment="x", mediators="m_0", outcome="y", covariates="kind", flexible=False, draws=100
+    )
+    singles = []
+    monkeypatch.setattr(power, "analyse", lambda *given: singles.append(given) or analyse(*given))
+    table = cm.power(pilot, rows=100, studies=40, interaction=False)
+    assert not table.refused.any()
+    assert sum("a" not in rows["kind"].levels for rows, _ in singles) < 4
 
 
 def test_sensitivity_options_can_name_the_pattern():

@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import distributed
 import pandas as pd
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from distributed.comm import connect
 
 import chirho_mediation as cm
 from chirho_mediation.api.batches import running
+from chirho_mediation.inference.devices import choose_device
 from tests.studies import ROLES, linear
 
 OPTIONS = ROLES | {"vary": {"level": [0.8, 0.9]}, "draws": 50}
@@ -72,14 +75,26 @@ def test_every_port_is_on_loopback_and_needs_the_cluster_s_own_certificate(monke
 def test_workers_share_only_the_cores_that_the_process_may_use(monkeypatch):
     cores, threads = os.sched_getaffinity(0), []
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(distributed, "get_worker", lambda: SimpleNamespace(name=0))
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        running._on_worker(running._Parcel(SimpleNamespace(run=list)), 1)
+        running._on_worker(running._Parcel(SimpleNamespace(run=list)), 1, [])
     finally:
         os.sched_setaffinity(0, cores)
     assert threads == [1]
+
+
+@pytest.mark.parametrize(("local_workers", "expected"), [(4, [0, 1, 0, 1]), (None, [0, 1, 0, 0])])
+def test_the_workers_of_one_machine_take_its_gpus_in_turn(local_workers, expected, monkeypatch):
+    addresses = ["tcp://first:7001", "tcp://first:7002", "tcp://first:7003", "tcp://second:7001"]
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    task = SimpleNamespace(run=lambda: [choose_device(wanted, 0) for wanted in ("cuda", "cuda:1", "auto")])
+    for name, (address, index) in enumerate(zip(addresses, expected, strict=True)):
+        monkeypatch.setattr(distributed, "get_worker", partial(SimpleNamespace, name=name, address=address))
+        devices = running._on_worker(running._Parcel(task), local_workers, addresses).item
+        assert list(map(str, devices)) == [f"cuda:{index}", "cuda:1", "cpu"]
 
 
 def test_workers_without_cryptography_name_what_to_install(monkeypatch):
