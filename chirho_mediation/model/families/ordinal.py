@@ -34,6 +34,14 @@ class Ordinal(Family):
     def log_prob(self, y: Tensor) -> Tensor:
         return LATENTS[self.link].log_between(*self._interval(y))
 
+    def probability(self, level: int) -> Tensor:
+        cuts = self._thresholds()
+        cdf = LATENTS[self.link].cdf
+        if level == cuts.shape[-1]:
+            return cdf(self.eta - cuts[..., -1])
+        up_to_level = cdf(cuts[..., level] - self.eta)
+        return up_to_level - cdf(cuts[..., level - 1] - self.eta) if level else up_to_level
+
     def value(self, noise: Tensor) -> Tensor:
         latent = self.eta + LATENTS[self.link].from_normal(noise)
         return (latent[..., None] > self._thresholds()).sum(-1).to(self.eta.dtype)

@@ -105,6 +105,9 @@ def test_density_and_mean_match_scipy(case):
     family, peer, y = drawn(case, np.linspace(-3, 4, 200))
     expected = (peer.logpdf if family.traits.continuous else peer.logpmf)(y.numpy())
     np.testing.assert_allclose(family.log_prob(y), expected, atol=1e-6)
+    for level in range(CASES[case][0] if family.traits.has_levels else 0):
+        chances = family.log_prob(torch.full_like(y, level)).exp()
+        np.testing.assert_allclose(family.probability(level), chances, atol=1e-12)
     by_level = (level * family.probability(level) for level in range(CASES[case][0]))
     np.testing.assert_allclose(
         sum(by_level) if family.traits.has_levels else family.mean, peer.mean(), rtol=1e-6
