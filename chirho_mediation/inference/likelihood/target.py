@@ -29,6 +29,10 @@ class Normal(NamedTuple):
 
     def __call__(self, z: Tensor) -> Tensor:
         """Map whitened points [..., particles, size] to [analyses, particles, size]."""
+        if z.dim() == 2 and self.mean.dim() == 2 and len(self.mean) == len(self.scale) > 1:
+            # One product serves a whole stack, and leaves each parameter's particles side by side for what follows.
+            points = torch.addmm(self.mean.reshape(-1, 1), self.scale.flatten(0, 1), z.T)
+            return points.unflatten(0, self.mean.shape).mT
         return (z @ self.scale.mT).add_(self.mean[..., None, :])
 
     def of_analyses(self, index: Tensor) -> "Normal":
@@ -86,7 +90,7 @@ class Target:
         log_jacobian = 0.0
         by_site = points.tensor_split(self.boundaries, -1)
         for (site, prior), free in zip(self.priors.items(), by_site, strict=True):
-            if free.shape[-1] < 4:  # kernels crawl over a short strided axis
+            if free.shape[-1] < 4 and free.stride(-1) == 1:  # kernels crawl over a short strided axis
                 free = free.contiguous()
             value = prior.transform(free)
             parameters[site] = value
