@@ -87,7 +87,7 @@ def stacked_means(
             factor = cholesky(torch.einsum("can,dan->acd", deviations, deviations))
             half = rng.standard_normal((len(fine), means.shape[-1] // 2 + 1))
             noise = means.new_tensor(np.hstack([half, -half])[:, : means.shape[-1]])
-            means += (factor @ noise).movedim(1, 0)
+            means += factor.movedim(1, 0).contiguous() @ noise
         else:
             means += _resampled(deviations, every.weights, bootstrap, means.shape[-1])
     return means, error

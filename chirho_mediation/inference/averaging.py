@@ -80,7 +80,12 @@ def averaged(target: Target, drawn: Drawn, seed: int) -> Averaged:
     for chunk in slices(draws, chunk_size(points.device) // (analyses * width * width) + 1):
         of_draws = gains.take_along_dim(taken[:, chunk, None, None], 1)
         excess[:, chunk] = (excess[:, chunk, :, None] * of_draws).sum(-2)
-    return Averaged(points - excess @ regression, _inclusion(groups, combinations))
+    return Averaged(_less_product(points, excess, regression), _inclusion(groups, combinations))
+
+
+def _less_product(points: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Return `points - left @ right`. With one optional coefficient, as is usual, that takes a single pass."""
+    return points.addcmul(left, right, value=-1) if left.shape[-1] == 1 else points - left @ right
 
 
 def _groups(target: Target) -> Iterator[_Group]:

@@ -54,20 +54,42 @@ def _by_products(columns: list[Tensor], counts: list[Tensor]) -> Tensor:
     """For a stack, from cross products, which are several times cheaper than QR. The last two are 1 and y."""
     *others, y = (x.mT for x in columns)
     centre = y.mean(-1, keepdim=True)  # its size would take the digits of its spread
-    blocks = [*others, y - centre]
-    y = y[..., 0, :]
+    y = y - centre
+    if all(x.dim() == 2 for x in others) and y.dim() > 2:
+        design = torch.cat(others)
+        of_arms = [_with_shared_design(design, y[..., 0, :], arm_counts) for arm_counts in counts]
+        products = torch.stack(of_arms, -3)
+    else:
+        products = _in_chunks([*others, y], counts)
+    factors = cholesky(products).mT
+    factors[..., -1] += factors[..., -2] * centre
+    return factors
+
+
+def _with_shared_design(x: Tensor, y: Tensor, counts: Tensor) -> Tensor:
+    """Return the cross products of [X y], [analyses, 1, width + 1, width + 1], without a copy of X for each analysis.
+
+    `x` is [width, rows], `y` is [analyses, 1, rows], and `counts` are [1 or analyses, 1, rows].
+    """
+    weighted = y * counts
+    with_y = weighted @ x.T
+    upper = torch.cat([cross_products(x, counts).expand(len(y), -1, -1, -1), with_y[..., None]], -1)
+    lower = torch.cat([with_y, (weighted * y).sum(-1, keepdim=True)], -1)
+    return torch.cat([upper, lower[..., None, :]], -2)
+
+
+def _in_chunks(blocks: list[Tensor], counts: list[Tensor]) -> Tensor:
+    """Return each arm's cross products, [analyses, 1, arms, width, width], of blocks of columns, [..., any, rows]."""
     products = []
     analyses = max(len(x) if x.dim() > 2 else 1 for x in (*blocks, *counts))
     width = sum(x.shape[-2] for x in blocks)
-    for chunk in slices(analyses, chunk_size(y.device) // (width * y.shape[-1])):
+    for chunk in slices(analyses, chunk_size(counts[0].device) // (width * counts[0].shape[-1])):
         rows = torch.cat(
             [slice_of_analyses(x, chunk).expand(chunk.stop - chunk.start, 1, -1, -1) for x in blocks], -2
         )
         of_arms = [cross_products(rows, slice_of_analyses(arm_counts, chunk)) for arm_counts in counts]
         products.append(torch.stack(of_arms, -3))
-    factors = cholesky(torch.cat(products)).mT
-    factors[..., -1] += factors[..., -2] * centre
-    return factors
+    return torch.cat(products)
 
 
 def r_factors(equation: FormulaEquation, data: Dataset) -> Tensor:

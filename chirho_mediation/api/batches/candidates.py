@@ -104,7 +104,7 @@ class Candidates(Task):
     def run(self) -> Iterator[pd.DataFrame | Task]:
         x = torch.as_tensor(self.values, device=choose_device(self.shared.options.device, self.work))
         is_done = np.zeros(len(self.names), dtype=bool)
-        for place in (~x.isfinite().any(-1) | x.isinf().any(-1)).nonzero()[:, 0].tolist():
+        for place in (x.isnan().all(-1) | x.isinf().any(-1)).nonzero()[:, 0].tolist():
             fault = "is infinite in some row" if np.isinf(self.values[place]).any() else "has no values"
             is_done[place] = True
             yield outcomes.refused(self.series, [self.names[place]], f"{self.names[place]!r} {fault}")
@@ -121,7 +121,7 @@ class Candidates(Task):
         name = self.shared.placeholder
         low, high = observed_range(x)
         is_binary = ~((x > low[:, None]) & (x < high[:, None])).any(-1)
-        share_high = (x == high[:, None]).sum(-1) / x.isfinite().sum(-1)
+        share_high = (x == high[:, None]).sum(-1) / (x.shape[-1] - x.isnan().sum(-1))
         mean, sd = _moments(x)
         log_odds = share_high.logit().round().to(x)
         magnitudes = [mean.abs().log2().round(), sd.log2().round()]
@@ -362,10 +362,12 @@ class Candidates(Task):
             return is_derived
         covariates = np.nan_to_num(coded(table, roles.covariates, np.arange(len(table))))
         basis = x.new_tensor(np.linalg.qr(covariates - covariates.mean(0)).Q)
-        centred = (x - x.nanmean(-1, True)).nan_to_num()
+        centred = (x - x.nanmean(-1, True)).nan_to_num_()
         squares = centred.square()
-        powers = (centred, squares - squares.mean(-1, True))
-        r_squared = torch.stack([(z @ basis).square().sum(-1) / z.square().sum(-1) for z in powers]).amax(0)
+        powers = (centred, squares.sub_(squares.mean(-1, True)))
+        r_squared = torch.stack([((z @ basis).norm(dim=-1) / z.norm(dim=-1)).square() for z in powers]).amax(
+            0
+        )
         by_chance = basis.shape[1] / len(table)
         for number in (r_squared > SUSPICIOUS_R_SQUARED + by_chance).nonzero()[:, 0].tolist():
             with_candidate = table.with_column(Column(name, "number", self.values[places[number], rows]))
@@ -412,5 +414,6 @@ def observed_range(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Map [candidates, rows] to each one's mean and sd, [candidates], leaving out the gaps."""
-    mean = x.nanmean(-1)
-    return mean, (x - mean[:, None]).square().nanmean(-1).sqrt()
+    seen = x.shape[-1] - x.isnan().sum(-1)
+    mean = x.nansum(-1) / seen
+    return mean, ((x - mean[:, None]).square_().nansum(-1) / seen).sqrt()
