@@ -44,10 +44,13 @@ class FittedTables(NamedTuple):
         return FittedTables(self.template, self.tables[marks], self.figures.take(marks))
 
 
-def template_of(first: Analysis) -> Template | None:
-    """Return the template for analyses of other rows with the columns of the `first`, if they can share one."""
+def template_of(first: Analysis, placeholders: Sequence[str] = ()) -> Template | None:
+    """Return the template for analyses of other rows with the columns of the `first`, if they can share one.
+
+    The `placeholders` choose no terms. By default they are the treatment and all that it moves.
+    """
     try:
-        template = Template.of(first, [first.roles.treatment, *first.roles.modelled])
+        template = Template.of(first, placeholders or [first.roles.treatment, *first.roles.modelled])
         return template if template.is_usable else None
     except MediationError:
         return None
@@ -74,13 +77,15 @@ def fit_columns(
 def _fit_tables(first: Analysis, tables: Sequence[Table], count: int) -> Iterator[FittedTables]:
     """The tables have the columns of the `first` analysis, which has the most rows."""
     template = template_of(first)
-    places = np.flatnonzero([template and template.has_groups_of(table) for table in tables])
-    if not (template and len(places)):
+    if template is None:
+        return
+    places = np.flatnonzero([template.has_groups_of(table) for table in tables])
+    if not len(places):
         return
     rows = len(first.table)
     work = count * tensor_work(template.fit.analysis.equations, rows, first.settings.draws)
     device = choose_device(first.settings.device, work)
-    members = [tables[place] for place in places]
+    members = [tables[place] for place in places.tolist()]
     sizes = torch.tensor([len(table) for table in members], device=device)
     is_present = torch.arange(rows, device=device) < sizes[:, None, None]
     columns = _padded(template, members, list(first.table.columns), rows, device)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyro
@@ -14,7 +13,7 @@ from chirho_mediation.inference.fit import Fit
 from chirho_mediation.model.stack import distinct_values
 from chirho_mediation.model.user.program import Program
 from chirho_mediation.study.contrast import MAX_ARMS
-from chirho_mediation.study.options.assign_roles import named_columns
+from chirho_mediation.study.options.assign_roles import named_columns, written_formulas
 from chirho_mediation.study.options.options import Options
 from chirho_mediation.tables.column import Column, Table
 
@@ -31,11 +30,11 @@ class Studies:
     def rows(self) -> int:
         return next(iter(self.values.values())).shape[1]
 
-    @cached_property
-    def by_shape(self) -> dict[bytes, np.ndarray]:
-        """The numbers of the studies that can share a model. A column with few values may be coded by level."""
+    def by_shape(self, options: Options) -> dict[bytes, np.ndarray]:
+        """Return the numbers of the studies that can share a model, which depends on the columns with few values."""
         few_values = [
-            distinct_values(x, max(MAX_ARMS, len(self.like[name].levels))) for name, x in self.values.items()
+            distinct_values(x, max(_most_levels(name, options, self.like), len(self.like[name].levels)))
+            for name, x in self.values.items()
         ]
         shapes = torch.cat(few_values, -1).add_(0.0).cpu().numpy()  # adding 0 turns -0 into 0
         numbers: dict[bytes, list[int]] = {}
@@ -59,12 +58,25 @@ class Studies:
         for name, column in coded_like.columns.items():
             x = self.values[name][numbers]
             if column.kind == "text":
-                levels = self.like[name].levels
-                x = x.new_tensor(
-                    [column.levels.index(level) if level in column.levels else np.nan for level in levels]
-                )[x.long()]
+                x = _recoded(x, self.like[name], column.levels)
             columns[name] = x[:, None]
         return columns
+
+
+def _recoded(x: Tensor, source: Column, levels: Sequence[str]) -> Tensor:
+    """Turn values of the `source` column into positions among these levels. Any other value gets -1."""
+    codes = torch.full_like(x, -1)
+    for code, level in enumerate(levels):
+        codes.masked_fill_(x == (source.levels.index(level) if source.levels else float(level)), code)
+    return codes
+
+
+def _most_levels(name: str, options: Options, table: Table) -> int:
+    """A number with two values is binary. One with a few more is coded by level only where the options call for it."""
+    families = {table.resolve(column): equation.family for column, equation in options.equations.items()}
+    is_by_group = options.moderator or options.at or options.among or options.subgroups
+    has_levels = name == table.resolve(options.treatment) or families.get(name) in ("ordinal", "categorical")
+    return MAX_ARMS if has_levels or is_by_group or written_formulas(options) else 2
 
 
 Simulate = Callable[[int, int, torch.device], Studies]  # takes the numbers of studies and of their rows

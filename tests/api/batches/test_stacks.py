@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import pytest
+from scipy import stats
 from scipy.special import expit
 
 import chirho_mediation as cm
 from chirho_mediation.api.answering import analyse
-from chirho_mediation.api.batches import power
+from chirho_mediation.api.batches import tally
 from tests.studies import codes
 
 ROWS = 600
@@ -343,17 +346,60 @@ def test_a_discovery_that_needs_more_than_a_search_is_fitted_alone(reason, alone
     assert "m_0" in [task.member for task in alone]
 
 
-def test_simulated_studies_that_lack_a_level_are_stacked_under_their_own_codes(monkeypatch):
+def test_simulated_studies_that_lack_a_level_are_stacked_under_their_own_codes(single_studies):
     """Most studies lack the first level. If the others kept their codes, none would suit its template."""
     data = study().assign(kind=lambda d: np.where(d.index < 3, "a", np.where(d.z > 0, "b", "c")))
     pilot = cm.mediate(
         data, treatment="x", mediators="m_0", outcome="y", covariates="kind", flexible=False, draws=100
     )
-    singles = []
-    monkeypatch.setattr(power, "analyse", lambda *given: singles.append(given) or analyse(*given))
     table = cm.power(pilot, rows=100, studies=40, interaction=False)
     assert not table.refused.any()
-    assert sum("a" not in rows["kind"].levels for rows, _ in singles) < 4
+    assert sum("a" not in rows["kind"].levels for rows in single_studies) < 4
+
+
+@pytest.fixture
+def single_studies(monkeypatch):
+    """The tables of the simulated studies that were fitted one at a time."""
+    tables = []
+    monkeypatch.setattr(
+        tally, "analyse", lambda table, options: tables.append(table) or analyse(table, options)
+    )
+    return tables
+
+
+def test_studies_of_a_curved_truth_are_stacked_with_the_curve(single_studies):
+    def model():
+        x = pyro.sample("x", dist.Bernoulli(0.5))
+        z = pyro.sample("z", dist.Uniform(-2.0, 2.0))
+        m = pyro.sample("m", dist.Normal(0.3 * x + z**2, 1.0))
+        pyro.sample("y", dist.Normal(m, 1.0))
+
+    roles = {"treatment": "x", "mediators": "m", "outcome": "y", "covariates": "z"}
+    table = cm.power(model, rows=300, studies=400, **roles, interaction=False, draws=400)
+    assert len(single_studies) < 20
+    # With the curve, the mediator's noise has an sd of 1. A straight line would leave 1.56, and a power of 0.39.
+    expected = stats.norm.sf(1.96 - 0.3 / 2 * np.sqrt(300))
+    assert table.set_index("effect").power["tnie"] == pytest.approx(expected, abs=0.07)
+
+
+def test_a_model_s_numbers_are_stacked_in_the_stated_order_of_their_levels(single_studies):
+    def model():
+        x = pyro.sample("x", dist.Bernoulli(0.5))
+        latent = pyro.sample("m", dist.Normal(x, 1.0)) + pyro.sample("noise", dist.Normal(0.0, 1.0))
+        pyro.deterministic("y", (latent > 0) * 2.0 - (latent > 1) * 1.0)  # 0, then 2, then 1
+
+    options = {"treatment": "x", "mediators": "m", "outcome": "y", "interaction": False, "flexible": False}
+    ordinal = {"y": {"family": "ordinal", "levels": [0, 2, 1]}}
+    table = cm.power(model, rows=200, studies=12, **options, equations=ordinal, outcome_level=1, draws=100)
+    assert not single_studies
+    assert table.set_index("effect").power["tnie"] == 1
+
+
+def test_studies_share_a_stack_whatever_values_a_count_happens_to_take(single_studies):
+    data = study().assign(children=np.random.default_rng(2).poisson(1, ROWS))
+    pilot = cm.mediate(data, treatment="x", mediators="m_0", outcome="y", covariates="children", draws=100)
+    assert not cm.power(pilot, rows=60, studies=20, interaction=False, flexible=False).refused.any()
+    assert not single_studies
 
 
 def test_sensitivity_options_can_name_the_pattern():
