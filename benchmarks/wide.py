@@ -1,20 +1,17 @@
-"""A screen of 450,000 columns, and what of a screen a GPU cannot take: ``python -m benchmarks.wide``."""
+"""A screen of 450,000 columns: ``python -m benchmarks.wide``."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
 
 import chirho_mediation as cm
 from benchmarks.measure import run
-from benchmarks.screen import ROLES, candidates
-from benchmarks.stand_in import on_stand_in, user_time
+from benchmarks.screen import ROLES
 from benchmarks.timing import markdown
 
 CANDIDATES = 450_000
@@ -52,25 +49,6 @@ def screen(path: str) -> None:
     )
 
 
-def host_share(table: pd.DataFrame) -> dict[str, str]:
-    """Set the time outside torch's calls, with stacks of a GPU's size, against the whole screen's on the CPU."""
-    work = partial(cm.batch, table, vary={"mediators": "m*"}, **ROLES, posteriors="all")
-    start = perf_counter()
-    discoveries = (work().q_value < 0.1).sum()
-    whole = perf_counter() - start
-    with on_stand_in(4) as device:
-        start = user_time()
-        work()
-        on_host = user_time() - start - device.seconds
-    return {
-        "Discoveries": str(discoveries),
-        "On the CPU": f"{whole:.0f} s",
-        "Outside tensor code": f"{on_host:.1f} s ({on_host / whole:.0%})",
-        "Kernels": f"{device.kernels:,}",
-        "Transfers": f"{device.transfers:,}",
-    }
-
-
 def main() -> None:
     rows = []
     for suffix in ("parquet", "csv"):
@@ -85,17 +63,9 @@ def main() -> None:
             "Tested": f"{int(tested):,}",
         }
         rows.append({"File": suffix, **figures, "Discoveries": ", ".join(discoveries)})
-    print(markdown(rows), end="\n\n", flush=True)
-    shares()
-
-
-def shares() -> None:
-    table = candidates(20_000)
-    cm.batch(table.iloc[:, -20:], vary={"mediators": "m*"}, **ROLES)  # for the imports
-    null = table.assign(y=table.y - 0.4 * table.iloc[:, :10].sum(axis=1))
-    print(markdown([host_share(null), host_share(table)]))
+    print(markdown(rows))
 
 
 if __name__ == "__main__":
-    steps = {"write": lambda path: write(Path(path)), "screen": screen, "shares": shares}
+    steps = {"write": lambda path: write(Path(path)), "screen": screen}
     steps[sys.argv[1]](*sys.argv[2:]) if sys.argv[1:] else main()
