@@ -80,7 +80,11 @@ def main() -> None:
     for work in dense_work(8, 20).values():  # for the imports
         work(device="cpu")
     measure = against_the_cpu if has_gpu else host_share
-    print(markdown([{"Work": name, **measure(work)} for name, work in dense_work().items()]))
+    rows = []
+    for name, work in dense_work().items():
+        print(name, file=sys.stderr)  # each takes minutes
+        rows.append({"Work": name, **measure(work)})
+    print(markdown(rows))
     if has_gpu:
         print(f"\n{torch.cuda.get_device_name()}, {torch.get_num_threads()} CPU threads")
 
