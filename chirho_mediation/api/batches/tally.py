@@ -25,7 +25,7 @@ from chirho_mediation.study.options.options import Options
 
 # If the truth has a curve, most studies lack it. A few are then searched in full, and the rest get a stack with the
 # terms of the most typical. That costs about three single fits, which a handful of studies would not repay.
-MIN_LEFT_OVER = 24
+MIN_LEFT_OVER = 12
 PROBED_STUDIES = 9
 
 

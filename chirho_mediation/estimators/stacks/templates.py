@@ -21,6 +21,7 @@ from chirho_mediation.estimators.structural.fitting import fit_assembled
 from chirho_mediation.inference.fit import Fit
 from chirho_mediation.inference.isolation import isolated
 from chirho_mediation.model.analysis import Analysis
+from chirho_mediation.model.equation_plan import EquationPlan
 from chirho_mediation.model.joint_noise import parallel_nodes
 from chirho_mediation.model.stack import distinct_values
 from chirho_mediation.model.structural import StructuralModel
@@ -54,7 +55,16 @@ def searched(analysis: Analysis) -> Analysis:
 
 def choices_of(chosen: Analysis) -> Hashable:
     """What `searched` analyses must have in common to share a stack: their equations, and the notes on them."""
-    return tuple(plan.form for plan in chosen.equations), frozenset(note.code for note in chosen.notes)
+    forms = tuple(
+        (frozenset(plan.formula.terms), frozenset(plan.optional.items()), _apart_from_terms(plan))
+        for plan in chosen.equations
+    )
+    return forms, frozenset(note.code for note in chosen.notes)
+
+
+def _apart_from_terms(plan: EquationPlan) -> Hashable:
+    """Its formula's text has the terms in the order in which they were found, which is of no account."""
+    return replace(plan, formula=replace(plan.formula, text=""), optional={}).form
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +154,7 @@ class Template:
 
     def differs_only_in_terms(self, chosen: Analysis) -> bool:
         return all(
-            replace(plan, formula=ours.formula, optional=ours.optional).form == ours.form
+            _apart_from_terms(plan) == _apart_from_terms(ours)
             for plan, ours in zip(chosen.equations, self.fit.analysis.equations, strict=True)
         )
 
