@@ -191,11 +191,6 @@ WORK: dict[str, tuple[str, Callable[[], Work], float]] = {
     "rho-survival": ("`rho` with a time to an event, 4,000 rows", lambda: cohort(4000, rho=[0.3]), 2),
     "horizons": ("30 horizons, 2,000 rows", horizons, 1),
     "report": ("A fit and its report, 30,000 weighted rows", weighted_report, 4),
-    "omics": (
-        "1,000 mediators and a binary outcome, 118 rows",
-        lambda: together(binary(study(118, 1000))),
-        5,
-    ),
     "screen": ("A screen of 1,000 mediators, 1,000 rows", lambda: screen(study(1000, 1000, 5)), 0.5),
     "screen-gaps": (
         "The same, each 2% missing",

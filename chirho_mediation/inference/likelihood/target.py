@@ -33,6 +33,10 @@ class Normal(NamedTuple):
 
     def __call__(self, z: Tensor) -> Tensor:
         """Map whitened points [..., particles, size] to [analyses, particles, size]."""
+        if z.dim() == 2 and self.mean.dim() == 2 and len(self.mean) == len(self.scale) > 1:
+            # One product serves a whole stack, and leaves each parameter's particles side by side for what follows.
+            points = torch.addmm(self.mean.reshape(-1, 1), self.scale.flatten(0, 1), z.T)
+            return points.unflatten(0, self.mean.shape).mT
         return (z @ self.scale.mT).add_(self.mean[..., None, :])
 
     def of_analyses(self, index: Tensor) -> "Normal":
@@ -143,7 +147,7 @@ class Target:
         """Where in a point each site but the first begins."""
         return list(accumulate(prior.size for prior in self.priors.values()))[:-1]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The nodes that users know by name."""
         equations = (self.model.nodes[name].equation for name in self.nodes)
@@ -171,7 +175,7 @@ class Target:
         """Return each site's unconstrained values. Short ones are copied, since kernels crawl over a strided axis."""
         parts = points.split([prior.size for prior in self.priors.values()], -1)
         return {
-            site: free.contiguous() if free.shape[-1] < 4 else free
+            site: free.contiguous() if free.shape[-1] < 4 and free.stride(-1) == 1 else free
             for site, free in zip(self.priors, parts, strict=True)
         }
 
