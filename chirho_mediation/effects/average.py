@@ -276,10 +276,10 @@ class _Averager:
         total = like.new_zeros(self.contrasts.shape[1], len(like) - 1)
         for chunk, rows, values in self._sweep(parameters, points):
             if not chunk.start:
-                total -= values[:, 0] @ by_draw[:, rows].T
+                at_centre = values[:, :1]
                 values = values[:, 1:]
             of_draws = slice(max(chunk.start - 1, 0), chunk.stop - 1)
-            total[:, of_draws] += (values * by_draw[of_draws, rows]).sum(-1)
+            total[:, of_draws] += (values - at_centre).mul_(by_draw[of_draws, rows]).sum(-1)
         return _finite(total).T
 
     def _everyone(self, points: int) -> _Points:

@@ -31,8 +31,15 @@ class SharedAxis(MultiWorldCounterfactual):
     def __init__(self, axis: int, crossed: Collection[str] = ()) -> None:
         super().__init__(first_available_dim=axis)
         self.crossed = crossed
+        self.axes = {WORLD: axis, OUTCOME_ARM: axis - 1}
         # Keyed by the id of the actions. It holds on to them, so that the id is not reused.
         self.made: dict[int, tuple[object, Tensor]] = {}
+
+    def _pyro_add_indices(self, message: dict[str, Any]) -> None:
+        """ChiRho gives out axes in the order of the splits, and a run may lack the mediators' split."""
+        for name in message["args"][0]:
+            self.first_available_dim = self.axes[name]
+        super()._pyro_add_indices(message)
 
     def _pyro_split(self, message: dict[str, Any]) -> None:
         name = OUTCOME_ARM if message["name"] in self.crossed else WORLD
@@ -55,14 +62,12 @@ def factored(model: StructuralModel, worlds: Sequence[World]) -> tuple[list[Worl
     Return those worlds, and the treatments besides the one that they give the outcome. If there are none, the worlds
     are as they came.
     """
-    *earlier, outcome = model.generated
+    outcome = model.generated[-1]
     arms = list(dict.fromkeys(world.seen_by(outcome) for world in worlds))
     upstream = list(dict.fromkeys(world.seeing(outcome, arms[0]) for world in worlds))
-    reading = [name for name in earlier if model.nodes[name].edges]
-    is_split_upstream = any(len({world.seen_by(name) for world in worlds}) > 1 for name in reading)
     is_constant = not any(isinstance(value, FromColumn) for world in worlds for _, value in world.sees)
     is_product = len(upstream) * len(arms) == len(worlds)
-    if is_product and is_split_upstream and is_constant and worlds[0].is_plain:
+    if is_product and is_constant and worlds[0].is_plain:
         return upstream, cast(list[float], arms[1:])
     return list(worlds), []
 

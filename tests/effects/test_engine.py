@@ -13,7 +13,7 @@ from chirho_mediation.effects.engine import Worlds
 from chirho_mediation.effects.readouts import Readout
 from chirho_mediation.effects.world import World
 from tests.fitting import built, fitted
-from tests.studies import mixed
+from tests.studies import linear, mediate, mixed
 
 PAIRS = [(0, 0), (1, 1), (1, 0), (0, 1)]
 
@@ -103,3 +103,14 @@ def test_without_chirho_s_handler_there_are_no_worlds(monkeypatch):
     assert len(one_axis(fit.model)(*arguments)[:, 0, 0].unique()) == 4
     monkeypatch.setattr(counterfactual, "do", lambda actions: nullcontext())
     assert len(one_axis(fit.model)(*arguments)[:, 0, 0].unique()) == 1
+
+
+@pytest.mark.parametrize(
+    ("equations", "whole", "absent"),
+    [({"y": "x"}, "pnde", "tnie"), ({"m": "1"}, "pnde", "tnie"), ({"y": "m"}, "tnie", "pnde")],
+)
+def test_each_arm_keeps_its_axis_where_the_other_is_never_split(equations, whole, absent):
+    draws = mediate(linear(), equations=equations, draws=50).draws
+    np.testing.assert_array_equal(draws[absent], 0)
+    np.testing.assert_allclose(draws[whole], draws["te"])
+    assert np.abs(draws["te"]).min() > 0
