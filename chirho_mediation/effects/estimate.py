@@ -22,6 +22,7 @@ from chirho_mediation.randomness import Stream
 
 # As a share of the posterior sd: how far an effect may move along parameters that only the prior determines.
 MAX_FROM_PRIOR = 0.5
+MAX_NULL_SPACE_STEPS = 32
 
 
 def simulated_means(fit: Fit, request: Request) -> WorldMeans:
@@ -49,11 +50,13 @@ def simulated_means(fit: Fit, request: Request) -> WorldMeans:
     sd = sd.reshape(-1, len(readouts))
     # An sd that is mostly extrapolation would hide the prior's part, so the total effect's is a yardstick too.
     total_sd = sd[request.estimands.index(request.split["te"])]
+    is_from_prior = from_prior.reshape(sd.shape) > MAX_FROM_PRIOR * np.minimum(sd, total_sd)
     return WorldMeans(
         worlds=evaluate.worlds,
         draws=torch.from_numpy(averages.means.T.copy()).unflatten(0, (-1, len(readouts)))[:, :, None],
         errors=averages.error.reshape(sd.shape) / sd,
-        undetermined=from_prior.reshape(sd.shape) > MAX_FROM_PRIOR * np.minimum(sd, total_sd),
+        # The readouts are of one distribution. A middle level's chance may hardly move, though all the rest does.
+        undetermined=is_from_prior.any(1, keepdims=True).repeat(len(readouts), 1),
     )
 
 
@@ -70,9 +73,10 @@ def _population(fit: Fit, request: Request) -> Population:
 
 
 def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:
-    """Return random steps in each design's null space, [steps, size] by site.
+    """Return steps in each design's null space, [steps, size] by site.
 
     They change no observed row's prediction, so an effect that they do change is determined only by the prior.
+    Up to `MAX_NULL_SPACE_STEPS` directions in all, their second moments are exactly the prior's.
     """
     spaces = {
         site: _without_optional_moderators(prior.null_space, site, node.equation, fit.roles.covariates)
@@ -80,11 +84,18 @@ def _null_space_moves(fit: Fit, rng: np.random.Generator) -> dict[str, Tensor]:
         for site, prior in node.priors.items()
         if prior.null_space is not None
     }
-    return {
-        site: fit.draws[site].new_tensor(rng.standard_normal((8, len(x))) @ x)
-        for site, x in spaces.items()
-        if len(x)
-    }
+    spaces = {site: x for site, x in spaces.items() if len(x)}
+    if not spaces:
+        return {}
+    ends = np.cumsum([len(x) for x in spaces.values()])
+    directions = int(ends[-1])
+    if directions <= MAX_NULL_SPACE_STEPS:
+        # Each step mixes all directions, so that none goes farther out than a draw from the prior would.
+        mixtures = np.sqrt(directions) * np.linalg.qr(rng.standard_normal((directions, directions))).Q
+    else:
+        mixtures = rng.standard_normal((MAX_NULL_SPACE_STEPS, directions))
+    by_site = zip(spaces.items(), np.split(mixtures, ends[:-1], axis=1), strict=True)
+    return {site: fit.draws[site].new_tensor(mixture @ x) for (site, x), mixture in by_site}
 
 
 def _without_optional_moderators(
