@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from chirho_mediation.model.families.bernoulli import Bernoulli
 from chirho_mediation.model.families.bivariate import GivenRange
 from chirho_mediation.model.families.hazard import hazard_score
 from chirho_mediation.model.families.lognormal import LogNormal
@@ -142,6 +143,8 @@ class _CorrelatedConditional(RegressionConditional):
     def log_prob(self, value: Tensor) -> Tensor:
         """Return the outcome's marginal log density plus the copula's, [..., rows]."""
         mediator_is_exact = self._mediator.equation.traits.continuous
+        if isinstance(self.family, Bernoulli) and self.constant is None:
+            return self._log_binary_chance(self.family, value)
         outcome_is_exact = self.equation.has_exact_noise
         outcome_range = self.noise_range(value)
         # The copula is symmetric, so integrate over whichever noise is known exactly, if either is.
@@ -153,6 +156,16 @@ class _CorrelatedConditional(RegressionConditional):
         else:
             dependence = self._log_range_ratio(low, high, nodes)
         return super().log_prob(value) + dependence
+
+    def _log_binary_chance(self, family: Bernoulli, value: Tensor) -> Tensor:
+        """A binary outcome's noise lies on one side of a threshold, so each node takes a single tail."""
+        side = (2 * self._response(value) - 1) / self._conditional_sd
+        threshold = side * family.threshold
+        slope = side * self._rho
+        nodes = self._quadrature(
+            self._mediator_range, self._mediator.equation.traits.continuous, _DENSITY_NODES
+        )
+        return _log_mean([(log_normal_cdf(slope * z - threshold), weight) for z, weight in nodes])
 
     def _log_density_ratio(self, noise: Tensor, nodes: Nodes) -> Tensor:
         """Return the log of one noise's density given the other, over its marginal density, [..., rows]."""

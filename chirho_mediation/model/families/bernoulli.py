@@ -29,8 +29,13 @@ class Bernoulli(Family):
     def value(self, noise: Tensor) -> Tensor:
         return (self.eta > -LATENTS[self.link].from_normal(noise)).to(self.eta.dtype)
 
+    @property
+    def threshold(self) -> Tensor:
+        """The noise above which the value is 1."""
+        return LATENTS[self.link].to_normal(-self.eta)
+
     def noise_range(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        threshold = LATENTS[self.link].to_normal(-self.eta)
+        threshold = self.threshold
         return threshold.where(y == 1, -ENDLESS), threshold.where(y == 0, ENDLESS)
 
     def lowest_noise(self, level: int) -> Tensor:
