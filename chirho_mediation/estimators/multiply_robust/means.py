@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import chdtri
-from threadpoolctl import threadpool_limits
 
 from chirho_mediation.defaults.choose import with_equations
 from chirho_mediation.defaults.filling.copies import COSTLY_COPIES, filled, left_open, to_fill
@@ -102,6 +101,8 @@ def robust_means(
     # Every imputation gets as many splits.
     max_splits = len(tables) * ceil(max_splits / len(tables))
     max_threads = 1 if count < MIN_ROWS_FOR_THREADS else None
+    from threadpoolctl import threadpool_limits  # it sets an environment variable, which only a fit puts back
+
     splits: list[Influence] = []
     means: list[np.ndarray] = []
     scores: list[np.ndarray] = []
