@@ -106,7 +106,7 @@ CASES = {
     "sparse": {"mediators": ["m", "other*"], "sparse": True, "via": False},
     "multiply robust": {"estimator": "multiply_robust", "learner": "linear", "auxiliary": "proxy"},
     "a module": {"model": Line, "outcome": "v", "covariates": []},
-    "a network": {"model": partial(Network, 4), "covariates": [], "draws": 40},
+    "a network": {"model": partial(Network, 4), "covariates": [], "draws": 100},
 }
 
 
